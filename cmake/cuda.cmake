@@ -1,0 +1,35 @@
+# Decides LOCKSTEP_WITH_CUDA and finds NVIDIA's libraries.
+set(LOCKSTEP_WITH_CUDA ${LOCKSTEP_CUDA})
+if(LOCKSTEP_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(LOCKSTEP_WITH_CUDA OFF)
+  if(CMAKE_CUDA_COMPILER)
+    set(LOCKSTEP_WITH_CUDA ON)
+  endif()
+endif()
+message(STATUS "CUDA back end: ${LOCKSTEP_WITH_CUDA}")
+if(NOT LOCKSTEP_WITH_CUDA)
+  return()
+endif()
+
+# Machine code for A100 (which also runs on sm_86 and sm_89) and H100, and PTX for whatever is newer.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+# Targets name the runtime themselves, so that the tests can link a double in its place.
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+find_package(CUDAToolkit REQUIRED)
+
+get_filename_component(toolkit_root ${CUDAToolkit_BIN_DIR} DIRECTORY)
+lockstep_find_library(NVIDIA::cudnn cudnn.h cudnn ${toolkit_root})
+lockstep_find_library(NVIDIA::nccl nccl.h nccl ${toolkit_root})
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${PROJECT_BINARY_DIR}/cudnn-frontend
+          PATH_SUFFIXES include REQUIRED)
+
+# The toolkit's headers without its libraries.
+add_library(lockstep_cuda_headers INTERFACE)
+target_include_directories(lockstep_cuda_headers SYSTEM INTERFACE
+  ${CUDAToolkit_INCLUDE_DIRS} ${cudnn_INCLUDE_DIR} ${nccl_INCLUDE_DIR})

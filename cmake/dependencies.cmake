@@ -1,0 +1,24 @@
+# Everything comes from the system: scripts/build installs it, and CMake downloads nothing.
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(HDF5 REQUIRED COMPONENTS C)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_package(hwy REQUIRED)
+
+# Defines the imported target `name` for a library whose packages ship no usable CMake config.
+function(lockstep_find_library name header library)
+  find_path(${library}_INCLUDE_DIR ${header} HINTS ${ARGN} PATH_SUFFIXES include REQUIRED)
+  find_library(${library}_LIBRARY ${library} HINTS ${ARGN} PATH_SUFFIXES lib lib64 REQUIRED)
+  add_library(${name} UNKNOWN IMPORTED)
+  set_target_properties(${name} PROPERTIES IMPORTED_LOCATION ${${library}_LIBRARY}
+                                           INTERFACE_INCLUDE_DIRECTORIES ${${library}_INCLUDE_DIR})
+endfunction()
+
+lockstep_find_library(oneDNN::dnnl dnnl.h dnnl)
+lockstep_find_library(xxHash::xxhash xxhash.h xxhash)

@@ -1,0 +1,19 @@
+add_library(lockstep_warnings INTERFACE)
+target_compile_options(lockstep_warnings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-unknown-pragmas>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LOCKSTEP_WERROR}>>:-Werror>"
+  # GCC 12 reports overlaps inside std::string that do not exist.
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
+
+# Builds the sources that match the given patterns as the library lockstep_<name>, and makes the current
+# folder visible as <lockstep/name/...> only to targets that link it. So an include against the order of
+# the layers does not compile.
+function(lockstep_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(lockstep_${name} STATIC ${sources})
+  set(include_root ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${include_root}/lockstep)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/lockstep/${name} SYMBOLIC)
+  target_include_directories(lockstep_${name} PUBLIC ${include_root})
+  target_link_libraries(lockstep_${name} PRIVATE lockstep_warnings)
+endfunction()

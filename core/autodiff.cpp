@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include <lockstep/core/autodiff.h>
+#include <lockstep/core/basic_ops.h>
+
+namespace lockstep {
+namespace {
+
+class ReversePass final : public Backward {
+ public:
+  ReversePass(Tensor result, const std::vector<Leaf>& leaves) : graph_(result.graph()), result_(result) {
+    for (const Leaf& leaf : leaves) {
+      leaves_.emplace(leaf.value.id(), LeafGradient{leaf.gradient});
+      active_.insert(leaf.value.id());
+    }
+    for (const Node& node : graph_.nodes) {
+      if (std::ranges::any_of(node.inputs, [&](ValueId input) { return active_.contains(input); })) {
+        active_.insert(node.outputs.begin(), node.outputs.end());
+      }
+    }
+  }
+
+  Tensor run(Tensor seed) {
+    const Origin outer = graph_.origin;
+    gradients_[result_.id()] = seed;
+    for (size_t i = graph_.nodes.size(); i-- > 0;) {
+      node_ = graph_.nodes[i];  // a copy, because the rule appends nodes
+      if (std::ranges::none_of(node_.outputs, [&](ValueId output) { return gradients_.contains(output); }))
+        continue;
+      graph_.origin = {node_.origin.module, node_.origin.source, /*backward=*/true};
+      first_of_rule_ = graph_.nodes.size();
+      node_.op->backward(*this);
+    }
+    graph_.origin = outer;
+    return result_;
+  }
+
+  size_t input_count() const override { return node_.inputs.size(); }
+  Tensor input(size_t index) const override { return {graph_, node_.inputs.at(index)}; }
+  Tensor output(size_t index) const override { return {graph_, node_.outputs.at(index)}; }
+
+  Tensor output_gradient(size_t index) const override {
+    const auto found = gradients_.find(node_.outputs.at(index));
+    return found == gradients_.end() ? Tensor() : found->second;
+  }
+
+  bool needs_gradient(size_t index) const override { return active_.contains(node_.inputs.at(index)); }
+
+  DType gradient_dtype(size_t index) const override {
+    return leaves_.contains(node_.inputs.at(index)) ? DType::f32 : input(index).dtype();
+  }
+
+  void add_gradient(size_t index, Tensor term) override {
+    if (!needs_gradient(index)) return;
+    expect(term.shape() == input(index).shape(), "a gradient has the shape of its tensor");
+    const ValueId id = node_.inputs[index];
+    if (const auto leaf = leaves_.find(id); leaf != leaves_.end()) {
+      add_to_leaf(leaf->second, term);
+      return;
+    }
+    term = cast(term, input(index).dtype());
+    Tensor& sum = gradients_[id];
+    sum = sum ? sum + term : term;
+  }
+
+  void supply_output(Tensor recomputed) override {
+    if (node_.outputs[0] == result_.id()) result_ = recomputed;
+  }
+
+ private:
+  struct LeafGradient {
+    Tensor tensor;
+    bool written = false;
+  };
+
+  void add_to_leaf(LeafGradient& gradient, Tensor term) {
+    const Write write = std::exchange(gradient.written, true) ? Write::accumulate : Write::replace;
+    if (!redirect(term, gradient.tensor, write))
+      record_into({gradient.tensor}, write, Cast(DType::f32), {term});
+  }
+
+  // Lets the op that made `term` write to `target` itself, which saves a buffer and a pass over it. Later
+  // micro-batches turn every such write into an accumulation, so the op must be able to do that.
+  bool redirect(Tensor term, Tensor target, Write write) {
+    if (graph_.nodes.size() == first_of_rule_ || term.spec() != target.spec()) return false;
+    Node& last = graph_.nodes.back();
+    const size_t index = std::ranges::find(last.outputs, term.id()) - last.outputs.begin();
+    if (index == last.outputs.size() || !last.op->can_accumulate(index) || last.accumulates[index])
+      return false;
+    if (std::ranges::count(last.outputs, target.id()) > 0) return false;
+    last.outputs[index] = target.id();
+    last.accumulates[index] = write == Write::accumulate;
+    return true;
+  }
+
+  Graph& graph_;
+  Tensor result_;
+  std::unordered_map<ValueId, LeafGradient> leaves_;
+  std::unordered_set<ValueId> active_;  // the values that depend on a leaf
+  std::unordered_map<ValueId, Tensor> gradients_;
+  Node node_;
+  size_t first_of_rule_ = 0;
+};
+
+}  // namespace
+
+Tensor differentiate(Tensor result, Tensor seed, const std::vector<Leaf>& leaves) {
+  expect(seed.spec() == result.spec(), "the seed has the result's type and shape");
+  return ReversePass(result, leaves).run(seed);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/op.h>
+
+namespace lockstep {
+
+/// Memory that outlives a section of the program: weights, gradients, optimizer state, the batch.
+/// It is zero before the first step.
+struct State {
+  std::string name;
+  size_t bytes = 0;
+};
+
+/// Declares the state that all sections of one program share.
+class StateTable {
+ public:
+  /// A typed window on one State. Unlike a Tensor, it belongs to no graph.
+  struct Ref {
+    int state = -1;
+    size_t offset = 0;
+    TensorSpec spec;
+
+    /// The elements from `first` on, as `shape`.
+    Ref slice(int64_t first, Shape shape) const;
+  };
+
+  Ref add(std::string name, TensorSpec spec);
+  const std::vector<State>& states() const { return states_; }
+
+ private:
+  std::vector<State> states_;
+};
+using StateRef = StateTable::Ref;
+
+/// A block of memory in a graph: one of the program's states, or a temporary that the planner places.
+struct Storage {
+  bool is_state = false;
+  int index = 0;  ///< Into the StateTable, or a number that is unique among the graph's temporaries.
+
+  auto operator<=>(const Storage&) const = default;
+};
+
+/// A tensor in a graph: a typed range of some storage.
+struct Value {
+  TensorSpec spec;
+  Storage storage;
+  size_t offset = 0;
+
+  bool overlaps(const Value& other) const;
+};
+
+using ValueId = int;
+
+/// Where a node came from, for messages and profiles.
+struct Origin {
+  std::string module;  ///< The Hugging Face path, such as "model.layers.2.mlp".
+  std::source_location source;
+  bool backward = false;
+};
+
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<bool> accumulates;  ///< For each output: it is added to, and so also read.
+  Origin origin;
+};
+
+/// A recorded computation. Nodes take effect in list order, so a pass may reorder only those that do not
+/// conflict. Passes edit `nodes` and `values` directly.
+struct Graph {
+  std::vector<Node> nodes;
+  std::deque<Value> values;  // a deque, so that recording keeps references to specs valid
+  Origin origin;             ///< Given to the nodes that are recorded next.
+
+  ValueId add_value(Value value);
+  ValueId add_temporary(TensorSpec spec);
+
+  Signature signature_of(const Node& node) const;
+
+  /// Whether the order of two nodes matters: one writes memory that the other reads or writes.
+  bool conflict(const Node& first, const Node& second) const;
+};
+
+/// "matmul (backward) in model.layers.2.mlp".
+std::string describe(std::string_view op, const Origin& origin);
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+
+#include <lockstep/core/arithmetic.h>
+
+namespace lockstep {
+
+/// Whole buffers and workspaces start at a multiple of this, which is what cuBLASLt assumes.
+constexpr size_t kAlignment = 256;
+
+/// The memory of one kernel call. An operand can be a slice of a buffer, so a kernel checks an address
+/// before it relies on more than its element's alignment.
+struct KernelArgs {
+  std::span<const void* const> inputs;
+  std::span<void* const> outputs;
+  std::span<std::byte> workspace;
+
+  template <class T>
+  const T* in(size_t index) const {
+    return static_cast<const T*>(inputs[index]);
+  }
+
+  template <class T>
+  T* out(size_t index) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+/// An op prepared for one signature. Calling it queues the work on the compute stream: it allocates no
+/// tensor memory, never waits for the device, and can be captured in a CUDA graph.
+using Kernel = std::function<void(const KernelArgs&)>;
+
+/// Hands out aligned arrays from a kernel's workspace.
+class Scratch {
+ public:
+  explicit Scratch(std::span<std::byte> workspace) : free_(workspace) {}
+
+  /// The workspace that `take<T>(count)` uses up.
+  template <class T>
+  static constexpr size_t bytes(int64_t count) {
+    return round_up(static_cast<size_t>(count) * sizeof(T), kAlignment);
+  }
+
+  template <class T>
+  T* take(int64_t count) {
+    expect(bytes<T>(count) <= free_.size(), "the op asked for all the workspace that its kernel takes");
+    T* array = reinterpret_cast<T*>(free_.data());
+    free_ = free_.subspan(bytes<T>(count));
+    return array;
+  }
+
+ private:
+  std::span<std::byte> free_;
+};
+
+}  // namespace lockstep

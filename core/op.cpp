@@ -1,0 +1,18 @@
+#include <fmt/format.h>
+
+#include <lockstep/core/op.h>
+
+namespace lockstep {
+
+void Op::backward(Backward& /*pass*/) const {
+  fail(Category::config, "{} has no gradient, but the loss depends on a parameter through it", name());
+}
+
+void Op::require(bool holds, std::string_view rule, std::span<const TensorSpec> inputs) const {
+  if (holds) return;
+  std::vector<std::string> given;
+  for (const TensorSpec& input : inputs) given.push_back(to_string(input));
+  fail(Category::config, "{} takes {}, but got ({})", name(), rule, fmt::join(given, ", "));
+}
+
+}  // namespace lockstep

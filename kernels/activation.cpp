@@ -1,0 +1,49 @@
+#include <lockstep/core/autodiff.h>
+#include <lockstep/kernels/activation.h>
+
+namespace lockstep {
+
+std::string_view Activation::name() const {
+  if (kind == ActivationKind::relu) return "relu";
+  return kind == ActivationKind::silu ? "silu" : "gelu";
+}
+
+std::vector<TensorSpec> Activation::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 1 && is_floating(inputs[0].dtype), "one floating-point tensor", inputs);
+  return {inputs[0]};
+}
+
+void Activation::backward(Backward& pass) const {
+  pass.add_gradient(0, record(ActivationBackward(kind), {pass.output_gradient(), pass.input(0)})[0]);
+}
+
+std::vector<TensorSpec> ActivationBackward::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 2 && inputs[0] == inputs[1], "dy and x, alike", inputs);
+  return {inputs[0]};
+}
+
+std::vector<TensorSpec> SwiGlu::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 1 && is_floating(inputs[0].dtype) && inputs[0].columns() % 2 == 0,
+          "one floating-point tensor whose last size is even", inputs);
+  return {inputs[0].with_columns(inputs[0].columns() / 2)};
+}
+
+void SwiGlu::backward(Backward& pass) const {
+  pass.add_gradient(0, record(SwiGluBackward(), {pass.output_gradient(), pass.input(0)})[0]);
+}
+
+std::vector<TensorSpec> SwiGluBackward::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 2 && inputs[0].with_columns(2 * inputs[0].columns()) == inputs[1],
+          "dy and an x twice as wide", inputs);
+  return {inputs[1]};
+}
+
+Tensor activate(Tensor x, ActivationKind kind, Where where) {
+  return record(Activation(kind), {x}, where)[0];
+}
+
+Tensor swiglu(Tensor gate_and_up, Where where) {
+  return record(SwiGlu(), {gate_and_up}, where)[0];
+}
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <lockstep/core/tensor.h>
+
+namespace lockstep {
+
+enum class ActivationKind { gelu_tanh, gelu_erf, relu, silu };
+
+/// (x) -> f(x), element by element.
+struct Activation final : Op {
+  explicit Activation(ActivationKind kind) : kind(kind) {}
+
+  std::string_view name() const override;
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+  bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
+
+  ActivationKind kind;
+};
+
+/// (dy, x) -> dy · f'(x).
+struct ActivationBackward final : Op {
+  explicit ActivationBackward(ActivationKind kind) : kind(kind) {}
+
+  std::string_view name() const override { return Activation(kind).name(); }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
+
+  ActivationKind kind;
+};
+
+/// (x) -> silu(gate) · up, where each row of x is its gate half followed by its up half.
+struct SwiGlu final : Op {
+  std::string_view name() const override { return "swiglu"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+};
+
+/// (dy, x) -> dx.
+struct SwiGluBackward final : Op {
+  std::string_view name() const override { return "swiglu"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 1; }
+};
+
+Tensor activate(Tensor x, ActivationKind kind, Where where = Where::current());
+Tensor swiglu(Tensor gate_and_up, Where where = Where::current());
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <lockstep/core/tensor.h>
+#include <lockstep/kernels/dropout_mask.h>
+
+namespace lockstep {
+
+/// How queries, keys and values are packed: each token's row is all query heads, then all key heads, then
+/// all value heads. Query head h uses key and value head `h / (heads / kv_heads)`.
+struct HeadLayout {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+
+  int64_t packed_width() const { return int64_t{heads + 2 * kv_heads} * head_dim; }
+};
+
+constexpr int kMaxHeadDim = 256;
+
+struct AttentionOptions {
+  HeadLayout layout;
+  float scale = 1;      ///< Multiplies q·k.
+  DropoutSite dropout;  ///< Applied to the softmax's result: see attention_group.
+  int first_head = 0;   ///< This rank's first query head in the whole model.
+  /// Lets cuDNN run attention with dropout. It draws its own masks, which depend on the layout.
+  bool vendor_dropout = false;
+};
+
+/// Causal self-attention with no sequence-by-sequence matrix in memory.
+///   (qkv [batch, length, packed width], [counters]) -> (out [batch, length, heads · head_dim], lse)
+/// lse is FP32 [batch, heads, length]: the natural logarithm of each row's softmax denominator.
+/// The counters are present exactly if dropout is active.
+struct Attention final : Op {
+  explicit Attention(const AttentionOptions& options) : options(options) {}
+
+  std::string_view name() const override { return "attention"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+
+  AttentionOptions options;
+};
+
+/// (qkv, out, lse, dout, [counters]) -> dqkv.
+struct AttentionBackward final : Op {
+  explicit AttentionBackward(const AttentionOptions& options) : options(options) {}
+
+  std::string_view name() const override { return "attention"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+
+  AttentionOptions options;
+};
+
+/// Without counters, as in evaluation, there is no dropout.
+Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters,
+                        Where where = Where::current());
+
+}  // namespace lockstep

@@ -1,0 +1,76 @@
+#include <cstring>
+#include <thread>
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <lockstep/kernels/cpu/device.h>
+#include <lockstep/kernels/cpu/kernels.h>
+
+namespace lockstep::cpu {
+
+CpuDevice::CpuDevice(int threads) : threads_(threads) {
+  omp_set_num_threads(threads);
+}
+
+std::string CpuDevice::description() const {
+  return fmt::format("CPU, {} thread{}", threads_, threads_ == 1 ? "" : "s");
+}
+
+Memory CpuDevice::allocate(size_t bytes) {
+  bytes = std::max<size_t>(bytes, 1);
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) {
+    fail(Category::memory, "the host cannot give {:.1f} GiB of memory",
+         static_cast<double>(bytes) / (1 << 30));
+  }
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(pages), [bytes](std::byte* start) { munmap(start, bytes); }};
+}
+
+void CpuDevice::copy(void* to, const void* from, size_t bytes) {
+  std::memcpy(to, from, bytes);
+}
+
+Kernel CpuDevice::compile(const Op& op, const Signature& signature) {
+  Context context{threads_};
+  return [this, kernel = kernel_table().compile(op, signature, context)](const KernelArgs& args) {
+    advance_transfers();
+    kernel(args);
+  };
+}
+
+void CpuDevice::enqueue_transfer(std::function<bool()> advance) {
+  transfers_.push_back(std::move(advance));
+  advance_transfers();
+}
+
+void CpuDevice::advance_transfers() {
+  while (!transfers_.empty() && transfers_.front()()) {
+    transfers_.pop_front();
+    ++finished_transfers_;
+  }
+}
+
+Event CpuDevice::create_event() {
+  events_.push_back(0);
+  return static_cast<Event>(events_.size() - 1);
+}
+
+void CpuDevice::record(Event event, Stream stream) {
+  events_[static_cast<size_t>(event)] =
+      stream == Stream::compute ? 0 : finished_transfers_ + transfers_.size();
+}
+
+void CpuDevice::wait(Stream stream, Event event) {
+  // Transfers have nothing to wait for: compute work is done by the time that it is recorded.
+  if (stream == Stream::communication) return;
+  while (!reached(event)) std::this_thread::yield();
+}
+
+bool CpuDevice::reached(Event event) {
+  advance_transfers();
+  return finished_transfers_ >= events_[static_cast<size_t>(event)];
+}
+
+}  // namespace lockstep::cpu

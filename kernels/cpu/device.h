@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include <lockstep/core/device.h>
+
+namespace lockstep::cpu {
+
+/// The host as a device. The compute stream is the calling thread and its OpenMP team, so its work is done
+/// when a call returns. The communication stream is a queue of transfers that advances between kernels and
+/// during waits: a thread of its own would take a core from the kernels.
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads);
+
+  /// Queues work on the communication stream. `advance` is called, once all earlier work is done, until it
+  /// returns true. It must not block.
+  void enqueue_transfer(std::function<bool()> advance);
+
+  Target target() const override { return {DeviceKind::cpu, threads_}; }
+  std::string description() const override;
+  Memory allocate(size_t bytes) override;
+  Memory allocate_staging(size_t bytes) override { return allocate(bytes); }
+  void copy(void* to, const void* from, size_t bytes) override;
+  Kernel compile(const Op& op, const Signature& signature) override;
+  Event create_event() override;
+  void record(Event event, Stream stream) override;
+  void wait(Stream stream, Event event) override;
+  bool reached(Event event) override;
+
+ private:
+  void advance_transfers();
+
+  int threads_;
+  std::deque<std::function<bool()>> transfers_;
+  uint64_t finished_transfers_ = 0;
+  std::vector<uint64_t> events_;  // how many transfers must have finished
+};
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,14 @@
+# Host code is compiled once. The program links it with NVIDIA's libraries, and the tests with doubles.
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER host_sources EXCLUDE REGEX "(workspace|/cudnn_[a-z_]*)\\.cpp$")
+add_library(lockstep_cuda_host OBJECT ${host_sources})
+target_link_libraries(lockstep_cuda_host PUBLIC lockstep_kernels lockstep_cuda_headers ${CMAKE_DL_LIBS}
+                                         PRIVATE lockstep_warnings)
+
+file(GLOB device_sources CONFIGURE_DEPENDS *.cu cudnn_*.cpp)
+add_library(lockstep_cuda STATIC ${device_sources})
+target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
+target_compile_options(lockstep_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--expt-relaxed-constexpr>")
+target_link_libraries(lockstep_cuda
+  PUBLIC lockstep_cuda_host lockstep_kernels CUDA::cudart CUDA::cublasLt CUDA::nvrtc NVIDIA::cudnn NVIDIA::nccl
+  PRIVATE lockstep_warnings)

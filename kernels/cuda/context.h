@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include <cuda_runtime_api.h>
+
+#include <lockstep/kernels/kernel_table.h>
+
+struct cublasLtContext;
+
+namespace lockstep::cuda {
+
+class Cudnn;
+
+/// What the kernels of one GPU share. It outlives them.
+struct Context {
+  cudaStream_t stream = nullptr;  ///< The compute stream.
+  cublasLtContext* cublas = nullptr;
+  std::shared_ptr<Cudnn> cudnn;  ///< Its handle and plans; made by the first kernel that needs it.
+  int compute_capability = 0;    ///< 90 for sm_90.
+  int multiprocessors = 0;
+  size_t max_shared_bytes = 0;  ///< For one block, after opting in.
+};
+
+/// Throws a `memory` or `device` error that names the call.
+void check(cudaError_t status, const char* call);
+
+const KernelTable<Context>& kernel_table();
+
+}  // namespace lockstep::cuda

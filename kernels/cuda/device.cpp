@@ -1,0 +1,143 @@
+#include <cublasLt.h>
+#include <fmt/format.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include <lockstep/kernels/cuda/device.h>
+
+namespace lockstep::cuda {
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  fail(status == cudaErrorMemoryAllocation ? Category::memory : Category::device,
+       "{} failed: {} (CUDA error {})", call, cudaGetErrorString(status), static_cast<int>(status));
+}
+
+Inventory find_gpus() {
+  Inventory inventory;
+  const cudaError_t status = cudaGetDeviceCount(&inventory.count);
+  return status == cudaSuccess ? inventory : Inventory{0, cudaGetErrorString(status)};
+}
+
+CudaDevice::CudaDevice(int ordinal) {
+  check(cudaSetDevice(ordinal), "cudaSetDevice");
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  name_ = properties.name;
+  for (const char byte : properties.uuid.bytes)
+    uuid_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  context_.compute_capability = properties.major * 10 + properties.minor;
+  context_.multiprocessors = properties.multiProcessorCount;
+  context_.max_shared_bytes = properties.sharedMemPerBlockOptin;
+  if (context_.compute_capability < 80) {
+    fail(Category::device,
+         "{} is sm_{}, and Lockstep needs sm_80 (A100) or later\nSet device=cpu to train on CPUs.", name_,
+         context_.compute_capability);
+  }
+
+  // A collective holds up every rank, so its blocks go ahead of queued compute blocks.
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
+  check(cudaStreamCreateWithPriority(&context_.stream, cudaStreamNonBlocking, lowest), "cudaStreamCreate");
+  check(cudaStreamCreateWithPriority(&communication_, cudaStreamNonBlocking, highest), "cudaStreamCreate");
+  if (const cublasStatus_t status = cublasLtCreate(&context_.cublas); status != CUBLAS_STATUS_SUCCESS) {
+    fail(Category::device, "cublasLtCreate failed: {}", cublasLtGetStatusString(status));
+  }
+}
+
+CudaDevice::~CudaDevice() {
+  context_.cudnn.reset();
+  cublasLtDestroy(context_.cublas);
+  for (cudaEvent_t event : events_) cudaEventDestroy(event);
+  cudaStreamDestroy(communication_);
+  cudaStreamDestroy(context_.stream);
+}
+
+cudaStream_t CudaDevice::native(Stream stream) const {
+  return stream == Stream::compute ? context_.stream : communication_;
+}
+
+Memory CudaDevice::allocate(size_t bytes) {
+  bytes = std::max<size_t>(bytes, 1);
+  void* start = nullptr;
+  const cudaError_t status = cudaMalloc(&start, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    constexpr double kGibibyte = 1 << 30;
+    size_t available = 0;
+    size_t total = 0;
+    cudaGetLastError();  // not sticky: clear it, so that it is not blamed on the next launch
+    check(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
+    fail(Category::memory, "{:.1f} GiB are needed, and {} has {:.1f} GiB free",
+         static_cast<double>(bytes) / kGibibyte, name_, static_cast<double>(available) / kGibibyte);
+  }
+  check(status, "cudaMalloc");
+  Memory memory(static_cast<std::byte*>(start), [](std::byte* block) { cudaFree(block); });
+  check(cudaMemsetAsync(start, 0, bytes, context_.stream), "cudaMemsetAsync");
+  return memory;
+}
+
+Memory CudaDevice::allocate_staging(size_t bytes) {
+  void* start = nullptr;
+  check(cudaHostAlloc(&start, std::max<size_t>(bytes, 1), cudaHostAllocDefault), "cudaHostAlloc");
+  return {static_cast<std::byte*>(start), [](std::byte* block) { cudaFreeHost(block); }};
+}
+
+void CudaDevice::copy(void* to, const void* from, size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_.stream), "cudaMemcpyAsync");
+}
+
+Kernel CudaDevice::compile(const Op& op, const Signature& signature) {
+  return kernel_table().compile(op, signature, context_);
+}
+
+std::function<void()> CudaDevice::capture(std::function<void()> launches) {
+  // Thread-local, because NCCL's threads go on calling CUDA meanwhile.
+  check(cudaStreamBeginCapture(context_.stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  cudaGraph_t graph = nullptr;
+  try {
+    launches();
+  } catch (...) {
+    if (cudaStreamEndCapture(context_.stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    throw;
+  }
+  check(cudaStreamEndCapture(context_.stream, &graph), "cudaStreamEndCapture");
+  cudaGraphExec_t instance = nullptr;
+  const cudaError_t status = cudaGraphInstantiate(&instance, graph, 0);
+  cudaGraphDestroy(graph);
+  check(status, "cudaGraphInstantiate");
+  return [owned = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy), stream = context_.stream] {
+    check(cudaGraphLaunch(owned.get(), stream), "cudaGraphLaunch");
+  };
+}
+
+Event CudaDevice::create_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  events_.push_back(event);
+  return static_cast<Event>(events_.size() - 1);
+}
+
+void CudaDevice::record(Event event, Stream stream) {
+  check(cudaEventRecord(events_[static_cast<size_t>(event)], native(stream)), "cudaEventRecord");
+}
+
+void CudaDevice::wait(Stream stream, Event event) {
+  check(cudaStreamWaitEvent(native(stream), events_[static_cast<size_t>(event)], 0), "cudaStreamWaitEvent");
+}
+
+bool CudaDevice::reached(Event event) {
+  const cudaError_t status = cudaEventQuery(events_[static_cast<size_t>(event)]);
+  if (status == cudaErrorNotReady) return false;
+  check(status, "work queued on the GPU");
+  return true;
+}
+
+void CudaDevice::begin_range(const char* name) {
+  nvtxRangePushA(name);
+}
+
+void CudaDevice::end_range() {
+  nvtxRangePop();
+}
+
+}  // namespace lockstep::cuda

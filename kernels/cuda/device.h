@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/device.h>
+#include <lockstep/kernels/cuda/context.h>
+
+namespace lockstep::cuda {
+
+/// The GPUs that this process can use.
+struct Inventory {
+  int count = 0;
+  std::string problem;  ///< CUDA's reason, if there are none.
+};
+
+/// Never throws, and works on a host with no driver.
+Inventory find_gpus();
+
+class CudaDevice final : public Device {
+ public:
+  /// Makes the GPU current for this thread. Refuses one older than sm_80.
+  explicit CudaDevice(int ordinal);
+  ~CudaDevice() override;
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+
+  cudaStream_t native(Stream stream) const;
+
+  /// Tells two processes whether they have the same GPU, whatever ordinals they see.
+  const std::string& uuid() const { return uuid_; }
+
+  Target target() const override { return {DeviceKind::cuda}; }
+  std::string description() const override { return name_; }
+  Memory allocate(size_t bytes) override;
+  Memory allocate_staging(size_t bytes) override;
+  void copy(void* to, const void* from, size_t bytes) override;
+  Kernel compile(const Op& op, const Signature& signature) override;
+  std::function<void()> capture(std::function<void()> launches) override;
+  Event create_event() override;
+  void record(Event event, Stream stream) override;
+  void wait(Stream stream, Event event) override;
+  bool reached(Event event) override;
+  void begin_range(const char* name) override;
+  void end_range() override;
+
+ private:
+  std::string name_;
+  std::string uuid_;
+  Context context_;
+  cudaStream_t communication_ = nullptr;
+  std::vector<cudaEvent_t> events_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,25 @@
+#include <lockstep/core/autodiff.h>
+#include <lockstep/kernels/dropout.h>
+
+namespace lockstep {
+
+TensorSpec dropout_counters_spec() {
+  return {DType::i32, {sizeof(DropoutCounters) / sizeof(int32_t)}};
+}
+
+std::vector<TensorSpec> Dropout::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 2 && is_floating(inputs[0].dtype) && !inputs[0].shape.empty() &&
+              inputs[1] == dropout_counters_spec(),
+          "a floating-point batch and the dropout counters", inputs);
+  return {inputs[0]};
+}
+
+void Dropout::backward(Backward& pass) const {
+  pass.add_gradient(0, record(*this, {pass.output_gradient(), pass.input(1)})[0]);
+}
+
+Tensor dropout(Tensor x, DropoutSite site, Tensor counters, Where where) {
+  return site.active() && counters ? record(Dropout(site), {x, counters}, where)[0] : x;
+}
+
+}  // namespace lockstep

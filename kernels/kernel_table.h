@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <typeindex>
+#include <unordered_map>
+
+#include <lockstep/core/kernel.h>
+#include <lockstep/core/op.h>
+
+namespace lockstep {
+
+/// A back end's kernels, by op. `Context` is what its kernels share, such as a stream and library handles.
+template <class Context>
+class KernelTable {
+ public:
+  template <class SomeOp>
+  void add(Kernel (*make)(const SomeOp&, const Signature&, Context&)) {
+    makers_[typeid(SomeOp)] = [make](const Op& op, const Signature& signature, Context& context) {
+      return make(static_cast<const SomeOp&>(op), signature, context);
+    };
+  }
+
+  Kernel compile(const Op& op, const Signature& signature, Context& context) const {
+    const auto found = makers_.find(typeid(op));
+    if (found == makers_.end()) fail(Category::device, "{} has no kernel for this device", op.name());
+    return found->second(op, signature, context);
+  }
+
+ private:
+  std::unordered_map<std::type_index, std::function<Kernel(const Op&, const Signature&, Context&)>> makers_;
+};
+
+}  // namespace lockstep

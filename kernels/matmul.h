@@ -1,0 +1,42 @@
+#pragma once
+
+#include <lockstep/core/tensor.h>
+
+namespace lockstep {
+
+enum class Transpose { none, a, b };
+
+/// (a, b, [bias]) -> a·b + bias, with at most one operand transposed and each seen as rows by columns.
+/// The operands and the bias share one type; products are summed in FP32 and rounded once. The result has
+/// that type or FP32. Only the product without a bias can accumulate.
+struct MatMul final : Op {
+  MatMul(Transpose transpose, DType result) : transpose(transpose), result(result) {}
+
+  /// The result is m by n, and each element sums k products.
+  struct Sizes {
+    int64_t m, n, k;
+  };
+  Sizes sizes(std::span<const TensorSpec> inputs) const;
+
+  std::string_view name() const override { return "matmul"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+
+  Transpose transpose;
+  DType result;
+};
+
+/// (x) -> the FP32 sum of x's rows: a bias's gradient.
+struct ColumnSum final : Op {
+  std::string_view name() const override { return "column_sum"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+};
+
+/// x·weightᵀ + bias, for a weight of [outputs, inputs]. The bias may be absent.
+Tensor linear(Tensor x, Tensor weight, Tensor bias = {}, Where where = Where::current());
+
+}  // namespace lockstep

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <lockstep/core/op.h>
+
+// The scratch memory of each op that needs some. Both back ends' rules are plain C++ and part of every
+// build, so that a job for GPUs can be planned where there is no CUDA.
+namespace lockstep {
+
+struct Attention;
+struct AttentionBackward;
+struct ColumnSum;
+struct EmbeddingBackward;
+struct MatMul;
+struct NormBackward;
+struct SumSquares;
+
+namespace cpu {
+size_t workspace_bytes(const Attention& op, const Signature& signature, int threads);
+size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int threads);
+size_t workspace_bytes(const ColumnSum& op, const Signature& signature, int threads);
+size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature, int threads);
+size_t workspace_bytes(const MatMul& op, const Signature& signature, int threads);
+size_t workspace_bytes(const NormBackward& op, const Signature& signature, int threads);
+size_t workspace_bytes(const SumSquares& op, const Signature& signature, int threads);
+}  // namespace cpu
+
+namespace cuda {
+size_t workspace_bytes(const Attention& op, const Signature& signature);
+size_t workspace_bytes(const AttentionBackward& op, const Signature& signature);
+size_t workspace_bytes(const ColumnSum& op, const Signature& signature);
+size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature);
+size_t workspace_bytes(const MatMul& op, const Signature& signature);
+size_t workspace_bytes(const NormBackward& op, const Signature& signature);
+size_t workspace_bytes(const SumSquares& op, const Signature& signature);
+}  // namespace cuda
+
+template <class SomeOp>
+size_t workspace_on(const Target& target, const SomeOp& op, const Signature& signature) {
+  return target.kind == DeviceKind::cpu ? cpu::workspace_bytes(op, signature, target.threads)
+                                        : cuda::workspace_bytes(op, signature);
+}
+
+}  // namespace lockstep
