@@ -1,0 +1,152 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <lockstep/core/settings_tree.h>
+
+namespace lockstep {
+
+/// The range of a number, or of each number in a list: `at_least(1)`, `above(0)`, `at_least(0).below(1)`.
+struct Bounds {
+  constexpr Bounds at_most(double limit) const { return {low, limit, excludes_low, false}; }
+  constexpr Bounds below(double limit) const { return {low, limit, excludes_low, true}; }
+
+  double low = -std::numeric_limits<double>::infinity();
+  double high = std::numeric_limits<double>::infinity();
+  bool excludes_low = false;
+  bool excludes_high = false;
+};
+
+constexpr Bounds at_least(double limit) {
+  return {.low = limit};
+}
+
+constexpr Bounds above(double limit) {
+  return {.low = limit, .excludes_low = true};
+}
+
+/// A key's name, or its names: `{"n_embd", "hidden_size"}`. The resolved tree uses the first. An overriding
+/// source wins under any of them, and one source may not give them different values.
+struct Key {
+  Key(const char* name) : names{name} {}
+  Key(std::string_view name) : names{std::string(name)} {}
+  Key(const std::string& name) : names{name} {}
+  Key(std::initializer_list<std::string_view> aliases) : names(aliases.begin(), aliases.end()) {}
+
+  std::vector<std::string> names;
+};
+
+/// A handle on one mapping of a config. It remembers what was asked of it, so the code that reads a config
+/// is also its schema: other keys are unknown, and the answers make up the resolved config. Copies and
+/// sections share that memory. One thread uses them.
+///
+/// T is bool, int64_t, double, std::string or a vector of one of them; a single value is a list of one.
+/// A null counts as absent.
+class Settings {
+ public:
+  template <class T>
+  using Options = std::initializer_list<std::pair<std::string_view, T>>;
+
+  /// An empty mapping.
+  Settings();
+  explicit Settings(Setting mapping);
+
+  /// Parses a model folder's config.json. Faults in it, now or when a key is read, are `data` errors.
+  static Settings from_json(std::string_view text, const std::string& file);
+
+  template <class T>
+  std::optional<T> find(const Key& key, Bounds bounds = {}) const;
+
+  template <class T>
+  T get(const Key& key, const std::type_identity_t<T>& fallback, Bounds bounds = {}) const {
+    if (std::optional<T> value = find<T>(key, bounds)) return *std::move(value);
+    record<T>(key, fallback);
+    return fallback;
+  }
+
+  template <class T>
+  T require(const Key& key, Bounds bounds = {}) const {
+    if (std::optional<T> value = find<T>(key, bounds)) return *std::move(value);
+    refuse_missing(key);
+  }
+
+  /// The option that the key names, in any letter case. With no fallback the key is required.
+  template <class T>
+  T choice(const Key& key, Options<T> options, std::optional<std::type_identity_t<T>> fallback = {}) const {
+    std::vector<std::string_view> names;
+    std::optional<size_t> fallback_index;
+    for (const auto& [name, value] : options) {
+      if (!fallback_index && fallback && *fallback == value) fallback_index = names.size();
+      names.push_back(name);
+    }
+    return options.begin()[choose(key, names, fallback_index)].second;
+  }
+
+  /// The mapping under `key`, which is empty if the key is absent.
+  Settings section(std::string_view key) const;
+
+  /// Whether the key is given. This alone does not make it known.
+  bool has(const Key& key) const;
+
+  /// Of two keys that exclude each other, the one to read, if any: an override of one replaces the other.
+  std::optional<std::string> either(std::string_view first, std::string_view second) const;
+
+  /// Allows keys that change nothing here. They reach the resolved tree as they were given.
+  void accept(std::initializer_list<std::string_view> keys) const;
+
+  /// Puts a value that was worked out, not read, into the resolved tree.
+  template <class T>
+  void record(const Key& key, const std::type_identity_t<T>& value) const;
+
+  /// Lays this mapping over `base`, in place: `model.inherit(Settings::from_json(...))`.
+  void inherit(const Settings& base) const;
+
+  /// Throws "train.steps is 0, but <why>", and where it was written. So `why` reads like "must be even".
+  [[noreturn]] void refuse(const Key& key, std::string_view why) const;
+
+  /// Throws because the key is absent, naming a given key that looks like a misspelling of it.
+  [[noreturn]] void refuse_missing(const Key& key, std::string_view advice = {}) const;
+
+  /// Refuses a key that nobody asked for, here or in a section below, and suggests the nearest known one.
+  /// A section of which nothing has been asked yet is left to its own reader.
+  void check_unknown() const;
+
+  /// The same, but lets pass the keys that came from a config.json.
+  void check_unknown_outside_json() const;
+
+  /// Every key that was read, recorded or accepted, with defaults filled in and values in one spelling.
+  Setting resolved() const;
+
+  /// The resolved tree as a config.json, less the keys to `omit`. Keys that came from a config.json and
+  /// that nobody asked for are passed on.
+  std::string to_json(std::initializer_list<std::string_view> omit = {}) const;
+
+ private:
+  struct Trees;
+
+  const Setting& given() const;
+  Setting& asked() const;
+  Setting& answers() const;
+  std::string dotted(std::string_view name) const;
+  std::vector<const Setting*> lookup(const Key& key) const;
+  std::vector<const Setting*> ask(const Key& key) const;
+  size_t choose(const Key& key, const std::vector<std::string_view>& names,
+                std::optional<size_t> fallback) const;
+  void check_unknown_from(Origin::Source lowest) const;
+  [[noreturn]] void refuse_value(const Setting& value, std::string_view name, std::string_view why) const;
+  [[noreturn]] void refuse_pair(const Setting& first, const Setting& second, std::string_view why) const;
+
+  std::shared_ptr<Trees> trees_;
+  std::vector<std::string> path_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/dtype.h>
+#include <lockstep/core/settings.h>
+#include <lockstep/kernels/update_math.h>
+#include <lockstep/optim/schedule.h>
+
+namespace lockstep {
+
+using Seconds = std::chrono::duration<double>;
+
+enum class DeviceChoice { automatic, cpu, cuda };
+enum class OnNonfinite { skip, stop };
+
+struct DataConfig {
+  std::vector<std::string> train;  ///< Paths or globs; at least one.
+  std::vector<std::string> eval;   ///< Empty for no evaluation.
+  std::string inputs = "tokens";
+  std::optional<std::string> targets;
+  std::optional<std::string> mask;
+  std::optional<int64_t> seq_len;
+  bool shuffle = true;
+};
+
+struct TrainConfig {
+  std::optional<int64_t> steps;  ///< Exactly one of `steps` and `epochs` is set.
+  std::optional<int64_t> epochs;
+  int64_t batch_size = 0;                   ///< Samples a step, over all ranks.
+  std::optional<int64_t> micro_batch_size;  ///< Samples a pass, on one rank.
+  int64_t eval_every = 0;                   ///< 0 for only at the end.
+  std::optional<Seconds> time_limit;
+};
+
+struct OptimizerConfig {
+  double lr = 1e-3;
+  AdamWOptions adamw;
+  float clip_norm = 0;  ///< 0 for no clipping.
+};
+
+struct ParallelConfig {
+  int tensor = 1;
+  int64_t bucket_bytes = int64_t{32} << 20;
+};
+
+struct CheckpointConfig {
+  int64_t every = 0;  ///< 0 for only at the end.
+  int64_t keep = 3;
+};
+
+struct FaultConfig {
+  Seconds timeout = std::chrono::minutes(10);
+  OnNonfinite on_nonfinite = OnNonfinite::skip;
+  int64_t max_skipped = 20;  ///< Skipped steps in a row before giving up.
+  bool detect_anomaly = false;
+};
+
+struct CudaConfig {
+  bool graphs = true;
+  bool cudnn_dropout = false;
+};
+
+/// A run's config, checked and typed. docs/config.md explains each key.
+struct Config {
+  std::filesystem::path output;
+  uint64_t seed = 0;
+  DeviceChoice device = DeviceChoice::automatic;
+  DType precision = DType::f32;
+  Settings model;  ///< Not yet read: the model reads it and checks it for unknown keys.
+  DataConfig data;
+  TrainConfig train;
+  OptimizerConfig optimizer;
+  Schedule schedule;
+  ParallelConfig parallel;
+  CheckpointConfig checkpoint;
+  FaultConfig faults;
+  CudaConfig cuda;
+
+  /// The whole tree, `model` included: for `to_yaml`, and to `refuse` a key that proves wrong later.
+  Settings settings;
+
+  /// These set values that only the trainer can work out, here and in the resolved tree.
+  void resolve_decay_steps(int64_t step);
+  void resolve_micro_batch_size(int64_t samples);
+};
+
+/// Throws a `config` error for an unknown key, a missing one or a bad value.
+Config read_config(const Settings& settings);
+
+}  // namespace lockstep
