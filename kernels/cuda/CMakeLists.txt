@@ -9,6 +9,8 @@ file(GLOB device_sources CONFIGURE_DEPENDS *.cu cudnn_*.cpp)
 add_library(lockstep_cuda STATIC ${device_sources})
 target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_compile_options(lockstep_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--expt-relaxed-constexpr>")
+# fmt 9 turns constexpr off under nvcc, and then does not compile as C++20.
+target_compile_definitions(lockstep_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
 target_link_libraries(lockstep_cuda
   PUBLIC lockstep_cuda_host lockstep_kernels CUDA::cudart CUDA::cublasLt CUDA::nvrtc NVIDIA::cudnn NVIDIA::nccl
   PRIVATE lockstep_warnings)
