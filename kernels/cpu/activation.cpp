@@ -1,0 +1,143 @@
+#include <lockstep/kernels/activation.h>
+
+#define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/activation.cpp"
+#include <lockstep/kernels/cpu/simd.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A function and its derivative at one point. The compiler drops the half that a caller ignores.
+struct Point {
+  Vec value;
+  Vec slope;
+};
+
+HWY_INLINE Point sigmoid(Vec x) {
+  const Vec tail = exp(hn::Neg(hn::Abs(x)));
+  const Vec upper = splat(1) / (splat(1) + tail);
+  const Vec lower = tail * upper;
+  return {hn::IfThenElse(x < splat(0), lower, upper), lower * upper};
+}
+
+/// The standard normal distribution function, within 7.5e-8 (Abramowitz and Stegun, 26.2.17).
+HWY_INLINE Point normal_cdf(Vec x) {
+  const Vec density = splat(0.398942280F) * exp(splat(-0.5F) * x * x);
+  const Vec t = splat(1) / polynomial(hn::Abs(x), 1.0F, 0.2316419F);
+  const Vec tail =
+      density * t * polynomial(t, 0.319381530F, -0.356563782F, 1.781477937F, -1.821255978F, 1.330274429F);
+  return {hn::IfThenElse(x < splat(0), tail, splat(1) - tail), density};
+}
+
+/// (1 + tanh(u)) / 2, which is sigmoid(2u), for u = sqrt(2 / pi) (x + 0.044715 x³).
+HWY_INLINE Point tanh_cdf(Vec x) {
+  constexpr float kLinear = 1.595769122F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const Point gate = sigmoid(x * polynomial(x * x, kLinear, kCubic));
+  return {gate.value, gate.slope * polynomial(x * x, kLinear, 3 * kCubic)};
+}
+
+/// x · gate(x), given the gate at x.
+HWY_INLINE Point gated(Vec x, const Point& gate) {
+  return {x * gate.value, hn::MulAdd(x, gate.slope, gate.value)};
+}
+
+HWY_INLINE Point activation(ActivationKind kind, Vec x) {
+  switch (kind) {
+    case ActivationKind::gelu_tanh:
+      return gated(x, tanh_cdf(x));
+    case ActivationKind::gelu_erf:
+      return gated(x, normal_cdf(x));
+    case ActivationKind::silu:
+      return gated(x, sigmoid(x));
+    case ActivationKind::relu:
+      break;
+  }
+  const auto off = x <= splat(0);  // not Max, which can lose a NaN
+  return {hn::IfThenZeroElse(off, x), hn::IfThenZeroElse(off, splat(1))};
+}
+
+Kernel activation_kernel(const Activation& op, const Signature& signature, Context& context) {
+  const DType dtype = signature.inputs[0].dtype;
+  const int64_t count = signature.inputs[0].elements();
+  return [=, kind = op.kind, threads = context.threads](const KernelArgs& args) {
+    in_parallel(threads, count, 1, [&](Share share) HWY_ATTR {
+      const Input x(args.inputs[0], dtype);
+      const Output y(args.outputs[0], dtype);
+      for (const Lanes at : vectors(share.begin, share.end)) y.set(at, activation(kind, x[at]).value);
+    });
+  };
+}
+
+Kernel activation_backward_kernel(const ActivationBackward& op, const Signature& signature,
+                                  Context& context) {
+  const DType dtype = signature.inputs[0].dtype;
+  const int64_t count = signature.inputs[0].elements();
+  return [=, kind = op.kind, threads = context.threads](const KernelArgs& args) {
+    in_parallel(threads, count, 1, [&](Share share) HWY_ATTR {
+      const Input dy(args.inputs[0], dtype);
+      const Input x(args.inputs[1], dtype);
+      const Output dx(args.outputs[0], dtype);
+      for (const Lanes at : vectors(share.begin, share.end))
+        dx.set(at, dy[at] * activation(kind, x[at]).slope);
+    });
+  };
+}
+
+void swiglu_row(Input gate, Output y, int64_t columns) {
+  const Input up = gate + columns;
+  for (const Lanes at : vectors(columns))
+    y.set(at, activation(ActivationKind::silu, gate[at]).value * up[at]);
+}
+
+void swiglu_backward_row(Input dy, Input gate, Output dgate, int64_t columns) {
+  const Input up = gate + columns;
+  const Output dup = dgate + columns;
+  for (const Lanes at : vectors(columns)) {
+    const Vec gradient = dy[at];
+    const Point silu = activation(ActivationKind::silu, gate[at]);
+    dgate.set(at, gradient * up[at] * silu.slope);
+    dup.set(at, gradient * silu.value);
+  }
+}
+
+Kernel swiglu_kernel(const SwiGlu& /*op*/, const Signature& signature, Context& context) {
+  const TensorSpec& spec = signature.outputs[0];
+  return [dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
+          threads = context.threads](const KernelArgs& args) {
+    const Input x(args.inputs[0], dtype);
+    const Output y(args.outputs[0], dtype);
+    in_parallel(threads, rows, columns, [&](Share share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        swiglu_row(x + 2 * row * columns, y + row * columns, columns);
+      }
+    });
+  };
+}
+
+Kernel swiglu_backward_kernel(const SwiGluBackward& /*op*/, const Signature& signature, Context& context) {
+  const TensorSpec& spec = signature.inputs[0];
+  return [dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
+          threads = context.threads](const KernelArgs& args) {
+    const Input dy(args.inputs[0], dtype);
+    const Input x(args.inputs[1], dtype);
+    const Output dx(args.outputs[0], dtype);
+    in_parallel(threads, rows, columns, [&](Share share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        swiglu_backward_row(dy + row * columns, x + 2 * row * columns, dx + 2 * row * columns, columns);
+      }
+    });
+  };
+}
+
+}  // namespace
+
+void add_activation_kernels(KernelTable<Context>& table) {
+  table.add(activation_kernel);
+  table.add(activation_backward_kernel);
+  table.add(swiglu_kernel);
+  table.add(swiglu_backward_kernel);
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

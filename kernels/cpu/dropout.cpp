@@ -1,0 +1,54 @@
+#include <lockstep/kernels/cpu/dropout.h>
+#include <lockstep/kernels/dropout.h>
+
+#define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/dropout.cpp"
+#include <lockstep/kernels/cpu/simd.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kGroup = DropoutSite::kGroup;
+constexpr int64_t kRun = kGroupsPerDraw * kGroup;  // elements that one call of draw_masks decides
+
+HWY_FLATTEN void drop_run(DropoutSite site, DropoutCounters counters, int64_t sample, int64_t first, Input x,
+                          Output y, int64_t count) {
+  const DropoutMasks masks = draw_masks(site, counters, sample, first / kGroup, 1);
+  const IntVec lane_bits = splat_int(1) << hn::Iota(kInts, 0);
+  const Vec scale = splat(site.scale());
+  for (const Lanes at : vectors(count)) {
+    int32_t bits = masks[at.index / kGroup] >> at.index % kGroup;
+    if constexpr (kLanes > kGroup) bits |= masks[at.index / kGroup + 1] << kGroup;
+    const auto kept = hn::RebindMask(kFloats, hn::TestBit(splat_int(bits), lane_bits));
+    y.set(at, x[at] * hn::IfThenElseZero(kept, scale));
+  }
+}
+
+Kernel dropout_kernel(const Dropout& op, const Signature& signature, Context& context) {
+  const DType dtype = signature.inputs[0].dtype;
+  const int64_t samples = signature.inputs[0].shape[0];
+  const int64_t sample_size = signature.inputs[0].elements() / samples;
+  const int64_t runs_per_sample = ceil_div(sample_size, kRun);
+  return [=, site = op.site, threads = context.threads](const KernelArgs& args) {
+    const Input x(args.inputs[0], dtype);
+    const Output y(args.outputs[0], dtype);
+    in_parallel(threads, samples * runs_per_sample, kRun, [&](Share runs) {
+      for (int64_t run = runs.begin; run < runs.end; ++run) {
+        const int64_t sample = run / runs_per_sample;
+        const int64_t first = run % runs_per_sample * kRun;
+        const int64_t start = sample * sample_size + first;
+        drop_run(site, *args.in<DropoutCounters>(1), sample, first, x + start, y + start,
+                 std::min(kRun, sample_size - first));
+      }
+    });
+  };
+}
+
+}  // namespace
+
+void add_dropout_kernels(KernelTable<Context>& table) {
+  table.add(dropout_kernel);
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

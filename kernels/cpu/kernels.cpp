@@ -1,0 +1,51 @@
+#define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/kernels.cpp"
+#include <lockstep/kernels/cpu/simd.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+void add_activation_kernels(KernelTable<Context>& table);
+void add_attention_kernels(KernelTable<Context>& table);
+void add_attention_backward_kernels(KernelTable<Context>& table);
+void add_cross_entropy_kernels(KernelTable<Context>& table);
+void add_dropout_kernels(KernelTable<Context>& table);
+void add_elementwise_kernels(KernelTable<Context>& table);
+void add_embedding_kernels(KernelTable<Context>& table);
+void add_matmul_kernels(KernelTable<Context>& table);
+void add_norm_kernels(KernelTable<Context>& table);
+void add_rope_kernels(KernelTable<Context>& table);
+void add_update_kernels(KernelTable<Context>& table);
+
+const KernelTable<Context>* target_kernels() {
+  static const KernelTable<Context> kernels = [] {
+    KernelTable<Context> table;
+    add_activation_kernels(table);
+    add_attention_kernels(table);
+    add_attention_backward_kernels(table);
+    add_cross_entropy_kernels(table);
+    add_dropout_kernels(table);
+    add_elementwise_kernels(table);
+    add_embedding_kernels(table);
+    add_matmul_kernels(table);
+    add_norm_kernels(table);
+    add_rope_kernels(table);
+    add_update_kernels(table);
+    return table;
+  }();
+  return &kernels;
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(target_kernels);
+
+const KernelTable<Context>& kernel_table() {
+  return *HWY_DYNAMIC_DISPATCH(target_kernels)();
+}
+
+}  // namespace lockstep::cpu
+#endif

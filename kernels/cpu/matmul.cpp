@@ -1,0 +1,99 @@
+#include <dnnl.h>
+#include <omp.h>
+
+#include <lockstep/kernels/cpu/workspace.h>
+#include <lockstep/kernels/matmul.h>
+
+#define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/matmul.cpp"
+#include <lockstep/kernels/cpu/simd.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+void copy_in_parallel(int threads, Input from, Output to, int64_t count) {
+  in_parallel(threads, count, 1,
+              [&](Share share) { copy(from + share.begin, to + share.begin, share.size()); });
+}
+
+/// The operand itself if it is FP32, or else a widened copy.
+const float* as_f32(Input operand, int64_t count, Scratch& scratch, int threads) {
+  if (operand.dtype() == DType::f32) return static_cast<const float*>(operand.data());
+  auto* widened = scratch.take<float>(count);
+  copy_in_parallel(threads, operand, widened, count);
+  return widened;
+}
+
+/// c = a·b, or c += a·b.
+void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, const float* a, const float* b, float* c,
+          bool accumulates) {
+  const auto [m, n, k] = sizes;
+  const bool a_transposed = transpose == Transpose::a;
+  const bool b_transposed = transpose == Transpose::b;
+  omp_set_num_threads(threads);  // oneDNN has no argument for this
+  const dnnl_status_t status =
+      dnnl_sgemm(a_transposed ? 'T' : 'N', b_transposed ? 'T' : 'N', m, n, k, 1, a, a_transposed ? m : k, b,
+                 b_transposed ? k : n, accumulates ? 1 : 0, c, n);
+  if (status != dnnl_success) {
+    fail(status == dnnl_out_of_memory ? Category::memory : Category::device,
+         "oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", m, k, k, n, static_cast<int>(status));
+  }
+}
+
+Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& context) {
+  const MatMul::Sizes sizes = op.sizes(signature.inputs);
+  const DType dtype = signature.inputs[0].dtype;
+  const bool has_bias = signature.inputs.size() == 3;
+  const bool accumulates = signature.accumulates[0];
+  expect(!(has_bias && accumulates), "only the product without a bias accumulates");
+  return [=, threads = context.threads](const KernelArgs& args) {
+    const int64_t count = sizes.m * sizes.n;
+    const bool rounds = op.result != DType::f32;
+    const Output result(args.outputs[0], op.result);
+    Scratch scratch(args.workspace);
+    const float* a = as_f32({args.inputs[0], dtype}, sizes.m * sizes.k, scratch, threads);
+    const float* b = as_f32({args.inputs[1], dtype}, sizes.k * sizes.n, scratch, threads);
+    float* c = rounds ? scratch.take<float>(count) : args.out<float>(0);
+
+    if (has_bias) {
+      in_parallel(threads, sizes.m, sizes.n, [&](Share rows) {
+        const Input bias(args.inputs[2], dtype);
+        for (int64_t row = rows.begin; row < rows.end; ++row) copy(bias, c + row * sizes.n, sizes.n);
+      });
+    }
+    if (accumulates && rounds) copy_in_parallel(threads, result, c, count);
+    gemm(threads, op.transpose, sizes, a, b, c, has_bias || accumulates);
+    if (rounds) copy_in_parallel(threads, c, result, count);
+  };
+}
+
+Kernel column_sum_kernel(const ColumnSum& /*op*/, const Signature& signature, Context& context) {
+  const DType dtype = signature.inputs[0].dtype;
+  const int64_t columns = signature.inputs[0].columns();
+  const SumParts parts = SumParts::of_rows(signature.inputs[0].rows());
+  const bool accumulates = signature.accumulates[0];
+  return [=, threads = context.threads](const KernelArgs& args) {
+    const Input x(args.inputs[0], dtype);
+    auto* sums = Scratch(args.workspace).take<float>(parts.count() * columns);
+    in_parallel(threads, parts.count(), parts.end(0) * columns, [&](Share share) {
+      for (int64_t part = share.begin; part < share.end; ++part) {
+        float* sum = sums + part * columns;
+        clear(sum, columns);
+        for (int64_t row = parts.begin(part), end = parts.end(part); row < end; ++row) {
+          add(sum, x + row * columns, sum, columns);
+        }
+      }
+    });
+    sum_parts(threads, sums, parts.count(), columns, args.out<float>(0), accumulates);
+  };
+}
+
+}  // namespace
+
+void add_matmul_kernels(KernelTable<Context>& table) {
+  table.add(matmul_kernel);
+  table.add(column_sum_kernel);
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

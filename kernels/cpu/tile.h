@@ -1,0 +1,71 @@
+// Small FP32 matrices that stay in the cache, and their product. Included once for each target: see simd.h.
+
+#include <lockstep/kernels/cpu/simd.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+/// The block of a product that is kept in registers. Tiles are padded to whole blocks.
+constexpr int64_t kBlockRows = 4;
+constexpr int64_t kBlockColumns = 2 * kLanes;
+
+/// A matrix that does not own its elements.
+struct Tile {
+  float* row(int64_t index) const { return data + index * row_step; }
+
+  Tile slice(int64_t first_row, int64_t count) const {
+    return {row(first_row), count, columns, row_step, column_step};
+  }
+
+  /// The same memory with rows and columns exchanged.
+  Tile transposed() const { return {data, columns, rows, column_step, row_step}; }
+
+  float* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_step;
+  int64_t column_step = 1;
+};
+
+/// to = from · factor, element by element, which moves the elements of a transposed tile.
+inline void copy_scaled(const Tile from, float factor, const Tile to) {
+  for (int64_t row = 0; row < to.rows; ++row) {
+    for (int64_t column = 0; column < to.columns; ++column) {
+      to.row(row)[column] = from.row(row)[column * from.column_step] * factor;
+    }
+  }
+}
+
+enum class Product { assign, add };
+
+/// c = a·b or c += a·b. Only `a` can be transposed.
+template <Product kProduct>
+HWY_NOINLINE void multiply(const Tile a, const Tile b, const Tile c) {
+  for (int64_t row = 0; row < c.rows; row += kBlockRows) {
+    for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
+      Vec left[kBlockRows];
+      Vec right[kBlockRows];
+      for (int64_t i = 0; i < kBlockRows; ++i) {
+        left[i] = kProduct == Product::add ? load(c.row(row + i) + column) : splat(0);
+        right[i] = kProduct == Product::add ? load(c.row(row + i) + column + kLanes) : splat(0);
+      }
+      HWY_UNROLL(2)
+      for (int64_t k = 0; k < a.columns; ++k) {
+        const Vec b_left = load(b.row(k) + column);
+        const Vec b_right = load(b.row(k) + column + kLanes);
+        for (int64_t i = 0; i < kBlockRows; ++i) {
+          const Vec factor = splat(a.row(row + i)[k * a.column_step]);
+          left[i] = hn::MulAdd(factor, b_left, left[i]);
+          right[i] = hn::MulAdd(factor, b_right, right[i]);
+        }
+      }
+      for (int64_t i = 0; i < kBlockRows; ++i) {
+        store(c.row(row + i) + column, left[i]);
+        store(c.row(row + i) + column + kLanes, right[i]);
+      }
+    }
+  }
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

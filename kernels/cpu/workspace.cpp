@@ -1,0 +1,51 @@
+#include <lockstep/core/kernel.h>
+#include <lockstep/kernels/cpu/workspace.h>
+#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/workspace.h>
+
+namespace lockstep::cpu {
+namespace {
+
+size_t column_sum_bytes(const TensorSpec& x) {
+  return Scratch::bytes<float>(SumParts::of_rows(x.rows()).count() * x.columns());
+}
+
+size_t widened_bytes(const TensorSpec& spec) {
+  return spec.dtype == DType::f32 ? 0 : Scratch::bytes<float>(spec.elements());
+}
+
+}  // namespace
+
+size_t workspace_bytes(const Attention& op, const Signature& signature, int threads) {
+  const AttentionTiling tiling(op.options.layout, signature.inputs[0]);
+  return Scratch::bytes<float>(threads * tiling.forward_floats());
+}
+
+size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int threads) {
+  const AttentionTiling tiling(op.options.layout, signature.inputs[0]);
+  return Scratch::bytes<float>(threads * tiling.backward_floats()) +
+         Scratch::bytes<float>(tiling.key_gradient_floats(threads));
+}
+
+size_t workspace_bytes(const ColumnSum& /*op*/, const Signature& signature, int /*threads*/) {
+  return column_sum_bytes(signature.inputs[0]);
+}
+
+size_t workspace_bytes(const EmbeddingBackward& /*op*/, const Signature& /*signature*/, int /*threads*/) {
+  return 0;
+}
+
+size_t workspace_bytes(const MatMul& /*op*/, const Signature& signature, int /*threads*/) {
+  return widened_bytes(signature.inputs[0]) + widened_bytes(signature.inputs[1]) +
+         widened_bytes(signature.outputs[0]);
+}
+
+size_t workspace_bytes(const NormBackward& /*op*/, const Signature& signature, int /*threads*/) {
+  return 2 * column_sum_bytes(signature.inputs[0]);
+}
+
+size_t workspace_bytes(const SumSquares& /*op*/, const Signature& signature, int /*threads*/) {
+  return Scratch::bytes<double>(SumParts::of_elements(signature.inputs[0].elements()).count());
+}
+
+}  // namespace lockstep::cpu
