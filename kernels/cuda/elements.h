@@ -72,6 +72,13 @@ struct alignas(Size * sizeof(T) < kPackBytes ? Size * sizeof(T) : kPackBytes) Pa
 template <class P>
 using Floats = Pack<float, P::kSize>;
 
+template <int Size>
+__device__ Pack<float, Size> operator+(Pack<float, Size> a, Pack<float, Size> b) {
+#pragma unroll
+  for (int i = 0; i < Size; ++i) a[i] += b[i];
+  return a;
+}
+
 template <class P>
 __device__ Floats<P> to_floats(P pack) {
   using T = typename P::Element;
@@ -108,18 +115,19 @@ __device__ P from_floats(Floats<P> values) {
   return pack;
 }
 
+using Addresses = std::initializer_list<const void*>;
+
 /// Calls `function(P{})`. P is a full pack of T if runs of `width` elements that start at each of these
 /// addresses divide into aligned packs, and otherwise a pack of one element. Null counts as aligned.
 template <class T, class Function>
-void with_pack_type(int64_t width, std::initializer_list<const void*> addresses, Function function) {
+void with_pack_type(int64_t width, Addresses addresses, Function function) {
   bool aligned = width % Pack<T>::kSize == 0;
   for (const void* address : addresses) aligned &= reinterpret_cast<uintptr_t>(address) % kPackBytes == 0;
   aligned ? function(Pack<T>{}) : function(Pack<T, 1>{});
 }
 
 template <class Function>
-void with_pack_type(DType dtype, int64_t width, std::initializer_list<const void*> addresses,
-                    Function function) {
+void with_pack_type(DType dtype, int64_t width, Addresses addresses, Function function) {
   with_element_type(dtype, [&]<class T>(T) { with_pack_type<T>(width, addresses, function); });
 }
 

@@ -1,0 +1,57 @@
+#include <lockstep/kernels/cuda/grid.h>
+#include <lockstep/kernels/cuda/kernels.h>
+#include <lockstep/kernels/dropout.h>
+
+namespace lockstep::cuda {
+namespace {
+
+// x, y [samples, width], in packs. A thread takes one of a sample's `groups`: the elements of one draw.
+template <class P>
+__global__ void drop_elements(const P* x, const DropoutCounters* counters, P* y, int64_t samples,
+                              int64_t width, int64_t groups, DropoutSite site) {
+  constexpr int kPacksInGroup = DropoutSite::kGroup / P::kSize;
+  const int64_t sample = thread_index() / groups;
+  const int64_t group = thread_index() % groups;
+  if (sample >= samples) return;
+  const int64_t column = group * kPacksInGroup;
+  const int64_t at = sample * width + column;
+
+  // The loads are in flight while the mask is drawn.
+  P packs[kPacksInGroup] = {};
+#pragma unroll
+  for (int p = 0; p < kPacksInGroup; ++p) {
+    if (column + p < width) packs[p] = x[at + p];
+  }
+  const uint32_t kept = site.kept(*counters, static_cast<uint32_t>(sample), group);
+  const float scale = site.scale();
+
+#pragma unroll
+  for (int p = 0; p < kPacksInGroup; ++p) {
+    Floats<P> values = to_floats(packs[p]);
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i)
+      values[i] = (kept >> (p * P::kSize + i) & 1) != 0 ? values[i] * scale : 0;
+    if (column + p < width) y[at + p] = from_floats<P>(values);
+  }
+}
+
+Kernel make_dropout(const Dropout& op, const Signature& signature, Context& context) {
+  const TensorSpec& x = signature.inputs[0];
+  const int64_t samples = x.shape[0];
+  const int64_t width = x.elements() / samples;
+  const int64_t groups = ceil_div(width, DropoutSite::kGroup);
+  return [=, dtype = x.dtype, site = op.site, &context](const KernelArgs& args) {
+    with_pack_type(dtype, width, {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
+      launch(drop_elements<P>, one_thread_each(samples * groups), context.stream, args.in<P>(0),
+             args.in<DropoutCounters>(1), args.out<P>(0), samples, width / P::kSize, groups, site);
+    });
+  };
+}
+
+}  // namespace
+
+void add_dropout_kernels(KernelTable<Context>& table) {
+  table.add(make_dropout);
+}
+
+}  // namespace lockstep::cuda
