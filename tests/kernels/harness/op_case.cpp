@@ -1,0 +1,91 @@
+#include "op_case.h"
+
+#include <cmath>
+#include <numbers>
+
+#include <lockstep/core/random.h>
+
+namespace lockstep::test {
+namespace {
+
+std::vector<void (*)(Table&, DType)>& case_files() {
+  static std::vector<void (*)(Table&, DType)> files;
+  return files;
+}
+
+}  // namespace
+
+Random::Random(std::string_view name) {
+  for (const char letter : name) key_ = key_ * 131 + static_cast<unsigned char>(letter);
+}
+
+double Random::uniform() {
+  return (philox(key_, {{draws_++}}).word[0] + 0.5) * 0x1p-32;
+}
+
+double Random::normal() {
+  const double radius = std::sqrt(-2 * std::log(uniform()));
+  return radius * std::cos(2 * std::numbers::pi * uniform());
+}
+
+Input normal(DType dtype, Shape shape, double mean, double deviation) {
+  return {{dtype, std::move(shape)},
+          [=](int64_t, Random& random) { return mean + deviation * random.normal(); }};
+}
+
+Input cycling(DType dtype, Shape shape, Values values) {
+  return {{dtype, std::move(shape)},
+          [values = std::move(values)](int64_t index, Random&) { return values[index % values.size()]; }};
+}
+
+Input constant(DType dtype, const Values& values) {
+  Input input = cycling(dtype, {std::ssize(values)}, values);
+  input.varies = false;
+  return input;
+}
+
+Input tokens(Shape shape, int lowest, int highest) {
+  return {
+      {DType::i32, std::move(shape)},
+      [=](int64_t, Random& random) { return lowest + std::floor(random.uniform() * (highest - lowest + 1)); },
+      /*varies=*/false};
+}
+
+Input dropout_counters(int first_sample) {
+  return constant(DType::i32, {-123456789, 987654321, 4242, static_cast<double>(first_sample)});
+}
+
+OpCase& OpCase::within(Tolerance allowed) {
+  tolerance = allowed;
+  return *this;
+}
+
+OpCase& OpCase::differentiating(std::vector<size_t> results) {
+  differentiated = std::move(results);
+  return *this;
+}
+
+OpCase& Table::add(const std::string& name, Recorder record, std::vector<Input> inputs, Reference reference) {
+  const size_t dot = name.find('.');
+  std::string rest = dot == std::string::npos ? "" : name.substr(dot + 1) + "_";
+  const TensorSpec& first = inputs.at(0).spec;
+  for (const int64_t size : first.shape) rest += fmt::format("{}x", size);
+  rest.back() = '_';
+  rest += name_of(first.dtype);
+  return cases.emplace_back(
+      OpCase{name.substr(0, dot), rest, std::move(record), std::move(inputs), std::move(reference)});
+}
+
+CaseFile::CaseFile(void (*add_cases)(Table&, DType)) {
+  case_files().push_back(add_cases);
+}
+
+Table all_cases() {
+  Table table;
+  for (const auto add_cases : case_files()) {
+    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) add_cases(table, dtype);
+  }
+  return table;
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,55 @@
+#include "suite.h"
+
+#include <algorithm>
+#include <thread>
+
+#include <gtest/gtest.h>
+
+#include <lockstep/kernels/cpu/device.h>
+
+#include "checks.h"
+
+namespace lockstep::test {
+namespace {
+
+class Row : public testing::Test {
+ public:
+  Row(const OpCase& op_case, const std::vector<Backend>& backends) : case_(op_case), backends_(backends) {}
+
+  void TestBody() override {
+    const Trial trial(case_);
+    for (const Backend& backend : backends_) {
+      const std::shared_ptr<Device> device = backend.open();
+      std::optional<cpu::CpuDevice> peer;
+      if (device->target().kind != DeviceKind::cpu) peer.emplace(peer_threads());
+      try {
+        trial.check(*device, peer ? &*peer : nullptr);
+      } catch (const Error& error) {
+        ADD_FAILURE() << case_.op << "." << case_.name << " on " << backend.name << ": " << error.message;
+      }
+    }
+  }
+
+ private:
+  // Only the cases that are too large for a reference are worth waking threads for.
+  int peer_threads() const {
+    return case_.reference ? 1 : std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, 8);
+  }
+
+  const OpCase& case_;
+  const std::vector<Backend>& backends_;
+};
+
+}  // namespace
+
+int run_table(int argc, char** argv, const std::vector<Backend>& backends) {
+  testing::InitGoogleTest(&argc, argv);
+  const Table table = all_cases();
+  for (const OpCase& op_case : table.cases) {
+    testing::RegisterTest(op_case.op.c_str(), op_case.name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
+                          [&] { return new Row(op_case, backends); });
+  }
+  return RUN_ALL_TESTS();
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/device.h>
+
+namespace lockstep::test {
+
+struct Backend {
+  std::string name;
+  /// Called before each case, because a CPU's threads and instruction set are settings of the process.
+  std::function<std::shared_ptr<Device>()> open;
+};
+
+/// A test program's `main`: makes each row of the table a test named "op.variant_shape_type", which checks it
+/// on every back end. One that is not a CPU is also compared with the CPU, kernel by kernel.
+int run_table(int argc, char** argv, const std::vector<Backend>& backends);
+
+}  // namespace lockstep::test

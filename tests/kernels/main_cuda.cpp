@@ -1,0 +1,15 @@
+#include <lockstep/kernels/cuda/device.h>
+
+#include "harness/suite.h"
+
+// Linked with NVIDIA's libraries, this tests the first GPU. Linked with the emulator, it needs none.
+int main(int argc, char** argv) {
+  using namespace lockstep;
+  if (const cuda::Inventory gpus = cuda::find_gpus(); gpus.count == 0) {
+    constexpr int kSkipped = 77;
+    fmt::print("Skipped, because there is no GPU: {}\n", gpus.problem);
+    return kSkipped;
+  }
+  auto device = std::make_shared<cuda::CudaDevice>(0);
+  return test::run_table(argc, argv, {{device->description(), [&] { return device; }}});
+}

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <lockstep/kernels/activation.h>
+#include <lockstep/kernels/cross_entropy.h>
+#include <lockstep/kernels/embedding.h>
+#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/norm.h>
+#include <lockstep/kernels/rope.h>
+#include <lockstep/kernels/update.h>
+
+#include "harness/op_case.h"
+
+// Each op's definition as plain float64 loops. They take and return what the op does, unless noted.
+namespace lockstep::test::reference {
+
+Results identity(const Arrays& inputs);
+Results add(const Arrays& inputs);
+Reference activation(ActivationKind kind);
+Results swiglu(const Arrays& inputs);
+Reference dropout(DropoutSite site);
+
+Reference matmul(Transpose transpose);
+Results column_sum(const Arrays& inputs);
+Reference norm(const Norm& op);
+Reference rope(const Rope& op);
+Reference attention(const AttentionOptions& options);
+
+Reference embedding(VocabularyShard shard);
+Reference embedding_backward(const EmbeddingBackward& op);
+Reference logit_stats(VocabularyShard shard);
+Reference logit_gradient(VocabularyShard shard);
+
+/// (each shard's logits, targets) -> (lse, the sum of the losses).
+Reference cross_entropy(std::vector<VocabularyShard> shards);
+
+Results sum_squares(const Arrays& inputs);
+
+/// (gradient, state, weight, first moment, second moment, [working copy]) -> the last three or four, revised.
+Reference adamw(const AdamWOptions& options, const UpdateState& state);
+
+}  // namespace lockstep::test::reference
