@@ -26,6 +26,9 @@ struct StoredTensor {
   std::span<const std::byte> bytes;  ///< Row-major and little-endian, at any alignment.
 };
 
+/// Looks a name up in tensors that are sorted by name. Null if it is not there.
+const StoredTensor* find_tensor(std::span<const StoredTensor> sorted, std::string_view name);
+
 /// A mapped safetensors file whose header has been checked against its size. Faults are `data` errors.
 class SafetensorsReader {
  public:
@@ -41,7 +44,7 @@ class SafetensorsReader {
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
 
   /// Null if there is no such tensor.
-  const StoredTensor* find(std::string_view name) const;
+  const StoredTensor* find(std::string_view name) const { return find_tensor(tensors_, name); }
 
  private:
   std::filesystem::path path_;

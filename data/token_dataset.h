@@ -38,7 +38,7 @@ class TokenDataset {
   /// How many tokens the model reads. A sample has one more.
   int64_t seq_len() const { return seq_len_; }
 
-  /// "15,685 samples of 64 tokens in train.h5".
+  /// "15685 samples of 64 tokens in train.h5".
   std::string description() const;
 
   /// Fills `seq_len()` inputs and targets. `targets[t]` is what position t predicts, or kNoTarget.
@@ -48,13 +48,12 @@ class TokenDataset {
   void warn_if_slow_to_shuffle() const;
 
  private:
-  void plan_open_files();
   void make_room_for(TokenFile& file) const;
 
   std::vector<std::unique_ptr<TokenFile>> files_;  // Only those that hold a sample.
   std::vector<int64_t> ends_;                      // The number of samples up to the end of each file.
   int64_t seq_len_ = 0;
-  bool all_cached_ = false;
+  std::string shuffle_warning_;
 
   mutable std::mutex mutex_;
   mutable std::vector<TokenFile*> open_files_;  // A ring, in which `oldest_` is the next to be closed.

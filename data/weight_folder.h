@@ -20,7 +20,7 @@ class WeightFolder {
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
 
   /// Null if there is no such tensor.
-  const StoredTensor* find(std::string_view name) const;
+  const StoredTensor* find(std::string_view name) const { return find_tensor(tensors_, name); }
 
  private:
   void open_shards(const std::filesystem::path& index);

@@ -1,0 +1,135 @@
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <lockstep/core/error.h>
+#include <lockstep/data/file.h>
+
+namespace lockstep {
+namespace {
+
+[[noreturn]] void fail_call(Category category, std::string_view action, const std::string& path,
+                            int code = errno) {
+  fail(category, "cannot {} {}: {}", action, path, std::generic_category().message(code));
+}
+
+void sync_path(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_call(Category::io, "open", path.native());
+  const int code = fsync(descriptor) == 0 ? 0 : errno;
+  close(descriptor);
+  // EINVAL comes from file systems that have nothing to sync for a folder.
+  if (code != 0 && code != EINVAL) fail_call(Category::io, "write", path.native(), code);
+}
+
+}  // namespace
+
+// O_NONBLOCK lets a named pipe be refused rather than waited for.
+InputFile::InputFile(const std::filesystem::path& path)
+    : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) fail_call(Category::data, "open", path_);
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    fail(Category::data, "{} is {}", path_,
+         S_ISDIR(status.st_mode) ? "a folder, where a file was expected" : "not a regular file");
+  }
+  size_ = status.st_size;
+}
+
+InputFile::~InputFile() {
+  close(descriptor_);
+}
+
+void InputFile::read(int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, bytes.data(), bytes.size(), offset));
+    if (count < 0) fail_call(Category::data, "read", path_);
+    if (count == 0) {
+      fail(Category::data, "{} has no byte {}\nWas it cut short while in use?", path_, offset);
+    }
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  const InputFile file(path);
+  const auto size = static_cast<size_t>(file.size());
+  if (size == 0) return;
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor_, 0);
+  if (address == MAP_FAILED)
+    fail_call(errno == ENOMEM ? Category::memory : Category::data, "map", path.native());
+  bytes_ = {static_cast<std::byte*>(address), size};
+}
+
+MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+
+MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
+  std::swap(bytes_, other.bytes_);
+  return *this;
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(std::move(path)),
+      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail_call(Category::io, "create", path_.native());
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
+    if (count < 0) fail_call(Category::io, "write", path_.native());
+    bytes = bytes.subspan(count);
+  }
+}
+
+void OutputFile::finish() {
+  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0) {
+    fail_call(Category::io, "write", path_.native());
+  }
+}
+
+// The leading dot keeps the file out of globs.
+StagedFile::StagedFile(std::filesystem::path destination)
+    : destination_(std::move(destination)),
+      path_(destination_.parent_path() /
+            fmt::format(".{}.{}.tmp", destination_.filename().native(), getpid())) {}
+
+StagedFile::~StagedFile() {
+  unlink(path_.c_str());
+}
+
+void StagedFile::publish() {
+  sync_path(path_);
+  if (rename(path_.c_str(), destination_.c_str()) != 0)
+    fail_call(Category::io, "write", destination_.native());
+  sync_directory(destination_.parent_path());
+}
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view text) {
+  StagedFile staged(path);
+  OutputFile file(staged.path());
+  file.write(text);
+  file.finish();
+  staged.publish();
+}
+
+void sync_directory(const std::filesystem::path& path) {
+  sync_path(path.empty() ? "." : path);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,93 @@
+#include <string_view>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include <lockstep/data/hdf5_library.h>
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMetadataCacheBytes = size_t{256} << 10;
+constexpr size_t kMaxListedDatasets = 20;
+
+std::string list_datasets(hid_t file) {
+  std::vector<std::string> names;
+  const auto add = [](hid_t root, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    auto& found = *static_cast<std::vector<std::string>*>(list);
+    if (!Hdf5Id(H5Dopen2(root, name, H5P_DEFAULT)).valid()) return H5_ITER_CONT;
+    found.push_back(found.size() < kMaxListedDatasets ? fmt::format("/{}", name) : "and more");
+    return found.size() > kMaxListedDatasets ? H5_ITER_STOP : H5_ITER_CONT;
+  };
+  H5Lvisit(file, H5_INDEX_NAME, H5_ITER_INC, add, &names);
+  return names.empty() ? "no dataset" : fmt::format("{}", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+std::unique_lock<std::recursive_mutex> lock_hdf5() {
+  static std::recursive_mutex mutex;
+  std::unique_lock lock(mutex);
+  // The library's exit handler would race with a loader thread, and crashes after a failed write.
+  H5dont_atexit();
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  return lock;
+}
+
+Hdf5Id::~Hdf5Id() {
+  if (!valid()) return;
+  const auto lock = lock_hdf5();
+  H5Idec_ref(id_);
+}
+
+std::string hdf5_reason() {
+  std::string reason = "HDF5 gives no reason";
+  const auto keep_innermost = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
+    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &reason);
+
+  // A failed system call is described with its time, descriptor and buffer address. One part helps.
+  constexpr std::string_view kMarker = "error message = '";
+  const size_t marker = reason.find(kMarker);
+  if (marker == std::string::npos) return reason;
+  const size_t first = marker + kMarker.size();
+  return reason.substr(first, reason.find('\'', first) - first);
+}
+
+Hdf5Id hdf5_file_access() {
+  const Hdf5Check check{Category::internal, "cannot set up HDF5"};
+  Hdf5Id access(check(H5Pcreate(H5P_FILE_ACCESS)));
+  check(H5Pset_file_locking(access, false, true));
+
+  // Left alone, this cache grows with a file's chunk index.
+  H5AC_cache_config_t cache{.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+  check(H5Pget_mdc_config(access, &cache));
+  cache.initial_size = cache.min_size = cache.max_size = kMetadataCacheBytes;
+  check(H5Pset_mdc_config(access, &cache));
+  return access;
+}
+
+Hdf5Id open_hdf5_file(const std::string& path) {
+  const Hdf5Id access = hdf5_file_access();
+  Hdf5Id file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
+  if (file.valid()) return file;
+  const std::string reason = hdf5_reason();
+  if (H5Fis_hdf5(path.c_str()) == 0) {
+    fail(Category::data, "{} is not an HDF5 file\n`lockstep prepare text` makes one from text.", path);
+  }
+  fail(Category::data, "cannot open {}: {}", path, reason);
+}
+
+Hdf5Id open_hdf5_dataset(hid_t file, const std::string& path, const std::string& name, hid_t access) {
+  Hdf5Id dataset(H5Dopen2(file, name.c_str(), access));
+  if (dataset.valid()) return dataset;
+  const std::string reason = hdf5_reason();
+  const bool named = H5Lexists(file, name.c_str(), H5P_DEFAULT) > 0;
+  const std::string problem = named ? fmt::format("cannot open dataset {} of {}: {}", name, path, reason)
+                                    : fmt::format("{} has no dataset {}", path, name);
+  fail(Category::data, "{}\nThe file holds {}.", problem, list_datasets(file));
+}
+
+}  // namespace lockstep
