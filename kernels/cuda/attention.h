@@ -1,10 +1,14 @@
 #pragma once
 
+#include <lockstep/kernels/cuda/attention_sdpa.h>
 #include <lockstep/kernels/cuda/context.h>
 
 namespace lockstep::cuda {
 
-/// Attention and its gradient: cuDNN's kernels where they apply, and our own elsewhere.
+/// cuDNN's kernel for Attention or AttentionBackward where it has one, and our own elsewhere.
+Kernel compile_attention(const AttentionProblem& problem, Direction direction, Context& context,
+                         size_t matrix_budget = kSdpaMatrixBudget);
+
 void add_attention_kernels(KernelTable<Context>& table);
 
 }  // namespace lockstep::cuda

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+
+#include <lockstep/core/log.h>
+#include <lockstep/kernels/cuda/attention.h>
+#include <lockstep/kernels/cuda/attention_tiled.h>
+#include <lockstep/kernels/cuda/cudnn_attention.h>
+#include <lockstep/kernels/cuda/launch.h>
+
+namespace lockstep::cuda {
+
+/// Every layer asks for the same few plans, so each is made once.
+class Cudnn {
+ public:
+  explicit Cudnn(const Context& context) : planner_(open_cudnn(context.stream, context.compute_capability)) {}
+
+  const SdpaPlan& plan(const Sdpa& sdpa) {
+    if (const auto found = plans_.find(sdpa); found != plans_.end()) return found->second;
+    const SdpaPlan& made = plans_.emplace(sdpa, planner_(sdpa)).first->second;
+    if (!made.run) report_refusal(sdpa, made.refusal);
+    return made;
+  }
+
+ private:
+  void report_refusal(const Sdpa& sdpa, const std::string& reason) {
+    const int64_t length = sdpa.q.dims[2];
+    const int64_t head_dim = sdpa.q.dims[3];
+    if (!reported_.emplace(length, head_dim).second) return;
+    notice(fmt::format(
+        "cuDNN refuses {} attention{} at length {} with heads of {}, so slower kernels run it: {}",
+        name_of(sdpa.dtype), sdpa.direction == Direction::backward ? "'s gradient" : "", length, head_dim,
+        reason));
+  }
+
+  SdpaPlanner planner_;
+  std::map<Sdpa, SdpaPlan> plans_;
+  std::set<std::pair<int64_t, int64_t>> reported_;
+};
+
+namespace {
+
+/// Gives each slice of each site, micro-batch and step a seed of its own, so that no offset has to advance.
+__global__ void draw_seed(SdpaSeed* result, const DropoutCounters* counters, uint32_t site, uint32_t sample,
+                          uint32_t head) {
+  constexpr uint32_t kBeyondAnyGroup = 0xFFFF;  // keeps these draws apart from those of DropoutSite::kept
+  const Words4 bits =
+      philox(uint64_t{counters->seed_high} << 32 | counters->seed_low,
+             {{head, site << 16 | kBeyondAnyGroup, counters->first_sample + sample, counters->step}});
+  *result = {uint64_t{bits.word[1]} << 32 | bits.word[0], 0};
+}
+
+AttentionTensors tensors_of(const AttentionProblem& problem, Direction direction, const KernelArgs& args) {
+  const auto* counters =
+      problem.options.dropout.active() ? args.in<DropoutCounters>(args.inputs.size() - 1) : nullptr;
+  if (direction == Direction::forward) {
+    return {.qkv = args.inputs[0], .out = args.outputs[0], .lse = args.out<float>(1), .counters = counters};
+  }
+  return {.qkv = args.inputs[0],
+          .out = const_cast<void*>(args.inputs[1]),
+          .lse = const_cast<float*>(args.in<float>(2)),
+          .dout = args.inputs[3],
+          .dqkv = args.outputs[0],
+          .counters = counters};
+}
+
+bool aligned_for_cudnn(const AttentionTensors& tensors) {
+  const std::array<const void*, 5> addresses{tensors.qkv, tensors.out, tensors.lse, tensors.dout,
+                                             tensors.dqkv};
+  return std::ranges::all_of(addresses, [](const void* address) {
+    return reinterpret_cast<uintptr_t>(address) % kSdpaAlignment == 0;
+  });
+}
+
+void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOptions& options,
+               const AttentionTensors& tensors, Scratch scratch, cudaStream_t stream) {
+  auto* seed = scratch.take<SdpaSeed>(1);
+  void* workspace = scratch.take<std::byte>(narrow<int64_t>(calls.sdpa.workspace_bytes));
+  const auto at = [](const void* tensor, size_t offset) -> void* {
+    return tensor ? static_cast<std::byte*>(const_cast<void*>(tensor)) + offset : nullptr;
+  };
+  for (const SdpaSlice& slice : calls.slices) {
+    if (options.dropout.active()) {
+      launch(draw_seed, {1, 1}, stream, seed, tensors.counters, options.dropout.id, slice.sample,
+             options.first_head + slice.head);
+    }
+    plan.run({.q = at(tensors.qkv, slice.q),
+              .k = at(tensors.qkv, slice.k),
+              .v = at(tensors.qkv, slice.v),
+              .out = at(tensors.out, slice.out),
+              .stats = at(tensors.lse, slice.stats),
+              .dout = at(tensors.dout, slice.out),
+              .dq = at(tensors.dqkv, slice.q),
+              .dk = at(tensors.dqkv, slice.k),
+              .dv = at(tensors.dqkv, slice.v),
+              .seed = seed,
+              .workspace = workspace});
+  }
+}
+
+Kernel tiled_kernel(const AttentionProblem& problem, Direction direction, cudaStream_t stream) {
+  return [=](const KernelArgs& args) {
+    const AttentionTensors tensors = tensors_of(problem, direction, args);
+    if (direction == Direction::forward) return tiled_attention(problem, tensors, stream);
+    tiled_attention_backward(problem, tensors, Scratch(args.workspace).take<float>(problem.queries()),
+                             stream);
+  };
+}
+
+Kernel compile_forward(const Attention& op, const Signature& signature, Context& context) {
+  return compile_attention({op.options, signature.inputs[0]}, Direction::forward, context);
+}
+
+Kernel compile_backward(const AttentionBackward& op, const Signature& signature, Context& context) {
+  return compile_attention({op.options, signature.inputs[0]}, Direction::backward, context);
+}
+
+}  // namespace
+
+Kernel compile_attention(const AttentionProblem& problem, Direction direction, Context& context,
+                         size_t matrix_budget) {
+  Kernel tiled = tiled_kernel(problem, direction, context.stream);
+  if (!problem.is_for_cudnn()) return tiled;
+
+  if (!context.cudnn) context.cudnn = std::make_shared<Cudnn>(context);
+  const auto accepts = [&](Direction asked) {
+    return context.cudnn->plan(sdpa_calls(problem, asked, matrix_budget).sdpa).run != nullptr;
+  };
+  // Without dropout, one direction can be cuDNN's and the other ours. With it, they must draw the same masks.
+  const bool dropout = problem.options.dropout.active();
+  if (dropout ? !accepts(Direction::forward) || !accepts(Direction::backward) : !accepts(direction)) {
+    return tiled;
+  }
+
+  const SdpaCalls calls = sdpa_calls(problem, direction, matrix_budget);
+  return [=, plan = context.cudnn->plan(calls.sdpa), stream = context.stream](const KernelArgs& args) {
+    const AttentionTensors tensors = tensors_of(problem, direction, args);
+    if (aligned_for_cudnn(tensors)) {
+      return run_cudnn(plan, calls, problem.options, tensors, Scratch(args.workspace), stream);
+    }
+    expect(!dropout, "attention with cuDNN's dropout is given 16-byte aligned tensors");
+    tiled(args);
+  };
+}
+
+void add_attention_kernels(KernelTable<Context>& table) {
+  table.add(compile_forward);
+  table.add(compile_backward);
+}
+
+}  // namespace lockstep::cuda
