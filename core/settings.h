@@ -60,7 +60,8 @@ class Settings {
   Settings();
   explicit Settings(Setting mapping);
 
-  /// Parses a model folder's config.json. Faults in it, now or when a key is read, are `data` errors.
+  /// Parses a model folder's config.json. Bad syntax is a `data` error, and so is a key that proves to be
+  /// missing, of the wrong type or out of bounds.
   static Settings from_json(std::string_view text, const std::string& file);
 
   template <class T>
@@ -133,16 +134,22 @@ class Settings {
  private:
   struct Trees;
 
+  Settings root() const;
   const Setting& given() const;
   Setting& asked() const;
   Setting& answers() const;
+  Setting resolve(bool keep_json_keys) const;
   std::string dotted(std::string_view name) const;
+
+  /// The key's values under each of its names, in the strongest source that has it. `ask` makes it known.
   std::vector<const Setting*> lookup(const Key& key) const;
   std::vector<const Setting*> ask(const Key& key) const;
+
   size_t choose(const Key& key, const std::vector<std::string_view>& names,
                 std::optional<size_t> fallback) const;
-  void check_unknown_from(Origin::Source lowest) const;
-  [[noreturn]] void refuse_value(const Setting& value, std::string_view name, std::string_view why) const;
+  void check_unknown_from(Origin::Source weakest) const;
+  [[noreturn]] void refuse_unknown(const Setting& value) const;
+  [[noreturn]] void refuse_content(const Setting& value, std::string_view why) const;
   [[noreturn]] void refuse_pair(const Setting& first, const Setting& second, std::string_view why) const;
 
   std::shared_ptr<Trees> trees_;

@@ -38,7 +38,8 @@ struct Setting {
   Kind kind = Kind::null;
   std::string key;  ///< Its name in the mapping that holds it.
   std::string text;
-  bool quoted = false;  ///< Whether it is text for certain, even if it looks like a number.
+  bool quoted = false;       ///< Whether it is text for certain, even if it looks like a number.
+  bool is_template = false;  ///< A top-level value that YAML aliases use, so its key may be anything.
   std::vector<Setting> children;
   Origin origin;
 };

@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include <lockstep/core/error.h>
+#include <lockstep/train/config.h>
+#include <lockstep/train/config_units.h>
+
+namespace lockstep {
+namespace {
+
+// Counts go into 32-bit fields, rates into FP32, and times into 64-bit nanoseconds.
+constexpr Bounds kCount = at_least(1).at_most(2147483647);
+constexpr Bounds kFactor = at_least(0).at_most(1e38);
+constexpr Seconds kLongestTime = std::chrono::days(36500);
+
+constexpr std::string_view kUnsupported = "this version does not support that";
+
+/// The shell does not expand `~` in a file, or in `data.train=~/x`.
+std::string expand_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
+}
+
+std::optional<std::string> find_name(const Settings& settings, std::string_view key) {
+  std::optional<std::string> name = settings.find<std::string>(key);
+  if (name && name->empty()) settings.refuse(key, "must not be empty");
+  return name;
+}
+
+std::vector<std::string> find_paths(const Settings& settings, std::string_view key) {
+  auto paths = settings.find<std::vector<std::string>>(key).value_or(std::vector<std::string>());
+  if (std::ranges::count(paths, "") > 0) settings.refuse(key, "a path must not be empty");
+  std::ranges::transform(paths, paths.begin(), expand_home);
+  return paths;
+}
+
+Seconds to_duration(const Settings& settings, std::string_view key, const std::string& text) {
+  const std::optional<Seconds> duration = parse_duration(text);
+  if (!duration && text.find(':') != std::string::npos) {
+    settings.refuse(key, "a time with colons is ambiguous: give units, as in 10m, 10h or 3h50m");
+  }
+  if (!duration) settings.refuse(key, "must be a duration, such as 90s, 10m, 1.5h or 3h50m");
+  if (*duration <= Seconds(0) || *duration > kLongestTime) {
+    settings.refuse(key, "must be longer than 0 and at most 100 years");
+  }
+  return *duration;
+}
+
+DataConfig read_data(const Settings& settings) {
+  DataConfig data;
+  data.train = find_paths(settings, "train");
+  data.eval = find_paths(settings, "eval");
+  data.inputs = find_name(settings, "inputs").value_or(data.inputs);
+  settings.record<std::string>("inputs", data.inputs);
+  data.targets = find_name(settings, "targets");
+  data.mask = find_name(settings, "mask");
+  data.seq_len = settings.find<int64_t>("seq_len", kCount);
+  data.shuffle = settings.get<bool>("shuffle", data.shuffle);
+  return data;
+}
+
+TrainConfig read_train(const Settings& settings) {
+  TrainConfig train;
+  const std::optional<std::string> length = settings.either("steps", "epochs");
+  if (length) (*length == "steps" ? train.steps : train.epochs) = settings.find<int64_t>(*length, kCount);
+  train.batch_size = settings.find<int64_t>("batch_size", kCount).value_or(0);
+  train.micro_batch_size = settings.find<int64_t>("micro_batch_size", kCount);
+  train.eval_every = settings.get<int64_t>("eval_every", train.eval_every, at_least(0));
+  if (settings.choice<bool>("recompute", {{"none", false}, {"selective", true}, {"full", true}}, false)) {
+    settings.refuse("recompute", kUnsupported);
+  }
+  if (const std::optional<std::string> text = settings.find<std::string>("time_limit")) {
+    train.time_limit = to_duration(settings, "time_limit", *text);
+  }
+  return train;
+}
+
+OptimizerConfig read_optimizer(const Settings& settings) {
+  OptimizerConfig optimizer;
+  AdamWOptions& adamw = optimizer.adamw;
+  settings.choice<bool>("type", {{"adamw", true}}, true);
+  optimizer.lr = settings.get<double>("lr", optimizer.lr, kFactor);
+  const auto betas =
+      settings.get<std::vector<double>>("betas", {adamw.beta1, adamw.beta2}, at_least(0).below(1));
+  if (betas.size() != 2) settings.refuse("betas", "must be two numbers, such as [0.9, 0.95]");
+  adamw.beta1 = betas[0];
+  adamw.beta2 = betas[1];
+  // With an epsilon that FP32 flushes to 0, a gradient of 0 would make its weight NaN.
+  adamw.epsilon =
+      static_cast<float>(settings.get<double>("eps", 1e-8, at_least(1e-37).at_most(kFactor.high)));
+  adamw.weight_decay = static_cast<float>(settings.get<double>("weight_decay", 0, kFactor));
+  optimizer.clip_norm = static_cast<float>(settings.get<double>("clip_norm", 0, kFactor));
+  return optimizer;
+}
+
+Schedule read_schedule(const Settings& settings) {
+  using Type = Schedule::Type;
+  Schedule schedule;
+  schedule.type = settings.choice<Type>("type",
+                                        {{"constant", Type::constant},
+                                         {"linear", Type::linear},
+                                         {"cosine", Type::cosine},
+                                         {"wsd", Type::warmup_stable_decay},
+                                         {"warmup_stable_decay", Type::warmup_stable_decay}},
+                                        schedule.type);
+  schedule.warmup_steps = settings.get<int64_t>("warmup_steps", schedule.warmup_steps, at_least(0));
+  schedule.min_lr = settings.get<double>("min_lr", schedule.min_lr, kFactor);
+  schedule.decay_steps = settings.find<int64_t>("decay_steps", at_least(1));
+  schedule.cooldown_steps = settings.find<int64_t>("cooldown_steps", at_least(1));
+  return schedule;
+}
+
+ParallelConfig read_parallel(const Settings& settings) {
+  ParallelConfig parallel;
+  parallel.tensor = static_cast<int>(settings.get<int64_t>("tensor", parallel.tensor, kCount));
+  if (settings.get<int64_t>("pipeline", 1, kCount) > 1) settings.refuse("pipeline", kUnsupported);
+  if (settings.get<int64_t>("zero", 0, at_least(0).at_most(3)) > 0) settings.refuse("zero", kUnsupported);
+  if (settings.get<bool>("sequence", false)) settings.refuse("sequence", kUnsupported);
+  parallel.bucket_bytes = parse_size(settings.get<std::string>("bucket_size", "32MiB")).value_or(0);
+  if (parallel.bucket_bytes == 0) {
+    settings.refuse("bucket_size", "must be a size above 0, such as 512KiB, 32MiB or 25MB");
+  }
+  return parallel;
+}
+
+CheckpointConfig read_checkpoint(const Settings& settings) {
+  CheckpointConfig checkpoint;
+  checkpoint.every = settings.get<int64_t>("every", checkpoint.every, at_least(0));
+  checkpoint.keep = settings.get<int64_t>("keep", checkpoint.keep, at_least(1));
+  return checkpoint;
+}
+
+FaultConfig read_faults(const Settings& settings) {
+  FaultConfig faults;
+  faults.timeout = to_duration(settings, "timeout", settings.get<std::string>("timeout", "10m"));
+  faults.on_nonfinite = settings.choice<OnNonfinite>(
+      "on_nonfinite", {{"skip", OnNonfinite::skip}, {"stop", OnNonfinite::stop}}, faults.on_nonfinite);
+  faults.max_skipped = settings.get<int64_t>("max_skipped", faults.max_skipped, kCount);
+  faults.detect_anomaly = settings.get<bool>("detect_anomaly", faults.detect_anomaly);
+  return faults;
+}
+
+CudaConfig read_cuda(const Settings& settings) {
+  CudaConfig cuda;
+  cuda.graphs = settings.get<bool>("graphs", cuda.graphs);
+  cuda.cudnn_dropout = settings.get<bool>("cudnn_dropout", cuda.cudnn_dropout);
+  return cuda;
+}
+
+/// Runs after the check for unknown keys, so that a misspelt key is reported and not what follows from it.
+void check_whole(const Config& config) {
+  const Settings data = config.settings.section("data");
+  const Settings train = config.settings.section("train");
+  if (config.output.empty()) config.settings.refuse_missing("output", "It names the run folder.");
+  if (config.data.train.empty()) data.refuse_missing("train", "It is an HDF5 file, a list or a glob.");
+  if (!config.train.steps && !config.train.epochs) train.refuse_missing("steps", "Or give train.epochs.");
+  if (config.train.batch_size == 0) {
+    train.refuse_missing("batch_size", "It is the number of samples in a step, over all ranks.");
+  }
+  if (config.schedule.type != Schedule::Type::constant && config.schedule.min_lr > config.optimizer.lr) {
+    config.settings.section("schedule")
+        .refuse("min_lr", fmt::format("must be at most optimizer.lr, which is {}", config.optimizer.lr));
+  }
+}
+
+}  // namespace
+
+void Config::resolve_decay_steps(int64_t step) {
+  schedule.decay_steps = step;
+  settings.section("schedule").record<int64_t>("decay_steps", step);
+}
+
+void Config::resolve_micro_batch_size(int64_t samples) {
+  train.micro_batch_size = samples;
+  settings.section("train").record<int64_t>("micro_batch_size", samples);
+}
+
+Config read_config(const Settings& settings) {
+  Config config{.settings = settings};
+  config.output = expand_home(find_name(settings, "output").value_or(""));
+  config.seed = static_cast<uint64_t>(settings.get<int64_t>("seed", 0, at_least(0)));
+  config.device = settings.choice<DeviceChoice>(
+      "device", {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
+      config.device);
+  config.precision = settings.choice<DType>(
+      "precision", {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}}, config.precision);
+  config.model = settings.section("model");
+  config.data = read_data(settings.section("data"));
+  config.train = read_train(settings.section("train"));
+  config.optimizer = read_optimizer(settings.section("optimizer"));
+  config.schedule = read_schedule(settings.section("schedule"));
+  config.parallel = read_parallel(settings.section("parallel"));
+  config.checkpoint = read_checkpoint(settings.section("checkpoint"));
+  config.faults = read_faults(settings.section("faults"));
+  config.cuda = read_cuda(settings.section("cuda"));
+  settings.check_unknown();
+  check_whole(config);
+  return config;
+}
+
+}  // namespace lockstep
