@@ -1,0 +1,27 @@
+if(NOT LOCKSTEP_WITH_CUDA)
+  return()
+endif()
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+
+# The emulated GPU, and doubles of the CUDA runtime, cuBLASLt and NCCL. It needs nothing of the product.
+file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp doubles/*.cpp)
+file(GLOB cudnn_stand_ins CONFIGURE_DEPENDS doubles/cudnn_*.cpp)
+list(FILTER sources EXCLUDE REGEX "/cudnn_[a-z_]*\\.cpp$")
+add_library(lockstep_emulator STATIC ${sources})
+target_include_directories(lockstep_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(lockstep_emulator PUBLIC lockstep_cuda_headers fmt::fmt
+                                        PRIVATE Boost::context MPI::MPI_CXX Threads::Threads lockstep_warnings)
+
+# Has the host compiler build these .cu files, for the targets of the current folder.
+function(lockstep_emulate_kernels)
+  set(options -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/prelude.h -O1 -fno-strict-aliasing
+              -fsanitize=alignment -fno-sanitize-recover=alignment)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
+endfunction()
+
+# Takes the place of lockstep_cuda, and links no NVIDIA library.
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+lockstep_emulate_kernels(${kernels})
+add_library(lockstep_cuda_emulated STATIC ${kernels} ${cudnn_stand_ins})
+target_link_libraries(lockstep_cuda_emulated PUBLIC lockstep_cuda_host lockstep_kernels lockstep_emulator
+                                             PRIVATE lockstep_warnings)

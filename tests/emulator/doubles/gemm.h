@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <library_types.h>
+
+namespace lockstep::emulator {
+
+/// Column-major: element (row, column) is at `row + column * leading_dimension`.
+struct Layout {
+  cudaDataType type;
+  size_t rows;
+  size_t columns;
+  size_t leading_dimension;
+
+  /// From the first element to the end of the last.
+  size_t bytes() const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+/// D = alpha * op(A) * op(B) + beta * C + bias, accumulated in FP32.
+struct Gemm {
+  Layout a_layout, b_layout, c_layout, d_layout;
+  bool transpose_a;
+  bool transpose_b;
+  bool tf32;  ///< A and B lose all but 10 bits of their fractions.
+  float alpha;
+  float beta;  ///< If it is zero, C is not read.
+  const void* a;
+  const void* b;
+  const void* c;
+  const void* bias;  ///< One value for each row of D, of D's type; or null.
+  void* d;
+
+  void run() const;
+};
+
+}  // namespace lockstep::emulator

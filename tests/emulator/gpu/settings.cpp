@@ -1,0 +1,78 @@
+#include <charconv>
+#include <cstdlib>
+#include <map>
+#include <sstream>
+#include <stdexcept>
+
+#include "emulator/gpu/state.h"
+
+namespace lockstep::emulator {
+namespace {
+
+template <class Number>
+Number parse_number(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end()) {
+    throw std::invalid_argument(fmt::format("LOCKSTEP_EMULATED_*: '{}' is not a whole number", text));
+  }
+  return number;
+}
+
+template <class Number>
+void read_variable(const char* name, Number& number) {
+  if (const char* text = std::getenv(name)) number = parse_number<Number>(text);
+}
+
+/// One fault, such as "nccl_error:rank=0:collective=7".
+void add_fault(const std::string& text, Faults& faults) {
+  std::istringstream fields(text);
+  std::string name;
+  std::getline(fields, name, ':');
+  std::map<std::string, int64_t> options;
+  for (std::string key, value; std::getline(fields, key, '=') && std::getline(fields, value, ':');) {
+    options[key] = parse_number<int64_t>(value);
+  }
+  const auto take = [&](const std::string& key, int64_t otherwise) {
+    const auto option = options.extract(key);
+    return option ? option.mapped() : otherwise;
+  };
+
+  Faults of_other_ranks;
+  Faults& target = take("rank", world_rank()) == world_rank() ? faults : of_other_ranks;
+  bool known = true;
+  if (name == "illegal_address") {
+    target.illegal_address = take("launch", 1);
+  } else if (name == "nccl_error") {
+    target.nccl_error = take("collective", 1);
+  } else if (name == "nccl_hang") {
+    target.nccl_hang = take("collective", 1);
+  } else if (name == "drop_waits") {
+    target.drop_waits = true;
+  } else if (name == "no_bias_epilogue") {
+    target.no_bias_epilogue = true;
+  } else {
+    known = false;
+  }
+  if (!known || !options.empty()) {
+    throw std::invalid_argument(
+        fmt::format("LOCKSTEP_EMULATED_FAULT: '{}' is not a fault in tests/emulator/README.md", text));
+  }
+}
+
+}  // namespace
+
+Settings Settings::from_environment() {
+  Settings settings;
+  read_variable("LOCKSTEP_EMULATED_GPUS", settings.gpus);
+  read_variable("LOCKSTEP_EMULATED_SM", settings.sm);
+  read_variable("LOCKSTEP_EMULATED_MEMORY", settings.memory);
+  read_variable("LOCKSTEP_EMULATED_SEED", settings.seed);
+  if (const char* text = std::getenv("LOCKSTEP_EMULATED_FAULT")) {
+    std::istringstream faults(text);
+    for (std::string fault; std::getline(faults, fault, ',');) add_fault(fault, settings.faults);
+  }
+  return settings;
+}
+
+}  // namespace lockstep::emulator
