@@ -29,21 +29,25 @@ Origin at(Origin origin, const Mark& mark) {
   fail(Category::config, "{}\nfrom {}{}{}", what, origin.describe(), advice.empty() ? "" : "\n", advice);
 }
 
+std::string_view syntax_advice(std::string_view line, std::string_view text) {
+  const auto holds = [](std::string_view whole, std::string_view part) {
+    return whole.find(part) != std::string_view::npos;
+  };
+  if (line.find('\t') < line.find_first_not_of(" \t")) return "YAML is indented with spaces, not tabs.";
+  if (holds(line, "*")) return "A value that starts with * is an alias. If it is a glob, put it in quotes.";
+  if (holds(text, "\u00a0")) return "The text has a no-break space, as from a web page: type a plain one.";
+  if (holds(text, "\r") && !holds(text, "\n")) return "Save the file with LF or CRLF line ends, not CR.";
+  return "Check the indentation, the brackets and the space after each colon, here and on the line before.";
+}
+
 [[noreturn]] void refuse_syntax(const YAML::Exception& error, const std::string& text, const Origin& origin) {
   std::istringstream lines(text);
   std::string line;
   for (int i = 0; i <= error.mark.line; ++i) std::getline(lines, line);
-
-  std::string_view advice = "Check the indentation, the brackets and the space after each colon.";
-  if (line.find('\t') < line.find_first_not_of(" \t")) {
-    advice = "YAML is indented with spaces, not tabs.";
-  } else if (line.find("\u00a0") != std::string::npos) {
-    advice = "The line holds a no-break space, as text copied from a web page may: type a plain one.";
-  } else if (line.find('*') != std::string::npos) {
-    advice = "A value that starts with * is an alias. If it is a glob, put it in quotes.";
-  }
-  const std::string near = line.empty() ? "" : fmt::format(", near {:?}", line.substr(0, kLongestShownLine));
-  refuse(at(origin, error.mark), "invalid YAML: " + error.msg + near, advice);
+  if (!lines) refuse(origin, "invalid YAML: a quote or a bracket is still open at the end");
+  refuse(at(origin, error.mark),
+         fmt::format("invalid YAML: {}, near {:?}", error.msg, line.substr(0, kLongestShownLine)),
+         syntax_advice(line, text));
 }
 
 /// Builds a tree from the parser's events, which unlike yaml-cpp's own nodes tell of anchors and aliases.
@@ -185,7 +189,8 @@ class TreeBuilder : public YAML::EventHandler {
 
 Setting parse_yaml_tree(const std::string& text, const Origin& origin) {
   try {
-    std::istringstream stream(text);
+    // Without the end marker, yaml-cpp lets an unclosed quote swallow the rest of the file.
+    std::istringstream stream(text + "\n...\n");
     YAML::Parser parser(stream);
     TreeBuilder builder(origin);
     parser.HandleNextDocument(builder);

@@ -73,7 +73,10 @@ TEST(Yaml, SyntaxErrorsComeWithALineAndAdvice) {
   EXPECT_THAT(why_refused("a: 1\ntrain: *.h5\n"), AllOf(HasSubstr("line 2"), HasSubstr("put it in quotes")));
   EXPECT_THAT(why_refused("a: 1\nb:\u00a0x\nc: 3\n"), HasSubstr("no-break space"));
   EXPECT_THAT(why_refused("a: 1\nb: c: d\n"), HasSubstr("near \"b: c: d\"\nfrom run.yaml, line 2"));
-  EXPECT_THAT(why_refused("a: [1, 2\n"), HasSubstr("config: invalid YAML"));
+  EXPECT_THAT(why_refused("a: [1, 2\n"),
+              HasSubstr("config: invalid YAML: a quote or a bracket is still open"));
+  EXPECT_THAT(why_refused("a: \"x\nb: 2\n"), HasSubstr("a quote or a bracket is still open"));
+  EXPECT_THAT(why_refused("a: 1\rb: 2\r"), HasSubstr("line ends"));
   EXPECT_THAT(why_refused("a: 1\n---\nb: 2\n"), AllOf(HasSubstr("first document"), HasSubstr("line 3")));
   EXPECT_THAT(why_refused(","), HasSubstr("first document"));
   EXPECT_THAT(why_refused("a: !include b.yaml"), HasSubstr("tag !include is not supported"));
