@@ -129,7 +129,7 @@ Kernel compile_attention(const AttentionProblem& problem, Direction direction, C
   };
   // Without dropout, one direction can be cuDNN's and the other ours. With it, they must draw the same masks.
   const bool dropout = problem.options.dropout.active();
-  if (dropout ? !accepts(Direction::forward) || !accepts(Direction::backward) : !accepts(direction)) {
+  if (dropout ? !accepts(Direction::backward) || !accepts(Direction::forward) : !accepts(direction)) {
     return tiled;
   }
 

@@ -7,7 +7,7 @@
 namespace lockstep::cuda {
 namespace {
 
-/// No tile of cuDNN's is longer than this.
+/// cuDNN pads a length to whole tiles, of this many tokens or fewer.
 constexpr int64_t kSdpaTile = 128;
 
 /// How many samples, and how many key and value heads of each, one call covers.
