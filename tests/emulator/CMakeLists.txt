@@ -25,3 +25,14 @@ lockstep_emulate_kernels(${kernels})
 add_library(lockstep_cuda_emulated STATIC ${kernels} ${cudnn_stand_ins})
 target_link_libraries(lockstep_cuda_emulated PUBLIC lockstep_cuda_host lockstep_kernels lockstep_emulator
                                              PRIVATE lockstep_warnings)
+
+# The emulator's own tests need the product's headers for launch(), and none of its code.
+lockstep_emulate_kernels(tests/kernel_test.cu)
+lockstep_test(emulator_test SOURCES tests/*_test.cpp tests/*_test.cu LIBRARIES lockstep_emulator)
+target_include_directories(emulator_test PRIVATE $<TARGET_PROPERTY:lockstep_kernels,INTERFACE_INCLUDE_DIRECTORIES>)
+
+lockstep_test_program(emulator_nccl_test SOURCES tests/nccl_ranks.cpp LIBRARIES lockstep_emulator MPI::MPI_CXX)
+add_test(NAME emulator_nccl_test
+         COMMAND ${MPIEXEC_EXECUTABLE} -n 2 --oversubscribe --bind-to none $<TARGET_FILE:emulator_nccl_test>)
+set_tests_properties(emulator_nccl_test PROPERTIES
+  TIMEOUT 120 ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")

@@ -30,8 +30,9 @@ void add_fault(const std::string& text, Faults& faults) {
   std::string name;
   std::getline(fields, name, ':');
   std::map<std::string, int64_t> options;
-  for (std::string key, value; std::getline(fields, key, '=') && std::getline(fields, value, ':');) {
-    options[key] = parse_number<int64_t>(value);
+  for (std::string field; std::getline(fields, field, ':');) {
+    const size_t equals = field.find('=');
+    options[field.substr(0, equals)] = parse_number<int64_t>(field.substr(equals + 1));
   }
   const auto take = [&](const std::string& key, int64_t otherwise) {
     const auto option = options.extract(key);

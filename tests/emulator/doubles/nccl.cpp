@@ -1,0 +1,208 @@
+// NCCL's entry points, for non-blocking communicators.
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "emulator/doubles/nccl_collective.h"
+#include "emulator/gpu/handles.h"
+#include "emulator/gpu/state.h"
+
+using namespace lockstep::emulator;
+
+namespace {
+
+struct Communicator {
+  std::shared_ptr<Group> group;
+  std::function<bool()> job;  // what ncclInProgress stands for: true once it is over
+  bool job_polled = false;
+  Mark last_collective;
+  bool finalized = false;
+  std::jthread progress;
+};
+
+using Communicators = Handles<ncclComm_t, Communicator, ncclInvalidArgument>;
+
+/// The GPU's and NCCL's own progress, which goes on while the program does something else.
+void make_progress(const std::stop_token& stop, const std::shared_ptr<Group>& group) {
+  using namespace std::chrono_literals;
+  for (auto pause = 100us; !stop.stop_requested(); pause = std::min<decltype(pause)>(2 * pause, 10ms)) {
+    std::this_thread::sleep_for(pause);
+    const std::scoped_lock lock(gpu().mutex);
+    if (!group->aborted && group->connect() && serve_waiting_peers()) pause = 50us;
+  }
+}
+
+template <class Body>
+ncclResult_t nccl_call(std::string_view name, Body&& body) {
+  return entry_point<ncclResult_t>(name, [&] {
+    try {
+      through_runtime(ncclUnhandledCudaError, body);
+    } catch (const Refusal<ncclResult_t>& refusal) {
+      if (!refusal.reason.empty()) last_nccl_error() = refusal.reason;
+      throw;
+    }
+  });
+}
+
+Communicator& idle_communicator(ncclComm_t handle) {
+  Communicator& communicator = Communicators::get(handle);
+  if (communicator.group->error != ncclSuccess) throw Refusal<ncclResult_t>{communicator.group->error};
+  require(!communicator.job, ncclInvalidArgument,
+          "the last call is still ncclInProgress: poll ncclCommGetAsyncError to ncclSuccess first");
+  return communicator;
+}
+
+[[noreturn]] void start_job(Communicator& communicator, std::function<bool()> job) {
+  communicator.job = std::move(job);
+  communicator.job_polled = false;
+  throw Refusal<ncclResult_t>{ncclInProgress};
+}
+
+void check_buffers(const Group& group, const CollectiveCall& call, const void* send, const void* receive) {
+  const size_t bytes = call.count * size_of(call.type);
+  const bool gathers = call.kind == CollectiveKind::all_gather;
+  const size_t received_bytes = gathers ? bytes * group.members.size() : bytes;
+  require(is_device_memory(send, bytes) && is_device_memory(receive, received_bytes), ncclInvalidArgument,
+          "a buffer is not within device memory");
+  const auto* input = static_cast<const std::byte*>(send);
+  const auto* output = static_cast<const std::byte*>(receive);
+  const bool in_place = input == output + (gathers ? bytes * group.self.rank : 0);
+  require(in_place || input + bytes <= output || output + received_bytes <= input, ncclInvalidArgument,
+          "the buffers overlap, and the operation is not in place");
+}
+
+void start_collective(ncclComm_t handle, CollectiveKind kind, ncclDataType_t type, size_t count,
+                      const void* send, void* receive, cudaStream_t stream) {
+  Communicator& communicator = idle_communicator(handle);
+  require(!communicator.finalized, ncclInvalidUsage, "the communicator has been finalized");
+  require(size_of(type) > 0, ncclInvalidArgument, "type {} is not emulated", static_cast<int>(type));
+  require_working_gpu();
+  refuse_if_capturing(stream_of(stream));
+  if (count == 0) return;
+  const CollectiveCall call{communicator.group->id, kind, type, count};
+  check_buffers(*communicator.group, call, send, receive);
+  start_job(communicator, [=, &communicator] {
+    communicator.last_collective = queue_collective(communicator.group, call, send, receive, stream);
+    return true;
+  });
+}
+
+/// Frees the handle. The progress thread needs the mutex, so it is joined after the call.
+template <class Body>
+ncclResult_t close(std::string_view name, ncclComm_t handle, Body&& prepare) {
+  std::jthread progress;
+  return nccl_call(name, [&] {
+    if (handle == nullptr) return;
+    prepare();
+    abort_collectives(*Communicators::get(handle).group);
+    progress = std::move(Communicators::get(handle).progress);
+    Communicators::destroy(handle);
+  });
+}
+
+}  // namespace
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
+  return nccl_call(__func__, [&] {
+    static int serial = 0;
+    const GroupId id{world_rank(), ++serial};
+    *uniqueId = {};
+    std::memcpy(uniqueId->internal, &id, sizeof id);
+  });
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t* config) {
+  return nccl_call(__func__, [&] {
+    const ncclConfig_t fresh = NCCL_CONFIG_INITIALIZER;
+    require(config != nullptr && config->magic == fresh.magic && config->size == fresh.size,
+            ncclInvalidArgument, "the config must start from NCCL_CONFIG_INITIALIZER");
+    require(config->blocking == 0, ncclInvalidArgument, "only non-blocking communicators are emulated");
+    require(rank >= 0 && rank < nranks, ncclInvalidArgument, "there is no rank {} of {}", rank, nranks);
+    GroupId id{};
+    std::memcpy(&id, commId.internal, sizeof id);
+    require(id.serial > 0, ncclInvalidArgument, "the id did not come from ncclGetUniqueId");
+    int initialized = 0;
+    int threading = MPI_THREAD_SINGLE;
+    MPI_Initialized(&initialized);
+    if (initialized != 0) MPI_Query_thread(&threading);
+    require(threading == MPI_THREAD_MULTIPLE, ncclSystemError, "the double needs MPI_THREAD_MULTIPLE");
+    require_working_gpu();
+
+    const auto group = std::make_shared<Group>(id, rank, nranks);
+    *comm = Communicators::create({.group = group, .progress = std::jthread(make_progress, group)});
+    start_job(Communicators::get(*comm), [group] { return group->connect(); });
+  });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
+  return nccl_call(__func__, [&] {
+    Communicator& communicator = Communicators::get(comm);
+    const bool first_poll = !std::exchange(communicator.job_polled, true);
+    if (communicator.job && !first_poll && communicator.job()) communicator.job = nullptr;
+    const ncclResult_t error = communicator.group->error;
+    *asyncError = error == ncclSuccess && communicator.job ? ncclInProgress : error;
+    if (*asyncError == ncclInProgress && !first_poll) yield_host();
+  });
+}
+
+ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    require(op == ncclSum && (datatype == ncclFloat32 || datatype == ncclBfloat16 || datatype == ncclFloat16),
+            ncclInvalidArgument, "only sums of FP32, BF16 and FP16 are emulated");
+    start_collective(comm, CollectiveKind::all_reduce, datatype, count, sendbuff, recvbuff, stream);
+  });
+}
+
+ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t sendcount, ncclDataType_t datatype,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    start_collective(comm, CollectiveKind::all_gather, datatype, sendcount, sendbuff, recvbuff, stream);
+  });
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return nccl_call(__func__, [&] {
+    Communicator& communicator = idle_communicator(comm);
+    require(!std::exchange(communicator.finalized, true), ncclInvalidArgument, "it is finalized already");
+    start_job(communicator,
+              [last = communicator.last_collective] { return advance(last) == Progress::done; });
+  });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  return close(__func__, comm, [&] {
+    const Mark last = idle_communicator(comm).last_collective;
+    if (!reached(last)) synchronize(last);
+  });
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  return close(__func__, comm, [] {});
+}
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  constexpr std::array kTexts{"no error",
+                              "unhandled cuda error",
+                              "unhandled system error",
+                              "internal error",
+                              "invalid argument",
+                              "invalid usage",
+                              "remote process exited or there was a network error",
+                              "NCCL operation in progress"};
+  return static_cast<size_t>(result) < kTexts.size() ? kTexts[result] : "unknown result code";
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) {
+  const std::scoped_lock lock(gpu().mutex);
+  thread_local std::string text;
+  text = last_nccl_error();
+  return text.c_str();
+}
