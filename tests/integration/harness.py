@@ -1,0 +1,225 @@
+"""Runs the program as a user would, and reads what it leaves behind."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from safetensors.numpy import load_file
+
+import cases
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(os.environ.get("LOCKSTEP_BIN_DIR", ROOT / "build/bin")).resolve()
+
+TIME_LIMIT_S = 120
+PROMPTLY_S = 20
+EXIT_CODES = {"config": 2, "data": 3, "memory": 4, "numerical": 5, "device": 6, "io": 8}
+
+# FP32 PyTorch stays within 6e-6 of the float64 results (make_reference.py --compare).
+FP32_TOLERANCE = 1e-4
+UNIT_ROUNDOFF = {"bf16": 2**-8, "fp16": 2**-11}
+
+ONE_HOST = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+
+DROPOUT = {
+    "gpt2": ("model.embd_pdrop=0.1", "model.attn_pdrop=0.2", "model.resid_pdrop=0.1"),
+    "llama": ("model.attention_dropout=0.2",),
+}
+
+needs_emulator = pytest.mark.skipif(
+    not (BIN / "lockstep_emulated").exists(), reason="a build without CUDA has no lockstep_emulated"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    data: int = 1
+    tensor: int = 1
+    micro_batch: int = 0
+
+    def __str__(self):
+        return f"{self.data}x{self.tensor}" + (f"-micro{self.micro_batch}" if self.micro_batch else "")
+
+    @property
+    def ranks(self):
+        return self.data * self.tensor
+
+    @property
+    def overrides(self):
+        overrides = [f"parallel.tensor={self.tensor}"] if self.tensor > 1 else []
+        if self.micro_batch:
+            # These tiny models would otherwise fit one bucket.
+            overrides += [f"train.micro_batch_size={self.micro_batch}", "parallel.bucket_size=4KiB"]
+        return overrides
+
+
+ONE_RANK = Layout()
+TWO_BY_TWO = Layout(data=2, tensor=2, micro_batch=3)
+
+
+@dataclass
+class Run:
+    output: Path
+    code: int
+    stdout: str
+    stderr: str
+    seconds: float
+
+    def metrics(self, key):
+        """The lines of metrics.jsonl that have `key`."""
+        lines = map(json.loads, (self.output / "metrics.jsonl").read_text().splitlines())
+        return [line for line in lines if key in line]
+
+    def __getitem__(self, key):
+        return [line[key] for line in self.metrics(key)]
+
+    def skipped_steps(self):
+        return [line["step"] for line in self.metrics("skipped") if line["skipped"]]
+
+    def status(self):
+        return json.loads((self.output / "status.json").read_text())
+
+    def weights(self):
+        return load_file(self.output / "model/model.safetensors")
+
+    def succeeded(self):
+        assert self.code == 0, self.stderr
+        return self
+
+    def failed(self, category, *words):
+        """Asserts a prompt exit with the category's code and one message, which holds all the words."""
+        assert self.code == EXIT_CODES[category], self.stderr
+        assert re.findall(r"error\[(\w+)\]", self.stderr) == [category], self.stderr
+        message = re.search(r"error\[.*(\n  .*)*", self.stderr).group()
+        for word in words:
+            assert word in message
+        assert self.seconds < PROMPTLY_S
+        return self
+
+
+class Experiment:
+    """A folder with a reference case's model, data and config, in which commands run."""
+
+    def __init__(self, name, folder):
+        case = cases.CASES[name]
+        self.name, self.folder, self.runs = name, folder, 0
+        self.model = case.model
+        self.weights = cases.initial_weights(case.model)
+        self.files = cases.data_files(case.data, "train") | cases.data_files(case.data, "eval")
+        self.config = {
+            "device": "cpu",
+            "model": {"from": "model"},
+            "data": {"train": "train*.h5", "eval": "eval*.h5", "shuffle": False},
+            "train": dict(cases.TRAIN),
+            "optimizer": dict(cases.OPTIMIZER),
+            "schedule": dict(cases.SCHEDULE),
+        }
+        self.config["data"] |= {"targets": "labels"} if case.data == "targets" else {"mask": "loss_mask"}
+        if case.data == "stream":
+            self.config["data"]["seq_len"] = cases.LENGTH
+        self.write_model()
+        for file, datasets in self.files.items():
+            self.write_data(file, datasets)
+
+    def write_model(self, config=None, weights=None):
+        cases.write_model(self.folder / "model", config or self.model, weights or self.weights)
+
+    def write_data(self, file, datasets, **storage):
+        with h5py.File(self.folder / file, "w") as opened:
+            for name, array in datasets.items():
+                opened.create_dataset(name, data=array, **storage)
+
+    def write_samples(self, tokens, mask=None, file="train.h5"):
+        mask = np.ones(tokens.shape, np.uint8) if mask is None else mask
+        self.write_data(file, {"tokens": tokens, "loss_mask": mask})
+
+    def use_constant_rate(self, lr):
+        del self.config["schedule"]
+        self.config["optimizer"]["lr"] = lr
+
+    def command(self, *arguments, output="", ranks=1, emulated=False, env=None):
+        line = [BIN / ("lockstep_emulated" if emulated else "lockstep"), *arguments]
+        if ranks > 1:
+            line = ["mpirun", "--oversubscribe", "-n", str(ranks), *line]
+        start = time.monotonic()
+        # SIGTERM first, so that mpirun takes its ranks with it.
+        done = subprocess.run(
+            ["timeout", "--kill-after=10", str(TIME_LIMIT_S), *line],
+            cwd=self.folder,
+            env=os.environ | ONE_HOST | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        )
+        seconds = time.monotonic() - start
+        return Run(self.folder / output, done.returncode, done.stdout.decode(), done.stderr.decode(), seconds)
+
+    def attempt(self, *overrides, verb="train", layout=ONE_RANK, output=None, emulated=False, env=None):
+        """Runs the config, by default into a fresh run folder, whether or not that succeeds."""
+        self.runs += 1
+        output = output or f"run-{self.runs}"
+        (self.folder / "experiment.yaml").write_text(json.dumps(self.config, indent=2))
+        settings = [f"output={output}", *layout.overrides, *overrides]
+        if emulated:
+            settings.append("device=cuda")
+            env = {"LOCKSTEP_EMULATED_GPUS": str(layout.ranks)} | (env or {})
+        return self.command(
+            verb, "experiment.yaml", *settings, output=output, ranks=layout.ranks, emulated=emulated, env=env
+        )
+
+    def train(self, *overrides, **options):
+        return self.attempt(*overrides, **options).succeeded()
+
+    def evaluate(self, *overrides, **options):
+        return json.loads(self.attempt(*overrides, verb="eval", **options).succeeded().stdout)
+
+    def assert_matches_pytorch(self, run):
+        expected = cases.expected(self.name)
+        for key in ("loss", "grad_norm", "eval_loss"):
+            assert_allclose(run[key], expected[key], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
+        assert_allclose(run["lr"], expected["lr"], rtol=1e-6)
+        assert set(run["eval_samples"]) == {expected["eval_samples"]}
+        final = run.weights()
+        assert final.keys() == expected["weights"].keys()
+        for name, numbers in expected["weights"].items():
+            actual = cases.fingerprint(name, self.weights[name], final[name])
+            assert_allclose(actual, numbers, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
+
+
+def assert_close(run, other):
+    """The same FP32 training, but for the order of additions."""
+    for key in ("loss", "grad_norm", "eval_loss"):
+        assert_allclose(run[key], other[key], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
+
+
+def assert_within_rounding(run, other, precision):
+    """In units of the type's roundoff, PyTorch's own 16-bit runs stray from the float64 results by up to 0.9
+    in the loss and 4.6 in the gradient norm (make_reference.py --compare). Rounding in other places draws
+    other errors of that size, so this allows about three times as much."""
+    for key, roundoffs in (("loss", 3), ("eval_loss", 3), ("grad_norm", 12)):
+        assert_allclose(run[key], other[key], rtol=roundoffs * UNIT_ROUNDOFF[precision], err_msg=key)
+
+
+def assert_same_weights(weights, other):
+    assert weights.keys() == other.keys()
+    assert [name for name in weights if weights[name].tobytes() != other[name].tobytes()] == []
+
+
+def assert_same_bits(run, other):
+    for key in ("loss", "grad_norm", "lr", "eval_loss"):
+        assert run[key] == other[key], key
+    assert_same_weights(run.weights(), other.weights())
