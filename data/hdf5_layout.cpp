@@ -10,8 +10,6 @@ namespace {
 
 using Kind = ElementType::Kind;
 
-constexpr H5Z_filter_t kLzfFilter = 32000;
-
 bool is_standard(hid_t type) {
   const std::array standard = {H5T_STD_I8LE,  H5T_STD_I8BE,   H5T_STD_U8LE,   H5T_STD_U8BE,   H5T_STD_I16LE,
                                H5T_STD_I16BE, H5T_STD_U16LE,  H5T_STD_U16BE,  H5T_STD_I32LE,  H5T_STD_I32BE,
@@ -106,8 +104,8 @@ class Inspector {
       if (H5Zfilter_avail(filter) > 0) continue;
       fail(Category::data,
            "{} needs the HDF5 filter {} ({}), which is not installed\n"
-           "Install {}, or set HDF5_PLUGIN_PATH to the folder that holds it.",
-           where_, filter, name.data(), filter == kLzfFilter ? "the package hdf5-plugin-lzf" : "its plugin");
+           "Install its plugin, or set HDF5_PLUGIN_PATH to the folder that holds it.",
+           where_, filter, name.data());
     }
   }
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <lockstep/data/hdf5_library.h>
+#include <lockstep/data/lzf_filter.h>
 
 namespace lockstep {
 namespace {
@@ -28,8 +29,12 @@ std::string list_datasets(hid_t file) {
 std::unique_lock<std::recursive_mutex> lock_hdf5() {
   static std::recursive_mutex mutex;
   std::unique_lock lock(mutex);
-  // The library's exit handler would race with a loader thread, and crashes after a failed write.
-  H5dont_atexit();
+  static std::once_flag set_up;
+  std::call_once(set_up, [] {
+    // The library's exit handler would race with a loader thread, and crashes after a failed write.
+    H5dont_atexit();
+    register_lzf_filter();
+  });
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   return lock;
 }
