@@ -1,0 +1,81 @@
+"""Checks the C++, CUDA, Python and shell files that git does not ignore, with the tools from scripts/test."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tidy import Tidy
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def project_files(chosen: list[Path]) -> list[Path]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *map(str, chosen)]
+    names = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split("\0")
+    return sorted(path for path in map(Path, names) if path.is_file())
+
+
+def is_shell(path: Path) -> bool:
+    return path.suffix == ".sh" or (not path.suffix and path.read_bytes().startswith(b"#!/usr/bin/env bash"))
+
+
+def passes(command: str, files: list[Path]) -> bool:
+    return not files or subprocess.run([*command.split(), *files], check=False).returncode == 0
+
+
+def is_well_typed(files: list[Path]) -> bool:
+    # Each folder is a program of its own, whose modules import each other by name.
+    folders = sorted({file.parent for file in files if file.parts[0] != "tests"})
+    outcomes = [passes("mypy", [file for file in files if file.parent == folder]) for folder in folders]
+    return all(outcomes)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/lint", description=__doc__)
+    parser.add_argument("paths", nargs="*", type=Path, help="files or folders to check (default: all)")
+    parser.add_argument(
+        "--build", type=Path, default=ROOT / "build", help="a folder that cmake has configured"
+    )
+    parser.add_argument(
+        "--jobs", type=int, default=len(os.sched_getaffinity(0)), help="clang-tidy runs at once"
+    )
+    arguments = parser.parse_args()
+    build: Path = arguments.build.resolve()
+    chosen = [path.resolve() for path in arguments.paths]
+
+    os.chdir(ROOT)
+    os.environ["PATH"] = f"{build}/venv/bin:{os.environ['PATH']}"
+    files = project_files(chosen)
+    if not files:
+        parser.error("these paths hold no file of the project")
+    cpp = [file for file in files if file.suffix in {".h", ".cpp", ".cu", ".cuh"}]
+    python = [file for file in files if file.suffix == ".py"]
+    checks: dict[str, Callable[[], bool]] = {
+        "clang-format": lambda: passes("clang-format-19 --dry-run --Werror", cpp),
+        "ruff check": lambda: passes("ruff check --quiet", python),
+        "ruff format": lambda: passes("ruff format --quiet --diff", python),
+        "mypy": lambda: is_well_typed(python),
+        "shellcheck": lambda: passes("shellcheck --external-sources", list(filter(is_shell, files))),
+        "clang-tidy": lambda: not cpp or Tidy(ROOT, build).passes(cpp, arguments.jobs),
+    }
+    outcomes = []
+    for name, check in checks.items():
+        start = time.monotonic()
+        try:
+            outcomes.append(check())
+        except FileNotFoundError as error:
+            print(f"{error.filename} is missing: run scripts/test first")
+            outcomes.append(False)
+        print(
+            f"{name}: {'passed' if outcomes[-1] else 'FAILED'} in {time.monotonic() - start:.0f} s",
+            flush=True,
+        )
+    return 0 if all(outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
