@@ -85,10 +85,8 @@ TEST(Yaml, SyntaxErrorsComeWithALineAndAdvice) {
 }
 
 TEST(Yaml, FilesAsEditorsSaveThem) {
-  for (const char* text : {"\xEF\xBB\xBF"
-                           "a: 1\r\nb: x\r\n",
-                           "---\na: 1\nb: x\n...\n", "a: 1\nb: x\n---\n", "a:\t1 # note\nb: x  ",
-                           "{\n\t\"a\": 1,\n\t\"b\": \"x\"\n}"}) {
+  for (const char* text : {"\uFEFFa: 1\r\nb: x\r\n", "---\na: 1\nb: x\n...\n", "a: 1\nb: x\n---\n",
+                           "a:\t1 # note\nb: x  ", "{\n\t\"a\": 1,\n\t\"b\": \"x\"\n}"}) {
     const Settings settings = yaml(text);
     EXPECT_EQ(settings.require<int64_t>("a"), 1) << text;
     EXPECT_EQ(settings.require<std::string>("b"), "x") << text;
