@@ -24,7 +24,7 @@ class ReversePass final : public Backward {
   }
 
   Tensor run(Tensor seed) {
-    const Origin outer = graph_.origin;
+    const CallSite outer = graph_.origin;
     gradients_[result_.id()] = seed;
     for (size_t i = graph_.nodes.size(); i-- > 0;) {
       node_ = graph_.nodes[i];  // a copy, because the rule appends nodes

@@ -45,7 +45,7 @@ bool Graph::conflict(const Node& first, const Node& second) const {
          overlap(first.inputs, second.outputs);
 }
 
-std::string describe(std::string_view op, const Origin& origin) {
+std::string describe(std::string_view op, const CallSite& origin) {
   return fmt::format("{}{}{}{}", op, origin.backward ? " (backward)" : "",
                      origin.module.empty() ? "" : " in ", origin.module);
 }

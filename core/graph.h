@@ -58,7 +58,7 @@ struct Value {
 using ValueId = int;
 
 /// Where a node came from, for messages and profiles.
-struct Origin {
+struct CallSite {
   std::string module;  ///< The Hugging Face path, such as "model.layers.2.mlp".
   std::source_location source;
   bool backward = false;
@@ -69,7 +69,7 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::vector<bool> accumulates;  ///< For each output: it is added to, and so also read.
-  Origin origin;
+  CallSite origin;
 };
 
 /// A recorded computation. Nodes take effect in list order, so a pass may reorder only those that do not
@@ -77,7 +77,7 @@ struct Node {
 struct Graph {
   std::vector<Node> nodes;
   std::deque<Value> values;  // a deque, so that recording keeps references to specs valid
-  Origin origin;             ///< Given to the nodes that are recorded next.
+  CallSite origin;           ///< Given to the nodes that are recorded next.
 
   ValueId add_value(Value value);
   ValueId add_temporary(TensorSpec spec);
@@ -89,6 +89,6 @@ struct Graph {
 };
 
 /// "matmul (backward) in model.layers.2.mlp".
-std::string describe(std::string_view op, const Origin& origin);
+std::string describe(std::string_view op, const CallSite& origin);
 
 }  // namespace lockstep

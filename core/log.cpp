@@ -1,32 +1,55 @@
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <cstdio>
+#include <mutex>
+
+#include <fmt/core.h>
 
 #include <lockstep/core/log.h>
 
 namespace lockstep {
 namespace {
 
-spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
-    spdlog::logger made("lockstep", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern("%v");
-    return made;
-  }();
-  return instance;
+std::mutex mutex;
+bool silent = false;
+bool brief_line_is_shown = false;
+
+enum class Kind { line, brief_line, error };
+
+void write(std::FILE* stream, std::string_view prefix, std::string_view text, Kind kind = Kind::line) {
+  const std::lock_guard lock(mutex);
+  if (silent && kind != Kind::error) return;
+  if (brief_line_is_shown) std::fputs("\r\033[K", stdout);
+  std::fflush(stdout);
+  brief_line_is_shown = kind == Kind::brief_line;
+  // Unchecked: a log that has filled its disk or lost its reader is no reason to lose the run.
+  std::fputs(fmt::format("{}{}{}", prefix, text, brief_line_is_shown ? "" : "\n").c_str(), stream);
+  std::fflush(stream);
 }
 
 }  // namespace
 
+void say(std::string_view line) {
+  write(stdout, "", line);
+}
+
+void say_briefly(std::string_view line) {
+  write(stdout, "", line, Kind::brief_line);
+}
+
 void notice(std::string_view message) {
-  logger().info("note: {}", message);
+  write(stderr, "note: ", message);
 }
 
 void warn(std::string_view message) {
-  logger().warn("warning: {}", message);
+  write(stderr, "warning: ", message);
+}
+
+void announce_error(std::string_view report) {
+  write(stderr, "", report, Kind::error);
 }
 
 void silence_log() {
-  logger().set_level(spdlog::level::off);
+  const std::lock_guard lock(mutex);
+  silent = true;
 }
 
 }  // namespace lockstep

@@ -2,15 +2,25 @@
 
 #include <string_view>
 
+// All that the program tells people. Any thread may call these.
 namespace lockstep {
 
-/// Tells the user something that needs no action, on standard error.
+/// A line of ordinary output, on standard output.
+void say(std::string_view line);
+
+/// The same, for a terminal, where the next message of any kind takes its place.
+void say_briefly(std::string_view line);
+
+/// Something that needs no action, on standard error.
 void notice(std::string_view message);
 
-/// Tells the user something that may need action, on standard error.
+/// Something that may need action, on standard error.
 void warn(std::string_view message);
 
-/// Drops later notices and warnings. All ranks but the first do, so that a job says each thing once.
+/// The report of the error that ends the job, on standard error.
+void announce_error(std::string_view report);
+
+/// Drops all later messages but errors. All ranks but the first do, so that a job says each thing once.
 void silence_log();
 
 }  // namespace lockstep

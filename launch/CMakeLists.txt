@@ -1,0 +1,13 @@
+set(sources *.cpp)
+if(LOCKSTEP_WITH_CUDA)
+  list(APPEND sources cuda/gpus.cpp)
+else()
+  list(APPEND sources cuda/no_gpus.cpp)
+endif()
+lockstep_layer(launch ${sources})
+target_link_libraries(lockstep_launch PUBLIC lockstep_train
+                                      PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX $<TARGET_NAME_IF_EXISTS:lockstep_cuda_headers>)
+target_compile_definitions(lockstep_launch PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+
+add_executable(lockstep program/main.cpp)
+target_link_libraries(lockstep PRIVATE lockstep_launch $<TARGET_NAME_IF_EXISTS:lockstep_cuda> lockstep_warnings)

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/device.h>
+#include <lockstep/core/graph.h>
+
+namespace lockstep {
+
+/// A range of bytes that an instruction reads or writes.
+struct Access {
+  Storage contents;  ///< Whose values these bytes are.
+  Storage storage;   ///< Whose memory they are in. It differs for an output that overwrites a dead input.
+  size_t offset = 0;
+  size_t bytes = 0;
+  size_t address = 0;  ///< From the start of the arena. Set by the planner.
+};
+
+/// One thing that the host queues on a stream.
+struct Instruction {
+  enum class Kind {
+    run,     ///< A kernel on the compute stream, or a collective on the communication stream.
+    record,  ///< Sets `event` to this point of the stream.
+    wait,    ///< Holds the stream until `event`.
+  };
+
+  Kind kind = Kind::run;
+  Stream stream = Stream::compute;
+  int event = -1;
+
+  std::shared_ptr<const Op> op;
+  Signature signature;
+  CallSite origin;
+  std::vector<Access> inputs;
+  std::vector<Access> outputs;
+  Access workspace;
+
+  /// Calls `visit(access, is_written)` for the inputs, the outputs and the workspace.
+  template <class Self, class Visitor>
+  static void for_each_access(Self& instruction, const Visitor& visit) {
+    for (auto& input : instruction.inputs) visit(input, false);
+    for (auto& output : instruction.outputs) visit(output, true);
+    if (instruction.workspace.bytes > 0) visit(instruction.workspace, true);
+  }
+
+  /// "matmul (backward) in model.layers.2.mlp". A wait is named after the instruction that it waits for.
+  std::string label;
+};
+
+/// A flat list of instructions that can run any number of times. Its temporaries die with it, and when it
+/// ends the compute stream has caught up with the other, so sections and copies can follow in any order.
+struct Section {
+  std::string name;
+  std::vector<Instruction> instructions;
+  int events = 0;
+};
+
+struct Call {
+  int section = 0;
+  int repeats = 1;
+};
+
+/// A sequence of sections, such as a training step. Micro-batches repeat a section and are never unrolled.
+using Routine = std::vector<Call>;
+
+/// Everything that one rank runs, and where each byte of it lives.
+struct Program {
+  std::vector<State> states;
+  std::vector<Section> sections;
+
+  // Set by the planner. States come first in the arena; all sections' temporaries share the rest.
+  std::vector<size_t> state_addresses;
+  size_t arena_bytes = 0;
+
+  size_t address_of(const StateRef& ref) const { return state_addresses.at(ref.state) + ref.offset; }
+};
+
+}  // namespace lockstep

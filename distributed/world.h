@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace lockstep {
+
+/// The processes of a job, and the exchanges between their hosts that happen outside a step. A process has
+/// one. MPI is started only if a launcher started several ranks. Every rank must make the same calls.
+class World {
+ public:
+  World();
+  ~World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool is_first() const { return rank_ == 0; }
+
+  /// The ranks on this host in order, this one included, and this one's index among them.
+  const std::vector<int>& local_ranks() const { return local_ranks_; }
+  int local_rank() const { return local_rank_; }
+
+  /// Every rank's bytes, by rank.
+  std::vector<std::string> all_gather(std::string_view bytes) const;
+
+  template <class T>
+    requires std::is_trivially_copyable_v<T>
+  std::vector<T> all_gather_values(const T& value) const {
+    std::vector<T> values(size_);
+    all_gather_equal(&value, values.data(), sizeof(T));
+    return values;
+  }
+
+  void barrier() const;
+
+  /// A blocking transfer of any size between two ranks.
+  void send(std::span<const std::byte> bytes, int to) const;
+  void receive(std::span<std::byte> bytes, int from) const;
+
+ private:
+  void all_gather_equal(const void* mine, void* all, size_t bytes_each) const;
+
+  int rank_ = 0;
+  int size_ = 1;
+  int local_rank_ = 0;
+  std::vector<int> local_ranks_{0};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,101 @@
+#include <cstdlib>
+#include <thread>
+
+#include <CLI/CLI.hpp>
+
+#include <lockstep/core/log.h>
+#include <lockstep/data/prepare.h>
+#include <lockstep/launch/command_line.h>
+#include <lockstep/launch/job.h>
+
+namespace lockstep {
+namespace {
+
+CLI::App* add_config_command(CLI::App& app, const std::string& name, const std::string& purpose,
+                             ConfigSource& source) {
+  CLI::App* command = app.add_subcommand(name, purpose);
+  command->add_option("CONFIG", source.file, "The experiment, a YAML file")->required();
+  command->add_option("OVERRIDES", source.overrides, "Settings that replace the file's, as key.path=value");
+  return command;
+}
+
+void add_job_commands(CLI::App& app, int& exit_code) {
+  const auto source = std::make_shared<ConfigSource>();
+  add_config_command(app, "train", "Train a model, alone or under mpirun or srun", *source)
+      ->footer("Example: mpirun -n 4 lockstep train experiment.yaml parallel.tensor=2")
+      ->callback([source, &exit_code] { exit_code = run_job(*source, Purpose::train); });
+  add_config_command(app, "eval",
+                     "Print the loss on data.eval as JSON, for the run's model or else model.from", *source)
+      ->footer("Example: lockstep eval experiment.yaml data.eval=test.h5")
+      ->callback([source, &exit_code] { exit_code = run_job(*source, Purpose::evaluate); });
+}
+
+void add_prepare_command(CLI::App& app) {
+  struct Arguments {
+    std::vector<std::string> inputs;
+    std::string output;
+    std::string eval_output;
+    double eval_fraction = PrepareOptions().eval_fraction;
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App* text = app.add_subcommand("prepare", "Turn files into an HDF5 data set")
+                       ->require_subcommand(1)
+                       ->add_subcommand("text", "Join text files into one stream of tokens")
+                       ->footer("Example: lockstep prepare text book.txt -o train.h5 --eval-output val.h5");
+  text->add_option("INPUT", arguments->inputs, "Text files")->required();
+  text->add_option("-o,--output", arguments->output, "The HDF5 file to write")->required();
+  text->add_option("--tokenizer", "bytes: each byte is a token")
+      ->default_str("bytes")
+      ->check(CLI::IsMember({"bytes"}));
+  CLI::Option* held_out =
+      text->add_option("--eval-output", arguments->eval_output, "A second file, for the text's end");
+  text->add_option("--eval-fraction", arguments->eval_fraction, "How much goes there")
+      ->capture_default_str()
+      ->needs(held_out);
+  text->callback([arguments] {
+    const PreparedTokens tokens =
+        prepare_text({arguments->inputs.begin(), arguments->inputs.end()}, arguments->output,
+                     {arguments->eval_output, arguments->eval_fraction});
+    say(fmt::format("{}: {} tokens", arguments->output, tokens.train));
+    if (!arguments->eval_output.empty())
+      say(fmt::format("{}: {} tokens", arguments->eval_output, tokens.eval));
+  });
+}
+
+// Ranks that fail before they can reach each other all fail alike, so the launcher's first speaks for them.
+int report(const Error& error) {
+  const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  if (rank == nullptr && std::getenv("SLURM_STEP_NUM_TASKS") != nullptr) rank = std::getenv("SLURM_PROCID");
+  if (rank != nullptr && std::string_view(rank) != "0") {
+    std::this_thread::sleep_for(std::chrono::seconds(3));  // the launcher ends all ranks once one has exited
+  } else {
+    announce_error(error.report());
+  }
+  return static_cast<int>(error.category);
+}
+
+}  // namespace
+
+int run_command_line(int argc, char** argv) {
+  CLI::App app("Lockstep trains transformers on many GPUs or CPUs.", "lockstep");
+  int exit_code = 0;
+  try {
+    app.set_version_flag("--version", LOCKSTEP_VERSION);
+    app.require_subcommand(1);
+    add_job_commands(app, exit_code);
+    add_prepare_command(app);
+    app.parse(argc, argv);
+    return exit_code;
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<std::string> unknown = app.remaining();
+    const std::string problem =
+        unknown.empty() ? error.what() : fmt::format("{} is not a command", unknown.front());
+    return report({Category::config, problem + "\nRun with --help for the usage."});
+  } catch (const std::exception&) {
+    return report(Error::from_current_exception());
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <utility>
+
+#include <fmt/core.h>
+#include <omp.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <lockstep/distributed/mesh.h>
+#include <lockstep/launch/cores.h>
+
+namespace lockstep {
+namespace {
+
+// Left to itself, mpirun binds each of two ranks to a single core, however many the host has. Unless the user
+// chose the binding, the cores to share are all those that mpirun itself may use.
+cpu_set_t allowed_cpus() {
+  const auto is_set = [](const char* variable) { return std::getenv(variable) != nullptr; };
+  const bool bound_by_default =
+      is_set("OMPI_MCA_orte_bound_at_launch") &&
+      std::ranges::none_of(
+          std::array{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
+                     "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_orte_rankfile"},
+          is_set);
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  sched_getaffinity(bound_by_default ? getppid() : 0, sizeof(cpus), &cpus);
+  return cpus;
+}
+
+// In the order of the sockets, so that a rank's share lies near one memory.
+std::vector<Core> physical_cores(const cpu_set_t& cpus) {
+  std::map<std::pair<int, int>, Core> by_place;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &cpus)) continue;
+    const std::string topology = fmt::format("/sys/devices/system/cpu/cpu{}/topology/", cpu);
+    std::pair place{0, cpu};
+    std::ifstream(topology + "physical_package_id") >> place.first;
+    std::ifstream(topology + "thread_siblings_list") >> place.second;
+    by_place[place].push_back(cpu);
+  }
+  std::vector<Core> cores;
+  cores.reserve(by_place.size());
+  for (auto& [place, core] : by_place) cores.push_back(std::move(core));
+  return cores;
+}
+
+void bind_to(const std::vector<Core>& cores) {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  for (const Core& core : cores) {
+    for (const int cpu : core) CPU_SET(cpu, &cpus);
+  }
+  sched_setaffinity(0, sizeof(cpus), &cpus);  // threads started from now on inherit it
+}
+
+// A container often sees all of its host's cores and is given the time of a few.
+int64_t cpus_in_quota() {
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
+  return quota > 0 && period > 0 ? quota / period : CPU_SETSIZE;
+}
+
+}  // namespace
+
+std::vector<Core> share_cores(const std::vector<Core>& cores, int index, int sharers) {
+  if (std::cmp_less(cores.size(), sharers)) return cores;
+  // Equal shares, since a step takes as long as its slowest rank.
+  const int64_t each = std::ssize(cores) / sharers;
+  const auto first = cores.begin() + Axis{{.size = sharers}, index}.share(std::ssize(cores)).first;
+  return {first, first + each};
+}
+
+int claim_cores(const World& world) {
+  const cpu_set_t allowed = allowed_cpus();
+  const std::vector<cpu_set_t> allowed_by_rank = world.all_gather_values(allowed);
+  int index = 0;
+  int sharers = 0;
+  for (const int rank : world.local_ranks()) {
+    if (rank == world.rank()) index = sharers;
+    sharers += CPU_EQUAL(&allowed_by_rank[rank], &allowed) ? 1 : 0;
+  }
+
+  const std::vector<Core> cores = physical_cores(allowed);
+  if (std::getenv("OMP_NUM_THREADS") != nullptr) {
+    bind_to(cores);
+    return omp_get_max_threads();
+  }
+  bind_to(share_cores(cores, index, sharers));
+  const int64_t threads =
+      std::min(std::ssize(cores) / sharers, cpus_in_quota() / std::ssize(world.local_ranks()));
+  omp_set_num_threads(static_cast<int>(std::max<int64_t>(threads, 1)));
+  return omp_get_max_threads();
+}
+
+}  // namespace lockstep

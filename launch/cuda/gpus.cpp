@@ -1,0 +1,40 @@
+#include <cstdlib>
+
+#include <lockstep/distributed/cuda/nccl_communicator.h>
+#include <lockstep/launch/cuda/gpus.h>
+
+namespace lockstep {
+namespace {
+
+// NCCL refuses two ranks on one GPU, unless differing NCCL_HOSTIDs tell it that they are on different hosts.
+void refuse_shared_gpus(const World& world, const cuda::CudaDevice& device, int visible) {
+  const char* host_id = std::getenv("NCCL_HOSTID");
+  const std::vector<std::string> gpus = world.all_gather(device.uuid() + (host_id != nullptr ? host_id : ""));
+  for (const int rank : world.local_ranks()) {
+    if (rank >= world.rank() || gpus[rank] != gpus[world.rank()]) continue;
+    fail(Category::device,
+         "ranks {} and {} have the same GPU: their host runs {} ranks, and this one sees {} GPU{}\nStart one "
+         "rank a GPU.",
+         rank, world.rank(), world.local_ranks().size(), visible, visible == 1 ? "" : "s");
+  }
+  world.barrier();
+}
+
+}  // namespace
+
+std::optional<std::string> obstacle_to_gpus() {
+  const cuda::Inventory gpus = cuda::find_gpus();
+  if (gpus.count > 0) return std::nullopt;
+  return gpus.problem.empty() ? "CUDA sees none" : gpus.problem;
+}
+
+Backend open_gpu(const World& world, const Mesh& mesh) {
+  // A scheduler that binds a GPU to each task shows it to that task as its only one.
+  const int visible = cuda::find_gpus().count;
+  auto device = std::make_unique<cuda::CudaDevice>(world.local_rank() % visible);
+  refuse_shared_gpus(world, *device, visible);
+  auto communicator = world.size() > 1 ? make_nccl_communicator(world, mesh, *device) : nullptr;
+  return {std::move(device), std::move(communicator)};
+}
+
+}  // namespace lockstep

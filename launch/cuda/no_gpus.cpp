@@ -1,0 +1,13 @@
+#include <lockstep/launch/cuda/gpus.h>
+
+namespace lockstep {
+
+std::optional<std::string> obstacle_to_gpus() {
+  return "this program was built without CUDA";
+}
+
+Backend open_gpu(const World& /*world*/, const Mesh& /*mesh*/) {
+  fail(Category::device, "{}", *obstacle_to_gpus());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include <lockstep/kernels/attention.h>
+#include <lockstep/nn/module.h>
+
+namespace lockstep {
+
+/// Causal attention over this rank's share of the heads: takes what a ColumnLinear makes of queries, keys and
+/// values, and gives what a RowLinear takes.
+class SelfAttention final : public Module {
+ public:
+  struct Options {
+    HeadLayout layout;  ///< Of the whole model.
+    double scale = 1;
+    double dropout = 0;
+    /// Radians a position for each pair of a head's elements. Empty for no rotary embedding.
+    std::vector<float> rope_frequencies;
+  };
+
+  SelfAttention(const Scope& scope, const Options& options);
+
+ private:
+  Tensor forward(Tensor qkv) const override;
+  Tensor rope_table(Tensor qkv) const;
+
+  AttentionOptions local_;
+  std::vector<float> rope_frequencies_;
+};
+
+}  // namespace lockstep

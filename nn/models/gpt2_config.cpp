@@ -1,0 +1,58 @@
+#include <lockstep/kernels/attention.h>
+#include <lockstep/nn/models/gpt2_config.h>
+#include <lockstep/nn/models/limits.h>
+
+namespace lockstep {
+
+Gpt2Config::Gpt2Config(const Settings& settings) {
+  const Key heads_key{"n_head", "num_attention_heads"};
+  vocabulary = settings.get<int64_t>("vocab_size", 50257, kTableRows);
+  positions = settings.get<int64_t>({"n_positions", "max_position_embeddings"}, 1024, kTableRows);
+  width = settings.get<int64_t>({"n_embd", "hidden_size"}, 768, kWidth);
+  layers = settings.get<int64_t>({"n_layer", "num_hidden_layers"}, 12, kLayerCount);
+  heads = static_cast<int>(settings.get<int64_t>(heads_key, 12, kHeadCount));
+  inner_width = settings.find<int64_t>("n_inner", kWidth).value_or(4 * width);
+  activation = settings.choice<ActivationKind>("activation_function",
+                                               {{"gelu_new", ActivationKind::gelu_tanh},
+                                                {"gelu_pytorch_tanh", ActivationKind::gelu_tanh},
+                                                {"gelu_fast", ActivationKind::gelu_tanh},
+                                                {"gelu", ActivationKind::gelu_erf},
+                                                {"relu", ActivationKind::relu},
+                                                {"silu", ActivationKind::silu},
+                                                {"swish", ActivationKind::silu}},
+                                               ActivationKind::gelu_tanh);
+  embedding_dropout = settings.get<double>("embd_pdrop", 0.1, kProbability);
+  attention_dropout = settings.get<double>("attn_pdrop", 0.1, kProbability);
+  residual_dropout = settings.get<double>("resid_pdrop", 0.1, kProbability);
+  norm_epsilon = settings.get<double>("layer_norm_epsilon", 1e-5, above(0));
+  deviation = static_cast<float>(settings.get<double>("initializer_range", 0.02, at_least(0)));
+  scales_by_head_dim = settings.get<bool>("scale_attn_weights", true);
+  scales_by_layer = settings.get<bool>("scale_attn_by_inverse_layer_idx", false);
+  tied = settings.get<bool>("tie_word_embeddings", true);
+
+  if (settings.find<bool>("add_cross_attention").value_or(false)) {
+    settings.refuse("add_cross_attention", "cross-attention is not supported");
+  }
+  settings.accept({"n_ctx", "reorder_and_upcast_attn", "summary_type", "summary_use_proj",
+                   "summary_activation", "summary_proj_to_labels", "summary_first_dropout"});
+  settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
+  if (width % heads != 0)
+    settings.refuse(heads_key, fmt::format("must divide the width, n_embd = {}", width));
+  if (width / heads > kMaxHeadDim) {
+    settings.refuse(heads_key, fmt::format("that gives heads of {} elements, and the limit is {}",
+                                           width / heads, kMaxHeadDim));
+  }
+}
+
+ModelTraits Gpt2Config::traits() const {
+  return {
+      .vocabulary = vocabulary,
+      .positions = positions,
+      .positions_key = "n_positions",
+      .learned_positions = true,
+      .tied = tied,
+      .folders = {
+          "GPT2LMHeadModel", "transformer.", "transformer.wte.weight", {".attn.bias", ".attn.masked_bias"}}};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,71 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include <xxhash.h>
+
+#include <lockstep/core/random.h>
+#include <lockstep/nn/parameter.h>
+
+namespace lockstep {
+namespace {
+
+void copy_matrix(const float* from, float* to, int64_t rows, int64_t columns, bool transpose) {
+  if (!transpose) {
+    std::copy_n(from, rows * columns, to);
+    return;
+  }
+  constexpr int64_t kTile = 32;  // so that both sides stay in the cache
+  for (int64_t top = 0; top < rows; top += kTile) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = top; row < std::min(top + kTile, rows); ++row)
+        to[column * rows + row] = from[row * columns + column];
+    }
+  }
+}
+
+// Four standard normal numbers from one draw, by Box and Muller's method.
+std::array<float, 4> normals(uint64_t key, uint64_t group) {
+  const Words4 bits = philox(key, {{static_cast<uint32_t>(group), static_cast<uint32_t>(group >> 32), 0, 0}});
+  const auto uniform = [&](size_t i) { return (static_cast<float>(bits.word[i] >> 9) + 0.5F) * 0x1p-23F; };
+  std::array<float, 4> values{};
+  for (size_t i = 0; i < values.size(); i += 2) {
+    const float radius = std::sqrt(-2 * std::log(uniform(i)));
+    const float angle = 2 * std::numbers::pi_v<float> * uniform(i + 1);
+    values[i] = radius * std::cos(angle);
+    values[i + 1] = radius * std::sin(angle);
+  }
+  return values;
+}
+
+}  // namespace
+
+void Piece::fill(const float* block_values, float* parameter) const {
+  copy_matrix(block_values, parameter + offset, block.rows.count, block.columns.count, transposed);
+}
+
+void Piece::extract(const float* parameter, float* block_values) const {
+  copy_matrix(parameter + offset, block_values, block.columns.count, block.rows.count, transposed);
+}
+
+void initialise(const LogicalTensor& tensor, const Block& block, uint64_t seed, float* block_values) {
+  if (tensor.init.deviation == 0) {
+    std::fill_n(block_values, block.elements(), tensor.init.mean);
+    return;
+  }
+  const uint64_t key = XXH64(tensor.name.data(), tensor.name.size(), seed);
+#pragma omp parallel for
+  for (int64_t row = 0; row < block.rows.count; ++row) {
+    const int64_t first = (block.rows.first + row) * tensor.columns() + block.columns.first;
+    std::array<float, 4> drawn{};
+    for (int64_t column = 0; column < block.columns.count; ++column) {
+      const int64_t index = first + column;
+      if (column == 0 || index % 4 == 0) drawn = normals(key, index / 4);
+      block_values[row * block.columns.count + column] =
+          tensor.init.mean + tensor.init.deviation * drawn[index % 4];
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <lockstep/core/tensor_spec.h>
+#include <lockstep/distributed/mesh.h>
+
+namespace lockstep {
+
+/// A fresh tensor's elements are drawn from a normal distribution, which is a constant if `deviation` is 0.
+struct Init {
+  float mean = 0;
+  float deviation = 0;
+};
+
+/// A weight as files hold it, whatever the layout: the unit of initialisation, loading and saving.
+struct LogicalTensor {
+  std::string name;  ///< As in transformers.
+  Shape shape;       ///< A vector or a matrix.
+  Init init;
+
+  int64_t rows() const { return shape[0]; }
+  int64_t columns() const { return shape.size() == 2 ? shape[1] : 1; }
+};
+
+/// A rectangle of a logical tensor. A vector has one column.
+struct Block {
+  Range rows;
+  Range columns;
+
+  int64_t elements() const { return rows.count * columns.count; }
+};
+
+/// The part of one logical tensor that a parameter holds on this rank.
+struct Piece {
+  LogicalTensor tensor;
+  Block block;
+  int64_t offset = 0;       ///< Of its first element in the parameter.
+  bool transposed = false;  ///< The parameter holds the block's transpose, as for GPT-2's Conv1D weights.
+
+  /// Copy between the parameter and the block, which is row-major as in the logical tensor.
+  void fill(const float* block_values, float* parameter) const;
+  void extract(const float* parameter, float* block_values) const;
+};
+
+/// A weight as kernels use it on this rank. It can be a shard, stack several logical tensors so that one
+/// product does the work of all, and end in rows of padding, which are zero and stay so.
+struct ParameterSpec {
+  Shape shape;
+  std::vector<Piece> pieces;
+  bool sharded = false;  ///< If not, every rank of the tensor group holds the same values.
+
+  const std::string& name() const { return pieces.front().tensor.name; }
+};
+
+/// A block's fresh values. Each depends only on the seed, the tensor's name and the element's index in it.
+void initialise(const LogicalTensor& tensor, const Block& block, uint64_t seed, float* block_values);
+
+}  // namespace lockstep

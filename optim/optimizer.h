@@ -1,0 +1,47 @@
+#pragma once
+
+#include <lockstep/core/tensor.h>
+#include <lockstep/kernels/update_math.h>
+#include <lockstep/optim/parameter_store.h>
+
+namespace lockstep {
+
+/// AdamW with global-norm clipping and, for FP16, dynamic loss scaling. It decides everything on the device.
+class Optimizer {
+ public:
+  struct Options {
+    AdamWOptions adamw;
+    float clip_norm = 0;          ///< 0 for no clipping.
+    int64_t nominal_targets = 1;  ///< In a global batch with nothing masked.
+  };
+
+  Optimizer(const Options& options, const ParameterStore& store, StateTable& states);
+
+  const StateRef& gradient() const { return gradient_; }
+  const StateRef& first_moment() const { return first_moment_; }
+  const StateRef& second_moment() const { return second_moment_; }
+
+  /// Holds an UpdateState, which must be `initial_state()` before the first step.
+  const StateRef& state() const { return state_; }
+  UpdateState initial_state() const;
+
+  /// What seeds the backward pass from a sum of losses.
+  StateRef loss_gradient() const { return state_.slice(0, {1}); }
+
+  /// Records the update. `totals` holds the global batch's loss sum and target count, and the gradient has
+  /// been summed over the data-parallel ranks.
+  void record_update(Tensor totals, Tensor learning_rate, const Axis& tensor) const;
+
+ private:
+  Tensor record_sum_of_squares(Graph& graph, const Axis& tensor) const;
+
+  const ParameterStore& store_;
+  AdamWOptions adamw_;
+  UpdateRules rules_;
+  StateRef gradient_;
+  StateRef first_moment_;
+  StateRef second_moment_;
+  StateRef state_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <lockstep/core/graph.h>
+#include <lockstep/data/loader.h>
+#include <lockstep/distributed/mesh.h>
+#include <lockstep/kernels/dropout_mask.h>
+
+namespace lockstep {
+
+/// How a global batch is cut up. Shapes are static and all ranks run the same number of passes, so the rows
+/// that a rank lacks are padding, which carries no loss.
+struct BatchSplit {
+  /// No pass has more than `limit` rows, and they are made as even as they can be.
+  BatchSplit(int64_t global_rows, int64_t limit, const Axis& data);
+
+  /// A loader for this rank's rows, still to be told which positions to read in what order.
+  LoaderOptions loader_options() const;
+
+  int64_t global_rows;
+  Range rows;  ///< This rank's, within the global batch.
+  int64_t passes;
+  int64_t micro_rows;
+};
+
+/// All that the host gives the device for one pass. It is one state, so that it arrives in one copy.
+class MicroBatch {
+ public:
+  struct Header {
+    DropoutCounters dropout;
+    float learning_rate;
+    float targets;  ///< How many carry a loss.
+  };
+
+  MicroBatch(int64_t rows, int64_t length, StateTable& states);
+
+  const StateRef& whole() const { return whole_; }
+  StateRef tokens() const;
+  StateRef targets() const;
+  StateRef dropout_counters() const;
+  StateRef learning_rate() const;
+  StateRef target_count() const;
+
+  /// Writes the image of `whole()` for one pass over `batch`. `header` is that of the batch's first pass.
+  void pack(const Batch& batch, int64_t pass, Header header, std::byte* image) const;
+
+ private:
+  StateRef field(size_t offset, TensorSpec spec) const { return {whole_.state, offset, std::move(spec)}; }
+
+  TensorSpec ids_;
+  size_t targets_offset_;
+  StateRef whole_;
+};
+
+}  // namespace lockstep

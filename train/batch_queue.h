@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <cstring>
+
+#include <lockstep/core/executor.h>
+#include <lockstep/train/rank_program.h>
+
+namespace lockstep {
+
+/// Feeds batches to a routine and brings back a small result of each, without ever draining the stream: while
+/// the device works on one batch, the host packs the next into a second pinned buffer and queues it.
+class BatchQueue {
+ public:
+  BatchQueue(Executor& executor, const BatchRoutine& routine, StateRef result);
+
+  bool empty() const { return submitted_ == taken_; }
+  bool full() const { return submitted_ - taken_ == slots_.size(); }
+
+  /// Queues the routine on `batch`. The queue must not be full.
+  void submit(const Batch& batch, const MicroBatch::Header& header);
+
+  /// Whether `take` has something to return at once.
+  bool has_result() const;
+
+  /// Waits for the oldest batch and returns the result state as it was just after it.
+  template <class Result>
+  Result take() {
+    expect(sizeof(Result) == result_.spec.bytes(), "the result state holds this type");
+    Result result;
+    std::memcpy(&result, await_oldest(), sizeof(Result));
+    return result;
+  }
+
+ private:
+  struct Buffers {
+    Memory inputs;
+    Memory result;
+    Event done;
+  };
+
+  const std::byte* await_oldest();
+
+  Executor& executor_;
+  const BatchRoutine& routine_;
+  StateRef result_;
+  std::array<Buffers, 2> slots_;
+  size_t submitted_ = 0;
+  size_t taken_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+#include <lockstep/train/evaluator.h>
+
+namespace lockstep {
+namespace {
+
+// In double, so that the rounding of a long sum does not depend on how the samples were shared out.
+struct Sums {
+  double loss = 0;
+  double targets = 0;
+  int64_t samples = 0;
+};
+
+}  // namespace
+
+Evaluator::Evaluator(Replica& replica)
+    : replica_(replica), queue_(replica.executor, *replica.program.evaluation(), replica.program.totals()) {}
+
+Evaluation Evaluator::run() {
+  const TokenDataset& data = *replica_.experiment.eval_data;
+  LoaderOptions options = replica_.program.evaluation()->split.loader_options();
+  options.shuffle = false;
+  options.end = data.samples();
+  Loader loader(data, options);
+
+  Sums own;
+  const auto add_oldest = [&] {
+    const auto totals = queue_.take<Totals>();
+    own.loss += totals.loss_sum;
+    own.targets += totals.targets;
+  };
+  for (int64_t position = 0; position < data.samples(); position += options.batch_size) {
+    if (queue_.full()) add_oldest();
+    const Batch& batch = loader.next();
+    own.samples += batch.samples;
+    queue_.submit(batch, {});
+  }
+  while (!queue_.empty()) add_oldest();
+
+  const std::vector<Sums> by_rank = replica_.world.all_gather_values(own);
+  const Group& replicas = replica_.experiment.mesh.data.group;
+  Sums all;
+  for (int i = 0; i < replicas.size; ++i) {
+    const Sums& sums = by_rank[replicas.member(i)];
+    all = {all.loss + sums.loss, all.targets + sums.targets, all.samples + sums.samples};
+  }
+  return {all.loss / all.targets, all.samples};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,68 @@
+#include <lockstep/core/arithmetic.h>
+#include <lockstep/core/log.h>
+#include <lockstep/data/file.h>
+#include <lockstep/train/experiment.h>
+
+namespace lockstep {
+namespace {
+
+Mesh mesh_for(const Config& config, int rank, int ranks) {
+  if (ranks % config.parallel.tensor != 0) {
+    config.settings.section("parallel")
+        .refuse("tensor",
+                fmt::format("must divide the number of ranks, which is {}. Set that with mpirun -n", ranks));
+  }
+  return {rank, ranks, config.parallel.tensor};
+}
+
+std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) {
+  const std::optional<std::string> folder = model.find<std::string>("from");
+  if (!folder) return std::nullopt;
+  if (!std::filesystem::is_directory(*folder)) {
+    fail(Category::data,
+         "model.from is {}, but there is no such folder\n"
+         "Give a folder with config.json and safetensors weights; `hf download NAME --local-dir FOLDER` "
+         "makes one.",
+         *folder);
+  }
+  const std::filesystem::path file = std::filesystem::path(*folder) / "config.json";
+  model.inherit(Settings::from_json(MappedFile(file).text(), file.string()));
+  return *folder;
+}
+
+void open_data(std::optional<TokenDataset>& dataset, const std::vector<std::string>& files,
+               const DataConfig& data, const ModelTraits& model) {
+  dataset.emplace(DataSource{.files = files,
+                             .inputs = data.inputs,
+                             .targets = data.targets.value_or(""),
+                             .mask = data.mask.value_or(""),
+                             .seq_len = data.seq_len,
+                             .vocabulary = model.vocabulary});
+  if (dataset->seq_len() <= model.positions) return;
+  const std::string problem = fmt::format("the sequence length (data.seq_len) is {}, but model.{} is {}",
+                                          dataset->seq_len(), model.positions_key, model.positions);
+  if (model.learned_positions) fail(Category::config, "{}", problem);
+  warn(problem);
+}
+
+}  // namespace
+
+Experiment::Experiment(Config given, Purpose purpose, int rank, int ranks)
+    : config(std::move(given)),
+      mesh(mesh_for(config, rank, ranks)),
+      model_folder(inherit_from_folder(config.model)),
+      blueprint{.options = {.tensor = mesh.tensor, .vendor_dropout = config.cuda.cudnn_dropout}},
+      model(build_model(config.model, blueprint)) {
+  if (purpose == Purpose::train) {
+    open_data(train_data, config.data.train, config.data, model->traits());
+    if (config.data.shuffle) train_data->warn_if_slow_to_shuffle();
+    const TrainConfig& train = config.train;
+    steps = train.steps ? *train.steps : ceil_div(*train.epochs * train_data->samples(), train.batch_size);
+    if (!config.schedule.decay_steps) config.resolve_decay_steps(steps);
+  } else if (config.data.eval.empty()) {
+    config.settings.section("data").refuse_missing("eval", "It names the files to evaluate on.");
+  }
+  if (!config.data.eval.empty()) open_data(eval_data, config.data.eval, config.data, model->traits());
+}
+
+}  // namespace lockstep

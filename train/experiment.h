@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include <lockstep/data/token_dataset.h>
+#include <lockstep/nn/language_model.h>
+#include <lockstep/train/config.h>
+
+namespace lockstep {
+
+enum class Purpose { train, evaluate };
+
+/// A config made concrete for one rank: its place in the mesh, the model and the data, all checked against
+/// each other. It needs no device, so whatever it refuses is refused before one is opened.
+struct Experiment {
+  Experiment(Config config, Purpose purpose, int rank, int ranks);
+  Experiment(const Experiment&) = delete;
+  Experiment& operator=(const Experiment&) = delete;
+
+  Config config;
+  Mesh mesh;
+  std::optional<std::filesystem::path> model_folder;  ///< `model.from`
+  Blueprint blueprint;
+  std::unique_ptr<LanguageModel> model;
+  std::optional<TokenDataset> train_data;  ///< Absent if the purpose is to evaluate.
+  std::optional<TokenDataset> eval_data;
+  int64_t steps = 0;  ///< The run's length.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,27 @@
+#include <nlohmann/json.hpp>
+
+#include <lockstep/train/metrics.h>
+
+namespace lockstep {
+
+std::string to_json(const StepMetrics& metrics) {
+  nlohmann::ordered_json line{{"step", metrics.step},
+                              {"loss", metrics.loss},
+                              {"grad_norm", metrics.gradient_norm},
+                              {"lr", metrics.learning_rate},
+                              {"step_s", metrics.seconds},
+                              {"tokens_per_s", static_cast<double>(metrics.tokens) / metrics.seconds}};
+  if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
+  if (metrics.skipped) line["skipped"] = true;
+  return line.dump();
+}
+
+std::string to_json(const Evaluation& evaluation, std::optional<int64_t> step) {
+  nlohmann::ordered_json line;
+  if (step) line["step"] = *step;
+  line["eval_loss"] = evaluation.loss;
+  line["eval_samples"] = evaluation.samples;
+  return line.dump();
+}
+
+}  // namespace lockstep

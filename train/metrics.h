@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace lockstep {
+
+struct StepMetrics {
+  int64_t step = 0;
+  float loss = 0;
+  float gradient_norm = 0;
+  double learning_rate = 0;
+  double seconds = 0;  ///< Since the end of the step before.
+  int64_t tokens = 0;
+  bool skipped = false;
+  std::optional<float> loss_scale;  ///< The one that this step ran with, in FP16.
+};
+
+struct Evaluation {
+  double loss = 0;  ///< The mean over all targets; NaN if there is none.
+  int64_t samples = 0;
+};
+
+/// One line of JSON each, without its line break. Numbers read back exactly; non-finite ones become null.
+std::string to_json(const StepMetrics& metrics);
+std::string to_json(const Evaluation& evaluation, std::optional<int64_t> step);
+
+}  // namespace lockstep

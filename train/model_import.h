@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include <lockstep/train/weights.h>
+
+namespace lockstep {
+
+/// The weights of a Hugging Face folder. Refuses by name a tensor that the model lacks or needs, or that has
+/// another shape.
+BlockSource folder_weights(const std::filesystem::path& folder, const Experiment& experiment);
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <lockstep/core/executor.h>
+#include <lockstep/distributed/world.h>
+#include <lockstep/train/rank_program.h>
+
+namespace lockstep {
+
+/// What a rank runs on.
+struct Backend {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Communicator> communicator;  ///< Null for a job of one rank.
+};
+
+/// This rank's part of the model on its device, with its program checked against those of all other ranks.
+/// The weights are still to be set. All ranks construct theirs together.
+struct Replica {
+  Replica(Experiment& experiment, const World& world, const Backend& backend);
+
+  Experiment& experiment;
+  const World& world;
+  RankProgram program;
+  Executor executor;
+};
+
+}  // namespace lockstep
