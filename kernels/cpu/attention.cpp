@@ -77,7 +77,7 @@ void attend(AttentionHead& head, Output out, float* lse) {
     softmax.normalise(out_t);
 
     const Tile out_rows = head.queries();  // which are not needed again
-    copy_scaled(out_t.transposed(), 1, out_rows);
+    transpose(out_t, 1, out_rows);
     head.slices().out.write(out_rows, out, first_query);
     for (int64_t query = 0; query < std::min(kQueries, head.length() - first_query); ++query) {
       lse[first_query + query] = softmax.log_sum_exp(query);

@@ -64,7 +64,7 @@ void attend_backward(AttentionHead& head, Input out, const float* lse, Input dou
   for (int64_t first_query = 0; first_query < head.length(); first_query += kQueries) {
     head.read_queries(first_query);
     head.slices().out.read(dout, first_query, douts);
-    copy_scaled(douts.transposed(), 1, douts_t);
+    transpose(douts, 1, douts_t);
     const QueryStats stats = measure_queries(head.slices().out, out, lse, first_query, douts);
     clear(dqueries_t.data, dqueries_t.rows * kQueries);
 
@@ -79,7 +79,7 @@ void attend_backward(AttentionHead& head, Input out, const float* lse, Input dou
     }
 
     const Tile dqueries = head.queries();  // which are not needed again
-    copy_scaled(dqueries_t.transposed(), 1, dqueries);
+    transpose(dqueries_t, 1, dqueries);
     head.slices().query.write(dqueries, dqkv, first_query);
   }
 }

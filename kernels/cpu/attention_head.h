@@ -106,7 +106,7 @@ class AttentionHead {
   void read_queries(int64_t first) {
     first_query_ = first;
     slices_.query.read(qkv_, first, queries_);
-    copy_scaled(queries_.transposed(), options_.scale, scaled_queries_t_);
+    transpose(queries_, options_.scale, scaled_queries_t_);
   }
 
   /// How many keys from `first_key` on go into the next tile: 0 once the queries can see no more.

@@ -16,24 +16,31 @@ void copy_in_parallel(int threads, Input from, Output to, int64_t count) {
               [&](Share share) { copy(from + share.begin, to + share.begin, share.size()); });
 }
 
-/// The operand itself if it is FP32, or else a widened copy.
-const float* as_f32(Input operand, int64_t count, Scratch& scratch, int threads) {
-  if (operand.dtype() == DType::f32) return static_cast<const float*>(operand.data());
-  auto* widened = scratch.take<float>(count);
-  copy_in_parallel(threads, operand, widened, count);
-  return widened;
+struct Matrix {
+  const float* data;
+  int64_t stride;
+};
+
+Matrix prepare(int threads, const GemmOperand& operand, const void* data, Scratch& scratch) {
+  if (operand.copied_floats() == 0) return {static_cast<const float*>(data), operand.stride};
+  const Input from(data, operand.dtype);
+  auto* to = scratch.take<float>(operand.copied_floats());
+  in_parallel(threads, operand.rows, operand.columns, [&](Share rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      copy(from + row * operand.columns, to + row * operand.stride, operand.columns);
+    }
+  });
+  return {to, operand.stride};
 }
 
 /// c = a·b, or c += a·b.
-void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, const float* a, const float* b, float* c,
+void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c,
           bool accumulates) {
   const auto [m, n, k] = sizes;
-  const bool a_transposed = transpose == Transpose::a;
-  const bool b_transposed = transpose == Transpose::b;
   omp_set_num_threads(threads);  // oneDNN has no argument for this
   const dnnl_status_t status =
-      dnnl_sgemm(a_transposed ? 'T' : 'N', b_transposed ? 'T' : 'N', m, n, k, 1, a, a_transposed ? m : k, b,
-                 b_transposed ? k : n, accumulates ? 1 : 0, c, n);
+      dnnl_sgemm(transpose == Transpose::a ? 'T' : 'N', transpose == Transpose::b ? 'T' : 'N', m, n, k, 1,
+                 a.data, a.stride, b.data, b.stride, accumulates ? 1 : 0, c, n);
   if (status != dnnl_success) {
     fail(status == dnnl_out_of_memory ? Category::memory : Category::device,
          "oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", m, k, k, n, static_cast<int>(status));
@@ -42,7 +49,8 @@ void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, const float* a,
 
 Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& context) {
   const MatMul::Sizes sizes = op.sizes(signature.inputs);
-  const DType dtype = signature.inputs[0].dtype;
+  const GemmOperand a_operand = GemmOperand::a(op, signature);
+  const GemmOperand b_operand = GemmOperand::b(op, signature);
   const bool has_bias = signature.inputs.size() == 3;
   const bool accumulates = signature.accumulates[0];
   expect(!(has_bias && accumulates), "only the product without a bias accumulates");
@@ -51,13 +59,13 @@ Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& cont
     const bool rounds = op.result != DType::f32;
     const Output result(args.outputs[0], op.result);
     Scratch scratch(args.workspace);
-    const float* a = as_f32({args.inputs[0], dtype}, sizes.m * sizes.k, scratch, threads);
-    const float* b = as_f32({args.inputs[1], dtype}, sizes.k * sizes.n, scratch, threads);
+    const Matrix a = prepare(threads, a_operand, args.inputs[0], scratch);
+    const Matrix b = prepare(threads, b_operand, args.inputs[1], scratch);
     float* c = rounds ? scratch.take<float>(count) : args.out<float>(0);
 
     if (has_bias) {
       in_parallel(threads, sizes.m, sizes.n, [&](Share rows) {
-        const Input bias(args.inputs[2], dtype);
+        const Input bias(args.inputs[2], op.result);
         for (int64_t row = rows.begin; row < rows.end; ++row) copy(bias, c + row * sizes.n, sizes.n);
       });
     }

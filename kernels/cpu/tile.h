@@ -1,5 +1,7 @@
 // Small FP32 matrices that stay in the cache, and their product. Included once for each target: see simd.h.
 
+#include <cstring>
+
 #include <lockstep/kernels/cpu/simd.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -27,11 +29,16 @@ struct Tile {
   int64_t column_step = 1;
 };
 
-/// to = from · factor, element by element, which moves the elements of a transposed tile.
-inline void copy_scaled(const Tile from, float factor, const Tile to) {
-  for (int64_t row = 0; row < to.rows; ++row) {
-    for (int64_t column = 0; column < to.columns; ++column) {
-      to.row(row)[column] = from.row(row)[column * from.column_step] * factor;
+/// Writes `from` · `factor` to `to` with its elements moved, so that rows become columns.
+inline void transpose(const Tile from, float factor, const Tile to) {
+  for (int64_t row = 0; row < from.rows; row += 4) {
+    for (int64_t column = 0; column < from.columns; column += kLanes) {
+      const auto scaled = [&](int64_t i)
+                              HWY_ATTR { return load(from.row(row + i) + column) * splat(factor); };
+      float columns[kLanes][4];
+      hn::StoreInterleaved4(scaled(0), scaled(1), scaled(2), scaled(3), kFloats, &columns[0][0]);
+      for (int64_t i = 0; i < kLanes; ++i)
+        std::memcpy(to.row(column + i) + row, columns[i], sizeof(columns[i]));
     }
   }
 }

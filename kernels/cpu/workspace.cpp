@@ -1,6 +1,5 @@
 #include <lockstep/core/kernel.h>
 #include <lockstep/kernels/cpu/workspace.h>
-#include <lockstep/kernels/matmul.h>
 #include <lockstep/kernels/workspace.h>
 
 namespace lockstep::cpu {
@@ -8,10 +7,6 @@ namespace {
 
 size_t column_sum_bytes(const TensorSpec& x) {
   return Scratch::bytes<float>(SumParts::of_rows(x.rows()).count() * x.columns());
-}
-
-size_t widened_bytes(const TensorSpec& spec) {
-  return spec.dtype == DType::f32 ? 0 : Scratch::bytes<float>(spec.elements());
 }
 
 }  // namespace
@@ -35,9 +30,10 @@ size_t workspace_bytes(const EmbeddingBackward& /*op*/, const Signature& /*signa
   return 0;
 }
 
-size_t workspace_bytes(const MatMul& /*op*/, const Signature& signature, int /*threads*/) {
-  return widened_bytes(signature.inputs[0]) + widened_bytes(signature.inputs[1]) +
-         widened_bytes(signature.outputs[0]);
+size_t workspace_bytes(const MatMul& op, const Signature& signature, int /*threads*/) {
+  return Scratch::bytes<float>(GemmOperand::a(op, signature).copied_floats()) +
+         Scratch::bytes<float>(GemmOperand::b(op, signature).copied_floats()) +
+         Scratch::bytes<float>(op.result == DType::f32 ? 0 : signature.outputs[0].elements());
 }
 
 size_t workspace_bytes(const NormBackward& /*op*/, const Signature& signature, int /*threads*/) {

@@ -4,6 +4,7 @@
 
 #include <lockstep/core/arithmetic.h>
 #include <lockstep/kernels/attention.h>
+#include <lockstep/kernels/matmul.h>
 
 // How kernels cut up their work, where that decides the size of their workspace.
 namespace lockstep::cpu {
@@ -20,6 +21,32 @@ struct SumParts {
 
   int64_t terms;
   int64_t shortest;
+};
+
+/// How oneDNN is given an operand of a product: as it is, or as an FP32 copy whose rows are `stride` apart.
+struct GemmOperand {
+  /// `walks_down` says that the sum runs down the operand's columns, and `uses` how often each element is
+  /// used.
+  GemmOperand(const TensorSpec& spec, bool walks_down, int64_t uses)
+      : dtype(spec.dtype), rows(spec.rows()), columns(spec.columns()), stride(columns) {
+    // oneDNN reads small operands in place. If rows are a multiple of 512 bytes long, a column then falls
+    // into a few cache sets, which costs up to a third of the speed: far more than a padded copy does.
+    if (walks_down && columns % 128 == 0 && uses >= 64 && spec.elements() <= 1 << 20) stride += 16;
+  }
+
+  static GemmOperand a(const MatMul& op, const Signature& signature) {
+    return {signature.inputs[0], op.transpose == Transpose::a, op.sizes(signature.inputs).n};
+  }
+  static GemmOperand b(const MatMul& op, const Signature& signature) {
+    return {signature.inputs[1], op.transpose != Transpose::b, op.sizes(signature.inputs).m};
+  }
+
+  int64_t copied_floats() const { return dtype == DType::f32 && stride == columns ? 0 : rows * stride; }
+
+  DType dtype;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
 };
 
 /// Attention works on FP32 copies of one head, padded with zeros to whole tiles and vectors.
