@@ -1,3 +1,4 @@
+#include <cfloat>
 #include <cmath>
 
 #include <lockstep/kernels/cross_entropy.h>
@@ -7,8 +8,8 @@
 namespace lockstep::cuda {
 namespace {
 
-/// A log-sum-exp that takes its terms in one pass. The maximum starts finite, so that terms of -infinity
-/// count for nothing, while a NaN or +infinity makes the result NaN.
+/// A log-sum-exp that takes its terms in one pass. The maximum is kept finite, so that a term of -infinity
+/// counts for nothing, while +infinity and NaN come through to the result.
 struct LogSumExp {
   float max = Max::kIdentity;
   float sum = 0;  ///< Of exp(term - max).
@@ -23,7 +24,7 @@ struct LogSumExp {
     float highest = max;
 #pragma unroll
     for (int i = 0; i < Size; ++i) highest = fmaxf(highest, terms[i]);
-    raise_max(highest);
+    raise_max(fminf(highest, FLT_MAX));
 #pragma unroll
     for (int i = 0; i < Size; ++i) sum += __expf(terms[i] - max);
   }
