@@ -37,7 +37,7 @@ void check_output(const fs::path& output, const std::vector<fs::path>& inputs) {
 }
 
 PreparedTokens split(int64_t tokens, double eval_fraction) {
-  if (!(eval_fraction > 0 && eval_fraction < 1)) {
+  if (std::isnan(eval_fraction) || eval_fraction <= 0 || eval_fraction >= 1) {
     fail(Category::config, "the fraction to hold out is {}, where one between 0 and 1 was expected",
          eval_fraction);
   }

@@ -17,7 +17,8 @@ constexpr int64_t kCacheEntryBytes = 512;
 constexpr int64_t kCheapDecodeBytes = int64_t{16} << 10;
 
 constexpr std::string_view kRewriteAdvice =
-    "Rewrite such files with `h5repack -f NONE -l CONTI OLD.h5 NEW.h5`, or set data.shuffle to false.";
+    "Set data.shuffle to false, or rewrite such files without chunks and compression: with h5py, or, unless "
+    "they use lzf, with `h5repack -f NONE -l CONTI OLD.h5 NEW.h5`.";
 
 int64_t cache_bytes(const Hdf5Layout& layout, int64_t chunks) {
   return layout.chunk.empty() ? 0 : chunks * (layout.chunk_bytes() + kCacheEntryBytes);
