@@ -105,10 +105,10 @@ __device__ P from_floats(Floats<P> values) {
     if constexpr (!P::kPaired) {
       pack[i] = from_float<T>(values[i]);
     } else if constexpr (std::is_same_v<T, __half>) {
-      const __half2 pair = __floats2half2_rn(values[i], values[i + 1]);
+      const __half2_raw pair = __floats2half2_rn(values[i], values[i + 1]);
       memcpy(&pack.words[i / 2], &pair, sizeof(pair));
     } else {
-      const __nv_bfloat162 pair = __floats2bfloat162_rn(values[i], values[i + 1]);
+      const __nv_bfloat162_raw pair = __floats2bfloat162_rn(values[i], values[i + 1]);
       memcpy(&pack.words[i / 2], &pair, sizeof(pair));
     }
   }
