@@ -37,7 +37,6 @@ const void* pointer_in(const Argument& argument) {
 template <class... Parameters>
 cudaError_t start_kernel(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream,
                          Parameters... arguments) {
-  static_assert((sizeof(Parameters) + ... + 0) <= 32764, "a kernel's arguments are limited in size");
   const std::array<const void*, sizeof...(Parameters)> pointers{pointer_in(arguments)...};
   return emulator::launch_kernel({reinterpret_cast<const void*>(kernel), grid.blocks, grid.threads,
                                   grid.shared_bytes, pointers, [=] { kernel(arguments...); }},

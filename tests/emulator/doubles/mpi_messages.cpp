@@ -1,6 +1,14 @@
 #include "emulator/doubles/mpi_messages.h"
 
 namespace lockstep::emulator {
+namespace {
+
+std::vector<Bytes>& abandoned() {
+  static auto* const buffers = new std::vector<Bytes>;
+  return *buffers;
+}
+
+}  // namespace
 
 std::unique_ptr<Message> Message::send(int peer, int tag, Bytes bytes) {
   auto message = std::make_unique<Message>(peer, tag);
@@ -22,8 +30,7 @@ bool Message::is_waiting(int peer, int tag) {
 }
 
 Message::~Message() {
-  static auto* const abandoned = new std::vector<Bytes>;
-  if (request_ != MPI_REQUEST_NULL) abandoned->push_back(std::move(bytes_));
+  if (request_ != MPI_REQUEST_NULL) abandoned().push_back(std::move(bytes_));
 }
 
 bool Message::complete() {

@@ -87,7 +87,8 @@ void release(Space space, void* start) {
   // The addresses stay reserved, so that a stale pointer is recognised.
   const size_t usable_bytes = mapping->mapped_bytes - 2 * kGuardBytes;
   std::byte* usable = mapping->start + round_up(mapping->bytes, kAlignment) - usable_bytes;
-  mmap(usable, usable_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0);
+  require(mmap(usable, usable_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0) == usable,
+          cudaErrorOperatingSystem, "the host cannot take back {} bytes", usable_bytes);
   mapping->space = Space::invalid;
 }
 
