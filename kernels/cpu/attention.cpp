@@ -68,7 +68,8 @@ void attend(AttentionHead& head, Output out, float* lse) {
     head.read_queries(first_query);
     clear(out_t.data, out_t.rows * kQueries);
     OnlineSoftmax softmax;
-    for (int64_t first_key = 0; const int64_t keys = head.keys_from(first_key); first_key += kKeys) {
+    for (int64_t first_key = 0; first_key < first_query + kQueries; first_key += kKeys) {
+      const int64_t keys = head.keys_from(first_key);
       head.score(first_key, weights);
       softmax.absorb(weights, keys, out_t);
       if (head.has_dropout()) drop_weights(head, first_key, weights);

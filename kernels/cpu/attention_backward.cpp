@@ -68,7 +68,8 @@ void attend_backward(AttentionHead& head, Input out, const float* lse, Input dou
     const QueryStats stats = measure_queries(head.slices().out, out, lse, first_query, douts);
     clear(dqueries_t.data, dqueries_t.rows * kQueries);
 
-    for (int64_t first_key = 0; const int64_t keys = head.keys_from(first_key); first_key += kKeys) {
+    for (int64_t first_key = 0; first_key < first_query + kQueries; first_key += kKeys) {
+      const int64_t keys = head.keys_from(first_key);
       head.score(first_key, weights);
       multiply<Product::assign>(head.values().slice(first_key, keys), douts_t, gradients.first(keys));
       softmax_backward(head, first_key, stats, weights, gradients);

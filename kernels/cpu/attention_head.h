@@ -109,10 +109,8 @@ class AttentionHead {
     transpose(queries_, options_.scale, scaled_queries_t_);
   }
 
-  /// How many keys from `first_key` on go into the next tile: 0 once the queries can see no more.
-  int64_t keys_from(int64_t first_key) const {
-    return std::clamp<int64_t>(first_query_ + kQueries - first_key, 0, kKeys);
-  }
+  /// How many keys from `first_key` on go into the next tile, which ends at the last query.
+  int64_t keys_from(int64_t first_key) const { return std::min(first_query_ + kQueries - first_key, kKeys); }
 
   /// The scaled products of those keys and the queries; -infinity where the key comes later.
   void score(int64_t first_key, ScoreTile& scores) const {
