@@ -5,9 +5,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 build_packages=(
   g++ cmake ninja-build
   libopenmpi-dev openmpi-bin libhdf5-dev libdnnl-dev libhwy-dev libxxhash-dev
-  libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev
+  libfmt-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev
 )
-lzf_package=hdf5-plugin-lzf # Reads h5py's lzf compression. Older releases do not have it.
 
 is_installed() {
   [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2> /dev/null) == installed* ]]
@@ -27,7 +26,6 @@ install_packages() {
     echo "warning: cannot install packages here. The build needs these, or their equivalents: ${missing[*]}" >&2
   elif ((${#missing[@]} > 0)); then
     "${apt_get[@]}" update
-    if apt-cache show "$lzf_package" &> /dev/null; then missing+=("$lzf_package"); fi
     "${apt_get[@]}" install --no-install-recommends "${missing[@]}"
   fi
 }

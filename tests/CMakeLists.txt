@@ -27,3 +27,9 @@ foreach(list_file ${folders})
   get_filename_component(folder ${list_file} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
+
+# The whole program on emulated GPUs, for the tests in integration/.
+if(TARGET lockstep_cuda_emulated)
+  add_executable(lockstep_emulated ${PROJECT_SOURCE_DIR}/launch/program/main.cpp)
+  target_link_libraries(lockstep_emulated PRIVATE lockstep_launch lockstep_cuda_emulated lockstep_warnings)
+endif()

@@ -1,4 +1,6 @@
 #include <cmath>
+#include <cstdlib>
+#include <filesystem>
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -18,9 +20,18 @@ std::string as_duration(double seconds) {
   return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
 }
 
+// mpirun gives each rank a pseudo-terminal and copies from it, so what counts is where mpirun itself writes.
+bool writes_to_terminal() {
+  if (isatty(STDOUT_FILENO) == 0) return false;
+  if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return true;
+  std::error_code unreadable;
+  const std::string file = std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), unreadable);
+  return file.starts_with("/dev/pts/") || file.starts_with("/dev/tty");
+}
+
 }  // namespace
 
-Progress::Progress(int64_t steps) : steps_(steps), on_terminal_(isatty(STDOUT_FILENO) != 0) {}
+Progress::Progress(int64_t steps) : steps_(steps), on_terminal_(writes_to_terminal()) {}
 
 void Progress::show(const StepMetrics& metrics) {
   constexpr double kFading = 0.98;

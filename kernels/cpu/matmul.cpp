@@ -37,10 +37,12 @@ Matrix prepare(int threads, const GemmOperand& operand, const void* data, Scratc
 void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c,
           bool accumulates) {
   const auto [m, n, k] = sizes;
-  omp_set_num_threads(threads);  // oneDNN has no argument for this
+  constexpr int64_t kFewProducts = 1 << 19;  // not worth waking threads for
+  omp_set_num_threads(m * n * k < kFewProducts ? 1 : threads);  // oneDNN has no argument for this
   const dnnl_status_t status =
       dnnl_sgemm(transpose == Transpose::a ? 'T' : 'N', transpose == Transpose::b ? 'T' : 'N', m, n, k, 1,
                  a.data, a.stride, b.data, b.stride, accumulates ? 1 : 0, c, n);
+  omp_set_num_threads(threads);
   if (status != dnnl_success) {
     fail(status == dnnl_out_of_memory ? Category::memory : Category::device,
          "oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", m, k, k, n, static_cast<int>(status));

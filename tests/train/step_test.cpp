@@ -1,0 +1,112 @@
+#include <cmath>
+#include <cstdlib>
+#include <new>
+
+#include <lockstep/kernels/cpu/device.h>
+#include <lockstep/launch/cores.h>
+#include <lockstep/train/batch_queue.h>
+#include <lockstep/train/weights.h>
+
+#include "train/tiny_experiment.h"
+
+namespace {
+thread_local size_t allocations = 0;
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* block = std::malloc(bytes)) return block;
+  throw std::bad_alloc();
+}
+
+void operator delete(void* block) noexcept {
+  std::free(block);
+}
+
+void operator delete(void* block, size_t /*bytes*/) noexcept {
+  std::free(block);
+}
+
+namespace lockstep {
+namespace {
+
+/// One CPU rank that is stepped by hand.
+class Stepper {
+ public:
+  explicit Stepper(Config config)
+      : experiment_(std::move(config), Purpose::train, 0, 1),
+        backend_{std::make_unique<cpu::CpuDevice>(2)},
+        replica_(experiment_, world_, backend_),
+        queue_(replica_.executor, *replica_.program.step(), replica_.program.optimizer()->state()),
+        loader_(*experiment_.train_data, replica_.program.step()->split.loader_options()) {
+    fill_buffer(replica_, replica_.program.store().master(), fresh_weights(1));
+    const UpdateState initial = replica_.program.optimizer()->initial_state();
+    replica_.executor.write(replica_.program.optimizer()->state(), &initial);
+  }
+
+  UpdateState step() {
+    queue_.submit(loader_.next(), {.learning_rate = 1e-2F});
+    return queue_.take<UpdateState>();
+  }
+
+ private:
+  World world_;
+  Experiment experiment_;
+  Backend backend_;
+  Replica replica_;
+  BatchQueue queue_;
+  Loader loader_;
+};
+
+using StepTest = TinyExperiment;
+
+TEST_F(StepTest, ASteadyStateStepAllocatesNothing) {
+  for (const char* model : {kGpt2, kLlama}) {
+    Stepper stepper(config({model, "precision=bf16", "train.micro_batch_size=4"}));
+    for (int i = 0; i < 2; ++i) stepper.step();
+    const size_t before = allocations;
+    for (int i = 0; i < 5; ++i) stepper.step();
+    EXPECT_EQ(allocations, before);
+  }
+}
+
+TEST_F(StepTest, ALossInSeveralChunksEqualsOneInASingleChunk) {
+  // 1,200 tokens are three uneven chunks; passes of 400 have one each.
+  Stepper chunked(config({kGpt2, "train.batch_size=75", "train.micro_batch_size=75"}));
+  Stepper plain(config({kGpt2, "train.batch_size=75", "train.micro_batch_size=25"}));
+  for (int i = 0; i < 3; ++i) {
+    const UpdateState got = chunked.step();
+    const UpdateState wanted = plain.step();
+    EXPECT_NEAR(got.loss, wanted.loss, 1e-5);
+    EXPECT_NEAR(got.gradient_norm, wanted.gradient_norm, 1e-5 * wanted.gradient_norm);
+  }
+}
+
+TEST(BatchSplit, EveryRowHasOneRankAndAllRanksRunTheSamePasses) {
+  for (int64_t batch = 1; batch <= 20; ++batch) {
+    for (int ranks = 1; ranks <= 6; ++ranks) {
+      const BatchSplit first(batch, 3, Mesh(0, ranks, 1).data);
+      int64_t next_row = 0;
+      for (int rank = 0; rank < ranks; ++rank) {
+        const BatchSplit split(batch, 3, Mesh(rank, ranks, 1).data);
+        EXPECT_EQ(split.rows.first, next_row);
+        EXPECT_EQ(split.passes, first.passes);
+        EXPECT_LE(split.micro_rows, 3);
+        EXPECT_GE(split.passes * split.micro_rows, split.rows.count);
+        next_row = split.rows.end();
+      }
+      EXPECT_EQ(next_row, batch);
+    }
+  }
+}
+
+TEST(Cores, RanksGetEqualSharesThatDoNotOverlap) {
+  const std::vector<Core> cores{{0, 8}, {1, 9}, {2, 10}, {3, 11}, {4, 12}, {5, 13}, {6, 14}};
+  EXPECT_EQ(share_cores(cores, 0, 3), (std::vector<Core>{{0, 8}, {1, 9}}));
+  EXPECT_EQ(share_cores(cores, 1, 3), (std::vector<Core>{{2, 10}, {3, 11}}));
+  EXPECT_EQ(share_cores(cores, 2, 3), (std::vector<Core>{{4, 12}, {5, 13}}));
+  EXPECT_EQ(share_cores(cores, 5, 8), cores);
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <lockstep/data/file.h>
+#include <lockstep/data/prepare.h>
+#include <lockstep/train/experiment.h>
+#include <lockstep/train/yaml.h>
+
+namespace lockstep {
+
+/// Gives tests a small GPT-2 or Llama and some text to go with it.
+class TinyExperiment : public testing::Test {
+ protected:
+  static constexpr const char* kGpt2 = "model={model_type: gpt2, n_embd: 32, n_head: 4, n_layer: 3}";
+  static constexpr const char* kLlama =
+      "model={model_type: llama, hidden_size: 32, intermediate_size: 50, num_attention_heads: 4, "
+      "num_hidden_layers: 3}";
+
+  TinyExperiment() {
+    std::filesystem::create_directories(folder);
+    std::string text;
+    for (int i = 0; i < 4000; ++i) text += std::to_string(i * i) + " ";
+    write_file_atomically(folder / "text", text);
+    prepare_text({folder / "text"}, folder / "tokens.h5");
+  }
+
+  ~TinyExperiment() override {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder, ignored);
+  }
+
+  Config config(std::vector<std::string> overrides) const {
+    overrides.push_back("output=" + (folder / "run").string());
+    overrides.push_back("data.train=" + (folder / "tokens.h5").string());
+    return read_config(
+        parse_yaml("{model: {vocab_size: 257}, data: {seq_len: 16}, train: {steps: 5, batch_size: 12}}",
+                   "tiny.yaml", overrides));
+  }
+
+  std::filesystem::path folder =
+      std::filesystem::path(testing::TempDir()) / ("lockstep-" + std::to_string(getpid()));
+};
+
+}  // namespace lockstep
