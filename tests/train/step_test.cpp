@@ -35,7 +35,7 @@ class Stepper {
  public:
   explicit Stepper(Config config)
       : experiment_(std::move(config), Purpose::train, 0, 1),
-        backend_{std::make_unique<cpu::CpuDevice>(2)},
+        backend_{std::make_unique<cpu::CpuDevice>(1)},
         replica_(experiment_, world_, backend_),
         queue_(replica_.executor, *replica_.program.step(), replica_.program.optimizer()->state()),
         loader_(*experiment_.train_data, replica_.program.step()->split.loader_options()) {
@@ -60,6 +60,7 @@ class Stepper {
 
 using StepTest = TinyExperiment;
 
+// oneDNN takes its own packing buffers from malloc, which this does not count.
 TEST_F(StepTest, ASteadyStateStepAllocatesNothing) {
   for (const char* model : {kGpt2, kLlama}) {
     Stepper stepper(config({model, "precision=bf16", "train.micro_batch_size=4"}));
