@@ -6,7 +6,7 @@ namespace lockstep::test {
 namespace {
 
 void add_matmul_cases(Table& table, DType t) {
-  const auto row = [&](const char* name, MatMul op, std::vector<Input> inputs) -> OpCase& {
+  const auto row = [&](const char* name, const MatMul& op, std::vector<Input> inputs) -> OpCase& {
     return table.add(name, just(op), std::move(inputs), reference::matmul(op.transpose));
   };
   const MatMul::Sizes sizes[] = {{1, 1, 1},   {1, 7, 5},    {3, 1, 2},     {7, 5, 1},

@@ -52,7 +52,7 @@ using Reference = std::function<Results(const Arrays& inputs)>;
 
 /// Records one op on all the inputs.
 template <class SomeOp>
-Recorder just(SomeOp op) {
+Recorder just(const SomeOp& op) {
   return [op](const Tensors& inputs) { return record(op, inputs); };
 }
 
