@@ -48,6 +48,9 @@ class Communicator {
 
   /// Throws if a queued collective has failed. Such a collective never ends, so every wait calls this.
   virtual void check() {}
+
+  /// Gives up what is queued, so that the device is free again. Nothing may be started afterwards.
+  virtual void abort() {}
 };
 
 }  // namespace lockstep

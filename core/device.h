@@ -48,6 +48,12 @@ class Device {
 
   virtual Event create_event() = 0;
 
+  /// An event that also notes when it is reached, which makes it a little dearer.
+  virtual Event create_timed_event() = 0;
+
+  /// Both must be timed, and reached on the compute stream.
+  virtual double seconds_between(Event start, Event stop) = 0;
+
   /// Sets `event` to the end of what is queued on `stream` now.
   virtual void record(Event event, Stream stream) = 0;
 

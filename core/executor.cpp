@@ -8,6 +8,7 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kStagingBytes = size_t{4} << 20;
+constexpr size_t kMarkers = 1024;  // about as much work as a CUDA stream takes before it blocks the host
 
 bool is_kernel(const Instruction& instruction) {
   return instruction.kind == Instruction::Kind::run && instruction.stream == Stream::compute;
@@ -22,12 +23,14 @@ Executor::Executor(const Program& program, Device& device, Communicator* communi
       capture_(capture),
       arena_(device.allocate(program.arena_bytes)),
       staging_(device.allocate_staging(kStagingBytes)),
-      copied_(device.create_event()) {
+      drained_(device.create_event()),
+      pace_(program.sections.at(0), device) {
+  while (communicator != nullptr && markers_.size() < kMarkers) markers_.push_back({device.create_event()});
   for (const Section& section : program.sections) {
     while (std::cmp_less(events_.size(), section.events)) events_.push_back(device.create_event());
-    std::vector<Action>& actions = sections_.emplace_back().actions;
-    for (const Instruction& instruction : section.instructions) {
-      perform({&instruction, [&] { actions.push_back({&instruction, prepare(instruction)}); }});
+    std::vector<Action>& actions = sections_.emplace_back().plain;
+    for (const Instruction& each : section.instructions) {
+      perform({&each, &each, [&] { actions.push_back({&each, &each, prepare(each)}); }});
     }
   }
 }
@@ -49,7 +52,12 @@ std::function<void()> Executor::prepare(const Instruction& instruction) {
 
   if (const std::optional<Collective> collective = instruction.op->collective(instruction.signature)) {
     expect(communicator_ != nullptr, "a program with collectives has a communicator");
-    return [=, this] { communicator_->start(*collective, inputs[0], outputs[0], workspace); };
+    return [=, this, &instruction] {
+      communicator_->start(*collective, inputs[0], outputs[0], workspace);
+      Marker& marker = markers_[collectives_++ % kMarkers];
+      marker.collective = &instruction;
+      device_.record(marker.event, Stream::communication);
+    };
   }
   return [=, kernel = device_.compile(*instruction.op, instruction.signature)] {
     kernel({inputs, outputs, workspace});
@@ -59,25 +67,40 @@ std::function<void()> Executor::prepare(const Instruction& instruction) {
 void Executor::run(int section) {
   Prepared& prepared = sections_.at(section);
   // Libraries set themselves up in the first run, which must not be captured.
-  if (capture_ && prepared.runs == 1) prepared.actions = capture_kernels(prepared.actions);
-  prepared.runs = std::min(prepared.runs + 1, 2);
+  if (capture_ && prepared.has_run && prepared.captured.empty())
+    prepared.captured = capture_kernels(prepared.plain);
+  prepared.has_run = true;
 
   device_.begin_range(program_.sections[section].name.c_str());
-  for (const Action& action : prepared.actions) perform(action);
+  for (const Action& action : prepared.captured.empty() ? prepared.plain : prepared.captured) {
+    pace_.before(action.first);
+    perform(action);
+    pace_.after(action.last);
+  }
   device_.end_range();
+}
+
+void Executor::run(int section, Inspector& inspector) {
+  for (const Action& action : sections_.at(section).plain) {
+    const Instruction& instruction = *action.first;
+    if (instruction.kind == Instruction::Kind::run) inspector.before(instruction);
+    perform(action);
+    if (instruction.kind != Instruction::Kind::run) continue;
+    drain(instruction.stream);
+    inspector.after(instruction);
+  }
 }
 
 // Collectives and events stay outside, so a capture never depends on another rank.
 std::vector<Executor::Action> Executor::capture_kernels(const std::vector<Action>& actions) {
   std::vector<Action> result;
   for (auto first = actions.begin(); first != actions.end();) {
-    const auto end =
-        std::find_if(first, actions.end(), [](const Action& a) { return !is_kernel(*a.instruction); });
+    const auto end = std::find_if(first, actions.end(), [](const Action& a) { return !is_kernel(*a.first); });
     if (end - first < 2) {
       result.push_back(*first++);
       continue;
     }
-    result.push_back({nullptr, device_.capture([this, stretch = std::vector(first, end)] {
+    result.push_back({first->first, end[-1].last, device_.capture([this, stretch = std::vector(first, end)] {
                         for (const Action& action : stretch) perform(action);
                       })});
     first = end;
@@ -86,11 +109,13 @@ std::vector<Executor::Action> Executor::capture_kernels(const std::vector<Action
 }
 
 void Executor::perform(const Action& action) {
-  if (action.instruction == nullptr || action.instruction->label.empty()) {
+  if (action.first != action.last || action.first->label.empty()) {
     action.queue();
     return;
   }
-  const std::string& label = action.instruction->label;
+  const std::string& label = action.first->label;
+  // Even a launch can be waiting for another rank, behind a stream that is full.
+  activity::begin(label.c_str(), activity::Depends::on_others);
   try {
     device_.begin_range(label.c_str());
     action.queue();
@@ -101,33 +126,53 @@ void Executor::perform(const Action& action) {
   }
 }
 
+// A GPU's host runs ahead of it, so what the host queued last is not what the GPU is stuck in.
+const Instruction* Executor::oldest_unfinished_collective() {
+  for (size_t i = collectives_ - std::min(collectives_, kMarkers); i < collectives_; ++i) {
+    if (!device_.reached(markers_[i % kMarkers].event)) return markers_[i % kMarkers].collective;
+  }
+  return nullptr;
+}
+
 void Executor::await(Event event) {
+  constexpr std::chrono::milliseconds kLookInterval{250};
+  auto next_look = std::chrono::steady_clock::now() + kLookInterval;
+  const Instruction* obstacle = nullptr;
   poll_until([&] {
     if (communicator_ != nullptr) communicator_->check();
+    if (const auto now = std::chrono::steady_clock::now(); now > next_look) {
+      next_look = now + kLookInterval;
+      const Instruction* oldest = oldest_unfinished_collective();
+      if (std::exchange(obstacle, oldest) != oldest) activity::beat();
+      activity::rename(oldest != nullptr ? oldest->label.c_str() : "waiting for its device");
+    }
     return device_.reached(event);
   });
 }
 
+void Executor::drain(Stream stream) {
+  device_.record(drained_, stream);
+  await(drained_);
+}
+
 void Executor::write(const StateRef& state, const void* from) {
   for (size_t done = 0; done < state.spec.bytes(); done += kStagingBytes) {
-    const size_t bytes = std::min(kStagingBytes, state.spec.bytes() - done);
-    std::memcpy(staging_.get(), static_cast<const std::byte*>(from) + done, bytes);
-    copy_and_wait(address_of(state) + done, staging_.get(), bytes);
+    const size_t piece = std::min(kStagingBytes, state.spec.bytes() - done);
+    std::memcpy(staging_.get(), static_cast<const std::byte*>(from) + done, piece);
+    device_.copy(address_of(state) + done, staging_.get(), piece);
+    drain();
+    activity::beat();
   }
 }
 
-void Executor::read(const StateRef& state, void* to) {
-  for (size_t done = 0; done < state.spec.bytes(); done += kStagingBytes) {
-    const size_t bytes = std::min(kStagingBytes, state.spec.bytes() - done);
-    copy_and_wait(staging_.get(), address_of(state) + done, bytes);
-    std::memcpy(static_cast<std::byte*>(to) + done, staging_.get(), bytes);
+void Executor::read(size_t address, size_t bytes, void* to) {
+  for (size_t done = 0; done < bytes; done += kStagingBytes) {
+    const size_t piece = std::min(kStagingBytes, bytes - done);
+    device_.copy(staging_.get(), arena_.get() + address + done, piece);
+    drain();
+    std::memcpy(static_cast<std::byte*>(to) + done, staging_.get(), piece);
+    activity::beat();
   }
-}
-
-void Executor::copy_and_wait(void* to, const void* from, size_t bytes) {
-  device_.copy(to, from, bytes);
-  device_.record(copied_, Stream::compute);
-  await(copied_);
 }
 
 }  // namespace lockstep

@@ -1,12 +1,22 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include <lockstep/core/device.h>
+#include <lockstep/core/pace.h>
 #include <lockstep/core/program.h>
 
 namespace lockstep {
+
+/// Looks at memory around each kernel and collective, while the device is at rest.
+class Inspector {
+ public:
+  virtual ~Inspector() = default;
+  virtual void before(const Instruction& instruction) = 0;
+  virtual void after(const Instruction& instruction) = 0;
+};
 
 /// Replays a planned program on a device. All tensor memory is allocated, and every kernel prepared, when it
 /// is constructed.
@@ -22,27 +32,45 @@ class Executor {
   /// Queues a section. An error leaves with the name of the instruction that raised it.
   void run(int section);
 
+  /// Runs a section to its end, an instruction at a time. The results are the same bits.
+  void run(int section, Inspector& inspector);
+
   /// Blocks until the event is reached, while watching the device and the communicator for failures.
   void await(Event event);
 
-  /// Blocking copies between a state and any host memory: for setting up and saving, never inside a step.
+  /// Blocks until all that is queued on the stream is done.
+  void drain(Stream stream = Stream::compute);
+
+  /// Blocking copies to and from any host memory: for setting up and inspecting, never inside a step.
   void write(const StateRef& state, const void* from);
-  void read(const StateRef& state, void* to);
+  void read(const StateRef& state, void* to) { read(program_.address_of(state), state.spec.bytes(), to); }
+  void read(size_t address, size_t bytes, void* to);
+
+  /// A recent timing of the program's first section, if there is one: see PaceMeter.
+  std::optional<double> take_pace() { return pace_.take(); }
 
  private:
+  /// Queues the instructions `first` to `last`, which are one unless they were captured.
   struct Action {
-    const Instruction* instruction;
+    const Instruction* first;
+    const Instruction* last;
     std::function<void()> queue;
   };
   struct Prepared {
-    std::vector<Action> actions;
-    int runs = 0;
+    std::vector<Action> plain;
+    std::vector<Action> captured;
+    bool has_run = false;
+  };
+  /// The end of a collective that was queued lately.
+  struct Marker {
+    Event event;
+    const Instruction* collective = nullptr;
   };
 
   std::function<void()> prepare(const Instruction& instruction);
   std::vector<Action> capture_kernels(const std::vector<Action>& actions);
   void perform(const Action& action);
-  void copy_and_wait(void* to, const void* from, size_t bytes);
+  const Instruction* oldest_unfinished_collective();
 
   const Program& program_;
   Device& device_;
@@ -50,9 +78,12 @@ class Executor {
   bool capture_;
   Memory arena_;
   Memory staging_;
-  Event copied_;
+  Event drained_;
   std::vector<Event> events_;  // shared by the sections: a wait refers to the record queued before it
   std::vector<Prepared> sections_;
+  std::vector<Marker> markers_;  // a ring
+  size_t collectives_ = 0;
+  PaceMeter pace_;
 };
 
 }  // namespace lockstep

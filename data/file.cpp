@@ -79,10 +79,16 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
-OutputFile::OutputFile(std::filesystem::path path)
+OutputFile::OutputFile(std::filesystem::path path, int64_t kept_bytes)
     : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+      descriptor_(open(path_.c_str(),
+                       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (kept_bytes == 0 ? O_TRUNC : 0), 0666)) {
   if (descriptor_ < 0) fail_call(Category::io, "create", path_.native());
+  if (kept_bytes > 0 && ftruncate(descriptor_, kept_bytes) != 0) {
+    const int code = errno;
+    close(descriptor_);
+    fail_call(Category::io, "write", path_.native(), code);
+  }
 }
 
 OutputFile::~OutputFile() {
@@ -97,10 +103,13 @@ void OutputFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void OutputFile::sync() const {
+  if (fsync(descriptor_) != 0) fail_call(Category::io, "write", path_.native());
+}
+
 void OutputFile::finish() {
-  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0) {
-    fail_call(Category::io, "write", path_.native());
-  }
+  sync();
+  if (close(std::exchange(descriptor_, -1)) != 0) fail_call(Category::io, "write", path_.native());
 }
 
 // The leading dot keeps the file out of globs.

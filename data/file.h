@@ -49,14 +49,17 @@ class MappedFile {
 /// A file written from start to end, unbuffered. Failures are `io` errors that give the path and the reason.
 class OutputFile {
  public:
-  /// Creates the file, or empties it.
-  explicit OutputFile(std::filesystem::path path);
+  /// Creates the file, or cuts it back to its first `kept_bytes` and writes on from there.
+  explicit OutputFile(std::filesystem::path path, int64_t kept_bytes = 0);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+
+  /// Waits until the bytes so far are on disk. Another thread may go on writing.
+  void sync() const;
 
   /// Waits until the bytes are on disk, and closes the file. Some file systems report a full disk only here.
   void finish();

@@ -18,6 +18,9 @@ class World {
   World(const World&) = delete;
   World& operator=(const World&) = delete;
 
+  /// The same ranks on a channel of their own, for the use of another thread. It must not outlive this one.
+  World duplicate() const;
+
   int rank() const { return rank_; }
   int size() const { return size_; }
   bool is_first() const { return rank_ == 0; }
@@ -25,6 +28,12 @@ class World {
   /// The ranks on this host in order, this one included, and this one's index among them.
   const std::vector<int>& local_ranks() const { return local_ranks_; }
   int local_rank() const { return local_rank_; }
+
+  /// Each rank's host name.
+  const std::vector<std::string>& hosts() const { return hosts_; }
+
+  /// The first rank's bytes, on every rank.
+  std::string broadcast(std::string bytes) const;
 
   /// Every rank's bytes, by rank.
   std::vector<std::string> all_gather(std::string_view bytes) const;
@@ -43,9 +52,17 @@ class World {
   void send(std::span<const std::byte> bytes, int to) const;
   void receive(std::span<std::byte> bytes, int from) const;
 
+  /// Ends this process at once, and has the launcher end the others.
+  [[noreturn]] void abort(int exit_code) const;
+
  private:
+  World(const World& original, int channel);
+
   void all_gather_equal(const void* mine, void* all, size_t bytes_each) const;
 
+  bool started_mpi_ = false;
+  int channel_ = 0;  // an MPI communicator's integer handle, which keeps mpi.h out of this header
+  std::vector<std::string> hosts_;
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;

@@ -25,6 +25,8 @@ struct UpdateRules {
   float nominal_targets = 1;
   /// Clean steps after which the loss scale doubles. 0 keeps the scale fixed.
   int32_t growth_interval = 0;
+  /// Steps in a row that may be skipped for a NaN or an infinity. One more halts the run.
+  int32_t max_skipped = INT32_MAX;
 };
 
 /// Lives on the device as a tensor of 32-bit words.
@@ -46,6 +48,11 @@ struct UpdateState {
   float loss;
   float gradient_norm;
   float targets;
+
+  // Carried too. The host hears of a bad step only after it has queued the next, so the device must know when
+  // to give up: from then on nothing changes, and the step can be replayed on the weights that it had.
+  int32_t skipped_in_a_row;  ///< Not counting overflows that a lower loss scale can cure.
+  int32_t halted;
 };
 
 LOCKSTEP_HOST_DEVICE inline void decide_update(UpdateState& state, const UpdateRules& rules, float loss_sum,
@@ -53,14 +60,19 @@ LOCKSTEP_HOST_DEVICE inline void decide_update(UpdateState& state, const UpdateR
   const double unscale = targets > 0 ? 1 / (double{state.loss_gradient} * targets) : 0;
   const double norm = ::sqrt(double{sum_of_squares}) * unscale;
   // Written so that a NaN fails it too.
-  const bool finite = ::fabsf(loss_sum) < HUGE_VALF && sum_of_squares < HUGE_VALF;
+  const bool loss_is_finite = ::fabsf(loss_sum) < HUGE_VALF;
+  const bool finite = loss_is_finite && sum_of_squares < HUGE_VALF;
+  const bool scale_can_cure = loss_is_finite && rules.growth_interval > 0 && state.loss_scale > 1;
+  if (!finite && !scale_can_cure && state.skipped_in_a_row++ >= rules.max_skipped) state.halted = 1;
 
   state.loss = targets > 0 ? loss_sum / targets : 0;
   state.gradient_norm = static_cast<float>(norm);
   state.targets = targets;
   state.learning_rate = learning_rate;
-  state.skip = static_cast<int32_t>(!finite || targets == 0);
+  state.skip = static_cast<int32_t>(!finite || targets == 0 || state.halted != 0);
+  if (state.halted != 0) return;
   if (state.skip == 0) {
+    state.skipped_in_a_row = 0;
     const double clip = rules.clip_norm > 0 ? ::fmin(1.0, rules.clip_norm / (norm + 1e-6)) : 1.0;
     const double t = ++state.updates;
     state.gradient_factor = static_cast<float>(unscale * clip);

@@ -1,78 +1,83 @@
+#include <cstdlib>
+#include <variant>
+
 #include <lockstep/core/log.h>
-#include <lockstep/distributed/watchdog.h>
-#include <lockstep/launch/backend.h>
 #include <lockstep/launch/job.h>
-#include <lockstep/train/model_import.h>
-#include <lockstep/train/trainer.h>
+#include <lockstep/launch/rank_job.h>
+#include <lockstep/launch/same_on_all_ranks.h>
+#include <lockstep/launch/stop_signals.h>
 #include <lockstep/train/yaml.h>
 
 namespace lockstep {
 namespace {
 
-// Everything lives here, outside the try block: freeing GPU memory waits for collectives that a failed job
-// will never finish, so an error must be reported before anything is unwound.
-class Job {
- public:
-  Job(const World& world, Watchdog& watchdog) : world_(world), watchdog_(watchdog) {}
+using namespace std::chrono_literals;
 
-  void run(const ConfigSource& source, Purpose purpose) {
-    Config config = read_config(load_yaml(source.file, source.overrides));
-    if (purpose == Purpose::train) open_folder(config);
-    experiment_.emplace(std::move(config), purpose, world_.rank(), world_.size());
-    backend_ = open_backend(experiment_->config.device, world_, experiment_->mesh);
-    replica_.emplace(*experiment_, world_, backend_);
-    if (purpose == Purpose::train) {
-      trainer_.emplace(*replica_, *folder_).run();
-    } else {
-      evaluate();
-    }
-    world_.barrier();
+// The timeout is needed before the ranks can reach each other, but an error can be reported once only after
+// that.
+std::variant<Config, Error> try_to_read(const ConfigSource& source) {
+  try {
+    return read_config(load_yaml(source.file, source.overrides));
+  } catch (const std::exception&) {
+    return Error::from_current_exception();
   }
+}
 
- private:
-  void open_folder(const Config& config) {
-    folder_ = std::make_shared<RunFolder>(config.output, world_.is_first());
-    watchdog_.on_failure([folder = folder_](const Error& error) { folder->record_failure(error); });
-    world_.barrier();  // from here on, any rank's error reaches status.json
+void give_up_connecting(Seconds waited) {
+  announce_error(
+      Error(Category::distributed,
+            fmt::format(
+                "not all ranks have joined after {:g} s\nCheck that every host can start the program and "
+                "reach the others.",
+                waited.count()))
+          .report());
+  std::_Exit(static_cast<int>(Category::distributed));
+}
+
+int run_connected(std::variant<Config, Error> read, Purpose purpose, StopTriggers triggers,
+                  const World& world, Watchdog& watchdog) {
+  RankJob job(world, watchdog);
+  try {
+    if (const Error* error = std::get_if<Error>(&read)) throw Error(*error);
+    Config config = std::get<Config>(std::move(read));
+    require_same_on_all_ranks(world,
+                              fmt::format("version {}\n{}", LOCKSTEP_VERSION, to_yaml(config.settings)));
+    const int exit_code = purpose == Purpose::train ? job.train(std::move(config), std::move(triggers))
+                                                    : job.evaluate(std::move(config));
+    world.barrier();  // a launcher kills the other ranks as soon as one exits with 75
+    return exit_code;
+  } catch (const std::exception&) {
+    Error error = Error::from_current_exception();
+    error.recoverable = job.can_recover_from(error);
+    watchdog.fail(error);
   }
-
-  void evaluate() {
-    std::filesystem::path model = RunFolder(experiment_->config.output, /*writes=*/false).model();
-    if (!std::filesystem::exists(model)) {
-      if (!experiment_->model_folder) {
-        fail(Category::data, "there is no model to evaluate: {} does not exist, and model.from is not set",
-             model.string());
-      }
-      model = *experiment_->model_folder;
-    }
-    notice(fmt::format("evaluating {}", model.string()));
-    fill_buffer(*replica_, replica_->program.store().master(), folder_weights(model, *experiment_));
-    say(to_json(evaluator_.emplace(*replica_).run(), std::nullopt));
-  }
-
-  const World& world_;
-  Watchdog& watchdog_;
-  std::shared_ptr<RunFolder> folder_;
-  std::optional<Experiment> experiment_;
-  Backend backend_;
-  std::optional<Replica> replica_;
-  std::optional<Trainer> trainer_;
-  std::optional<Evaluator> evaluator_;
-};
+}
 
 }  // namespace
 
 int run_job(const ConfigSource& source, Purpose purpose) {
+  StopTriggers triggers;
+  if (purpose == Purpose::train) triggers.signalled = &catch_stop_signals();
+  std::variant<Config, Error> read = try_to_read(source);
+  const Config* config = std::get_if<Config>(&read);
+  const Seconds timeout = config != nullptr ? config->faults.timeout : FaultConfig().timeout;
+  if (config != nullptr && config->train.time_limit) {
+    triggers.time_limit = StopTriggers::Clock::now() +
+                          std::chrono::ceil<StopTriggers::Clock::duration>(*config->train.time_limit);
+  }
+
+  // The watchdog needs MPI, so MPI's own start and end have deadlines of their own.
+  const Seconds time_to_connect = std::max<Seconds>(timeout, 60s);
+  std::optional<Deadline> deadline(std::in_place, time_to_connect,
+                                   [=] { give_up_connecting(time_to_connect); });
   const World world;
   if (!world.is_first()) silence_log();
-  Watchdog watchdog(world);
-  Job job(world, watchdog);
-  try {
-    job.run(source, purpose);
-  } catch (const std::exception&) {
-    watchdog.fail(Error::from_current_exception());
-  }
-  return 0;
+  Watchdog watchdog(world, timeout);
+  deadline.reset();
+
+  const int exit_code = run_connected(std::move(read), purpose, std::move(triggers), world, watchdog);
+  deadline.emplace(30s, [=] { std::_Exit(exit_code); });
+  return exit_code;
 }
 
 }  // namespace lockstep

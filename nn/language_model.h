@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,6 +9,11 @@
 #include <lockstep/nn/module.h>
 
 namespace lockstep {
+
+/// Keys of config.json that say nothing about training.
+constexpr std::array<std::string_view, 12> kInertModelKeys{
+    "_name_or_path", "architectures", "transformers_version", "torch_dtype",          "dtype",    "use_cache",
+    "bos_token_id",  "eos_token_id",  "pad_token_id",         "task_specific_params", "id2label", "label2id"};
 
 /// How a family's Hugging Face folders can differ from its modules' paths.
 struct FolderConventions {

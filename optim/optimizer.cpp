@@ -26,15 +26,23 @@ Optimizer::Optimizer(const Options& options, const ParameterStore& store, StateT
              .beta2 = adamw_.beta2,
              .clip_norm = options.clip_norm,
              .nominal_targets = static_cast<float>(options.nominal_targets),
-             .growth_interval = store.working().spec.dtype == DType::f16 ? kGrowthInterval : 0},
+             .growth_interval = store.working().spec.dtype == DType::f16 ? kGrowthInterval : 0,
+             .max_skipped = options.max_skipped},
       gradient_(store.add_companion(states, "gradients")),
       first_moment_(store.add_companion(states, "first moments")),
       second_moment_(store.add_companion(states, "second moments")),
       state_(states.add("update state", update_state_spec())) {}
 
 UpdateState Optimizer::initial_state() const {
-  const float scale = rules_.growth_interval > 0 ? kInitialLossScale : 1;
-  return {.loss_gradient = scale / rules_.nominal_targets, .loss_scale = scale};
+  return resumed_state({.loss_scale = rules_.growth_interval > 0 ? kInitialLossScale : 1});
+}
+
+UpdateState Optimizer::resumed_state(const UpdateState& saved) const {
+  return {.loss_gradient = saved.loss_scale / rules_.nominal_targets,
+          .loss_scale = saved.loss_scale,
+          .clean_steps = saved.clean_steps,
+          .updates = saved.updates,
+          .skipped_in_a_row = saved.skipped_in_a_row};
 }
 
 // Each logical parameter counts once: a shard on its own rank, and a replica on the first.

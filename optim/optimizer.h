@@ -13,6 +13,7 @@ class Optimizer {
     AdamWOptions adamw;
     float clip_norm = 0;          ///< 0 for no clipping.
     int64_t nominal_targets = 1;  ///< In a global batch with nothing masked.
+    int32_t max_skipped = 0;      ///< See UpdateRules.
   };
 
   Optimizer(const Options& options, const ParameterStore& store, StateTable& states);
@@ -24,6 +25,9 @@ class Optimizer {
   /// Holds an UpdateState, which must be `initial_state()` before the first step.
   const StateRef& state() const { return state_; }
   UpdateState initial_state() const;
+
+  /// The state that carries on from `saved`, of which only the scale and the counts are used.
+  UpdateState resumed_state(const UpdateState& saved) const;
 
   /// What seeds the backward pass from a sum of losses.
   StateRef loss_gradient() const { return state_.slice(0, {1}); }

@@ -11,7 +11,7 @@ BatchQueue::BatchQueue(Executor& executor, const BatchRoutine& routine, StateRef
   }
 }
 
-void BatchQueue::submit(const Batch& batch, const MicroBatch::Header& header) {
+void BatchQueue::submit(const Batch& batch, const MicroBatch::Header& header, Inspector* inspector) {
   expect(!full(), "a buffer is free");
   Device& device = executor_.device();
   const StateRef& input = routine_.input.whole();
@@ -24,15 +24,11 @@ void BatchQueue::submit(const Batch& batch, const MicroBatch::Header& header) {
         routine_.input.pack(batch, pass, header, image);
         device.copy(executor_.address_of(input), image, input.spec.bytes());
       }
-      executor_.run(call.section);
+      inspector != nullptr ? executor_.run(call.section, *inspector) : executor_.run(call.section);
     }
   }
   device.copy(slot.result.get(), executor_.address_of(result_), result_.spec.bytes());
   device.record(slot.done, Stream::compute);
-}
-
-bool BatchQueue::has_result() const {
-  return !empty() && executor_.device().reached(slots_[taken_ % slots_.size()].done);
 }
 
 const std::byte* BatchQueue::await_oldest() {

@@ -17,11 +17,8 @@ class BatchQueue {
   bool empty() const { return submitted_ == taken_; }
   bool full() const { return submitted_ - taken_ == slots_.size(); }
 
-  /// Queues the routine on `batch`. The queue must not be full.
-  void submit(const Batch& batch, const MicroBatch::Header& header);
-
-  /// Whether `take` has something to return at once.
-  bool has_result() const;
+  /// Queues the routine on `batch`. The queue must not be full. With an inspector, it runs to its end.
+  void submit(const Batch& batch, const MicroBatch::Header& header, Inspector* inspector = nullptr);
 
   /// Waits for the oldest batch and returns the result state as it was just after it.
   template <class Result>

@@ -15,7 +15,7 @@ struct Sums {
 Evaluator::Evaluator(Replica& replica)
     : replica_(replica), queue_(replica.executor, *replica.program.evaluation(), replica.program.totals()) {}
 
-Evaluation Evaluator::run() {
+std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
   const TokenDataset& data = *replica_.experiment.eval_data;
   LoaderOptions options = replica_.program.evaluation()->split.loader_options();
   options.shuffle = false;
@@ -30,11 +30,13 @@ Evaluation Evaluator::run() {
   };
   for (int64_t position = 0; position < data.samples(); position += options.batch_size) {
     if (queue_.full()) add_oldest();
-    const Batch& batch = loader.next();
-    own.samples += batch.samples;
-    queue_.submit(batch, {});
+    const Batch* batch = consensus.next_batch(loader);
+    if (batch == nullptr) break;
+    own.samples += batch->samples;
+    queue_.submit(*batch, {});
   }
   while (!queue_.empty()) add_oldest();
+  if (consensus.halted()) return std::nullopt;
 
   const std::vector<Sums> by_rank = replica_.world.all_gather_values(own);
   const Group& replicas = replica_.experiment.mesh.data.group;
@@ -43,7 +45,7 @@ Evaluation Evaluator::run() {
     const Sums& sums = by_rank[replicas.member(i)];
     all = {all.loss + sums.loss, all.targets + sums.targets, all.samples + sums.samples};
   }
-  return {all.loss / all.targets, all.samples};
+  return Evaluation{all.loss / all.targets, all.samples};
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lockstep/train/batch_queue.h>
+#include <lockstep/train/consensus.h>
 #include <lockstep/train/metrics.h>
 #include <lockstep/train/replica.h>
 
@@ -11,8 +12,8 @@ class Evaluator {
  public:
   explicit Evaluator(Replica& replica);
 
-  /// All ranks call it, and all get the result.
-  Evaluation run();
+  /// All ranks call it, and all get the result, or nothing if the consensus halts them first.
+  std::optional<Evaluation> run(Consensus& consensus);
 
  private:
   Replica& replica_;

@@ -57,8 +57,10 @@ Experiment::Experiment(Config given, Purpose purpose, int rank, int ranks)
     open_data(train_data, config.data.train, config.data, model->traits());
     if (config.data.shuffle) train_data->warn_if_slow_to_shuffle();
     const TrainConfig& train = config.train;
-    steps = train.steps ? *train.steps : ceil_div(*train.epochs * train_data->samples(), train.batch_size);
-    if (!config.schedule.decay_steps) config.resolve_decay_steps(steps);
+    if (train.epochs) end_position = *train.epochs * train_data->samples();
+    steps = train.steps ? *train.steps : ceil_div(end_position, train.batch_size);
+    decay_steps_is_given = config.schedule.decay_steps.has_value();
+    if (!decay_steps_is_given) config.resolve_decay_steps(steps);
   } else if (config.data.eval.empty()) {
     config.settings.section("data").refuse_missing("eval", "It names the files to evaluate on.");
   }

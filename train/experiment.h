@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 
@@ -27,6 +28,9 @@ struct Experiment {
   std::optional<TokenDataset> train_data;  ///< Absent if the purpose is to evaluate.
   std::optional<TokenDataset> eval_data;
   int64_t steps = 0;  ///< The run's length.
+  int64_t end_position =
+      std::numeric_limits<int64_t>::max();  ///< In the order of samples, if `epochs` ends the run.
+  bool decay_steps_is_given = false;
 };
 
 }  // namespace lockstep

@@ -12,6 +12,7 @@ std::string to_json(const StepMetrics& metrics) {
                               {"step_s", metrics.seconds},
                               {"tokens_per_s", static_cast<double>(metrics.tokens) / metrics.seconds}};
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
+  if (metrics.checkpoint_stall) line["checkpoint_stall_s"] = *metrics.checkpoint_stall;
   if (metrics.skipped) line["skipped"] = true;
   return line.dump();
 }

@@ -14,7 +14,8 @@ struct StepMetrics {
   double seconds = 0;  ///< Since the end of the step before.
   int64_t tokens = 0;
   bool skipped = false;
-  std::optional<float> loss_scale;  ///< The one that this step ran with, in FP16.
+  std::optional<double> checkpoint_stall;  ///< The seconds of it that went on starting a checkpoint.
+  std::optional<float> loss_scale;         ///< The one that this step ran with, in FP16.
 };
 
 struct Evaluation {

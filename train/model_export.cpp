@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include <lockstep/core/activity.h>
 #include <lockstep/data/file.h>
 #include <lockstep/data/safetensors.h>
 #include <lockstep/train/model_export.h>
@@ -48,6 +49,7 @@ void write_folder(Replica& replica, const fs::path& folder) {
 }  // namespace
 
 void export_model(Replica& replica, const fs::path& folder) {
+  activity::begin("writing the model");
   if (replica.world.is_first()) {
     const fs::path partial = fs::path(folder) += ".partial";
     const fs::path replaced = fs::path(folder) += ".replaced";

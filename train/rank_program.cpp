@@ -50,8 +50,9 @@ void RankProgram::build_step() {
   const BatchSplit split(config.train.batch_size, micro_batch_limit(data), experiment_.mesh.data);
   if (!config.train.micro_batch_size) config.resolve_micro_batch_size(split.micro_rows);
   const MicroBatch input(split.micro_rows, data.seq_len(), states_);
+  const int64_t max_skipped = config.faults.on_nonfinite == OnNonfinite::skip ? config.faults.max_skipped : 0;
   optimizer_.emplace(Optimizer::Options{config.optimizer.adamw, config.optimizer.clip_norm,
-                                        split.global_rows * data.seq_len()},
+                                        split.global_rows * data.seq_len(), narrow<int32_t>(max_skipped)},
                      store_, states_);
 
   // The first pass overwrites the gradients, later ones add to them, and the last also reduces them.

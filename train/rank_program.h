@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include <lockstep/core/program.h>
@@ -36,6 +37,11 @@ class RankProgram {
 
   /// After a step, those of the global batch. After an evaluation pass, those of this rank's rows.
   const StateRef& totals() const { return totals_; }
+
+  /// What a checkpoint must hold, in the store's layout: the master weights and Adam's two moments.
+  std::array<StateRef, 3> lasting_buffers() const {
+    return {store_.master(), optimizer_->first_moment(), optimizer_->second_moment()};
+  }
 
   // Present if the experiment has data for them.
   const std::optional<Optimizer>& optimizer() const { return optimizer_; }

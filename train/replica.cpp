@@ -33,10 +33,11 @@ Executor make_executor(const Experiment& experiment, const RankProgram& program,
 
 }  // namespace
 
-Replica::Replica(Experiment& experiment, const World& world, const Backend& backend)
+Replica::Replica(const Experiment& experiment, const RankProgram& program, const World& world,
+                 const Backend& backend)
     : experiment(experiment),
       world(world),
-      program(experiment, backend.device->target()),
+      program(program),
       executor(make_executor(experiment, program, backend)) {
   if (program.step()) verify_across_ranks(world, program.program(), program.step()->calls);
   if (program.evaluation()) verify_across_ranks(world, program.program(), program.evaluation()->calls);

@@ -15,11 +15,12 @@ struct Backend {
 /// This rank's part of the model on its device, with its program checked against those of all other ranks.
 /// The weights are still to be set. All ranks construct theirs together.
 struct Replica {
-  Replica(Experiment& experiment, const World& world, const Backend& backend);
+  Replica(const Experiment& experiment, const RankProgram& program, const World& world,
+          const Backend& backend);
 
-  Experiment& experiment;
+  const Experiment& experiment;
   const World& world;
-  RankProgram program;
+  const RankProgram& program;
   Executor executor;
 };
 

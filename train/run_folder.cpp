@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/log.h>
@@ -6,63 +8,87 @@
 namespace lockstep {
 namespace {
 
-constexpr int kFormatVersion = 1;
 constexpr std::chrono::seconds kStatusInterval{10};
+
+// How many bytes of a metrics file describe the run up to `milestone`.
+int64_t bytes_up_to(const std::filesystem::path& file, const Milestone& milestone) {
+  std::ifstream lines(file);
+  int64_t kept = 0;
+  for (std::string text; std::getline(lines, text) && !lines.eof();) {
+    const auto line = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (!line.contains("step") || !line["step"].is_number_integer()) continue;
+    const bool is_repeated =
+        line["step"] == milestone.step && line.contains("eval_loss") && !milestone.eval_loss;
+    if (line["step"] > milestone.step || is_repeated) break;
+    kept = lines.tellg();
+  }
+  return kept;
+}
 
 }  // namespace
 
-RunFolder::RunFolder(std::filesystem::path path, bool writes) : path_(std::move(path)), writes_(writes) {
-  if (!writes_) return;
-  std::error_code problem;
-  std::filesystem::create_directories(path_, problem);
-  if (problem) fail(Category::io, "cannot make the output folder {}: {}", path_.string(), problem.message());
+RunFolder::RunFolder(std::filesystem::path path, bool writes)
+    : path_(std::move(path)), writes_(writes), checkpoints_(path_) {
+  if (const std::optional<RunStatus> earlier = read_status(path_)) status_.step = earlier->step;
 }
 
-void RunFolder::begin(std::string_view config_yaml) {
-  if (!writes_) return;
-  write_file_atomically(path_ / "config.yaml", config_yaml);
-  metrics_.emplace(path_ / "metrics.jsonl");
-  write_status("running");
+void RunFolder::set_micro_batch_size(int64_t samples) {
+  const std::lock_guard lock(status_mutex_);
+  status_.micro_batch_size = samples;
+}
+
+void RunFolder::begin(std::string_view config_yaml, const std::optional<Milestone>& resumed) {
+  if (writes_) {
+    const std::filesystem::path metrics = path_ / "metrics.jsonl";
+    if (!resumed && std::filesystem::exists(metrics)) {
+      notice(fmt::format("{} holds an earlier run but no checkpoint, so training starts from step 0",
+                         path_.string()));
+    }
+    checkpoints_.sweep();
+    write_file_atomically(path_ / "config.yaml", config_yaml);
+    metrics_.emplace(metrics, resumed ? bytes_up_to(metrics, *resumed) : 0);
+  }
+  const std::lock_guard lock(status_mutex_);
+  status_.step = resumed ? resumed->step : 0;
+  set_state(RunStatus::State::running);
 }
 
 void RunFolder::add_metrics(int64_t step, const std::string& json_line) {
-  step_ = step;
-  if (!writes_) return;
-  metrics_->write(json_line + "\n");
-  if (std::chrono::steady_clock::now() - status_written_at_ > kStatusInterval) write_status("running");
+  if (writes_) metrics_->write(json_line + "\n");
+  const std::lock_guard lock(status_mutex_);
+  status_.step = step;
+  if (std::chrono::steady_clock::now() - status_written_at_ > kStatusInterval)
+    set_state(RunStatus::State::running);
 }
 
-void RunFolder::finish() {
-  if (!writes_) return;
-  metrics_->finish();
-  write_status("finished");
+void RunFolder::sync_metrics() const {
+  if (writes_) metrics_->sync();
+}
+
+void RunFolder::end(std::optional<StopReason> reason) {
+  sync_metrics();
+  if (writes_) std::filesystem::remove(stop_file());  // it has done its work, and must not stop the next job
+  const std::lock_guard lock(status_mutex_);
+  status_.reason = reason;
+  set_state(reason ? RunStatus::State::stopped : RunStatus::State::finished);
 }
 
 void RunFolder::record_failure(const Error& error) noexcept {
   try {
-    write_status("failed", &error);
+    const std::lock_guard lock(status_mutex_);
+    status_.state = RunStatus::State::failed;
+    status_.error = error;
+    write_status(path_, status_);
   } catch (const std::exception& problem) {
     if (error.category != Category::io) warn(problem.what());
   }
 }
 
-void RunFolder::write_status(std::string_view state, const Error* error) {
-  nlohmann::ordered_json status{{"version", kFormatVersion}, {"state", state}, {"step", step_.load()}};
-  if (error != nullptr) {
-    auto& details = status["error"] = {{"category", name_of(error->category)},
-                                       {"rank", error->rank.value_or(0)},
-                                       {"message", error->message},
-                                       {"recoverable", error->recoverable}};
-    if (error->step) details["step"] = *error->step;
-    if (!error->operation.empty()) details["operation"] = error->operation;
-  }
-  const std::lock_guard lock(status_mutex_);
-  if (failed_) return;
-  failed_ = error != nullptr;
-  // A message can quote a file name that is not UTF-8.
-  write_file_atomically(path_ / "status.json",
-                        status.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
-  if (!failed_) status_written_at_ = std::chrono::steady_clock::now();
+void RunFolder::set_state(RunStatus::State state) {
+  if (!writes_ || status_.error) return;
+  status_.state = state;
+  write_status(path_, status_);
+  status_written_at_ = std::chrono::steady_clock::now();
 }
 
 }  // namespace lockstep

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <atomic>
+#include <chrono>
 #include <filesystem>
 #include <mutex>
 #include <optional>
 #include <string_view>
 
-#include <lockstep/core/error.h>
 #include <lockstep/data/file.h>
+#include <lockstep/train/checkpoint/shelf.h>
+#include <lockstep/train/run_status.h>
 
 namespace lockstep {
 
@@ -19,26 +20,35 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path model() const { return path_ / "model"; }
+  std::filesystem::path stop_file() const { return path_ / "STOP"; }
+  const CheckpointShelf& checkpoints() const { return checkpoints_; }
 
-  /// Starts the record of a run from its first step.
-  void begin(std::string_view config_yaml);
+  void set_micro_batch_size(int64_t samples);
+
+  /// Starts the record, or takes it up from a checkpoint: metrics of steps that will run again are dropped.
+  void begin(std::string_view config_yaml, const std::optional<Milestone>& resumed);
 
   void add_metrics(int64_t step, const std::string& json_line);
-  void finish();
+
+  /// Any thread may call it.
+  void sync_metrics() const;
+
+  /// Records that the run has finished, or else why it stopped.
+  void end(std::optional<StopReason> reason);
 
   /// Any thread may call it, and it never throws. Nothing is written to status.json afterwards.
   void record_failure(const Error& error) noexcept;
 
  private:
-  void write_status(std::string_view state, const Error* error = nullptr);
+  void set_state(RunStatus::State state);
 
   std::filesystem::path path_;
   bool writes_;
+  CheckpointShelf checkpoints_;
   std::optional<OutputFile> metrics_;
-  std::atomic<int64_t> step_ = 0;
   std::chrono::steady_clock::time_point status_written_at_;
   std::mutex status_mutex_;
-  bool failed_ = false;
+  RunStatus status_;
 };
 
 }  // namespace lockstep

@@ -1,144 +1,169 @@
 #include <algorithm>
 #include <cmath>
 
+#include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
+#include <lockstep/train/anomaly.h>
 #include <lockstep/train/model_export.h>
-#include <lockstep/train/model_import.h>
 #include <lockstep/train/trainer.h>
-#include <lockstep/train/yaml.h>
 
 namespace lockstep {
+namespace {
 
-Trainer::Trainer(Replica& replica, RunFolder& folder)
+bool is_multiple(int64_t step, int64_t interval) {
+  return interval > 0 && step % interval == 0;
+}
+
+}  // namespace
+
+Trainer::Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFolder& folder,
+                 CheckpointWriter& checkpoints, Consensus& consensus)
     : replica_(replica),
-      config_(replica.experiment.config),
+      experiment_(replica.experiment),
+      config_(experiment_.config),
       folder_(folder),
-      end_position_(config_.train.epochs ? *config_.train.epochs * replica.experiment.train_data->samples()
-                                         : std::numeric_limits<int64_t>::max()),
+      checkpoints_(checkpoints),
+      consensus_(consensus),
       queue_(replica.executor, *replica.program.step(), replica.program.optimizer()->state()),
-      progress_(replica.experiment.steps) {
+      progress_(experiment_.steps),
+      reached_(start),
+      saved_step_(is_saved ? start.step : -1) {
   if (replica.program.evaluation()) evaluator_.emplace(replica);
 }
 
-void Trainer::run() {
-  const Experiment& experiment = replica_.experiment;
+std::optional<StopReason> Trainer::run() {
+  Loader loader = loader_from(reached_.position);
+  if (evaluation_is_due(reached_.step) && !reached_.eval_loss) evaluate();  // a stop cut it short
+
+  last_step_ended_ = Clock::now();
+  for (int64_t step = reached_.step + 1; step <= experiment_.steps && !consensus_.halted(); ++step) {
+    activity::set_step(step);
+    if (const Batch* batch = consensus_.next_batch(loader, replica_.executor.take_pace()))
+      take_step(step, *batch);
+  }
+  finish_all_steps();
+  save();
+  checkpoints_.finish();
+  consensus_.raise_failure();
+
+  const std::optional<StopReason> reason = consensus_.stop_reason();
+  if (!reason) export_model(replica_, folder_.model());
+  folder_.end(reason);
+  say(reason
+          ? fmt::format("Stopped with a checkpoint of step {}. The same command carries on.", reached_.step)
+          : fmt::format("The model is in {}", folder_.model().string()));
+  return reason;
+}
+
+Loader Trainer::loader_from(int64_t position) const {
   LoaderOptions options = replica_.program.step()->split.loader_options();
   options.seed = config_.seed;
   options.shuffle = config_.data.shuffle;
-  options.end = end_position_;
-  Loader loader(*experiment.train_data, options);
+  options.start = position;
+  options.end = experiment_.end_position;
+  return {*experiment_.train_data, options};
+}
 
-  start_fresh();
-  replica_.world.barrier();  // an earlier run's files stay until every rank is ready
-  folder_.begin(to_yaml(config_.settings));
-  introduce();
-
-  last_step_ended_ = Clock::now();
-  for (int64_t step = 1; step <= experiment.steps; ++step) {
-    try {
-      submit(step, loader.next());
-      const int64_t every = config_.train.eval_every;
-      const bool pauses = step == experiment.steps || (evaluator_ && every > 0 && step % every == 0);
-      while (pauses ? !queue_.empty() : queue_.full() || queue_.has_result()) finish_oldest_step();
-      if (pauses && evaluator_) evaluate();
-    } catch (Error& error) {
-      if (!error.step) error.step = step;
-      throw;
-    }
+void Trainer::take_step(int64_t step, const Batch& batch) {
+  if (config_.faults.detect_anomaly) {
+    AnomalyFinder finder(replica_);
+    const float loss_scale = reached_.update.loss_scale;
+    submit(step, batch, &finder);
+    finish_all_steps();
+    const bool overflow_was_cured =
+        reached_.update.loss_scale < loss_scale && reached_.update.skipped_in_a_row == 0;
+    if (!overflow_was_cured) finder.raise_first();
+  } else {
+    submit(step, batch, nullptr);
+    // A GPU keeps a step queued behind the one that the host waits for. The depth is fixed, and not a matter
+    // of timing, so that all ranks hear of a bad step at the same point.
+    const bool runs_ahead = replica_.executor.device().target().kind == DeviceKind::cuda;
+    if (queue_.full() || !runs_ahead) finish_oldest_step();
   }
 
-  export_model(replica_, folder_.model());
-  folder_.finish();
-  say(fmt::format("The model is in {}", folder_.model().string()));
+  if (evaluation_is_due(step)) {
+    finish_all_steps();
+    evaluate();
+  }
+  if (is_multiple(step, config_.checkpoint.every)) {
+    finish_all_steps();
+    // Weights that give NaNs must not push the last good checkpoint off the shelf.
+    if (reached_.update.skipped_in_a_row == 0) save();
+  }
 }
 
-void Trainer::start_fresh() {
-  const Experiment& experiment = replica_.experiment;
-  fill_buffer(replica_, replica_.program.store().master(),
-              experiment.model_folder ? folder_weights(*experiment.model_folder, experiment)
-                                      : fresh_weights(config_.seed));
-  const Optimizer& optimizer = *replica_.program.optimizer();
-  const UpdateState initial = optimizer.initial_state();
-  replica_.executor.write(optimizer.state(), &initial);
-  loss_scale_ = initial.loss_scale;
-}
-
-void Trainer::introduce() const {
-  const Experiment& experiment = replica_.experiment;
-  const BatchSplit& split = replica_.program.step()->split;
-  int64_t parameters = 0;
-  for (const LogicalTensor& tensor : logical_tensors(experiment.blueprint.parameters))
-    parameters += element_count(tensor.shape);
-  say(fmt::format("Model: {}, {:.2f}M parameters, {}", experiment.model->traits().folders.architecture,
-                  static_cast<double>(parameters) / 1e6, name_of(config_.precision)));
-  say(fmt::format("Data:  {}; batches of {}, as {} x {} on a rank", experiment.train_data->description(),
-                  split.global_rows, split.passes, split.micro_rows));
-  say(fmt::format("Ranks: {} data x {} tensor, each on {} with {:.1f} MiB of tensors",
-                  experiment.mesh.data.size(), experiment.mesh.tensor.size(),
-                  replica_.executor.device().description(),
-                  static_cast<double>(replica_.program.program().arena_bytes) / (1 << 20)));
-}
-
-void Trainer::submit(int64_t step, const Batch& batch) {
+void Trainer::submit(int64_t step, const Batch& batch, Inspector* inspector) {
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
                                  static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step),
                                  narrow<uint32_t>(replica_.program.step()->split.rows.first)};
   queue_.submit(batch,
-                {counters, static_cast<float>(learning_rate(config_.schedule, config_.optimizer.lr, step))});
-}
-
-int64_t Trainer::samples_in(int64_t step) const {
-  return std::min(config_.train.batch_size, end_position_ - (step - 1) * config_.train.batch_size);
+                {counters, static_cast<float>(learning_rate(config_.schedule, config_.optimizer.lr, step))},
+                inspector);
 }
 
 void Trainer::finish_oldest_step() {
-  const auto update = queue_.take<UpdateState>();
-  const int64_t step = ++finished_steps_;
+  const Milestone before = reached_;
+  const int64_t samples = std::min(config_.train.batch_size, experiment_.end_position - before.position);
+  reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>()};
+  const UpdateState& update = reached_.update;
+
+  activity::begin("writing metrics");
   const Clock::time_point now = Clock::now();
-  StepMetrics metrics{.step = step,
+  StepMetrics metrics{.step = reached_.step,
                       .loss = update.loss,
                       .gradient_norm = update.gradient_norm,
-                      .learning_rate = learning_rate(config_.schedule, config_.optimizer.lr, step),
+                      .learning_rate = learning_rate(config_.schedule, config_.optimizer.lr, reached_.step),
                       .seconds = Seconds(now - std::exchange(last_step_ended_, now)).count(),
-                      .tokens = samples_in(step) * replica_.experiment.train_data->seq_len(),
-                      .skipped = update.skip != 0};
-  if (config_.precision == DType::f16) metrics.loss_scale = loss_scale_;
-  folder_.add_metrics(step, to_json(metrics));
+                      .tokens = samples * experiment_.train_data->seq_len(),
+                      .skipped = update.skip != 0,
+                      .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
+  if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;
+  folder_.add_metrics(reached_.step, to_json(metrics));
   progress_.show(metrics);
 
-  if (metrics.skipped) {
-    judge_skipped_step(update);
-  } else {
-    skipped_in_a_row_ = 0;
+  if (update.halted != 0) explain_halt(reached_.step, before.position);
+  if (update.skipped_in_a_row > before.update.skipped_in_a_row && !config_.faults.detect_anomaly) {
+    warn(fmt::format("step {} is skipped: its {} is not finite", reached_.step,
+                     std::isfinite(update.loss) ? "gradient" : "loss"));
+  } else if (update.targets == 0 && !std::exchange(warned_of_empty_batch_, true)) {
+    warn(fmt::format("every target of step {} is masked; such steps change nothing", reached_.step));
   }
-  loss_scale_ = update.loss_scale;
 }
 
-void Trainer::judge_skipped_step(const UpdateState& update) {
-  if (update.targets == 0) {
-    if (!std::exchange(warned_of_empty_batch_, true)) {
-      warn(fmt::format("every target of step {} is masked; such steps change nothing", finished_steps_));
-    }
-    return;
-  }
-  // Gradients that overflow are how the loss scale finds its level.
-  if (std::isfinite(update.loss) && update.loss_scale < loss_scale_) return;
+void Trainer::finish_all_steps() {
+  while (!queue_.empty()) finish_oldest_step();
+}
 
-  const std::string_view culprit = std::isfinite(update.loss) ? "gradient" : "loss";
-  if (config_.faults.on_nonfinite == OnNonfinite::skip && ++skipped_in_a_row_ <= config_.faults.max_skipped) {
-    warn(fmt::format("step {} is skipped: its {} is not finite", finished_steps_, culprit));
-    return;
-  }
-  Error error(Category::numerical,
-              fmt::format("the {} is not finite\nLower optimizer.lr, or set optimizer.clip_norm.", culprit));
-  error.step = finished_steps_;
-  throw error;
+// The device has changed nothing since before that step, so running it again gives the same numbers.
+void Trainer::explain_halt(int64_t step, int64_t position) {
+  while (!queue_.empty()) queue_.take<UpdateState>();
+  checkpoints_.finish();
+  activity::set_step(step);
+  Loader loader = loader_from(position);
+  AnomalyFinder finder(replica_);
+  submit(step, loader.next(), &finder);
+  finder.raise_first();
+  fail(Category::numerical,
+       "the step gave a NaN or an infinity, but not when it was run again\nSuspect the hardware.");
+}
+
+bool Trainer::evaluation_is_due(int64_t step) const {
+  return evaluator_ && step > 0 && (step == experiment_.steps || is_multiple(step, config_.train.eval_every));
 }
 
 void Trainer::evaluate() {
-  const Evaluation evaluation = evaluator_->run();
-  folder_.add_metrics(finished_steps_, to_json(evaluation, finished_steps_));
-  progress_.show(evaluation, finished_steps_);
+  const std::optional<Evaluation> evaluation = evaluator_->run(consensus_);
+  if (!evaluation) return;
+  reached_.eval_loss = evaluation->loss;
+  folder_.add_metrics(reached_.step, to_json(*evaluation, reached_.step));
+  progress_.show(*evaluation, reached_.step);
+}
+
+void Trainer::save() {
+  if (std::exchange(saved_step_, reached_.step) == reached_.step) return;
+  const Clock::time_point start = Clock::now();
+  checkpoints_.save(reached_);
+  checkpoint_stall_ = Seconds(Clock::now() - start).count();
 }
 
 }  // namespace lockstep

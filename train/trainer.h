@@ -3,43 +3,50 @@
 #include <chrono>
 #include <optional>
 
+#include <lockstep/train/checkpoint/writer.h>
 #include <lockstep/train/evaluator.h>
 #include <lockstep/train/progress.h>
-#include <lockstep/train/run_folder.h>
 
 namespace lockstep {
 
 /// The training loop. Every rank runs one, and all take the same decisions from the same numbers.
 class Trainer {
  public:
-  Trainer(Replica& replica, RunFolder& folder);
+  /// The replica holds the state of `start`, which `is_saved` if it came from a checkpoint.
+  Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFolder& folder,
+          CheckpointWriter& checkpoints, Consensus& consensus);
 
-  /// Trains to the end and writes the model.
-  void run();
+  /// Trains to the end and writes the model, or else returns why it stopped. Either way it leaves a
+  /// checkpoint.
+  std::optional<StopReason> run();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void start_fresh();
-  void introduce() const;
-  void submit(int64_t step, const Batch& batch);
+  Loader loader_from(int64_t position) const;
+  void take_step(int64_t step, const Batch& batch);
+  void submit(int64_t step, const Batch& batch, Inspector* inspector);
   void finish_oldest_step();
-  void judge_skipped_step(const UpdateState& update);
+  void finish_all_steps();
+  [[noreturn]] void explain_halt(int64_t step, int64_t position);
+  bool evaluation_is_due(int64_t step) const;
   void evaluate();
-  int64_t samples_in(int64_t step) const;
+  void save();
 
   Replica& replica_;
+  const Experiment& experiment_;
   const Config& config_;
   RunFolder& folder_;
-  int64_t end_position_;  // in the order of the samples
+  CheckpointWriter& checkpoints_;
+  Consensus& consensus_;
   BatchQueue queue_;
   std::optional<Evaluator> evaluator_;
   Progress progress_;
 
-  int64_t finished_steps_ = 0;
+  Milestone reached_;  // the last step whose result the host has seen
+  int64_t saved_step_;
   Clock::time_point last_step_ended_;
-  float loss_scale_ = 1;
-  int64_t skipped_in_a_row_ = 0;
+  std::optional<double> checkpoint_stall_;
   bool warned_of_empty_batch_ = false;
 };
 

@@ -29,12 +29,15 @@ class NcclGroup {
   }
 
   ~NcclGroup() {
-    if (comm_ == nullptr) return;
-    // Finalising waits for the peers, which an error may have taken away.
-    if (std::uncaught_exceptions() == 0 && settle(ncclCommFinalize(comm_)) == ncclSuccess) {
-      ncclCommDestroy(comm_);
-    } else {
-      ncclCommAbort(comm_);
+    try {
+      // Finalising waits for the peers, which an error may have taken away.
+      if (comm_ != nullptr && std::uncaught_exceptions() == 0) {
+        complete(ncclCommFinalize(comm_), "ncclCommFinalize");
+        ncclCommDestroy(std::exchange(comm_, nullptr));
+      }
+      abort();
+    } catch (const std::exception&) {
+      abort();
     }
   }
 
@@ -49,6 +52,10 @@ class NcclGroup {
     } else {
       complete(ncclAllGather(send, receive, count, type, comm_, stream), "ncclAllGather");
     }
+  }
+
+  void abort() {
+    if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
   }
 
   void check_in_flight() const {
@@ -94,6 +101,11 @@ class NcclCommunicator final : public Communicator {
   void check() override {
     tensor_.check_in_flight();
     data_.check_in_flight();
+  }
+
+  void abort() override {
+    data_.abort();
+    tensor_.abort();
   }
 
  private:

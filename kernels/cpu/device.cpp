@@ -1,9 +1,9 @@
 #include <cstring>
-#include <thread>
 
 #include <omp.h>
 #include <sys/mman.h>
 
+#include <lockstep/core/poll.h>
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/kernels/cpu/kernels.h>
 
@@ -53,24 +53,28 @@ void CpuDevice::advance_transfers() {
 }
 
 Event CpuDevice::create_event() {
-  events_.push_back(0);
+  events_.emplace_back();
   return static_cast<Event>(events_.size() - 1);
 }
 
 void CpuDevice::record(Event event, Stream stream) {
-  events_[static_cast<size_t>(event)] =
-      stream == Stream::compute ? 0 : finished_transfers_ + transfers_.size();
+  record_of(event) = {stream == Stream::compute ? 0 : finished_transfers_ + transfers_.size(),
+                      std::chrono::steady_clock::now()};
+}
+
+double CpuDevice::seconds_between(Event start, Event stop) {
+  return std::chrono::duration<double>(record_of(stop).time - record_of(start).time).count();
 }
 
 void CpuDevice::wait(Stream stream, Event event) {
   // Transfers have nothing to wait for: compute work is done by the time that it is recorded.
   if (stream == Stream::communication) return;
-  while (!reached(event)) std::this_thread::yield();
+  poll_until([&] { return reached(event); });
 }
 
 bool CpuDevice::reached(Event event) {
   advance_transfers();
-  return finished_transfers_ >= events_[static_cast<size_t>(event)];
+  return finished_transfers_ >= record_of(event).transfers;
 }
 
 }  // namespace lockstep::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -27,17 +28,25 @@ class CpuDevice final : public Device {
   void copy(void* to, const void* from, size_t bytes) override;
   Kernel compile(const Op& op, const Signature& signature) override;
   Event create_event() override;
+  Event create_timed_event() override { return create_event(); }
+  double seconds_between(Event start, Event stop) override;
   void record(Event event, Stream stream) override;
   void wait(Stream stream, Event event) override;
   bool reached(Event event) override;
 
  private:
+  struct Record {
+    uint64_t transfers = 0;  // how many must have finished
+    std::chrono::steady_clock::time_point time;
+  };
+
+  Record& record_of(Event event) { return events_[static_cast<size_t>(event)]; }
   void advance_transfers();
 
   int threads_;
   std::deque<std::function<bool()>> transfers_;
   uint64_t finished_transfers_ = 0;
-  std::vector<uint64_t> events_;  // how many transfers must have finished
+  std::vector<Record> events_;
 };
 
 }  // namespace lockstep::cpu

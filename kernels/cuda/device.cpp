@@ -110,11 +110,19 @@ std::function<void()> CudaDevice::capture(std::function<void()> launches) {
   };
 }
 
-Event CudaDevice::create_event() {
+Event CudaDevice::add_event(unsigned flags) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreate");
   events_.push_back(event);
   return static_cast<Event>(events_.size() - 1);
+}
+
+double CudaDevice::seconds_between(Event start, Event stop) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, events_[static_cast<size_t>(start)],
+                             events_[static_cast<size_t>(stop)]),
+        "cudaEventElapsedTime");
+  return milliseconds / 1e3;
 }
 
 void CudaDevice::record(Event event, Stream stream) {

@@ -38,7 +38,9 @@ class CudaDevice final : public Device {
   void copy(void* to, const void* from, size_t bytes) override;
   Kernel compile(const Op& op, const Signature& signature) override;
   std::function<void()> capture(std::function<void()> launches) override;
-  Event create_event() override;
+  Event create_event() override { return add_event(cudaEventDisableTiming); }
+  Event create_timed_event() override { return add_event(cudaEventDefault); }
+  double seconds_between(Event start, Event stop) override;
   void record(Event event, Stream stream) override;
   void wait(Stream stream, Event event) override;
   bool reached(Event event) override;
@@ -46,6 +48,8 @@ class CudaDevice final : public Device {
   void end_range() override;
 
  private:
+  Event add_event(unsigned flags);
+
   std::string name_;
   std::string uuid_;
   Context context_;

@@ -42,6 +42,8 @@ class FaultyDevice final : public Device {
   Memory allocate_staging(size_t bytes) override { return cpu_.allocate_staging(bytes); }
   void copy(void* to, const void* from, size_t bytes) override { cpu_.copy(to, from, bytes); }
   Event create_event() override { return cpu_.create_event(); }
+  Event create_timed_event() override { return cpu_.create_timed_event(); }
+  double seconds_between(Event start, Event stop) override { return cpu_.seconds_between(start, stop); }
   void record(Event event, Stream stream) override { cpu_.record(event, stream); }
   void wait(Stream stream, Event event) override { cpu_.wait(stream, event); }
   bool reached(Event event) override { return cpu_.reached(event); }

@@ -36,7 +36,8 @@ class Stepper {
   explicit Stepper(Config config)
       : experiment_(std::move(config), Purpose::train, 0, 1),
         backend_{std::make_unique<cpu::CpuDevice>(1)},
-        replica_(experiment_, world_, backend_),
+        program_(experiment_, backend_.device->target()),
+        replica_(experiment_, program_, world_, backend_),
         queue_(replica_.executor, *replica_.program.step(), replica_.program.optimizer()->state()),
         loader_(*experiment_.train_data, replica_.program.step()->split.loader_options()) {
     fill_buffer(replica_, replica_.program.store().master(), fresh_weights(1));
@@ -53,6 +54,7 @@ class Stepper {
   World world_;
   Experiment experiment_;
   Backend backend_;
+  RankProgram program_;
   Replica replica_;
   BatchQueue queue_;
   Loader loader_;

@@ -11,6 +11,8 @@ namespace {
 struct Event {
   Mark mark;  // of the latest record
   bool queried = false;
+  bool timed = false;
+  bool recorded = false;
 };
 
 using Events = Handles<cudaEvent_t, Event, cudaErrorInvalidResourceHandle>;
@@ -67,8 +69,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  return runtime_call(__func__, [&] { *event = Events::create({}); });
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return runtime_call(__func__,
+                      [&] { *event = Events::create({.timed = (flags & cudaEventDisableTiming) == 0}); });
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -78,7 +81,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return runtime_call(__func__, [&] {
     refuse_if_capturing(stream_of(stream));  // CUDA would fork the graph here, which is not emulated
-    Events::get(event) = {stream_of(stream).end()};
+    Events::get(event) = {
+        .mark = stream_of(stream).end(), .timed = Events::get(event).timed, .recorded = true};
   });
 }
 
@@ -89,6 +93,17 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
     const bool first_query = !std::exchange(state.queried, true);
     if (first_query && !reached(state.mark)) throw Refusal<cudaError_t>{cudaErrorNotReady};
     query(state.mark);
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
+  return runtime_call(__func__, [&] {
+    for (cudaEvent_t event : {start, end}) {
+      const Event& state = Events::get(event);
+      require(state.timed && state.recorded, cudaErrorInvalidResourceHandle, "the event holds no time");
+      if (!reached(state.mark)) throw Refusal<cudaError_t>{cudaErrorNotReady};
+    }
+    *ms = 0;  // emulation says nothing of speed
   });
 }
 

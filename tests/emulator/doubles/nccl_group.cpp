@@ -1,6 +1,7 @@
 #include "emulator/doubles/nccl_group.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "emulator/gpu/state.h"
@@ -18,11 +19,16 @@ int table_tag(GroupId id) {
   return greeting_tag(id) + 1;
 }
 
+size_t host_hash() {
+  const char* id = std::getenv("NCCL_HOSTID");
+  return std::hash<std::string_view>()(id != nullptr ? id : "");
+}
+
 }  // namespace
 
 Group::Group(GroupId id, int rank, int size)
     : id(id),
-      self{rank, size, world_rank(), gpu().ordinal},
+      self{rank, size, world_rank(), gpu().ordinal, host_hash()},
       incoming_(Message::receive(id.root, table_tag(id))) {
   Bytes greeting;
   append<Member>(greeting, {&self, 1});
@@ -53,13 +59,13 @@ void Group::adopt(const Bytes& table) {
     members.push_back(read_at<Member>(table, index));
   }
   std::ranges::sort(members, {}, &Member::rank);
-  std::set<int> gpus;
+  std::set<std::pair<size_t, int>> gpus;
   int expected_rank = 0;
   for (const Member& member : members) {
     if (member.rank != expected_rank++ || member.size != self.size) {
       return fail(ncclInvalidUsage, "the members disagree on their ranks or their number");
     }
-    if (!gpus.insert(member.gpu).second) {
+    if (!gpus.emplace(member.host, member.gpu).second) {
       return fail(ncclInvalidUsage,
                   fmt::format("Duplicate GPU detected: two ranks use device {}", member.gpu));
     }

@@ -23,6 +23,7 @@ struct Member {
   int size;
   int world_rank;
   int gpu;
+  size_t host;  // NCCL_HOSTID makes ranks of one host look like strangers
 };
 
 /// What a communicator and its queued collectives share.

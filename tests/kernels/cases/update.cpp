@@ -50,7 +50,7 @@ void add_decide_update_cases(Table& table, DType t) {
   const float inf = HUGE_VALF;
   const double squares = 128 * 128;
   // loss_gradient, loss_scale, clean_steps, updates; skip, gradient_factor, learning_rate, step_size,
-  // second_correction; loss, gradient_norm, targets.
+  // second_correction; loss, gradient_norm, targets; skipped_in_a_row, halted.
   row("plain", fixed, {4, 64, 0, 1, 1}, 20, 8, squares,
       {4, 64, 0, 2, 0, 1 / 32.F, 0.375, 0.5, 1.25, 2.5, 4, 8});
   row("clipped", clipping, {4, 64, 0, 1}, 20, 8, squares,
@@ -63,10 +63,19 @@ void add_decide_update_cases(Table& table, DType t) {
       {8, 128, 0, 2, 0, 1 / 32.F, 0.375, 0.5, 1.25, 2.5, 4, 8});
   row("back_off", dynamic, {4, 64, 2, 1}, 20, 8, inf, {2, 32, 0, 1, 1, 0, 0.375, 0, 0, 2.5, inf, 8});
   row("nan_gradient", dynamic, {4, 64, 2, 1}, 20, 8, NAN, {2, 32, 0, 1, 1, 0, 0.375, 0, 0, 2.5, NAN, 8});
-  row("nan_loss", fixed, {4, 64, 0, 1}, NAN, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, NAN, 4, 8});
+  row("nan_loss", fixed, {4, 64, 0, 1}, NAN, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, NAN, 4, 8, 1});
+  const UpdateRules impatient{
+      .beta1 = 0.5, .beta2 = 0.6, .nominal_targets = 16, .growth_interval = 3, .max_skipped = 1};
+  const UpdateState skipped_once{.loss_gradient = 4, .loss_scale = 64, .updates = 1, .skipped_in_a_row = 1};
+  const UpdateState halted{
+      .loss_gradient = 4, .loss_scale = 64, .updates = 1, .skipped_in_a_row = 2, .halted = 1};
+  row("recovers", impatient, skipped_once, 20, 8, squares,
+      {4, 64, 1, 2, 0, 1 / 32.F, 0.375, 0.5, 1.25, 2.5, 4, 8});
+  row("halts", impatient, skipped_once, NAN, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, NAN, 4, 8, 2, 1});
+  row("stays_halted", impatient, halted, 20, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, 2.5, 4, 8, 2, 1});
   row("no_targets", fixed, {4, 64, 0, 1}, 0, 0, 0, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, 0, 0, 0});
   row("smallest_scale", dynamic, {0x1p-4, 1, 0, 1}, 20, 8, inf,
-      {0x1p-4, 1, 0, 1, 1, 0, 0.375, 0, 0, 2.5, inf, 8});
+      {0x1p-4, 1, 0, 1, 1, 0, 0.375, 0, 0, 2.5, inf, 8, 1});
   row("largest_scale", dynamic, {0x1p20, 0x1p24, 2, 1}, 20, 8, 0,
       {0x1p20, 0x1p24, 0, 2, 0, 0x1p-23, 0.375, 0.5, 1.25, 2.5, 0, 8});
 }

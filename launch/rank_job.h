@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include <lockstep/train/run_lock.h>
+#include <lockstep/train/trainer.h>
+#include <lockstep/train/weights.h>
+
+namespace lockstep {
+
+/// One rank's part of a job, from its config to its exit code. All that it builds are members, which outlive
+/// an exception: freeing GPU memory waits for collectives that a failed job will never finish, so an error
+/// must be reported before anything is unwound.
+class RankJob {
+ public:
+  RankJob(const World& world, Watchdog& watchdog) : world_(world), watchdog_(watchdog) {}
+  ~RankJob();
+  RankJob(const RankJob&) = delete;
+  RankJob& operator=(const RankJob&) = delete;
+
+  int train(Config config, StopTriggers triggers);
+  int evaluate(Config config);
+
+  /// Whether another start can succeed with nothing repaired, if need be with a smaller micro-batch.
+  bool can_recover_from(const Error& error) const;
+
+ private:
+  void open_folder(const Config& config);
+  void open_experiment(Config config, Purpose purpose);
+  void open_replica();
+  void set_aside(const std::vector<int64_t>& damaged_steps) const;
+  BlockSource weights_to_evaluate(const RunFolder& folder) const;
+
+  const World& world_;
+  Watchdog& watchdog_;
+  bool is_training_ = false;
+  std::optional<RunLock> lock_;
+  std::shared_ptr<RunFolder> folder_;
+  std::optional<Experiment> experiment_;
+  Backend backend_;
+  std::optional<RankProgram> program_;
+  std::optional<Replica> replica_;
+  std::optional<CheckpointWriter> checkpoints_;
+  std::optional<Consensus> consensus_;
+  std::optional<Trainer> trainer_;
+  std::optional<Evaluator> evaluator_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/train/anomaly.h>
+#include <lockstep/train/weights.h>
+
+namespace lockstep {
+namespace {
+
+std::string_view kind_of(float value) {
+  return std::isnan(value) ? "a NaN" : "an infinity";
+}
+
+std::string coordinates(int64_t index, Shape shape) {
+  for (auto size = shape.rbegin(); size != shape.rend(); ++size) index /= std::exchange(*size, index % *size);
+  return to_string(shape);
+}
+
+}  // namespace
+
+AnomalyFinder::Extreme AnomalyFinder::scan(const Access& access, const TensorSpec& spec) {
+  constexpr int64_t kPiece = int64_t{1} << 20;
+  Extreme extreme;
+  for (int64_t first = 0; is_floating(spec.dtype) && first < spec.elements(); first += kPiece) {
+    const int64_t count = std::min(kPiece, spec.elements() - first);
+    bytes_.resize(count * size_of(spec.dtype));
+    values_.resize(count);
+    replica_.executor.read(access.address + first * size_of(spec.dtype), bytes_.size(), bytes_.data());
+    convert(bytes_.data(), spec.dtype, values_.data(), DType::f32, count);
+    for (int64_t i = 0; i < count; ++i) {
+      if (!std::isfinite(values_[i])) return {values_[i], first + i};
+      if (std::abs(values_[i]) > std::abs(extreme.value)) extreme = {values_[i], first + i};
+    }
+  }
+  return extreme;
+}
+
+void AnomalyFinder::before(const Instruction& instruction) {
+  if (finding_) return;
+  ++instructions_seen_;
+  inputs_.clear();
+  for (size_t i = 0; i < instruction.inputs.size(); ++i)
+    inputs_.push_back(scan(instruction.inputs[i], instruction.signature.inputs[i]));
+}
+
+void AnomalyFinder::after(const Instruction& instruction) {
+  for (size_t i = 0; !finding_ && i < instruction.outputs.size(); ++i) {
+    const Extreme found = scan(instruction.outputs[i], instruction.signature.outputs[i]);
+    if (std::isfinite(found.value)) continue;
+    finding_ = describe_finding(instruction, i, found);
+    found_in_collective_ = instruction.stream == Stream::communication;
+  }
+}
+
+std::string AnomalyFinder::name_of_weight(const Access& access) const {
+  const ParameterStore& store = replica_.program.store();
+  for (size_t i = 0; access.storage.is_state && i < store.parameters().size(); ++i) {
+    const StateRef weight = store.part(store.working(), i);
+    if (weight.state != access.storage.index || weight.offset != access.offset ||
+        weight.spec.bytes() != access.bytes)
+      continue;
+    std::string names;
+    for (const LogicalTensor& tensor : logical_tensors({store.parameters()[i]}))
+      names += (names.empty() ? ", " : " + ") + tensor.name;
+    return names;
+  }
+  return "";
+}
+
+Error AnomalyFinder::describe_finding(const Instruction& instruction, size_t output, Extreme found) const {
+  const TensorSpec& result = instruction.signature.outputs[output];
+  const bool inputs_were_finite =
+      std::ranges::all_of(inputs_, [](Extreme input) { return std::isfinite(input.value); });
+  std::string message =
+      fmt::format("{} {} {}\nat element {} of its result {}", instruction.op->name(),
+                  inputs_were_finite ? "made" : "is the first op to give", kind_of(found.value),
+                  coordinates(found.index, result.shape), to_string(result));
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const TensorSpec& spec = instruction.signature.inputs[i];
+    if (!is_floating(spec.dtype)) continue;
+    const auto [value, index] = inputs_[i];
+    const std::string name = name_of_weight(instruction.inputs[i]);
+    message +=
+        fmt::format("\ninput {}{} {}{} {} at {}", i, name, to_string(spec), name.empty() ? "" : ",",
+                    std::isfinite(value) ? fmt::format("has at most {:.3g} in magnitude,", std::abs(value))
+                                         : fmt::format("already has {}", kind_of(value)),
+                    coordinates(index, spec.shape));
+  }
+  Error error(Category::numerical, message);
+  const Where& source = instruction.origin.source;
+  error.operation = fmt::format("{}, at {}:{}", instruction.label, source.file_name(), source.line());
+  return error;
+}
+
+void AnomalyFinder::raise_first() const {
+  // A collective mostly passes on what a kernel made on another rank, so it is blamed only if no kernel is.
+  struct Rank {
+    bool is_clean, in_collective;
+    int64_t instruction;
+    auto operator<=>(const Rank&) const = default;
+  };
+  const World& world = replica_.world;
+  const std::vector<Rank> ranks =
+      world.all_gather_values(Rank{!finding_, found_in_collective_, instructions_seen_});
+  const auto first = std::ranges::min_element(ranks);
+  if (first->is_clean) return;
+  if (first - ranks.begin() == world.rank()) throw Error(*finding_);
+  world.barrier();  // which that rank never joins: its error ends the job
+}
+
+}  // namespace lockstep

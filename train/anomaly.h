@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/train/replica.h>
+
+namespace lockstep {
+
+/// Reads the operands of every instruction of one step, to find the first whose result is not finite.
+class AnomalyFinder final : public Inspector {
+ public:
+  explicit AnomalyFinder(Replica& replica) : replica_(replica) {}
+
+  void before(const Instruction& instruction) override;
+  void after(const Instruction& instruction) override;
+
+  /// If any rank has found something, throws the error on the rank where it began, and returns on no rank.
+  /// All ranks call it.
+  void raise_first() const;
+
+ private:
+  /// An operand's first element that is not finite, or else its largest.
+  struct Extreme {
+    float value = 0;
+    int64_t index = 0;
+  };
+
+  Extreme scan(const Access& access, const TensorSpec& spec);
+  std::string name_of_weight(const Access& access) const;
+  Error describe_finding(const Instruction& instruction, size_t output, Extreme found) const;
+
+  Replica& replica_;
+  int64_t instructions_seen_ = 0;
+  std::vector<Extreme> inputs_;  // of the current instruction, which may overwrite them
+  std::optional<Error> finding_;
+  bool found_in_collective_ = false;
+  std::vector<std::byte> bytes_;
+  std::vector<float> values_;
+};
+
+}  // namespace lockstep

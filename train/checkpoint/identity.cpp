@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <lockstep/core/activity.h>
+#include <lockstep/core/log.h>
+#include <lockstep/train/checkpoint/identity.h>
+
+namespace lockstep {
+namespace {
+
+// These three are part of the checkpoint format.
+constexpr int64_t kMostProbes = 512;
+
+int64_t probed_sample(int64_t probe, int64_t samples) {
+  const int64_t gaps = std::min(samples, kMostProbes) - 1;
+  return gaps == 0 ? 0 : probe * (samples - 1) / gaps;
+}
+
+template <class T>
+uint32_t hash_of(const std::vector<T>& values) {
+  return std::max(1U, XXH32(values.data(), values.size() * sizeof(T), 0));
+}
+
+void flatten(const Setting& node, const std::string& key, std::map<std::string, std::string>& values) {
+  if (node.kind == Setting::Kind::scalar) values[key] = node.text;
+  if (node.kind == Setting::Kind::list) {
+    std::vector<std::string> items(node.children.size());
+    std::ranges::transform(node.children, items.begin(), &Setting::text);
+    values[key] = fmt::format("[{}]", fmt::join(items, ", "));
+  }
+  if (node.kind != Setting::Kind::mapping) return;
+  for (const Setting& child : node.children)
+    flatten(child, key.empty() ? child.key : key + "." + child.key, values);
+}
+
+enum class Change { harmless, noticed, refused };
+
+Change kind_of_change(const std::string& key) {
+  const auto is_under = [&](std::string_view name) {
+    return key.starts_with(name) && (key.size() == name.size() || key[name.size()] == '.');
+  };
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::any_of(names, is_under);
+  };
+  if (is_among({"train.steps", "train.epochs", "optimizer.lr", "schedule"})) return Change::noticed;
+  const auto is_inert = [&](std::string_view name) { return is_under(fmt::format("model.{}", name)); };
+  if (std::ranges::any_of(kInertModelKeys, is_inert)) return Change::harmless;
+  // The data's own keys are missing here, because its fingerprint speaks for them.
+  return is_among({"seed", "precision", "model", "data.shuffle", "train.batch_size", "optimizer"})
+             ? Change::refused
+             : Change::harmless;
+}
+
+std::optional<std::string> difference(const DataFingerprint& before, const DataFingerprint& now) {
+  if (before.samples != now.samples)
+    return fmt::format("it had {} samples and has {}", before.samples, now.samples);
+  for (size_t i = 0; i < std::min(before.probes.size(), now.probes.size()); ++i) {
+    // An unreadable sample may have been repaired; one that has become unreadable is reported when it is
+    // reached.
+    if (before.probes[i] == 0 || now.probes[i] == 0 || before.probes[i] == now.probes[i]) continue;
+    return fmt::format("sample {} has other tokens, targets or masks",
+                       probed_sample(static_cast<int64_t>(i), now.samples));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+DataFingerprint DataFingerprint::of(const TokenDataset& data) {
+  DataFingerprint fingerprint{data.samples(), data.seq_len()};
+  std::vector<int32_t> sample(2 * data.seq_len());
+  for (int64_t probe = 0; probe < std::min(data.samples(), kMostProbes); ++probe) {
+    activity::beat();
+    try {
+      data.read(probed_sample(probe, data.samples()), std::span(sample).first(data.seq_len()),
+                std::span(sample).last(data.seq_len()));
+      fingerprint.probes.push_back(hash_of(sample));
+    } catch (const Error&) {
+      fingerprint.probes.push_back(0);
+    }
+  }
+  return fingerprint;
+}
+
+RunIdentity RunIdentity::of(const Experiment& experiment) {
+  RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data)};
+  if (experiment.eval_data) identity.eval_data = hash_of(DataFingerprint::of(*experiment.eval_data).probes);
+  return identity.with_config_of(experiment);
+}
+
+RunIdentity RunIdentity::with_config_of(const Experiment& experiment) const {
+  RunIdentity identity = *this;
+  flatten(experiment.config.settings.resolved(), "", identity.config);
+  return identity;
+}
+
+std::string RunIdentity::describe() const {
+  std::string text;
+  for (const auto& [key, value] : config) text += fmt::format("{}: {}\n", key, value);
+  return text + fmt::format(
+                    "training data: {} samples with the fingerprint {:08x}\nevaluation data: the fingerprint "
+                    "{:08x}\n",
+                    train_data.samples, hash_of(train_data.probes), eval_data);
+}
+
+std::optional<std::string> RunIdentity::find(const std::string& key) const {
+  const auto found = config.find(key);
+  return found == config.end() ? std::nullopt : std::optional(found->second);
+}
+
+void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint) {
+  std::set<std::string> keys;
+  for (const RunIdentity* identity : {&saved, &now}) {
+    for (const auto& [key, value] : identity->config) keys.insert(key);
+  }
+  // The checkpoint has the weights, so the folder that they first came from may go.
+  if (!now.find("model.from")) keys.erase("model.from");
+
+  std::string refused;
+  std::vector<std::string> noticed;
+  for (const std::string& key : keys) {
+    if (saved.find(key) == now.find(key)) continue;
+    const std::string change = fmt::format("{} was {} and is now {}", key, saved.find(key).value_or("unset"),
+                                           now.find(key).value_or("unset"));
+    if (kind_of_change(key) == Change::refused) refused += "\n" + change;
+    if (kind_of_change(key) == Change::noticed) noticed.push_back(change);
+  }
+  if (saved.train_data.seq_len != now.train_data.seq_len) {
+    refused +=
+        fmt::format("\ndata.seq_len was {} and is now {}", saved.train_data.seq_len, now.train_data.seq_len);
+  }
+
+  constexpr std::string_view kAdvice = "Undo the change to resume, or set another output to start a new run.";
+  if (!refused.empty())
+    fail(Category::config, "{} belongs to a different run{}\n{}", checkpoint, refused, kAdvice);
+  if (const std::optional<std::string> change = difference(saved.train_data, now.train_data)) {
+    fail(Category::data, "the training data has changed since {}: {}\n{}", checkpoint, *change, kAdvice);
+  }
+  for (const std::string& change : noticed) notice(change);
+}
+
+void check_same_model(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint) {
+  const auto model_of = [](const RunIdentity& identity) {
+    RunIdentity model{identity.config};
+    std::erase_if(model.config, [](const auto& entry) { return !entry.first.starts_with("model."); });
+    return model;
+  };
+  check_same_run(model_of(saved), model_of(now), checkpoint);
+}
+
+}  // namespace lockstep

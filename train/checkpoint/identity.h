@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/train/experiment.h>
+
+namespace lockstep {
+
+/// A data set's content in brief, wherever its files are. Hashing all of it could take hours.
+struct DataFingerprint {
+  static DataFingerprint of(const TokenDataset& data);
+
+  int64_t samples = 0;
+  int64_t seq_len = 0;
+  std::vector<uint32_t> probes;  ///< Hashes of evenly spaced samples; 0 for one that cannot be read.
+
+  bool operator==(const DataFingerprint&) const = default;
+};
+
+/// What makes a run this run and not another.
+struct RunIdentity {
+  static RunIdentity of(const Experiment& experiment);
+
+  /// With the values that the experiment has resolved since.
+  RunIdentity with_config_of(const Experiment& experiment) const;
+
+  /// All of it as lines of text, for ranks to compare.
+  std::string describe() const;
+
+  /// A resolved config value, as text.
+  std::optional<std::string> find(const std::string& key) const;
+
+  std::map<std::string, std::string> config;  ///< Every resolved value by its dotted key.
+  DataFingerprint train_data;
+  uint32_t eval_data = 0;  ///< A hash that says whether two evaluation losses can be compared.
+};
+
+/// Throws, with the difference, unless `now` can carry on from a checkpoint of `saved`. Gives notice of the
+/// changes that are allowed but alter the result.
+void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint);
+
+/// The same for the model alone, to evaluate a checkpoint.
+void check_same_model(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint);
+
+}  // namespace lockstep

@@ -1,0 +1,105 @@
+#include <cmath>
+#include <sstream>
+
+#include <nlohmann/json.hpp>
+#include <xxhash.h>
+
+#include <lockstep/core/activity.h>
+#include <lockstep/data/file.h>
+#include <lockstep/train/checkpoint/manifest.h>
+
+namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataFingerprint, samples, seq_len, probes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunIdentity, config, train_data, eval_data)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateState, loss_scale, clean_steps, updates, skipped_in_a_row)
+
+namespace {
+
+using nlohmann::json;
+
+constexpr int kFormatVersion = 1;
+
+// Every version starts with a line that holds the checksum of all the bytes after it. So damage is never
+// taken for a newer version, nor a newer version for damage.
+std::string first_line_for(std::string_view rest) {
+  return fmt::format("{{\"checksum\": \"{:016x}\",\n", XXH3_64bits(rest.data(), rest.size()));
+}
+
+Manifest from_version_1(const json& stored) {
+  Manifest manifest{{stored.at("step"), stored.at("position"), stored.at("optimizer")}, stored.at("run")};
+  if (const auto loss = stored.find("eval_loss"); loss != stored.end()) {
+    manifest.milestone.eval_loss = loss->is_null() ? NAN : loss->get<double>();
+  }
+  for (const json& shard : stored.at("shards")) {
+    manifest.shards.push_back(
+        {shard.at("bytes"), std::stoull(shard.at("xxh3").get<std::string>(), nullptr, 16)});
+  }
+  return manifest;
+}
+
+}  // namespace
+
+FileDigest FileDigest::of(const std::filesystem::path& file) {
+  const InputFile input(file);
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset(state.get());
+  std::vector<std::byte> buffer(size_t{1} << 20);
+  for (int64_t done = 0; done < input.size(); done += std::ssize(buffer)) {
+    const auto piece = std::span(buffer).first(std::min(std::ssize(buffer), input.size() - done));
+    input.read(done, piece);
+    XXH3_64bits_update(state.get(), piece.data(), piece.size());
+    activity::beat();
+  }
+  return {input.size(), XXH3_64bits_digest(state.get())};
+}
+
+std::string Manifest::to_json() const {
+  json stored{{"version", kFormatVersion},
+              {"step", milestone.step},
+              {"position", milestone.position},
+              {"optimizer", milestone.update},
+              {"run", identity}};
+  if (milestone.eval_loss) stored["eval_loss"] = *milestone.eval_loss;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    stored["shards"].push_back({{"file", shard_name(i)},
+                                {"bytes", shards[i].bytes},
+                                {"xxh3", fmt::format("{:016x}", shards[i].checksum)}});
+  }
+  const std::string rest =
+      stored.dump(1, ' ', false, json::error_handler_t::replace).substr(sizeof("{\n") - 1) + "\n";
+  return first_line_for(rest) + rest;
+}
+
+std::optional<Manifest> Manifest::parse(const std::string& text, const std::filesystem::path& checkpoint) {
+  if (!text.starts_with(first_line_for(std::string_view(text).substr(text.find('\n') + 1))))
+    return std::nullopt;
+  try {
+    const json stored = json::parse(text);
+    if (const int version = stored.at("version"); version > kFormatVersion) {
+      fail(Category::io, "{} has format version {}, and this Lockstep reads up to {}\nUse a newer Lockstep.",
+           checkpoint.string(), version, kFormatVersion);
+    }
+    return from_version_1(stored);
+  } catch (const json::exception&) {
+    return std::nullopt;
+  }
+}
+
+std::string shard_name(size_t index) {
+  return fmt::format("shard-{:05}.safetensors", index);
+}
+
+std::string BlockName::to_string() const {
+  return fmt::format("{}@{},{}", tensor, row, column);
+}
+
+std::optional<BlockName> BlockName::parse(const std::string& text) {
+  std::istringstream stream(text);
+  BlockName name;
+  std::getline(stream, name.tensor, '@') >> name.row;
+  stream.ignore() >> name.column;
+  return name.to_string() == text ? std::optional(name) : std::nullopt;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/kernels/update_math.h>
+#include <lockstep/train/checkpoint/identity.h>
+
+// A checkpoint's manifest.json. docs/checkpoints.md describes the format.
+namespace lockstep {
+
+/// How far a run has come: all of its state but the tensors.
+struct Milestone {
+  int64_t step = 0;
+  int64_t position = 0;             ///< Samples taken so far, which is the loader's whole state.
+  UpdateState update{};             ///< Only its loss scale and counts are stored.
+  std::optional<double> eval_loss;  ///< If these very weights were evaluated.
+};
+
+struct FileDigest {
+  /// Reads the whole file.
+  static FileDigest of(const std::filesystem::path& file);
+
+  int64_t bytes = 0;
+  uint64_t checksum = 0;
+};
+
+struct Manifest {
+  static constexpr const char* kFileName = "manifest.json";
+
+  /// Nothing if the text is damaged. Throws if it is sound but from a newer Lockstep.
+  static std::optional<Manifest> parse(const std::string& text, const std::filesystem::path& checkpoint);
+  std::string to_json() const;
+
+  Milestone milestone;
+  RunIdentity identity;
+  std::vector<FileDigest> shards;
+};
+
+/// "shard-00003.safetensors"
+std::string shard_name(size_t index);
+
+/// Where in its logical tensor a stored block begins.
+struct BlockName {
+  /// Nothing if `text` is not of the form that `to_string` gives: "first_moment/model.norm.weight@0,0".
+  static std::optional<BlockName> parse(const std::string& text);
+  std::string to_string() const;
+
+  std::string tensor;  ///< With its kind in front.
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
+/// The three tensors that are stored for each logical one.
+constexpr std::array<std::string_view, 3> kTensorKinds{"weight/", "first_moment/", "second_moment/"};
+
+}  // namespace lockstep

@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include <lockstep/core/activity.h>
+#include <lockstep/core/log.h>
+#include <lockstep/data/safetensors.h>
+#include <lockstep/train/checkpoint/reader.h>
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+Range intersect(Range a, Range b) {
+  const int64_t first = std::max(a.first, b.first);
+  return {first, std::max<int64_t>(0, std::min(a.end(), b.end()) - first)};
+}
+
+/// The blocks that all shards hold, by tensor.
+class StoredBlocks {
+ public:
+  StoredBlocks(const fs::path& checkpoint, size_t shards) : checkpoint_(checkpoint) {
+    files_.reserve(shards);
+    for (size_t i = 0; i < shards; ++i) {
+      for (const StoredTensor& stored : files_.emplace_back(checkpoint / shard_name(i)).tensors()) {
+        const std::optional<BlockName> name = BlockName::parse(stored.name);
+        if (!name || stored.dtype != DType::f32 || stored.shape.size() != 2) {
+          fail(Category::io, "{} holds {}, which is no block of a checkpoint", files_.back().path().string(),
+               stored.name);
+        }
+        blocks_[name->tensor].push_back(
+            {{{name->row, stored.shape[0]}, {name->column, stored.shape[1]}}, stored.bytes});
+      }
+      activity::beat();
+    }
+  }
+
+  void read(const std::string& tensor, const Block& wanted, float* values) {
+    int64_t covered = 0;
+    for (const auto& [block, bytes] : blocks_[tensor]) {
+      const Block common{intersect(block.rows, wanted.rows), intersect(block.columns, wanted.columns)};
+      const auto index_in = [&](const Block& whole, int64_t row) {
+        return (row - whole.rows.first) * whole.columns.count + common.columns.first - whole.columns.first;
+      };
+      for (int64_t row = common.rows.first; common.elements() > 0 && row < common.rows.end(); ++row) {
+        std::memcpy(values + index_in(wanted, row), &bytes[index_in(block, row) * sizeof(float)],
+                    common.columns.count * sizeof(float));
+      }
+      covered += common.elements();
+    }
+    if (covered != wanted.elements()) {
+      fail(Category::config, "{} does not hold {} as this model needs it", checkpoint_.string(), tensor);
+    }
+  }
+
+ private:
+  struct Stored {
+    Block block;
+    std::span<const std::byte> bytes;
+  };
+
+  fs::path checkpoint_;
+  std::vector<SafetensorsReader> files_;
+  std::map<std::string, std::vector<Stored>> blocks_;
+};
+
+std::string damage_to(const fs::path& file, const FileDigest& recorded) {
+  try {
+    const FileDigest found = FileDigest::of(file);
+    if (found.bytes != recorded.bytes) {
+      return fmt::format("{} has {} bytes and should have {}", file.filename().string(), found.bytes,
+                         recorded.bytes);
+    }
+    return found.checksum == recorded.checksum
+               ? ""
+               : fmt::format("{} fails its checksum", file.filename().string());
+  } catch (const Error& error) {
+    return error.message;
+  }
+}
+
+// Empty if there is none.
+std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, const World& world) {
+  std::string own;
+  for (size_t i = world.rank(); i < manifest.shards.size() && own.empty(); i += world.size()) {
+    own = damage_to(checkpoint / shard_name(i), manifest.shards[i]);
+  }
+  return std::ranges::max(world.all_gather(own));
+}
+
+}  // namespace
+
+BlockSource Checkpoint::tensors(std::string_view kind) const {
+  return [blocks = std::make_shared<StoredBlocks>(path, manifest.shards.size()), prefix = std::string(kind)](
+             const LogicalTensor& tensor, const Block& block, float* values) {
+    blocks->read(prefix + tensor.name, block, values);
+  };
+}
+
+std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, const World& world) {
+  activity::begin("checking the checkpoints");
+  // The first rank's view counts: a network file system can show others an older one.
+  std::istringstream steps(
+      world.broadcast(world.is_first() ? fmt::format("{}", fmt::join(shelf.steps(), " ")) : ""));
+  std::vector<int64_t> damaged_steps;
+  std::vector<std::string> complaints;
+  for (int64_t step = 0; steps >> step;) {
+    const fs::path path = shelf.path_of(step);
+    std::optional<Manifest> manifest =
+        Manifest::parse(world.broadcast(world.is_first() ? shelf.manifest_text(step) : ""), path);
+    std::string damage = fmt::format("{} is missing or fails its checksum", Manifest::kFileName);
+    if (manifest) damage = find_damage(path, *manifest, world);
+    if (damage.empty() && manifest->milestone.step != step)
+      damage = fmt::format("it holds step {}", manifest->milestone.step);
+    if (damage.empty()) {
+      for (const std::string& complaint : complaints)
+        warn(fmt::format("{}; step {} is used instead", complaint, step));
+      return Checkpoint{path, *std::move(manifest), damaged_steps};
+    }
+    damaged_steps.push_back(step);
+    complaints.push_back(fmt::format("{} is damaged: {}", path.string(), damage));
+  }
+  if (complaints.empty()) return std::nullopt;
+  fail(Category::io,
+       "no checkpoint is good\n{}\nRestore one from a backup, or remove them to start again from step 0.",
+       fmt::join(complaints, "\n"));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include <lockstep/train/checkpoint/manifest.h>
+
+namespace lockstep {
+
+/// The checkpoints of a run folder. Folders enter and leave checkpoints/ only by a rename, so whenever the
+/// job is killed, all that are there are whole. One rank makes the changes.
+class CheckpointShelf {
+ public:
+  explicit CheckpointShelf(std::filesystem::path run_folder) : run_folder_(std::move(run_folder)) {}
+
+  std::filesystem::path path_of(int64_t step) const;
+
+  /// The newest first.
+  std::vector<int64_t> steps() const;
+
+  /// Empty if it cannot be read.
+  std::string manifest_text(int64_t step) const;
+
+  /// Makes an empty folder to write a checkpoint in. No other job, not even one that is still dying, knows
+  /// its name.
+  std::filesystem::path make_draft(int64_t step) const;
+
+  /// Makes a draft whose files are on disk visible, and lasting.
+  void publish(const std::filesystem::path& draft, int64_t step) const;
+
+  /// Removes all but the newest `keep`, and the one with the lowest loss on the given evaluation data.
+  void prune(int64_t keep, uint32_t eval_data) const;
+
+  /// Moves a checkpoint out of the way without destroying it, and returns where to.
+  std::filesystem::path set_aside(int64_t step) const;
+
+  /// Removes what a killed job left of saves and removals.
+  void sweep() const;
+
+ private:
+  std::filesystem::path shelf() const { return run_folder_ / "checkpoints"; }
+  std::filesystem::path drafts() const { return run_folder_ / ".saving"; }
+
+  std::filesystem::path run_folder_;
+};
+
+}  // namespace lockstep

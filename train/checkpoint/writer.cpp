@@ -1,0 +1,82 @@
+#include <lockstep/core/activity.h>
+#include <lockstep/train/checkpoint/writer.h>
+
+namespace lockstep {
+
+namespace fs = std::filesystem;
+
+CheckpointWriter::CheckpointWriter(Replica& replica, RunFolder& folder, RunIdentity identity,
+                                   Watchdog& watchdog)
+    : folder_(folder),
+      identity_(std::move(identity)),
+      watchdog_(watchdog),
+      keep_(replica.experiment.config.checkpoint.keep),
+      snapshot_(replica, replica.experiment.config.checkpoint.every > 0),
+      world_(replica.world.duplicate()) {}
+
+void CheckpointWriter::save(const Milestone& milestone) {
+  finish();
+  activity::begin("copying its state for a checkpoint");
+  snapshot_.take();
+  saving_ = std::async(std::launch::async, [this, milestone] {
+    try {
+      write(milestone);
+    } catch (const std::exception&) {
+      Error error = Error::from_current_exception();
+      if (error.category == Category::data) error.category = Category::io;  // reading back what was written
+      if (error.category == Category::io)
+        error.message += "\nEarlier checkpoints are intact, and the same command resumes the run.";
+      error.step = milestone.step;
+      watchdog_.fail(error);
+    }
+  });
+}
+
+void CheckpointWriter::finish() {
+  if (!saving_.valid()) return;
+  activity::begin("writing a checkpoint");
+  while (saving_.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+    activity::set_depends(waits_for_others_ ? activity::Depends::on_others : activity::Depends::on_itself);
+    activity::throw_if_interrupted();
+  }
+  saving_.get();
+}
+
+void CheckpointWriter::write(const Milestone& milestone) {
+  const CheckpointShelf& shelf = folder_.checkpoints();
+  waits_for_others_ = !world_.is_first();
+  const fs::path draft =
+      folder_.path() /
+      world_.broadcast(world_.is_first()
+                           ? shelf.make_draft(milestone.step).lexically_relative(folder_.path()).string()
+                           : "");
+  waits_for_others_ = false;
+  const FileDigest own = write_shard(draft);
+  waits_for_others_ = true;
+  const Manifest manifest{milestone, identity_, world_.all_gather_values(own)};
+
+  if (world_.is_first()) {
+    waits_for_others_ = false;
+    OutputFile file(draft / Manifest::kFileName);
+    file.write(manifest.to_json());
+    file.finish();
+    folder_.sync_metrics();  // a resumed run will not log these steps again
+    shelf.publish(draft, milestone.step);
+    shelf.prune(keep_, identity_.eval_data);
+  }
+  world_.barrier();
+}
+
+FileDigest CheckpointWriter::write_shard(const fs::path& draft) {
+  const fs::path file = draft / shard_name(world_.rank());
+  try {
+    snapshot_.write(file);
+    return FileDigest::of(file);
+  } catch (const Error&) {
+    std::error_code ignored;
+    fs::remove(file, ignored);  // on a full disk, this makes room for status.json
+    throw;
+  }
+}
+
+}  // namespace lockstep

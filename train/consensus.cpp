@@ -1,0 +1,56 @@
+#include <algorithm>
+
+#include <lockstep/core/activity.h>
+#include <lockstep/core/log.h>
+#include <lockstep/train/consensus.h>
+
+namespace lockstep {
+namespace {
+
+struct Vote {
+  std::optional<StopReason> stop;
+  bool failed = false;
+  std::optional<double> busy_seconds;
+};
+
+}  // namespace
+
+const Batch* Consensus::next_batch(Loader& loader, std::optional<double> pace) {
+  activity::begin("reading its data");
+  const auto start = std::chrono::steady_clock::now();
+  const Batch* batch = nullptr;
+  try {
+    batch = &loader.next();
+  } catch (const Error& error) {
+    own_failure_ = error;
+    if (const int64_t step = activity::snapshot().step; step > 0) own_failure_->step = step;
+  }
+  Vote own{triggers_.poll(), own_failure_.has_value()};
+  if (pace)
+    own.busy_seconds =
+        *pace + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+  activity::begin("the all_gather that agrees on the next batch");
+  std::vector<double> busy_seconds;
+  for (const Vote& vote : world_.all_gather_values(own)) {
+    stop_reason_ = std::max(stop_reason_, vote.stop);
+    some_rank_failed_ |= vote.failed;
+    if (vote.busy_seconds) busy_seconds.push_back(*vote.busy_seconds);
+  }
+  if (world_.is_first() && std::ssize(busy_seconds) == world_.size()) {
+    for (const auto& [rank, seconds, usual] : slow_ranks_.observe(busy_seconds)) {
+      warn(
+          fmt::format("rank {} on {} is slow and holds up the others: it takes {:.1f} ms for work that takes "
+                      "them {:.1f} ms",
+                      rank, world_.hosts()[rank], seconds * 1e3, usual * 1e3));
+    }
+  }
+  return halted() ? nullptr : batch;
+}
+
+void Consensus::raise_failure() const {
+  if (own_failure_) throw Error(*own_failure_);
+  if (some_rank_failed_) world_.barrier();  // which the failed rank never joins: its error ends the job
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include <lockstep/data/loader.h>
+#include <lockstep/distributed/world.h>
+#include <lockstep/train/slow_ranks.h>
+#include <lockstep/train/stop_triggers.h>
+
+namespace lockstep {
+
+/// Before each batch the ranks' hosts agree whether to go on. So a signal to one rank, or a bad sample on
+/// one, halts all of them at the same step, in a state that can be saved. A GPU does not wait for this: it is
+/// still at work on the batch before.
+class Consensus {
+ public:
+  Consensus(const World& world, StopTriggers triggers) : world_(world), triggers_(std::move(triggers)) {}
+
+  /// This rank's next batch, or null on all ranks if any has a reason to halt. `pace` is the seconds that
+  /// this rank took over some work that all ranks do, if that has been timed since the last call.
+  const Batch* next_batch(Loader& loader, std::optional<double> pace = {});
+
+  bool halted() const { return stop_reason_ || some_rank_failed_; }
+  std::optional<StopReason> stop_reason() const { return stop_reason_; }
+
+  /// If a rank could not read its batch, throws its error there and returns on no rank.
+  void raise_failure() const;
+
+ private:
+  const World& world_;
+  StopTriggers triggers_;
+  std::optional<StopReason> stop_reason_;
+  bool some_rank_failed_ = false;
+  std::optional<Error> own_failure_;
+  SlowRanks slow_ranks_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+
+#include <lockstep/distributed/world.h>
+
+namespace lockstep {
+
+/// A job's claim on its run folder. The system drops it when the first rank's process ends, however that
+/// happens, so there is never a stale one to remove.
+class RunLock {
+ public:
+  /// Makes the folder if need be. Refuses one that a live job holds, or that some rank cannot see. All ranks
+  /// call it.
+  RunLock(const std::filesystem::path& folder, const World& world);
+  ~RunLock();
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+
+ private:
+  void acquire(const std::filesystem::path& folder);
+
+  int descriptor_ = -1;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include <lockstep/train/checkpoint/reader.h>
+
+// How a job gets from its config and its run folder to the first step that it takes.
+namespace lockstep {
+
+/// Takes over what an earlier job settled and the config leaves open, and refuses a checkpoint of another
+/// run. It comes before the program is built.
+void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity);
+
+/// Gives the replica the checkpoint's state, or else a new run's, and returns where that leaves the run.
+Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoint);
+
+/// Tells the user what is about to run.
+void introduce(const Replica& replica, const std::optional<Checkpoint>& checkpoint);
+
+}  // namespace lockstep
