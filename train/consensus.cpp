@@ -25,7 +25,7 @@ const Batch* Consensus::next_batch(Loader& loader, std::optional<double> pace) {
     own_failure_ = error;
     if (const int64_t step = activity::snapshot().step; step > 0) own_failure_->step = step;
   }
-  Vote own{triggers_.poll(), own_failure_.has_value()};
+  Vote own{triggers_.poll(has_advanced_), own_failure_.has_value()};
   if (pace)
     own.busy_seconds =
         *pace + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -20,6 +20,9 @@ class Consensus {
   /// this rank took over some work that all ranks do, if that has been timed since the last call.
   const Batch* next_batch(Loader& loader, std::optional<double> pace = {});
 
+  /// Says that this job has taken a training step.
+  void note_step() { has_advanced_ = true; }
+
   bool halted() const { return stop_reason_ || some_rank_failed_; }
   std::optional<StopReason> stop_reason() const { return stop_reason_; }
 
@@ -30,6 +33,7 @@ class Consensus {
   const World& world_;
   StopTriggers triggers_;
   std::optional<StopReason> stop_reason_;
+  bool has_advanced_ = false;
   bool some_rank_failed_ = false;
   std::optional<Error> own_failure_;
   SlowRanks slow_ranks_;

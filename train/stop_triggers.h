@@ -13,12 +13,13 @@ namespace lockstep {
 struct StopTriggers {
   using Clock = std::chrono::steady_clock;
 
-  /// Asked before each batch.
-  std::optional<StopReason> poll() const {
+  /// Asked before each batch. Time runs out only for a job that has advanced, or it could be requeued for
+  /// ever.
+  std::optional<StopReason> poll(bool has_advanced) const {
     std::error_code unreachable;
     if (!stop_file.empty() && std::filesystem::exists(stop_file, unreachable)) return StopReason::stop_file;
     if (signalled != nullptr && *signalled) return StopReason::signal;
-    if (time_limit && Clock::now() >= *time_limit) return StopReason::time_limit;
+    if (has_advanced && time_limit && Clock::now() >= *time_limit) return StopReason::time_limit;
     return std::nullopt;
   }
 

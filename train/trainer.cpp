@@ -65,6 +65,7 @@ Loader Trainer::loader_from(int64_t position) const {
 }
 
 void Trainer::take_step(int64_t step, const Batch& batch) {
+  consensus_.note_step();
   if (config_.faults.detect_anomaly) {
     AnomalyFinder finder(replica_);
     const float loss_scale = reached_.update.loss_scale;

@@ -19,6 +19,11 @@ def op_cases(shell: Shell) -> str:
     return f"{shell.run_tests()} cases equal the CPU's"
 
 
+def cudnn_calls(shell: Shell) -> str:
+    shell.run([str(shell.host.bin_dir / ("cudnn_tests_emulated" if shell.host.emulated else "cudnn_tests"))])
+    return "slices, dropout seeds and the fallback work"
+
+
 def sanitizer(tool: str, shell: Shell) -> str:
     if shell.host.emulated:
         raise StageSkipped("needs a real GPU")
@@ -84,13 +89,14 @@ class Stage:
 
 
 STAGES = [
-    Stage("ops", 75, op_cases),
+    Stage("ops", 70, op_cases),
+    Stage("cudnn", 20, cudnn_calls),
     Stage("graphs", 30, graph_replay),
     Stage("train-fp32", 30, partial(against_cpu, "fp32")),
     Stage("train-bf16", 35, partial(against_cpu, "bf16")),
     Stage("nccl-data", 35, partial(two_ranks, 1)),
     Stage("nccl-tensor", 35, partial(two_ranks, 2)),
-    Stage("memcheck", 45, partial(sanitizer, "memcheck")),
-    Stage("racecheck", 45, partial(sanitizer, "racecheck")),
+    Stage("memcheck", 40, partial(sanitizer, "memcheck")),
+    Stage("racecheck", 35, partial(sanitizer, "racecheck")),
     Stage("speed", 135, speed),
 ]

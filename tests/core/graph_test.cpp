@@ -41,7 +41,8 @@ TEST_F(GraphTest, AShapeErrorNamesTheOpTheInputsTheModuleAndTheLine) {
   EXPECT_EQ(error.category, Category::config);
   EXPECT_EQ(error.message,
             "matmul takes operands whose inner sizes agree, but got (fp32[4, 8], fp32[16, 9])");
-  EXPECT_EQ(error.operation, fmt::format("matmul in model.layers.2.mlp, at {}:{}", __FILE__, line));
+  EXPECT_EQ(error.operation,
+            fmt::format("matmul in model.layers.2.mlp, at {}:{}", Where::current().file_name(), line));
 }
 
 TEST_F(GraphTest, ABackwardNodeKeepsTheModuleAndLineOfItsForwardCall) {

@@ -6,7 +6,7 @@ import sys
 
 from harness import BIN, ROOT, needs_emulator
 
-TRAINING_STAGES = ["graphs", "train-fp32", "train-bf16", "nccl-data", "nccl-tensor"]
+QUICK_STAGES = ["cudnn", "graphs", "train-fp32", "train-bf16", "nccl-data", "nccl-tensor"]
 
 
 def rehearse(logs, *options):
@@ -23,7 +23,7 @@ def rehearse(logs, *options):
 def test_the_rehearsal_passes(tmp_path):
     code, verdicts = rehearse(tmp_path, "--bin-dir", BIN, "--skip", "ops")
     assert verdicts == {
-        **dict.fromkeys(TRAINING_STAGES, "passed"),
+        **dict.fromkeys(QUICK_STAGES, "passed"),
         **dict.fromkeys(["ops", "memcheck", "racecheck"], "skipped"),
         "speed": "passed" if importlib.util.find_spec("torch") else "skipped",
     }
@@ -32,5 +32,5 @@ def test_the_rehearsal_passes(tmp_path):
 
 def test_it_goes_on_past_failures_and_then_fails(tmp_path):
     code, verdicts = rehearse(tmp_path, "--bin-dir", tmp_path / "nothing-built", "--skip", "speed")
-    assert [stage for stage in verdicts if verdicts[stage] == "failed"] == ["ops", *TRAINING_STAGES]
+    assert [stage for stage in verdicts if verdicts[stage] == "failed"] == ["ops", *QUICK_STAGES]
     assert code == 1
