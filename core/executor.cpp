@@ -71,7 +71,9 @@ void Executor::run(int section) {
     prepared.captured = capture_kernels(prepared.plain);
   prepared.has_run = true;
 
-  device_.begin_range(program_.sections[section].name.c_str());
+  const char* name = program_.sections[section].name.c_str();
+  activity::begin(name, activity::Depends::on_others);
+  device_.begin_range(name);
   for (const Action& action : prepared.captured.empty() ? prepared.plain : prepared.captured) {
     pace_.before(action.first);
     perform(action);

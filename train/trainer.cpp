@@ -33,7 +33,10 @@ Trainer::Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFol
 
 std::optional<StopReason> Trainer::run() {
   Loader loader = loader_from(reached_.position);
-  if (evaluation_is_due(reached_.step) && !reached_.eval_loss) evaluate();  // a stop cut it short
+  if (evaluation_is_due(reached_.step) && !reached_.eval_loss) {  // a stop cut it short
+    evaluate();
+    checkpoints_.record_evaluation(reached_);
+  }
 
   last_step_ended_ = Clock::now();
   for (int64_t step = reached_.step + 1; step <= experiment_.steps && !consensus_.halted(); ++step) {

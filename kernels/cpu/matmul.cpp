@@ -37,7 +37,7 @@ Matrix prepare(int threads, const GemmOperand& operand, const void* data, Scratc
 void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c,
           bool accumulates) {
   const auto [m, n, k] = sizes;
-  constexpr int64_t kFewProducts = 1 << 19;  // not worth waking threads for
+  constexpr int64_t kFewProducts = 1 << 19;                     // not worth waking threads for
   omp_set_num_threads(m * n * k < kFewProducts ? 1 : threads);  // oneDNN has no argument for this
   const dnnl_status_t status =
       dnnl_sgemm(transpose == Transpose::a ? 'T' : 'N', transpose == Transpose::b ? 'T' : 'N', m, n, k, 1,

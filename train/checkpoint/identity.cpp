@@ -137,7 +137,9 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
   if (!refused.empty())
     fail(Category::config, "{} belongs to a different run{}\n{}", checkpoint, refused, kAdvice);
   if (const std::optional<std::string> change = difference(saved.train_data, now.train_data)) {
-    fail(Category::data, "the training data has changed since {}: {}\n{}", checkpoint, *change, kAdvice);
+    fail(Category::data, "the training data has changed since {}: {}\ndata.train was {} and is {}\n{}",
+         checkpoint, *change, saved.find("data.train").value_or(""), now.find("data.train").value_or(""),
+         kAdvice);
   }
   for (const std::string& change : noticed) notice(change);
 }

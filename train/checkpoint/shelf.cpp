@@ -47,6 +47,14 @@ void CheckpointShelf::publish(const fs::path& draft, int64_t step) const {
   sync_directory(shelf());
 }
 
+void CheckpointShelf::record_evaluation(int64_t step, double loss, uint32_t eval_data) const {
+  std::optional<Manifest> manifest = Manifest::parse(manifest_text(step), path_of(step));
+  if (!manifest) return;
+  manifest->milestone.eval_loss = loss;
+  manifest->identity.eval_data = eval_data;
+  write_file_atomically(path_of(step) / Manifest::kFileName, manifest->to_json());
+}
+
 void CheckpointShelf::prune(int64_t keep, uint32_t eval_data) const {
   const std::vector<int64_t> all = steps();
   if (std::ssize(all) <= keep) return;

@@ -29,6 +29,9 @@ class CheckpointShelf {
   /// Makes a draft whose files are on disk visible, and lasting.
   void publish(const std::filesystem::path& draft, int64_t step) const;
 
+  /// Adds the result of an evaluation that came after the save.
+  void record_evaluation(int64_t step, double loss, uint32_t eval_data) const;
+
   /// Removes all but the newest `keep`, and the one with the lowest loss on the given evaluation data.
   void prune(int64_t keep, uint32_t eval_data) const;
 

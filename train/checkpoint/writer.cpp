@@ -32,6 +32,12 @@ void CheckpointWriter::save(const Milestone& milestone) {
   });
 }
 
+void CheckpointWriter::record_evaluation(const Milestone& milestone) {
+  if (!world_.is_first() || !milestone.eval_loss) return;
+  folder_.sync_metrics();
+  folder_.checkpoints().record_evaluation(milestone.step, *milestone.eval_loss, identity_.eval_data);
+}
+
 void CheckpointWriter::finish() {
   if (!saving_.valid()) return;
   activity::begin("writing a checkpoint");

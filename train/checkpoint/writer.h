@@ -18,6 +18,10 @@ class CheckpointWriter {
   /// Returns once the state is copied. The device must be at `milestone`, with nothing queued.
   void save(const Milestone& milestone);
 
+  /// Gives the checkpoint that the job resumed from the evaluation that it lacked, so that it can be the
+  /// best.
+  void record_evaluation(const Milestone& milestone);
+
   /// Waits until the last save is visible.
   void finish();
 
