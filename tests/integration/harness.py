@@ -21,7 +21,8 @@ BIN = Path(os.environ.get("LOCKSTEP_BIN_DIR", ROOT / "build/bin")).resolve()
 
 TIME_LIMIT_S = 120
 PROMPTLY_S = 20
-EXIT_CODES = {"config": 2, "data": 3, "memory": 4, "numerical": 5, "device": 6, "io": 8}
+EXIT_CODES = {"config": 2, "data": 3, "memory": 4, "numerical": 5, "device": 6, "distributed": 7, "io": 8}
+STOPPED = 75
 
 # FP32 PyTorch stays within 6e-6 of the float64 results (make_reference.py --compare).
 FP32_TOLERANCE = 1e-4
@@ -33,6 +34,7 @@ ONE_HOST = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMP_NUM_THREADS": "1",
 }
 
 DROPOUT = {
@@ -71,6 +73,11 @@ ONE_RANK = Layout()
 TWO_BY_TWO = Layout(data=2, tensor=2, micro_batch=3)
 
 
+def command_line(*arguments, ranks=1, emulated=False):
+    line = [BIN / ("lockstep_emulated" if emulated else "lockstep"), *arguments]
+    return ["mpirun", "--oversubscribe", "-n", str(ranks), *line] if ranks > 1 else line
+
+
 @dataclass
 class Run:
     output: Path
@@ -96,8 +103,29 @@ class Run:
     def weights(self):
         return load_file(self.output / "model/model.safetensors")
 
+    def checkpoints(self):
+        """The steps that have one, in order."""
+        return sorted(int(path.name.removeprefix("step-")) for path in self.output.glob("checkpoints/*"))
+
+    def checkpoint(self, step):
+        return self.output / f"checkpoints/step-{step}"
+
+    def logged(self, prefix):
+        """The messages that start with `prefix`, such as "warning", each with its indented lines."""
+        return re.findall(rf"^{re.escape(prefix)}.*(?:\n  .*)*", self.stderr, re.MULTILINE)
+
     def succeeded(self):
         assert self.code == 0, self.stderr
+        return self
+
+    def stopped(self, reason):
+        """Asserts an early stop with a checkpoint of the last logged step."""
+        assert self.code == STOPPED, self.stderr
+        assert "error[" not in self.stderr
+        status = self.status()
+        assert (status["state"], status["reason"]) == ("stopped", reason)
+        assert [line["step"] for line in self.metrics("loss")] == list(range(1, status["step"] + 1))
+        assert self.checkpoints()[-1] == status["step"]
         return self
 
     def failed(self, category, *words):
@@ -152,9 +180,9 @@ class Experiment:
         self.config["optimizer"]["lr"] = lr
 
     def command(self, *arguments, output="", ranks=1, emulated=False, env=None):
-        line = [BIN / ("lockstep_emulated" if emulated else "lockstep"), *arguments]
-        if ranks > 1:
-            line = ["mpirun", "--oversubscribe", "-n", str(ranks), *line]
+        return self.execute(command_line(*arguments, ranks=ranks, emulated=emulated), output, env)
+
+    def execute(self, line, output="", env=None):
         start = time.monotonic()
         # SIGTERM first, so that mpirun takes its ranks with it.
         done = subprocess.run(
@@ -168,8 +196,8 @@ class Experiment:
         seconds = time.monotonic() - start
         return Run(self.folder / output, done.returncode, done.stdout.decode(), done.stderr.decode(), seconds)
 
-    def attempt(self, *overrides, verb="train", layout=ONE_RANK, output=None, emulated=False, env=None):
-        """Runs the config, by default into a fresh run folder, whether or not that succeeds."""
+    def invocation(self, *overrides, verb="train", layout=ONE_RANK, output=None, emulated=False, env=None):
+        """Writes the config, and returns the arguments of `execute` that run it."""
         self.runs += 1
         output = output or f"run-{self.runs}"
         (self.folder / "experiment.yaml").write_text(json.dumps(self.config, indent=2))
@@ -177,9 +205,12 @@ class Experiment:
         if emulated:
             settings.append("device=cuda")
             env = {"LOCKSTEP_EMULATED_GPUS": str(layout.ranks)} | (env or {})
-        return self.command(
-            verb, "experiment.yaml", *settings, output=output, ranks=layout.ranks, emulated=emulated, env=env
-        )
+        line = command_line(verb, "experiment.yaml", *settings, ranks=layout.ranks, emulated=emulated)
+        return line, output, env
+
+    def attempt(self, *overrides, **options):
+        """Runs the config, by default into a fresh run folder, whether or not that succeeds."""
+        return self.execute(*self.invocation(*overrides, **options))
 
     def train(self, *overrides, **options):
         return self.attempt(*overrides, **options).succeeded()

@@ -38,4 +38,5 @@ def test_every_layout_matches_pytorch(experiment, name, layout):
 def test_the_same_run_twice_gives_the_same_bits(experiment, name, layout, precision):
     job = experiment(name)
     overrides = (f"precision={precision}", "data.shuffle=true", *DROPOUT[name])
-    assert_same_bits(job.train(*overrides, layout=layout), job.train(*overrides, layout=layout))
+    options = {"layout": layout, "env": {"OMP_NUM_THREADS": "2" if layout == ONE_RANK else "1"}}
+    assert_same_bits(job.train(*overrides, **options), job.train(*overrides, **options))

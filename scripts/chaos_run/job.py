@@ -1,0 +1,150 @@
+"""A small training job with everything on that a resume could get wrong, and the files it leaves."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PATIENCE_S = 120
+
+Line = dict[str, Any]
+
+
+class Failure(Exception):
+    pass
+
+
+def config(steps: int, tensor: int) -> dict[str, object]:
+    return {
+        "seed": 1,
+        "device": "cpu",
+        "model": {"model_type": "gpt2", "vocab_size": 259, "n_positions": 32, "n_embd": 64}
+        | {"n_layer": 2, "n_head": 4, "embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1},
+        "data": {"train": "train.h5", "eval": "eval.h5", "seq_len": 32, "shuffle": True},
+        "train": {"steps": steps, "batch_size": 11, "micro_batch_size": 3, "eval_every": 4},
+        "optimizer": {"lr": 3e-3, "weight_decay": 0.1, "clip_norm": 1.0},
+        "schedule": {"type": "cosine", "warmup_steps": steps // 5, "min_lr": 3e-4},
+        "parallel": {"tensor": tensor},
+        "checkpoint": {"every": 3, "keep": 1},
+    }
+
+
+def write_inputs(program: Path, folder: Path, steps: int, tensor: int) -> None:
+    (folder / "experiment.yaml").write_text(json.dumps(config(steps, tensor)))
+    words = ["each", "rank", "takes", "one", "step", "then", "waits", "for", "the", "others"]
+    for name, count in (("train", 1000), ("eval", 100)):
+        (folder / f"{name}.txt").write_text(" ".join(random.Random(name).choices(words, k=count)))
+        command = [str(program), "prepare", "text", f"{name}.txt", "-o", f"{name}.h5", "--tokenizer", "bytes"]
+        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def metrics(self) -> list[Line]:
+        file = self.path / "metrics.jsonl"
+        return list(map(json.loads, file.read_text().split("\n")[:-1])) if file.exists() else []
+
+    def steps(self) -> list[Line]:
+        return [line for line in self.metrics() if "loss" in line]
+
+    def last_line(self) -> bytes:
+        """Cheap enough to poll."""
+        file = self.path / "metrics.jsonl"
+        return b"".join(file.read_bytes().rsplit(b"\n", 2)[-2:-1]) if file.exists() else b""
+
+    def newest_checkpoint(self) -> int:
+        names = (folder.name for folder in self.path.glob("checkpoints/step-*"))
+        return max((int(name.removeprefix("step-")) for name in names), default=0)
+
+    def is_saving(self) -> bool:
+        return any(self.path.glob(".saving/step-*"))
+
+    def weights(self) -> bytes:
+        return (self.path / "model/model.safetensors").read_bytes()
+
+
+@dataclass(frozen=True)
+class Job:
+    mpirun: subprocess.Popen[bytes]
+    log: Path
+
+    def pids(self) -> Iterator[int]:
+        """The job is a session of its own, so this finds its orphans too, and nothing else."""
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                state, _parent, _group, session = stat.read_text().rpartition(")")[2].split()[:4]
+                if int(session) == self.mpirun.pid and state != "Z":
+                    yield int(stat.parent.name)
+
+    def pid_of(self, rank: int) -> int:
+        """0 until the rank has started."""
+        for pid in self.pids():
+            environment = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+            if f"OMPI_COMM_WORLD_RANK={rank}".encode() in environment:
+                return pid
+        return 0
+
+    def run_until(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            if self.mpirun.poll() is not None:
+                raise self.failure(f"ended by itself, with code {self.mpirun.returncode}")
+            if time.monotonic() > deadline:
+                raise self.failure("hangs")
+            time.sleep(0.002)
+
+    def wait(self) -> int:
+        code = self.mpirun.wait()
+        # mpirun does not wait for the ranks that it has killed to die.
+        deadline = time.monotonic() + 5
+        while any(self.pids()):
+            if time.monotonic() > deadline:
+                raise self.failure("left a process behind")
+            time.sleep(0.01)
+        return code
+
+    def failure(self, what: str) -> Failure:
+        return Failure(f"the job {what}:\n{self.log.read_text()}")
+
+
+@contextlib.contextmanager
+def start(program: Path, ranks: int, run: RunFolder) -> Iterator[Job]:
+    folder = run.path.parent
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl": "self,vader",
+        "OMPI_MCA_oob_tcp_if_include": "lo",
+        # mpirun otherwise takes two seconds to end a job that has lost a rank.
+        "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    }
+    command = ["mpirun", "--oversubscribe", "-n", str(ranks), str(program), "train", "experiment.yaml"]
+    with (folder / "log").open("w") as log:
+        mpirun = subprocess.Popen(
+            [*command, f"output={run.path.name}"],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    job = Job(mpirun, folder / "log")
+    try:
+        yield job
+    finally:
+        for pid in job.pids():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        mpirun.wait()

@@ -1,0 +1,4 @@
+# For LD_PRELOAD in the tests of integration/, which look for it beside the program.
+add_library(file_faults MODULE file_faults.cpp)
+set_target_properties(file_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS} lockstep_warnings)

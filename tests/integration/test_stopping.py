@@ -1,0 +1,124 @@
+"""Every way of asking a job to stop gives one agreed step, one checkpoint and exit code 75."""
+
+import errno
+import signal
+
+import pytest
+
+import cases
+from harness import ONE_RANK, STOPPED, TWO_BY_TWO, assert_same_bits, needs_emulator
+from interruptions import (
+    ENDLESS,
+    TWO_RANKS,
+    BackgroundJob,
+    assert_carries_on,
+    file_fault,
+    resume,
+    with_randomness,
+)
+
+# The start reads 512 samples, each in two reads, for the fingerprint.
+EVALUATING = 1200
+
+
+@pytest.fixture
+def job(experiment):
+    return with_randomness(experiment("gpt2"))
+
+
+@pytest.mark.parametrize(
+    ("number", "rank", "layout", "emulated"),
+    [
+        (signal.SIGINT, 0, ONE_RANK, False),
+        (signal.SIGTERM, 0, TWO_RANKS, False),
+        (signal.SIGINT, 1, TWO_RANKS, False),
+        (signal.SIGUSR1, 3, TWO_BY_TWO, False),
+        pytest.param(signal.SIGTERM, 1, TWO_RANKS, True, marks=needs_emulator),
+    ],
+    ids=lambda value: getattr(value, "name", str(value)),
+)
+def test_a_signal_to_one_rank_stops_all(job, number, rank, layout, emulated):
+    with BackgroundJob(job, ENDLESS, layout=layout, emulated=emulated) as background:
+        background.await_step(2)
+        background.signal_rank(rank, number)
+        run = background.end().stopped("signal")
+    assert len(run.checkpoints()) == 1
+    assert not (run.output / "model").exists()
+    assert_carries_on(job, run, layout=layout, emulated=emulated)
+
+
+def test_mpirun_passes_sigusr1_on(job):
+    with BackgroundJob(job, ENDLESS, layout=TWO_RANKS) as background:
+        background.await_step(2)
+        background.process.send_signal(signal.SIGUSR1)
+        background.end().stopped("signal")
+
+
+def test_a_stop_file_stops_the_job_once(job):
+    with BackgroundJob(job, ENDLESS, layout=TWO_RANKS) as background:
+        background.await_step(2)
+        (background.output / "STOP").touch()
+        run = background.end().stopped("stop_file")
+    assert not (run.output / "STOP").exists()
+    assert_carries_on(job, run, layout=TWO_RANKS)
+
+
+def test_a_time_limit_stops_each_start_anew(job):
+    steps = []
+    for _ in range(2):
+        run = job.attempt(ENDLESS, "train.time_limit=1s", output="run", layout=TWO_RANKS).stopped(
+            "time_limit"
+        )
+        assert 1 < run.seconds < 6
+        steps.append(run.status()["step"])
+    assert 0 < steps[0] < steps[1]
+    assert_carries_on(job, run, layout=TWO_RANKS)
+
+
+def test_a_time_limit_that_has_passed_by_the_first_step_still_lets_the_run_advance(job):
+    """Otherwise a job that requeues itself would do so for ever."""
+    codes = [job.attempt("train.steps=3", "train.time_limit=0.001s", output="run").code for _ in range(4)]
+    assert codes[0] == STOPPED
+    assert codes[-1] == 0
+
+
+@pytest.mark.parametrize("step", [6, 12], ids=["midway", "at the end"])
+def test_a_signal_to_one_rank_during_evaluation_abandons_it(job, step):
+    job.config["train"]["eval_every"] = step
+    job.write_samples(cases.tokens(cases.generator("long"), (1400, cases.LENGTH + 1)), file="eval.h5")
+    fault = file_fault("^read .*/eval.h5", rank=1, once=EVALUATING, signal=signal.SIGUSR1.value)
+    run = job.attempt(layout=TWO_RANKS, env=fault).stopped("signal")
+
+    assert run.checkpoints() == [step]
+    assert run["eval_loss"] == []
+    assert_same_bits(resume(job, run, layout=TWO_RANKS), job.train(layout=TWO_RANKS))
+
+
+def test_a_step_whose_evaluation_was_abandoned_can_still_be_the_best(experiment):
+    job = experiment("llama")
+    job.use_constant_rate(0.03)
+    job.config |= {
+        "train": {"steps": 40, "batch_size": 7, "eval_every": 10},
+        "checkpoint": {"every": 10, "keep": 1},
+    }
+    job.write_samples(cases.tokens(cases.generator("long"), (1400, cases.LENGTH + 1)), file="eval.h5")
+    assert job.train().checkpoints() == [10, 40]
+
+    fault = file_fault("^read .*/eval.h5", once=EVALUATING, signal=signal.SIGUSR1.value)
+    assert resume(job, job.attempt(env=fault).stopped("signal")).checkpoints() == [10, 40]
+
+
+@pytest.mark.parametrize(
+    "operation", ["^read .*/train.h5", "^fsync .*/shard-"], ids=["while starting", "in every save"]
+)
+def test_signals_at_awkward_moments_are_not_lost(job, operation):
+    fault = file_fault(operation, rank=1, signal=signal.SIGTERM.value)
+    run = job.attempt(ENDLESS, "checkpoint.every=3", layout=TWO_RANKS, env=fault).stopped("signal")
+    assert_carries_on(job, run, layout=TWO_RANKS)
+
+
+def test_a_stop_that_cannot_save_is_an_error(job):
+    with BackgroundJob(job, ENDLESS, env=file_fault("^write .*/shard-", errno=errno.ENOSPC)) as background:
+        background.await_step(2)
+        background.signal_rank(0, signal.SIGUSR1)
+        assert background.end().failed("io", "shard-").status()["state"] == "failed"
