@@ -124,8 +124,8 @@ class Simulation {
       }
       for (size_t i = 0; i < instruction.inputs.size(); ++i) {
         const Access& input = instruction.inputs[i];
-        if (overlap(output, input) &&
-            !(output.address == input.address && instruction.op->can_overwrite(o, i))) {
+        const bool is_in_place = output.address == input.address && instruction.op->can_overwrite(o, i);
+        if (overlap(output, input) && !is_in_place) {
           reject(instruction, fmt::format("writes output {} over input {}", o, i));
         }
       }

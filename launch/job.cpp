@@ -40,8 +40,8 @@ int run_connected(std::variant<Config, Error> read, Purpose purpose, StopTrigger
   try {
     if (const Error* error = std::get_if<Error>(&read)) throw Error(*error);
     Config config = std::get<Config>(std::move(read));
-    require_same_on_all_ranks(world,
-                              fmt::format("version {}\n{}", LOCKSTEP_VERSION, to_yaml(config.settings)));
+    require_same_on_all_ranks(
+        world, fmt::format("version {}\n{}", LOCKSTEP_VERSION, RunIdentity().with_config(config).describe()));
     const int exit_code = purpose == Purpose::train ? job.train(std::move(config), std::move(triggers))
                                                     : job.evaluate(std::move(config));
     world.barrier();  // a launcher kills the other ranks as soon as one exits with 75

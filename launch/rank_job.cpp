@@ -23,7 +23,7 @@ int RankJob::train(Config config, StopTriggers triggers) {
 
   open_replica();
   const Milestone start = load_state(*replica_, checkpoint);
-  checkpoints_.emplace(*replica_, *folder_, identity.with_config_of(*experiment_), watchdog_);
+  checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config), watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
   trainer_.emplace(*replica_, start, checkpoint.has_value(), *folder_, *checkpoints_,
                    consensus_.emplace(world_, triggers));
@@ -90,7 +90,7 @@ void RankJob::set_aside(const std::vector<int64_t>& damaged_steps) const {
 
 BlockSource RankJob::weights_to_evaluate(const RunFolder& folder) const {
   if (const std::optional<Checkpoint> checkpoint = find_checkpoint(folder.checkpoints(), world_)) {
-    check_same_model(checkpoint->manifest.identity, RunIdentity().with_config_of(*experiment_),
+    check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),
                      checkpoint->path.string());
     notice(fmt::format("evaluating {}", checkpoint->path.string()));
     return checkpoint->tensors(kTensorKinds[0]);

@@ -13,8 +13,8 @@ void require_same_on_all_ranks(const World& world, const std::string& text) {
     std::string their_line;
     std::string our_line;
     while (their_line == our_line && (theirs || ours)) {
-      if (!std::getline(theirs >> std::ws, their_line)) their_line = "nothing more";
-      if (!std::getline(ours >> std::ws, our_line)) our_line = "nothing more";
+      if (!std::getline(theirs, their_line)) their_line = "nothing more";
+      if (!std::getline(ours, our_line)) our_line = "nothing more";
     }
     fail(Category::config,
          "ranks differ in their config, data or version\nrank 0 on {} has {}\nrank {} on {} has {}\n"

@@ -41,6 +41,14 @@ std::array<float, 4> normals(uint64_t key, uint64_t group) {
 
 }  // namespace
 
+std::optional<int64_t> Piece::logical_index(int64_t index) const {
+  index -= offset;
+  if (index < 0 || index >= block.elements()) return std::nullopt;
+  const int64_t row = transposed ? index % block.rows.count : index / block.columns.count;
+  const int64_t column = transposed ? index / block.rows.count : index % block.columns.count;
+  return (block.rows.first + row) * tensor.columns() + block.columns.first + column;
+}
+
 void Piece::fill(const float* block_values, float* parameter) const {
   copy_matrix(block_values, parameter + offset, block.rows.count, block.columns.count, transposed);
 }

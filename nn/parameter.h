@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,10 @@ struct Piece {
   Block block;
   int64_t offset = 0;       ///< Of its first element in the parameter.
   bool transposed = false;  ///< The parameter holds the block's transpose, as for GPT-2's Conv1D weights.
+
+  /// Where an element of the parameter is in the logical tensor, row-major; nothing if it is not in this
+  /// piece.
+  std::optional<int64_t> logical_index(int64_t index) const;
 
   /// Copy between the parameter and the block, which is row-major as in the logical tensor.
   void fill(const float* block_values, float* parameter) const;

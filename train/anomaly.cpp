@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include <lockstep/train/anomaly.h>
-#include <lockstep/train/weights.h>
 
 namespace lockstep {
 namespace {
@@ -52,19 +51,29 @@ void AnomalyFinder::after(const Instruction& instruction) {
   }
 }
 
-std::string AnomalyFinder::name_of_weight(const Access& access) const {
+std::string AnomalyFinder::describe_input(const Instruction& instruction, size_t input) const {
+  const Access& access = instruction.inputs[input];
+  const TensorSpec& spec = instruction.signature.inputs[input];
+  const Extreme extreme = inputs_[input];
+  const std::string verdict = std::isfinite(extreme.value)
+                                  ? fmt::format("has at most {:.3g} in magnitude,", std::abs(extreme.value))
+                                  : fmt::format("already has {}", kind_of(extreme.value));
+
+  // A weight is shown as files hold it, and not as this rank's fused, padded share.
   const ParameterStore& store = replica_.program.store();
   for (size_t i = 0; access.storage.is_state && i < store.parameters().size(); ++i) {
     const StateRef weight = store.part(store.working(), i);
-    if (weight.state != access.storage.index || weight.offset != access.offset ||
-        weight.spec.bytes() != access.bytes)
-      continue;
-    std::string names;
-    for (const LogicalTensor& tensor : logical_tensors({store.parameters()[i]}))
-      names += (names.empty() ? ", " : " + ") + tensor.name;
-    return names;
+    if (weight.state != access.storage.index || weight.offset != access.offset) continue;
+    for (const Piece& piece : store.parameters()[i].pieces) {
+      if (const std::optional<int64_t> index = piece.logical_index(extreme.index)) {
+        return fmt::format("input {}, {} {}, {} at {}", input, piece.tensor.name,
+                           to_string({spec.dtype, piece.tensor.shape}), verdict,
+                           coordinates(*index, piece.tensor.shape));
+      }
+    }
   }
-  return "";
+  return fmt::format("input {} {} {} at {}", input, to_string(spec), verdict,
+                     coordinates(extreme.index, spec.shape));
 }
 
 Error AnomalyFinder::describe_finding(const Instruction& instruction, size_t output, Extreme found) const {
@@ -76,15 +85,7 @@ Error AnomalyFinder::describe_finding(const Instruction& instruction, size_t out
                   inputs_were_finite ? "made" : "is the first op to give", kind_of(found.value),
                   coordinates(found.index, result.shape), to_string(result));
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    const TensorSpec& spec = instruction.signature.inputs[i];
-    if (!is_floating(spec.dtype)) continue;
-    const auto [value, index] = inputs_[i];
-    const std::string name = name_of_weight(instruction.inputs[i]);
-    message +=
-        fmt::format("\ninput {}{} {}{} {} at {}", i, name, to_string(spec), name.empty() ? "" : ",",
-                    std::isfinite(value) ? fmt::format("has at most {:.3g} in magnitude,", std::abs(value))
-                                         : fmt::format("already has {}", kind_of(value)),
-                    coordinates(index, spec.shape));
+    if (is_floating(instruction.signature.inputs[i].dtype)) message += "\n" + describe_input(instruction, i);
   }
   Error error(Category::numerical, message);
   const Where& source = instruction.origin.source;

@@ -28,7 +28,7 @@ class AnomalyFinder final : public Inspector {
   };
 
   Extreme scan(const Access& access, const TensorSpec& spec);
-  std::string name_of_weight(const Access& access) const;
+  std::string describe_input(const Instruction& instruction, size_t input) const;
   Error describe_finding(const Instruction& instruction, size_t output, Extreme found) const;
 
   Replica& replica_;

@@ -19,7 +19,7 @@ void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, cons
                       *decay_steps));
     }
   }
-  check_same_run(saved, identity.with_config_of(experiment), checkpoint.path.string());
+  check_same_run(saved, identity.with_config(config), checkpoint.path.string());
 
   if (const auto size = saved.find("train.micro_batch_size"); size && !config.train.micro_batch_size) {
     config.resolve_micro_batch_size(std::stoll(*size));

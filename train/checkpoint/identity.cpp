@@ -88,12 +88,12 @@ DataFingerprint DataFingerprint::of(const TokenDataset& data) {
 RunIdentity RunIdentity::of(const Experiment& experiment) {
   RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data)};
   if (experiment.eval_data) identity.eval_data = hash_of(DataFingerprint::of(*experiment.eval_data).probes);
-  return identity.with_config_of(experiment);
+  return identity.with_config(experiment.config);
 }
 
-RunIdentity RunIdentity::with_config_of(const Experiment& experiment) const {
+RunIdentity RunIdentity::with_config(const Config& resolved) const {
   RunIdentity identity = *this;
-  flatten(experiment.config.settings.resolved(), "", identity.config);
+  flatten(resolved.settings.resolved(), "", identity.config);
   return identity;
 }
 

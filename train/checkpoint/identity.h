@@ -24,8 +24,8 @@ struct DataFingerprint {
 struct RunIdentity {
   static RunIdentity of(const Experiment& experiment);
 
-  /// With the values that the experiment has resolved since.
-  RunIdentity with_config_of(const Experiment& experiment) const;
+  /// With the values that have been resolved by now.
+  RunIdentity with_config(const Config& resolved) const;
 
   /// All of it as lines of text, for ranks to compare.
   std::string describe() const;
