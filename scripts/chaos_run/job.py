@@ -88,9 +88,10 @@ class Job:
     def pid_of(self, rank: int) -> int:
         """0 until the rank has started."""
         for pid in self.pids():
-            environment = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-            if f"OMPI_COMM_WORLD_RANK={rank}".encode() in environment:
-                return pid
+            with contextlib.suppress(OSError):
+                environment = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+                if f"OMPI_COMM_WORLD_RANK={rank}".encode() in environment:
+                    return pid
         return 0
 
     def run_until(self, condition: Callable[[], object]) -> None:

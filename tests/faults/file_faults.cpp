@@ -93,7 +93,7 @@ bool fails(const std::string& call, const fs::path& path) {
 // Signal handlers write to pipes and sockets, and must not get as far as allocating.
 bool fails(const char* call, int descriptor) {
   struct stat status{};
-  if (fstat(descriptor, &status) != 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) return false;
+  if (fstat(descriptor, &status) != 0 || (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))) return false;
   std::error_code ignored;
   return fails(call, fs::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored));
 }

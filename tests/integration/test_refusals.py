@@ -81,7 +81,7 @@ def one_token_changed(tokens, mask):
         (lambda tokens, mask: (tokens[:-1], mask[:-1]), ["30", "29"]),
         (lambda tokens, mask: (tokens[::-1], mask[::-1]), []),
         (lambda tokens, mask: (tokens, 1 - mask), []),
-        (one_token_changed, []),
+        (one_token_changed, ["sample 17"]),
     ],
     ids=["a row less", "reordered", "another mask", "one token"],
 )
@@ -90,7 +90,7 @@ def test_changed_data_is_refused(experiment, change, words):
     run = killed_after(job, 4)
     before = results(run)
     job.write_samples(*change(*job.files["train.h5"].values()))
-    job.attempt(output="run").failed("data", "train.h5", *words)
+    job.attempt(output="run").failed("data", "data.train", *words)
     assert results(run) == before
 
 

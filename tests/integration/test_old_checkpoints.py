@@ -1,0 +1,34 @@
+"""Checkpoints that earlier versions wrote keep opening."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from harness import FP32_TOLERANCE, ONE_RANK, Layout
+
+FIXTURE = Path(__file__).parent / "fixtures/version-1"
+SAVED_STEP = 5
+
+
+@pytest.mark.parametrize("layout", [ONE_RANK, Layout(tensor=2)], ids=str)
+def test_a_version_1_checkpoint_resumes_and_follows_an_uninterrupted_run(experiment, layout):
+    job = experiment("gpt2")
+    for file, first, rows in (("train.h5", 0, 11), ("eval.h5", 100, 4)):
+        counter = np.arange(first, first + 7 * rows).reshape(rows, 7)
+        job.write_data(file, {"tokens": (counter**2 // 3 % 13).astype(np.uint8)})
+    shutil.copytree(FIXTURE / "checkpoints", job.folder / "resumed/checkpoints")
+
+    def train(output):
+        arguments = (FIXTURE / "experiment.yaml", f"output={output}", *layout.overrides)
+        return job.command("train", *arguments, output=output, ranks=layout.ranks).succeeded()
+
+    resumed, whole = train("resumed"), train("whole")
+    assert resumed.logged("warning") == []
+    assert resumed.metrics("loss")[0]["step"] == SAVED_STEP + 1
+    for key in ("loss", "grad_norm", "lr"):
+        assert_allclose(resumed[key], whole[key][SAVED_STEP:], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
+    for name, values in whole.weights().items():
+        assert_allclose(resumed.weights()[name], values, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
