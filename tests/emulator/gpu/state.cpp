@@ -36,7 +36,7 @@ Gpu& gpu() {
 }
 
 int world_rank() {
-  const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  const char* rank = std::getenv("PMIX_RANK");
   return rank == nullptr ? 0 : std::stoi(rank);
 }
 
