@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <thread>
 
@@ -7,9 +8,15 @@
 #include <lockstep/data/prepare.h>
 #include <lockstep/launch/command_line.h>
 #include <lockstep/launch/job.h>
+#include <lockstep/launch/sbatch.h>
+#include <lockstep/launch/supervisor.h>
 
 namespace lockstep {
 namespace {
+
+CLI::Range count_from(int least) {
+  return {least, 1'000'000};
+}
 
 CLI::App* add_config_command(CLI::App& app, const std::string& name, const std::string& purpose,
                              ConfigSource& source) {
@@ -28,6 +35,41 @@ void add_job_commands(CLI::App& app, int& exit_code) {
                      "Print the loss on data.eval as JSON, for the run's model or else model.from", *source)
       ->footer("Example: lockstep eval experiment.yaml data.eval=test.h5")
       ->callback([source, &exit_code] { exit_code = run_job(*source, Purpose::evaluate); });
+}
+
+void add_launch_command(CLI::App& app, std::vector<std::string> mpirun_options, int& exit_code) {
+  const auto source = std::make_shared<ConfigSource>();
+  const auto options = std::make_shared<LaunchOptions>();
+  options->mpirun_options = std::move(mpirun_options);
+  CLI::App* launch =
+      add_config_command(app, "launch", "Train under mpirun, with graceful stops and restarts", *source)
+          ->footer(
+              "Whatever follows -- goes to mpirun.\n"
+              "Example: lockstep launch -n 16 experiment.yaml parallel.tensor=2 -- --hostfile hosts");
+  launch->add_option("-n", options->ranks, "The number of ranks")->required()->check(count_from(1));
+  launch->add_option("--max-restarts", options->max_restarts, "Restarts after recoverable errors")
+      ->capture_default_str()
+      ->check(count_from(0));
+  launch->callback([source, options, &exit_code] { exit_code = supervise(*source, *options); });
+}
+
+void add_sbatch_command(CLI::App& app) {
+  const auto source = std::make_shared<ConfigSource>();
+  const auto options = std::make_shared<SbatchOptions>();
+  CLI::App* sbatch =
+      add_config_command(app, "sbatch", "Print a SLURM script that requeues itself until done", *source)
+          ->footer("Example: lockstep sbatch experiment.yaml --nodes 4 --gpus-per-node 8 --time 4h | sbatch");
+  sbatch->add_option("--nodes", options->nodes, "The number of nodes")->required()->check(count_from(1));
+  sbatch->add_option("--gpus-per-node", options->gpus_per_node, "Each gets a rank; 0 for CPU nodes")
+      ->required()
+      ->check(CLI::Range(0, 1024));
+  sbatch->add_option("--time", options->time, "Of one allocation, as in 3h50m or 03:50:00")->required();
+  sbatch->add_option("--partition", options->partition, "The partition to run in");
+  sbatch->add_option("--account", options->account, "The account to charge");
+  sbatch->add_option("--max-restarts", options->max_restarts, "Restarts in a row with no new checkpoint")
+      ->capture_default_str()
+      ->check(count_from(0));
+  sbatch->callback([source, options] { say(batch_script(*source, *options)); });
 }
 
 void add_prepare_command(CLI::App& app) {
@@ -62,6 +104,16 @@ void add_prepare_command(CLI::App& app) {
   });
 }
 
+// CLI11 would take what follows `--` for more overrides.
+std::vector<std::string> cut_off_mpirun_options(int& argc, char** argv) {
+  if (argc < 2 || std::string_view(argv[1]) != "launch") return {};
+  char** const end = argv + argc;
+  char** const separator = std::find(argv, end, std::string_view("--"));
+  if (separator == end) return {};
+  argc = static_cast<int>(separator - argv);
+  return {separator + 1, end};
+}
+
 // Ranks that fail before they can reach each other all fail alike, so the launcher's first speaks for them.
 int report(const Error& error) {
   const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
@@ -83,6 +135,8 @@ int run_command_line(int argc, char** argv) {
     app.set_version_flag("--version", LOCKSTEP_VERSION);
     app.require_subcommand(1);
     add_job_commands(app, exit_code);
+    add_launch_command(app, cut_off_mpirun_options(argc, argv), exit_code);
+    add_sbatch_command(app);
     add_prepare_command(app);
     app.parse(argc, argv);
     return exit_code;
