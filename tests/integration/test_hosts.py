@@ -1,0 +1,102 @@
+"""Jobs on two hosts, and which GPU of its host a rank takes."""
+
+import contextlib
+import json
+import os
+import time
+
+import pytest
+
+from clusters import MarkedJob, TwoHosts, environment_of, wait_for
+from harness import TWO_BY_TWO, assert_close, assert_same_bits, command_line, needs_emulator
+from interruptions import ENDLESS, QUICK_END
+
+TIMEOUT_S = 3
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    with contextlib.ExitStack() as cleanup:
+        yield TwoHosts(tmp_path, cleanup)
+
+
+@pytest.fixture
+def job(experiment):
+    job = experiment("gpt2")
+    (job.folder / "experiment.yaml").write_text(json.dumps(job.config))
+    return job
+
+
+def start(job, hosts, launcher, *overrides, env=None):
+    """Two ranks on each host."""
+    arguments = ("experiment.yaml", "output=run", *TWO_BY_TWO.overrides, *overrides)
+    hostfile = ("--hostfile", hosts.hostfile)
+    if launcher == "launch":
+        line = command_line("launch", "-n", "4", "--max-restarts", "0", *arguments, "--", *hostfile)
+    else:
+        options = ("-x", "OMP_NUM_THREADS", "--bind-to", "none")
+        line = ["mpirun", "-n", "4", *hostfile, *options, *command_line("train", *arguments)]
+    return MarkedJob(job, hosts.on_left(*line), env=hosts.env | (env or {}))
+
+
+def test_two_hosts_train_as_one_does(job, hosts):
+    with start(job, hosts, "mpirun") as launched:
+        run = launched.end().succeeded()
+    assert_same_bits(run, job.train(layout=TWO_BY_TWO))
+    job.assert_matches_pytorch(run)
+
+
+def test_launch_passes_on_hosts_variables_and_signals(job, hosts):
+    env = {"NCCL_SOCKET_IFNAME": "=wire, $x", "LD_LIBRARY_PATH": "/opt/nccl/lib", "UNRELATED": "1"}
+    with start(job, hosts, "launch", ENDLESS, env=env) as launched:
+        launched.await_step(2)
+        ranks = launched.ranks()
+        networks = [os.readlink(f"/proc/{ranks[rank]}/ns/net") for rank in range(4)]
+        remote = environment_of(ranks[3])
+        launched.process.terminate()
+        launched.end().stopped("signal")
+
+    assert networks[0] == networks[1] != networks[2] == networks[3]
+    assert remote["NCCL_SOCKET_IFNAME"] == env["NCCL_SOCKET_IFNAME"]
+    assert env["LD_LIBRARY_PATH"] in remote["LD_LIBRARY_PATH"]
+    assert "UNRELATED" not in remote
+
+
+@pytest.mark.parametrize("launcher", ["mpirun", "launch"])
+def test_cutting_the_link_ends_every_rank(job, hosts, launcher):
+    with start(job, hosts, launcher, ENDLESS, f"faults.timeout={TIMEOUT_S}s") as launched:
+        launched.await_step(2)
+        hosts.cut()
+        deadline = time.monotonic() + TIMEOUT_S + 10
+        wait_for(lambda: not launched.ranks(), deadline - time.monotonic())
+        # mpirun itself goes on waiting for its daemon on the other host.
+        if launcher == "launch":
+            assert launched.process.wait(deadline - time.monotonic()) == 7
+        launched.await_message("error[")
+        stderr = launched.stderr()
+
+    assert stderr.count("error[distributed]") == 1
+    assert "on right" in stderr
+    assert json.loads((launched.output / "status.json").read_text())["error"]["category"] == "distributed"
+
+
+def train_on_gpus(job, setup):
+    """Four ranks on one host, each after the shell command `setup`, which finds its number in $rank."""
+    wrapper = ("sh", "-c", f'rank=$OMPI_COMM_WORLD_LOCAL_RANK; {setup}; exec "$@"', "sh")
+    line = command_line(
+        "train", "experiment.yaml", "output=run", "device=cuda", "train.steps=2", emulated=True
+    )
+    return job.execute(["mpirun", "--oversubscribe", "-n", "4", *wrapper, *line], "run", QUICK_END)
+
+
+@needs_emulator
+def test_ranks_that_each_see_only_their_own_gpu_take_it(job):
+    # Every emulated device 0 has the same UUID. NCCL_HOSTID tells them apart.
+    run = train_on_gpus(job, "export LOCKSTEP_EMULATED_GPUS=1 NCCL_HOSTID=$rank").succeeded()
+    assert_close(run, job.train("train.steps=2"))
+
+
+@needs_emulator
+def test_local_rank_3_with_one_visible_gpu_takes_device_0(job):
+    run = train_on_gpus(job, "export LOCKSTEP_EMULATED_GPUS=$((rank == 3 ? 1 : 4))")
+    run.failed("device", "ranks 0 and 3 have the same GPU")

@@ -1,0 +1,239 @@
+"""`lockstep sbatch` and srun: the script's text, its decisions, and jobs on a real SLURM."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+from clusters import Slurm, wait_for
+from harness import BIN, STOPPED, Run, assert_close, assert_same_bits, command_line, needs_emulator
+from interruptions import ENDLESS, TWO_RANKS
+
+AWKWARD = "a b'c\"d $HOME `id` %j \\ #e"
+
+
+@pytest.fixture
+def job(experiment):
+    job = experiment("gpt2")
+    del job.config["train"]["eval_every"]
+    (job.folder / "experiment.yaml").write_text(json.dumps(job.config))
+    return job
+
+
+def sbatch(job, *arguments, nodes=2, gpus=0, time="1h", emulated=False):
+    options = (f"--nodes={nodes}", f"--gpus-per-node={gpus}", f"--time={time}")
+    return job.command("sbatch", "experiment.yaml", "output=run", *arguments, *options, emulated=emulated)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with contextlib.ExitStack() as cleanup:
+        yield Slurm(cleanup)
+
+
+@pytest.fixture
+def slurm(cluster):
+    yield cluster
+    cluster.cancel_all()
+
+
+class BatchJob:
+    def __init__(self, slurm, job, *arguments, **options):
+        self.slurm, self.output = slurm, job.folder / "run"
+        script = sbatch(job, *arguments, **options).succeeded().stdout
+        self.id = slurm.run("sbatch", "--parsable", input=script, cwd=job.folder)
+        self.log = job.folder / f"slurm-{self.id}.out"
+
+    def __getitem__(self, field):
+        return self.slurm.field(self.id, field)
+
+    def await_training(self):
+        metrics = self.output / "metrics.jsonl"
+        wait_for(lambda: metrics.exists() and metrics.stat().st_size > 0)
+
+    def end(self):
+        wait_for(lambda: self["State"] in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"))
+        log = self.log.read_text()
+        return Run(self.output, os.waitstatus_to_exitcode(int(self["exit_code"])), log, log, 0)
+
+
+def srun(slurm, job, *overrides, mpi="pmix"):
+    options = (f"--mpi={mpi}", "--kill-on-bad-exit=1", "--nodes=2", "--ntasks=4")
+    line = command_line("train", "experiment.yaml", "output=run", *overrides)
+    return job.execute(["srun", *options, *line], "run", slurm.env)
+
+
+def test_srun_without_pmix_is_refused_before_any_write(slurm, job):
+    run = srun(slurm, job, mpi="none").failed("config", "--mpi=pmix")
+    assert not run.output.exists()
+
+
+def test_srun_returns_the_code_of_a_stop(slurm, job):
+    run = srun(slurm, job, ENDLESS, "train.time_limit=1s").stopped("time_limit")
+    assert "4 data" in run.stdout
+
+
+def test_srun_returns_the_code_of_an_error(slurm, job):
+    run = srun(slurm, job, "data.train=absent.h5").failed("data", "absent.h5")
+    assert run.status()["error"]["category"] == "data"
+
+
+def test_slurm_reads_an_awkward_account_as_it_was_given(slurm, job):
+    batch = BatchJob(slurm, job, f"--account={AWKWARD.lower()}", "--partition=main", nodes=3)
+    assert (batch["Account"], batch["Partition"], batch["Name"]) == (AWKWARD.lower(), "main", "run")
+
+
+@needs_emulator
+def test_each_gpu_gets_a_rank(slurm, job):
+    batch = BatchJob(slurm, job, "device=cuda", "train.steps=2", nodes=1, gpus=2, emulated=True)
+    run = batch.end().succeeded()
+    assert "2 data x 1 tensor, each on Emulated GPU" in run.stdout
+    assert_close(run, job.train("train.steps=2"))
+
+
+def test_a_cancelled_job_stays_cancelled(slurm, job):
+    batch = BatchJob(slurm, job, ENDLESS)
+    batch.await_training()
+    slurm.run("scancel", batch.id)
+    run = batch.end()
+    assert (batch["State"], batch["RestartCnt"]) == ("CANCELLED", "0")
+    assert run.checkpoints() == [run.status()["step"]]
+
+
+def directives(run):
+    return dict(re.findall(r"^#SBATCH --([\w-]+)=?(.*)", run.succeeded().stdout, re.MULTILINE))
+
+
+@pytest.mark.parametrize(
+    ("time", "limit", "warning_s"),
+    [
+        ("3h50m", "03:50:00", 300),
+        ("90", "01:30:00", 300),
+        ("3:30", "00:04:00", 60),
+        ("48:00:00", "2-00:00:00", 300),
+        ("1-12", "1-12:00:00", 300),
+        ("1-2:03", "1-02:03:00", 300),
+        ("1-2:03:04", "1-02:04:00", 300),
+        ("45s", "00:01:00", 15),
+    ],
+)
+def test_times(job, time, limit, warning_s):
+    found = directives(sbatch(job, time=time))
+    assert (found["time"], found["signal"]) == (limit, f"B:USR1@{warning_s}")
+
+
+@pytest.mark.parametrize("time", ["0", "-5", "1.5", "1:", "1:2:3:4", "1-2-3", "soon", "9999d", "1\nid"])
+def test_a_bad_time_is_refused(job, time):
+    sbatch(job, time=time).failed("config", "--time")
+
+
+@pytest.mark.parametrize(
+    ("argument", "word"),
+    [
+        ("optimizer.rl=1", "optimizer.lr"),
+        ("model.n_layers=3", "n_layer"),
+        ("parallel.tensor=4", "parallel.tensor"),
+        ("device=cuda", "--gpus-per-node"),
+        ("--partition=main\nid", "line break"),
+        ("--account=physics\nid", "line break"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_queue(job, argument, word):
+    assert sbatch(job, argument).failed("config", word).stdout == ""
+
+
+def test_data_that_only_the_nodes_may_have_is_a_warning(job):
+    (warning,) = sbatch(job, "data.train=absent.h5").succeeded().logged("warning")
+    assert "absent.h5" in warning
+
+
+class Rehearsal:
+    """Runs a batch script against stand-ins for SLURM's commands."""
+
+    def __init__(self, job, *arguments):
+        self.folder = job.folder
+        self.script = sbatch(job, *arguments).succeeded().stdout
+        (self.folder / "bin").mkdir()
+        (self.folder / "run").mkdir()
+
+    def run(self, srun, state="RUNNING"):
+        for name, body in {"srun": srun, "squeue": f"echo {state}", "scontrol": 'echo "$@"'}.items():
+            (self.folder / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
+            (self.folder / "bin" / name).chmod(0o755)
+        env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
+        return subprocess.run(["bash", "-c", self.script], cwd="/", env=env, capture_output=True)
+
+    def requeues(self, code, status=None, checkpoint=None, state="RUNNING"):
+        srun = f"echo '{json.dumps(status)}' > new && mv new run/status.json\n" if status else ""
+        srun += f"mkdir -p run/checkpoints/step-{checkpoint}\n" if checkpoint else ""
+        done = self.run(f"{srun}exit {code}", state)
+        assert done.returncode == code, done.stderr
+        return done.stdout == b"requeue 42\n"
+
+
+def test_users_text_stays_text(job):
+    text = f"{AWKWARD}\r\n#SBATCH --nodes=9\n$(echo run by the shell)"
+    job.folder = job.folder.rename(f"{job.folder}{text}")
+    rehearsal = Rehearsal(job, f"output={text}")
+    folder, *words = rehearsal.run('printf "%s\\0" "$PWD" "$@"').stdout.decode().split("\0")[:-1]
+
+    assert folder == str(job.folder)
+    assert words[-5:] == [str(BIN / "lockstep"), "train", "experiment.yaml", "output=run", f"output={text}"]
+    assert re.findall(r"^#SBATCH --nodes.*", rehearsal.script, re.MULTILINE) == ["#SBATCH --nodes=2"]
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "requeued"),
+    [
+        (0, {"state": "finished"}, False),
+        (STOPPED, {"reason": "signal"}, True),
+        (STOPPED, {"reason": "time_limit"}, True),
+        (STOPPED, {"reason": "stop_file"}, False),
+        (7, None, True),
+        (137, {"state": "running"}, True),
+        (137, {"error": {"recoverable": False}}, False),
+        (6, {"error": {"recoverable": True}}, True),
+        (6, {"error": {"recoverable": False}}, False),
+        (4, {"error": {"recoverable": True}}, False),
+        *((code, None, False) for code in (1, 2, 3, 5, 8, 70)),
+    ],
+    ids=str,
+)
+def test_what_is_requeued(job, code, status, requeued):
+    assert Rehearsal(job).requeues(code, status) == requeued
+
+
+def test_an_earlier_status_is_not_believed(job):
+    rehearsal = Rehearsal(job)
+    assert rehearsal.requeues(6, {"error": {"recoverable": True}})
+    assert not rehearsal.requeues(6)
+
+
+def test_restarts_are_capped_until_there_is_a_new_checkpoint(job):
+    requeues = Rehearsal(job, "--max-restarts=2").requeues
+    assert all(requeues(STOPPED, checkpoint=step) for step in (7, 8, 9))
+    assert [requeues(7), requeues(STOPPED)] == [True, True]
+    assert [requeues(7, checkpoint=10), requeues(7), requeues(7)] == [True, True, False]
+
+
+# It comes last so that the other tests fill the wait for SLURM's first look at time limits.
+def test_a_job_near_its_time_limit_requeues_itself_and_ends_with_the_same_bits(slurm, job):
+    steps = "train.steps=300"
+    batch = BatchJob(slurm, job, steps, time="1")
+    batch.await_training()
+    # SLURM looks at time limits every 30 seconds. The ranks are held until then, and the limit is brought
+    # close enough for its next look to send the signal.
+    slurm.run("scancel", "--signal=STOP", f"{batch.id}.0")
+    slurm.run("scontrol", "update", f"JobId={batch.id}", "EndTime=now+44")
+    expected = job.train(steps, layout=TWO_RANKS)
+    wait_for(lambda: "stopping with a checkpoint" in batch.log.read_text())
+    slurm.run("scancel", "--signal=CONT", f"{batch.id}.0")
+
+    run = batch.end().succeeded()
+    assert batch["RestartCnt"] == "1"
+    assert run.stdout.count("Ranks: 2 data") == 2, "the log has both allocations"
+    assert 0 < run.checkpoints()[0] < 300
+    assert_same_bits(run, expected)
