@@ -2,6 +2,8 @@ add_library(lockstep_warnings INTERFACE)
 target_compile_options(lockstep_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-unknown-pragmas>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LOCKSTEP_WERROR}>>:-Werror>"
+  # Messages name source lines from the top of the checkout.
+  "$<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>"
   # GCC 12 reports overlaps inside std::string that do not exist.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 

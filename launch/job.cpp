@@ -15,9 +15,9 @@ using namespace std::chrono_literals;
 
 // The timeout is needed before the ranks can reach each other, but an error can be reported once only after
 // that.
-std::variant<Config, Error> try_to_read(const ConfigSource& source) {
+std::variant<Config, Error> try_to_read(const ConfigSource& source, Purpose purpose) {
   try {
-    return read_config(load_yaml(source.file, source.overrides));
+    return read_config(load_yaml(source.file, source.overrides), purpose);
   } catch (const std::exception&) {
     return Error::from_current_exception();
   }
@@ -58,7 +58,7 @@ int run_connected(std::variant<Config, Error> read, Purpose purpose, StopTrigger
 int run_job(const ConfigSource& source, Purpose purpose) {
   StopTriggers triggers;
   if (purpose == Purpose::train) triggers.signalled = &catch_stop_signals();
-  std::variant<Config, Error> read = try_to_read(source);
+  std::variant<Config, Error> read = try_to_read(source, purpose);
   const Config* config = std::get_if<Config>(&read);
   const Seconds timeout = config != nullptr ? config->faults.timeout : FaultConfig().timeout;
   if (config != nullptr && config->train.time_limit) {

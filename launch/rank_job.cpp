@@ -37,9 +37,7 @@ int RankJob::train(Config config, StopTriggers triggers) {
 }
 
 int RankJob::evaluate(Config config) {
-  const RunFolder folder(config.output, /*writes=*/false);
-  open_experiment(std::move(config), Purpose::evaluate);
-  const BlockSource weights = weights_to_evaluate(folder);
+  const BlockSource weights = open_model_to_evaluate(std::move(config));
   open_replica();
   fill_buffer(*replica_, replica_->program.store().master(), weights);
   const std::optional<Evaluation> evaluation =
@@ -88,20 +86,27 @@ void RankJob::set_aside(const std::vector<int64_t>& damaged_steps) const {
   }
 }
 
-BlockSource RankJob::weights_to_evaluate(const RunFolder& folder) const {
-  if (const std::optional<Checkpoint> checkpoint = find_checkpoint(folder.checkpoints(), world_)) {
-    check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),
-                     checkpoint->path.string());
-    notice(fmt::format("evaluating {}", checkpoint->path.string()));
-    return checkpoint->tensors(kTensorKinds[0]);
+BlockSource RankJob::open_model_to_evaluate(Config config) {
+  std::optional<Checkpoint> checkpoint;
+  std::optional<std::filesystem::path> model;
+  if (!config.output.empty()) {
+    const RunFolder folder(config.output, /*writes=*/false);
+    checkpoint = find_checkpoint(folder.checkpoints(), world_);
+    if (!checkpoint && std::filesystem::exists(folder.model())) {
+      model = folder.model();
+      config.model = read_model_config(*model);  // it has the overrides that the run was trained with
+    }
   }
-  const auto model = std::filesystem::exists(folder.model()) ? folder.model() : experiment_->model_folder;
-  if (!model) {
-    fail(Category::data, "there is no model to evaluate: {} has none, and model.from is not set",
-         folder.path().string());
-  }
+  open_experiment(std::move(config), Purpose::evaluate);
+  if (!model) model = checkpoint ? checkpoint->path : experiment_->model_folder;
+  if (!model)
+    fail(Category::data,
+         "there is no model to evaluate: output names no run that has one, and model.from is not set");
   notice(fmt::format("evaluating {}", model->string()));
-  return folder_weights(*model, *experiment_);
+  if (!checkpoint) return folder_weights(*model, *experiment_);
+  check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),
+                   model->string());
+  return checkpoint->tensors(kTensorKinds[0]);
 }
 
 }  // namespace lockstep

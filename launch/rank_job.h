@@ -30,7 +30,7 @@ class RankJob {
   void open_experiment(Config config, Purpose purpose);
   void open_replica();
   void set_aside(const std::vector<int64_t>& damaged_steps) const;
-  BlockSource weights_to_evaluate(const RunFolder& folder) const;
+  BlockSource open_model_to_evaluate(Config config);
 
   const World& world_;
   Watchdog& watchdog_;

@@ -3,6 +3,20 @@
 #include <lockstep/nn/models/llama.h>
 
 namespace lockstep {
+namespace {
+
+// Training ignores these, but transformers will not load an export in which they are wrong.
+void check_passed_on_keys(const Settings& settings, int64_t vocabulary) {
+  settings.find<bool>("use_cache");
+  settings.find<int64_t>("bos_token_id");
+  if (settings.find<int64_t>("pad_token_id").value_or(0) >= vocabulary) {
+    settings.refuse("pad_token_id", fmt::format("must be below vocab_size = {}", vocabulary));
+  }
+  const auto ends = settings.find<std::vector<int64_t>>("eos_token_id");
+  if (ends && ends->size() == 1) settings.record<int64_t>("eos_token_id", ends->front());
+}
+
+}  // namespace
 
 std::unique_ptr<LanguageModel> build_model(const Settings& settings, Blueprint& blueprint) {
   using Builder = std::unique_ptr<LanguageModel> (*)(const Settings&, const Scope&);
@@ -12,6 +26,7 @@ std::unique_ptr<LanguageModel> build_model(const Settings& settings, Blueprint& 
   if (settings.has("quantization_config"))
     settings.refuse("quantization_config", "quantized folders cannot be trained");
   auto model = build(settings, Scope(blueprint));
+  check_passed_on_keys(settings, model->traits().vocabulary);
   settings.check_unknown_outside_json();
   return model;
 }

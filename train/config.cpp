@@ -15,12 +15,6 @@ constexpr Seconds kLongestTime = std::chrono::days(36500);
 
 constexpr std::string_view kUnsupported = "this version does not support that";
 
-/// The shell does not expand `~` in a file, or in `data.train=~/x`.
-std::string expand_home(const std::string& path) {
-  const char* home = std::getenv("HOME");
-  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
-}
-
 std::optional<std::string> find_name(const Settings& settings, std::string_view key) {
   std::optional<std::string> name = settings.find<std::string>(key);
   if (name && name->empty()) settings.refuse(key, "must not be empty");
@@ -148,7 +142,7 @@ CudaConfig read_cuda(const Settings& settings) {
 }
 
 /// Runs after the check for unknown keys, so that a misspelt key is reported and not what follows from it.
-void check_whole(const Config& config) {
+void check_for_training(const Config& config) {
   const Settings data = config.settings.section("data");
   const Settings train = config.settings.section("train");
   if (config.output.empty()) config.settings.refuse_missing("output", "It names the run folder.");
@@ -165,6 +159,11 @@ void check_whole(const Config& config) {
 
 }  // namespace
 
+std::string expand_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
+}
+
 void Config::resolve_decay_steps(int64_t step) {
   schedule.decay_steps = step;
   settings.section("schedule").record<int64_t>("decay_steps", step);
@@ -175,7 +174,7 @@ void Config::resolve_micro_batch_size(int64_t samples) {
   settings.section("train").record<int64_t>("micro_batch_size", samples);
 }
 
-Config read_config(const Settings& settings) {
+Config read_config(const Settings& settings, Purpose purpose) {
   Config config{.settings = settings};
   config.output = expand_home(find_name(settings, "output").value_or(""));
   config.seed = static_cast<uint64_t>(settings.get<int64_t>("seed", 0, at_least(0)));
@@ -194,7 +193,11 @@ Config read_config(const Settings& settings) {
   config.faults = read_faults(settings.section("faults"));
   config.cuda = read_cuda(settings.section("cuda"));
   settings.check_unknown();
-  check_whole(config);
+  if (purpose == Purpose::train) {
+    check_for_training(config);
+  } else if (config.data.eval.empty()) {
+    settings.section("data").refuse_missing("eval", "It names the files to evaluate on.");
+  }
   return config;
 }
 

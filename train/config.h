@@ -16,6 +16,7 @@ namespace lockstep {
 
 using Seconds = std::chrono::duration<double>;
 
+enum class Purpose { train, evaluate };
 enum class DeviceChoice { automatic, cpu, cuda };
 enum class OnNonfinite { skip, stop };
 
@@ -32,7 +33,7 @@ struct DataConfig {
 struct TrainConfig {
   std::optional<int64_t> steps;  ///< Exactly one of `steps` and `epochs` is set.
   std::optional<int64_t> epochs;
-  int64_t batch_size = 0;                   ///< Samples a step, over all ranks.
+  int64_t batch_size = 0;                   ///< Samples a step, over all ranks; 0 if an evaluation has none.
   std::optional<int64_t> micro_batch_size;  ///< Samples a pass, on one rank.
   int64_t eval_every = 0;                   ///< 0 for only at the end.
   std::optional<Seconds> time_limit;
@@ -90,7 +91,10 @@ struct Config {
   void resolve_micro_batch_size(int64_t samples);
 };
 
-/// Throws a `config` error for an unknown key, a missing one or a bad value.
-Config read_config(const Settings& settings);
+/// Throws a `config` error for an unknown key, a missing one or a bad value. Evaluation needs fewer keys.
+Config read_config(const Settings& settings, Purpose purpose = Purpose::train);
+
+/// Replaces a leading `~/`, which the shell does not in a file or in `data.train=~/x`.
+std::string expand_home(const std::string& path);
 
 }  // namespace lockstep

@@ -1,3 +1,4 @@
+#include <lockstep/core/log.h>
 #include <lockstep/train/evaluator.h>
 
 namespace lockstep {
@@ -45,6 +46,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     const Sums& sums = by_rank[replicas.member(i)];
     all = {all.loss + sums.loss, all.targets + sums.targets, all.samples + sums.samples};
   }
+  if (all.targets == 0) warn("every target in data.eval is masked, so it has no loss");
   return Evaluation{all.loss / all.targets, all.samples};
 }
 

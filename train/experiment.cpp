@@ -1,3 +1,5 @@
+#include <strings.h>
+
 #include <lockstep/core/arithmetic.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/file.h>
@@ -16,8 +18,9 @@ Mesh mesh_for(const Config& config, int rank, int ranks) {
 }
 
 std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) {
-  const std::optional<std::string> folder = model.find<std::string>("from");
+  std::optional<std::string> folder = model.find<std::string>("from");
   if (!folder) return std::nullopt;
+  folder = expand_home(*folder);
   if (!std::filesystem::is_directory(*folder)) {
     fail(Category::data,
          "model.from is {}, but there is no such folder\n"
@@ -25,8 +28,13 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) 
          "makes one.",
          *folder);
   }
-  const std::filesystem::path file = std::filesystem::path(*folder) / "config.json";
-  model.inherit(Settings::from_json(MappedFile(file).text(), file.string()));
+  const Settings stored = read_model_config(*folder);
+  const std::string stored_type = stored.get<std::string>("model_type", "");
+  const std::string type = model.find<std::string>("model_type").value_or(stored_type);
+  if (!stored_type.empty() && strcasecmp(type.c_str(), stored_type.c_str()) != 0) {
+    model.refuse("model_type", fmt::format("{} holds a model of the type {}", *folder, stored_type));
+  }
+  model.inherit(read_model_config(*folder));
   return *folder;
 }
 
@@ -47,6 +55,11 @@ void open_data(std::optional<TokenDataset>& dataset, const std::vector<std::stri
 
 }  // namespace
 
+Settings read_model_config(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "config.json";
+  return Settings::from_json(MappedFile(file).text(), file.string());
+}
+
 Experiment::Experiment(Config given, Purpose purpose, int rank, int ranks)
     : config(std::move(given)),
       mesh(mesh_for(config, rank, ranks)),
@@ -61,8 +74,6 @@ Experiment::Experiment(Config given, Purpose purpose, int rank, int ranks)
     steps = train.steps ? *train.steps : ceil_div(end_position, train.batch_size);
     decay_steps_is_given = config.schedule.decay_steps.has_value();
     if (!decay_steps_is_given) config.resolve_decay_steps(steps);
-  } else if (config.data.eval.empty()) {
-    config.settings.section("data").refuse_missing("eval", "It names the files to evaluate on.");
   }
   if (!config.data.eval.empty()) open_data(eval_data, config.data.eval, config.data, model->traits());
 }

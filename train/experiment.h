@@ -11,7 +11,8 @@
 
 namespace lockstep {
 
-enum class Purpose { train, evaluate };
+/// A Hugging Face folder's config.json.
+Settings read_model_config(const std::filesystem::path& folder);
 
 /// A config made concrete for one rank: its place in the mesh, the model and the data, all checked against
 /// each other. It needs no device, so whatever it refuses is refused before one is opened.

@@ -23,6 +23,17 @@ WorkSizes work_sizes(const Target& target) {
   return target.kind == DeviceKind::cuda ? WorkSizes{16384, 4096} : WorkSizes{2048, 512};
 }
 
+// The program grows with the chunks of a pass, so a size that no device could hold is refused before it is
+// built.
+void check_pass_size(int64_t rows, int64_t length) {
+  constexpr int64_t kMostTokens = int64_t{1} << 20;
+  if (rows * length <= kMostTokens) return;
+  fail(Category::config,
+       "a pass of {} samples has {} tokens, and the limit is {}\nLower train.micro_batch_size or "
+       "data.seq_len.",
+       rows, rows * length, kMostTokens);
+}
+
 }  // namespace
 
 RankProgram::RankProgram(Experiment& experiment, const Target& target)
@@ -49,6 +60,7 @@ void RankProgram::build_step() {
   const TokenDataset& data = *experiment_.train_data;
   const BatchSplit split(config.train.batch_size, micro_batch_limit(data), experiment_.mesh.data);
   if (!config.train.micro_batch_size) config.resolve_micro_batch_size(split.micro_rows);
+  check_pass_size(split.micro_rows, data.seq_len());
   const MicroBatch input(split.micro_rows, data.seq_len(), states_);
   const int64_t max_skipped = config.faults.on_nonfinite == OnNonfinite::skip ? config.faults.max_skipped : 0;
   optimizer_.emplace(Optimizer::Options{config.optimizer.adamw, config.optimizer.clip_norm,
@@ -76,8 +88,10 @@ void RankProgram::build_evaluation() {
   const TokenDataset& data = *experiment_.eval_data;
   const Axis& ranks = experiment_.mesh.data;
   // As large as a training pass, whose memory it reuses.
+  const int64_t batch_size = experiment_.config.train.batch_size;
   const int64_t rows =
-      BatchSplit(experiment_.config.train.batch_size, micro_batch_limit(data), ranks).micro_rows;
+      BatchSplit(batch_size > 0 ? batch_size : data.samples(), micro_batch_limit(data), ranks).micro_rows;
+  check_pass_size(rows, data.seq_len());
   const MicroBatch input(rows, data.seq_len(), states_);
   Graph pass;
   record_totals(record_loss(pass, input, /*training=*/false), input);

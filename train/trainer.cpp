@@ -49,6 +49,10 @@ std::optional<StopReason> Trainer::run() {
   checkpoints_.finish();
   consensus_.raise_failure();
 
+  if (const int32_t skipped = reached_.update.skipped_in_a_row) {
+    warn(fmt::format("the weights may have diverged: no update was finite since step {}",
+                     reached_.step - skipped));
+  }
   const std::optional<StopReason> reason = consensus_.stop_reason();
   if (!reason) export_model(replica_, folder_.model());
   folder_.end(reason);
@@ -91,8 +95,7 @@ void Trainer::take_step(int64_t step, const Batch& batch) {
   }
   if (is_multiple(step, config_.checkpoint.every)) {
     finish_all_steps();
-    // Weights that give NaNs must not push the last good checkpoint off the shelf.
-    if (reached_.update.skipped_in_a_row == 0) save();
+    if (reached_.update.skipped_in_a_row == 0) save();  // the next good step will be a better place to resume
   }
 }
 

@@ -126,6 +126,10 @@ void execute(const SdpaGraph& graph, cudnnHandle_t handle, const SdpaAddresses& 
 
 std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capability) {
   if (sdpa.dtype == DType::f32) return "it takes only bf16 and fp16";
+  // The frontend puts a float for each query in front of the engine's workspace, with no padding after them.
+  if (sdpa.direction == Direction::backward && sdpa.q.dims[0] * sdpa.q.dims[1] * sdpa.q.dims[2] % 4 != 0) {
+    return "samples x heads x length must be a multiple of 4";
+  }
   // For these the frontend copies a padding mask from a temporary, which a captured graph would outlive.
   if (sdpa.direction == Direction::backward && cudnnGetVersion() <= 91500 && sdpa.q.dims[2] % 128 != 0) {
     return "before version 9.15.1, the length must be a multiple of 128";

@@ -67,7 +67,7 @@ Memory CudaDevice::allocate(size_t bytes) {
     size_t total = 0;
     cudaGetLastError();  // not sticky: clear it, so that it is not blamed on the next launch
     check(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
-    fail(Category::memory, "{:.1f} GiB are needed, and {} has {:.1f} GiB free",
+    fail(Category::memory, "{:.3g} GiB are needed, and {} has {:.3g} GiB free",
          static_cast<double>(bytes) / kGibibyte, name_, static_cast<double>(available) / kGibibyte);
   }
   check(status, "cudaMalloc");

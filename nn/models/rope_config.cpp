@@ -36,6 +36,9 @@ void RopeConfig::read_theta(const Settings& model) {
 }
 
 void RopeConfig::read_scaling(const Settings& scaling) {
+  if (scaling.has("factor") && !scaling.has({"rope_type", "type"})) {
+    scaling.refuse_missing("rope_type", "A factor needs the type linear or llama3.");
+  }
   scaling_ = scaling.choice<Scaling>(
       {"rope_type", "type"},
       {{"default", Scaling::none}, {"linear", Scaling::linear}, {"llama3", Scaling::llama3}}, Scaling::none);

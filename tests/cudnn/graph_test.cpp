@@ -49,7 +49,8 @@ TEST(CudnnGraph, RefusesHeadsOf60AndFp32) {
 TEST(CudnnGraph, SomeShapesRunOnlyForward) {
   const std::pair<AttentionProblem, int> cases[] = {{problem(DType::bf16, 2, 128, {4, 4, 256}), 80},
                                                     {problem(DType::bf16, 2, 1, {4, 4, 64}), 90},
-                                                    {problem(DType::bf16, 2, 128, {4, 4, 64}, 0.1F), 100}};
+                                                    {problem(DType::bf16, 2, 128, {4, 4, 64}, 0.1F), 100},
+                                                    {problem(DType::bf16, 1, 1023, {6, 6, 64}), 90}};
   for (const auto& [shape, sm] : cases) {
     EXPECT_EQ(refusal(shape, Direction::forward, sm), std::nullopt) << sm;
     EXPECT_NE(refusal(shape, Direction::backward, sm), std::nullopt) << sm;

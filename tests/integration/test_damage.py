@@ -226,6 +226,11 @@ def test_an_error_in_the_evaluation_data_saves_first(experiment):
     job = experiment("llama")
     tokens, mask = job.files["eval.h5"].values()
     job.write_samples(np.vstack([tokens[:-1], tokens[-1] + 67]), mask, file="eval.h5")
+    assert job.attempt().failed("data", "eval.h5").status()["step"] == 0
+
+    many = np.repeat(tokens[:1], 1400, axis=0)
+    many[1] += 67  # Between the 512 samples that are checked before training.
+    job.write_samples(many, file="eval.h5")
     run = job.attempt(layout=TWO_RANKS, env=QUICK_END).failed("data", "eval.h5")
     assert run.checkpoints() == [6]
 

@@ -25,10 +25,20 @@ def test_an_unknown_key_gets_a_suggestion(experiment, layout):
         ("precision=fp64", ["precision", "bf16"]),
         ("model.n_layers=3", ["n_layers", "n_layer"]),
         ("model.n_head=5", ["n_head", "32"]),
+        ("model.model_type=llama", ["model_type", "gpt2"]),
+        ("model.pad_token_id=300", ["pad_token_id", "vocab_size"]),
+        ("model.eos_token_id=abc", ["eos_token_id"]),
+        ("train={batch_size: 1e9, micro_batch_size: 1e9}", ["micro_batch_size", "1048576"]),
     ],
 )
 def test_a_bad_value_is_refused_by_key(experiment, override, words):
     experiment("gpt2").attempt(override).failed("config", *words)
+
+
+def test_a_model_larger_than_the_host_is_a_memory_error(experiment):
+    job = experiment("llama")
+    job.config["model"] = {"model_type": "llama", "hidden_size": 2**20, "head_dim": 8}
+    job.attempt().failed("memory", "GiB")
 
 
 def test_a_missing_config_is_named(experiment):

@@ -1,5 +1,8 @@
 """What a run prints and leaves behind, which scripts rely on."""
 
+import json
+import shutil
+
 import pytest
 
 import cases
@@ -83,3 +86,16 @@ def test_the_logged_rate_follows_the_schedule(experiment, kind):
     job.config["schedule"] = {"type": kind, "warmup_steps": 2} | decay
     run = job.train("train.steps=8", "optimizer.lr=1e-3")
     assert run["lr"] == pytest.approx([1e-3 * share for share in SCHEDULES[kind]], rel=1e-6)
+
+
+def test_eval_needs_only_a_model_and_data(experiment):
+    job = experiment("llama")
+    run = job.train("model.rope_theta=100")
+    (job.folder / "bare.yaml").write_text("data: {eval: eval.h5, mask: loss_mask}\ndevice: cpu")
+    expected = pytest.approx(run["eval_loss"][-1], abs=1e-5)
+    bare = job.command("eval", "bare.yaml", f"model.from={run.output / 'model'}").succeeded()
+    assert json.loads(bare.stdout)["eval_loss"] == expected
+
+    # Without the override, which only the model's own config.json still knows of.
+    shutil.rmtree(run.output / "checkpoints")
+    assert job.evaluate(output=run.output.name)["eval_loss"] == expected

@@ -69,7 +69,7 @@ std::optional<std::string> difference(const DataFingerprint& before, const DataF
 
 }  // namespace
 
-DataFingerprint DataFingerprint::of(const TokenDataset& data) {
+DataFingerprint DataFingerprint::of(const TokenDataset& data, Unreadable unreadable) {
   DataFingerprint fingerprint{data.samples(), data.seq_len()};
   std::vector<int32_t> sample(2 * data.seq_len());
   for (int64_t probe = 0; probe < std::min(data.samples(), kMostProbes); ++probe) {
@@ -79,6 +79,7 @@ DataFingerprint DataFingerprint::of(const TokenDataset& data) {
                 std::span(sample).last(data.seq_len()));
       fingerprint.probes.push_back(hash_of(sample));
     } catch (const Error&) {
+      if (unreadable == Unreadable::refuse) throw;
       fingerprint.probes.push_back(0);
     }
   }
@@ -86,8 +87,11 @@ DataFingerprint DataFingerprint::of(const TokenDataset& data) {
 }
 
 RunIdentity RunIdentity::of(const Experiment& experiment) {
-  RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data)};
-  if (experiment.eval_data) identity.eval_data = hash_of(DataFingerprint::of(*experiment.eval_data).probes);
+  using enum DataFingerprint::Unreadable;
+  // A run may never reach a bad training sample, but it is sure to reach every evaluation sample.
+  RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data, tolerate)};
+  if (experiment.eval_data)
+    identity.eval_data = hash_of(DataFingerprint::of(*experiment.eval_data, refuse).probes);
   return identity.with_config(experiment.config);
 }
 
@@ -137,9 +141,8 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
   if (!refused.empty())
     fail(Category::config, "{} belongs to a different run{}\n{}", checkpoint, refused, kAdvice);
   if (const std::optional<std::string> change = difference(saved.train_data, now.train_data)) {
-    fail(Category::data, "the training data has changed since {}: {}\ndata.train was {} and is {}\n{}",
-         checkpoint, *change, saved.find("data.train").value_or(""), now.find("data.train").value_or(""),
-         kAdvice);
+    fail(Category::data, "the training data has changed since {}: {}\nin data.train, {}\n{}", checkpoint,
+         *change, now.find("data.train").value_or(""), kAdvice);
   }
   for (const std::string& change : noticed) notice(change);
 }

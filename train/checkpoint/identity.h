@@ -11,7 +11,8 @@ namespace lockstep {
 
 /// A data set's content in brief, wherever its files are. Hashing all of it could take hours.
 struct DataFingerprint {
-  static DataFingerprint of(const TokenDataset& data);
+  enum class Unreadable { tolerate, refuse };
+  static DataFingerprint of(const TokenDataset& data, Unreadable unreadable);
 
   int64_t samples = 0;
   int64_t seq_len = 0;

@@ -68,7 +68,8 @@ void CheckpointWriter::write(const Milestone& milestone) {
     file.finish();
     folder_.sync_metrics();  // a resumed run will not log these steps again
     shelf.publish(draft, milestone.step);
-    shelf.prune(keep_, identity_.eval_data);
+    // Weights whose last step gave NaNs must not push good ones off the shelf.
+    if (milestone.update.skipped_in_a_row == 0) shelf.prune(keep_, identity_.eval_data);
   }
   world_.barrier();
 }

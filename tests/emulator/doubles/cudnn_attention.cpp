@@ -186,6 +186,8 @@ std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capabi
   const int generation = compute_capability / 10;
   if (generation < 8) return "it needs sm_80";
   if (sdpa.dtype == DType::f32) return "it takes only bf16 and fp16";
+  if (sdpa.direction == Direction::backward && sdpa.q.dims[0] * sdpa.q.dims[1] * sdpa.q.dims[2] % 4 != 0)
+    return "the workspace would be misaligned";
   if (head_dim % 8 != 0 || head_dim > 256) return "the head size must be a multiple of 8 up to 256";
   if (heads % sdpa.kv.dims[1] != 0) return "the key and value heads must divide the query heads";
   if (sdpa.dropout >= 1) return "dropout must be below 1";
