@@ -33,6 +33,8 @@ class ParameterStore {
   /// Declares another FP32 buffer with this layout.
   StateRef add_companion(StateTable& states, std::string name) const;
 
+  int64_t first_element(size_t parameter) const { return offsets_.at(parameter); }
+
   /// One parameter's part of any buffer with this layout.
   StateRef part(const StateRef& flat, size_t parameter) const;
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include <lockstep/core/activity.h>
 #include <lockstep/data/safetensors.h>
@@ -19,20 +20,20 @@ Snapshot::Snapshot(Replica& replica, bool often) : replica_(replica) {
 // Lays the pieces end to end and takes the rows that start in this replica's share of that line.
 void Snapshot::choose_parts() {
   const Mesh& mesh = replica_.experiment.mesh;
-  const std::vector<ParameterSpec>& parameters = replica_.program.store().parameters();
-  std::vector<std::pair<size_t, const Piece*>> pieces;
+  const ParameterStore& store = replica_.program.store();
+  std::map<int64_t, const Piece*> pieces;  // by where they start in the store
   int64_t total = 0;
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    if (!parameters[i].sharded && mesh.tensor.index != 0) continue;
-    for (const Piece& piece : parameters[i].pieces) {
-      pieces.emplace_back(i, &piece);
+  for (size_t i = 0; i < store.parameters().size(); ++i) {
+    if (!store.parameters()[i].sharded && mesh.tensor.index != 0) continue;
+    for (const Piece& piece : store.parameters()[i].pieces) {
+      pieces[store.first_element(i) + piece.offset] = &piece;
       total += piece.block.elements();
     }
   }
 
   const Range share = mesh.data.share(total);
   int64_t start = 0;
-  for (const auto& [parameter, whole] : pieces) {
+  for (const auto& [first_in_store, whole] : pieces) {
     Piece piece = *whole;
     Range& rows = piece.transposed ? piece.block.columns : piece.block.rows;
     const int64_t width = piece.transposed ? piece.block.rows.count : piece.block.columns.count;
@@ -44,7 +45,7 @@ void Snapshot::choose_parts() {
     start += whole->block.elements();
     if (rows.count == 0) continue;
     piece.offset = 0;
-    parts_.push_back({piece, parameter, whole->offset + first * width, elements_});
+    parts_.push_back({piece, first_in_store + first * width, elements_});
     elements_ += piece.block.elements();
   }
 }
@@ -56,12 +57,14 @@ float* Snapshot::values_of(size_t kind, const Part& part) const {
 void Snapshot::take() {
   Executor& executor = replica_.executor;
   const auto buffers = replica_.program.lasting_buffers();
-  for (size_t kind = 0; kind < buffers.size(); ++kind) {
-    for (const Part& part : parts_) {
-      const StateRef source = replica_.program.store()
-                                  .part(buffers[kind], part.parameter)
-                                  .slice(part.first_in_parameter, {part.piece.block.elements()});
-      executor.device().copy(values_of(kind, part), executor.address_of(source), source.spec.bytes());
+  // Neighbours go in one copy, which can bypass the cache and is up to twice as fast as many small ones.
+  for (auto first = parts_.begin(), end = first; first != parts_.end(); first = end) {
+    Range run{first->first_in_store, 0};
+    while (end != parts_.end() && end->first_in_store == run.end())
+      run.count += (end++)->piece.block.elements();
+    for (size_t kind = 0; kind < buffers.size(); ++kind) {
+      const StateRef source = buffers[kind].slice(run.first, {run.count});
+      executor.device().copy(values_of(kind, *first), executor.address_of(source), source.spec.bytes());
     }
   }
   executor.drain();

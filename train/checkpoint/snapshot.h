@@ -25,8 +25,7 @@ class Snapshot {
   /// Whole rows of a piece, as the parameter holds them.
   struct Part {
     Piece piece;
-    size_t parameter;
-    int64_t first_in_parameter;
+    int64_t first_in_store;
     int64_t first_in_snapshot;
   };
 
