@@ -143,9 +143,12 @@ int run_command_line(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    const std::vector<std::string> unknown = app.remaining();
-    const std::string problem =
-        unknown.empty() ? error.what() : fmt::format("{} is not a command", unknown.front());
+    std::string problem = error.what();
+    for (const CLI::App* level : {app.get_subcommand("prepare"), &app}) {
+      const std::vector<std::string> unknown = level->remaining();
+      if (unknown.empty()) continue;
+      problem = fmt::format("{} is not a command of {}", unknown.front(), level->get_name());
+    }
     return report({Category::config, problem + "\nRun with --help for the usage."});
   } catch (const std::exception&) {
     return report(Error::from_current_exception());

@@ -11,7 +11,7 @@ std::string_view kind_of(float value) {
 }
 
 std::string coordinates(int64_t index, Shape shape) {
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) index /= std::exchange(*size, index % *size);
+  for (size_t axis = shape.size(); axis-- > 0;) index /= std::exchange(shape[axis], index % shape[axis]);
   return to_string(shape);
 }
 

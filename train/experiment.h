@@ -17,7 +17,7 @@ Settings read_model_config(const std::filesystem::path& folder);
 /// A config made concrete for one rank: its place in the mesh, the model and the data, all checked against
 /// each other. It needs no device, so whatever it refuses is refused before one is opened.
 struct Experiment {
-  Experiment(Config config, Purpose purpose, int rank, int ranks);
+  Experiment(Config given, Purpose purpose, int rank, int ranks);
   Experiment(const Experiment&) = delete;
   Experiment& operator=(const Experiment&) = delete;
 

@@ -122,9 +122,10 @@ void RankProgram::record_totals(Tensor loss, const MicroBatch& input) const {
 Graph RankProgram::record_training_pass(const MicroBatch& input) {
   Graph graph;
   const Tensor loss = record_loss(graph, input, /*training=*/true);
-  std::vector<Leaf> leaves;
-  for (const Tensor& parameter : experiment_.blueprint.recording.parameters) {
-    leaves.push_back({parameter, {graph, store_.part(optimizer_->gradient(), leaves.size())}});
+  const std::vector<Tensor>& parameters = experiment_.blueprint.recording.parameters;
+  std::vector<Leaf> leaves(parameters.size());
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    leaves[i] = {parameters[i], {graph, store_.part(optimizer_->gradient(), i)}};
   }
   record_totals(differentiate(loss, {graph, optimizer_->loss_gradient()}, leaves), input);
   return graph;
