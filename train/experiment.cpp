@@ -34,7 +34,7 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) 
   if (!stored_type.empty() && strcasecmp(type.c_str(), stored_type.c_str()) != 0) {
     model.refuse("model_type", fmt::format("{} holds a model of the type {}", *folder, stored_type));
   }
-  model.inherit(read_model_config(*folder));
+  model.inherit(stored);
   return *folder;
 }
 

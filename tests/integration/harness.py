@@ -175,6 +175,16 @@ class Experiment:
         mask = np.ones(tokens.shape, np.uint8) if mask is None else mask
         self.write_data(file, {"tokens": tokens, "loss_mask": mask})
 
+    def corrupt_training_sample(self, row):
+        """Stores train.h5 in compressed chunks of a row each, and overwrites that row's with zeros."""
+        wide = {name: array.astype(np.int64) for name, array in self.files["train.h5"].items()}
+        self.write_data("train.h5", wide, compression="gzip", chunks=(1, 20))
+        with h5py.File(self.folder / "train.h5") as file:
+            chunk = file["tokens"].id.get_chunk_info_by_coord((row, 0))
+        with (self.folder / "train.h5").open("r+b") as file:
+            file.seek(chunk.byte_offset)
+            file.write(bytes(chunk.size))
+
     def use_constant_rate(self, lr):
         del self.config["schedule"]
         self.config["optimizer"]["lr"] = lr

@@ -8,7 +8,6 @@ import re
 import shutil
 import signal
 
-import h5py
 import numpy as np
 import pytest
 
@@ -240,13 +239,7 @@ def test_an_error_in_the_evaluation_data_saves_first(experiment):
 
 def test_corrupt_data_on_rank_1_alone_ends_all_ranks_within_seconds(experiment):
     job = experiment("llama")
-    wide = {name: array.astype(np.int64) for name, array in job.files["train.h5"].items()}
-    job.write_data("train.h5", wide, compression="gzip", chunks=(1, 20))
-    with h5py.File(job.folder / "train.h5") as file:
-        chunk = file["tokens"].id.get_chunk_info_by_coord((21, 0))
-    with (job.folder / "train.h5").open("r+b") as file:
-        file.seek(chunk.byte_offset)
-        file.write(bytes(chunk.size))
+    job.corrupt_training_sample(21)
 
     with BackgroundJob(job, "train.batch_size=9", layout=Layout(data=3)) as background:
         run = background.end().failed("data", "rank 1", "train.h5")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
@@ -106,13 +105,7 @@ def test_a_token_outside_the_vocabulary_on_one_rank_stops_all(experiment, token)
 @pytest.mark.parametrize("layout", [Layout(data=2), FOUR_RANKS], ids=str)
 def test_a_corrupt_chunk_on_one_replica_stops_all(experiment, layout):
     job = experiment("llama")
-    wide = {name: array.astype(np.int64) for name, array in job.files["train.h5"].items()}
-    job.write_data("train.h5", wide, compression="gzip", chunks=(1, 20))
-    with h5py.File(job.folder / "train.h5") as file:
-        chunk = file["tokens"].id.get_chunk_info_by_coord((23, 0))
-    with (job.folder / "train.h5").open("r+b") as file:
-        file.seek(chunk.byte_offset)
-        file.write(bytes(chunk.size))
+    job.corrupt_training_sample(23)
 
     run = job.attempt("train.batch_size=8", layout=layout).failed("data", "rank", "train.h5")
     assert run.status()["error"]["rank"] in range(1, layout.ranks)
