@@ -38,6 +38,11 @@ void Cast::backward(Backward& pass) const {
   pass.add_gradient(0, pass.output_gradient());
 }
 
+std::vector<TensorSpec> Zeros::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.empty() && is_floating(spec.dtype), "no inputs, and a floating-point result", inputs);
+  return {spec};
+}
+
 Tensor operator+(Tensor a, const Operand& b) {
   return record(Add(), {a, b.tensor}, b.where)[0];
 }

@@ -27,6 +27,16 @@ struct Cast final : Op {
   DType dtype;
 };
 
+/// () -> a floating-point tensor of zeros.
+struct Zeros final : Op {
+  explicit Zeros(TensorSpec spec) : spec(std::move(spec)) {}
+
+  std::string_view name() const override { return "zeros"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+
+  TensorSpec spec;
+};
+
 /// The right operand of an operator, which cannot have a defaulted argument to learn where it was called.
 struct Operand {
   Operand(Tensor tensor, Where where = Where::current()) : tensor(tensor), where(where) {}

@@ -8,10 +8,19 @@ TensorSpec dropout_counters_spec() {
 }
 
 std::vector<TensorSpec> Dropout::infer(std::span<const TensorSpec> inputs) const {
-  require(inputs.size() == 2 && is_floating(inputs[0].dtype) && !inputs[0].shape.empty() &&
+  require(inputs.size() == 2 && is_floating(inputs[0].dtype) && (window || !inputs[0].shape.empty()) &&
               inputs[1] == dropout_counters_spec(),
           "a floating-point batch and the dropout counters", inputs);
+  require(
+      !window || (window->sample_size > 0 && window->sample_size % DropoutSite::kGroup == 0 &&
+                  window->first >= 0 && window->first % DropoutSite::kGroup == 0),
+      fmt::format("a window whose sample size and first element are multiples of {}", DropoutSite::kGroup),
+      inputs);
   return {inputs[0]};
+}
+
+Dropout::Window Dropout::window_of(const TensorSpec& x) const {
+  return window ? *window : Window{x.elements() / x.shape[0], 0};
 }
 
 void Dropout::backward(Backward& pass) const {

@@ -8,17 +8,30 @@ namespace lockstep {
 /// The type and shape of a tensor that holds DropoutCounters.
 TensorSpec dropout_counters_spec();
 
-/// (x, counters) -> x with elements dropped and the rest scaled up. x's first dimension is the sample, and
-/// elements are numbered within it. No mask is stored: the gradient draws it again.
+/// (x, counters) -> x with elements dropped and the rest scaled up. Without a window, x's first dimension is
+/// the sample. Elements are numbered within their sample. No mask is stored: the gradient draws it again.
 struct Dropout final : Op {
+  /// Makes x, of any shape, the elements from `first` on of a flattened batch, which are dropped as they
+  /// would be in the whole. It may begin and end inside a sample. Both numbers are multiples of
+  /// DropoutSite::kGroup.
+  struct Window {
+    int64_t sample_size;
+    int64_t first;
+  };
+
   explicit Dropout(DropoutSite site) : site(site) {}
+  Dropout(DropoutSite site, Window window) : site(site), window(window) {}
 
   std::string_view name() const override { return "dropout"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
 
+  /// Where x lies in its batch. Without a window it is all of it, and its samples may have any size.
+  Window window_of(const TensorSpec& x) const;
+
   DropoutSite site;
+  std::optional<Window> window;
 };
 
 /// x itself if the site is not active or the counters are absent, as they are in evaluation.

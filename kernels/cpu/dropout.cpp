@@ -26,19 +26,29 @@ HWY_FLATTEN void drop_run(DropoutSite site, DropoutCounters counters, int64_t sa
 
 Kernel dropout_kernel(const Dropout& op, const Signature& signature, Context& context) {
   const DType dtype = signature.inputs[0].dtype;
-  const int64_t samples = signature.inputs[0].shape[0];
-  const int64_t sample_size = signature.inputs[0].elements() / samples;
-  const int64_t runs_per_sample = ceil_div(sample_size, kRun);
+  const Dropout::Window window = op.window_of(signature.inputs[0]);
+  const int64_t window_end = window.first + signature.inputs[0].elements();
+  // Runs are numbered through the whole batch. None crosses samples, and the window may cut two of them
+  // short.
+  const int64_t runs_per_sample = ceil_div(window.sample_size, kRun);
+  const auto run_of = [&](int64_t element) {
+    return element / window.sample_size * runs_per_sample + element % window.sample_size / kRun;
+  };
+  const int64_t first_run = run_of(window.first);
+  const int64_t runs = run_of(window_end - 1) + 1 - first_run;
   return [=, site = op.site, threads = context.threads](const KernelArgs& args) {
     const Input x(args.inputs[0], dtype);
     const Output y(args.outputs[0], dtype);
-    in_parallel(threads, samples * runs_per_sample, kRun, [&](Share runs) {
-      for (int64_t run = runs.begin; run < runs.end; ++run) {
+    in_parallel(threads, runs, kRun, [&](Share share) {
+      for (int64_t run = first_run + share.begin; run < first_run + share.end; ++run) {
         const int64_t sample = run / runs_per_sample;
-        const int64_t first = run % runs_per_sample * kRun;
-        const int64_t start = sample * sample_size + first;
-        drop_run(site, *args.in<DropoutCounters>(1), sample, first, x + start, y + start,
-                 std::min(kRun, sample_size - first));
+        const int64_t sample_start = sample * window.sample_size;
+        const int64_t run_start = sample_start + run % runs_per_sample * kRun;
+        const int64_t begin = std::max(run_start, window.first);
+        const int64_t end = std::min({run_start + kRun, sample_start + window.sample_size, window_end});
+        const int64_t at = begin - window.first;
+        drop_run(site, *args.in<DropoutCounters>(1), sample, begin - sample_start, x + at, y + at,
+                 end - begin);
       }
     });
   };

@@ -35,11 +35,20 @@ Kernel cast_kernel(const Cast& op, const Signature& signature, Context& context)
   };
 }
 
+Kernel zeros_kernel(const Zeros& op, const Signature& /*signature*/, Context& context) {
+  return
+      [dtype = op.spec.dtype, count = op.spec.elements(), threads = context.threads](const KernelArgs& args) {
+        const Output zeros(args.outputs[0], dtype);
+        in_parallel(threads, count, 1, [&](Share share) { clear(zeros + share.begin, share.size()); });
+      };
+}
+
 }  // namespace
 
 void add_elementwise_kernels(KernelTable<Context>& table) {
   table.add(add_kernel);
   table.add(cast_kernel);
+  table.add(zeros_kernel);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -1,6 +1,13 @@
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/kernels.cpp"
 #include <lockstep/kernels/cpu/simd.h>
 
+namespace lockstep::cpu {
+
+// It only copies, so one version serves every instruction set.
+void add_columns_kernels(KernelTable<Context>& table);
+
+}  // namespace lockstep::cpu
+
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
@@ -22,6 +29,7 @@ const KernelTable<Context>* target_kernels() {
     add_activation_kernels(table);
     add_attention_kernels(table);
     add_attention_backward_kernels(table);
+    add_columns_kernels(table);
     add_cross_entropy_kernels(table);
     add_dropout_kernels(table);
     add_elementwise_kernels(table);

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <lockstep/kernels/cuda/grid.h>
 #include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/dropout.h>
@@ -5,22 +7,25 @@
 namespace lockstep::cuda {
 namespace {
 
-// x, y [samples, width], in packs. A thread takes one of a sample's `groups`: the elements of one draw.
+// x, y [count] are the packs from `first` on of a batch [samples, width]. A thread takes one of a sample's
+// `groups`: the elements of one draw.
 template <class P>
-__global__ void drop_elements(const P* x, const DropoutCounters* counters, P* y, int64_t samples,
+__global__ void drop_elements(const P* x, const DropoutCounters* counters, P* y, int64_t first, int64_t count,
                               int64_t width, int64_t groups, DropoutSite site) {
   constexpr int kPacksInGroup = DropoutSite::kGroup / P::kSize;
-  const int64_t sample = thread_index() / groups;
-  const int64_t group = thread_index() % groups;
-  if (sample >= samples) return;
+  const int64_t group_in_batch = first / kPacksInGroup + thread_index();
+  const int64_t sample = group_in_batch / groups;
+  const int64_t group = group_in_batch % groups;
   const int64_t column = group * kPacksInGroup;
-  const int64_t at = sample * width + column;
+  const int64_t at = sample * width + column - first;
+  if (at >= count) return;
+  const int64_t remaining = min(width - column, count - at);
 
   // The loads are in flight while the mask is drawn.
   P packs[kPacksInGroup] = {};
 #pragma unroll
   for (int p = 0; p < kPacksInGroup; ++p) {
-    if (column + p < width) packs[p] = x[at + p];
+    if (p < remaining) packs[p] = x[at + p];
   }
   const uint32_t kept = site.kept(*counters, static_cast<uint32_t>(sample), group);
   const float scale = site.scale();
@@ -31,19 +36,22 @@ __global__ void drop_elements(const P* x, const DropoutCounters* counters, P* y,
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i)
       values[i] = (kept >> (p * P::kSize + i) & 1) != 0 ? values[i] * scale : 0;
-    if (column + p < width) y[at + p] = from_floats<P>(values);
+    if (p < remaining) y[at + p] = from_floats<P>(values);
   }
 }
 
 Kernel make_dropout(const Dropout& op, const Signature& signature, Context& context) {
   const TensorSpec& x = signature.inputs[0];
-  const int64_t samples = x.shape[0];
-  const int64_t width = x.elements() / samples;
+  const Dropout::Window window = op.window_of(x);
+  const int64_t count = x.elements();
+  const int64_t width = window.sample_size;
   const int64_t groups = ceil_div(width, DropoutSite::kGroup);
+  const int64_t threads = count / width * groups + ceil_div(count % width, DropoutSite::kGroup);
   return [=, dtype = x.dtype, site = op.site, &context](const KernelArgs& args) {
-    with_pack_type(dtype, width, {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
-      launch(drop_elements<P>, one_thread_each(samples * groups), context.stream, args.in<P>(0),
-             args.in<DropoutCounters>(1), args.out<P>(0), samples, width / P::kSize, groups, site);
+    with_pack_type(dtype, std::gcd(width, count), {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
+      launch(drop_elements<P>, one_thread_each(threads), context.stream, args.in<P>(0),
+             args.in<DropoutCounters>(1), args.out<P>(0), window.first / P::kSize, count / P::kSize,
+             width / P::kSize, groups, site);
     });
   };
 }

@@ -45,11 +45,18 @@ Kernel make_cast(const Cast& op, const Signature& signature, Context& context) {
   };
 }
 
+Kernel make_zeros(const Zeros& op, const Signature& /*signature*/, Context& context) {
+  return [bytes = op.spec.bytes(), &context](const KernelArgs& args) {
+    check(cudaMemsetAsync(args.outputs[0], 0, bytes, context.stream), "cudaMemsetAsync");
+  };
+}
+
 }  // namespace
 
 void add_elementwise_kernels(KernelTable<Context>& table) {
   table.add(make_add);
   table.add(make_cast);
+  table.add(make_zeros);
 }
 
 }  // namespace lockstep::cuda

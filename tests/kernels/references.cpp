@@ -85,6 +85,30 @@ Reference dropout(DropoutSite site) {
   };
 }
 
+// By its definition: x is put in its place in a batch of zeros, and the whole batch is dropped.
+Reference dropout(DropoutSite site, Dropout::Window window) {
+  return [=](const Arrays& inputs) -> Results {
+    const auto& [spec, x] = inputs[0];
+    const int64_t samples = (window.first + spec.elements()) / window.sample_size + 1;
+    Array batch{{spec.dtype, {samples, window.sample_size}}, Values(samples * window.sample_size)};
+    std::ranges::copy(x, batch.values.begin() + window.first);
+    const Values y = dropout(site)({batch, inputs[1]})[0];
+    return {Values(y.begin() + window.first, y.begin() + window.first + spec.elements())};
+  };
+}
+
+Reference join_columns(const JoinColumns& op) {
+  return [=](const Arrays& inputs) -> Results {
+    Values y;
+    for (int64_t row = 0; row < inputs[0].spec.rows(); ++row) {
+      for (const auto& [input, first, count] : op.parts) {
+        for (int64_t i = 0; i < count; ++i) y.push_back(row_of(inputs[input], row)[first + i]);
+      }
+    }
+    return {y};
+  };
+}
+
 Reference matmul(Transpose transpose) {
   return [=](const Arrays& inputs) -> Results {
     const auto& [a_spec, a] = inputs[0];

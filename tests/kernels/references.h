@@ -1,7 +1,9 @@
 #pragma once
 
 #include <lockstep/kernels/activation.h>
+#include <lockstep/kernels/columns.h>
 #include <lockstep/kernels/cross_entropy.h>
+#include <lockstep/kernels/dropout.h>
 #include <lockstep/kernels/embedding.h>
 #include <lockstep/kernels/matmul.h>
 #include <lockstep/kernels/norm.h>
@@ -18,6 +20,8 @@ Results add(const Arrays& inputs);
 Reference activation(ActivationKind kind);
 Results swiglu(const Arrays& inputs);
 Reference dropout(DropoutSite site);
+Reference dropout(DropoutSite site, Dropout::Window window);
+Reference join_columns(const JoinColumns& op);
 
 Reference matmul(Transpose transpose);
 Results column_sum(const Arrays& inputs);

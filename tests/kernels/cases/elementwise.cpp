@@ -63,6 +63,20 @@ void add_basic_cases(Table& table, DType t) {
   table.add("add.overflow", just(Add()), {large, large}, reference::add).within(kExact).forward_only();
 }
 
+// A row's input only gives the graph and the result's type and shape.
+void add_zeros_cases(Table& table, DType t) {
+  const auto zeros_like = [](const Tensors& inputs) -> Tensors {
+    const Tensor zeros = Tensor::empty(inputs[0].graph(), inputs[0].spec());
+    zeros.graph().nodes.push_back(
+        {.op = std::make_shared<Zeros>(zeros.spec()), .outputs = {zeros.id()}, .accumulates = {false}});
+    return {zeros};
+  };
+  const auto wanted = [](const Arrays& inputs) { return Results{Values(inputs[0].values.size())}; };
+  for (const Shape& shape : std::vector<Shape>{{1}, {3, 67}, {40003}}) {
+    table.add("zeros", zeros_like, {normal(t, shape)}, wanted).within(kExact).forward_only();
+  }
+}
+
 void add_activation_cases(Table& table, DType t) {
   const Values far_out{-1e4, -200, -90, -20, -9, -5, -1e-3, 1e-3, 5, 9, 20, 90, 1e4};
   for (const auto& [name, kind] : kActivations) {
@@ -99,9 +113,48 @@ void add_dropout_cases(Table& table, DType t) {
   row("dropout.overflow", {0.5F, 1}, cycling(t, {2, 19}, {40000, -40000}), 0).forward_only();
 }
 
+void add_dropout_window_cases(Table& table, DType t) {
+  constexpr DropoutSite kSite{0.3F, 7};
+  const auto row = [&](const std::string& name, Dropout::Window window, const Shape& shape) {
+    table
+        .add("dropout.window_" + name, just(Dropout(kSite, window)), {normal(t, shape), dropout_counters(11)},
+             reference::dropout(kSite, window))
+        .within(kNoCancellation);
+
+    // The same bits as that slice of a whole batch, on the same device: the two must cancel exactly.
+    const auto difference = [=](const Tensors& inputs) -> Tensors {
+      const Tensor whole = dropout(inputs[0], kSite, inputs[2]);
+      const Tensor negated =
+          record(Dropout(kSite, window), {inputs[1].slice(window.first, shape), inputs[2]})[0];
+      return {whole.slice(window.first, shape) + negated};
+    };
+    const int64_t count = element_count(shape);
+    const auto batch = [&](double sign) -> Input {
+      return {{t, {(window.first + count) / window.sample_size + 1, window.sample_size}},
+              [=](int64_t index, Random&) { return sign * (2 + std::sin(index)); },
+              /*varies=*/false};
+    };
+    table
+        .add("dropout.slice_" + name, difference, {batch(1), batch(-1), dropout_counters(11)},
+             [=](const Arrays&) { return Results{Values(count)}; })
+        .within(kExact)
+        .forward_only();
+  };
+  row("whole_samples", {48, 96}, {2, 48});
+  row("inside_a_sample", {1000, 1264}, {3, 24});
+  row("across_samples", {264, 520}, {41, 16});
+  row("of_tiny_samples", {8, 40}, {7, 8});
+  row("ending_inside_a_group", {40, 72}, {3, 19});
+  row("ending_inside_a_pack", {40, 72}, {3, 20});
+  row("of_one_element", {16, 24}, {1});
+  row("for_several_threads", {7000, 6008}, {17000});
+}
+
 const CaseFile kBasic(add_basic_cases);
+const CaseFile kZeros(add_zeros_cases);
 const CaseFile kActivation(add_activation_cases);
 const CaseFile kDropout(add_dropout_cases);
+const CaseFile kDropoutWindow(add_dropout_window_cases);
 
 }  // namespace
 }  // namespace lockstep::test

@@ -71,7 +71,7 @@ class CallCheck {
   void check_misaligned() const {
     check_placed("all operands misaligned", {.misaligned = ~0U});
     const std::vector<TensorSpec>& inputs = call_.signature.inputs;
-    if (inputs[0].elements() + outputs_[0].elements() > kSmallCall) return;
+    if (inputs.empty() || inputs[0].elements() + outputs_[0].elements() > kSmallCall) return;
     for (size_t i = 0; i < inputs.size() + outputs_.size(); ++i) {
       const bool is_input = i < inputs.size();
       check_placed(
