@@ -31,8 +31,10 @@ lockstep_emulate_kernels(tests/kernel_test.cu)
 lockstep_test(emulator_test SOURCES tests/*_test.cpp tests/*_test.cu LIBRARIES lockstep_emulator)
 target_include_directories(emulator_test PRIVATE $<TARGET_PROPERTY:lockstep_kernels,INTERFACE_INCLUDE_DIRECTORIES>)
 
-lockstep_test_program(emulator_nccl_test SOURCES tests/nccl_ranks.cpp LIBRARIES lockstep_emulator MPI::MPI_CXX)
-add_test(NAME emulator_nccl_test
-         COMMAND ${MPIEXEC_EXECUTABLE} -n 2 --oversubscribe --bind-to none $<TARGET_FILE:emulator_nccl_test>)
-set_tests_properties(emulator_nccl_test PROPERTIES
+lockstep_test_program(emulator_nccl_test SOURCES tests/nccl_ranks.cpp tests/nccl_four_ranks.cpp
+                      LIBRARIES lockstep_emulator MPI::MPI_CXX)
+set(run_nccl_test --oversubscribe --bind-to none $<TARGET_FILE:emulator_nccl_test>)
+add_test(NAME emulator_nccl_test COMMAND ${MPIEXEC_EXECUTABLE} -n 2 ${run_nccl_test} --gtest_filter=Nccl.*)
+add_test(NAME emulator_nccl_test_on_four COMMAND ${MPIEXEC_EXECUTABLE} -n 4 ${run_nccl_test} --gtest_filter=NcclOnFour.*)
+set_tests_properties(emulator_nccl_test emulator_nccl_test_on_four PROPERTIES
   TIMEOUT 120 ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")

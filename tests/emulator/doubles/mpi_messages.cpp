@@ -23,9 +23,9 @@ std::unique_ptr<Message> Message::receive(int peer, int tag) {
   return std::make_unique<Message>(peer, tag);
 }
 
-bool Message::is_waiting(int peer, int tag) {
+bool Message::is_waiting(int tag) {
   int found = 0;
-  MPI_Iprobe(peer, tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  MPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
   return found != 0;
 }
 

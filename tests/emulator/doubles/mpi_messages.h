@@ -15,7 +15,14 @@ namespace lockstep::emulator {
 
 using Bytes = std::vector<std::byte>;
 
-constexpr int kFirstTag = 1 << 22;
+// These three serve every group, so ranks that order two groups' calls differently see a mismatch where NCCL
+// would deadlock.
+constexpr int kCollectiveTag = 1 << 22;
+constexpr int kSendTag = kCollectiveTag + 1;
+constexpr int kReceiveTag = kCollectiveTag + 2;  ///< Says that a receive has been posted.
+
+/// From here on, each group has tags of its own to connect with.
+constexpr int kFirstGroupTag = kCollectiveTag + 3;
 
 template <class T>
 void append(Bytes& bytes, std::span<const T> values) {
@@ -38,7 +45,8 @@ class Message {
   /// Of any length. `peer` may be MPI_ANY_SOURCE.
   static std::unique_ptr<Message> receive(int peer, int tag);
 
-  static bool is_waiting(int peer, int tag);
+  /// Whether any rank has sent one that nothing has received yet.
+  static bool is_waiting(int tag);
 
   Message(int peer, int tag) : peer_(peer), tag_(tag) {}
   ~Message();

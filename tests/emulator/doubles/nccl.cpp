@@ -59,31 +59,52 @@ Communicator& idle_communicator(ncclComm_t handle) {
   throw Refusal<ncclResult_t>{ncclInProgress};
 }
 
-void check_buffers(const Group& group, const CollectiveCall& call, const void* send, const void* receive) {
-  const size_t bytes = call.count * size_of(call.type);
-  const bool gathers = call.kind == CollectiveKind::all_gather;
-  const size_t received_bytes = gathers ? bytes * group.members.size() : bytes;
-  require(is_device_memory(send, bytes) && is_device_memory(receive, received_bytes), ncclInvalidArgument,
+void check_buffer(const void* start, size_t bytes) {
+  require(bytes == 0 || is_device_memory(start, bytes), ncclInvalidArgument,
           "a buffer is not within device memory");
-  const auto* input = static_cast<const std::byte*>(send);
-  const auto* output = static_cast<const std::byte*>(receive);
-  const bool in_place = input == output + (gathers ? bytes * group.self.rank : 0);
-  require(in_place || input + bytes <= output || output + received_bytes <= input, ncclInvalidArgument,
+}
+
+/// In place, the smaller buffer is this rank's share of the larger one. No other overlap is allowed.
+void check_buffers(const Group& group, const CollectiveCall& call, const Operands& operands) {
+  const size_t bytes = call.count * size_of(call.type);
+  const auto* share = static_cast<const std::byte*>(operands.send);
+  const auto* whole = static_cast<const std::byte*>(operands.receive);
+  if (call.kind == CollectiveKind::reduce_scatter) std::swap(share, whole);
+  const bool shared_out = call.kind != CollectiveKind::all_reduce;
+  const size_t whole_bytes = shared_out ? bytes * group.members.size() : bytes;
+  check_buffer(share, bytes);
+  check_buffer(whole, whole_bytes);
+  const bool in_place = share == whole + (shared_out ? bytes * group.self.rank : 0);
+  require(in_place || share + bytes <= whole || whole + whole_bytes <= share, ncclInvalidArgument,
           "the buffers overlap, and the operation is not in place");
 }
 
+void check_transfer(const Group& group, const CollectiveCall& call, const Operands& operands) {
+  const int peer = *operands.peer;
+  require(peer >= 0 && peer < group.self.size, ncclInvalidArgument, "there is no rank {} of {}", peer,
+          group.self.size);
+  require(peer != group.self.rank, ncclInvalidUsage, "a rank can be its own peer only inside ncclGroupStart");
+  check_buffer(call.kind == CollectiveKind::send ? operands.send : operands.receive,
+               call.count * size_of(call.type));
+}
+
+void check_reduction(ncclRedOp_t op, ncclDataType_t type) {
+  require(op == ncclSum && (type == ncclFloat32 || type == ncclBfloat16 || type == ncclFloat16),
+          ncclInvalidArgument, "only sums of FP32, BF16 and FP16 are emulated");
+}
+
 void start_collective(ncclComm_t handle, CollectiveKind kind, ncclDataType_t type, size_t count,
-                      const void* send, void* receive, cudaStream_t stream) {
+                      const Operands& operands, cudaStream_t stream) {
   Communicator& communicator = idle_communicator(handle);
   require(!communicator.finalized, ncclInvalidUsage, "the communicator has been finalized");
   require(size_of(type) > 0, ncclInvalidArgument, "type {} is not emulated", static_cast<int>(type));
   require_working_gpu();
   refuse_if_capturing(stream_of(stream));
-  if (count == 0) return;
+  if (count == 0 && !operands.peer) return;  // an empty send still needs its receive
   const CollectiveCall call{communicator.group->id, kind, type, count};
-  check_buffers(*communicator.group, call, send, receive);
+  (operands.peer ? check_transfer : check_buffers)(*communicator.group, call, operands);
   start_job(communicator, [=, &communicator] {
-    communicator.last_collective = queue_collective(communicator.group, call, send, receive, stream);
+    communicator.last_collective = queue_collective(communicator.group, call, operands, stream);
     return true;
   });
 }
@@ -155,16 +176,39 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   return nccl_call(__func__, [&] {
-    require(op == ncclSum && (datatype == ncclFloat32 || datatype == ncclBfloat16 || datatype == ncclFloat16),
-            ncclInvalidArgument, "only sums of FP32, BF16 and FP16 are emulated");
-    start_collective(comm, CollectiveKind::all_reduce, datatype, count, sendbuff, recvbuff, stream);
+    check_reduction(op, datatype);
+    start_collective(comm, CollectiveKind::all_reduce, datatype, count, {sendbuff, recvbuff}, stream);
   });
 }
 
 ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t sendcount, ncclDataType_t datatype,
                            ncclComm_t comm, cudaStream_t stream) {
   return nccl_call(__func__, [&] {
-    start_collective(comm, CollectiveKind::all_gather, datatype, sendcount, sendbuff, recvbuff, stream);
+    start_collective(comm, CollectiveKind::all_gather, datatype, sendcount, {sendbuff, recvbuff}, stream);
+  });
+}
+
+ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    check_reduction(op, datatype);
+    start_collective(comm, CollectiveKind::reduce_scatter, datatype, recvcount, {sendbuff, recvbuff}, stream);
+  });
+}
+
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    start_collective(comm, CollectiveKind::send, datatype, count, {.send = sendbuff, .peer = peer}, stream);
+  });
+}
+
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    start_collective(comm, CollectiveKind::receive, datatype, count, {.receive = recvbuff, .peer = peer},
+                     stream);
   });
 }
 

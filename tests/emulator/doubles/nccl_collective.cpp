@@ -1,6 +1,7 @@
 #include "emulator/doubles/nccl_collective.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "emulator/gpu/numbers.h"
@@ -9,23 +10,24 @@
 namespace lockstep::emulator {
 namespace {
 
-// One tag serves every group, so ranks that order two groups' collectives differently see a mismatch
-// where NCCL would deadlock.
-constexpr int kCollectiveTag = kFirstTag;
-
-/// Each rank sends its whole input to every rank, itself included, and combines them in the order of ranks.
+/// Each rank sends a message to every peer and takes one from each, so none ends before all have started. The
+/// peers are the whole group, this rank included, or the other end of a send or a receive.
 struct Collective {
   std::shared_ptr<Group> group;
   CollectiveCall call;
-  const void* send;
-  void* receive;
+  Operands operands;
   int64_t number;
   Mark end;
-  std::vector<std::unique_ptr<Message>> outgoing;
+  std::vector<std::unique_ptr<Message>> outgoing;  // by peer
   std::vector<std::unique_ptr<Message>> incoming;
 
+  std::span<const Member> peers() const {
+    const std::span<const Member> members = group->members;
+    return operands.peer ? members.subspan(*operands.peer, 1) : members;
+  }
   size_t bytes() const { return call.count * size_of(call.type); }
-  const std::byte* input_of(size_t rank) const { return incoming[rank]->bytes().data() + sizeof call; }
+  const std::byte* input_of(size_t peer) const { return incoming[peer]->bytes().data() + sizeof call; }
+  std::byte* output() const { return static_cast<std::byte*>(operands.receive); }
 };
 
 struct Network {
@@ -39,42 +41,70 @@ Network& network() {
 }
 
 std::string to_string(const CollectiveCall& call) {
-  return fmt::format("{} of {} elements of type {} in group {}.{}",
-                     call.kind == CollectiveKind::all_reduce ? "an all-reduce" : "an all-gather", call.count,
-                     static_cast<int>(call.type), call.group.root, call.group.serial);
+  constexpr std::array kNames{"an all-reduce", "an all-gather", "a reduce-scatter", "a send", "a receive"};
+  return fmt::format("{} of {} elements of type {} in group {}.{}", kNames.at(static_cast<size_t>(call.kind)),
+                     call.count, static_cast<int>(call.type), call.group.root, call.group.serial);
+}
+
+/// The call that the peers must be in.
+CollectiveCall counterpart(CollectiveCall call) {
+  if (call.kind == CollectiveKind::send) {
+    call.kind = CollectiveKind::receive;
+  } else if (call.kind == CollectiveKind::receive) {
+    call.kind = CollectiveKind::send;
+  }
+  return call;
+}
+
+/// A send never meets anything but a receive, so two ranks that both send first wait for ever.
+int tag_of(const CollectiveCall& call) {
+  if (call.kind == CollectiveKind::send) return kSendTag;
+  return call.kind == CollectiveKind::receive ? kReceiveTag : kCollectiveTag;
+}
+
+std::span<const std::byte> input_for(const Collective& collective, const Member& peer) {
+  if (collective.call.kind == CollectiveKind::receive) return {};
+  const size_t share = collective.call.kind == CollectiveKind::reduce_scatter ? peer.rank : 0;
+  return {static_cast<const std::byte*>(collective.operands.send) + share * collective.bytes(),
+          collective.bytes()};
+}
+
+std::unique_ptr<Message> listen_to(const Member& peer, const CollectiveCall& call) {
+  return Message::receive(peer.world_rank, tag_of(counterpart(call)));
 }
 
 void start(Collective& collective) {
-  Bytes message;
-  append<CollectiveCall>(message, {&collective.call, 1});
-  append<std::byte>(message, {static_cast<const std::byte*>(collective.send), collective.bytes()});
-  for (const Member& member : collective.group->members) {
-    collective.outgoing.push_back(Message::send(member.world_rank, kCollectiveTag, message));
-    collective.incoming.push_back(Message::receive(member.world_rank, kCollectiveTag));
+  for (const Member& peer : collective.peers()) {
+    Bytes message;
+    append<CollectiveCall>(message, {&collective.call, 1});
+    append(message, input_for(collective, peer));
+    collective.outgoing.push_back(
+        Message::send(peer.world_rank, tag_of(collective.call), std::move(message)));
+    collective.incoming.push_back(listen_to(peer, collective.call));
   }
 }
 
 bool exchanged(Collective& collective) {
   bool all = true;
-  for (const Member& member : collective.group->members) {
-    std::unique_ptr<Message>& input = collective.incoming[member.rank];
+  for (size_t peer = 0; peer < collective.incoming.size(); ++peer) {
+    std::unique_ptr<Message>& input = collective.incoming[peer];
     const bool arrived = input->complete();
     const bool stale = arrived && network().aborted.contains(read_at<CollectiveCall>(input->bytes()).group);
-    if (stale) input = Message::receive(member.world_rank, kCollectiveTag);
+    if (stale) input = listen_to(collective.peers()[peer], collective.call);
     all &= arrived && !stale;
-    all &= collective.outgoing[member.rank]->complete();
+    all &= collective.outgoing[peer]->complete();
   }
   return all;
 }
 
 void gather(const Collective& collective) {
-  for (size_t rank = 0; rank < collective.incoming.size(); ++rank) {
-    std::copy_n(collective.input_of(rank), collective.bytes(),
-                static_cast<std::byte*>(collective.receive) + rank * collective.bytes());
+  for (size_t peer = 0; peer < collective.incoming.size(); ++peer) {
+    std::copy_n(collective.input_of(peer), collective.bytes(),
+                collective.output() + peer * collective.bytes());
   }
 }
 
-/// Like a ring, it rounds to the type after each rank's addition.
+/// In the order of ranks. Like a ring, it rounds to the type after each addition.
 void sum(const Collective& collective) {
   const auto [group, kind, nccl_type, count] = collective.call;
   const cudaDataType type = nccl_type == ncclBfloat16  ? CUDA_R_16BF
@@ -82,12 +112,25 @@ void sum(const Collective& collective) {
                                                        : CUDA_R_32F;
   std::vector<float> total(count);
   std::vector<float> term(count);
-  std::copy_n(collective.input_of(0), collective.bytes(), static_cast<std::byte*>(collective.receive));
+  std::copy_n(collective.input_of(0), collective.bytes(), collective.output());
   for (size_t rank = 1; rank < collective.incoming.size(); ++rank) {
-    read_floats(type, collective.receive, count, total.data());
+    read_floats(type, collective.output(), count, total.data());
     read_floats(type, collective.input_of(rank), count, term.data());
     std::ranges::transform(total, term, total.begin(), std::plus());
-    write_floats(type, total.data(), count, collective.receive);
+    write_floats(type, total.data(), count, collective.output());
+  }
+}
+
+void write_result(const Collective& collective) {
+  switch (collective.call.kind) {
+    case CollectiveKind::all_reduce:
+    case CollectiveKind::reduce_scatter:
+      return sum(collective);
+    case CollectiveKind::all_gather:
+    case CollectiveKind::receive:
+      return gather(collective);
+    case CollectiveKind::send:
+      return;
   }
 }
 
@@ -105,15 +148,15 @@ Progress run(Collective& collective) {
 
   if (collective.outgoing.empty()) start(collective);
   if (!exchanged(collective)) return Progress::pending;
-  for (const Member& member : group.members) {
-    const auto theirs = read_at<CollectiveCall>(collective.incoming[member.rank]->bytes());
-    if (theirs == collective.call) continue;
-    group.fail(ncclInvalidUsage,
-               fmt::format("mismatched collectives: rank {} is in {}, and rank {} in {}", world_rank(),
-                           to_string(collective.call), member.world_rank, to_string(theirs)));
+  for (size_t peer = 0; peer < collective.incoming.size(); ++peer) {
+    const auto theirs = read_at<CollectiveCall>(collective.incoming[peer]->bytes());
+    if (theirs == counterpart(collective.call)) continue;
+    group.fail(ncclInvalidUsage, fmt::format("mismatched collectives: rank {} is in {}, and rank {} in {}",
+                                             world_rank(), to_string(collective.call),
+                                             collective.peers()[peer].world_rank, to_string(theirs)));
     return Progress::stuck;
   }
-  collective.call.kind == CollectiveKind::all_reduce ? sum(collective) : gather(collective);
+  write_result(collective);
   network().unfinished.pop_front();
   return Progress::done;
 }
@@ -137,10 +180,10 @@ size_t size_of(ncclDataType_t type) {
   }
 }
 
-Mark queue_collective(const std::shared_ptr<Group>& group, CollectiveCall call, const void* send,
-                      void* receive, cudaStream_t stream) {
+Mark queue_collective(const std::shared_ptr<Group>& group, CollectiveCall call, Operands operands,
+                      cudaStream_t stream) {
   auto collective =
-      std::make_shared<Collective>(Collective{group, call, send, receive, ++gpu().counts.collectives});
+      std::make_shared<Collective>(Collective{group, call, operands, ++gpu().counts.collectives});
   CUstream_st& target = stream_of(stream);
   target.queue.push_back({.run = [collective] { return run(*collective); }});
   network().unfinished.push_back(collective);
@@ -151,10 +194,8 @@ bool serve_waiting_peers() {
   if (network().unfinished.empty() || gpu().failure != cudaSuccess) return false;
   const std::shared_ptr<Collective> oldest = network().unfinished.front();
   if (oldest->group->error != ncclSuccess) return false;
-  const auto is_waiting = [](const Member& peer) {
-    return Message::is_waiting(peer.world_rank, kCollectiveTag);
-  };
-  if (oldest->outgoing.empty() && std::ranges::none_of(oldest->group->members, is_waiting)) return false;
+  constexpr std::array kTags{kCollectiveTag, kSendTag, kReceiveTag};
+  if (oldest->outgoing.empty() && std::ranges::none_of(kTags, Message::is_waiting)) return false;
   try {
     return advance(oldest->end) == Progress::done;
   } catch (const Refusal<cudaError_t>&) {

@@ -12,7 +12,7 @@ namespace {
 // Every member greets the root, which answers each with the table of all the greetings.
 
 int greeting_tag(GroupId id) {
-  return kFirstTag + 2 * id.serial;
+  return kFirstGroupTag + 2 * id.serial;
 }
 
 int table_tag(GroupId id) {

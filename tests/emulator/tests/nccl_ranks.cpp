@@ -2,61 +2,12 @@
 
 #include <utility>
 
-#include <mpi.h>
-#include <nccl.h>
-
-#include "emulator/tests/fixture.h"
+#include "emulator/tests/nccl_fixture.h"
 
 namespace lockstep::emulator {
 namespace {
 
-class Nccl : public EmulatorTest {
- protected:
-  Nccl() {
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-    cudaSetDevice(rank_);
-    EXPECT_EQ(connect(communicator_), ncclSuccess);
-  }
-
-  ~Nccl() override {
-    MPI_Barrier(MPI_COMM_WORLD);
-    ncclCommAbort(communicator_);
-    MPI_Barrier(MPI_COMM_WORLD);
-  }
-
-  ncclResult_t connect(ncclComm_t& communicator) const {
-    ncclUniqueId id{};
-    if (rank_ == 0) ncclGetUniqueId(&id);
-    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    EXPECT_EQ(ncclCommInitRankConfig(&communicator, 2, id, rank_, &config), ncclInProgress);
-    return settle(communicator);
-  }
-
-  static ncclResult_t settle(ncclComm_t communicator) {
-    ncclResult_t state = ncclInProgress;
-    while (state == ncclInProgress) ncclCommGetAsyncError(communicator, &state);
-    return state;
-  }
-
-  void all_reduce(void* values, size_t count, ncclComm_t communicator, ncclDataType_t type = ncclFloat32) {
-    EXPECT_EQ(ncclAllReduce(values, values, count, type, ncclSum, communicator, stream_), ncclInProgress);
-    settle(communicator);
-  }
-
-  /// Waits as NCCL's guide says to.
-  ncclResult_t finish(ncclComm_t communicator) {
-    while (cudaStreamQuery(stream_) == cudaErrorNotReady && settle(communicator) == ncclSuccess) {
-    }
-    return settle(communicator);
-  }
-
-  float* upload_rank(size_t count = 1) { return upload(std::vector(count, static_cast<float>(rank_ + 1))); }
-
-  int rank_ = 0;
-  ncclComm_t communicator_ = nullptr;
-};
+using Nccl = NcclTest;
 
 TEST_F(Nccl, SumsInStreamOrder) {
   constexpr size_t kCount = 100'000;  // beyond MPI's eager limit
@@ -152,11 +103,56 @@ TEST_F(Nccl, AfterANetworkErrorOnlyAnAbortFreesTheStream) {
 TEST_F(Nccl, AHangReportsNothing) {
   restart({.faults = {.nccl_hang = rank_}});
   all_reduce(upload_rank(), 1, communicator_);
+  expect_hang();
+}
+
+TEST_F(Nccl, ASendEndsOnlyOnceItsReceiveIsPosted) {
+  float* value = upload_rank();
+  if (rank_ == 0) send(value, 1, 1, communicator_);
   for (int poll = 0; poll < 20; ++poll) {
+    EXPECT_EQ(cudaStreamQuery(stream_), rank_ == 0 ? cudaErrorNotReady : cudaSuccess);
     MPI_Barrier(MPI_COMM_WORLD);
-    EXPECT_EQ(cudaStreamQuery(stream_), cudaErrorNotReady);
   }
-  EXPECT_EQ(settle(communicator_), ncclSuccess);
+  if (rank_ == 1) receive(value, 1, 0, communicator_);
+  ASSERT_EQ(finish(communicator_), ncclSuccess);
+  EXPECT_EQ(*value, 1);
+}
+
+TEST_F(Nccl, TwoRanksThatBothSendFirstHang) {
+  send(upload_rank(), 1, 1 - rank_, communicator_);
+  receive(upload_rank(), 1, 1 - rank_, communicator_);
+  expect_hang();
+}
+
+TEST_F(Nccl, SoDoesASendThatIsSwappedWithACollective) {
+  if (rank_ == 0) send(upload_rank(), 1, 1, communicator_);
+  all_reduce(upload_rank(), 1, communicator_);
+  if (rank_ == 1) receive(upload_rank(), 1, 0, communicator_);
+  expect_hang();
+}
+
+TEST_F(Nccl, AReceiveHasItsSendsCount) {
+  rank_ == 0 ? send(upload_rank(4), 4, 1, communicator_) : receive(upload_rank(8), 8, 0, communicator_);
+  EXPECT_EQ(finish(communicator_), ncclInvalidUsage);
+  EXPECT_TRUE(complained_of("a receive of 8 elements"));
+}
+
+TEST_F(Nccl, AReceiveHasItsSendsType) {
+  rank_ == 0 ? send(upload_rank(), 1, 1, communicator_)
+             : receive(upload_rank(), 1, 0, communicator_, ncclInt32);
+  EXPECT_EQ(finish(communicator_), ncclInvalidUsage);
+  EXPECT_TRUE(complained_of("mismatched collectives"));
+}
+
+TEST_F(Nccl, ATransferNeedsAnotherMemberAndDeviceMemory) {
+  float* value = upload_rank();
+  float on_host = 0;
+  EXPECT_EQ(ncclSend(value, 1, ncclFloat32, 2, communicator_, stream_), ncclInvalidArgument);
+  EXPECT_EQ(ncclRecv(value, 1, ncclFloat32, -1, communicator_, stream_), ncclInvalidArgument);
+  EXPECT_EQ(ncclSend(value, 1, ncclFloat32, rank_, communicator_, stream_), ncclInvalidUsage);
+  EXPECT_EQ(ncclSend(&on_host, 1, ncclFloat32, 1 - rank_, communicator_, stream_), ncclInvalidArgument);
+  EXPECT_EQ(ncclRecv(value, 2, ncclFloat32, 1 - rank_, communicator_, stream_), ncclInvalidArgument);
+  EXPECT_EQ(counts().collectives, 0);
 }
 
 TEST_F(Nccl, RanksCannotShareAGpu) {
