@@ -30,7 +30,8 @@ class ReversePass final : public Backward {
       node_ = graph_.nodes[i];  // a copy, because the rule appends nodes
       if (std::ranges::none_of(node_.outputs, [&](ValueId output) { return gradients_.contains(output); }))
         continue;
-      graph_.origin = {node_.origin.module, node_.origin.source, /*backward=*/true};
+      graph_.origin = node_.origin;
+      graph_.origin.backward = true;
       first_of_rule_ = graph_.nodes.size();
       node_.op->backward(*this);
     }
@@ -50,7 +51,8 @@ class ReversePass final : public Backward {
   bool needs_gradient(size_t index) const override { return active_.contains(node_.inputs.at(index)); }
 
   DType gradient_dtype(size_t index) const override {
-    return leaves_.contains(node_.inputs.at(index)) ? DType::f32 : input(index).dtype();
+    const auto leaf = leaves_.find(node_.inputs.at(index));
+    return (leaf != leaves_.end() ? leaf->second.tensor : input(index)).dtype();
   }
 
   void add_gradient(size_t index, Tensor term) override {
@@ -78,8 +80,7 @@ class ReversePass final : public Backward {
 
   void add_to_leaf(LeafGradient& gradient, Tensor term) {
     const Write write = std::exchange(gradient.written, true) ? Write::accumulate : Write::replace;
-    if (!redirect(term, gradient.tensor, write))
-      record_into({gradient.tensor}, write, Cast(DType::f32), {term});
+    if (!redirect(term, gradient.tensor, write)) copy_into(gradient.tensor, term, write);
   }
 
   // Lets the op that made `term` write to `target` itself, which saves a buffer and a pass over it. Later

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-/// A tensor to differentiate by, and the FP32 tensor of the same shape that receives its gradient.
+/// A tensor to differentiate by, and the tensor of the same shape that receives its gradient.
 struct Leaf {
   Tensor value;
   Tensor gradient;
@@ -32,7 +32,7 @@ class Backward {
   /// Whether the input depends on a leaf. A rule can skip the work for one that does not.
   virtual bool needs_gradient(size_t index) const = 0;
 
-  /// The type that spares `add_gradient` a cast: FP32 for a leaf, otherwise the input's own.
+  /// The type that spares `add_gradient` a cast: that of a leaf's gradient, otherwise the input's own.
   virtual DType gradient_dtype(size_t index) const = 0;
 
   /// Adds a term to an input's gradient. A leaf's term that the rule has just recorded goes straight to the

@@ -51,6 +51,14 @@ Tensor cast(Tensor x, DType dtype, Where where) {
   return x.dtype() == dtype ? x : record(Cast(dtype), {x}, where)[0];
 }
 
+void copy_into(Tensor to, Tensor from, Write write, Where where) {
+  record_into({to}, write, Cast(to.dtype()), {from}, where);
+}
+
+void fill_with_zeros(Tensor x, Where where) {
+  record_into({x}, Write::replace, Zeros(x.spec()), {}, where);
+}
+
 Tensor with_gradient(Tensor result, const std::vector<Tensor>& inputs, std::function<void(Backward&)> rule,
                      Where where) {
   std::vector<Tensor> operands{result};

@@ -13,6 +13,9 @@ struct Add final : Op {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
+  std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const override {
+    return std::make_shared<Add>();
+  }
 };
 
 /// (x) -> x as another floating-point type, or as the same one, which copies it.
@@ -48,6 +51,10 @@ struct Operand {
 Tensor operator+(Tensor a, const Operand& b);
 
 Tensor cast(Tensor x, DType dtype, Where where = Where::current());
+
+/// These write to a tensor that exists, and no gradient flows through them.
+void copy_into(Tensor to, Tensor from, Write write = Write::replace, Where where = Where::current());
+void fill_with_zeros(Tensor x, Where where = Where::current());
 
 /// Returns `result`, differentiated by `rule` and not through the ops that made it. The rule sees
 /// `inputs[i]` as its input i + 1.

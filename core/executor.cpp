@@ -14,6 +14,10 @@ bool is_kernel(const Instruction& instruction) {
   return instruction.kind == Instruction::Kind::run && instruction.stream == Stream::compute;
 }
 
+bool has_kernels(const Section& section) {
+  return std::ranges::any_of(section.instructions, is_kernel);
+}
+
 }  // namespace
 
 Executor::Executor(const Program& program, Device& device, Communicator* communicator, bool capture)
@@ -24,7 +28,7 @@ Executor::Executor(const Program& program, Device& device, Communicator* communi
       arena_(device.allocate(program.arena_bytes)),
       staging_(device.allocate_staging(kStagingBytes)),
       drained_(device.create_event()),
-      pace_(program.sections.at(0), device) {
+      pace_(*std::ranges::find_if(program.sections, has_kernels), device) {
   while (communicator != nullptr && markers_.size() < kMarkers) markers_.push_back({device.create_event()});
   for (const Section& section : program.sections) {
     while (std::cmp_less(events_.size(), section.events)) events_.push_back(device.create_event());
@@ -43,38 +47,40 @@ std::function<void()> Executor::prepare(const Instruction& instruction) {
     return [this, &instruction] { device_.wait(instruction.stream, events_[instruction.event]); };
   }
 
-  std::vector<const void*> inputs(instruction.inputs.size());
-  std::vector<void*> outputs(instruction.outputs.size());
-  const auto locate = [&](const Access& access) { return arena_.get() + access.address; };
-  std::ranges::transform(instruction.inputs, inputs.begin(), locate);
-  std::ranges::transform(instruction.outputs, outputs.begin(), locate);
-  const std::span workspace(locate(instruction.workspace), instruction.workspace.bytes);
-
-  if (const std::optional<Collective> collective = instruction.op->collective(instruction.signature)) {
+  if (const std::optional<Collective> collective = instruction.collective()) {
     expect(communicator_ != nullptr, "a program with collectives has a communicator");
     return [=, this, &instruction] {
-      communicator_->start(*collective, inputs[0], outputs[0], workspace);
+      const auto only = [&](const std::vector<Access>& accesses) {
+        return accesses.empty() ? nullptr : arena_.get() + locate(accesses[0]);
+      };
+      communicator_->start(*collective, only(instruction.inputs), only(instruction.outputs));
       Marker& marker = markers_[collectives_++ % kMarkers];
       marker.collective = &instruction;
       device_.record(marker.event, Stream::communication);
     };
   }
-  return [=, kernel = device_.compile(*instruction.op, instruction.signature)] {
-    kernel({inputs, outputs, workspace});
+  return [this, &instruction, kernel = device_.compile(*instruction.op, instruction.signature),
+          inputs = std::vector<const void*>(instruction.inputs.size()),
+          outputs = std::vector<void*>(instruction.outputs.size())]() mutable {
+    const auto pointer_to = [&](const Access& access) { return arena_.get() + locate(access); };
+    std::ranges::transform(instruction.inputs, inputs.begin(), pointer_to);
+    std::ranges::transform(instruction.outputs, outputs.begin(), pointer_to);
+    kernel({inputs, outputs, {pointer_to(instruction.workspace), instruction.workspace.bytes}});
   };
 }
 
-void Executor::run(int section) {
-  Prepared& prepared = sections_.at(section);
+void Executor::run(const Call& call) {
+  slot_ = call.slot;
+  Prepared& prepared = sections_.at(call.section);
   // Libraries set themselves up in the first run, which must not be captured.
-  if (capture_ && prepared.has_run && prepared.captured.empty())
-    prepared.captured = capture_kernels(prepared.plain);
-  prepared.has_run = true;
+  const bool replays = std::exchange(prepared.has_run, true) && capture_;
+  if (replays && !prepared.captured.contains(slot_))
+    prepared.captured[slot_] = capture_kernels(prepared.plain);
 
-  const char* name = program_.sections[section].name.c_str();
+  const char* name = program_.sections[call.section].name.c_str();
   activity::begin(name, activity::Depends::on_others);
   device_.begin_range(name);
-  for (const Action& action : prepared.captured.empty() ? prepared.plain : prepared.captured) {
+  for (const Action& action : replays ? prepared.captured[slot_] : prepared.plain) {
     pace_.before(action.first);
     perform(action);
     pace_.after(action.last);
@@ -82,8 +88,9 @@ void Executor::run(int section) {
   device_.end_range();
 }
 
-void Executor::run(int section, Inspector& inspector) {
-  for (const Action& action : sections_.at(section).plain) {
+void Executor::run(const Call& call, Inspector& inspector) {
+  slot_ = call.slot;
+  for (const Action& action : sections_.at(call.section).plain) {
     const Instruction& instruction = *action.first;
     if (instruction.kind == Instruction::Kind::run) inspector.before(instruction);
     perform(action);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -27,13 +28,20 @@ class Executor {
   Executor(const Program& program, Device& device, Communicator* communicator, bool capture);
 
   Device& device() const { return device_; }
-  std::byte* address_of(const StateRef& state) const { return arena_.get() + program_.address_of(state); }
+  std::byte* address_of(const StateRef& state, int slot = 0) const {
+    return arena_.get() + program_.address_of(state, slot);
+  }
+
+  /// Where in the arena an operand of the current call is.
+  size_t locate(const Access& access) const {
+    return access.address + slot_ * program_.slot_stride(access.storage);
+  }
 
   /// Queues a section. An error leaves with the name of the instruction that raised it.
-  void run(int section);
+  void run(const Call& call);
 
   /// Runs a section to its end, an instruction at a time. The results are the same bits.
-  void run(int section, Inspector& inspector);
+  void run(const Call& call, Inspector& inspector);
 
   /// Blocks until the event is reached, while watching the device and the communicator for failures.
   void await(Event event);
@@ -46,7 +54,7 @@ class Executor {
   void read(const StateRef& state, void* to) { read(program_.address_of(state), state.spec.bytes(), to); }
   void read(size_t address, size_t bytes, void* to);
 
-  /// A recent timing of the program's first section, if there is one: see PaceMeter.
+  /// A recent timing of the program's first section of kernels, if there is one: see PaceMeter.
   std::optional<double> take_pace() { return pace_.take(); }
 
  private:
@@ -58,7 +66,7 @@ class Executor {
   };
   struct Prepared {
     std::vector<Action> plain;
-    std::vector<Action> captured;
+    std::map<int, std::vector<Action>> captured;  // by slot, since a capture freezes addresses
     bool has_run = false;
   };
   /// The end of a collective that was queued lately.
@@ -83,6 +91,7 @@ class Executor {
   std::vector<Prepared> sections_;
   std::vector<Marker> markers_;  // a ring
   size_t collectives_ = 0;
+  int slot_ = 0;
   PaceMeter pace_;
 };
 

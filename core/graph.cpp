@@ -9,9 +9,15 @@ StateRef StateRef::slice(int64_t first, Shape shape) const {
   return {state, offset + static_cast<size_t>(first) * size_of(spec.dtype), {spec.dtype, std::move(shape)}};
 }
 
-StateRef StateTable::add(std::string name, TensorSpec spec) {
-  states_.push_back({std::move(name), spec.bytes()});
+StateRef StateTable::add(std::string name, TensorSpec spec, State::Use use) {
+  states_.push_back({std::move(name), use, spec.bytes()});
   return {static_cast<int>(states_.size()) - 1, 0, std::move(spec)};
+}
+
+void StateTable::reserve_slots(int state, int slots, size_t bytes) {
+  State& grown = states_.at(state);
+  grown.slots = std::max(grown.slots, slots);
+  grown.bytes = std::max(grown.bytes, bytes);
 }
 
 bool Value::overlaps(const Value& other) const {
@@ -46,8 +52,9 @@ bool Graph::conflict(const Node& first, const Node& second) const {
 }
 
 std::string describe(std::string_view op, const CallSite& origin) {
-  return fmt::format("{}{}{}{}", op, origin.backward ? " (backward)" : "",
-                     origin.module.empty() ? "" : " in ", origin.module);
+  const std::string_view phase = origin.recomputed ? " (recomputed)" : " (backward)";
+  return fmt::format("{}{}{}{}", op, origin.backward ? phase : "", origin.module.empty() ? "" : " in ",
+                     origin.module);
 }
 
 }  // namespace lockstep

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <source_location>
 #include <string>
 #include <vector>
 
+#include <lockstep/core/kernel.h>
 #include <lockstep/core/op.h>
 
 namespace lockstep {
@@ -13,8 +15,18 @@ namespace lockstep {
 /// Memory that outlives a section of the program: weights, gradients, optimizer state, the batch.
 /// It is zero before the first step.
 struct State {
+  /// What it counts as in a memory budget.
+  enum class Use { weights, gradients, optimizer, activations, inputs };
+
   std::string name;
+  Use use = Use::inputs;
   size_t bytes = 0;
+
+  /// If above 0, there is a copy for each micro-batch in flight, and Call::slot says which a section sees.
+  int slots = 0;
+
+  size_t stride() const { return round_up(bytes, kAlignment); }
+  size_t footprint() const { return stride() * static_cast<size_t>(std::max(slots, 1)); }
 };
 
 /// Declares the state that all sections of one program share.
@@ -30,7 +42,11 @@ class StateTable {
     Ref slice(int64_t first, Shape shape) const;
   };
 
-  Ref add(std::string name, TensorSpec spec);
+  Ref add(std::string name, TensorSpec spec, State::Use use = State::Use::inputs);
+
+  /// Grows a state to at least this many slots of at least this size.
+  void reserve_slots(int state, int slots, size_t bytes = 0);
+
   const std::vector<State>& states() const { return states_; }
 
  private:
@@ -57,11 +73,16 @@ struct Value {
 
 using ValueId = int;
 
+constexpr int kNoBlock = -1;
+
 /// Where a node came from, for messages and profiles.
 struct CallSite {
   std::string module;  ///< The Hugging Face path, such as "model.layers.2.mlp".
   std::source_location source;
   bool backward = false;
+  bool recomputed = false;
+  int block =
+      kNoBlock;  ///< Counts the repeated layers of a model: the units of pipelines, ZeRO and recompute.
 };
 
 struct Node {
@@ -70,6 +91,8 @@ struct Node {
   std::vector<ValueId> outputs;
   std::vector<bool> accumulates;  ///< For each output: it is added to, and so also read.
   CallSite origin;
+  bool is_pinned = false;     ///< It was put here with care, and is not to be hoisted.
+  bool is_transient = false;  ///< Its results are never kept for backward, which makes them again.
 };
 
 /// A recorded computation. Nodes take effect in list order, so a pass may reorder only those that do not
@@ -78,11 +101,13 @@ struct Graph {
   std::vector<Node> nodes;
   std::deque<Value> values;  // a deque, so that recording keeps references to specs valid
   CallSite origin;           ///< Given to the nodes that are recorded next.
+  int blocks = 0;
 
   ValueId add_value(Value value);
   ValueId add_temporary(TensorSpec spec);
 
   Signature signature_of(const Node& node) const;
+  bool is_collective(const Node& node) const { return node.op->collective(signature_of(node)).has_value(); }
 
   /// Whether the order of two nodes matters: one writes memory that the other reads or writes.
   bool conflict(const Node& first, const Node& second) const;

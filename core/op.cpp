@@ -1,11 +1,15 @@
 #include <fmt/format.h>
 
-#include <lockstep/core/op.h>
+#include <lockstep/core/tensor.h>
 
 namespace lockstep {
 
 void Op::backward(Backward& /*pass*/) const {
   fail(Category::config, "{} has no gradient, but the loss depends on a parameter through it", name());
+}
+
+Tensor Op::remake(std::span<const Tensor> /*inputs*/, std::span<const Tensor> /*outputs*/) const {
+  return {};
 }
 
 void Op::require(bool holds, std::string_view rule, std::span<const TensorSpec> inputs) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -13,6 +14,7 @@
 namespace lockstep {
 
 class Backward;
+class Tensor;
 
 enum class DeviceKind { cpu, cuda };
 
@@ -27,6 +29,12 @@ struct Signature {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   std::vector<bool> accumulates;  ///< For each output: the kernel adds to what is there.
+};
+
+/// The rows of a tensor that one rank works on under sequence parallelism.
+struct RowShare {
+  TensorSpec whole;
+  int64_t first = 0;
 };
 
 /// An operation: its shape rule, gradient and workspace. Ops are immutable values, and each back end
@@ -54,6 +62,18 @@ class Op {
 
   /// True if the one output is the first input's own memory, so that nothing runs.
   virtual bool is_view() const { return false; }
+
+  /// If the first output is cheaper to make again for backward than to keep, records that and returns it. The
+  /// arguments are those of the forward call. The default returns an absent tensor.
+  virtual Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+
+  /// If each row of the first output comes from the same row of the inputs that are shaped like the first:
+  /// the op that does this one's work on a share of those rows. Otherwise null.
+  virtual std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const { return nullptr; }
+
+  /// The floating-point operations of its matrix products, for estimates. The bytes that it touches stand for
+  /// all other work.
+  virtual double flops(const Signature& /*signature*/) const { return 0; }
 
   /// What the op exchanges with other ranks, if it is a collective and not a kernel.
   virtual std::optional<Collective> collective(const Signature& /*signature*/) const { return std::nullopt; }

@@ -76,7 +76,7 @@ void plan_memory(Program& program) {
   program.state_addresses.clear();
   for (const State& state : program.states) {
     program.state_addresses.push_back(states_end);
-    states_end += round_up(state.bytes, kAlignment);
+    states_end += state.footprint();
   }
 
   program.arena_bytes = states_end;

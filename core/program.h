@@ -37,6 +37,8 @@ struct Instruction {
   std::vector<Access> outputs;
   Access workspace;
 
+  std::optional<Collective> collective() const { return op ? op->collective(signature) : std::nullopt; }
+
   /// Calls `visit(access, is_written)` for the inputs, the outputs and the workspace.
   template <class Self, class Visitor>
   static void for_each_access(Self& instruction, const Visitor& visit) {
@@ -57,12 +59,21 @@ struct Section {
   int events = 0;
 };
 
+constexpr int kNoMicroBatch = -1;
+
+/// One run of a section. The calls for one micro-batch and one chunk of the model have a slot to themselves,
+/// through which they hand each other values.
 struct Call {
   int section = 0;
-  int repeats = 1;
+  int micro_batch = kNoMicroBatch;
+  int chunk = 0;
+  int slot = 0;
+  bool takes_input = false;  ///< The host first copies the micro-batch into the slot.
+
+  bool operator==(const Call&) const = default;
 };
 
-/// A sequence of sections, such as a training step. Micro-batches repeat a section and are never unrolled.
+/// A sequence of sections, such as a training step. All micro-batches share a few sections.
 using Routine = std::vector<Call>;
 
 /// Everything that one rank runs, and where each byte of it lives.
@@ -74,7 +85,14 @@ struct Program {
   std::vector<size_t> state_addresses;
   size_t arena_bytes = 0;
 
-  size_t address_of(const StateRef& ref) const { return state_addresses.at(ref.state) + ref.offset; }
+  /// How far apart the storage's slots are, if it has any. An Access has the address of the first.
+  size_t slot_stride(const Storage& storage) const {
+    return storage.is_state && states[storage.index].slots > 0 ? states[storage.index].stride() : 0;
+  }
+
+  size_t address_of(const StateRef& ref, int slot = 0) const {
+    return state_addresses.at(ref.state) + ref.offset + slot * slot_stride({true, ref.state});
+  }
 };
 
 }  // namespace lockstep

@@ -44,7 +44,7 @@ std::vector<Tensor> record(std::shared_ptr<const Op> op, const std::vector<Tenso
 
 std::vector<Tensor> record_into(const std::vector<Tensor>& outputs, Write write, std::shared_ptr<const Op> op,
                                 const std::vector<Tensor>& inputs, Where where) {
-  Graph& graph = inputs.at(0).graph();
+  Graph& graph = (inputs.empty() ? outputs : inputs).at(0).graph();
   Node node{.op = std::move(op), .origin = graph.origin};
   // A backward node points at the forward call that it differentiates, not at the gradient rule.
   if (!node.origin.backward) node.origin.source = where;
@@ -81,6 +81,14 @@ ModuleScope::ModuleScope(Graph& graph, std::string module)
 
 ModuleScope::~ModuleScope() {
   graph_.origin.module = std::move(outer_);
+}
+
+BlockScope::BlockScope(Graph& graph) : graph_(graph), outer_(graph.origin.block) {
+  if (outer_ == kNoBlock) graph.origin.block = graph.blocks++;
+}
+
+BlockScope::~BlockScope() {
+  graph_.origin.block = outer_;
 }
 
 }  // namespace lockstep

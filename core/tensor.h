@@ -49,6 +49,7 @@ enum class Write { replace, accumulate };
 std::vector<Tensor> record(std::shared_ptr<const Op> op, const std::vector<Tensor>& inputs, Where where);
 
 /// Records `op` writing to existing tensors, of which an absent one gets a new temporary. Returns them all.
+/// An op with no inputs must be given its first output.
 std::vector<Tensor> record_into(const std::vector<Tensor>& outputs, Write write, std::shared_ptr<const Op> op,
                                 const std::vector<Tensor>& inputs, Where where);
 
@@ -74,6 +75,19 @@ class ModuleScope {
  private:
   Graph& graph_;
   std::string outer_;
+};
+
+/// Makes the nodes recorded during its lifetime the model's next block, unless they are in one already.
+class BlockScope {
+ public:
+  explicit BlockScope(Graph& graph);
+  ~BlockScope();
+  BlockScope(const BlockScope&) = delete;
+  BlockScope& operator=(const BlockScope&) = delete;
+
+ private:
+  Graph& graph_;
+  int outer_;
 };
 
 }  // namespace lockstep

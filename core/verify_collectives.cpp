@@ -1,91 +1,141 @@
-#include <numeric>
+#include <algorithm>
+#include <cstdlib>
 
 #include <lockstep/core/verify_collectives.h>
 
 namespace lockstep {
 namespace {
 
-// Each rank has one communication stream, so it is at exactly one collective at a time.
+/// The ranks that take part in one collective.
+struct Party {
+  int first, stride, size;
+
+  int member(int index) const { return first + index * stride; }
+  bool operator==(const Party&) const = default;
+};
+
+/// Where one rank is. It has one communication stream, so it is at one collective at a time.
+class Traveller {
+ public:
+  Traveller(const Itinerary& itinerary, int rank) : itinerary_(&itinerary), rank_(rank) { find_next_call(); }
+
+  bool has_ended() const { return ahead_.empty(); }
+
+  void advance() {
+    ahead_ = ahead_.subspan(1);
+    find_next_call();
+  }
+
+  Party party() const {
+    const auto& [kind, group, dtype, count, from, to] = ahead_[0].collective;
+    if (kind != Collective::Kind::transfer) return {group.member(rank_, 0), group.stride, group.size};
+    expect(group.index_of(rank_) == from || group.index_of(rank_) == to, "a rank is an end of its transfers");
+    return {group.member(rank_, std::min(from, to)), group.stride * std::abs(from - to), 2};
+  }
+
+  bool agrees_with(const Traveller& other) const {
+    const Rendezvous& ours = ahead_[0];
+    const Rendezvous& theirs = other.ahead_[0];
+    return micro_batch_ == other.micro_batch_ &&
+           (&ours == &theirs || (ours.collective == theirs.collective && ours.label == theirs.label));
+  }
+
+  std::string describe() const {
+    if (has_ended()) return fmt::format("rank {} has no collective left", rank_);
+    return fmt::format(
+        "rank {} is at {}: {}{}", rank_, ahead_[0].label.data(), to_string(ahead_[0].collective, rank_),
+        micro_batch_ == kNoMicroBatch ? "" : fmt::format(", for micro-batch {}", micro_batch_));
+  }
+
+ private:
+  void find_next_call() {
+    while (ahead_.empty() && next_call_ < itinerary_->calls.size()) {
+      const Call& call = itinerary_->calls[next_call_++];
+      ahead_ = std::ranges::equal_range(itinerary_->stops, call.section, {}, &Rendezvous::section);
+      micro_batch_ = call.micro_batch;
+    }
+  }
+
+  const Itinerary* itinerary_;
+  int rank_;
+  size_t next_call_ = 0;
+  int micro_batch_ = 0;
+  std::span<const Rendezvous> ahead_;  // what is left of the current call
+};
+
 class Playback {
  public:
-  explicit Playback(std::span<const std::vector<Rendezvous>> ranks)
-      : ranks_(ranks), positions_(ranks.size()) {}
+  explicit Playback(std::span<const Itinerary* const> ranks) : gatherings_(ranks.size()) {
+    for (const Itinerary* itinerary : ranks) ranks_.emplace_back(*itinerary, static_cast<int>(ranks_.size()));
+  }
 
   void run() {
-    std::vector<int> to_try(ranks_.size());
-    std::iota(to_try.begin(), to_try.end(), 0);
-    while (!to_try.empty()) {
-      const int rank = to_try.back();
-      to_try.pop_back();
-      const Rendezvous* next = next_of(rank);
-      if (next == nullptr || first_absent(rank) >= 0) continue;
-      const Group& group = next->collective.group;
-      for (int i = 0; i < group.size; ++i) {
-        if (*next_of(group.member(i)) != *next)
-          reject("ranks disagree on a collective", rank, group.member(i));
+    for (const Traveller& rank : ranks_) arrive(rank);
+    while (!complete_.empty()) {
+      const Party party = complete_.back();
+      complete_.pop_back();
+      for (int i = 1; i < party.size; ++i) {
+        if (!ranks_[party.member(i)].agrees_with(ranks_[party.first]))
+          reject("ranks disagree on a collective", ranks_[party.first], ranks_[party.member(i)]);
       }
-      for (int i = 0; i < group.size; ++i) {
-        ++positions_[group.member(i)];
-        to_try.push_back(group.member(i));
+      for (int i = 0; i < party.size; ++i) {
+        ranks_[party.member(i)].advance();
+        arrive(ranks_[party.member(i)]);
       }
     }
-    for (int rank = 0; rank < static_cast<int>(ranks_.size()); ++rank) {
-      if (next_of(rank) != nullptr)
-        reject("ranks would wait for each other for ever", rank, first_absent(rank));
+    for (const Traveller& rank : ranks_) {
+      for (int i = 0; !rank.has_ended() && i < rank.party().size; ++i) {
+        const Traveller& other = ranks_[rank.party().member(i)];
+        if (other.has_ended() || other.party() != rank.party())
+          reject("ranks would wait for each other for ever", rank, other);
+      }
     }
   }
 
  private:
-  const Rendezvous* next_of(int rank) const {
-    expect(rank >= 0 && rank < static_cast<int>(ranks_.size()), "a group's members are ranks of the job");
-    return positions_[rank] < ranks_[rank].size() ? &ranks_[rank][positions_[rank]] : nullptr;
+  struct Gathering {
+    Party party;
+    int present = 0;
+  };
+
+  void arrive(const Traveller& rank) {
+    if (rank.has_ended()) return;
+    const Party party = rank.party();
+    expect(party.member(party.size - 1) < std::ssize(ranks_), "a group's members are ranks of the job");
+    std::vector<Gathering>& known = gatherings_[party.first];
+    auto gathering = std::ranges::find(known, party, &Gathering::party);
+    if (gathering == known.end()) gathering = known.insert(gathering, {party});
+    if (++gathering->present < party.size) return;
+    gathering->present = 0;
+    complete_.push_back(party);
   }
 
-  // A member of the group that `rank` waits in that is not there, or -1.
-  int first_absent(int rank) const {
-    const Group& group = next_of(rank)->collective.group;
-    bool is_member = false;
-    for (int i = 0; i < group.size; ++i) {
-      const Rendezvous* theirs = next_of(group.member(i));
-      if (theirs == nullptr || theirs->collective.group != group) return group.member(i);
-      is_member |= group.member(i) == rank;
-    }
-    expect(is_member, "a rank belongs to the groups of its collectives");
-    return -1;
+  [[noreturn]] static void reject(std::string_view fault, const Traveller& one, const Traveller& other) {
+    fail(Category::internal, "{}\n{}\n{}", fault, one.describe(), other.describe());
   }
 
-  std::string describe(int rank) const {
-    const Rendezvous* next = next_of(rank);
-    if (next == nullptr) return fmt::format("rank {} has no collective left", rank);
-    return fmt::format("rank {} is at {}: {}{}", rank, next->label.data(), to_string(next->collective),
-                       next->repeats > 1 ? fmt::format(", {} times", next->repeats) : "");
-  }
-
-  [[noreturn]] void reject(std::string_view fault, int rank, int other) const {
-    fail(Category::internal, "{}\n{}\n{}", fault, describe(rank), describe(other));
-  }
-
-  std::span<const std::vector<Rendezvous>> ranks_;
-  std::vector<size_t> positions_;
+  std::vector<Traveller> ranks_;
+  std::vector<std::vector<Gathering>> gatherings_;  // by their first rank
+  std::vector<Party> complete_;
 };
 
 }  // namespace
 
-std::vector<Rendezvous> list_collectives(const Program& program, const Routine& routine) {
-  std::vector<Rendezvous> list;
-  for (const Call& call : routine) {
-    for (const Instruction& instruction : program.sections.at(call.section).instructions) {
-      if (instruction.kind != Instruction::Kind::run) continue;
-      if (const std::optional<Collective> collective = instruction.op->collective(instruction.signature)) {
-        Rendezvous& entry = list.emplace_back(Rendezvous{*collective, call.repeats});
-        instruction.label.copy(entry.label.data(), entry.label.size() - 1);
+Itinerary itinerary_of(const Program& program, const Routine& routine) {
+  Itinerary itinerary{.calls = routine};
+  for (int section = 0; section < std::ssize(program.sections); ++section) {
+    if (std::ranges::find(routine, section, &Call::section) == routine.end()) continue;
+    for (const Instruction& instruction : program.sections[section].instructions) {
+      if (const std::optional<Collective> collective = instruction.collective()) {
+        Rendezvous& stop = itinerary.stops.emplace_back(Rendezvous{section, *collective});
+        instruction.label.copy(stop.label.data(), stop.label.size() - 1);
       }
     }
   }
-  return list;
+  return itinerary;
 }
 
-void verify_collectives(std::span<const std::vector<Rendezvous>> ranks) {
+void verify_collectives(std::span<const Itinerary* const> ranks) {
   Playback(ranks).run();
 }
 

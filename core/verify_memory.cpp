@@ -19,10 +19,18 @@ struct Use {
   uint64_t time = 0;  // on that instruction's stream
 };
 
+/// The micro-batch and chunk that a call works on.
+using Job = std::pair<int, int>;
+
+Job job_of(const Call& call) {
+  return {call.micro_batch, call.chunk};
+}
+
 /// The history of a range of the arena.
 struct Cell {
   std::optional<Storage> contents;
   uint64_t call = 0;  // which run of a section wrote it
+  Job job;
   Use write;
   std::array<Use, kStreamCount> reads;
 };
@@ -36,15 +44,18 @@ class Simulation {
   explicit Simulation(const Program& program) : program_(program) {
     cells_[0] = {};
     for (size_t i = 0; i < program.states.size(); ++i) {
-      for_each_cell(program.state_addresses.at(i), program.states[i].bytes, [&](Cell& cell) {
+      for_each_cell(program.state_addresses.at(i), program.states[i].footprint(), [&](Cell& cell) {
         if (cell.contents) fail(Category::internal, "the state {} overlaps another", program.states[i].name);
         cell.contents = Storage{.is_state = true, .index = static_cast<int>(i)};
       });
     }
   }
 
-  void run(const Section& section) {
+  void run(const Call& call) {
+    const Section& section = program_.sections.at(call.section);
     section_ = &section;
+    job_ = job_of(call);
+    slot_ = call.slot;
     ++call_;
     copies_time_ = ++clocks_[kCompute][kCompute];
     std::vector<std::optional<Clock>> events(section.events);
@@ -80,8 +91,12 @@ class Simulation {
       }
     };
     const auto read = [&](const Access& access) {
-      for_each_cell(access.address, access.bytes, [&](Cell& cell) {
+      const size_t stride = program_.slot_stride(access.storage);
+      for_each_cell(access.address + slot_ * stride, access.bytes, [&](Cell& cell) {
         require_ended(cell.write);
+        if (stride > 0 && cell.write.instruction != nullptr && cell.job != job_) {
+          reject(instruction, "reads what its slot holds for another micro-batch or chunk");
+        }
         if (cell.contents != access.contents || (!access.contents.is_state && cell.call != call_)) {
           reject(instruction,
                  cell.write.instruction != nullptr
@@ -92,14 +107,16 @@ class Simulation {
       });
     };
     const auto write = [&](const Access& access) {
-      for_each_cell(access.address, access.bytes, [&](Cell& cell) {
-        require_ended(cell.write);
-        for (const Use& reader : cell.reads) require_ended(reader);
-        const bool involves_state = access.contents.is_state || (cell.contents && cell.contents->is_state);
-        if (involves_state && cell.contents != access.contents)
-          reject(instruction, "writes across a state's border");
-        cell = {access.contents, call_, use};
-      });
+      for_each_cell(access.address + slot_ * program_.slot_stride(access.storage), access.bytes,
+                    [&](Cell& cell) {
+                      require_ended(cell.write);
+                      for (const Use& reader : cell.reads) require_ended(reader);
+                      const bool involves_state =
+                          access.contents.is_state || (cell.contents && cell.contents->is_state);
+                      if (involves_state && cell.contents != access.contents)
+                        reject(instruction, "writes across a state's border");
+                      cell = {access.contents, call_, job_, use};
+                    });
     };
 
     for (const Access& input : instruction.inputs) read(input);
@@ -113,6 +130,11 @@ class Simulation {
   void check_operands(const Instruction& instruction) const {
     Instruction::for_each_access(instruction, [&](const Access& access, bool /*is_written*/) {
       if (access.address + access.bytes > program_.arena_bytes) reject(instruction, "reaches past the arena");
+      if (program_.slot_stride(access.storage) > 0) {
+        const State& state = program_.states[access.storage.index];
+        if (slot_ >= state.slots || access.offset + access.bytes > state.bytes)
+          reject(instruction, "reaches past its slot");
+      }
       if (&access != &instruction.workspace && overlap(access, instruction.workspace)) {
         reject(instruction, "has an operand inside its workspace");
       }
@@ -149,22 +171,40 @@ class Simulation {
 
   const Program& program_;
   const Section* section_ = nullptr;
+  Job job_;
+  int slot_ = 0;
   uint64_t call_ = 0;
   uint64_t copies_time_ = 0;
   std::array<Clock, kStreamCount> clocks_{};
   std::map<size_t, Cell> cells_;
 };
 
+// A job has its slot to itself from its first call to its last.
+void verify_slots(const Program& program, const Routine& routine) {
+  std::map<Job, int> slots;
+  std::map<int, Job> tenants;
+  for (const Call& call : routine) {
+    if (call.micro_batch == kNoMicroBatch) continue;
+    const auto [slot, is_new] = slots.try_emplace(job_of(call), call.slot);
+    if (is_new) tenants[call.slot] = job_of(call);
+    if (slot->second != call.slot || tenants[call.slot] != job_of(call)) {
+      fail(Category::internal, "section {} runs for micro-batch {} in slot {}, which does not hold it",
+           program.sections.at(call.section).name, call.micro_batch, call.slot);
+    }
+  }
+}
+
 }  // namespace
 
 void verify_memory(const Program& program, const Routine& routine) {
-  // Two in a row show every border: a section against itself, against the next, and a step against the next.
-  constexpr int kEnough = 2;
+  verify_slots(program, routine);
+
+  // Other micro-batches only repeat the sections of the first two and the last.
+  const int last = std::ranges::max(routine, {}, &Call::micro_batch).micro_batch;
   Simulation simulation(program);
-  for (int step = 0; step < kEnough; ++step) {
+  for (int step = 0; step < 2; ++step) {
     for (const Call& call : routine) {
-      for (int i = 0; i < std::min(call.repeats, kEnough); ++i)
-        simulation.run(program.sections.at(call.section));
+      if (call.micro_batch <= 1 || call.micro_batch == last) simulation.run(call);
     }
   }
 }

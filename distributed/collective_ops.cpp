@@ -1,80 +1,119 @@
 #include <lockstep/core/autodiff.h>
-#include <lockstep/core/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
 
 namespace lockstep {
 namespace {
 
-struct AllReduce final : Op {
-  explicit AllReduce(Group group) : group(group) {}
+using Kind = Collective::Kind;
 
-  std::string_view name() const override { return "all_reduce"; }
+/// (x, or nothing) -> `results`, by way of one collective.
+struct Exchange : Op {
+  Exchange(const Collective& what, std::vector<TensorSpec> results)
+      : what(what), results(std::move(results)) {}
+
+  std::string_view name() const override { return name_of(what.kind); }
 
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override {
-    require(inputs.size() == 1 && is_floating(inputs[0].dtype), "one floating-point tensor", inputs);
-    return {inputs[0]};
+    require(is_floating(what.dtype), "a floating-point tensor", inputs);
+    return results;
   }
 
-  void backward(Backward& pass) const override { pass.add_gradient(0, pass.output_gradient()); }
+  bool is_view() const override { return what.group.size == 1; }
+  std::optional<Collective> collective(const Signature& /*signature*/) const override { return what; }
 
-  // MPI has no 16-bit floating-point type, so those are summed as FP32.
-  size_t workspace_bytes(const Signature& signature, const Target& target) const override {
-    const TensorSpec& x = signature.inputs[0];
-    return target.kind == DeviceKind::cpu && x.dtype != DType::f32 ? x.elements() * sizeof(float) : 0;
-  }
+  Collective what;
+  std::vector<TensorSpec> results;
+};
+
+struct InPlace : Exchange {
+  InPlace(Kind kind, const Axis& axis, const TensorSpec& x)
+      : Exchange(
+            {kind, axis.group, x.dtype, exact_div(x.elements(), kind == Kind::all_reduce ? 1 : axis.size())},
+            {x}) {}
 
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
-
-  std::optional<Collective> collective(const Signature& signature) const override {
-    return Collective{Collective::Kind::all_reduce, group, signature.inputs[0].dtype,
-                      signature.inputs[0].elements()};
-  }
-
-  Group group;
 };
 
-struct AllGather final : Op {
-  explicit AllGather(Group group) : group(group) {}
+struct SumPartials final : InPlace {
+  SumPartials(const Axis& axis, const TensorSpec& x) : InPlace(Kind::all_reduce, axis, x) {}
 
-  std::string_view name() const override { return "all_gather"; }
-
-  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override {
-    require(inputs.size() == 1 && is_floating(inputs[0].dtype), "one floating-point tensor", inputs);
-    TensorSpec stacked = inputs[0];
-    stacked.shape.insert(stacked.shape.begin(), group.size);
-    return {stacked};
-  }
-
-  bool is_view() const override { return group.size == 1; }
-
-  std::optional<Collective> collective(const Signature& signature) const override {
-    return Collective{Collective::Kind::all_gather, group, signature.inputs[0].dtype,
-                      signature.inputs[0].elements()};
-  }
-
-  Group group;
+  void backward(Backward& pass) const override { pass.add_gradient(0, pass.output_gradient()); }
 };
+
+struct FanOut final : Op {
+  explicit FanOut(const Axis& axis) : axis(axis) {}
+
+  std::string_view name() const override { return "fan_out"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override { return {inputs[0]}; }
+  bool is_view() const override { return true; }
+
+  void backward(Backward& pass) const override {
+    pass.add_gradient(0, sum_partials(pass.output_gradient(), axis));
+  }
+
+  Axis axis;
+};
+
+void record_in_place(Kind kind, Tensor x, const Axis& axis, Where where) {
+  if (axis.size() > 1) record_into({x}, Write::replace, InPlace(kind, axis, x.spec()), {x}, where);
+}
 
 }  // namespace
 
 Tensor sum_partials(Tensor partial, const Axis& axis, Where where) {
-  return axis.size() == 1 ? partial : record(AllReduce(axis.group), {partial}, where)[0];
+  return axis.size() == 1 ? partial : record(SumPartials(axis, partial.spec()), {partial}, where)[0];
 }
 
 Tensor fan_out(Tensor x, const Axis& axis, Where where) {
-  if (axis.size() == 1) return x;
-  const auto sum_gradients = [axis](Backward& pass) {
-    pass.add_gradient(0, sum_partials(pass.output_gradient(), axis));
-  };
-  return with_gradient(x, {}, sum_gradients, where);
+  return axis.size() == 1 ? x : record(FanOut(axis), {x}, where)[0];
+}
+
+bool is_sum_of_partials(const Op& op, const Axis& axis) {
+  const auto* sum = dynamic_cast<const SumPartials*>(&op);
+  return sum != nullptr && sum->what.group == axis.group;
+}
+
+bool is_fan_out(const Op& op, const Axis& axis) {
+  const auto* fan = dynamic_cast<const FanOut*>(&op);
+  return fan != nullptr && fan->axis.group == axis.group;
 }
 
 void sum_in_place(Tensor x, const Axis& axis, Where where) {
-  if (axis.size() > 1) record_into({x}, Write::replace, AllReduce(axis.group), {x}, where);
+  record_in_place(Kind::all_reduce, x, axis, where);
 }
 
-Tensor all_gather(Tensor x, const Axis& axis, Where where) {
-  return record(AllGather(axis.group), {x}, where)[0];
+Tensor all_gather(Tensor part, const Axis& axis, Tensor into, Where where) {
+  expect(!into || axis.size() > 1, "a gather into a given tensor has other ranks to gather from");
+  TensorSpec stack = part.spec();
+  stack.shape.insert(stack.shape.begin(), axis.size());
+  const Collective gather{Kind::all_gather, axis.group, part.dtype(), part.spec().elements()};
+  return record_into({into ? into.slice(0, stack.shape) : into}, Write::replace, Exchange(gather, {stack}),
+                     {part}, where)[0];
+}
+
+Tensor reduce_scatter(Tensor stack, const Axis& axis, Where where) {
+  expect(stack.shape().at(0) == axis.size(), "a stack has a part for each rank");
+  const TensorSpec part{stack.dtype(), {stack.shape().begin() + 1, stack.shape().end()}};
+  const Collective scatter{Kind::reduce_scatter, axis.group, part.dtype, part.elements()};
+  return record(Exchange(scatter, {part}), {stack}, where)[0];
+}
+
+void all_gather_in_place(Tensor whole, const Axis& axis, Where where) {
+  record_in_place(Kind::all_gather, whole, axis, where);
+}
+
+void reduce_scatter_in_place(Tensor whole, const Axis& axis, Where where) {
+  record_in_place(Kind::reduce_scatter, whole, axis, where);
+}
+
+void send(Tensor x, const Axis& axis, int to, Where where) {
+  record(Exchange({Kind::transfer, axis.group, x.dtype(), x.spec().elements(), axis.index, to}, {}), {x},
+         where);
+}
+
+void receive(Tensor x, const Axis& axis, int from, Where where) {
+  const Collective what{Kind::transfer, axis.group, x.dtype(), x.spec().elements(), from, axis.index};
+  record_into({x}, Write::replace, Exchange(what, {x.spec()}), {}, where);
 }
 
 }  // namespace lockstep

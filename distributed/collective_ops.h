@@ -12,10 +12,28 @@ Tensor sum_partials(Tensor partial, const Axis& axis, Where where = Where::curre
 /// x itself, about to be used differently by each rank. Its gradient is the sum of theirs.
 Tensor fan_out(Tensor x, const Axis& axis, Where where = Where::current());
 
+/// For passes: whether one of those two recorded the op, along this axis.
+bool is_sum_of_partials(const Op& op, const Axis& axis);
+bool is_fan_out(const Op& op, const Axis& axis);
+
+// No gradient flows through the rest. Their parts lie along the first dimension, one for each rank.
+
 /// Replaces x by the sum of all ranks' x.
 void sum_in_place(Tensor x, const Axis& axis, Where where = Where::current());
 
-/// All ranks' x, stacked along a new first dimension. No gradient flows through it.
-Tensor all_gather(Tensor x, const Axis& axis, Where where = Where::current());
+/// All ranks' parts, stacked. They go to `into` if that is present.
+Tensor all_gather(Tensor part, const Axis& axis, Tensor into = {}, Where where = Where::current());
+
+/// This rank's part of the sum of all ranks' stacks.
+Tensor reduce_scatter(Tensor stack, const Axis& axis, Where where = Where::current());
+
+/// The same two on a vector of equal parts: the first fills in the others' parts, and the second leaves the
+/// sum in this rank's own.
+void all_gather_in_place(Tensor whole, const Axis& axis, Where where = Where::current());
+void reduce_scatter_in_place(Tensor whole, const Axis& axis, Where where = Where::current());
+
+/// The two ends of a transfer between the ranks at two indices of the axis.
+void send(Tensor x, const Axis& axis, int to, Where where = Where::current());
+void receive(Tensor x, const Axis& axis, int from, Where where = Where::current());
 
 }  // namespace lockstep

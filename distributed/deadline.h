@@ -6,9 +6,9 @@
 #include <mutex>
 #include <thread>
 
-namespace lockstep {
+#include <lockstep/core/seconds.h>
 
-using Seconds = std::chrono::duration<double>;
+namespace lockstep {
 
 /// Calls `expire`, on a thread of its own, unless it is destroyed in time. It guards calls that can block for
 /// ever where no watchdog runs, so `expire` ends the process.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <lockstep/core/collective.h>
@@ -14,30 +15,45 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+inline Range intersect(Range a, Range b) {
+  const int64_t first = std::max(a.first, b.first);
+  return {first, std::max<int64_t>(0, std::min(a.end(), b.end()) - first)};
+}
+
 /// One rank's place along one direction of the mesh.
 struct Axis {
-  Group group;
-  int index = 0;
+  Axis() = default;
+  Axis(Group group, int rank) : group(group), index(group.index_of(rank)) {}
 
   int size() const { return group.size; }
+  bool is_last() const { return index == size() - 1; }
 
   /// This rank's part of `total` things that the group shares in order, as evenly as they divide.
   Range share(int64_t total) const {
     const int64_t first = total * index / size();
     return {first, total * (index + 1) / size() - first};
   }
+
+  Group group;
+  int index = 0;
 };
 
-/// Ranks as a grid of data by tensor. Neighbouring ranks form a tensor group, which talks the most and so
-/// belongs on one host.
+/// Ranks as a grid of pipeline by data by tensor. Neighbouring ranks form a tensor group, which talks the
+/// most and so belongs on one host. Stages talk the least, and are farthest apart.
 struct Mesh {
-  Mesh() = default;
-  Mesh(int rank, int ranks, int tensor_size)
-      : data{{rank % tensor_size, tensor_size, ranks / tensor_size}, rank / tensor_size},
-        tensor{{rank - rank % tensor_size, 1, tensor_size}, rank % tensor_size} {}
+  Mesh(int rank, int ranks, int tensor_size, int stages = 1)
+      : tensor({1, tensor_size}, rank),
+        data({tensor_size, ranks / tensor_size / stages}, rank),
+        pipeline({ranks / stages, stages}, rank),
+        everyone({1, ranks}, rank) {}
 
-  Axis data;
+  /// The first and the last stage, which share a tied embedding. Only their ranks may ask.
+  Axis pipeline_ends() const { return {{pipeline.group.stride * (pipeline.size() - 1), 2}, everyone.index}; }
+
   Axis tensor;
+  Axis data;
+  Axis pipeline;
+  Axis everyone;
 };
 
 }  // namespace lockstep

@@ -46,6 +46,20 @@ class World {
     return values;
   }
 
+  /// Shows the first rank each rank's list in turn, its own included.
+  template <class T, class Visitor>
+    requires std::is_trivially_copyable_v<T>
+  void visit_on_first(const std::vector<T>& own, const Visitor& visit) const {
+    const std::vector<size_t> sizes = all_gather_values(own.size());
+    if (!is_first()) return send(std::as_bytes(std::span(own)), 0);
+    visit(own);
+    for (int rank = 1; rank < size_; ++rank) {
+      std::vector<T> theirs(sizes[rank]);
+      receive(std::as_writable_bytes(std::span(theirs)), rank);
+      visit(std::move(theirs));
+    }
+  }
+
   void barrier() const;
 
   /// A blocking transfer of any size between two ranks.

@@ -17,6 +17,10 @@ void Activation::backward(Backward& pass) const {
   pass.add_gradient(0, record(ActivationBackward(kind), {pass.output_gradient(), pass.input(0)})[0]);
 }
 
+Tensor Activation::remake(std::span<const Tensor> inputs, std::span<const Tensor> /*outputs*/) const {
+  return activate(inputs[0], kind);
+}
+
 std::vector<TensorSpec> ActivationBackward::infer(std::span<const TensorSpec> inputs) const {
   require(inputs.size() == 2 && inputs[0] == inputs[1], "dy and x, alike", inputs);
   return {inputs[0]};
@@ -30,6 +34,10 @@ std::vector<TensorSpec> SwiGlu::infer(std::span<const TensorSpec> inputs) const 
 
 void SwiGlu::backward(Backward& pass) const {
   pass.add_gradient(0, record(SwiGluBackward(), {pass.output_gradient(), pass.input(0)})[0]);
+}
+
+Tensor SwiGlu::remake(std::span<const Tensor> inputs, std::span<const Tensor> /*outputs*/) const {
+  return swiglu(inputs[0]);
 }
 
 std::vector<TensorSpec> SwiGluBackward::infer(std::span<const TensorSpec> inputs) const {

@@ -14,6 +14,10 @@ struct Activation final : Op {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
+  Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
+  std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const override {
+    return std::make_shared<Activation>(*this);
+  }
 
   ActivationKind kind;
 };
@@ -34,6 +38,7 @@ struct SwiGlu final : Op {
   std::string_view name() const override { return "swiglu"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   void backward(Backward& pass) const override;
+  Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
 };
 
 /// (dy, x) -> dx.

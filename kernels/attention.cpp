@@ -4,6 +4,14 @@
 #include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
+namespace {
+
+// Of one product over the causal half of the scores, such as queries by keys.
+double product_flops(const HeadLayout& layout, const TensorSpec& qkv) {
+  return static_cast<double>(qkv.rows() * qkv.shape[1]) * layout.heads * layout.head_dim;
+}
+
+}  // namespace
 
 std::vector<TensorSpec> Attention::infer(std::span<const TensorSpec> inputs) const {
   const auto [heads, kv_heads, head_dim] = options.layout;
@@ -30,6 +38,10 @@ size_t Attention::workspace_bytes(const Signature& signature, const Target& targ
   return workspace_on(target, *this, signature);
 }
 
+double Attention::flops(const Signature& signature) const {
+  return 2 * product_flops(options.layout, signature.inputs[0]);
+}
+
 std::vector<TensorSpec> AttentionBackward::infer(std::span<const TensorSpec> inputs) const {
   require(inputs.size() == (options.dropout.active() ? 5 : 4) && inputs[1] == inputs[3],
           "qkv, out, lse, dout and, with dropout, its counters", inputs);
@@ -38,6 +50,10 @@ std::vector<TensorSpec> AttentionBackward::infer(std::span<const TensorSpec> inp
 
 size_t AttentionBackward::workspace_bytes(const Signature& signature, const Target& target) const {
   return workspace_on(target, *this, signature);
+}
+
+double AttentionBackward::flops(const Signature& signature) const {
+  return 5 * product_flops(options.layout, signature.inputs[0]);  // the scores again, and four gradients
 }
 
 Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters, Where where) {

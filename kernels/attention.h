@@ -37,6 +37,7 @@ struct Attention final : Op {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   void backward(Backward& pass) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  double flops(const Signature& signature) const override;
 
   AttentionOptions options;
 };
@@ -48,6 +49,7 @@ struct AttentionBackward final : Op {
   std::string_view name() const override { return "attention"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  double flops(const Signature& signature) const override;
 
   AttentionOptions options;
 };

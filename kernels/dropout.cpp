@@ -27,6 +27,12 @@ void Dropout::backward(Backward& pass) const {
   pass.add_gradient(0, record(*this, {pass.output_gradient(), pass.input(1)})[0]);
 }
 
+std::shared_ptr<const Op> Dropout::for_rows(const RowShare& share) const {
+  const int64_t width = share.whole.columns();
+  if (window || width % DropoutSite::kGroup != 0) return nullptr;
+  return std::make_shared<Dropout>(site, Window{window_of(share.whole).sample_size, share.first * width});
+}
+
 Tensor dropout(Tensor x, DropoutSite site, Tensor counters, Where where) {
   return site.active() && counters ? record(Dropout(site), {x, counters}, where)[0] : x;
 }

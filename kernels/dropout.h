@@ -26,6 +26,7 @@ struct Dropout final : Op {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
+  std::shared_ptr<const Op> for_rows(const RowShare& share) const override;
 
   /// Where x lies in its batch. Without a window it is all of it, and its samples may have any size.
   Window window_of(const TensorSpec& x) const;

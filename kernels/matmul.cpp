@@ -45,6 +45,11 @@ size_t MatMul::workspace_bytes(const Signature& signature, const Target& target)
   return workspace_on(target, *this, signature);
 }
 
+double MatMul::flops(const Signature& signature) const {
+  const auto [m, n, k] = sizes(signature.inputs);
+  return 2 * static_cast<double>(m * n) * static_cast<double>(k);
+}
+
 std::vector<TensorSpec> ColumnSum::infer(std::span<const TensorSpec> inputs) const {
   require(inputs.size() == 1 && is_floating(inputs[0].dtype), "one floating-point tensor", inputs);
   return {{DType::f32, {inputs[0].columns()}}};

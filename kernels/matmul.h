@@ -23,6 +23,7 @@ struct MatMul final : Op {
   void backward(Backward& pass) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   bool can_accumulate(size_t /*output*/) const override { return true; }
+  double flops(const Signature& signature) const override;
 
   Transpose transpose;
   DType result;

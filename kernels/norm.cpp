@@ -36,6 +36,11 @@ void Norm::backward(Backward& pass) const {
   if (adds_residual) pass.add_gradient(1, dx);
 }
 
+Tensor Norm::remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+  const Tensor bias = kind == NormKind::layer ? inputs.back() : Tensor();
+  return record(Norm(kind, epsilon), {adds_residual ? outputs[2] : inputs[0], inputs[gain_index()], bias})[0];
+}
+
 std::vector<TensorSpec> NormBackward::infer(std::span<const TensorSpec> inputs) const {
   require((inputs.size() == 4 || (inputs.size() == 5 && inputs[4] == inputs[0])) && inputs[0] == inputs[1],
           "dy, x, the gain, the statistics and an optional residual gradient", inputs);

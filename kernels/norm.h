@@ -23,6 +23,10 @@ struct Norm final : Op {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t output, size_t input) const override { return output == 2 && input < 2; }
+  Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
+  std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const override {
+    return std::make_shared<Norm>(*this);
+  }
 
   NormKind kind;
   float epsilon;

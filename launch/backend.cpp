@@ -5,6 +5,7 @@
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/cores.h>
 #include <lockstep/launch/cuda/gpus.h>
+#include <lockstep/launch/host_memory.h>
 
 namespace lockstep {
 namespace {
@@ -37,9 +38,15 @@ DeviceKind choose_kind(DeviceChoice choice) {
        *obstacle);
 }
 
+Backend open_cpu(const World& world, int threads) {
+  auto device = std::make_unique<cpu::CpuDevice>(threads);
+  auto communicator = world.size() > 1 ? make_mpi_communicator(world, *device) : nullptr;
+  return {std::move(device), std::move(communicator)};
+}
+
 }  // namespace
 
-Backend open_backend(DeviceChoice choice, const World& world, const Mesh& mesh) {
+Backend open_backend(DeviceChoice choice, const World& world) {
   const DeviceKind kind = choose_kind(choice);
   const std::vector<DeviceKind> kinds = world.all_gather_values(kind);
   if (const auto other = std::ranges::find_if(kinds, [&](DeviceKind k) { return k != kinds[0]; });
@@ -51,10 +58,9 @@ Backend open_backend(DeviceChoice choice, const World& world, const Mesh& mesh) 
   }
 
   const int threads = claim_cores(world);
-  if (kind == DeviceKind::cuda) return open_gpu(world, mesh);
-  auto device = std::make_unique<cpu::CpuDevice>(threads);
-  auto communicator = world.size() > 1 ? make_mpi_communicator(mesh, *device) : nullptr;
-  return {std::move(device), std::move(communicator)};
+  Backend backend = kind == DeviceKind::cuda ? open_gpu(world) : open_cpu(world, threads);
+  backend.host_bytes = host_memory_bytes() / world.local_ranks().size();
+  return backend;
 }
 
 }  // namespace lockstep

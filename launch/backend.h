@@ -6,6 +6,6 @@ namespace lockstep {
 
 /// Gives this rank its GPU or its share of the host's cores, and connects it to the others. All ranks call
 /// it.
-Backend open_backend(DeviceChoice choice, const World& world, const Mesh& mesh);
+Backend open_backend(DeviceChoice choice, const World& world);
 
 }  // namespace lockstep

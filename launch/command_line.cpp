@@ -8,8 +8,10 @@
 #include <lockstep/data/prepare.h>
 #include <lockstep/launch/command_line.h>
 #include <lockstep/launch/job.h>
+#include <lockstep/launch/plan_command.h>
 #include <lockstep/launch/sbatch.h>
 #include <lockstep/launch/supervisor.h>
+#include <lockstep/train/plan/hardware.h>
 
 namespace lockstep {
 namespace {
@@ -51,6 +53,29 @@ void add_launch_command(CLI::App& app, std::vector<std::string> mpirun_options, 
       ->capture_default_str()
       ->check(count_from(0));
   launch->callback([source, options, &exit_code] { exit_code = supervise(*source, *options); });
+}
+
+void add_plan_command(CLI::App& app) {
+  const auto source = std::make_shared<ConfigSource>();
+  const auto options = std::make_shared<PlanOptions>();
+  std::vector<std::string> gpus;
+  for (const Hardware& gpu : Hardware::gpus()) gpus.emplace_back(gpu.name);
+  CLI::App* plan =
+      add_config_command(app, "plan", "Check a job and say whether it fits, with no GPU", *source)
+          ->footer("Example: lockstep plan experiment.yaml --ranks 64 --auto");
+  plan->add_option("--ranks", options->ranks, "The number of ranks")
+      ->required()
+      ->check(CLI::Range(1, 1 << 17));
+  plan->add_option("--ranks-per-node", options->ranks_per_node, "The ranks on each host")
+      ->capture_default_str()
+      ->check(count_from(1));
+  plan->add_option("--hardware", options->hardware, "The GPU to plan for, by default the first")
+      ->transform(CLI::IsMember(gpus, CLI::ignore_case));
+  plan->add_option("--device-memory", options->device_memory, "What is free for each rank, as in 80GiB");
+  plan->add_flag("--auto", options->searches, "Search for the fastest layout that fits");
+  plan->add_flag("--no-data", options->has_no_data, "Open neither the data nor the weights");
+  plan->add_flag("--json", options->as_json, "Print one JSON object");
+  plan->callback([source, options] { print_plan(*source, *options); });
 }
 
 void add_sbatch_command(CLI::App& app) {
@@ -136,6 +161,7 @@ int run_command_line(int argc, char** argv) {
     app.require_subcommand(1);
     add_job_commands(app, exit_code);
     add_launch_command(app, cut_off_mpirun_options(argc, argv), exit_code);
+    add_plan_command(app);
     add_sbatch_command(app);
     add_prepare_command(app);
     app.parse(argc, argv);

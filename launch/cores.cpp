@@ -66,14 +66,24 @@ int64_t cpus_in_quota() {
   return quota > 0 && period > 0 ? quota / period : CPU_SETSIZE;
 }
 
+int threads_on(const std::vector<Core>& cores, int64_t sharers, int64_t ranks_on_host) {
+  return static_cast<int>(
+      std::max<int64_t>(std::min(std::ssize(cores) / sharers, cpus_in_quota() / ranks_on_host), 1));
+}
+
 }  // namespace
 
 std::vector<Core> share_cores(const std::vector<Core>& cores, int index, int sharers) {
   if (std::cmp_less(cores.size(), sharers)) return cores;
   // Equal shares, since a step takes as long as its slowest rank.
   const int64_t each = std::ssize(cores) / sharers;
-  const auto first = cores.begin() + Axis{{.size = sharers}, index}.share(std::ssize(cores)).first;
+  const auto first = cores.begin() + Axis({.size = sharers}, index).share(std::ssize(cores)).first;
   return {first, first + each};
+}
+
+int threads_for_each_of(int ranks) {
+  return std::getenv("OMP_NUM_THREADS") != nullptr ? omp_get_max_threads()
+                                                   : threads_on(physical_cores(allowed_cpus()), ranks, ranks);
 }
 
 int claim_cores(const World& world) {
@@ -92,9 +102,7 @@ int claim_cores(const World& world) {
     return omp_get_max_threads();
   }
   bind_to(share_cores(cores, index, sharers));
-  const int64_t threads =
-      std::min(std::ssize(cores) / sharers, cpus_in_quota() / std::ssize(world.local_ranks()));
-  omp_set_num_threads(static_cast<int>(std::max<int64_t>(threads, 1)));
+  omp_set_num_threads(threads_on(cores, sharers, std::ssize(world.local_ranks())));
   return omp_get_max_threads();
 }
 

@@ -18,4 +18,7 @@ std::vector<Core> share_cores(const std::vector<Core>& cores, int index, int sha
 /// it.
 int claim_cores(const World& world);
 
+/// What `claim_cores` would return if this host ran that many ranks.
+int threads_for_each_of(int ranks);
+
 }  // namespace lockstep

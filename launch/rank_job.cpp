@@ -3,10 +3,26 @@
 #include <lockstep/launch/rank_job.h>
 #include <lockstep/launch/same_on_all_ranks.h>
 #include <lockstep/train/model_import.h>
+#include <lockstep/train/plan/budget.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/yaml.h>
 
 namespace lockstep {
+namespace {
+
+void refuse_split_tensor_group(const Config& config, const Group& group, const World& world) {
+  for (int i = 0; i < group.size; ++i) {
+    const int peer = group.member(world.rank(), i);
+    if (std::ranges::binary_search(world.local_ranks(), peer)) continue;
+    config.settings.section("parallel")
+        .refuse("tensor", fmt::format("ranks {} and {} of one tensor group are on different hosts, {} and "
+                                      "{}. Each host must run a multiple of "
+                                      "that many ranks, with consecutive numbers",
+                                      world.rank(), peer, world.hosts()[world.rank()], world.hosts()[peer]));
+  }
+}
+
+}  // namespace
 
 RankJob::~RankJob() {
   watchdog_.on_exit(nullptr);
@@ -21,12 +37,14 @@ int RankJob::train(Config config, StopTriggers triggers) {
   const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
   if (checkpoint) adopt_checkpoint(*checkpoint, *experiment_, identity);
 
-  open_replica();
+  const auto recorded =
+      checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
+  open_replica(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
   const Milestone start = load_state(*replica_, checkpoint);
   checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config), watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
   trainer_.emplace(*replica_, start, checkpoint.has_value(), *folder_, *checkpoints_,
-                   consensus_.emplace(world_, triggers));
+                   consensus_.emplace(world_, triggers, layout_.parallel.pipeline));
 
   world_.barrier();  // an earlier job's files stay as they are until every rank is ready
   if (checkpoint && world_.is_first()) set_aside(checkpoint->damaged_steps);
@@ -63,19 +81,25 @@ void RankJob::open_folder(const Config& config) {
 
 void RankJob::open_experiment(Config config, Purpose purpose) {
   activity::begin("opening the model and the data");
-  experiment_.emplace(std::move(config), purpose, world_.rank(), world_.size());
+  layout_ = Layout::of(config, world_.size());
+  refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
+  experiment_.emplace(std::move(config), purpose);
 }
 
-void RankJob::open_replica() {
+void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
   activity::begin("opening its device");
-  backend_ = open_backend(experiment_->config.device, world_, experiment_->mesh);
+  backend_ = open_backend(experiment_->config.device, world_);
   if (backend_.communicator && backend_.device->target().kind == DeviceKind::cuda) {
     watchdog_.on_exit([this] { backend_.communicator->abort(); });
   }
-  activity::begin("building its program");
-  program_.emplace(*experiment_, backend_.device->target());
-  if (program_->step()) folder_->set_micro_batch_size(program_->step()->split.micro_rows);
-  world_.barrier();  // so that status.json has that size if any rank runs out of memory
+  const Budget budget(*experiment_, layout_, world_, backend_);
+  program_ = budget.build(recorded_micro_batch);
+  if (program_->step()) {
+    const int64_t micro_batch = program_->step()->split.micro_rows;
+    if (!layout_.micro_batch) experiment_->config.resolve_micro_batch_size(micro_batch);
+    folder_->set_micro_batch_size(micro_batch);
+  }
+  budget.enforce(*program_);  // all ranks meet there, so status.json has that size if one lacks memory
   replica_.emplace(*experiment_, *program_, world_, backend_);
 }
 

@@ -28,7 +28,7 @@ class RankJob {
  private:
   void open_folder(const Config& config);
   void open_experiment(Config config, Purpose purpose);
-  void open_replica();
+  void open_replica(std::optional<int64_t> recorded_micro_batch = {});
   void set_aside(const std::vector<int64_t>& damaged_steps) const;
   BlockSource open_model_to_evaluate(Config config);
 
@@ -37,9 +37,10 @@ class RankJob {
   bool is_training_ = false;
   std::optional<RunLock> lock_;
   std::shared_ptr<RunFolder> folder_;
+  Layout layout_;
   std::optional<Experiment> experiment_;
   Backend backend_;
-  std::optional<RankProgram> program_;
+  std::unique_ptr<RankProgram> program_;
   std::optional<Replica> replica_;
   std::optional<CheckpointWriter> checkpoints_;
   std::optional<Consensus> consensus_;

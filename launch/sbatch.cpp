@@ -6,6 +6,7 @@
 #include <lockstep/launch/shell_quote.h>
 #include <lockstep/launch/slurm_time.h>
 #include <lockstep/launch/train_command.h>
+#include <lockstep/train/rank_program.h>
 
 namespace lockstep {
 namespace {
@@ -64,9 +65,14 @@ mkdir -p -- "$run" && echo $restarts > "$counter" || exit $code
 exit $code)script";
 
 // A mistake in the model should not wait in the queue. The data may be on the nodes alone, or yet to be made.
-void check_experiment(Config config, int ranks) {
+void check_experiment(const Config& config, const SbatchOptions& options) {
+  const int ranks_per_node = std::max(options.gpus_per_node, 1);
+  Layout layout = Layout::of(config, options.nodes * ranks_per_node);
+  check_tensor_groups_fit(config, layout.ranks, ranks_per_node);
+  layout.micro_batch = layout.micro_batch.value_or(1);
   try {
-    const Experiment experiment(std::move(config), Purpose::train, 0, ranks);
+    const RankProgram program(Experiment(config, Purpose::train), layout, 0,
+                              {options.gpus_per_node > 0 ? DeviceKind::cuda : DeviceKind::cpu});
   } catch (const Error& error) {
     if (error.category != Category::data) throw;
     warn(error.message);
@@ -111,7 +117,7 @@ std::string batch_script(const ConfigSource& source, const SbatchOptions& option
     config.settings.refuse("device", "--gpus-per-node is 0");
   }
   std::string script = "#!/bin/bash\n" + directives(options, config.output);
-  check_experiment(config, options.nodes * std::max(options.gpus_per_node, 1));
+  check_experiment(config, options);
 
   std::string train;
   for (const std::string& word : train_command(source))

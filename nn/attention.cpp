@@ -2,6 +2,7 @@
 
 #include <lockstep/kernels/rope.h>
 #include <lockstep/nn/attention.h>
+#include <lockstep/nn/shared_heads.h>
 
 namespace lockstep {
 
@@ -9,11 +10,19 @@ SelfAttention::SelfAttention(const Scope& scope, const Options& options)
     : Module(scope), rope_frequencies_(options.rope_frequencies) {
   const auto [heads, kv_heads, head_dim] = options.layout;
   const Axis& ranks = scope.options().tensor;
-  if (kv_heads % ranks.size() != 0) {
-    fail(Category::config, "parallel.tensor is {}, but it must divide the model's {} {} heads", ranks.size(),
-         kv_heads, heads == kv_heads ? "attention" : "key/value");
+  if (heads % ranks.size() != 0) {
+    fail(Category::config, "parallel.tensor is {}, but it must divide the model's {} attention heads",
+         ranks.size(), heads);
   }
-  local_ = {.layout = {heads / ranks.size(), kv_heads / ranks.size(), head_dim},
+  const int sharers = ceil_div(ranks.size(), kv_heads);
+  if (std::max(kv_heads, ranks.size()) % std::min(kv_heads, ranks.size()) != 0 || head_dim % sharers != 0) {
+    fail(Category::config,
+         "parallel.tensor is {}, but it must divide the model's {} key/value heads, or be that times a "
+         "divisor of the {} elements of a head",
+         ranks.size(), kv_heads, head_dim);
+  }
+  sharers_ = {{.size = sharers}, ranks.index};
+  local_ = {.layout = {heads / ranks.size(), ceil_div(kv_heads, ranks.size()), head_dim},
             .scale = static_cast<float>(options.scale),
             .dropout = scope.dropout_site(options.dropout),
             .first_head = heads / ranks.size() * ranks.index,
@@ -21,6 +30,7 @@ SelfAttention::SelfAttention(const Scope& scope, const Options& options)
 }
 
 Tensor SelfAttention::forward(Tensor qkv) const {
+  if (sharers_.size() > 1) qkv = gather_shared_head(qkv, local_.layout, sharers_);
   if (!rope_frequencies_.empty()) qkv = rope(qkv, rope_table(qkv), local_.layout);
   return causal_attention(qkv, local_, scope().dropout_counters());
 }

@@ -26,6 +26,7 @@ class SelfAttention final : public Module {
   Tensor rope_table(Tensor qkv) const;
 
   AttentionOptions local_;
+  Axis sharers_;  // the ranks whose queries use the same key/value head
   std::vector<float> rope_frequencies_;
 };
 

@@ -13,6 +13,7 @@ namespace lockstep {
 /// How the work is done, as far as layers need to know. Models never look at it.
 struct LayerOptions {
   Axis tensor;
+  DType precision = DType::f32;
   int64_t loss_chunk_rows = 4096;  ///< Logits exist for this many tokens at a time.
   bool vendor_dropout = false;     ///< See AttentionOptions.
 };

@@ -74,7 +74,8 @@ class Module {
   Scope scope_;
 };
 
-/// Modules applied one after another. `make(scope, index)` builds each.
+/// Modules applied one after another. `make(scope, index)` builds each. They are the model's blocks:
+/// pipelines cut between them, and ZeRO 3 and recompute work on one at a time.
 template <class Layer>
 class Stack final : public Module {
  public:
@@ -86,7 +87,10 @@ class Stack final : public Module {
 
  private:
   Tensor forward(Tensor x) const override {
-    for (const Layer& layer : layers_) x = layer(x);
+    for (const Layer& layer : layers_) {
+      const BlockScope block(x.graph());
+      x = layer(x);
+    }
     return x;
   }
 

@@ -41,12 +41,21 @@ std::array<float, 4> normals(uint64_t key, uint64_t group) {
 
 }  // namespace
 
-std::optional<int64_t> Piece::logical_index(int64_t index) const {
-  index -= offset;
-  if (index < 0 || index >= block.elements()) return std::nullopt;
-  const int64_t row = transposed ? index % block.rows.count : index / block.columns.count;
-  const int64_t column = transposed ? index / block.rows.count : index % block.columns.count;
-  return (block.rows.first + row) * tensor.columns() + block.columns.first + column;
+std::vector<Piece> Piece::clip(Range elements) const {
+  const int64_t width = transposed ? block.rows.count : block.columns.count;
+  std::vector<Piece> parts;
+  for (Range left = intersect({offset, block.elements()}, elements); left.count > 0;) {
+    const int64_t row = (left.first - offset) / width;
+    const int64_t column = (left.first - offset) % width;
+    Block part{{row, left.count / width}, {0, width}};
+    if (column > 0 || left.count < width) part = {{row, 1}, {column, std::min(width - column, left.count)}};
+    if (transposed) std::swap(part.rows, part.columns);
+    part.rows.first += block.rows.first;
+    part.columns.first += block.columns.first;
+    parts.push_back({tensor, part, left.first - elements.first, transposed});
+    left = {left.first + part.elements(), left.count - part.elements()};
+  }
+  return parts;
 }
 
 void Piece::fill(const float* block_values, float* parameter) const {
@@ -55,6 +64,22 @@ void Piece::fill(const float* block_values, float* parameter) const {
 
 void Piece::extract(const float* parameter, float* block_values) const {
   copy_matrix(parameter + offset, block_values, block.columns.count, block.rows.count, transposed);
+}
+
+std::vector<LogicalTensor> logical_tensors(std::span<const ParameterSpec> parameters) {
+  std::vector<LogicalTensor> tensors;
+  for (const ParameterSpec& parameter : parameters) {
+    for (const Piece& piece : parameter.pieces) {
+      if (tensors.empty() || tensors.back().name != piece.tensor.name) tensors.push_back(piece.tensor);
+    }
+  }
+  return tensors;
+}
+
+int64_t count_elements(std::span<const LogicalTensor> tensors) {
+  int64_t count = 0;
+  for (const LogicalTensor& tensor : tensors) count += element_count(tensor.shape);
+  return count;
 }
 
 void initialise(const LogicalTensor& tensor, const Block& block, uint64_t seed, float* block_values) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,9 +40,9 @@ struct Piece {
   int64_t offset = 0;       ///< Of its first element in the parameter.
   bool transposed = false;  ///< The parameter holds the block's transpose, as for GPT-2's Conv1D weights.
 
-  /// Where an element of the parameter is in the logical tensor, row-major; nothing if it is not in this
-  /// piece.
-  std::optional<int64_t> logical_index(int64_t index) const;
+  /// What lies in some elements of the parameter, as up to three rectangles. Their offsets count from the
+  /// first of those elements.
+  std::vector<Piece> clip(Range elements) const;
 
   /// Copy between the parameter and the block, which is row-major as in the logical tensor.
   void fill(const float* block_values, float* parameter) const;
@@ -58,6 +58,11 @@ struct ParameterSpec {
 
   const std::string& name() const { return pieces.front().tensor.name; }
 };
+
+/// The tensors that parameters are made of, each once, in the order of their declaration.
+std::vector<LogicalTensor> logical_tensors(std::span<const ParameterSpec> parameters);
+
+int64_t count_elements(std::span<const LogicalTensor> tensors);
 
 /// A block's fresh values. Each depends only on the seed, the tensor's name and the element's index in it.
 void initialise(const LogicalTensor& tensor, const Block& block, uint64_t seed, float* block_values);

@@ -1,5 +1,6 @@
 #include <cstddef>
 
+#include <lockstep/core/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/update.h>
 #include <lockstep/optim/optimizer.h>
@@ -13,10 +14,6 @@ static_assert(offsetof(UpdateState, loss_gradient) == 0);
 constexpr float kInitialLossScale = 65536;
 constexpr int32_t kGrowthInterval = 2000;
 
-Tensor segment_of(Graph& graph, const StateRef& flat, const ParameterStore::Segment& segment) {
-  return {graph, flat.slice(segment.elements.first, {segment.elements.count})};
-}
-
 }  // namespace
 
 Optimizer::Optimizer(const Options& options, const ParameterStore& store, StateTable& states)
@@ -26,11 +23,11 @@ Optimizer::Optimizer(const Options& options, const ParameterStore& store, StateT
              .beta2 = adamw_.beta2,
              .clip_norm = options.clip_norm,
              .nominal_targets = static_cast<float>(options.nominal_targets),
-             .growth_interval = store.working().spec.dtype == DType::f16 ? kGrowthInterval : 0,
+             .growth_interval = store.working().state.spec.dtype == DType::f16 ? kGrowthInterval : 0,
              .max_skipped = options.max_skipped},
-      gradient_(store.add_companion(states, "gradients")),
-      first_moment_(store.add_companion(states, "first moments")),
-      second_moment_(store.add_companion(states, "second moments")),
+      gradients_(store.add_gradients(states)),
+      first_moment_(store.add_optimizer_state(states, "first moments")),
+      second_moment_(store.add_optimizer_state(states, "second moments")),
       state_(states.add("update state", update_state_spec())) {}
 
 UpdateState Optimizer::initial_state() const {
@@ -45,30 +42,46 @@ UpdateState Optimizer::resumed_state(const UpdateState& saved) const {
           .skipped_in_a_row = saved.skipped_in_a_row};
 }
 
-// Each logical parameter counts once: a shard on its own rank, and a replica on the first.
-Tensor Optimizer::record_sum_of_squares(Graph& graph, const Axis& tensor) const {
-  const ModuleScope inside(graph, "the gradient norm");
-  Tensor sum;
-  for (const ParameterStore::Segment& segment : store_.segments()) {
-    if (!segment.sharded && tensor.index != 0) continue;
-    sum = record_into({sum}, Write::accumulate, SumSquares(), {segment_of(graph, gradient_, segment)})[0];
+void Optimizer::complete_gradients(Graph& graph, const Mesh& mesh) const {
+  for (const Bucket& bucket : store_.buckets()) {
+    const ModuleScope inside(graph, "the gradients from " + bucket.name);
+    if (bucket.is_partial) sum_in_place({graph, gradients_.own(bucket)}, mesh.tensor);
+    if (bucket.is_tied) sum_in_place({graph, gradients_.own(bucket)}, mesh.pipeline_ends());
   }
-  return sum_partials(sum, tensor);
 }
 
-void Optimizer::record_update(Tensor totals, Tensor learning_rate, const Axis& tensor) const {
-  Graph& graph = totals.graph();
+// The loss sum, the target count and the gradients' sum of squares. They come from one all-reduce, so every
+// rank has the same bits and takes the same decision.
+Tensor Optimizer::sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh) const {
+  const ModuleScope inside(graph, "the loss and the gradient norm");
+  const Tensor sums = Tensor::empty(graph, {DType::f32, {3}});
+  fill_with_zeros(sums);
+  if (totals) copy_into(sums.slice(0, {2}), totals);
+  for (const Bucket& bucket : store_.buckets()) {
+    if (bucket.duty.count == 0) continue;
+    record_into({sums.slice(2, {1})}, Write::accumulate, SumSquares(),
+                {{graph, gradients_.slice(bucket, bucket.duty)}});
+  }
+  sum_in_place(sums, mesh.everyone);
+  return sums;
+}
+
+void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& mesh) const {
+  Graph& graph = learning_rate.graph();
+  complete_gradients(graph, mesh);
+  const Tensor sums = sum_over_the_job(graph, totals, mesh);
+
   const ModuleScope inside(graph, "the optimizer");
   const Tensor state(graph, state_);
   record_into({state}, Write::accumulate, DecideUpdate(rules_),
-              {totals, record_sum_of_squares(graph, tensor), learning_rate});
-
-  for (const ParameterStore::Segment& segment : store_.segments()) {
+              {sums.slice(0, {2}), sums.slice(2, {1}), learning_rate});
+  for (const Bucket& bucket : store_.buckets()) {
     AdamWOptions options = adamw_;
-    if (!segment.decays) options.weight_decay = 0;
-    const auto part = [&](const StateRef& flat) { return segment_of(graph, flat, segment); };
-    record_into({part(store_.master()), part(first_moment_), part(second_moment_), part(store_.working())},
-                Write::accumulate, AdamW(options, store_.working().spec.dtype), {part(gradient_), state});
+    if (!bucket.decays) options.weight_decay = 0;
+    const auto own = [&](const FlatBuffer& buffer) { return Tensor(graph, buffer.own(bucket)); };
+    record_into({own(store_.master()), own(first_moment_), own(second_moment_), own(store_.working())},
+                Write::accumulate, AdamW(options, store_.working().state.spec.dtype),
+                {own(gradients_), state});
   }
 }
 

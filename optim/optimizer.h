@@ -18,9 +18,9 @@ class Optimizer {
 
   Optimizer(const Options& options, const ParameterStore& store, StateTable& states);
 
-  const StateRef& gradient() const { return gradient_; }
-  const StateRef& first_moment() const { return first_moment_; }
-  const StateRef& second_moment() const { return second_moment_; }
+  const FlatBuffer& gradients() const { return gradients_; }
+  const FlatBuffer& first_moment() const { return first_moment_; }
+  const FlatBuffer& second_moment() const { return second_moment_; }
 
   /// Holds an UpdateState, which must be `initial_state()` before the first step.
   const StateRef& state() const { return state_; }
@@ -32,19 +32,21 @@ class Optimizer {
   /// What seeds the backward pass from a sum of losses.
   StateRef loss_gradient() const { return state_.slice(0, {1}); }
 
-  /// Records the update. `totals` holds the global batch's loss sum and target count, and the gradient has
-  /// been summed over the data-parallel ranks.
-  void record_update(Tensor totals, Tensor learning_rate, const Axis& tensor) const;
+  /// Records the update of this rank's own parts, whose gradients have been summed over the data-parallel
+  /// ranks. `totals` holds a replica's loss sum and target count on one of its ranks, and is absent on the
+  /// others.
+  void record_update(Tensor learning_rate, Tensor totals, const Mesh& mesh) const;
 
  private:
-  Tensor record_sum_of_squares(Graph& graph, const Axis& tensor) const;
+  void complete_gradients(Graph& graph, const Mesh& mesh) const;
+  Tensor sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh) const;
 
   const ParameterStore& store_;
   AdamWOptions adamw_;
   UpdateRules rules_;
-  StateRef gradient_;
-  StateRef first_moment_;
-  StateRef second_moment_;
+  FlatBuffer gradients_;
+  FlatBuffer first_moment_;
+  FlatBuffer second_moment_;
   StateRef state_;
 };
 

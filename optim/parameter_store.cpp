@@ -1,38 +1,103 @@
-#include <lockstep/core/kernel.h>
+#include <map>
+#include <tuple>
+
 #include <lockstep/optim/parameter_store.h>
 
 namespace lockstep {
+namespace {
 
-ParameterStore::ParameterStore(std::vector<ParameterSpec> parameters, DType working, StateTable& states)
-    : parameters_(std::move(parameters)), offsets_(parameters_.size()) {
-  // Aligned in the 16-bit working copy too. The gaps have zero gradients, so they stay zero.
-  constexpr int64_t kElementMultiple = kAlignment / 2;
-  int64_t end = 0;
-  for (const bool decays : {true, false}) {
-    for (const bool sharded : {true, false}) {
-      Segment segment{decays, sharded, {end, 0}};
-      for (size_t i = 0; i < parameters_.size(); ++i) {
-        const ParameterSpec& parameter = parameters_[i];
-        if ((parameter.shape.size() > 1) != decays || parameter.sharded != sharded) continue;
-        offsets_[i] = end;
-        segment.slots.push_back(
-            {parameter.name(), {end, round_up(element_count(parameter.shape), kElementMultiple)}});
-        end = segment.slots.back().elements.end();
-      }
-      segment.elements.count = end - segment.elements.first;
-      if (!segment.slots.empty()) segments_.push_back(std::move(segment));
+// Aligned in the 16-bit working copy too.
+constexpr int64_t kElementMultiple = kAlignment / 2;
+
+int64_t padded_elements(const ParameterSpec& parameter) {
+  return round_up(element_count(parameter.shape), kElementMultiple);
+}
+
+bool is_matrix(const ParameterSpec& parameter) {
+  return parameter.shape.size() > 1;
+}
+
+}  // namespace
+
+ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
+                               std::span<const std::optional<ParameterUse>> uses, const Options& options,
+                               const Mesh& mesh, StateTable& states)
+    : options_(options), places_(parameters.size()) {
+  // A tied parameter is alone, so that both of its stages shard it alike.
+  std::map<std::tuple<int, bool, bool, bool, size_t, int>, std::vector<size_t>> alike;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!uses[i]) continue;
+    const auto [chunk, block, is_partial, is_tied] = *uses[i];
+    const bool matrix = is_matrix(parameters[i]);
+    alike[{chunk, !matrix, !parameters[i].sharded, is_partial, is_tied ? i + 1 : 0,
+           matrix && options.zero == 3 ? block : 0}]
+        .push_back(i);
+  }
+
+  for (const auto& [key, members] : alike) {
+    // Filled from the end, as backward goes: the remainder is the bucket that no compute is left to hide.
+    int64_t bytes = 0;
+    for (size_t first = members.size(), end = first; first-- > 0;) {
+      bytes += padded_elements(parameters[members[first]]) * int64_t{sizeof(float)};
+      if (first > 0 && (bytes < options.bucket_bytes || options.zero == 3)) continue;
+      add_bucket(std::span(members).subspan(first, end - first), parameters, *uses[members[first]], mesh);
+      end = first;
+      bytes = 0;
     }
   }
-  master_ = states.add("weights", {DType::f32, {end}});
-  working_ = working == DType::f32 ? master_ : states.add("working weights", {working, {end}});
+
+  working_ = add_buffer(states, "weights", State::Use::weights, options.working, options.zero < 3);
+  master_ = options.working == DType::f32 ? working_ : add_optimizer_state(states, "master weights");
 }
 
-StateRef ParameterStore::add_companion(StateTable& states, std::string name) const {
-  return states.add(std::move(name), master_.spec);
+void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const ParameterSpec> parameters,
+                                const ParameterUse& use, const Mesh& mesh) {
+  const ParameterSpec& leader = parameters[members[0]];
+  Bucket bucket{.name = leader.name(),
+                .decays = is_matrix(leader),
+                .is_partial = use.is_partial,
+                .is_tied = use.is_tied,
+                .first_among_wholes = whole_elements_,
+                .first_among_parts = own_elements_};
+  std::vector<Piece>& pieces = pieces_.emplace_back();
+  for (const size_t i : members) {
+    places_[i] = {buckets_.size(), bucket.elements};
+    for (const Piece& piece : parameters[i].pieces) pieces.emplace_back(piece).offset += bucket.elements;
+    bucket.elements += padded_elements(parameters[i]);
+  }
+
+  const bool is_sharded = options_.zero > 0 && is_matrix(leader);
+  if (is_sharded) bucket.elements = round_up(bucket.elements, kElementMultiple * mesh.data.size());
+  const Range units = mesh.data.share(bucket.elements / kElementMultiple);
+  const Range share{units.first * kElementMultiple, units.count * kElementMultiple};
+  bucket.own = is_sharded ? share : Range{0, bucket.elements};
+  const bool is_copy = (!leader.sharded && mesh.tensor.index > 0) || (use.is_tied && mesh.pipeline.index > 0);
+  bucket.duty = {share.first, is_copy ? 0 : share.count};
+
+  whole_elements_ += bucket.elements;
+  own_elements_ += bucket.own.count;
+  buckets_.push_back(std::move(bucket));
 }
 
-StateRef ParameterStore::part(const StateRef& flat, size_t parameter) const {
-  return flat.slice(offsets_.at(parameter), parameters_[parameter].shape);
+std::vector<Piece> ParameterStore::pieces_in(size_t bucket, Range elements) const {
+  std::vector<Piece> parts;
+  for (const Piece& piece : pieces_.at(bucket))
+    std::ranges::move(piece.clip(elements), std::back_inserter(parts));
+  return parts;
+}
+
+FlatBuffer ParameterStore::add_gradients(StateTable& states) const {
+  return add_buffer(states, "gradients", State::Use::gradients, DType::f32, options_.zero < 2);
+}
+
+FlatBuffer ParameterStore::add_optimizer_state(StateTable& states, std::string name) const {
+  return add_buffer(states, std::move(name), State::Use::optimizer, DType::f32, /*holds_wholes=*/false);
+}
+
+FlatBuffer ParameterStore::add_buffer(StateTable& states, std::string name, State::Use use, DType dtype,
+                                      bool holds_wholes) const {
+  return {states.add(std::move(name), {dtype, {holds_wholes ? whole_elements_ : own_elements_}}, use),
+          holds_wholes};
 }
 
 }  // namespace lockstep

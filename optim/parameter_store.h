@@ -1,49 +1,69 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <lockstep/core/graph.h>
-#include <lockstep/distributed/gradient_buckets.h>
+#include <lockstep/distributed/bucket.h>
 #include <lockstep/nn/parameter.h>
 
 namespace lockstep {
 
-/// Lays a rank's parameters out in one flat buffer, so that a single kernel or collective covers many of
-/// them. Gradients and optimizer moments are further buffers with the same layout.
+/// Where a stage uses a parameter.
+struct ParameterUse {
+  int chunk = 0;
+  int block = 0;  ///< The first that reads it. What comes before and after the blocks counts as one each.
+  bool is_partial = false;  ///< As in Bucket.
+  bool is_tied = false;
+};
+
+/// Lays out the parameters of a rank's stage in buckets, and decides which elements of them it keeps.
+/// ZeRO shards matrices. Vectors are too small to be worth a collective, so every replica keeps those whole.
 class ParameterStore {
  public:
-  /// Neighbours that the update treats alike, in the order of their declaration.
-  struct Segment {
-    bool decays = false;  ///< Weight decay applies to matrices, and not to gains or biases.
-    bool sharded = false;
-    Range elements;
-    std::vector<Slot> slots;
+  struct Options {
+    DType working = DType::f32;  ///< What kernels read the weights as. The master copy is FP32.
+    int zero = 0;
+    int64_t bucket_bytes = 0;  ///< Of gradients. Under ZeRO 3 a bucket is a block instead.
   };
 
-  /// Kernels read the weights as `working`. The master copy is FP32.
-  ParameterStore(std::vector<ParameterSpec> parameters, DType working, StateTable& states);
+  struct Place {
+    size_t bucket = 0;
+    int64_t first = 0;
+  };
 
-  const std::vector<ParameterSpec>& parameters() const { return parameters_; }
-  const std::vector<Segment>& segments() const { return segments_; }
+  /// `uses` has nothing for the parameters of other stages.
+  ParameterStore(std::span<const ParameterSpec> parameters, std::span<const std::optional<ParameterUse>> uses,
+                 const Options& options, const Mesh& mesh, StateTable& states);
 
-  const StateRef& master() const { return master_; }
-  const StateRef& working() const { return working_; }  ///< The master itself in FP32 training.
+  const std::vector<Bucket>& buckets() const { return buckets_; }
+  const std::optional<Place>& place_of(size_t parameter) const { return places_.at(parameter); }
 
-  /// Declares another FP32 buffer with this layout.
-  StateRef add_companion(StateTable& states, std::string name) const;
+  /// What some elements of a bucket are in logical tensors. The pieces' offsets count from the first of them.
+  std::vector<Piece> pieces_in(size_t bucket, Range elements) const;
 
-  int64_t first_element(size_t parameter) const { return offsets_.at(parameter); }
+  const FlatBuffer& master() const { return master_; }
+  const FlatBuffer& working() const { return working_; }  ///< The master itself in FP32 training.
 
-  /// One parameter's part of any buffer with this layout.
-  StateRef part(const StateRef& flat, size_t parameter) const;
+  /// Declare further FP32 buffers.
+  FlatBuffer add_gradients(StateTable& states) const;
+  FlatBuffer add_optimizer_state(StateTable& states, std::string name) const;
 
  private:
-  std::vector<ParameterSpec> parameters_;
-  std::vector<int64_t> offsets_;
-  std::vector<Segment> segments_;
-  StateRef master_;
-  StateRef working_;
+  void add_bucket(std::span<const size_t> members, std::span<const ParameterSpec> parameters,
+                  const ParameterUse& use, const Mesh& mesh);
+  FlatBuffer add_buffer(StateTable& states, std::string name, State::Use use, DType dtype,
+                        bool holds_wholes) const;
+
+  Options options_;
+  std::vector<Bucket> buckets_;
+  std::vector<std::vector<Piece>> pieces_;  // of each bucket
+  std::vector<std::optional<Place>> places_;
+  int64_t whole_elements_ = 0;
+  int64_t own_elements_ = 0;
+  FlatBuffer working_;
+  FlatBuffer master_;
 };
 
 }  // namespace lockstep

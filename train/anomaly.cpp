@@ -24,7 +24,8 @@ AnomalyFinder::Extreme AnomalyFinder::scan(const Access& access, const TensorSpe
     const int64_t count = std::min(kPiece, spec.elements() - first);
     bytes_.resize(count * size_of(spec.dtype));
     values_.resize(count);
-    replica_.executor.read(access.address + first * size_of(spec.dtype), bytes_.size(), bytes_.data());
+    replica_.executor.read(replica_.executor.locate(access) + first * size_of(spec.dtype), bytes_.size(),
+                           bytes_.data());
     convert(bytes_.data(), spec.dtype, values_.data(), DType::f32, count);
     for (int64_t i = 0; i < count; ++i) {
       if (!std::isfinite(values_[i])) return {values_[i], first + i};
@@ -61,15 +62,17 @@ std::string AnomalyFinder::describe_input(const Instruction& instruction, size_t
 
   // A weight is shown as files hold it, and not as this rank's fused, padded share.
   const ParameterStore& store = replica_.program.store();
-  for (size_t i = 0; access.storage.is_state && i < store.parameters().size(); ++i) {
-    const StateRef weight = store.part(store.working(), i);
-    if (weight.state != access.storage.index || weight.offset != access.offset) continue;
-    for (const Piece& piece : store.parameters()[i].pieces) {
-      if (const std::optional<int64_t> index = piece.logical_index(extreme.index)) {
-        return fmt::format("input {}, {} {}, {} at {}", input, piece.tensor.name,
-                           to_string({spec.dtype, piece.tensor.shape}), verdict,
-                           coordinates(*index, piece.tensor.shape));
-      }
+  for (size_t i = 0;
+       access.storage == Storage{true, store.working().state.state} && i < store.buckets().size(); ++i) {
+    const Bucket& bucket = store.buckets()[i];
+    const Range held = store.working().has_whole(bucket) ? Range{0, bucket.elements} : bucket.own;
+    const auto past_start = static_cast<int64_t>(access.offset - store.working().slice(bucket, held).offset);
+    const int64_t element = held.first + past_start / narrow<int64_t>(size_of(spec.dtype)) + extreme.index;
+    for (const Piece& piece : store.pieces_in(i, intersect({element, 1}, held))) {
+      const int64_t index = piece.block.rows.first * piece.tensor.columns() + piece.block.columns.first;
+      return fmt::format("input {}, {} {}, {} at {}", input, piece.tensor.name,
+                         to_string({spec.dtype, piece.tensor.shape}), verdict,
+                         coordinates(index, piece.tensor.shape));
     }
   }
   return fmt::format("input {} {} {} at {}", input, to_string(spec), verdict,

@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+/// A pipeline with this many micro-batches for each of its stages idles for less than a fifth of its time.
+constexpr int64_t kPassesToFillAStage = 4;
+
 /// How a global batch is cut up. Shapes are static and all ranks run the same number of passes, so the rows
 /// that a rank lacks are padding, which carries no loss.
 struct BatchSplit {

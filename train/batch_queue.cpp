@@ -5,9 +5,9 @@ namespace lockstep {
 BatchQueue::BatchQueue(Executor& executor, const BatchRoutine& routine, StateRef result)
     : executor_(executor), routine_(routine), result_(std::move(result)) {
   Device& device = executor.device();
-  for (Buffers& slot : slots_) {
-    slot = {device.allocate_staging(routine.split.passes * routine.input.whole().spec.bytes()),
-            device.allocate_staging(result_.spec.bytes()), device.create_event()};
+  for (Buffers& buffers : buffers_) {
+    buffers = {device.allocate_staging(routine.split.passes * routine.input.whole().spec.bytes()),
+               device.allocate_staging(result_.spec.bytes()), device.create_event()};
   }
 }
 
@@ -15,27 +15,24 @@ void BatchQueue::submit(const Batch& batch, const MicroBatch::Header& header, In
   expect(!full(), "a buffer is free");
   Device& device = executor_.device();
   const StateRef& input = routine_.input.whole();
-  Buffers& slot = slots_[submitted_++ % slots_.size()];
-  int64_t pass = 0;
+  Buffers& buffers = buffers_[submitted_++ % buffers_.size()];
+  const auto image_of = [&](int64_t pass) { return buffers.inputs.get() + pass * input.spec.bytes(); };
+  for (int64_t pass = 0; pass < routine_.split.passes; ++pass)
+    routine_.input.pack(batch, pass, header, image_of(pass));
   for (const Call& call : routine_.calls) {
-    for (int i = 0; i < call.repeats; ++i, ++pass) {
-      if (pass < routine_.split.passes) {
-        std::byte* image = slot.inputs.get() + pass * input.spec.bytes();
-        routine_.input.pack(batch, pass, header, image);
-        device.copy(executor_.address_of(input), image, input.spec.bytes());
-      }
-      inspector != nullptr ? executor_.run(call.section, *inspector) : executor_.run(call.section);
-    }
+    if (call.takes_input)
+      device.copy(executor_.address_of(input, call.slot), image_of(call.micro_batch), input.spec.bytes());
+    inspector != nullptr ? executor_.run(call, *inspector) : executor_.run(call);
   }
-  device.copy(slot.result.get(), executor_.address_of(result_), result_.spec.bytes());
-  device.record(slot.done, Stream::compute);
+  device.copy(buffers.result.get(), executor_.address_of(result_), result_.spec.bytes());
+  device.record(buffers.done, Stream::compute);
 }
 
 const std::byte* BatchQueue::await_oldest() {
   expect(!empty(), "a batch has been submitted");
-  const Buffers& slot = slots_[taken_++ % slots_.size()];
-  executor_.await(slot.done);
-  return slot.result.get();
+  const Buffers& buffers = buffers_[taken_++ % buffers_.size()];
+  executor_.await(buffers.done);
+  return buffers.result.get();
 }
 
 }  // namespace lockstep

@@ -15,7 +15,12 @@ class BatchQueue {
   BatchQueue(Executor& executor, const BatchRoutine& routine, StateRef result);
 
   bool empty() const { return submitted_ == taken_; }
-  bool full() const { return submitted_ - taken_ == slots_.size(); }
+  bool full() const { return submitted_ - taken_ == buffers_.size(); }
+
+  /// Whether to take a result before going on. A GPU keeps a batch queued behind the one that the host waits
+  /// for. The depth is fixed, and not a matter of timing, so that all ranks hear of a bad step at the same
+  /// point.
+  bool is_far_enough_ahead() const { return full() || executor_.device().target().kind == DeviceKind::cpu; }
 
   /// Queues the routine on `batch`. The queue must not be full. With an inspector, it runs to its end.
   void submit(const Batch& batch, const MicroBatch::Header& header, Inspector* inspector = nullptr);
@@ -41,7 +46,7 @@ class BatchQueue {
   Executor& executor_;
   const BatchRoutine& routine_;
   StateRef result_;
-  std::array<Buffers, 2> slots_;
+  std::array<Buffers, 2> buffers_;
   size_t submitted_ = 0;
   size_t taken_ = 0;
 };

@@ -10,10 +10,9 @@ namespace {
 
 // Counts go into 32-bit fields, rates into FP32, and times into 64-bit nanoseconds.
 constexpr Bounds kCount = at_least(1).at_most(2147483647);
+constexpr Bounds kStages = at_least(1).at_most(4096);
 constexpr Bounds kFactor = at_least(0).at_most(1e38);
 constexpr Seconds kLongestTime = std::chrono::days(36500);
-
-constexpr std::string_view kUnsupported = "this version does not support that";
 
 std::optional<std::string> find_name(const Settings& settings, std::string_view key) {
   std::optional<std::string> name = settings.find<std::string>(key);
@@ -60,9 +59,10 @@ TrainConfig read_train(const Settings& settings) {
   train.batch_size = settings.find<int64_t>("batch_size", kCount).value_or(0);
   train.micro_batch_size = settings.find<int64_t>("micro_batch_size", kCount);
   train.eval_every = settings.get<int64_t>("eval_every", train.eval_every, at_least(0));
-  if (settings.choice<bool>("recompute", {{"none", false}, {"selective", true}, {"full", true}}, false)) {
-    settings.refuse("recompute", kUnsupported);
-  }
+  train.recompute = settings.choice<Recompute>(
+      "recompute",
+      {{"none", Recompute::none}, {"selective", Recompute::selective}, {"full", Recompute::full}},
+      train.recompute);
   if (const std::optional<std::string> text = settings.find<std::string>("time_limit")) {
     train.time_limit = to_duration(settings, "time_limit", *text);
   }
@@ -107,9 +107,10 @@ Schedule read_schedule(const Settings& settings) {
 ParallelConfig read_parallel(const Settings& settings) {
   ParallelConfig parallel;
   parallel.tensor = static_cast<int>(settings.get<int64_t>("tensor", parallel.tensor, kCount));
-  if (settings.get<int64_t>("pipeline", 1, kCount) > 1) settings.refuse("pipeline", kUnsupported);
-  if (settings.get<int64_t>("zero", 0, at_least(0).at_most(3)) > 0) settings.refuse("zero", kUnsupported);
-  if (settings.get<bool>("sequence", false)) settings.refuse("sequence", kUnsupported);
+  parallel.pipeline = static_cast<int>(settings.get<int64_t>("pipeline", parallel.pipeline, kStages));
+  parallel.interleave = static_cast<int>(settings.get<int64_t>("interleave", parallel.interleave, kStages));
+  parallel.zero = static_cast<int>(settings.get<int64_t>("zero", parallel.zero, at_least(0).at_most(3)));
+  parallel.sequence = settings.get<bool>("sequence", parallel.sequence);
   parallel.bucket_bytes = parse_size(settings.get<std::string>("bucket_size", "32MiB")).value_or(0);
   if (parallel.bucket_bytes == 0) {
     settings.refuse("bucket_size", "must be a size above 0, such as 512KiB, 32MiB or 25MB");
@@ -138,7 +139,21 @@ CudaConfig read_cuda(const Settings& settings) {
   CudaConfig cuda;
   cuda.graphs = settings.get<bool>("graphs", cuda.graphs);
   cuda.cudnn_dropout = settings.get<bool>("cudnn_dropout", cuda.cudnn_dropout);
+  const std::optional<int64_t> reserve = parse_size(settings.get<std::string>("reserve", "2GiB"));
+  if (!reserve) settings.refuse("reserve", "must be a size, such as 512MiB or 2GiB");
+  cuda.reserve_bytes = *reserve;
   return cuda;
+}
+
+void check_combinations(const ParallelConfig& parallel, const Settings& settings) {
+  if (parallel.sequence && parallel.tensor == 1) {
+    settings.refuse("sequence",
+                    "it shares tokens among the ranks of a tensor group, and parallel.tensor is 1");
+  }
+  if (parallel.interleave > 1 && parallel.pipeline == 1) {
+    settings.refuse("interleave",
+                    "it gives each stage of a pipeline several chunks, and parallel.pipeline is 1");
+  }
 }
 
 /// Runs after the check for unknown keys, so that a misspelt key is reported and not what follows from it.
@@ -193,6 +208,7 @@ Config read_config(const Settings& settings, Purpose purpose) {
   config.faults = read_faults(settings.section("faults"));
   config.cuda = read_cuda(settings.section("cuda"));
   settings.check_unknown();
+  check_combinations(config.parallel, settings.section("parallel"));
   if (purpose == Purpose::train) {
     check_for_training(config);
   } else if (config.data.eval.empty()) {

@@ -8,13 +8,13 @@
 #include <vector>
 
 #include <lockstep/core/dtype.h>
+#include <lockstep/core/recompute.h>
+#include <lockstep/core/seconds.h>
 #include <lockstep/core/settings.h>
 #include <lockstep/kernels/update_math.h>
 #include <lockstep/optim/schedule.h>
 
 namespace lockstep {
-
-using Seconds = std::chrono::duration<double>;
 
 enum class Purpose { train, evaluate };
 enum class DeviceChoice { automatic, cpu, cuda };
@@ -36,6 +36,7 @@ struct TrainConfig {
   int64_t batch_size = 0;                   ///< Samples a step, over all ranks; 0 if an evaluation has none.
   std::optional<int64_t> micro_batch_size;  ///< Samples a pass, on one rank.
   int64_t eval_every = 0;                   ///< 0 for only at the end.
+  Recompute recompute = Recompute::none;
   std::optional<Seconds> time_limit;
 };
 
@@ -47,6 +48,10 @@ struct OptimizerConfig {
 
 struct ParallelConfig {
   int tensor = 1;
+  bool sequence = false;
+  int pipeline = 1;
+  int interleave = 1;  ///< The chunks of the model on each stage.
+  int zero = 0;
   int64_t bucket_bytes = int64_t{32} << 20;
 };
 
@@ -65,6 +70,7 @@ struct FaultConfig {
 struct CudaConfig {
   bool graphs = true;
   bool cudnn_dropout = false;
+  int64_t reserve_bytes = 0;  ///< Left free for NCCL, CUDA graphs and the libraries' kernels.
 };
 
 /// A run's config, checked and typed. docs/config.md explains each key.

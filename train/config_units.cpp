@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <initializer_list>
 #include <string>
+
+#include <fmt/core.h>
 
 #include <lockstep/core/settings_text.h>
 #include <lockstep/train/config_units.h>
@@ -67,6 +70,14 @@ std::optional<int64_t> parse_size(std::string_view text) {
   const std::optional<Quantity> size = take_quantity(rest, units);
   if (!size || !rest.empty() || size->value >= 0x1p63) return std::nullopt;
   return std::llround(size->value);
+}
+
+std::string format_size(size_t bytes) {
+  auto amount = static_cast<double>(bytes);
+  constexpr std::array kNames{"B", "KiB", "MiB", "GiB", "TiB"};
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kNames.size(); ++unit) amount /= 1024;
+  return fmt::format("{:.{}f} {}", amount, unit == 0 ? 0 : 2, kNames[unit]);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace lockstep {
@@ -13,5 +14,8 @@ std::optional<std::chrono::duration<double>> parse_duration(std::string_view tex
 
 /// Plain bytes, or a number with a unit: B, KiB to TiB (powers of 1024), kB to TB (powers of 1000).
 std::optional<int64_t> parse_size(std::string_view text);
+
+/// "1.25 GiB", in the largest unit that gives at least 1.
+std::string format_size(size_t bytes);
 
 }  // namespace lockstep

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
@@ -26,9 +27,7 @@ const Batch* Consensus::next_batch(Loader& loader, std::optional<double> pace) {
     if (const int64_t step = activity::snapshot().step; step > 0) own_failure_->step = step;
   }
   Vote own{triggers_.poll(has_advanced_), own_failure_.has_value()};
-  if (pace)
-    own.busy_seconds =
-        *pace + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (pace) own.busy_seconds = *pace + Seconds(std::chrono::steady_clock::now() - start).count();
 
   activity::begin("the all_gather that agrees on the next batch");
   std::vector<double> busy_seconds;
@@ -37,8 +36,9 @@ const Batch* Consensus::next_batch(Loader& loader, std::optional<double> pace) {
     some_rank_failed_ |= vote.failed;
     if (vote.busy_seconds) busy_seconds.push_back(*vote.busy_seconds);
   }
+  const Seconds step = start - std::exchange(last_vote_, start);
   if (world_.is_first() && std::ssize(busy_seconds) == world_.size()) {
-    for (const auto& [rank, seconds, usual] : slow_ranks_.observe(busy_seconds)) {
+    for (const auto& [rank, seconds, usual] : slow_ranks_.observe(busy_seconds, step)) {
       warn(
           fmt::format("rank {} on {} is slow and holds up the others: it takes {:.1f} ms for work that takes "
                       "them {:.1f} ms",

@@ -14,10 +14,12 @@ namespace lockstep {
 /// still at work on the batch before.
 class Consensus {
  public:
-  Consensus(const World& world, StopTriggers triggers) : world_(world), triggers_(std::move(triggers)) {}
+  Consensus(const World& world, StopTriggers triggers, int stages = 1)
+      : world_(world), triggers_(std::move(triggers)), slow_ranks_(stages) {}
 
   /// This rank's next batch, or null on all ranks if any has a reason to halt. `pace` is the seconds that
-  /// this rank took over some work that all ranks do, if that has been timed since the last call.
+  /// this rank took over some work that all ranks of its stage do, if that has been timed since the last
+  /// call.
   const Batch* next_batch(Loader& loader, std::optional<double> pace = {});
 
   /// Says that this job has taken a training step.
@@ -37,6 +39,7 @@ class Consensus {
   bool some_rank_failed_ = false;
   std::optional<Error> own_failure_;
   SlowRanks slow_ranks_;
+  std::chrono::steady_clock::time_point last_vote_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace lockstep

@@ -39,11 +39,9 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
   while (!queue_.empty()) add_oldest();
   if (consensus.halted()) return std::nullopt;
 
-  const std::vector<Sums> by_rank = replica_.world.all_gather_values(own);
-  const Group& replicas = replica_.experiment.mesh.data.group;
   Sums all;
-  for (int i = 0; i < replicas.size; ++i) {
-    const Sums& sums = by_rank[replicas.member(i)];
+  for (const Sums& sums :
+       replica_.world.all_gather_values(replica_.program.reports_totals() ? own : Sums())) {
     all = {all.loss + sums.loss, all.targets + sums.targets, all.samples + sums.samples};
   }
   if (all.targets == 0) warn("every target in data.eval is masked, so it has no loss");

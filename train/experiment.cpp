@@ -8,15 +8,6 @@
 namespace lockstep {
 namespace {
 
-Mesh mesh_for(const Config& config, int rank, int ranks) {
-  if (ranks % config.parallel.tensor != 0) {
-    config.settings.section("parallel")
-        .refuse("tensor",
-                fmt::format("must divide the number of ranks, which is {}. Set that with mpirun -n", ranks));
-  }
-  return {rank, ranks, config.parallel.tensor};
-}
-
 std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) {
   std::optional<std::string> folder = model.find<std::string>("from");
   if (!folder) return std::nullopt;
@@ -38,17 +29,22 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) 
   return *folder;
 }
 
-void open_data(std::optional<TokenDataset>& dataset, const std::vector<std::string>& files,
-               const DataConfig& data, const ModelTraits& model) {
-  dataset.emplace(DataSource{.files = files,
-                             .inputs = data.inputs,
-                             .targets = data.targets.value_or(""),
-                             .mask = data.mask.value_or(""),
-                             .seq_len = data.seq_len,
-                             .vocabulary = model.vocabulary});
-  if (dataset->seq_len() <= model.positions) return;
+int64_t open_data(std::optional<TokenDataset>& dataset, const std::vector<std::string>& files,
+                  const DataConfig& data, const ModelTraits& model) {
+  return dataset
+      .emplace(DataSource{.files = files,
+                          .inputs = data.inputs,
+                          .targets = data.targets.value_or(""),
+                          .mask = data.mask.value_or(""),
+                          .seq_len = data.seq_len,
+                          .vocabulary = model.vocabulary})
+      .seq_len();
+}
+
+void check_length(int64_t length, const ModelTraits& model) {
+  if (length <= model.positions) return;
   const std::string problem = fmt::format("the sequence length (data.seq_len) is {}, but model.{} is {}",
-                                          dataset->seq_len(), model.positions_key, model.positions);
+                                          length, model.positions_key, model.positions);
   if (model.learned_positions) fail(Category::config, "{}", problem);
   warn(problem);
 }
@@ -60,22 +56,39 @@ Settings read_model_config(const std::filesystem::path& folder) {
   return Settings::from_json(MappedFile(file).text(), file.string());
 }
 
-Experiment::Experiment(Config given, Purpose purpose, int rank, int ranks)
-    : config(std::move(given)),
-      mesh(mesh_for(config, rank, ranks)),
-      model_folder(inherit_from_folder(config.model)),
-      blueprint{.options = {.tensor = mesh.tensor, .vendor_dropout = config.cuda.cudnn_dropout}},
-      model(build_model(config.model, blueprint)) {
-  if (purpose == Purpose::train) {
-    open_data(train_data, config.data.train, config.data, model->traits());
-    if (config.data.shuffle) train_data->warn_if_slow_to_shuffle();
-    const TrainConfig& train = config.train;
-    if (train.epochs) end_position = *train.epochs * train_data->samples();
-    steps = train.steps ? *train.steps : ceil_div(end_position, train.batch_size);
-    decay_steps_is_given = config.schedule.decay_steps.has_value();
-    if (!decay_steps_is_given) config.resolve_decay_steps(steps);
+Experiment::Experiment(Config given, Purpose purpose, Data data)
+    : config(std::move(given)), model_folder(inherit_from_folder(config.model)) {
+  Blueprint blueprint;
+  traits = build_model(config.model, blueprint)->traits();
+  tensors = logical_tensors(blueprint.parameters);
+
+  if (data == Data::leave_closed && !config.data.seq_len) {
+    config.settings.section("data").refuse_missing("seq_len",
+                                                   "Without the data, only it tells a sample's length.");
   }
-  if (!config.data.eval.empty()) open_data(eval_data, config.data.eval, config.data, model->traits());
+  const auto length_of = [&](std::optional<TokenDataset>& dataset, const std::vector<std::string>& files) {
+    return data == Data::open ? open_data(dataset, files, config.data, traits) : *config.data.seq_len;
+  };
+  if (purpose == Purpose::train) train_length = length_of(train_data, config.data.train);
+  if (!config.data.eval.empty()) eval_length = length_of(eval_data, config.data.eval);
+  check_length(std::max(train_length, eval_length).value(), traits);
+
+  if (!train_data) return;
+  if (config.data.shuffle) train_data->warn_if_slow_to_shuffle();
+  const TrainConfig& train = config.train;
+  if (train.epochs) end_position = *train.epochs * train_data->samples();
+  steps = train.steps ? *train.steps : ceil_div(end_position, train.batch_size);
+  decay_steps_is_given = config.schedule.decay_steps.has_value();
+  if (!decay_steps_is_given) config.resolve_decay_steps(steps);
+}
+
+int64_t Experiment::samples_in_a_step() const {
+  return config.train.batch_size > 0 ? config.train.batch_size : eval_data.value().samples();
+}
+
+std::string Experiment::description() const {
+  return fmt::format("{}, {:.2f}M parameters, {}", traits.folders.architecture,
+                     static_cast<double>(count_elements(tensors)) / 1e6, name_of(config.precision));
 }
 
 }  // namespace lockstep

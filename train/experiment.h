@@ -14,18 +14,28 @@ namespace lockstep {
 /// A Hugging Face folder's config.json.
 Settings read_model_config(const std::filesystem::path& folder);
 
-/// A config made concrete for one rank: its place in the mesh, the model and the data, all checked against
-/// each other. It needs no device, so whatever it refuses is refused before one is opened.
+/// A config with its model and its data, all checked against each other: what is trained, on whatever layout.
+/// It needs no device, so whatever it refuses is refused before one is opened.
 struct Experiment {
-  Experiment(Config given, Purpose purpose, int rank, int ranks);
+  /// A job can be planned without its data, for the sequence length that the config gives.
+  enum class Data { open, leave_closed };
+
+  Experiment(Config given, Purpose purpose, Data data = Data::open);
   Experiment(const Experiment&) = delete;
   Experiment& operator=(const Experiment&) = delete;
 
+  /// The batch size, or all samples for an evaluation that has none.
+  int64_t samples_in_a_step() const;
+
+  /// "LlamaForCausalLM, 8030.26M parameters, bf16"
+  std::string description() const;
+
   Config config;
-  Mesh mesh;
   std::optional<std::filesystem::path> model_folder;  ///< `model.from`
-  Blueprint blueprint;
-  std::unique_ptr<LanguageModel> model;
+  ModelTraits traits;
+  std::vector<LogicalTensor> tensors;
+  std::optional<int64_t> train_length;  ///< The tokens of a sample, if there is training.
+  std::optional<int64_t> eval_length;
   std::optional<TokenDataset> train_data;  ///< Absent if the purpose is to evaluate.
   std::optional<TokenDataset> eval_data;
   int64_t steps = 0;  ///< The run's length.

@@ -24,7 +24,7 @@ void respell_rope(nlohmann::json& config) {
 }
 
 std::string config_json(const Experiment& experiment) {
-  const ModelTraits& traits = experiment.model->traits();
+  const ModelTraits& traits = experiment.traits;
   auto config = nlohmann::json::parse(
       experiment.config.model.to_json({"from", "task", "_name_or_path", "transformers_version"}));
   respell_rope(config);
@@ -37,11 +37,11 @@ std::string config_json(const Experiment& experiment) {
 
 void write_folder(Replica& replica, const fs::path& folder) {
   std::vector<SafetensorsWriter::Entry> entries;
-  for (const LogicalTensor& tensor : logical_tensors(replica.program.store().parameters())) {
+  for (const LogicalTensor& tensor : replica.experiment.tensors) {
     entries.push_back({tensor.name, {DType::f32, tensor.shape}});
   }
   SafetensorsWriter writer(folder / "model.safetensors", entries, {{"format", "pt"}});
-  gather_weights(replica, [&](std::span<const float> values) { writer.append(std::as_bytes(values)); });
+  stream_weights(replica, [&](std::span<const float> values) { writer.append(std::as_bytes(values)); });
   writer.finish();
   write_file_atomically(folder / "config.json", config_json(replica.experiment));
 }
@@ -62,7 +62,7 @@ void export_model(Replica& replica, const fs::path& folder) {
     sync_directory(folder.parent_path());
     fs::remove_all(replaced);
   } else {
-    gather_weights(replica, nullptr);
+    stream_weights(replica, nullptr);
   }
   replica.world.barrier();
 }

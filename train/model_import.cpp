@@ -13,8 +13,8 @@ constexpr std::string_view kHeadWeight = "lm_head.weight";
 class FolderWeights {
  public:
   FolderWeights(const std::filesystem::path& path, const Experiment& experiment)
-      : folder_(path), traits_(experiment.model->traits()) {
-    for (const LogicalTensor& tensor : logical_tensors(experiment.blueprint.parameters)) {
+      : folder_(path), traits_(experiment.traits) {
+    for (const LogicalTensor& tensor : experiment.tensors) {
       const StoredTensor& stored = locate(tensor.name);
       if (stored.shape != tensor.shape) {
         refuse(fmt::format("{} has the shape {}, but the model's config gives {}", stored.name,

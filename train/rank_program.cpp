@@ -1,144 +1,143 @@
-#include <algorithm>
+#include <map>
 
-#include <lockstep/core/autodiff.h>
-#include <lockstep/core/basic_ops.h>
 #include <lockstep/core/lower.h>
-#include <lockstep/core/passes.h>
 #include <lockstep/core/planner.h>
 #include <lockstep/core/verify_memory.h>
-#include <lockstep/distributed/collective_ops.h>
-#include <lockstep/kernels/norm.h>
+#include <lockstep/train/chunk_program.h>
 #include <lockstep/train/rank_program.h>
 
 namespace lockstep {
 namespace {
 
-// Enough tokens to keep the device's matrix products near their best rate. More would only take memory.
-struct WorkSizes {
-  int64_t pass_tokens;
-  int64_t loss_chunk_tokens;
-};
-
-WorkSizes work_sizes(const Target& target) {
-  return target.kind == DeviceKind::cuda ? WorkSizes{16384, 4096} : WorkSizes{2048, 512};
+// Enough tokens to keep the head's products near their best rate. More would only take memory.
+int64_t loss_chunk_rows(const Target& target) {
+  return target.kind == DeviceKind::cuda ? 4096 : 512;
 }
 
-// The program grows with the chunks of a pass, so a size that no device could hold is refused before it is
-// built.
-void check_pass_size(int64_t rows, int64_t length) {
+// The program grows with the chunks of the loss and with the calls, so sizes that no device could run are
+// refused before it is built.
+void check_size(const BatchSplit& split, int64_t length) {
   constexpr int64_t kMostTokens = int64_t{1} << 20;
-  if (rows * length <= kMostTokens) return;
-  fail(Category::config,
-       "a pass of {} samples has {} tokens, and the limit is {}\nLower train.micro_batch_size or "
-       "data.seq_len.",
-       rows, rows * length, kMostTokens);
+  constexpr int64_t kMostPasses = int64_t{1} << 16;
+  if (split.micro_rows * length > kMostTokens) {
+    fail(Category::config,
+         "a pass of {} samples has {} tokens, and the limit is {}\nLower train.micro_batch_size or "
+         "data.seq_len.",
+         split.micro_rows, split.micro_rows * length, kMostTokens);
+  }
+  if (split.passes > kMostPasses) {
+    fail(Category::config,
+         "a step has {} micro-batches on a rank, and the limit is {}\nLower train.batch_size, or use more "
+         "ranks.",
+         split.passes, kMostPasses);
+  }
 }
 
 }  // namespace
 
-RankProgram::RankProgram(Experiment& experiment, const Target& target)
+RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target)
     : experiment_(experiment),
+      layout_(layout),
+      mesh_(layout.mesh(rank)),
       target_(target),
-      store_(experiment.blueprint.parameters, experiment.config.precision, states_),
-      totals_(states_.add("totals", {DType::f32, {sizeof(Totals) / sizeof(float)}})) {
-  experiment.blueprint.options.loss_chunk_rows = work_sizes(target).loss_chunk_tokens;
-  if (experiment.train_data) build_step();
-  if (experiment.eval_data) build_evaluation();
+      blueprint_{.options = {mesh_.tensor, experiment.config.precision, loss_chunk_rows(target),
+                             experiment.config.cuda.cudnn_dropout},
+                 .recording = {.states = &states_, .constants = &constants_}},
+      model_(build_model(experiment.config.model, blueprint_)),
+      totals_(states_.add("totals", {DType::f32, {sizeof(Totals) / sizeof(float)}})),
+      slot_(states_.add("saved activations", {.shape = {0}}, State::Use::activations)) {
+  if (experiment.train_length) {
+    step_ = build({experiment.config.train.batch_size, layout.micro_batch.value(), mesh_.data},
+                  *experiment.train_length, Purpose::train);
+    Graph update;
+    optimizer_->record_update({update, step_->input.learning_rate()},
+                              reports_totals() ? Tensor(update, totals_) : Tensor(), mesh_);
+    step_->calls.push_back({add_section(std::move(update), "update")});
+  }
+  if (experiment.eval_length)
+    evaluation_ = build(evaluation_split(), *experiment.eval_length, Purpose::evaluate);
   program_.states = states_.states();
   plan_memory(program_);
-  if (step_) verify_memory(program_, step_->calls);
-  if (evaluation_) verify_memory(program_, evaluation_->calls);
 }
 
-int64_t RankProgram::micro_batch_limit(const TokenDataset& data) const {
-  return experiment_.config.train.micro_batch_size.value_or(
-      std::max<int64_t>(1, work_sizes(target_).pass_tokens / data.seq_len()));
+void RankProgram::verify() const {
+  for (const BatchRoutine* routine : routines()) verify_memory(program_, routine->calls);
 }
 
-void RankProgram::build_step() {
-  Config& config = experiment_.config;
-  const TokenDataset& data = *experiment_.train_data;
-  const BatchSplit split(config.train.batch_size, micro_batch_limit(data), experiment_.mesh.data);
-  if (!config.train.micro_batch_size) config.resolve_micro_batch_size(split.micro_rows);
-  check_pass_size(split.micro_rows, data.seq_len());
-  const MicroBatch input(split.micro_rows, data.seq_len(), states_);
-  const int64_t max_skipped = config.faults.on_nonfinite == OnNonfinite::skip ? config.faults.max_skipped : 0;
-  optimizer_.emplace(Optimizer::Options{config.optimizer.adamw, config.optimizer.clip_norm,
-                                        split.global_rows * data.seq_len(), narrow<int32_t>(max_skipped)},
-                     store_, states_);
-
-  // The first pass overwrites the gradients, later ones add to them, and the last also reduces them.
-  Routine calls;
-  Graph pass = record_training_pass(input);
-  if (split.passes > 1) {
-    calls.push_back({add_section(pass, "first pass")});
-    accumulate_into(pass, {optimizer_->gradient(), totals_});
-  }
-  if (split.passes > 2) calls.push_back({add_section(pass, "middle pass"), narrow<int>(split.passes - 2)});
-  record_reductions(pass);
-  calls.push_back({add_section(std::move(pass), "last pass")});
-
-  Graph update;
-  optimizer_->record_update({update, totals_}, {update, input.learning_rate()}, experiment_.mesh.tensor);
-  calls.push_back({add_section(std::move(update), "update")});
-  step_ = {split, input, calls};
+std::vector<const BatchRoutine*> RankProgram::routines() const {
+  std::vector<const BatchRoutine*> present;
+  if (step_) present.push_back(&*step_);
+  if (evaluation_) present.push_back(&*evaluation_);
+  return present;
 }
 
-void RankProgram::build_evaluation() {
-  const TokenDataset& data = *experiment_.eval_data;
-  const Axis& ranks = experiment_.mesh.data;
-  // As large as a training pass, whose memory it reuses.
-  const int64_t batch_size = experiment_.config.train.batch_size;
+// A pass is as large as a training pass, whose memory it reuses. A pipeline takes enough of them at once to
+// fill it.
+BatchSplit RankProgram::evaluation_split() const {
   const int64_t rows =
-      BatchSplit(batch_size > 0 ? batch_size : data.samples(), micro_batch_limit(data), ranks).micro_rows;
-  check_pass_size(rows, data.seq_len());
-  const MicroBatch input(rows, data.seq_len(), states_);
-  Graph pass;
-  record_totals(record_loss(pass, input, /*training=*/false), input);
-  evaluation_ = {
-      BatchSplit(rows * ranks.size(), rows, ranks), input, {{add_section(std::move(pass), "evaluation")}}};
+      BatchSplit(experiment_.samples_in_a_step(), layout_.micro_batch.value(), mesh_.data).micro_rows;
+  const int64_t rows_a_pass = rows * mesh_.data.size();
+  int64_t passes = mesh_.pipeline.size() == 1 ? 1 : kPassesToFillAStage * mesh_.pipeline.size();
+  if (experiment_.eval_data)
+    passes = std::min(passes, ceil_div(experiment_.eval_data->samples(), rows_a_pass));
+  return {passes * rows_a_pass, rows, mesh_.data};
 }
 
-Tensor RankProgram::record_loss(Graph& graph, const MicroBatch& input, bool training) {
-  Recording& recording = experiment_.blueprint.recording;
-  recording = {.states = &states_, .constants = &constants_};
-  if (training) recording.dropout_counters = {graph, input.dropout_counters()};
-  for (size_t i = 0; i < store_.parameters().size(); ++i) {
-    recording.parameters.emplace_back(graph, store_.part(store_.working(), i));
+void RankProgram::add_optimizer(int64_t nominal_targets) {
+  const Config& config = experiment_.config;
+  const int64_t max_skipped = config.faults.on_nonfinite == OnNonfinite::skip ? config.faults.max_skipped : 0;
+  optimizer_.emplace(Optimizer::Options{config.optimizer.adamw, config.optimizer.clip_norm, nominal_targets,
+                                        narrow<int32_t>(max_skipped)},
+                     *store_, states_);
+}
+
+BatchRoutine RankProgram::build(const BatchSplit& split, int64_t length, Purpose purpose) {
+  check_size(split, length);
+  const bool training = purpose == Purpose::train;
+  const ParallelConfig& parallel = layout_.parallel;
+  const PipelineShape shape{parallel.pipeline, parallel.interleave, narrow<int>(split.passes)};
+  BatchRoutine routine{split, MicroBatch(split.micro_rows, length, states_)};
+
+  ModelGraph model(*model_, blueprint_, routine.input, {training, parallel.sequence, shape.chunks()});
+  if (!store_) {
+    store_.emplace(
+        blueprint_.parameters, model.uses_on(mesh_.pipeline),
+        ParameterStore::Options{experiment_.config.precision, parallel.zero, parallel.bucket_bytes}, mesh_,
+        states_);
+    blocks_by_chunk_ = model.blocks_by_chunk;
   }
-  const Tensor loss = experiment_.model->loss({graph, input.tokens()}, {graph, input.targets()});
-  fuse_residual_norms(graph);
-  return loss;
-}
+  model.place_parameters(*store_);
+  if (training) add_optimizer(split.global_rows * length);
 
-void RankProgram::record_totals(Tensor loss, const MicroBatch& input) const {
-  Graph& graph = loss.graph();
-  const ModuleScope inside(graph, "the loss");
-  record_into({{graph, totals_.slice(0, {1})}}, Write::replace, Cast(DType::f32), {loss});
-  record_into({{graph, totals_.slice(1, {1})}}, Write::replace, Cast(DType::f32),
-              {{graph, input.target_count()}});
-}
-
-Graph RankProgram::record_training_pass(const MicroBatch& input) {
-  Graph graph;
-  const Tensor loss = record_loss(graph, input, /*training=*/true);
-  const std::vector<Tensor>& parameters = experiment_.blueprint.recording.parameters;
-  std::vector<Leaf> leaves(parameters.size());
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    leaves[i] = {parameters[i], {graph, store_.part(optimizer_->gradient(), i)}};
+  const Agenda agenda = agenda_of(mesh_.pipeline.index,
+                                  training ? training_schedule(shape) : evaluation_schedule(shape), shape);
+  states_.reserve_slots(routine.input.whole().state, agenda.slots);
+  const ChunkProgram::Context context{layout_,
+                                      mesh_,
+                                      *store_,
+                                      training ? &*optimizer_ : nullptr,
+                                      slot_,
+                                      totals_,
+                                      routine.input.target_count()};
+  std::map<int, ChunkProgram> chunks;
+  for (int index = mesh_.pipeline.index; index < shape.chunks(); index += shape.stages) {
+    const ChunkProgram& chunk = chunks.try_emplace(index, model, index, context).first->second;
+    states_.reserve_slots(slot_.state, agenda.slots, chunk.slot_bytes());
   }
-  record_totals(differentiate(loss, {graph, optimizer_->loss_gradient()}, leaves), input);
-  return graph;
-}
 
-void RankProgram::record_reductions(Graph& graph) const {
-  const Axis& ranks = experiment_.mesh.data;
-  for (const ParameterStore::Segment& segment : store_.segments()) {
-    reduce_in_buckets({graph, optimizer_->gradient()}, segment.slots,
-                      experiment_.config.parallel.bucket_bytes, ranks);
+  std::map<std::string, int> sections;
+  for (const Agenda::Item& item : agenda.items) {
+    const auto [is_backward, index, micro_batch] = item.task;
+    const ChunkProgram& chunk = chunks.at(index);
+    if (!chunk.has_graph(item)) continue;
+    const Occasion occasion{micro_batch == 0, micro_batch == shape.micro_batches - 1};
+    const auto [section, is_new] = sections.try_emplace(chunk.name_of(item, occasion));
+    if (is_new) section->second = add_section(chunk.graph_of(item, occasion), section->first);
+    const bool goes_forward =
+        item.kind == Agenda::Item::Kind::compute && (!is_backward || index == shape.chunks() - 1);
+    routine.calls.push_back({section->second, micro_batch, index, item.slot, goes_forward});
   }
-  const ModuleScope inside(graph, "the loss");
-  sum_in_place({graph, totals_}, ranks);
+  return routine;
 }
 
 int RankProgram::add_section(Graph graph, std::string name) {

@@ -7,10 +7,11 @@
 #include <lockstep/optim/optimizer.h>
 #include <lockstep/train/batch.h>
 #include <lockstep/train/experiment.h>
+#include <lockstep/train/layout.h>
 
 namespace lockstep {
 
-/// A routine that consumes one batch: its first `split.passes` sections each follow a copy to `input`.
+/// A routine that consumes one batch, in `split.passes` micro-batches that arrive in `input`.
 struct BatchRoutine {
   BatchSplit split;
   MicroBatch input;
@@ -23,24 +24,34 @@ struct Totals {
   float targets;
 };
 
-/// One rank's training step and evaluation pass: recorded, differentiated, lowered, planned and checked for
-/// races. Building it needs no device and no other rank.
+/// One rank's training step and evaluation: recorded, differentiated, lowered and planned. Building it needs
+/// no device and no other rank. Replicas' programs differ only in which part of each bucket their kernels
+/// address.
 class RankProgram {
  public:
-  RankProgram(Experiment& experiment, const Target& target);
+  /// The layout must have its micro-batch size.
+  RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target);
   RankProgram(const RankProgram&) = delete;
   RankProgram& operator=(const RankProgram&) = delete;
 
+  /// Checks for races and overwritten buffers.
+  void verify() const;
+
+  const Layout& layout() const { return layout_; }
+  const Mesh& mesh() const { return mesh_; }
+  const Target& target() const { return target_; }
   const Program& program() const { return program_; }
-  const ParameterStore& store() const { return store_; }
+  const ParameterStore& store() const { return *store_; }
   const Constants& constants() const { return constants_; }
+  const std::vector<int>& blocks_by_chunk() const { return blocks_by_chunk_; }
 
-  /// After a step, those of the global batch. After an evaluation pass, those of this rank's rows.
+  /// After a batch, those of this replica's rows, if this rank is the one of it that `reports_totals`.
   const StateRef& totals() const { return totals_; }
+  bool reports_totals() const { return mesh_.pipeline.is_last() && mesh_.tensor.index == 0; }
 
-  /// What a checkpoint must hold, in the store's layout: the master weights and Adam's two moments.
-  std::array<StateRef, 3> lasting_buffers() const {
-    return {store_.master(), optimizer_->first_moment(), optimizer_->second_moment()};
+  /// What a checkpoint must hold: the master weights and Adam's two moments.
+  std::array<FlatBuffer, 3> lasting_buffers() const {
+    return {store_->master(), optimizer_->first_moment(), optimizer_->second_moment()};
   }
 
   // Present if the experiment has data for them.
@@ -48,22 +59,27 @@ class RankProgram {
   const std::optional<BatchRoutine>& step() const { return step_; }
   const std::optional<BatchRoutine>& evaluation() const { return evaluation_; }
 
+  /// Those of the two that are present.
+  std::vector<const BatchRoutine*> routines() const;
+
  private:
-  int64_t micro_batch_limit(const TokenDataset& data) const;
-  void build_step();
-  void build_evaluation();
-  Tensor record_loss(Graph& graph, const MicroBatch& input, bool training);
-  void record_totals(Tensor loss, const MicroBatch& input) const;
-  Graph record_training_pass(const MicroBatch& input);
-  void record_reductions(Graph& graph) const;
+  BatchRoutine build(const BatchSplit& split, int64_t length, Purpose purpose);
+  void add_optimizer(int64_t nominal_targets);
+  BatchSplit evaluation_split() const;
   int add_section(Graph graph, std::string name);
 
-  Experiment& experiment_;
+  const Experiment& experiment_;
+  Layout layout_;
+  Mesh mesh_;
   Target target_;
   StateTable states_;
   Constants constants_;
-  ParameterStore store_;
+  Blueprint blueprint_;
+  std::unique_ptr<LanguageModel> model_;
   StateRef totals_;
+  StateRef slot_;
+  std::optional<ParameterStore> store_;
+  std::vector<int> blocks_by_chunk_;
   std::optional<Optimizer> optimizer_;
   std::optional<BatchRoutine> step_;
   std::optional<BatchRoutine> evaluation_;

@@ -1,23 +1,44 @@
+#include <list>
+#include <set>
+
 #include <lockstep/core/verify_collectives.h>
 #include <lockstep/train/replica.h>
 
 namespace lockstep {
 namespace {
 
-// The first rank does the check, since it takes memory in proportion to the number of ranks.
-void verify_across_ranks(const World& world, const Program& program, const Routine& routine) {
-  std::vector<Rendezvous> own = list_collectives(program, routine);
-  const std::vector<size_t> lengths = world.all_gather_values(own.size());
-  if (world.is_first()) {
-    std::vector<std::vector<Rendezvous>> lists{std::move(own)};
-    for (int rank = 1; rank < world.size(); ++rank) {
-      world.receive(std::as_writable_bytes(std::span(lists.emplace_back(lengths[rank]))), rank);
-    }
-    verify_collectives(lists);
-  } else {
-    world.send(std::as_bytes(std::span(own)), 0);
-  }
+// The first rank does the check. Replicas' itineraries are equal, so it keeps few.
+void verify_across_ranks(const World& world, const Itinerary& own) {
+  std::vector<Routine> calls;
+  world.visit_on_first(own.calls, [&](Routine theirs) { calls.push_back(std::move(theirs)); });
+  std::list<Itinerary> distinct;
+  std::vector<const Itinerary*> ranks;
+  world.visit_on_first(own.stops, [&](std::vector<Rendezvous> stops) {
+    Itinerary theirs{std::move(stops), std::move(calls[ranks.size()])};
+    const auto known = std::ranges::find(distinct, theirs);
+    ranks.push_back(known != distinct.end() ? &*known : &distinct.emplace_front(std::move(theirs)));
+  });
+  verify_collectives(ranks);
   world.barrier();
+}
+
+void connect_groups(const World& world, const Program& program, Communicator& communicator) {
+  std::set<Group> own;
+  for (const Section& section : program.sections) {
+    for (const Instruction& instruction : section.instructions) {
+      if (const std::optional<Collective> collective = instruction.collective())
+        own.insert(collective->group);
+    }
+  }
+  // All ranks go through all groups in ascending order.
+  for (auto next = own.begin();;) {
+    constexpr Group kNone{INT32_MAX};
+    const Group wanted = next != own.end() ? *next : kNone;
+    const Group least = std::ranges::min(world.all_gather_values(wanted));
+    if (least == kNone) return;
+    communicator.connect(least, least == wanted);
+    if (least == wanted) ++next;
+  }
 }
 
 Executor make_executor(const Experiment& experiment, const RankProgram& program, const Backend& backend) {
@@ -25,7 +46,8 @@ Executor make_executor(const Experiment& experiment, const RankProgram& program,
     return {program.program(), *backend.device, backend.communicator.get(), experiment.config.cuda.graphs};
   } catch (Error& error) {
     if (error.category == Category::memory) {
-      error.message += "\nLower train.micro_batch_size, or raise parallel.tensor.";
+      error.message +=
+          "\nThe plan fitted, so something else has taken the memory. Lower train.micro_batch_size.";
     }
     throw;
   }
@@ -39,8 +61,10 @@ Replica::Replica(const Experiment& experiment, const RankProgram& program, const
       world(world),
       program(program),
       executor(make_executor(experiment, program, backend)) {
-  if (program.step()) verify_across_ranks(world, program.program(), program.step()->calls);
-  if (program.evaluation()) verify_across_ranks(world, program.program(), program.evaluation()->calls);
+  program.verify();
+  for (const BatchRoutine* routine : program.routines())
+    verify_across_ranks(world, itinerary_of(program.program(), routine->calls));
+  if (backend.communicator) connect_groups(world, program.program(), *backend.communicator);
   for (const auto& [name, table] : program.constants().tables()) {
     std::vector<std::byte> elements(table.state.spec.bytes());
     table.fill(elements.data());

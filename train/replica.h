@@ -10,6 +10,8 @@ namespace lockstep {
 struct Backend {
   std::unique_ptr<Device> device;
   std::unique_ptr<Communicator> communicator;  ///< Null for a job of one rank.
+  size_t free_gpu_bytes = 0;
+  size_t host_bytes = 0;  ///< This rank's share of its host's memory.
 };
 
 /// This rank's part of the model on its device, with its program checked against those of all other ranks.

@@ -3,9 +3,12 @@
 #include <span>
 #include <vector>
 
+#include <lockstep/core/seconds.h>
+
 namespace lockstep {
 
-/// Spots a rank that is slower than its peers step after step, and not just now and then.
+/// Spots a rank that is slower than the others of its pipeline stage step after step, and not just now and
+/// then.
 class SlowRanks {
  public:
   struct Finding {
@@ -14,11 +17,15 @@ class SlowRanks {
     double usual_seconds;
   };
 
-  /// Takes the time that each rank spent on the same work. Returns each slow rank once.
-  std::vector<Finding> observe(std::span<const double> seconds);
+  explicit SlowRanks(int stages) : stages_(stages) {}
+
+  /// Takes the time that each rank spent on its stage's work, in a step of this length. Returns each slow
+  /// rank once.
+  std::vector<Finding> observe(std::span<const double> seconds, Seconds step);
 
  private:
-  std::vector<int> strikes_;
+  int stages_;
+  std::vector<Seconds> evidence_;
 };
 
 }  // namespace lockstep

@@ -21,9 +21,6 @@ void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, cons
   }
   check_same_run(saved, identity.with_config(config), checkpoint.path.string());
 
-  if (const auto size = saved.find("train.micro_batch_size"); size && !config.train.micro_batch_size) {
-    config.resolve_micro_batch_size(std::stoll(*size));
-  }
   if (config.train.steps ? *config.train.steps < reached.step : experiment.end_position < reached.position) {
     config.settings.section("train").refuse(config.train.steps ? "steps" : "epochs",
                                             fmt::format("{} is already past that", checkpoint.path.string()));
@@ -58,15 +55,10 @@ Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoi
 void introduce(const Replica& replica, const std::optional<Checkpoint>& checkpoint) {
   const Experiment& experiment = replica.experiment;
   const BatchSplit& split = replica.program.step()->split;
-  int64_t parameters = 0;
-  for (const LogicalTensor& tensor : logical_tensors(experiment.blueprint.parameters))
-    parameters += element_count(tensor.shape);
-  say(fmt::format("Model: {}, {:.2f}M parameters, {}", experiment.model->traits().folders.architecture,
-                  static_cast<double>(parameters) / 1e6, name_of(experiment.config.precision)));
+  say("Model: " + experiment.description());
   say(fmt::format("Data:  {}; batches of {}, as {} x {} on a rank", experiment.train_data->description(),
                   split.global_rows, split.passes, split.micro_rows));
-  say(fmt::format("Ranks: {} data x {} tensor, each on {} with {:.1f} MiB of tensors",
-                  experiment.mesh.data.size(), experiment.mesh.tensor.size(),
+  say(fmt::format("Ranks: {}, each on {} with {:.1f} MiB of tensors", replica.program.layout().description(),
                   replica.executor.device().description(),
                   static_cast<double>(replica.program.program().arena_bytes) / (1 << 20)));
   if (checkpoint) say(fmt::format("Resuming from {}", checkpoint->path.string()));

@@ -83,10 +83,7 @@ void Trainer::take_step(int64_t step, const Batch& batch) {
     if (!overflow_was_cured) finder.raise_first();
   } else {
     submit(step, batch, nullptr);
-    // A GPU keeps a step queued behind the one that the host waits for. The depth is fixed, and not a matter
-    // of timing, so that all ranks hear of a bad step at the same point.
-    const bool runs_ahead = replica_.executor.device().target().kind == DeviceKind::cuda;
-    if (queue_.full() || !runs_ahead) finish_oldest_step();
+    if (queue_.is_far_enough_ahead()) finish_oldest_step();
   }
 
   if (evaluation_is_due(step)) {

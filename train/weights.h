@@ -5,22 +5,19 @@
 #include <lockstep/train/replica.h>
 
 // Moves weights between the flat buffers on a device and the logical tensors that files and seeds speak of.
+// Both ways go a few megabytes at a time, so no rank needs room for more than its own part of the model.
 namespace lockstep {
 
 /// Gives the FP32 values of one block of a logical tensor, row-major.
 using BlockSource = std::function<void(const LogicalTensor&, const Block&, float* values)>;
 
-/// Fills any FP32 buffer with the store's layout, and with the master weights also their working copy.
-/// A rank asks only for the blocks that it holds.
-void fill_buffer(Replica& replica, const StateRef& flat, const BlockSource& source);
+/// Fills this rank's own part of an FP32 buffer, and with the master weights also that of their working copy.
+void fill_buffer(Replica& replica, const FlatBuffer& buffer, const BlockSource& source);
 
 /// Fresh weights, as transformers draws them.
 BlockSource fresh_weights(uint64_t seed);
 
-/// The model's logical tensors, each once, in the order of their declaration.
-std::vector<LogicalTensor> logical_tensors(const std::vector<ParameterSpec>& parameters);
-
-/// Shows the first rank each whole logical tensor in that order, one at a time. All ranks call it.
-void gather_weights(Replica& replica, const std::function<void(std::span<const float>)>& visit);
+/// Shows the first rank the elements of all the experiment's tensors, in order. All ranks call it.
+void stream_weights(Replica& replica, const std::function<void(std::span<const float>)>& visit);
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <exception>
+#include <map>
 
 #include <nccl.h>
 
@@ -18,14 +19,15 @@ ncclDataType_t nccl_type(DType dtype) {
 /// One group's NCCL communicator. It is non-blocking, which is what makes it safe to abort.
 class NcclGroup {
  public:
-  NcclGroup(const World& world, const Axis& axis) {
-    if (axis.size() == 1) return;
+  NcclGroup(const World& world, const Group& group, bool takes_part) : index_(group.index_of(world.rank())) {
     ncclUniqueId id{};
-    if (axis.index == 0) check(ncclGetUniqueId(&id), "ncclGetUniqueId");
-    id = world.all_gather_values(id)[axis.group.first];
+    if (takes_part && index_ == 0) check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+    const std::vector<ncclUniqueId> ids = world.all_gather_values(id);
+    if (!takes_part) return;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    complete(ncclCommInitRankConfig(&comm_, axis.size(), id, axis.index, &config), "ncclCommInitRankConfig");
+    complete(ncclCommInitRankConfig(&comm_, group.size, ids[group.member(world.rank(), 0)], index_, &config),
+             "ncclCommInitRankConfig");
   }
 
   ~NcclGroup() {
@@ -47,10 +49,23 @@ class NcclGroup {
   void start(const Collective& collective, const void* send, void* receive, cudaStream_t stream) {
     const auto count = static_cast<size_t>(collective.count);
     const ncclDataType_t type = nccl_type(collective.dtype);
-    if (collective.kind == Collective::Kind::all_reduce) {
-      complete(ncclAllReduce(send, receive, count, type, ncclSum, comm_, stream), "ncclAllReduce");
-    } else {
-      complete(ncclAllGather(send, receive, count, type, comm_, stream), "ncclAllGather");
+    void* const own_part =
+        send == receive ? static_cast<std::byte*>(receive) + index_ * collective.bytes() : nullptr;
+    switch (collective.kind) {
+      case Collective::Kind::all_reduce:
+        return complete(ncclAllReduce(send, receive, count, type, ncclSum, comm_, stream), "ncclAllReduce");
+      case Collective::Kind::all_gather:
+        return complete(
+            ncclAllGather(own_part != nullptr ? own_part : send, receive, count, type, comm_, stream),
+            "ncclAllGather");
+      case Collective::Kind::reduce_scatter:
+        return complete(ncclReduceScatter(send, own_part != nullptr ? own_part : receive, count, type,
+                                          ncclSum, comm_, stream),
+                        "ncclReduceScatter");
+      case Collective::Kind::transfer:
+        if (index_ == collective.from)
+          return complete(ncclSend(send, count, type, collective.to, comm_, stream), "ncclSend");
+        return complete(ncclRecv(receive, count, type, collective.from, comm_, stream), "ncclRecv");
     }
   }
 
@@ -84,44 +99,48 @@ class NcclGroup {
          detail.empty() ? "NCCL_DEBUG=WARN shows more." : detail);
   }
 
+  int index_;
   ncclComm_t comm_ = nullptr;
 };
 
-// Two communicators cannot deadlock here: they share one stream, and the verifier has checked its order.
+// The groups' communicators cannot deadlock: they share one stream, and the verifier has checked its order.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(const World& world, const Mesh& mesh, cudaStream_t stream)
-      : mesh_(mesh), stream_(stream), tensor_(world, mesh.tensor), data_(world, mesh.data) {}
+  NcclCommunicator(const World& world, cudaStream_t stream) : world_(world), stream_(stream) {}
 
-  void start(const Collective& collective, const void* send, void* receive,
-             std::span<std::byte> /*workspace*/) override {
-    (collective.group == mesh_.data.group ? data_ : tensor_).start(collective, send, receive, stream_);
+  // Finalising waits for the peers, so all ranks go in the same order.
+  ~NcclCommunicator() override {
+    while (!groups_.empty()) groups_.erase(groups_.begin());
+  }
+
+  void connect(const Group& group, bool takes_part) override {
+    groups_.try_emplace(group, world_, group, takes_part);
+  }
+
+  void start(const Collective& collective, const void* send, void* receive) override {
+    groups_.at(collective.group).start(collective, send, receive, stream_);
   }
 
   void check() override {
-    tensor_.check_in_flight();
-    data_.check_in_flight();
+    for (const auto& [group, nccl] : groups_) nccl.check_in_flight();
   }
 
   void abort() override {
-    data_.abort();
-    tensor_.abort();
+    for (auto& [group, nccl] : groups_) nccl.abort();
   }
 
  private:
-  Mesh mesh_;
+  const World& world_;
   cudaStream_t stream_;
-  NcclGroup tensor_;
-  NcclGroup data_;
+  std::map<Group, NcclGroup> groups_;
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> make_nccl_communicator(const World& world, const Mesh& mesh,
-                                                     cuda::CudaDevice& device) {
+std::unique_ptr<Communicator> make_nccl_communicator(const World& world, cuda::CudaDevice& device) {
   // Sums made in the NVLink switch can round differently from call to call. Users may turn them back on.
   setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
-  return std::make_unique<NcclCommunicator>(world, mesh, device.native(Stream::communication));
+  return std::make_unique<NcclCommunicator>(world, device.native(Stream::communication));
 }
 
 }  // namespace lockstep

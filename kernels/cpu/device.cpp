@@ -1,8 +1,8 @@
+#include <cerrno>
 #include <cstring>
 
 #include <omp.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <lockstep/core/poll.h>
 #include <lockstep/kernels/cpu/device.h>
@@ -20,17 +20,9 @@ std::string CpuDevice::description() const {
 
 Memory CpuDevice::allocate(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
-  // Linux may promise more than it has, and kill the process when that is touched.
-  const size_t installed =
-      static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  void* pages = bytes > installed
-                    ? MAP_FAILED
-                    : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) {
-    constexpr double kGibibyte = 1 << 30;
-    fail(Category::memory, "{:.1f} GiB are needed at once, and the host has {:.1f} GiB in all",
-         static_cast<double>(bytes) / kGibibyte, static_cast<double>(installed) / kGibibyte);
-  }
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED)
+    fail(Category::memory, "the host refuses {} bytes: {}", bytes, std::strerror(errno));
   madvise(pages, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(pages), [bytes](std::byte* start) { munmap(start, bytes); }};
 }

@@ -57,18 +57,22 @@ cudaStream_t CudaDevice::native(Stream stream) const {
   return stream == Stream::compute ? context_.stream : communication_;
 }
 
+size_t CudaDevice::free_bytes() const {
+  size_t available = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
+  return available;
+}
+
 Memory CudaDevice::allocate(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   void* start = nullptr;
   const cudaError_t status = cudaMalloc(&start, bytes);
   if (status == cudaErrorMemoryAllocation) {
     constexpr double kGibibyte = 1 << 30;
-    size_t available = 0;
-    size_t total = 0;
     cudaGetLastError();  // not sticky: clear it, so that it is not blamed on the next launch
-    check(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
     fail(Category::memory, "{:.3g} GiB are needed, and {} has {:.3g} GiB free",
-         static_cast<double>(bytes) / kGibibyte, name_, static_cast<double>(available) / kGibibyte);
+         static_cast<double>(bytes) / kGibibyte, name_, static_cast<double>(free_bytes()) / kGibibyte);
   }
   check(status, "cudaMalloc");
   Memory memory(static_cast<std::byte*>(start), [](std::byte* block) { cudaFree(block); });

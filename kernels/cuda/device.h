@@ -31,6 +31,8 @@ class CudaDevice final : public Device {
   /// Tells two processes whether they have the same GPU, whatever ordinals they see.
   const std::string& uuid() const { return uuid_; }
 
+  size_t free_bytes() const;
+
   Target target() const override { return {DeviceKind::cuda}; }
   std::string description() const override { return name_; }
   Memory allocate(size_t bytes) override;

@@ -28,13 +28,14 @@ std::optional<std::string> obstacle_to_gpus() {
   return gpus.problem.empty() ? "CUDA sees none" : gpus.problem;
 }
 
-Backend open_gpu(const World& world, const Mesh& mesh) {
+Backend open_gpu(const World& world) {
   // A scheduler that binds a GPU to each task shows it to that task as its only one.
   const int visible = cuda::find_gpus().count;
   auto device = std::make_unique<cuda::CudaDevice>(world.local_rank() % visible);
   refuse_shared_gpus(world, *device, visible);
-  auto communicator = world.size() > 1 ? make_nccl_communicator(world, mesh, *device) : nullptr;
-  return {std::move(device), std::move(communicator)};
+  auto communicator = world.size() > 1 ? make_nccl_communicator(world, *device) : nullptr;
+  const size_t free_bytes = device->free_bytes();
+  return {std::move(device), std::move(communicator), free_bytes};
 }
 
 }  // namespace lockstep

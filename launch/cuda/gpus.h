@@ -12,6 +12,6 @@ namespace lockstep {
 std::optional<std::string> obstacle_to_gpus();
 
 /// Opens the GPU that goes with this rank's place on its host. All ranks call it.
-Backend open_gpu(const World& world, const Mesh& mesh);
+Backend open_gpu(const World& world);
 
 }  // namespace lockstep

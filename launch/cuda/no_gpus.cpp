@@ -6,7 +6,7 @@ std::optional<std::string> obstacle_to_gpus() {
   return "this program was built without CUDA";
 }
 
-Backend open_gpu(const World& /*world*/, const Mesh& /*mesh*/) {
+Backend open_gpu(const World& /*world*/) {
   fail(Category::device, "{}", *obstacle_to_gpus());
 }
 

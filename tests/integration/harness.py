@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import h5py
@@ -52,17 +52,26 @@ class Layout:
     data: int = 1
     tensor: int = 1
     micro_batch: int = 0
+    pipeline: int = 1
+    interleave: int = 1
+    zero: int = 0
+    sequence: bool = False
+    recompute: str = "none"
 
     def __str__(self):
-        return f"{self.data}x{self.tensor}" + (f"-micro{self.micro_batch}" if self.micro_batch else "")
+        chosen = (f.name for f in fields(self)[2:] if getattr(self, f.name) != f.default)
+        return f"{self.data}x{self.tensor}" + "".join(f"-{name}={getattr(self, name)}" for name in chosen)
 
     @property
     def ranks(self):
-        return self.data * self.tensor
+        return self.data * self.tensor * self.pipeline
 
     @property
     def overrides(self):
-        overrides = [f"parallel.tensor={self.tensor}"] if self.tensor > 1 else []
+        keys = ("tensor", "pipeline", "interleave", "zero", "sequence")
+        overrides = [f"parallel.{key}={getattr(self, key)}" for key in keys if getattr(self, key) != getattr(Layout, key)]
+        if self.recompute != "none":
+            overrides.append(f"train.recompute={self.recompute}")
         if self.micro_batch:
             # These tiny models would otherwise fit one bucket.
             overrides += [f"train.micro_batch_size={self.micro_batch}", "parallel.bucket_size=4KiB"]

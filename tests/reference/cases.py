@@ -101,6 +101,9 @@ CASES = {
             "rope_scaling": None,
         }
     ),
+    # Enough layers for uneven and interleaved pipelines.
+    "gpt2_deep": Case(GPT2 | {"n_layer": 5}),
+    "llama_deep": Case(LLAMA | {"num_hidden_layers": 7}),
     "targets": Case(GPT2, data="targets"),
     "stream": Case(LLAMA, data="stream"),
 }

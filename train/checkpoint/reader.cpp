@@ -15,11 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Range intersect(Range a, Range b) {
-  const int64_t first = std::max(a.first, b.first);
-  return {first, std::max<int64_t>(0, std::min(a.end(), b.end()) - first)};
-}
-
 /// The blocks that all shards hold, by tensor.
 class StoredBlocks {
  public:

@@ -7,10 +7,12 @@
 
 namespace lockstep {
 
-/// This rank's share of the weights and moments, in host memory. Every logical element belongs to exactly one
-/// rank's share, and data-parallel replicas split what they hold alike, so all ranks write in parallel.
+/// The weights and moments that are this rank's duty, in host memory. Data-parallel replicas split what they
+/// hold alike, so all ranks write in parallel.
 class Snapshot {
  public:
+  static size_t bytes(const ParameterStore& store);
+
   /// If it will be taken `often`, the memory is touched now, which spares training the page faults.
   Snapshot(Replica& replica, bool often);
 
@@ -22,19 +24,11 @@ class Snapshot {
   void write(const std::filesystem::path& file) const;
 
  private:
-  /// Whole rows of a piece, as the parameter holds them.
-  struct Part {
-    Piece piece;
-    int64_t first_in_store;
-    int64_t first_in_snapshot;
-  };
-
-  void choose_parts();
-  float* values_of(size_t kind, const Part& part) const;
+  float* values_of(size_t kind) const;
 
   Replica& replica_;
-  std::vector<Part> parts_;
-  int64_t elements_ = 0;  // of one kind
+  std::vector<Piece> pieces_;  // with their offsets in one kind's values
+  int64_t elements_ = 0;       // of one kind
   Memory memory_;
 };
 

@@ -1,0 +1,74 @@
+#include <lockstep/core/log.h>
+#include <lockstep/launch/cores.h>
+#include <lockstep/launch/host_memory.h>
+#include <lockstep/launch/plan_command.h>
+#include <lockstep/train/checkpoint/identity.h>
+#include <lockstep/train/config_units.h>
+#include <lockstep/train/model_import.h>
+#include <lockstep/train/plan/report.h>
+#include <lockstep/train/plan/search.h>
+#include <lockstep/train/yaml.h>
+
+namespace lockstep {
+namespace {
+
+// Jobs are planned on login nodes, which have no GPU, so `device: auto` means GPUs. CPU ranks get hosts like
+// this.
+Cluster cluster_for(const Config& config, const PlanOptions& options) {
+  Cluster cluster{Hardware::gpus()[0], std::min(options.ranks, options.ranks_per_node)};
+  if (config.device == DeviceChoice::cpu) {
+    if (!options.hardware.empty()) config.settings.refuse("device", "--hardware names a GPU");
+    cluster.hardware = Hardware::cpu(threads_for_each_of(cluster.ranks_per_node),
+                                     host_memory_bytes() / cluster.ranks_per_node);
+  }
+  for (const Hardware& gpu : Hardware::gpus()) {
+    if (gpu.name == options.hardware) cluster.hardware = gpu;
+  }
+  if (options.device_memory.empty()) return cluster;
+  cluster.hardware.memory_bytes = parse_size(options.device_memory).value_or(0);
+  if (cluster.hardware.memory_bytes == 0) {
+    fail(Category::config, "--device-memory is '{}', but must be a size above 0, such as 80GiB",
+         options.device_memory);
+  }
+  return cluster;
+}
+
+// What a job does with its files before its first step.
+void check_files(const Experiment& experiment) {
+  DataFingerprint::of(*experiment.train_data, DataFingerprint::Unreadable::refuse);
+  if (experiment.eval_data) DataFingerprint::of(*experiment.eval_data, DataFingerprint::Unreadable::refuse);
+  if (experiment.model_folder) folder_weights(*experiment.model_folder, experiment);
+}
+
+// A search starts from no choices, so those of the config need not suit the ranks.
+Layout layout_for(const Config& config, const PlanOptions& options) {
+  if (options.searches)
+    return {.ranks = options.ranks, .parallel = {.bucket_bytes = config.parallel.bucket_bytes}};
+  check_tensor_groups_fit(config, options.ranks, options.ranks_per_node);
+  return Layout::of(config, options.ranks);
+}
+
+}  // namespace
+
+void print_plan(const ConfigSource& source, const PlanOptions& options) {
+  const Config config = read_config(load_yaml(source.file, source.overrides));
+  const Cluster cluster = cluster_for(config, options);
+  const Layout given = layout_for(config, options);
+  const Experiment experiment(config, Purpose::train,
+                              options.has_no_data ? Experiment::Data::leave_closed : Experiment::Data::open);
+  if (!options.has_no_data) check_files(experiment);
+
+  std::vector<JobPlan> ranking;
+  if (options.searches) ranking = fastest_layouts(experiment, given, cluster);
+  JobPlan plan = JobPlan::verified(experiment, ranking.empty() ? given : ranking[0].layout, cluster);
+  // A sketch looks at a few ranks, and another may need a little more.
+  while (!plan.fits && !ranking.empty()) {
+    ranking.erase(ranking.begin());
+    if (!ranking.empty()) plan = JobPlan::verified(experiment, ranking[0].layout, cluster);
+  }
+
+  say((options.as_json ? plan_as_json : plan_as_text)(plan, ranking, experiment, cluster));
+  if (!plan.fits) refuse_for_memory(experiment, given, cluster, plan.memory, cluster.hardware.memory_bytes);
+}
+
+}  // namespace lockstep

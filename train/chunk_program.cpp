@@ -1,0 +1,130 @@
+#include <lockstep/core/autodiff.h>
+#include <lockstep/core/basic_ops.h>
+#include <lockstep/core/passes.h>
+#include <lockstep/distributed/collective_ops.h>
+#include <lockstep/distributed/gather_weights.h>
+#include <lockstep/kernels/norm.h>
+#include <lockstep/train/chunk_program.h>
+
+namespace lockstep {
+
+ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
+    : context_(context),
+      index_(index),
+      is_last_(index + 1 == std::ssize(model.chunks)),
+      weights_(model.weights) {
+  const Chunk& chunk = model.chunks[index];
+  Graph& graph = model.graph;
+  const auto spec_of = [&](std::optional<ValueId> id) {
+    return id ? graph.values[*id].spec : TensorSpec{.shape = {0}};
+  };
+  input_ = {context.slot.state, 0, spec_of(chunk.input)};
+  output_ = {context.slot.state, round_up(input_.spec.bytes(), kAlignment), spec_of(chunk.output)};
+  input_gradient_ = {output_.state, output_.offset, input_.spec};
+  StateRef saved{output_.state,
+                 output_.offset + round_up(std::max(input_.spec.bytes(), output_.spec.bytes()), kAlignment)};
+
+  graph.nodes = chunk.nodes;
+  fuse_residual_norms(graph);
+  Tensor result = is_last_ ? model.loss : Tensor(graph, chunk.output.value());
+  if (!is_last_) copy_into({graph, output_}, result);
+  if (context.optimizer != nullptr) record_backward(model, result);
+  if (is_last_) record_totals(result);
+
+  forward_ = graph;
+  if (chunk.input) {
+    relocate(forward_, {{graph.values[*chunk.input].storage,
+                         {.storage = {true, input_.state}, .offset = input_.offset}}});
+  }
+  if (context.optimizer != nullptr) {
+    recompute_activations(forward_, context.layout.recompute);
+    backward_ = is_last_ ? std::exchange(forward_, {}) : split_off_backward(forward_, saved);
+  }
+  slot_bytes_ = saved.offset;
+}
+
+void ChunkProgram::record_backward(ModelGraph& model, Tensor& result) {
+  Graph& graph = model.graph;
+  const ParameterStore& store = context_.store;
+  gradients_ = context_.optimizer->gradients().wholes(graph, store.buckets());
+  std::vector<Leaf> leaves;
+  for (size_t i = 0; i < model.parameters.size(); ++i) {
+    if (const auto& place = store.place_of(i)) {
+      const Tensor weight = model.parameters[i];
+      leaves.push_back(
+          {weight, Tensor(graph, gradients_[place->bucket]).slice(place->first, weight.shape())});
+    }
+  }
+  const std::optional<ValueId> input = model.chunks[index_].input;
+  if (input) leaves.push_back({{graph, *input}, Tensor::empty(graph, input_.spec)});
+  result = differentiate(result, {graph, is_last_ ? context_.optimizer->loss_gradient() : output_}, leaves);
+  if (input) copy_into({graph, input_gradient_}, leaves.back().gradient);
+}
+
+void ChunkProgram::record_totals(Tensor loss) const {
+  Graph& graph = loss.graph();
+  const ModuleScope inside(graph, "the loss");
+  copy_into({graph, context_.totals.slice(0, {1})}, loss);
+  copy_into({graph, context_.totals.slice(1, {1})}, {graph, context_.target_count});
+}
+
+bool ChunkProgram::has_graph(const Agenda::Item& item) const {
+  return item.kind != Agenda::Item::Kind::compute || item.task.is_backward || !forward_.nodes.empty();
+}
+
+std::string ChunkProgram::name_of(const Agenda::Item& item, Occasion occasion) const {
+  const bool is_backward = item.task.is_backward;
+  std::string name = context_.optimizer != nullptr ? "" : "evaluation ";
+  name += index_ == 0 && is_last_
+              ? "pass"
+              : fmt::format("{} of chunk {}", is_backward ? "backward" : "forward", index_);
+  if (item.kind == Agenda::Item::Kind::receive) return "receiving for the " + name;
+  if (item.kind == Agenda::Item::Kind::send) return "sending from the " + name;
+
+  const bool has_replicas = context_.mesh.data.size() > 1;
+  const int zero = context_.layout.parallel.zero;
+  const bool first_differs = is_backward || is_last_ || (has_replicas && (zero == 1 || zero == 2));
+  const bool last_differs = is_backward && has_replicas;
+  if (first_differs && occasion.is_first) return "first " + name;
+  return last_differs && occasion.is_last ? "last " + name : name;
+}
+
+Graph ChunkProgram::graph_of(const Agenda::Item& item, Occasion occasion) const {
+  if (item.kind != Agenda::Item::Kind::compute) return transfer(item);
+  const std::vector<Bucket>& buckets = context_.store.buckets();
+  const Axis& data = context_.mesh.data;
+  const bool is_backward = item.task.is_backward;
+
+  // The first micro-batch overwrites the sums and later ones add to them, so nothing needs zeroing.
+  Graph graph = is_backward ? backward_ : forward_;
+  if (!occasion.is_first) accumulate_into(graph, context_.totals);
+  if (is_backward) {
+    const FlatBuffer& gradients = context_.optimizer->gradients();
+    if (!occasion.is_first) accumulate_into(graph, gradients.state);
+    reduce_gradients(graph, buckets, gradients, gradients_, data, occasion);
+  }
+  remove_dead_nodes(graph);
+  const bool is_stale = occasion.is_first && (!is_backward || is_last_);
+  gather_weights(graph, buckets, context_.store.working(), weights_, data, is_stale);
+  return graph;
+}
+
+Graph ChunkProgram::transfer(const Agenda::Item& item) const {
+  const bool sends = item.kind == Agenda::Item::Kind::send;
+  const bool is_backward = item.task.is_backward;
+  const bool is_with_next = sends != is_backward;
+  const Axis& stages = context_.mesh.pipeline;
+  const int peer = (index_ + (is_with_next ? 1 : -1)) % stages.size();
+
+  Graph graph;
+  graph.origin = {.module = fmt::format("the input of chunk {}", is_with_next ? index_ + 1 : index_),
+                  .backward = is_backward};
+  if (sends) {
+    send({graph, is_backward ? input_gradient_ : output_}, stages, peer);
+  } else {
+    receive({graph, is_backward ? output_ : input_}, stages, peer);
+  }
+  return graph;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <lockstep/distributed/pipeline_agenda.h>
+#include <lockstep/distributed/reduce_gradients.h>
+#include <lockstep/optim/optimizer.h>
+#include <lockstep/train/layout.h>
+#include <lockstep/train/model_graph.h>
+
+namespace lockstep {
+
+/// The graphs with which a stage takes a micro-batch through one of its chunks. In training, the model's last
+/// chunk goes forward and backward in one graph, and so saves nothing. Without a pipeline it is the only one.
+///
+/// A slot holds the chunk's input, a mailbox, and what forward saves for backward. The mailbox has the output
+/// until that is sent, then the output's gradient, and at last the input's.
+class ChunkProgram {
+ public:
+  struct Context {
+    const Layout& layout;
+    const Mesh& mesh;
+    const ParameterStore& store;
+    const Optimizer* optimizer;  ///< Null for evaluation.
+    StateRef slot;
+    StateRef totals;
+    StateRef target_count;
+  };
+
+  ChunkProgram(ModelGraph& model, int index, const Context& context);
+
+  size_t slot_bytes() const { return slot_bytes_; }
+
+  /// False for the forward task that backward's graph does too.
+  bool has_graph(const Agenda::Item& item) const;
+
+  /// Equal for items and occasions that have the same graph: "chunk 2, backward, last".
+  std::string name_of(const Agenda::Item& item, Occasion occasion) const;
+
+  Graph graph_of(const Agenda::Item& item, Occasion occasion) const;
+
+ private:
+  void record_backward(ModelGraph& model, Tensor& result);
+  void record_totals(Tensor loss) const;
+  Graph transfer(const Agenda::Item& item) const;
+
+  Context context_;
+  int index_;
+  bool is_last_;
+  StateRef input_, output_, input_gradient_;  // the last two in the mailbox
+  size_t slot_bytes_ = 0;
+  Graph forward_, backward_;
+  std::vector<ValueId> weights_, gradients_;  // each bucket whole
+};
+
+}  // namespace lockstep

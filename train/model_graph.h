@@ -1,0 +1,51 @@
+#pragma once
+
+#include <lockstep/distributed/pipeline_chunks.h>
+#include <lockstep/nn/language_model.h>
+#include <lockstep/optim/parameter_store.h>
+#include <lockstep/train/batch.h>
+
+namespace lockstep {
+
+/// The whole model's forward pass on one micro-batch, as a rank of a tensor group runs it, cut into the
+/// chunks of a pipeline. The parameters are temporaries that nothing writes, until they are given a place.
+class ModelGraph {
+ public:
+  struct Options {
+    bool training = true;
+    bool sequence_parallel = false;
+    int chunks = 1;
+  };
+
+  /// `blueprint.recording` must say where constants go.
+  ModelGraph(const LanguageModel& model, Blueprint& blueprint, const MicroBatch& input,
+             const Options& options);
+  ModelGraph(const ModelGraph&) = delete;
+  ModelGraph& operator=(const ModelGraph&) = delete;
+
+  /// For each parameter, where this stage uses it.
+  std::vector<std::optional<ParameterUse>> uses_on(const Axis& pipeline) const;
+
+  /// Moves the parameters of this stage into their buckets.
+  void place_parameters(const ParameterStore& store);
+
+  Graph graph;  ///< Its nodes are in `chunks`. Gradient rules record into this very object.
+  std::vector<Tensor> parameters;
+  Tensor loss;
+  std::vector<Chunk> chunks;
+  std::vector<int> blocks_by_chunk;
+  std::vector<ValueId> weights;  ///< Each bucket whole, once the parameters are placed.
+
+ private:
+  /// Where a parameter is read: in which blocks, of which `graph.blocks` stands for the head.
+  using Readers = std::vector<int>;
+
+  void find_readers();
+  int head_in_blocks() const;
+
+  const std::vector<ParameterSpec>& specs_;
+  std::vector<Readers> readers_;
+  std::vector<bool> is_partial_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,139 @@
+#include <array>
+#include <cmath>
+
+#include <lockstep/train/plan/estimate.h>
+
+namespace lockstep {
+namespace {
+
+double bytes_sent(const Collective& collective) {
+  const auto bytes = static_cast<double>(collective.bytes());
+  const int size = collective.group.size;
+  if (collective.kind == Collective::Kind::transfer) return bytes;
+  return collective.kind == Collective::Kind::all_reduce ? 2 * bytes * (size - 1) / size : bytes * (size - 1);
+}
+
+double collective_seconds(const Collective& collective, const Cluster& cluster) {
+  const Hardware& hardware = cluster.hardware;
+  const auto [stride, size] = collective.group;
+  const bool is_transfer = collective.kind == Collective::Kind::transfer;
+  double rate = hardware.node_rate;
+  if (int64_t{stride} * (size - 1) >= cluster.ranks_per_node) {
+    // A ring enters and leaves a node through the network cards of all its members there.
+    const int cards = is_transfer ? 1 : std::max(1, cluster.ranks_per_node / stride);
+    rate = std::min(rate, cards * hardware.network_rate);
+  }
+  return hardware.hop_seconds * (is_transfer ? 1 : 1 + std::log2(size)) + bytes_sent(collective) / rate;
+}
+
+double seconds_in_products(const Instruction& kernel, const Hardware& hardware) {
+  const double flops = kernel.op->flops(kernel.signature);
+  return flops > 0 ? flops / hardware.flops_in(kernel.signature.inputs[0].dtype) : 0;
+}
+
+double kernel_seconds(const Instruction& kernel, const Hardware& hardware) {
+  size_t bytes = 0;
+  for (const Access& input : kernel.inputs) bytes += input.bytes;
+  for (size_t i = 0; i < kernel.outputs.size(); ++i)
+    bytes += kernel.outputs[i].bytes * (kernel.signature.accumulates[i] ? 2 : 1);
+  return hardware.launch_seconds +
+         std::max(seconds_in_products(kernel, hardware), static_cast<double>(bytes) / hardware.memory_rate);
+}
+
+struct SectionTimes {
+  SectionTimes(const Section& section, const Mesh& mesh, const Cluster& cluster) {
+    std::array<double, kStreamCount> clocks{};
+    std::vector<double> events(section.events);
+    for (const Instruction& instruction : section.instructions) {
+      double& clock = clocks[static_cast<size_t>(instruction.stream)];
+      if (instruction.kind == Instruction::Kind::record) {
+        events[instruction.event] = clock;
+      } else if (instruction.kind == Instruction::Kind::wait) {
+        clock = std::max(clock, events[instruction.event]);
+      } else if (const std::optional<Collective> collective = instruction.collective()) {
+        clock += collective_seconds(*collective, cluster);
+        count(*collective, mesh);
+      } else {
+        clock += kernel_seconds(instruction, cluster.hardware);
+        if (!instruction.origin.recomputed)
+          product_seconds += seconds_in_products(instruction, cluster.hardware);
+      }
+    }
+    item.seconds = std::ranges::max(clocks);
+  }
+
+  void count(const Collective& collective, const Mesh& mesh) {
+    const auto [stride, size] = collective.group;
+    if (collective.kind == Collective::Kind::transfer) {
+      const bool sends = collective.from == mesh.pipeline.index;
+      item.peer = sends ? collective.to : collective.from;
+      if (sends) sent.pipeline += bytes_sent(collective);
+    } else if (stride * size <= mesh.tensor.size()) {
+      sent.tensor += bytes_sent(collective);
+    } else {
+      (stride < mesh.pipeline.group.stride ? sent.data : sent.pipeline) += bytes_sent(collective);
+    }
+  }
+
+  StageTimes::Item item;
+  double product_seconds = 0;
+  Traffic sent;
+};
+
+}  // namespace
+
+StageTimes StageTimes::of(const RankProgram& program, const Cluster& cluster) {
+  std::vector<SectionTimes> sections;
+  for (const Section& section : program.program().sections)
+    sections.emplace_back(section, program.mesh(), cluster);
+  StageTimes times;
+  for (const Call& call : program.routines().front()->calls) {
+    const auto& [item, product_seconds, sent] = sections[call.section];
+    times.product_seconds += product_seconds;
+    times.sent = {times.sent.tensor + sent.tensor, times.sent.data + sent.data,
+                  times.sent.pipeline + sent.pipeline};
+    if (call.micro_batch == kNoMicroBatch) {
+      times.update_seconds += item.seconds;
+    } else {
+      times.passes.push_back(item);
+    }
+  }
+  return times;
+}
+
+Estimate Estimate::of(std::span<const StageTimes> stages) {
+  std::vector<double> clocks(stages.size());
+  std::vector<size_t> done(stages.size());
+  const auto next_of = [&](size_t stage) {
+    return done[stage] < stages[stage].passes.size() ? &stages[stage].passes[done[stage]] : nullptr;
+  };
+  double busy = 0;
+  for (bool has_moved = true; std::exchange(has_moved, false);) {
+    for (size_t stage = 0; stage < stages.size(); ++stage) {
+      for (; const StageTimes::Item* item = next_of(stage); ++done[stage], has_moved = true) {
+        if (!item->peer) {
+          clocks[stage] += item->seconds;
+          busy += item->seconds;
+          continue;
+        }
+        const int peer = *item->peer;
+        if (next_of(peer) == nullptr || next_of(peer)->peer != stage) break;
+        clocks[stage] = clocks[peer] = std::max(clocks[stage], clocks[peer]) + item->seconds;
+        ++done[peer];
+      }
+    }
+  }
+
+  const double passes_seconds = std::ranges::max(clocks);
+  Estimate estimate{.bubble = 1 - busy / passes_seconds / static_cast<double>(stages.size())};
+  for (const StageTimes& stage : stages) {
+    estimate.step_seconds = std::max(estimate.step_seconds, passes_seconds + stage.update_seconds);
+    estimate.ideal_seconds += stage.product_seconds / static_cast<double>(stages.size());
+    Traffic& most = estimate.sent;
+    most = {std::max(most.tensor, stage.sent.tensor), std::max(most.data, stage.sent.data),
+            std::max(most.pipeline, stage.sent.pipeline)};
+  }
+  return estimate;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#include <array>
+
+#include <lockstep/train/plan/hardware.h>
+
+namespace lockstep {
+
+// The data sheets' peaks times 0.65 for products and 0.8 for memory and links. None has been measured.
+std::span<const Hardware> Hardware::gpus() {
+  constexpr size_t kGiB = size_t{1} << 30;
+  constexpr Target kCuda{DeviceKind::cuda};
+  static constexpr std::array kGpus{
+      Hardware{"h100", kCuda, 78 * kGiB, 640e12, 44e12, 2680e9, 360e9, 40e9, 2e-6, 5e-6},
+      Hardware{"h200", kCuda, 139 * kGiB, 640e12, 44e12, 3840e9, 360e9, 40e9, 2e-6, 5e-6},
+      Hardware{"a100", kCuda, 78 * kGiB, 200e12, 13e12, 1630e9, 240e9, 20e9, 2e-6, 5e-6},
+  };
+  return kGpus;
+}
+
+// A Zen 3 core with AVX2, on 10 Gb/s Ethernet. The 16-bit types are converted to FP32 on the way.
+Hardware Hardware::cpu(int threads, size_t memory_bytes) {
+  return {"cpu",
+          {DeviceKind::cpu, threads},
+          memory_bytes,
+          45e9 * threads,
+          55e9 * threads,
+          std::min(10e9 * threads, 100e9),
+          3e9,
+          1e9,
+          1e-6,
+          20e-6};
+}
+
+std::string Hardware::description(DType precision) const {
+  return fmt::format(
+      "{}: {:g} TFLOP/s, memory {:g} GB/s, links {:g} GB/s in a node and {:g} GB/s between nodes", name,
+      flops_in(precision) / 1e12, memory_rate / 1e9, node_rate / 1e9, network_rate / 1e9);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,114 @@
+#include <array>
+#include <deque>
+#include <map>
+
+#include <lockstep/core/activity.h>
+#include <lockstep/core/verify_collectives.h>
+#include <lockstep/train/plan/job_plan.h>
+#include <lockstep/train/plan/micro_batch.h>
+
+namespace lockstep {
+namespace {
+
+/// Gathers a plan from ranks' programs.
+class Survey {
+ public:
+  Survey(const Experiment& experiment, const Layout& layout, const Cluster& cluster)
+      : experiment_(experiment), cluster_(cluster), plan_{layout}, stages_(layout.parallel.pipeline) {}
+
+  int rank_at(int stage, int replica, int in_group) const {
+    return (stage * plan_.layout.replicas() + replica) * plan_.layout.parallel.tensor + in_group;
+  }
+
+  std::unique_ptr<RankProgram> add(int rank) {
+    activity::beat();
+    auto program = std::make_unique<RankProgram>(experiment_, plan_.layout, rank, cluster_.hardware.target);
+    const MemoryNeed need = MemoryNeed::of(*program, experiment_.config);
+    if (need.peak() > plan_.memory.peak()) {
+      plan_.fullest_rank = rank;
+      plan_.memory = need;
+      plan_.fits = need.peak() <= cluster_.hardware.memory_bytes;
+    }
+    plan_.passes = program->routines().front()->split.passes;
+    plan_.micro_batch = program->routines().front()->split.micro_rows;
+    plan_.blocks_by_chunk = program->blocks_by_chunk();
+    if (program->mesh().tensor.is_last())
+      stages_[program->mesh().pipeline.index] = StageTimes::of(*program, cluster_);
+    return program;
+  }
+
+  bool fits_so_far() const { return plan_.fits; }
+
+  JobPlan finish() {
+    plan_.estimate = Estimate::of(stages_);
+    return plan_;
+  }
+
+ private:
+  const Experiment& experiment_;
+  const Cluster& cluster_;
+  JobPlan plan_;
+  std::vector<StageTimes> stages_;
+};
+
+// Where shares are uneven, the last rank of a tensor group has a large one.
+std::optional<JobPlan> sketch_as_given(const Experiment& experiment, const Layout& layout,
+                                       const Cluster& cluster) {
+  Survey survey(experiment, layout, cluster);
+  for (int stage = 0; stage < layout.parallel.pipeline; ++stage) {
+    survey.add(survey.rank_at(stage, 0, layout.parallel.tensor - 1));
+    if (!survey.fits_so_far()) return std::nullopt;
+  }
+  return survey.finish();
+}
+
+JobPlan verify_as_given(const Experiment& experiment, const Layout& layout, const Cluster& cluster) {
+  Survey survey(experiment, layout, cluster);
+  std::deque<Itinerary> itineraries;
+  std::array<std::vector<const Itinerary*>, 2> by_routine;
+  const int replicas = layout.replicas();
+  for (int stage = 0; stage < layout.parallel.pipeline; ++stage) {
+    for (int replica = 0; replica < replicas; ++replica) {
+      for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group) {
+        if (replica > 0 && replica < replicas - 1) {
+          for (auto& ranks : by_routine) {
+            if (!ranks.empty()) ranks.push_back(ranks[survey.rank_at(stage, 0, in_group)]);
+          }
+          continue;
+        }
+        const std::unique_ptr<RankProgram> program = survey.add(survey.rank_at(stage, replica, in_group));
+        program->verify();
+        for (size_t i = 0; const BatchRoutine* routine : program->routines())
+          by_routine.at(i++).push_back(
+              &itineraries.emplace_back(itinerary_of(program->program(), routine->calls)));
+      }
+    }
+  }
+  for (const auto& ranks : by_routine) verify_collectives(ranks);
+  return survey.finish();
+}
+
+}  // namespace
+
+JobPlan JobPlan::verified(const Experiment& experiment, const Layout& layout, const Cluster& cluster) {
+  const auto fits = [&](const Layout& tried) {
+    return sketch_as_given(experiment, tried, cluster).has_value();
+  };
+  return verify_as_given(experiment, with_micro_batch(layout, experiment, cluster.hardware.target.kind, fits),
+                         cluster);
+}
+
+std::optional<JobPlan> JobPlan::sketch(const Experiment& experiment, const Layout& layout,
+                                       const Cluster& cluster) {
+  if (least_memory(experiment, layout) > cluster.hardware.memory_bytes) return std::nullopt;
+  std::map<int64_t, std::optional<JobPlan>> by_micro_batch;
+  const auto plan_for = [&](const Layout& tried) -> const std::optional<JobPlan>& {
+    const auto [known, is_new] = by_micro_batch.try_emplace(*tried.micro_batch);
+    if (is_new) known->second = sketch_as_given(experiment, tried, cluster);
+    return known->second;
+  };
+  const auto fits = [&](const Layout& tried) { return plan_for(tried).has_value(); };
+  return plan_for(with_micro_batch(layout, experiment, cluster.hardware.target.kind, fits));
+}
+
+}  // namespace lockstep

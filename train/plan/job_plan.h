@@ -1,0 +1,29 @@
+#pragma once
+
+#include <lockstep/train/plan/estimate.h>
+#include <lockstep/train/plan/memory_need.h>
+
+namespace lockstep {
+
+/// What a job will take, worked out in one process with no device.
+struct JobPlan {
+  /// Builds the programs of all ranks, and checks them for races, mismatched collectives and deadlocks. The
+  /// replicas between the first and the last are not built again: they run the same program on other parts of
+  /// the buckets. Chooses a micro-batch size if the layout has none, as the job itself would.
+  static JobPlan verified(const Experiment& experiment, const Layout& layout, const Cluster& cluster);
+
+  /// A quick look, at one rank of each stage and with no checks. Nothing if the layout does not fit.
+  static std::optional<JobPlan> sketch(const Experiment& experiment, const Layout& layout,
+                                       const Cluster& cluster);
+
+  Layout layout;
+  int fullest_rank = 0;
+  MemoryNeed memory;  ///< Of that rank.
+  bool fits = false;
+  int64_t passes = 0;
+  int64_t micro_batch = 0;
+  std::vector<int> blocks_by_chunk;
+  Estimate estimate;
+};
+
+}  // namespace lockstep

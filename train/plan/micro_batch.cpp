@@ -1,0 +1,37 @@
+#include <lockstep/train/batch.h>
+#include <lockstep/train/plan/micro_batch.h>
+
+namespace lockstep {
+namespace {
+
+int64_t largest_useful(const Experiment& experiment, const Layout& layout, DeviceKind device) {
+  const int64_t tokens = device == DeviceKind::cuda ? 16384 : 2048;
+  int64_t rows =
+      tokens / (experiment.train_length ? *experiment.train_length : experiment.eval_length.value());
+  if (const int stages = layout.parallel.pipeline; stages > 1) {
+    rows =
+        std::min(rows, experiment.samples_in_a_step() / layout.replicas() / (kPassesToFillAStage * stages));
+  }
+  return std::max<int64_t>(rows, 1);
+}
+
+}  // namespace
+
+Layout with_micro_batch(Layout layout, const Experiment& experiment, DeviceKind device,
+                        const std::function<bool(const Layout&)>& fits, std::optional<int64_t> recorded) {
+  if (layout.micro_batch) return layout;
+  const auto up_to = [&](int64_t limit) -> const Layout& {
+    layout.micro_batch = BatchSplit(experiment.samples_in_a_step(), limit, layout.mesh(0).data).micro_rows;
+    return layout;
+  };
+  int64_t too_large = *up_to(recorded.value_or(largest_useful(experiment, layout, device))).micro_batch;
+  if (too_large == 1 || fits(layout)) return layout;
+  int64_t enough = 1;
+  while (enough + 1 < too_large) {
+    const int64_t middle = (enough + too_large) / 2;
+    (fits(up_to(middle)) ? enough : too_large) = middle;
+  }
+  return up_to(enough);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include <lockstep/train/experiment.h>
+#include <lockstep/train/layout.h>
+
+namespace lockstep {
+
+/// The layout with a micro-batch size: its own if it has one. Otherwise it is the largest that `fits`, up to
+/// one that keeps the device's products near their best rate and a pipeline full, or up to `recorded` if an
+/// earlier job of the run settled on that. If none fits, it is 1.
+Layout with_micro_batch(Layout layout, const Experiment& experiment, DeviceKind device,
+                        const std::function<bool(const Layout&)>& fits, std::optional<int64_t> recorded = {});
+
+}  // namespace lockstep

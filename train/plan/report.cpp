@@ -1,0 +1,108 @@
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <lockstep/train/config_units.h>
+#include <lockstep/train/plan/report.h>
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kLayoutsShown = 5;
+
+double tokens_a_second(const JobPlan& plan, const Experiment& experiment) {
+  return static_cast<double>(experiment.samples_in_a_step() * experiment.train_length.value()) /
+         plan.estimate.step_seconds;
+}
+
+std::string describe_job(const JobPlan& plan, const Experiment& experiment) {
+  std::string text = fmt::format(
+      "Model: {}\nData:  {}; batches of {}, as {} x {} on a rank\nRanks: {} as {}\n",
+      experiment.description(),
+      experiment.train_data ? experiment.train_data->description()
+                            : fmt::format("not opened, samples of {} tokens", *experiment.train_length),
+      experiment.samples_in_a_step(), plan.passes, plan.micro_batch, plan.layout.ranks,
+      plan.layout.description());
+  if (plan.blocks_by_chunk.size() > 1)
+    text += fmt::format("       layers in each chunk: {}\n", fmt::join(plan.blocks_by_chunk, " "));
+  return text + "       checked: no race, no mismatched collective, no deadlock\n";
+}
+
+std::string describe_memory(const JobPlan& plan, const Cluster& cluster) {
+  std::string text = fmt::format("\nMemory of the fullest rank, {}\n", plan.fullest_rank);
+  for (const auto& [name, bytes] : plan.memory.parts())
+    text += fmt::format("  {:<12}{:>12}\n", name, format_size(bytes));
+  text += fmt::format("  {:<12}{:>12} of {}: it {}\n", "peak", format_size(plan.memory.peak()),
+                      format_size(cluster.hardware.memory_bytes), plan.fits ? "fits" : "does not fit");
+  if (plan.memory.is_on_gpu)
+    text += fmt::format("  and {} of its host's, for checkpoints\n", format_size(plan.memory.snapshot));
+  return text;
+}
+
+std::string describe_traffic(const Traffic& sent) {
+  std::string text;
+  for (const auto& [name, bytes] :
+       {std::pair{"tensor", sent.tensor}, {"data", sent.data}, {"pipeline", sent.pipeline}}) {
+    if (bytes > 0) text += fmt::format("  {:<12}{:>12}\n", name, format_size(static_cast<size_t>(bytes)));
+  }
+  return text.empty() ? "" : "\nSent by a rank in a step, at most\n" + text;
+}
+
+std::string describe_estimate(const JobPlan& plan, const Experiment& experiment, const Cluster& cluster) {
+  std::string text =
+      fmt::format("\nAn estimate, not a measurement, for {}\n  step time {:.3g} s, {:.0f} tokens/s\n",
+                  cluster.hardware.description(experiment.config.precision), plan.estimate.step_seconds,
+                  tokens_a_second(plan, experiment));
+  if (plan.layout.parallel.pipeline > 1)
+    text += fmt::format("  pipeline bubble {:.1f}%\n", 100 * plan.estimate.bubble);
+  return text;
+}
+
+std::string describe_ranking(std::span<const JobPlan> ranking) {
+  if (ranking.empty()) return "";
+  std::string text = "\nThe fastest layouts that fit, by that estimate\n";
+  for (const JobPlan& plan : ranking.first(std::min(ranking.size(), kLayoutsShown))) {
+    text += fmt::format("  {:>8.3g} s {:>12}  {}\n", plan.estimate.step_seconds,
+                        format_size(plan.memory.peak()), plan.layout.description());
+  }
+  return text + fmt::format("\nThe best, as overrides:\n{}\n", fmt::join(ranking[0].layout.overrides(), " "));
+}
+
+}  // namespace
+
+std::string plan_as_text(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
+                         const Cluster& cluster) {
+  std::string text = describe_job(plan, experiment) + describe_memory(plan, cluster) +
+                     describe_traffic(plan.estimate.sent) + describe_estimate(plan, experiment, cluster) +
+                     describe_ranking(ranking);
+  text.pop_back();
+  return text;
+}
+
+std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
+                         const Cluster& cluster) {
+  const Traffic& sent = plan.estimate.sent;
+  nlohmann::ordered_json result{{"fits", plan.fits},
+                                {"peak_bytes", plan.memory.peak()},
+                                {"available_bytes", cluster.hardware.memory_bytes},
+                                {"fullest_rank", plan.fullest_rank},
+                                {"memory_bytes", nlohmann::ordered_json::object()},
+                                {"snapshot_bytes", plan.memory.snapshot},
+                                {"parameters", count_elements(experiment.tensors)},
+                                {"micro_batch_size", plan.micro_batch},
+                                {"micro_batches", plan.passes},
+                                {"layers_by_chunk", plan.blocks_by_chunk},
+                                {"sent_bytes",
+                                 {{"tensor", std::llround(sent.tensor)},
+                                  {"data", std::llround(sent.data)},
+                                  {"pipeline", std::llround(sent.pipeline)}}},
+                                {"estimate",
+                                 {{"hardware", cluster.hardware.name},
+                                  {"step_s", plan.estimate.step_seconds},
+                                  {"tokens_per_s", tokens_a_second(plan, experiment)},
+                                  {"pipeline_bubble", plan.estimate.bubble}}},
+                                {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides()}};
+  for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;
+  return result.dump();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <lockstep/train/plan/job_plan.h>
+
+// What `lockstep plan` prints. `ranking` is what a search found, or empty if there was none.
+namespace lockstep {
+
+std::string plan_as_text(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
+                         const Cluster& cluster);
+std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
+                         const Cluster& cluster);
+
+}  // namespace lockstep
