@@ -12,14 +12,14 @@ std::mutex mutex;
 bool silent = false;
 bool brief_line_is_shown = false;
 
-enum class Kind { line, brief_line, error };
+enum class Output { line, brief_line, error };
 
-void write(std::FILE* stream, std::string_view prefix, std::string_view text, Kind kind = Kind::line) {
+void emit(std::FILE* stream, std::string_view prefix, std::string_view text, Output kind = Output::line) {
   const std::lock_guard lock(mutex);
-  if (silent && kind != Kind::error) return;
+  if (silent && kind != Output::error) return;
   if (brief_line_is_shown) std::fputs("\r\033[K", stdout);
   std::fflush(stdout);
-  brief_line_is_shown = kind == Kind::brief_line;
+  brief_line_is_shown = kind == Output::brief_line;
   // Unchecked: a log that has filled its disk or lost its reader is no reason to lose the run.
   std::fputs(fmt::format("{}{}{}", prefix, text, brief_line_is_shown ? "" : "\n").c_str(), stream);
   std::fflush(stream);
@@ -28,23 +28,23 @@ void write(std::FILE* stream, std::string_view prefix, std::string_view text, Ki
 }  // namespace
 
 void say(std::string_view line) {
-  write(stdout, "", line);
+  emit(stdout, "", line);
 }
 
 void say_briefly(std::string_view line) {
-  write(stdout, "", line, Kind::brief_line);
+  emit(stdout, "", line, Output::brief_line);
 }
 
 void notice(std::string_view message) {
-  write(stderr, "note: ", message);
+  emit(stderr, "note: ", message);
 }
 
 void warn(std::string_view message) {
-  write(stderr, "warning: ", message);
+  emit(stderr, "warning: ", message);
 }
 
 void announce_error(std::string_view report) {
-  write(stderr, "", report, Kind::error);
+  emit(stderr, "", report, Output::error);
 }
 
 void silence_log() {

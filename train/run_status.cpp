@@ -19,7 +19,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormatVersion = 1;
+constexpr int kStatusVersion = 1;
 
 Json error_to_json(const Error& error) {
   Json json{{"category", name_of(error.category)},
@@ -47,7 +47,7 @@ Error error_from_json(const Json& json) {
 }  // namespace
 
 void write_status(const std::filesystem::path& folder, const RunStatus& status) {
-  Json json{{"version", kFormatVersion}, {"state", status.state}, {"step", status.step}};
+  Json json{{"version", kStatusVersion}, {"state", status.state}, {"step", status.step}};
   if (status.micro_batch_size) json["micro_batch_size"] = *status.micro_batch_size;
   if (status.reason) json["reason"] = *status.reason;
   if (status.error) json["error"] = error_to_json(*status.error);

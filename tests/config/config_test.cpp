@@ -48,7 +48,7 @@ Config read(const std::string& text, const Texts& overrides = {}) {
   return read_config(parse_yaml(text, "run.yaml", overrides));
 }
 
-std::string why_refused(const std::string& text, const Texts& overrides = {}) {
+std::string why_invalid(const std::string& text, const Texts& overrides = {}) {
   return refusal([&] { read(text, overrides); });
 }
 
@@ -170,7 +170,7 @@ TEST(Config, AnOverrideOfStepsOrEpochsReplacesTheOther) {
   const Config by_steps = read(to_yaml(by_epochs.settings), {"train.steps=7"});
   EXPECT_EQ(by_steps.train.steps, 7);
   EXPECT_FALSE(by_steps.train.epochs);
-  EXPECT_THAT(why_refused("train:\n  steps: 1\n  epochs: 2\n"),
+  EXPECT_THAT(why_invalid("train:\n  steps: 1\n  epochs: 2\n"),
               AllOf(HasSubstr("train.steps and train.epochs exclude each other"), HasSubstr("line 2"),
                     HasSubstr("line 3")));
 }
@@ -227,7 +227,7 @@ TEST(Config, BadValuesAreRefused) {
       {"checkpoint.keep=0", "checkpoint.keep is 0, but must be at least 1"},
       {"faults.timeout=0s", "faults.timeout is '0s', but must be longer than 0"}};
   for (const auto& [argument, message] : cases) {
-    EXPECT_THAT(why_refused(kMinimal, {argument}), StartsWith("config: " + message));
+    EXPECT_THAT(why_invalid(kMinimal, {argument}), StartsWith("config: " + message));
   }
 }
 
@@ -238,14 +238,14 @@ TEST(Config, UnknownKeysSuggestTheNearestKnownOne) {
       {"train.max_steps", "train.steps"}, {"train.Batch-Size", "train.batch_size"},
       {"data.tarin", "data.train"},       {"schedule.warmup", "schedule.warmup_steps"}};
   for (const auto& [key, nearest] : cases) {
-    EXPECT_EQ(why_refused(kMinimal, {key + "=1"}),
+    EXPECT_EQ(why_invalid(kMinimal, {key + "=1"}),
               fmt::format("config: unknown key {}\nfrom the command line\nDid you mean {}?", key, nearest));
   }
-  EXPECT_THAT(why_refused(kMinimal, {"checkpoint.colour=1"}), HasSubstr("The keys here are every, keep."));
-  EXPECT_THAT(why_refused("dataset: {train: a.h5}"), HasSubstr("line 1\nDid you mean data?"));
-  EXPECT_THAT(why_refused("optimizer.lr: 1"), HasSubstr("in a file, nest them"));
-  EXPECT_THAT(why_refused("optimizer: {lr:1}"), HasSubstr("with a colon and a space"));
-  EXPECT_THAT(why_refused("optimizer: {lr: 0,001}"), HasSubstr("write decimals as 0.5"));
+  EXPECT_THAT(why_invalid(kMinimal, {"checkpoint.colour=1"}), HasSubstr("The keys here are every, keep."));
+  EXPECT_THAT(why_invalid("dataset: {train: a.h5}"), HasSubstr("line 1\nDid you mean data?"));
+  EXPECT_THAT(why_invalid("optimizer.lr: 1"), HasSubstr("in a file, nest them"));
+  EXPECT_THAT(why_invalid("optimizer: {lr:1}"), HasSubstr("with a colon and a space"));
+  EXPECT_THAT(why_invalid("optimizer: {lr: 0,001}"), HasSubstr("write decimals as 0.5"));
 }
 
 TEST(Config, TheModelIsLeftToItsOwnReader) {

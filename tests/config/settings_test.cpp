@@ -5,16 +5,13 @@
 #include <lockstep/train/yaml.h>
 
 #include "config/refusal.h"
+#include "config/yaml_text.h"
 
 namespace lockstep {
 namespace {
 
 using testing::HasSubstr;
 using testing::StartsWith;
-
-Settings yaml(const std::string& text, const std::vector<std::string>& overrides = {}) {
-  return parse_yaml(text, "run.yaml", overrides);
-}
 
 Settings over_folder(const Settings& root, const std::string& json) {
   Settings model = root.section("model");

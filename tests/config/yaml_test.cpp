@@ -9,6 +9,7 @@
 #include <lockstep/train/yaml.h>
 
 #include "config/refusal.h"
+#include "config/yaml_text.h"
 
 namespace lockstep {
 namespace {
@@ -17,10 +18,6 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using Texts = std::vector<std::string>;
-
-Settings yaml(const std::string& text, const Texts& overrides = {}) {
-  return parse_yaml(text, "run.yaml", overrides);
-}
 
 std::string why_refused(const std::string& text, const Texts& overrides = {}) {
   return refusal([&] { yaml(text, overrides); });
