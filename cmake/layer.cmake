@@ -19,3 +19,9 @@ function(lockstep_layer name)
   target_include_directories(lockstep_${name} PUBLIC ${include_root})
   target_link_libraries(lockstep_${name} PRIVATE lockstep_warnings)
 endfunction()
+
+# Keeps the sources that match the given patterns out of their target's combined translation unit.
+function(lockstep_compile_apart)
+  file(GLOB sources ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()

@@ -5,3 +5,4 @@ endif()
 lockstep_layer(distributed ${sources})
 target_link_libraries(lockstep_distributed PUBLIC lockstep_kernels Threads::Threads
                                            PRIVATE MPI::MPI_CXX $<TARGET_NAME_IF_EXISTS:lockstep_cuda_headers>)
+lockstep_compile_apart(cuda/*.cpp)  # so that a program that never calls them links without NCCL

@@ -61,5 +61,5 @@ configure() {
     provide_nvidia_library cudnn '9.19.*'
     provide_nvidia_library nccl '2.28.*'
   fi
-  cmake -S . -B build -G Ninja "$@"
+  cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON "$@"
 }

@@ -5,8 +5,15 @@ add_library(lockstep_cuda_host OBJECT ${host_sources})
 target_link_libraries(lockstep_cuda_host PUBLIC lockstep_kernels lockstep_cuda_headers ${CMAKE_DL_LIBS}
                                          PRIVATE lockstep_warnings)
 
-file(GLOB device_sources CONFIGURE_DEPENDS *.cu cudnn_*.cpp)
-add_library(lockstep_cuda STATIC ${device_sources})
+file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+if(CMAKE_UNITY_BUILD)  # CMake combines CUDA files itself only from 3.31
+  list(TRANSFORM kernels REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
+  string(CONCAT includes ${includes})
+  set(kernels ${CMAKE_CURRENT_BINARY_DIR}/all_kernels.cu)
+  file(CONFIGURE OUTPUT ${kernels} CONTENT "${includes}")
+endif()
+file(GLOB cudnn_sources CONFIGURE_DEPENDS cudnn_*.cpp)
+add_library(lockstep_cuda STATIC ${kernels} ${cudnn_sources})
 target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_compile_options(lockstep_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--expt-relaxed-constexpr>")
 # fmt 9 turns constexpr off under nvcc, and then does not compile as C++20.

@@ -12,22 +12,24 @@ target_include_directories(lockstep_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(lockstep_emulator PUBLIC lockstep_cuda_headers fmt::fmt
                                         PRIVATE Boost::context MPI::MPI_CXX Threads::Threads lockstep_warnings)
 
-# Has the host compiler build these .cu files, for the targets of the current folder.
-function(lockstep_emulate_kernels)
-  set(options -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/prelude.h -O1 -fno-strict-aliasing
-              -fsanitize=alignment -fno-sanitize-recover=alignment)
-  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
-endfunction()
+# What the host compiler needs to build a .cu file.
+set(emulation_options -include ${CMAKE_CURRENT_SOURCE_DIR}/prelude.h -O1 -fno-strict-aliasing
+                      -fsanitize=alignment -fno-sanitize-recover=alignment)
+
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+add_library(lockstep_emulated_kernels OBJECT ${kernels})
+target_compile_options(lockstep_emulated_kernels PRIVATE ${emulation_options})
+target_link_libraries(lockstep_emulated_kernels PRIVATE lockstep_kernels lockstep_emulator lockstep_warnings)
 
 # Takes the place of lockstep_cuda, and links no NVIDIA library.
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
-lockstep_emulate_kernels(${kernels})
-add_library(lockstep_cuda_emulated STATIC ${kernels} ${cudnn_stand_ins})
+add_library(lockstep_cuda_emulated STATIC $<TARGET_OBJECTS:lockstep_emulated_kernels> ${cudnn_stand_ins})
 target_link_libraries(lockstep_cuda_emulated PUBLIC lockstep_cuda_host lockstep_kernels lockstep_emulator
                                              PRIVATE lockstep_warnings)
 
 # The emulator's own tests need the product's headers for launch(), and none of its code.
-lockstep_emulate_kernels(tests/kernel_test.cu)
+file(GLOB kernel_tests CONFIGURE_DEPENDS tests/*_test.cu)
+set_source_files_properties(${kernel_tests} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${emulation_options}")
 lockstep_test(emulator_test SOURCES tests/*_test.cpp tests/*_test.cu LIBRARIES lockstep_emulator)
 target_include_directories(emulator_test PRIVATE $<TARGET_PROPERTY:lockstep_kernels,INTERFACE_INCLUDE_DIRECTORIES>)
 

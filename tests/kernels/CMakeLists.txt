@@ -1,15 +1,19 @@
 # The table of op cases and its checks, compiled once for the three programs that run it.
 file(GLOB harness CONFIGURE_DEPENDS harness/*.cpp references.cpp)
+list(FILTER harness EXCLUDE REGEX "/suite\\.cpp$")
+add_library(lockstep_op_harness OBJECT ${harness})
+target_compile_options(lockstep_op_harness PRIVATE -O1)
+target_link_libraries(lockstep_op_harness PUBLIC lockstep_kernels GTest::gtest PRIVATE lockstep_warnings)
+
 file(GLOB cases CONFIGURE_DEPENDS cases/*.cpp)
-add_library(lockstep_op_table OBJECT ${harness} ${cases})
+add_library(lockstep_op_table OBJECT ${cases} harness/suite.cpp)
+target_compile_options(lockstep_op_table PRIVATE -O0)
 target_link_libraries(lockstep_op_table PUBLIC lockstep_kernels GTest::gtest PRIVATE lockstep_warnings)
-set_source_files_properties(${harness} PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(${cases} harness/suite.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # One ctest entry a program, because its hundreds of rows take less time each than starting a process.
 function(lockstep_op_table_test name)
   lockstep_test_program(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE lockstep_op_table)
+  target_link_libraries(${name} PRIVATE lockstep_op_table lockstep_op_harness)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
