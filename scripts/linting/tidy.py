@@ -9,71 +9,71 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from private_names import borrowed_names
+from units import Unit, translation_units
+
 PROGRAM = "clang-tidy-19"
-EXTRA_FLAGS = [
-    "-w",  # The compiler's own warnings are the build's business, and its options for them are g++'s.
-    "-DHWY_COMPILE_ONLY_STATIC",  # Highway would repeat the same source for every instruction set.
-]
 
 
 class Tidy:
     def __init__(self, root: Path, build: Path) -> None:
         self.root = root
-        self.stamps = build / "lint"
-        version = subprocess.run([PROGRAM, "--version"], capture_output=True, text=True, check=True).stdout
-        self.settings = version + (root / ".clang-tidy").read_text()
-
-        # clang cannot read nvcc's commands, but the emulator has the host compiler build each .cu file too.
-        self.flags: dict[Path, list[str]] = {}
-        for entry in json.loads((build / "compile_commands.json").read_text()):
-            compiler, *words = shlex.split(entry["command"])
-            if Path(compiler).name != "nvcc":
-                flags = [word for word in words[: words.index("-o")] if word != "-Werror"]
-                self.flags[Path(entry["file"]).resolve()] = flags + EXTRA_FLAGS
+        self.build = build
+        self.folder = build / "lint"
+        self.version = subprocess.run([PROGRAM, "--version"], capture_output=True, check=True).stdout
 
     def passes(self, files: list[Path], jobs: int) -> bool:
-        sources = [file for file in files if file.suffix in {".cpp", ".cu"}]
-        built = [file for file in sources if self.root / file in self.flags]
-        stale = [file for file in built if not self.has_passed(file)]
+        sources = {self.root / file for file in files if file.suffix in {".cpp", ".cu"}}
+        units = translation_units(self.build, sources)
+        stale = [unit for unit in units if not self.has_passed(unit)]
+        built = {source for unit in units for source in unit.sources}
+        to_check = {source for unit in stale for source in unit.sources}
         print(
-            f"{PROGRAM}: {len(stale)} files to check, {len(built) - len(stale)} unchanged,"
-            f" {len(sources) - len(built)} not in this build",
+            f"{PROGRAM}: {len(to_check)} files to check in {len(stale)} units,"
+            f" {len(built - to_check)} unchanged, {len(sources - built)} not in this build",
             flush=True,
         )
+        self.folder.mkdir(exist_ok=True)
         with ThreadPoolExecutor(jobs) as pool:
             return all(list(pool.map(self.check, stale)))
 
-    def stamp(self, file: Path) -> Path:
-        return self.stamps / f"{file}.json"
+    def stamp(self, unit: Unit) -> Path:
+        return self.folder / f"{unit.name}.json"
 
-    def fingerprint(self, file: Path, inputs: list[str]) -> str:
-        digest = hashlib.sha256(repr((self.settings, self.flags[self.root / file])).encode())
-        for name in inputs:
+    def fingerprint(self, unit: Unit, inputs: list[str]) -> str:
+        digest = hashlib.sha256(repr((self.version, unit.flags)).encode())
+        for name in [str(self.root / ".clang-tidy"), *inputs]:
             digest.update(Path(name).read_bytes())
         return digest.hexdigest()
 
-    def has_passed(self, file: Path) -> bool:
+    def has_passed(self, unit: Unit) -> bool:
         try:
-            stamp = json.loads(self.stamp(file).read_text())
-            return bool(stamp["fingerprint"] == self.fingerprint(file, stamp["inputs"]))
+            stamp = json.loads(self.stamp(unit).read_text())
+            return bool(stamp["fingerprint"] == self.fingerprint(unit, stamp["inputs"]))
         except (FileNotFoundError, json.JSONDecodeError):
             return False
 
-    def check(self, file: Path) -> bool:
+    def check(self, unit: Unit) -> bool:
+        main_file = unit.main_file(self.folder)
+        is_combined = len(unit.sources) > 1
+        # clang-tidy looks for its settings above the main file, and the build folder may be anywhere.
+        settings = [f"--config-file={self.root / '.clang-tidy'}"] if is_combined else []
         start = time.time()
         with tempfile.NamedTemporaryFile("r") as rule:
             # clang-tidy drops -MMD, unless it is addressed to the preprocessor.
-            flags = [*self.flags[self.root / file], f"-Wp,-MMD,{rule.name}"]
-            command = [PROGRAM, "--quiet", str(self.root / file), "--", *flags]
+            flags = [*unit.flags, f"-Wp,-MMD,{rule.name}"]
+            command = [PROGRAM, "--quiet", *settings, str(main_file), "--", *flags]
             result = subprocess.run(command, capture_output=True, text=True, check=False)
             if result.returncode != 0:
                 print(result.stdout + result.stderr, end="", flush=True)
                 return False
             inputs = shlex.split(Path(rule.name).read_text().replace("\\\n", " "))[1:]
+        if is_combined and (messages := borrowed_names(main_file, unit.flags)):
+            print("\n".join(messages), flush=True)
+            return False
 
         # A file that was saved during the check may not be the one that passed.
         if all(Path(name).stat().st_mtime < start for name in inputs):
-            self.stamp(file).parent.mkdir(parents=True, exist_ok=True)
-            stamp = {"inputs": inputs, "fingerprint": self.fingerprint(file, inputs)}
-            self.stamp(file).write_text(json.dumps(stamp))
+            stamp = {"inputs": inputs, "fingerprint": self.fingerprint(unit, inputs)}
+            self.stamp(unit).write_text(json.dumps(stamp))
         return True
