@@ -40,11 +40,11 @@ void insert_events(Section& section) {
     in_flight.erase(in_flight.begin(), end);
   };
 
-  for (const Instruction& instruction : section.instructions) {
+  for (Instruction& instruction : section.instructions) {
     if (instruction.stream == Stream::compute) {
       const auto blocks = [&](const InFlight& earlier) { return conflict(*earlier.collective, instruction); };
       join(std::find_if(in_flight.rbegin(), in_flight.rend(), blocks).base());
-      ordered.push_back(instruction);
+      ordered.push_back(std::move(instruction));
       compute_is_ahead = true;
       continue;
     }

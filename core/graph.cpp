@@ -36,6 +36,8 @@ ValueId Graph::add_temporary(TensorSpec spec) {
 
 Signature Graph::signature_of(const Node& node) const {
   Signature signature{.accumulates = node.accumulates};
+  signature.inputs.reserve(node.inputs.size());
+  signature.outputs.reserve(node.outputs.size());
   for (const ValueId input : node.inputs) signature.inputs.push_back(values[input].spec);
   for (const ValueId output : node.outputs) signature.outputs.push_back(values[output].spec);
   return signature;

@@ -91,10 +91,11 @@ class Lowering {
 
 }  // namespace
 
-Section lower(Graph graph, std::string name, const Target& target) {
+Section lower(Graph& graph, std::string name, const Target& target) {
   remove_dead_nodes(graph);
   hoist_collectives(graph);
   Section section{std::move(name)};
+  section.instructions.reserve(graph.nodes.size());
   Lowering lowering(graph, target);
   for (const Node& node : graph.nodes) section.instructions.push_back(lowering.lower(node));
   insert_events(section);

@@ -8,6 +8,6 @@ namespace lockstep {
 
 /// Turns a graph into instructions with their streams, workspaces and events. Addresses are left to the
 /// planner.
-Section lower(Graph graph, std::string name, const Target& target);
+Section lower(Graph& graph, std::string name, const Target& target);
 
 }  // namespace lockstep

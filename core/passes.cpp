@@ -51,7 +51,7 @@ void relocate(Graph& graph, const std::map<Storage, Value>& homes) {
   }
 }
 
-Graph split_off_backward(Graph& graph, StateRef& saved) {
+std::vector<Node> split_off_backward(Graph& graph, StateRef& saved) {
   const auto turn = std::ranges::find_if(graph.nodes, [](const Node& node) { return node.origin.backward; });
   std::map<Storage, size_t> written_bytes;
   for (const Node& node : std::span(graph.nodes.begin(), turn)) {
@@ -74,7 +74,7 @@ Graph split_off_backward(Graph& graph, StateRef& saved) {
   }
   relocate(graph, homes);
 
-  Graph backward{.nodes = {turn, graph.nodes.end()}, .values = graph.values};
+  std::vector<Node> backward(std::make_move_iterator(turn), std::make_move_iterator(graph.nodes.end()));
   graph.nodes.erase(turn, graph.nodes.end());
   return backward;
 }

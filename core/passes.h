@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include <lockstep/core/graph.h>
 
@@ -23,6 +24,6 @@ void relocate(Graph& graph, const std::map<Storage, Value>& homes);
 /// Splits a differentiated graph, so that other work can come between its halves. It keeps the forward
 /// nodes and returns the others. What these need of those is put in `saved`, from its offset on; the offset
 /// is left at the end of that.
-Graph split_off_backward(Graph& graph, StateRef& saved);
+std::vector<Node> split_off_backward(Graph& graph, StateRef& saved);
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@ model:
   max_position_embeddings: 8192
   rope_theta: 500000
   rms_norm_eps: 1e-5
-data: {train: data/llama/train-*.h5, eval: data/llama/val.h5, seq_len: 8192}
+data: {train: data/llama/train*.h5, eval: data/llama/val.h5, seq_len: 8192}
 train: {steps: 85_000, batch_size: 2048, eval_every: 1000}
 optimizer: {type: adamw, lr: 1.5e-4, betas: [0.9, 0.95], weight_decay: 0.1, clip_norm: 1.0}
 schedule: {type: cosine, warmup_steps: 2000, min_lr: 1.5e-5}

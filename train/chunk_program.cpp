@@ -9,10 +9,7 @@
 namespace lockstep {
 
 ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
-    : context_(context),
-      index_(index),
-      is_last_(index + 1 == std::ssize(model.chunks)),
-      weights_(model.weights) {
+    : model_(model), context_(context), index_(index), is_last_(index + 1 == std::ssize(model.chunks)) {
   const Chunk& chunk = model.chunks[index];
   Graph& graph = model.graph;
   const auto spec_of = [&](std::optional<ValueId> id) {
@@ -28,34 +25,34 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
   fuse_residual_norms(graph);
   Tensor result = is_last_ ? model.loss : Tensor(graph, chunk.output.value());
   if (!is_last_) copy_into({graph, output_}, result);
-  if (context.optimizer != nullptr) record_backward(model, result);
+  if (context.optimizer != nullptr) record_backward(result);
   if (is_last_) record_totals(result);
 
-  forward_ = graph;
   if (chunk.input) {
-    relocate(forward_, {{graph.values[*chunk.input].storage,
-                         {.storage = {true, input_.state}, .offset = input_.offset}}});
+    relocate(graph, {{graph.values[*chunk.input].storage,
+                      {.storage = {true, input_.state}, .offset = input_.offset}}});
   }
   if (context.optimizer != nullptr) {
-    recompute_activations(forward_, context.layout.recompute);
-    backward_ = is_last_ ? std::exchange(forward_, {}) : split_off_backward(forward_, saved);
+    recompute_activations(graph, context.layout.recompute);
+    backward_ = is_last_ ? std::exchange(graph.nodes, {}) : split_off_backward(graph, saved);
   }
+  forward_ = std::move(graph.nodes);
   slot_bytes_ = saved.offset;
 }
 
-void ChunkProgram::record_backward(ModelGraph& model, Tensor& result) {
-  Graph& graph = model.graph;
+void ChunkProgram::record_backward(Tensor& result) {
+  Graph& graph = model_.graph;
   const ParameterStore& store = context_.store;
   gradients_ = context_.optimizer->gradients().wholes(graph, store.buckets());
   std::vector<Leaf> leaves;
-  for (size_t i = 0; i < model.parameters.size(); ++i) {
+  for (size_t i = 0; i < model_.parameters.size(); ++i) {
     if (const auto& place = store.place_of(i)) {
-      const Tensor weight = model.parameters[i];
+      const Tensor weight = model_.parameters[i];
       leaves.push_back(
           {weight, Tensor(graph, gradients_[place->bucket]).slice(place->first, weight.shape())});
     }
   }
-  const std::optional<ValueId> input = model.chunks[index_].input;
+  const std::optional<ValueId> input = model_.chunks[index_].input;
   if (input) leaves.push_back({{graph, *input}, Tensor::empty(graph, input_.spec)});
   result = differentiate(result, {graph, is_last_ ? context_.optimizer->loss_gradient() : output_}, leaves);
   if (input) copy_into({graph, input_gradient_}, leaves.back().gradient);
@@ -69,7 +66,7 @@ void ChunkProgram::record_totals(Tensor loss) const {
 }
 
 bool ChunkProgram::has_graph(const Agenda::Item& item) const {
-  return item.kind != Agenda::Item::Kind::compute || item.task.is_backward || !forward_.nodes.empty();
+  return item.kind != Agenda::Item::Kind::compute || item.task.is_backward || !forward_.empty();
 }
 
 std::string ChunkProgram::name_of(const Agenda::Item& item, Occasion occasion) const {
@@ -89,14 +86,18 @@ std::string ChunkProgram::name_of(const Agenda::Item& item, Occasion occasion) c
   return last_differs && occasion.is_last ? "last " + name : name;
 }
 
-Graph ChunkProgram::graph_of(const Agenda::Item& item, Occasion occasion) const {
-  if (item.kind != Agenda::Item::Kind::compute) return transfer(item);
+Graph& ChunkProgram::graph_of(const Agenda::Item& item, Occasion occasion) const {
+  Graph& graph = model_.graph;
+  if (item.kind != Agenda::Item::Kind::compute) {
+    record_transfer(item);
+    return graph;
+  }
   const std::vector<Bucket>& buckets = context_.store.buckets();
   const Axis& data = context_.mesh.data;
   const bool is_backward = item.task.is_backward;
 
   // The first micro-batch overwrites the sums and later ones add to them, so nothing needs zeroing.
-  Graph graph = is_backward ? backward_ : forward_;
+  graph.nodes = is_backward ? backward_ : forward_;
   if (!occasion.is_first) accumulate_into(graph, context_.totals);
   if (is_backward) {
     const FlatBuffer& gradients = context_.optimizer->gradients();
@@ -105,26 +106,26 @@ Graph ChunkProgram::graph_of(const Agenda::Item& item, Occasion occasion) const 
   }
   remove_dead_nodes(graph);
   const bool is_stale = occasion.is_first && (!is_backward || is_last_);
-  gather_weights(graph, buckets, context_.store.working(), weights_, data, is_stale);
+  gather_weights(graph, buckets, context_.store.working(), model_.weights, data, is_stale);
   return graph;
 }
 
-Graph ChunkProgram::transfer(const Agenda::Item& item) const {
+void ChunkProgram::record_transfer(const Agenda::Item& item) const {
   const bool sends = item.kind == Agenda::Item::Kind::send;
   const bool is_backward = item.task.is_backward;
   const bool is_with_next = sends != is_backward;
   const Axis& stages = context_.mesh.pipeline;
   const int peer = (index_ + (is_with_next ? 1 : -1)) % stages.size();
 
-  Graph graph;
-  graph.origin = {.module = fmt::format("the input of chunk {}", is_with_next ? index_ + 1 : index_),
-                  .backward = is_backward};
+  Graph& graph = model_.graph;
+  graph.nodes.clear();
+  const ModuleScope inside(graph, fmt::format("the input{} of chunk {}", is_backward ? "'s gradient" : "",
+                                              is_with_next ? index_ + 1 : index_));
   if (sends) {
     send({graph, is_backward ? input_gradient_ : output_}, stages, peer);
   } else {
     receive({graph, is_backward ? output_ : input_}, stages, peer);
   }
-  return graph;
 }
 
 }  // namespace lockstep

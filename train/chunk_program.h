@@ -35,20 +35,22 @@ class ChunkProgram {
   /// Equal for items and occasions that have the same graph: "chunk 2, backward, last".
   std::string name_of(const Agenda::Item& item, Occasion occasion) const;
 
-  Graph graph_of(const Agenda::Item& item, Occasion occasion) const;
+  /// It is the model's graph with other nodes, and lasts until the next call.
+  Graph& graph_of(const Agenda::Item& item, Occasion occasion) const;
 
  private:
-  void record_backward(ModelGraph& model, Tensor& result);
+  void record_backward(Tensor& result);
   void record_totals(Tensor loss) const;
-  Graph transfer(const Agenda::Item& item) const;
+  void record_transfer(const Agenda::Item& item) const;
 
+  ModelGraph& model_;
   Context context_;
   int index_;
   bool is_last_;
   StateRef input_, output_, input_gradient_;  // the last two in the mailbox
   size_t slot_bytes_ = 0;
-  Graph forward_, backward_;
-  std::vector<ValueId> weights_, gradients_;  // each bucket whole
+  std::vector<Node> forward_, backward_;
+  std::vector<ValueId> gradients_;  // each bucket whole
 };
 
 }  // namespace lockstep

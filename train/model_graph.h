@@ -29,7 +29,7 @@ class ModelGraph {
   /// Moves the parameters of this stage into their buckets.
   void place_parameters(const ParameterStore& store);
 
-  Graph graph;  ///< Its nodes are in `chunks`. Gradient rules record into this very object.
+  Graph graph;  ///< Its nodes are in `chunks`. All of a routine's sections are made in this one graph.
   std::vector<Tensor> parameters;
   Tensor loss;
   std::vector<Chunk> chunks;

@@ -52,7 +52,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
     Graph update;
     optimizer_->record_update({update, step_->input.learning_rate()},
                               reports_totals() ? Tensor(update, totals_) : Tensor(), mesh_);
-    step_->calls.push_back({add_section(std::move(update), "update")});
+    step_->calls.push_back({add_section(update, "update")});
   }
   if (experiment.eval_length)
     evaluation_ = build(evaluation_split(), *experiment.eval_length, Purpose::evaluate);
@@ -140,8 +140,8 @@ BatchRoutine RankProgram::build(const BatchSplit& split, int64_t length, Purpose
   return routine;
 }
 
-int RankProgram::add_section(Graph graph, std::string name) {
-  program_.sections.push_back(lower(std::move(graph), std::move(name), target_));
+int RankProgram::add_section(Graph& graph, std::string name) {
+  program_.sections.push_back(lower(graph, std::move(name), target_));
   return narrow<int>(program_.sections.size()) - 1;
 }
 

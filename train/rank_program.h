@@ -66,7 +66,7 @@ class RankProgram {
   BatchRoutine build(const BatchSplit& split, int64_t length, Purpose purpose);
   void add_optimizer(int64_t nominal_targets);
   BatchSplit evaluation_split() const;
-  int add_section(Graph graph, std::string name);
+  int add_section(Graph& graph, std::string name);
 
   const Experiment& experiment_;
   Layout layout_;

@@ -129,6 +129,7 @@ schedule:
 parallel:
   tensor: 1
   pipeline: 1
+  interleave: 1
   zero: 0
   sequence: false
   bucket_size: "32MiB"
@@ -143,6 +144,7 @@ faults:
 cuda:
   graphs: true
   cudnn_dropout: false
+  reserve: "2GiB"
 )");
 }
 
@@ -206,7 +208,7 @@ TEST(Config, BadValuesAreRefused) {
       {"train.batch_size=null", "train.batch_size is required"},
       {"train.batch_size=0", "train.batch_size is 0, but must be at least 1"},
       {"train.batch_size=1e10", "train.batch_size is 1e10, but must be at most 2147483647"},
-      {"train.recompute=full", "train.recompute is 'full', but this version does not support that"},
+      {"train.recompute=some", "train.recompute is 'some'"},
       {"train.time_limit=10:00",
        "train.time_limit is '10:00', but a time with colons is ambiguous: give units"},
       {"train.time_limit=soon", "train.time_limit is 'soon', but must be a duration, such as 90s"},
@@ -220,9 +222,9 @@ TEST(Config, BadValuesAreRefused) {
       {"optimizer.eps=0", "optimizer.eps is 0, but must be at least 1e-37"},
       {"schedule={type: cosine, min_lr: 1}",
        "schedule.min_lr is 1, but must be at most optimizer.lr, which is 0.001"},
-      {"parallel.pipeline=2", "parallel.pipeline is 2, but this version does not support that"},
-      {"parallel.zero=1", "parallel.zero is 1, but this version does not support that"},
-      {"parallel.sequence=true", "parallel.sequence is 'true', but this version does not support that"},
+      {"parallel.interleave=2", "parallel.interleave is 2, but it gives each stage of a pipeline several"},
+      {"cuda.reserve=plenty", "cuda.reserve is 'plenty', but must be a size"},
+      {"parallel.sequence=true", "parallel.sequence is 'true', but it shares tokens among the ranks"},
       {"parallel.bucket_size=32M", "parallel.bucket_size is '32M', but must be a size above 0"},
       {"checkpoint.keep=0", "checkpoint.keep is 0, but must be at least 1"},
       {"faults.timeout=0s", "faults.timeout is '0s', but must be longer than 0"}};

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kElements = 1024;
 constexpr size_t kBytes = kElements * sizeof(float);
-const Axis kPair{{0, 1, 2}, 0};
+const Axis kPair{{.size = 2}, 0};
 const Routine kOnce{{0}};
 
 /// A program of one section, over vectors of one size.
@@ -125,7 +125,7 @@ TEST(Planner, RandomGraphsPassTheVerifier) {
       }
     }
     b.keep(values.back());
-    verify_memory(b.finish(), {{0, 3}});
+    verify_memory(b.finish(), kOnce);
   }));
 }
 
@@ -171,12 +171,54 @@ TEST(VerifyMemory, CatchesWritesOutsideATemporarysOwnPlace) {
       mentions(with_output_at(sound.sections[0].instructions[1].inputs[0].address), "output 0 over input 0"));
 }
 
+/// Section 0 saves a vector in its slot, and section 1 reads it.
+Program slotted_program() {
+  StateTable states;
+  const StateRef outside = states.add("outside", {DType::f32, {kElements}});
+  const StateRef slot = states.add("slot", outside.spec);
+  states.reserve_slots(slot.state, 2);
+  Program program{states.states()};
+  for (const auto& [to, from] : {std::pair{slot, outside}, {outside, slot}}) {
+    Graph graph;
+    copy_into({graph, to}, {graph, from});
+    program.sections.push_back(lower(graph, "test", {}));
+  }
+  plan_memory(program);
+  return program;
+}
+
+TEST(VerifyMemory, CatchesMicroBatchesThatGetInEachOthersSlots) {
+  const Program program = slotted_program();
+  const auto save = [](int micro_batch, int slot) { return Call{0, micro_batch, 0, slot}; };
+  const auto load = [](int micro_batch, int slot) { return Call{1, micro_batch, 0, slot}; };
+  const auto failure = [&](const Routine& routine) {
+    return failure_of([&] { verify_memory(program, routine); });
+  };
+  verify_memory(program, {save(0, 0), save(1, 1), load(0, 0), save(2, 0), load(1, 1), load(2, 0)});
+  EXPECT_TRUE(mentions(failure({save(0, 0), save(1, 0), load(0, 0), load(1, 0)}), "does not hold it"));
+  EXPECT_TRUE(mentions(failure({save(0, 0), load(0, 1)}), "does not hold it"));
+  EXPECT_TRUE(mentions(failure({save(0, 0), load(0, 0), load(1, 0)}), "another micro-batch"));
+  EXPECT_TRUE(mentions(failure({save(0, 2), load(0, 2)}), "past its slot"));
+}
+
 Rendezvous sum(Group group, int64_t count = 8, char label = 'a') {
-  return {{Collective::Kind::all_reduce, group, DType::f32, count}, 1, {label}};
+  return {0, {Collective::Kind::all_reduce, group, DType::f32, count}, {label}};
+}
+
+Rendezvous transfer(int from, int to) {
+  return {0, {Collective::Kind::transfer, {.size = 3}, DType::f32, 8, from, to}};
+}
+
+void play(const std::vector<std::vector<Rendezvous>>& ranks) {
+  std::deque<Itinerary> itineraries;
+  std::vector<const Itinerary*> pointers(ranks.size());
+  for (size_t i = 0; i < ranks.size(); ++i)
+    pointers[i] = &itineraries.emplace_back(Itinerary{ranks[i], kOnce});
+  verify_collectives(pointers);
 }
 
 Error failure_of_ranks(const std::vector<std::vector<Rendezvous>>& ranks) {
-  return failure_of([&] { verify_collectives(ranks); });
+  return failure_of([&] { play(ranks); });
 }
 
 TEST(VerifyCollectives, CatchesRanksThatDisagree) {
@@ -187,16 +229,29 @@ TEST(VerifyCollectives, CatchesRanksThatDisagree) {
   const Rendezvous a = sum(both, 8, 'a');
   const Rendezvous b = sum(both, 8, 'b');
   EXPECT_TRUE(mentions(failure_of_ranks({{a, b}, {b, a}}), "disagree"));
+
+  const Itinerary in_order{{a}, {{0, 0}, {0, 1}}};
+  const Itinerary swapped{{a}, {{0, 1}, {0, 0}}};
+  EXPECT_TRUE(
+      mentions(failure_of([&] { verify_collectives({{&in_order, &swapped}}); }), "for micro-batch 1"));
 }
 
 TEST(VerifyCollectives, CatchesACycleInWhichEveryGroupAgrees) {
-  const Rendezvous top = sum({0, 1, 2});
-  const Rendezvous bottom = sum({2, 1, 2});
-  const Rendezvous left = sum({0, 2, 2});
-  const Rendezvous right = sum({1, 2, 2});
-  verify_collectives({{{top, left}, {top, right}, {bottom, left}, {bottom, right}}});
+  const Rendezvous row = sum({1, 2});
+  const Rendezvous column = sum({2, 2});
+  play({{row, column}, {row, column}, {row, column}, {row, column}});
   EXPECT_TRUE(
-      mentions(failure_of_ranks({{top, left}, {right, top}, {left, bottom}, {bottom, right}}), "for ever"));
+      mentions(failure_of_ranks({{row, column}, {column, row}, {column, row}, {row, column}}), "for ever"));
+}
+
+TEST(VerifyCollectives, CatchesSendsThatWaitForEachOther) {
+  const Rendezvous first = transfer(0, 1);
+  const Rendezvous second = transfer(1, 2);
+  const Rendezvous third = transfer(2, 0);
+  play({{first, third}, {first, second}, {second, third}});
+  EXPECT_TRUE(mentions(failure_of_ranks({{first, third}, {second, first}, {third, second}}), "for ever"));
+  EXPECT_TRUE(mentions(failure_of_ranks({{first, transfer(1, 0)}, {transfer(1, 0), first}, {}}),
+                       "from rank 1 to rank 0"));
 }
 
 }  // namespace

@@ -46,6 +46,11 @@ def test_two_hosts_train_as_one_does(job, hosts):
     job.assert_matches_pytorch(run)
 
 
+def test_a_tensor_group_must_stay_on_one_host(job, hosts):
+    with start(job, hosts, "mpirun", "parallel.tensor=4") as launched:
+        launched.end().failed("config", "parallel.tensor is 4", "different hosts")
+
+
 def test_launch_passes_on_hosts_variables_and_signals(job, hosts):
     env = {"NCCL_SOCKET_IFNAME": "=wire, $x", "LD_LIBRARY_PATH": "/opt/nccl/lib", "UNRELATED": "1"}
     with start(job, hosts, "launch", ENDLESS, env=env) as launched:

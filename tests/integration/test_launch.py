@@ -205,7 +205,7 @@ def test_the_status_of_another_job_is_not_believed(job, code, script):
 
 @needs_emulator
 def test_a_memory_error_halves_the_micro_batch(job):
-    short = ("train.steps=2", "train.batch_size=8")
+    short = ("train.steps=2", "train.batch_size=8", "cuda.reserve=0")
 
     def mebibytes(micro_batch):
         run = job.train(*short, f"train.micro_batch_size={micro_batch}", emulated=True)
@@ -213,6 +213,6 @@ def test_a_memory_error_halves_the_micro_batch(job):
 
     (_, whole), (expected, half) = mebibytes(8), mebibytes(4)
     env = {"LOCKSTEP_EMULATED_MEMORY": str(int((whole + half) / 2 * 2**20))}
-    run = launch(job, *short, "device=cuda", ranks=1, emulated=True, env=env).succeeded()
+    run = launch(job, *short, "train.micro_batch_size=8", "device=cuda", ranks=1, emulated=True, env=env).succeeded()
     assert restarts(run) == ["1 of 3 in 1 s, with train.micro_batch_size=4"]
     assert_same_bits(run, expected)

@@ -39,13 +39,23 @@ TEST(RollCall, NoRankIsBlamedIfAllWait) {
 }
 
 TEST(SlowRanks, OnlyARankThatStaysSlowIsReportedAndOnlyOnce) {
-  SlowRanks watcher;
+  SlowRanks watcher(1);
   std::vector<int> reported;
   for (int step = 0; step < 200; ++step) {
     const std::vector<double> seconds{0.10, step % 2 == 0 ? 0.5 : 0.10, 0.11, 0.2, 0.10};
-    for (const SlowRanks::Finding& finding : watcher.observe(seconds)) reported.push_back(finding.rank);
+    for (const SlowRanks::Finding& finding : watcher.observe(seconds, Seconds(0.5)))
+      reported.push_back(finding.rank);
   }
   EXPECT_EQ(reported, std::vector{3});
+}
+
+TEST(SlowRanks, AMomentOfShortStepsProvesNothingAndStagesAreNotCompared) {
+  SlowRanks brief(1);
+  SlowRanks staged(2);
+  for (int step = 0; step < 200; ++step) {
+    EXPECT_TRUE(brief.observe({{1.6e-3, 0.6e-3}}, Seconds(2e-3)).empty());
+    EXPECT_TRUE(staged.observe({{0.1, 0.1, 0.3, 0.3}}, Seconds(0.5)).empty());
+  }
 }
 
 }  // namespace

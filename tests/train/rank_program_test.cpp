@@ -11,59 +11,59 @@ namespace lockstep {
 namespace {
 
 bool is_collective(const Instruction& instruction) {
-  return instruction.kind == Instruction::Kind::run && instruction.stream == Stream::communication;
+  return instruction.collective().has_value();
 }
 
-class RankProgramTest : public TinyExperiment {
- protected:
-  struct Compiled {
-    Program program;
-    Routine step;
+using RankProgramTest = TinyExperiment;
 
-    const std::vector<Instruction>& last_pass() const {
-      return program.sections[step.end()[-2].section].instructions;
-    }
-  };
-
-  Compiled compile(const std::vector<std::string>& overrides, int rank = 0, int ranks = 1,
-                   Target target = {}) const {
-    Experiment experiment(config(overrides), Purpose::train, rank, ranks);
-    const RankProgram built(experiment, target);
-    return {built.program(), built.step()->calls};
-  }
-
-  std::vector<std::vector<Rendezvous>> collectives_of(const std::vector<std::string>& overrides,
-                                                      int ranks) const {
-    std::vector<std::vector<Rendezvous>> lists;
-    for (int rank = 0; rank < ranks; ++rank) {
-      const Compiled compiled = compile(overrides, rank, ranks, {DeviceKind::cuda});
-      lists.push_back(list_collectives(compiled.program, compiled.step));
-    }
-    return lists;
-  }
-};
+const std::vector<Instruction>& last_pass(const RankProgram& built) {
+  return built.program().sections[built.step()->calls.end()[-2].section].instructions;
+}
 
 TEST_F(RankProgramTest, AllRanksOfALargeMeshAgreeAndASwapIsCaught) {
   for (const char* model : {kGpt2, kLlama}) {
-    auto lists = collectives_of(
-        {model, "parallel.tensor=4", "parallel.bucket_size=2KiB", "train.micro_batch_size=1"}, 20);
-    verify_collectives(lists);
-    std::swap(lists[7][1],
-              lists[7][2]);  // the all-reduces of an attention and an MLP, alike but for their labels
-    EXPECT_TRUE(mentions(failure_of([&] { verify_collectives(lists); }), "rank 7 is at"));
+    std::deque<Itinerary> itineraries;
+    std::vector<const Itinerary*> ranks(20);
+    for (int rank = 0; rank < 20; ++rank) {
+      const auto built =
+          compile({model, "parallel.tensor=4", "parallel.bucket_size=2KiB", "train.micro_batch_size=1"}, rank,
+                  20, {DeviceKind::cuda});
+      ranks[rank] = &itineraries.emplace_back(itinerary_of(built->program(), built->step()->calls));
+    }
+    verify_collectives(ranks);
+    // The all-reduces of an attention and an MLP are alike but for their labels.
+    std::swap(itineraries[7].stops[1], itineraries[7].stops[2]);
+    EXPECT_TRUE(mentions(failure_of([&] { verify_collectives(ranks); }), "rank 7 is at"));
+  }
+}
+
+// `plan` builds only the first and the last replica.
+TEST_F(RankProgramTest, AllReplicasHaveOneItineraryAndOneArena) {
+  for (const char* zero : {"parallel.zero=0", "parallel.zero=1", "parallel.zero=2", "parallel.zero=3"}) {
+    const std::vector<std::string> overrides{kGpt2, zero, "parallel.tensor=2", "parallel.pipeline=2",
+                                             "parallel.sequence=true"};
+    for (const int first : {1, 10}) {
+      const auto model = compile(overrides, first, 20);
+      for (int replica = 1; replica < 5; ++replica) {
+        const auto other = compile(overrides, first + 2 * replica, 20);
+        EXPECT_TRUE(itinerary_of(other->program(), other->step()->calls) ==
+                    itinerary_of(model->program(), model->step()->calls));
+        EXPECT_EQ(other->program().arena_bytes, model->program().arena_bytes);
+      }
+    }
   }
 }
 
 TEST_F(RankProgramTest, NoWaitOfARealStepCanBeDropped) {
-  const Compiled sound = compile({kGpt2, "parallel.tensor=2", "model.n_layer=1"}, 1, 4);
+  const auto sound = compile({kGpt2, "parallel.tensor=2", "model.n_layer=1"}, 1, 4);
   int dropped = 0;
-  for (size_t i = 0; i < sound.last_pass().size(); ++i) {
-    const Instruction& wait = sound.last_pass()[i];
+  for (size_t i = 0; i < last_pass(*sound).size(); ++i) {
+    const Instruction& wait = last_pass(*sound)[i];
     if (wait.kind != Instruction::Kind::wait || wait.stream != Stream::compute) continue;
-    Program broken = sound.program;
+    Program broken = sound->program();
     std::vector<Instruction>& instructions = broken.sections[0].instructions;
     instructions.erase(instructions.begin() + static_cast<ptrdiff_t>(i));
-    EXPECT_EQ(failure_of([&] { verify_memory(broken, sound.step); }).category, Category::internal)
+    EXPECT_EQ(failure_of([&] { verify_memory(broken, sound->step()->calls); }).category, Category::internal)
         << wait.label;
     ++dropped;
   }
@@ -71,12 +71,12 @@ TEST_F(RankProgramTest, NoWaitOfARealStepCanBeDropped) {
 }
 
 TEST_F(RankProgramTest, GradientBucketsTravelWhileBackwardRuns) {
-  const Compiled compiled = compile({kLlama, "parallel.bucket_size=16KiB", "train.micro_batch_size=2"}, 0, 2);
-  for (const Call& call : std::span(compiled.step).first(2)) {
-    EXPECT_TRUE(std::ranges::none_of(compiled.program.sections[call.section].instructions, is_collective));
+  const auto compiled = compile({kLlama, "parallel.bucket_size=16KiB", "train.micro_batch_size=2"}, 0, 2);
+  for (const Call& call : std::span(compiled->step()->calls).first(2)) {
+    EXPECT_TRUE(std::ranges::none_of(compiled->program().sections[call.section].instructions, is_collective));
   }
 
-  const std::vector<Instruction>& list = compiled.last_pass();
+  const std::vector<Instruction>& list = last_pass(*compiled);
   const auto is_in = [](const char* module) {
     return [=](const Instruction& i) { return i.origin.module == module; };
   };
@@ -92,8 +92,8 @@ TEST_F(RankProgramTest, GradientBucketsTravelWhileBackwardRuns) {
 }
 
 TEST_F(RankProgramTest, ATensorParallelGradientTravelsBesideTheWeightsProduct) {
-  const Compiled compiled = compile({kLlama, "parallel.tensor=2"}, 0, 2);
-  const std::vector<Instruction>& list = compiled.last_pass();
+  const auto compiled = compile({kLlama, "parallel.tensor=2"}, 0, 2);
+  const std::vector<Instruction>& list = last_pass(*compiled);
   const std::string place = " (backward) in model.layers.1.mlp.gate_proj+up_proj";
   const auto reduce = std::ranges::find(list, "all_reduce" + place, &Instruction::label);
   ASSERT_NE(reduce, list.end());
@@ -101,21 +101,21 @@ TEST_F(RankProgramTest, ATensorParallelGradientTravelsBesideTheWeightsProduct) {
 }
 
 TEST_F(RankProgramTest, MicroBatchesRepeatASectionAndSaveMemory) {
-  const Compiled whole = compile({kLlama, "train.batch_size=100"});
-  const Compiled split = compile({kLlama, "train.batch_size=100", "train.micro_batch_size=1"});
-  EXPECT_EQ(split.program.sections.size(), 4U);
-  EXPECT_EQ(split.step[1].repeats, 98);
-  EXPECT_LT(split.program.arena_bytes * 4, whole.program.arena_bytes);
+  const auto whole = compile({kLlama, "train.batch_size=100"});
+  const auto split = compile({kLlama, "train.batch_size=100", "train.micro_batch_size=1"});
+  EXPECT_EQ(split->program().sections.size(), 3U);
+  EXPECT_EQ(split->step()->calls.size(), 101U);
+  EXPECT_LT(split->program().arena_bytes * 4, whole->program().arena_bytes);
 }
 
 TEST_F(RankProgramTest, TheLogitsOfAWholeBatchNeverExistAndEachChunksAreMadeOnce) {
   constexpr size_t kTokens = 8192;
   constexpr size_t kVocabulary = 50000;
-  const Compiled compiled =
+  const auto compiled =
       compile({kLlama, "model.vocab_size=50000", "train.batch_size=512", "train.micro_batch_size=512"});
-  EXPECT_LT(compiled.program.arena_bytes, kTokens * kVocabulary * sizeof(float) / 8);
+  EXPECT_LT(compiled->program().arena_bytes, kTokens * kVocabulary * sizeof(float) / 8);
   const auto count = [&](std::string_view op) {
-    return std::ranges::count_if(compiled.last_pass(), [&](const Instruction& i) {
+    return std::ranges::count_if(last_pass(*compiled), [&](const Instruction& i) {
       return i.origin.module == "lm_head" && i.op->name() == op;
     });
   };
@@ -123,11 +123,11 @@ TEST_F(RankProgramTest, TheLogitsOfAWholeBatchNeverExistAndEachChunksAreMadeOnce
 }
 
 TEST_F(RankProgramTest, EveryResidualAddIsFused) {
-  const Compiled compiled = compile({kLlama});
+  const auto compiled = compile({kLlama});
   const auto is_forward_add = [](const Instruction& i) {
     return i.op->name() == "add" && !i.origin.backward;
   };
-  EXPECT_TRUE(std::ranges::none_of(compiled.last_pass(), is_forward_add));
+  EXPECT_TRUE(std::ranges::none_of(last_pass(*compiled), is_forward_add));
 }
 
 }  // namespace

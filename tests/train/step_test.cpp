@@ -34,9 +34,9 @@ namespace {
 class Stepper {
  public:
   explicit Stepper(Config config)
-      : experiment_(std::move(config), Purpose::train, 0, 1),
+      : experiment_(std::move(config), Purpose::train),
         backend_{std::make_unique<cpu::CpuDevice>(1)},
-        program_(experiment_, backend_.device->target()),
+        program_(experiment_, Layout::of(experiment_.config, 1), 0, backend_.device->target()),
         replica_(experiment_, program_, world_, backend_),
         queue_(replica_.executor, *replica_.program.step(), replica_.program.optimizer()->state()),
         loader_(*experiment_.train_data, replica_.program.step()->split.loader_options()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -9,7 +10,8 @@
 
 #include <lockstep/data/file.h>
 #include <lockstep/data/prepare.h>
-#include <lockstep/train/experiment.h>
+#include <lockstep/train/plan/micro_batch.h>
+#include <lockstep/train/rank_program.h>
 #include <lockstep/train/yaml.h>
 
 namespace lockstep {
@@ -43,6 +45,18 @@ class TinyExperiment : public testing::Test {
                    "tiny.yaml", overrides));
   }
 
+  /// The experiment lives as long as the test.
+  std::unique_ptr<RankProgram> compile(const std::vector<std::string>& overrides, int rank = 0, int ranks = 1,
+                                       Target target = {}) {
+    const Experiment& experiment = experiments.emplace_back(config(overrides), Purpose::train);
+    const Layout layout = with_micro_batch(Layout::of(experiment.config, ranks), experiment, target.kind,
+                                           [](const Layout&) { return true; });
+    auto program = std::make_unique<RankProgram>(experiment, layout, rank, target);
+    program->verify();
+    return program;
+  }
+
+  std::deque<Experiment> experiments;
   std::filesystem::path folder =
       std::filesystem::path(testing::TempDir()) / ("lockstep-" + std::to_string(getpid()));
 };

@@ -23,7 +23,10 @@ double collective_seconds(const Collective& collective, const Cluster& cluster) 
     const int cards = is_transfer ? 1 : std::max(1, cluster.ranks_per_node / stride);
     rate = std::min(rate, cards * hardware.network_rate);
   }
-  return hardware.hop_seconds * (is_transfer ? 1 : 1 + std::log2(size)) + bytes_sent(collective) / rate;
+  // A long all-reduce goes up and down a tree. The others go round a ring.
+  double hops = is_transfer ? 1 : size - 1;
+  if (collective.kind == Collective::Kind::all_reduce) hops = 2 * std::log2(size);
+  return hardware.hop_seconds * hops + bytes_sent(collective) / rate;
 }
 
 double seconds_in_products(const Instruction& kernel, const Hardware& hardware) {

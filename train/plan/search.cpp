@@ -9,6 +9,7 @@
 namespace lockstep {
 namespace {
 
+constexpr int kMostInterleave = 4;
 constexpr std::array kRecomputes{Recompute::none, Recompute::selective, Recompute::full};
 
 class Search {
@@ -60,8 +61,7 @@ class Search {
   /// Saves memory only as far as it must, since each way to do so costs time.
   std::optional<JobPlan> fastest_on(Layout layout) {
     std::optional<JobPlan> best;
-    const auto consider = [&](Layout tried) {
-      tried.micro_batch.reset();
+    const auto consider = [&](const Layout& tried) {
       const std::optional<JobPlan> plan = sketch(tried);
       if (plan && (!best || plan->estimate.step_seconds < best->estimate.step_seconds)) best = plan;
       return plan.has_value();
@@ -70,6 +70,7 @@ class Search {
     if (!can_fit(layout)) return std::nullopt;
     layout.parallel.sequence = layout.parallel.tensor > 1;
     layout.parallel.interleave = 1;
+    layout.micro_batch.reset();
     const int least_zero = layout.replicas() > 1 ? 1 : 0;
     int most_zero = 3 * least_zero;
     for (const Recompute recompute : kRecomputes) {
@@ -79,11 +80,16 @@ class Search {
       }
     }
 
-    for (bool has_improved = best && layout.parallel.pipeline > 1; has_improved;) {
-      layout = best->layout;
-      layout.parallel.interleave *= 2;
-      has_improved = consider(layout) && best->layout.parallel.interleave == layout.parallel.interleave;
-    }
+    // A pipeline idles less with more chunks or smaller passes, as long as those stay efficient.
+    const auto while_faster = [&](const std::function<bool(Layout&)>& change) {
+      for (bool is_faster = best && best->layout.parallel.pipeline > 1; is_faster;) {
+        const double seconds = best->estimate.step_seconds;
+        Layout tried = best->layout;
+        is_faster = change(tried) && consider(tried) && best->estimate.step_seconds < seconds;
+      }
+    };
+    while_faster([](Layout& tried) { return (tried.micro_batch = *tried.micro_batch / 2) > 0; });
+    while_faster([](Layout& tried) { return (tried.parallel.interleave *= 2) <= kMostInterleave; });
     return best;
   }
 
@@ -96,10 +102,9 @@ class Search {
 
 // How much longer than its work a step takes at least: for padding, and for filling a pipeline.
 double least_stretch(const Experiment& experiment, const Layout& layout) {
-  constexpr double kMostInterleave = 4;
   const int64_t rows = ceil_div(experiment.samples_in_a_step(), layout.replicas());
-  return (static_cast<double>(rows) + (layout.parallel.pipeline - 1) / kMostInterleave) * layout.replicas() /
-         static_cast<double>(experiment.samples_in_a_step());
+  return (static_cast<double>(rows) + (layout.parallel.pipeline - 1.0) / kMostInterleave) *
+         layout.replicas() / static_cast<double>(experiment.samples_in_a_step());
 }
 
 std::vector<std::string> changes(const Layout& given, const Layout& other) {

@@ -1,0 +1,168 @@
+"""`lockstep plan` and the memory budget say what a job needs, and what to change if it is too much."""
+
+import json
+import re
+
+import pytest
+
+from harness import ROOT, Layout, assert_same_bits, needs_emulator
+
+GIB = 2**30
+LLAMA_70B = ROOT / "examples/llama-70b.yaml"
+PLAIN = ("parallel={tensor: 8, sequence: false, pipeline: 1, interleave: 1, zero: 0}", "model.num_hidden_layers=8")
+
+
+@pytest.fixture
+def job(experiment):
+    job = experiment("gpt2_deep")
+    job.invocation()  # writes experiment.yaml
+    return job
+
+
+def plan(job, *arguments, config="experiment.yaml"):
+    return job.command("plan", config, "output=run", *arguments)
+
+
+def plan_json(job, *arguments, **options):
+    run = plan(job, *arguments, "--json", **options)
+    result = json.loads(run.stdout)
+    assert run.code == (0 if result["fits"] else 4), run.stderr
+    return result
+
+
+def advice(run):
+    return re.search(r"The smallest change that fits: (.*)", run.stderr).group(1).split()
+
+
+def test_the_plan_is_the_jobs_own_arena(job):
+    layout = Layout(data=2, pipeline=2, zero=2)
+    result = plan_json(job, *layout.overrides, "--ranks", "4")
+    assert not (job.folder / "run").exists()
+    parts = result["memory_bytes"]
+    assert sum(parts.values()) == result["peak_bytes"]
+    assert result["parameters"] == sum(tensor.size for tensor in job.weights.values())
+    assert result["fullest_rank"] == 0
+    arena = result["peak_bytes"] - parts["reserve"] - parts["snapshot"]
+    assert f"with {arena / 2**20:.1f} MiB of tensors" in job.train(layout=layout).stdout
+
+
+def test_memory_traffic_and_bubble_follow_arithmetic(job):
+    """Eight of the 70B model's layers, on 4 replicas of 2 stages of 8 ranks."""
+    overrides = (*PLAIN, "parallel.pipeline=2", "parallel.zero=1", "train.batch_size=32", "train.micro_batch_size=1")
+    result = plan_json(job, *overrides, "--ranks", "64", "--no-data", config=LLAMA_70B)
+    width, tokens, passes = 8192, 8192, 8
+    layer = width * (2 * width + 2 * 1024 + 3 * 28672)
+    assert result["layers_by_chunk"] == [4, 4]
+    held = (4 * layer + 128256 * width) / 8
+    expected = {"weights": 2 * held, "gradients": 4 * held, "optimizer": 12 * held / 4, "reserve": 2 * GIB}
+    assert {key: result["memory_bytes"][key] for key in expected} == pytest.approx(expected, rel=2e-3)
+
+    stream = 2 * tokens * width
+    all_reduces = 4 * 4 + 1  # four a layer, and the embedding's or the head's
+    sent = {"tensor": passes * all_reduces * 2 * stream * 7 / 8, "data": (4 + 2) * held * 3 / 4, "pipeline": passes * stream}
+    assert result["sent_bytes"] == pytest.approx(sent, rel=5e-3)
+    # The head makes the last stage slower, which adds to the textbook's bubble.
+    assert 1 / (passes + 1) < result["estimate"]["pipeline_bubble"] < 2 / (passes + 1)
+    flops = 6 * (8 * layer + 128256 * width) * 32 * tokens
+    assert 1 < result["estimate"]["step_s"] / (flops / 64 / 640e12) < 2
+
+
+def test_the_text_labels_its_estimate(job):
+    text = plan(job, "device=cuda", "parallel.pipeline=2", "--ranks", "4", "--hardware", "A100").succeeded().stdout
+    for words in ("2 data x 1 tensor x 2 pipeline", "optimizer", "it fits", "no deadlock", "pipeline bubble"):
+        assert words in text
+    assert "An estimate, not a measurement, for a100: 13 TFLOP/s" in text
+
+
+@pytest.mark.parametrize(
+    ("memory", "given", "keys"),
+    [
+        ("30GiB", ["train.micro_batch_size=8"], ["train.micro_batch_size"]),
+        ("20GiB", [], ["parallel.zero"]),
+        ("7GiB", [], ["parallel.zero", "train.recompute"]),
+    ],
+)
+def test_a_job_that_does_not_fit_is_told_a_change_that_does(job, memory, given, keys):
+    arguments = (*PLAIN, *given, "--ranks", "64", "--no-data", "--device-memory", memory)
+    run = plan(job, *arguments, config=LLAMA_70B).failed("memory", "weights", "activations", f"{memory[:-3]}.00 GiB")
+    assert "does not fit" in run.stdout
+    assert [change.split("=")[0] for change in advice(run)] == keys
+    assert not plan_json(job, *arguments, config=LLAMA_70B)["fits"]
+    assert plan_json(job, *arguments, *advice(run), config=LLAMA_70B)["fits"]
+
+
+@pytest.mark.parametrize("auto", [[], ["--auto"]])
+def test_a_job_that_no_layout_fits_is_told_so(job, auto):
+    run = plan(job, *PLAIN, "--ranks", "8", "--no-data", "--device-memory", "8GiB", *auto, config=LLAMA_70B)
+    run.failed("memory", "No layout of 8 ranks fits")
+
+
+def test_auto_finds_a_layout_that_fits_and_beats_the_obvious_ones(job):
+    arguments = (*PLAIN, "train.batch_size=64", "--ranks", "32", "--no-data", "--device-memory", "40GiB")
+    best = plan_json(job, *arguments, "--auto", config=LLAMA_70B)
+    assert best["fits"]
+    assert plan_json(job, *arguments, *best["overrides"], config=LLAMA_70B) == best
+    for obvious in (["parallel.zero=1"], ["parallel.tensor=1", "parallel.zero=3", "train.recompute=full"], ["parallel.pipeline=4"]):
+        other = plan_json(job, *arguments, *obvious, config=LLAMA_70B)
+        assert other["fits"]
+        assert best["estimate"]["step_s"] <= other["estimate"]["step_s"]
+
+
+def test_what_auto_prints_last_can_be_trained(job):
+    overrides = plan(job, "--ranks", "4", "--auto").succeeded().stdout.splitlines()[-1].split()
+    job.assert_matches_pytorch(job.train(*overrides, layout=Layout(data=4)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "category", "words"),
+    [
+        (["--ranks", "6", "parallel.tensor=4"], "config", ["parallel.tensor is 4"]),
+        (["--ranks", "8", "--ranks-per-node", "2", "parallel.tensor=4"], "config", ["2 ranks of a node"]),
+        (["--ranks", "1", "--no-data"], "config", ["data.seq_len"]),
+        (["--ranks", "1", "--device-memory", "lots"], "config", ["--device-memory is 'lots'"]),
+        (["--ranks", "1", "train.stepz=1"], "config", ["train.steps"]),
+        (["--ranks", "1", "data.train=absent.h5"], "data", ["absent.h5"]),
+        (["--ranks", "1", "model.n_layer=6"], "data", ["transformer.h.5", "missing"]),
+    ],
+)
+def test_plan_refuses_what_the_job_would(job, arguments, category, words):
+    plan(job, *arguments).failed(category, *words)
+
+
+def test_plan_reads_samples_unless_told_not_to(job):
+    job.corrupt_training_sample(3)
+    plan(job, "--ranks", "1").failed("data", "train.h5")
+    plan(job, "--ranks", "1", "--no-data", "data.seq_len=19").succeeded()
+
+
+@pytest.mark.parametrize(("example", "ranks"), [("gpt2-124m", 8), ("llama-8b", 32), ("llama-70b", 1024)])
+def test_the_examples_fit(job, example, ranks):
+    assert plan_json(job, "--ranks", str(ranks), "--no-data", config=ROOT / f"examples/{example}.yaml")["fits"]
+    script = (ROOT / f"examples/{example}.sbatch").read_text()
+    assert f"--nodes={ranks // 8}\n" in script
+
+
+@needs_emulator
+def test_the_micro_batch_shrinks_to_fit_and_is_kept_while_it_does(job):
+    gpu = ("cuda.reserve=0", "train.steps=3", "train.batch_size=12")
+
+    def memory_for(rows):
+        arguments = (*gpu, "device=cuda", f"train.micro_batch_size={rows}", "--ranks", "1")
+        return {"LOCKSTEP_EMULATED_MEMORY": str(plan_json(job, *arguments)["peak_bytes"])}
+
+    run = job.train(*gpu, emulated=True, env=memory_for(4))
+    assert "as 3 x 4 on a rank" in run.stdout
+    assert_same_bits(run, job.train(*gpu, "train.micro_batch_size=4", emulated=True))
+    again = {"emulated": True, "output": run.output.name}
+    assert "as 3 x 4 on a rank" in job.train(*gpu, "train.steps=4", **again).stdout
+    assert "as 6 x 2 on a rank" in job.train(*gpu, "train.steps=5", **again, env=memory_for(2)).stdout
+
+
+@needs_emulator
+def test_a_job_that_does_not_fit_stops_before_it_allocates(job):
+    layout, gpu = Layout(data=2, micro_batch=1), ("cuda.reserve=1MiB", "train.steps=2")
+    needed = plan_json(job, *gpu, *layout.overrides, "device=cuda", "--ranks", "2")["peak_bytes"]
+    options = {"layout": layout, "emulated": True, "env": {"LOCKSTEP_EMULATED_MEMORY": str(needed - 1)}}
+    run = job.attempt(*gpu, **options).failed("memory", f"({needed} bytes)", f"({needed - 1} bytes)", "gradients")
+    assert advice(run) == ["parallel.zero=1"]
+    job.train(*gpu, *advice(run), **options)
