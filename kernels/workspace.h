@@ -10,8 +10,10 @@ struct Attention;
 struct AttentionBackward;
 struct ColumnSum;
 struct EmbeddingBackward;
+struct HeadNormBackward;
 struct MatMul;
 struct NormBackward;
+struct QuantizedProduct;
 struct SumSquares;
 
 namespace cpu {
@@ -19,8 +21,10 @@ size_t workspace_bytes(const Attention& op, const Signature& signature, int thre
 size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int threads);
 size_t workspace_bytes(const ColumnSum& op, const Signature& signature, int threads);
 size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature, int threads);
+size_t workspace_bytes(const HeadNormBackward& op, const Signature& signature, int threads);
 size_t workspace_bytes(const MatMul& op, const Signature& signature, int threads);
 size_t workspace_bytes(const NormBackward& op, const Signature& signature, int threads);
+size_t workspace_bytes(const QuantizedProduct& op, const Signature& signature, int threads);
 size_t workspace_bytes(const SumSquares& op, const Signature& signature, int threads);
 }  // namespace cpu
 
@@ -29,8 +33,10 @@ size_t workspace_bytes(const Attention& op, const Signature& signature);
 size_t workspace_bytes(const AttentionBackward& op, const Signature& signature);
 size_t workspace_bytes(const ColumnSum& op, const Signature& signature);
 size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature);
+size_t workspace_bytes(const HeadNormBackward& op, const Signature& signature);
 size_t workspace_bytes(const MatMul& op, const Signature& signature);
 size_t workspace_bytes(const NormBackward& op, const Signature& signature);
+size_t workspace_bytes(const QuantizedProduct& op, const Signature& signature);
 size_t workspace_bytes(const SumSquares& op, const Signature& signature);
 }  // namespace cuda
 

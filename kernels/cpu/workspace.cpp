@@ -30,6 +30,11 @@ size_t workspace_bytes(const EmbeddingBackward& /*op*/, const Signature& /*signa
   return 0;
 }
 
+size_t workspace_bytes(const HeadNormBackward& /*op*/, const Signature& signature, int /*threads*/) {
+  const int64_t parts = SumParts::of_rows(signature.inputs[0].rows()).count();
+  return 2 * Scratch::bytes<float>(parts * signature.outputs[1].elements());
+}
+
 size_t workspace_bytes(const MatMul& op, const Signature& signature, int /*threads*/) {
   return Scratch::bytes<float>(GemmOperand::a(op, signature).copied_floats()) +
          Scratch::bytes<float>(GemmOperand::b(op, signature).copied_floats()) +
@@ -38,6 +43,10 @@ size_t workspace_bytes(const MatMul& op, const Signature& signature, int /*threa
 
 size_t workspace_bytes(const NormBackward& /*op*/, const Signature& signature, int /*threads*/) {
   return 2 * column_sum_bytes(signature.inputs[0]);
+}
+
+size_t workspace_bytes(const QuantizedProduct& /*op*/, const Signature& signature, int /*threads*/) {
+  return Scratch::bytes<float>(signature.inputs[0].elements());
 }
 
 size_t workspace_bytes(const SumSquares& /*op*/, const Signature& signature, int /*threads*/) {

@@ -24,6 +24,10 @@ inline int64_t max_norm_partials(int64_t rows, int64_t width) {
   return std::clamp<int64_t>(ceil_div(rows, 4), 1, ceil_div(kResidentColumns, width));
 }
 
+inline int64_t head_norm_partials(int64_t tokens) {
+  return std::clamp<int64_t>(ceil_div(tokens, 2), 1, 1024);
+}
+
 /// An embedding's gradient is summed in chunks of this many sorted tokens, with one partial row for each.
 constexpr int64_t kEmbeddingChunk = 64;
 

@@ -24,6 +24,15 @@ size_t workspace_bytes(const NormBackward& /*op*/, const Signature& signature) {
   return vectors * Scratch::bytes<float>(max_norm_partials(dy.rows(), dy.columns()) * dy.columns());
 }
 
+size_t workspace_bytes(const HeadNormBackward& /*op*/, const Signature& signature) {
+  const int64_t partials = head_norm_partials(signature.inputs[0].rows());
+  return 2 * Scratch::bytes<float>(partials * signature.outputs[1].elements());
+}
+
+size_t workspace_bytes(const QuantizedProduct& /*op*/, const Signature& /*signature*/) {
+  return 0;
+}
+
 size_t workspace_bytes(const EmbeddingBackward& /*op*/, const Signature& signature) {
   const TensorSpec& dy = signature.inputs[0];
   // The sort moves its keys back and forth between two arrays.
