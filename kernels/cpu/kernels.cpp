@@ -3,8 +3,10 @@
 
 namespace lockstep::cpu {
 
-// It only copies, so one version serves every instruction set.
+// These do little arithmetic, so one version serves every instruction set.
+void add_accuracy_kernels(KernelTable<Context>& table);
 void add_columns_kernels(KernelTable<Context>& table);
+void add_scale_kernels(KernelTable<Context>& table);
 
 }  // namespace lockstep::cpu
 
@@ -18,14 +20,17 @@ void add_cross_entropy_kernels(KernelTable<Context>& table);
 void add_dropout_kernels(KernelTable<Context>& table);
 void add_elementwise_kernels(KernelTable<Context>& table);
 void add_embedding_kernels(KernelTable<Context>& table);
+void add_head_norm_kernels(KernelTable<Context>& table);
 void add_matmul_kernels(KernelTable<Context>& table);
 void add_norm_kernels(KernelTable<Context>& table);
+void add_quantized_kernels(KernelTable<Context>& table);
 void add_rope_kernels(KernelTable<Context>& table);
 void add_update_kernels(KernelTable<Context>& table);
 
 const KernelTable<Context>* target_kernels() {
   static const KernelTable<Context> kernels = [] {
     KernelTable<Context> table;
+    add_accuracy_kernels(table);
     add_activation_kernels(table);
     add_attention_kernels(table);
     add_attention_backward_kernels(table);
@@ -34,9 +39,12 @@ const KernelTable<Context>* target_kernels() {
     add_dropout_kernels(table);
     add_elementwise_kernels(table);
     add_embedding_kernels(table);
+    add_head_norm_kernels(table);
     add_matmul_kernels(table);
     add_norm_kernels(table);
+    add_quantized_kernels(table);
     add_rope_kernels(table);
+    add_scale_kernels(table);
     add_update_kernels(table);
     return table;
   }();
