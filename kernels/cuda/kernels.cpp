@@ -5,6 +5,7 @@ namespace lockstep::cuda {
 const KernelTable<Context>& kernel_table() {
   static const KernelTable<Context> all = [] {
     KernelTable<Context> table;
+    add_accuracy_kernels(table);
     add_activation_kernels(table);
     add_attention_kernels(table);
     add_column_sum_kernels(table);
@@ -13,9 +14,12 @@ const KernelTable<Context>& kernel_table() {
     add_dropout_kernels(table);
     add_elementwise_kernels(table);
     add_embedding_kernels(table);
+    add_head_norm_kernels(table);
     add_matmul_kernels(table);
     add_norm_kernels(table);
+    add_quantized_kernels(table);
     add_rope_kernels(table);
+    add_scale_kernels(table);
     add_update_kernels(table);
     return table;
   }();

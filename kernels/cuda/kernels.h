@@ -5,6 +5,7 @@
 // Each of these is defined beside the kernels that it adds.
 namespace lockstep::cuda {
 
+void add_accuracy_kernels(KernelTable<Context>& table);
 void add_activation_kernels(KernelTable<Context>& table);
 void add_attention_kernels(KernelTable<Context>& table);
 void add_column_sum_kernels(KernelTable<Context>& table);
@@ -13,9 +14,12 @@ void add_cross_entropy_kernels(KernelTable<Context>& table);
 void add_dropout_kernels(KernelTable<Context>& table);
 void add_elementwise_kernels(KernelTable<Context>& table);
 void add_embedding_kernels(KernelTable<Context>& table);
+void add_head_norm_kernels(KernelTable<Context>& table);
 void add_matmul_kernels(KernelTable<Context>& table);
 void add_norm_kernels(KernelTable<Context>& table);
+void add_quantized_kernels(KernelTable<Context>& table);
 void add_rope_kernels(KernelTable<Context>& table);
+void add_scale_kernels(KernelTable<Context>& table);
 void add_update_kernels(KernelTable<Context>& table);
 
 }  // namespace lockstep::cuda

@@ -36,6 +36,19 @@ void add_join_cases(Table& table, DType t) {
   // As many parts as one CUDA launch takes, and more.
   row("64_parts", interleaved(2, 64, 8), {{3, 256}, {3, 256}});
   row("131_parts", interleaved(3, 131, 3), {{4, 132}, {4, 132}, {4, 132}});
+
+  // Whole inputs have gradients.
+  table
+      .add(
+          "join_columns.whole", [](const Tensors& parts) { return Tensors{join_columns(parts)}; },
+          {normal(t, {2, 3, 8}), normal(t, {2, 3, 5}), normal(t, {6, 16})},
+          reference::join_columns(JoinColumns({{0, 0, 8}, {1, 0, 5}, {2, 0, 16}})))
+      .within(kExact);
+  const JoinColumns swap({{1, 0, 16}, {0, 0, 8}});
+  table
+      .add("join_columns.swapped", just(swap), {normal(t, {3, 8}), normal(t, {3, 16})},
+           reference::join_columns(swap))
+      .within(kExact);
 }
 
 const CaseFile kJoin(add_join_cases);
