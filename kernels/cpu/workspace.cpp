@@ -46,7 +46,9 @@ size_t workspace_bytes(const NormBackward& /*op*/, const Signature& signature, i
 }
 
 size_t workspace_bytes(const QuantizedProduct& /*op*/, const Signature& signature, int /*threads*/) {
-  return Scratch::bytes<float>(signature.inputs[0].elements());
+  // x as FP32, and for each block of a row a vector, which is at most half as long.
+  const TensorSpec& x = signature.inputs[0];
+  return Scratch::bytes<float>(x.elements()) + Scratch::bytes<float>(x.columns() / 2);
 }
 
 size_t workspace_bytes(const SumSquares& /*op*/, const Signature& signature, int /*threads*/) {

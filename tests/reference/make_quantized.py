@@ -27,7 +27,7 @@ def blocks():
         "just_under_q8_ties": [127, *np.nextafter(np.float32(steps + 0.5), np.float32(0))],
         "q4_ties": [-8, *halves],
         # Rounding the product makes these ties, which a fused multiply-add would miss.
-        "q4_ties_after_rounding": [-8 * 0.3, *(halves * 0.3)],
+        "q4_ties_after_rounding": [-24, *(halves * 3)],
         "q8_scale_is_a_tie": unit * 127 * (1 + 2**-11),
         "q4_scale_is_a_tie": unit * 8 * (1 + 3 * 2**-11),
         "subnormal_scale": unit * 1e-4,
