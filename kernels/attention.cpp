@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <lockstep/core/autodiff.h>
 #include <lockstep/kernels/attention.h>
 #include <lockstep/kernels/dropout.h>
@@ -6,9 +8,22 @@
 namespace lockstep {
 namespace {
 
-// Of one product over the causal half of the scores, such as queries by keys.
-double product_flops(const HeadLayout& layout, const TensorSpec& qkv) {
-  return static_cast<double>(qkv.rows() * qkv.shape[1]) * layout.heads * layout.head_dim;
+// Of one product, such as queries by keys, over the causal half of the scores less the corner that is beyond
+// the window. Documents are not known until the op runs.
+double product_flops(const AttentionOptions& options, const TensorSpec& qkv) {
+  const int64_t length = qkv.shape[1];
+  const int64_t corner = options.window > 0 ? std::max<int64_t>(length - options.window, 0) : 0;
+  return static_cast<double>(qkv.shape[0] * (length * length - corner * corner)) * options.layout.heads *
+         options.layout.head_dim;
+}
+
+// Whether the inputs after the first `always` are the counters and positions that the options call for.
+bool has_optional_inputs(const AttentionOptions& options, std::span<const TensorSpec> inputs, size_t always) {
+  if (inputs.size() < always || inputs[0].shape.size() != 3) return false;
+  std::vector<TensorSpec> wanted;
+  if (options.dropout.active()) wanted.push_back(dropout_counters_spec());
+  if (options.in_documents) wanted.push_back({DType::i32, {inputs[0].shape[0], inputs[0].shape[1]}});
+  return std::ranges::equal(inputs.subspan(always), wanted);
 }
 
 }  // namespace
@@ -19,19 +34,21 @@ std::vector<TensorSpec> Attention::infer(std::span<const TensorSpec> inputs) con
           inputs);
   require(head_dim > 0 && head_dim <= kMaxHeadDim, fmt::format("heads of at most {} elements", kMaxHeadDim),
           inputs);
-  require(options.dropout.active() ? inputs.size() == 2 && inputs[1] == dropout_counters_spec()
-                                   : inputs.size() == 1,
-          "packed queries, keys and values and, with dropout, its counters", inputs);
+  require(options.window >= 0, "a window of at least one key, or 0 for none", inputs);
+  require(!inputs.empty(), "packed queries, keys and values", inputs);
   const TensorSpec& qkv = inputs[0];
   require(is_floating(qkv.dtype) && qkv.shape.size() == 3 && qkv.columns() == options.layout.packed_width(),
           "a floating-point [batch, length, (heads + 2 kv_heads) head_dim]", inputs);
+  require(has_optional_inputs(options, inputs, 1),
+          "qkv, then its counters with dropout, then int32 [batch, length] positions with documents", inputs);
   return {qkv.with_columns(int64_t{heads} * head_dim), {DType::f32, {qkv.shape[0], heads, qkv.shape[1]}}};
 }
 
 void Attention::backward(Backward& pass) const {
   const Tensor counters = options.dropout.active() ? pass.input(1) : Tensor();
+  const Tensor positions = options.in_documents ? pass.input(counters ? 2 : 1) : Tensor();
   pass.add_gradient(0, record(AttentionBackward(options), {pass.input(0), pass.output(0), pass.output(1),
-                                                           pass.output_gradient(), counters})[0]);
+                                                           pass.output_gradient(), counters, positions})[0]);
 }
 
 size_t Attention::workspace_bytes(const Signature& signature, const Target& target) const {
@@ -39,12 +56,12 @@ size_t Attention::workspace_bytes(const Signature& signature, const Target& targ
 }
 
 double Attention::flops(const Signature& signature) const {
-  return 2 * product_flops(options.layout, signature.inputs[0]);
+  return 2 * product_flops(options, signature.inputs[0]);
 }
 
 std::vector<TensorSpec> AttentionBackward::infer(std::span<const TensorSpec> inputs) const {
-  require(inputs.size() == (options.dropout.active() ? 5 : 4) && inputs[1] == inputs[3],
-          "qkv, out, lse, dout and, with dropout, its counters", inputs);
+  require(has_optional_inputs(options, inputs, 4) && inputs[1] == inputs[3],
+          "qkv, out, lse and dout, then its counters with dropout, then positions with documents", inputs);
   return {inputs[0]};
 }
 
@@ -53,12 +70,15 @@ size_t AttentionBackward::workspace_bytes(const Signature& signature, const Targ
 }
 
 double AttentionBackward::flops(const Signature& signature) const {
-  return 5 * product_flops(options.layout, signature.inputs[0]);  // the scores again, and four gradients
+  return 5 * product_flops(options, signature.inputs[0]);  // the scores again, and four gradients
 }
 
-Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters, Where where) {
+Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters, Tensor positions,
+                        Where where) {
   if (!counters) options.dropout = {};
-  return record(Attention(options), {qkv, options.dropout.active() ? counters : Tensor()}, where)[0];
+  options.in_documents = static_cast<bool>(positions);
+  return record(Attention(options), {qkv, options.dropout.active() ? counters : Tensor(), positions},
+                where)[0];
 }
 
 }  // namespace lockstep

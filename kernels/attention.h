@@ -24,12 +24,24 @@ struct AttentionOptions {
   int first_head = 0;   ///< This rank's first query head in the whole model.
   /// Lets cuDNN run attention with dropout. It draws its own masks, which depend on the layout.
   bool vendor_dropout = false;
+  int window = 0;             ///< The most keys that a query sees, its own included. 0 for no limit.
+  bool in_documents = false;  ///< Rows hold several documents, and a query sees only its own.
+
+  /// The first key that a query sees, given how many tokens of its document come before it. A count that the
+  /// row cannot hold is clamped, so that no kernel strays out of bounds.
+  LOCKSTEP_HOST_DEVICE int first_key(int query, int position) const {
+    int earlier = position < query ? position : query;
+    if (window > 0 && earlier >= window) earlier = window - 1;
+    return earlier > 0 ? query - earlier : query;
+  }
 };
 
 /// Causal self-attention with no sequence-by-sequence matrix in memory.
-///   (qkv [batch, length, packed width], [counters]) -> (out [batch, length, heads · head_dim], lse)
+///   (qkv [batch, length, packed width], [counters], [positions])
+///     -> (out [batch, length, heads · head_dim], lse)
 /// lse is FP32 [batch, heads, length]: the natural logarithm of each row's softmax denominator.
-/// The counters are present exactly if dropout is active.
+/// The counters are present exactly if dropout is active, and the positions exactly if `in_documents`. They
+/// are int32 [batch, length]: each token's index in its document, which is 0 at the start of a row.
 struct Attention final : Op {
   explicit Attention(const AttentionOptions& options) : options(options) {}
 
@@ -42,7 +54,7 @@ struct Attention final : Op {
   AttentionOptions options;
 };
 
-/// (qkv, out, lse, dout, [counters]) -> dqkv.
+/// (qkv, out, lse, dout, [counters], [positions]) -> dqkv.
 struct AttentionBackward final : Op {
   explicit AttentionBackward(const AttentionOptions& options) : options(options) {}
 
@@ -54,8 +66,8 @@ struct AttentionBackward final : Op {
   AttentionOptions options;
 };
 
-/// Without counters, as in evaluation, there is no dropout.
-Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters,
+/// Without counters, as in evaluation, there is no dropout. Without positions, each row is one document.
+Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters, Tensor positions = {},
                         Where where = Where::current());
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@ namespace lockstep {
 
 struct Attention;
 struct AttentionBackward;
+struct CachedAttention;
 struct ColumnSum;
 struct EmbeddingBackward;
 struct HeadNormBackward;
@@ -19,6 +20,7 @@ struct SumSquares;
 namespace cpu {
 size_t workspace_bytes(const Attention& op, const Signature& signature, int threads);
 size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int threads);
+size_t workspace_bytes(const CachedAttention& op, const Signature& signature, int threads);
 size_t workspace_bytes(const ColumnSum& op, const Signature& signature, int threads);
 size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature, int threads);
 size_t workspace_bytes(const HeadNormBackward& op, const Signature& signature, int threads);
@@ -31,6 +33,7 @@ size_t workspace_bytes(const SumSquares& op, const Signature& signature, int thr
 namespace cuda {
 size_t workspace_bytes(const Attention& op, const Signature& signature);
 size_t workspace_bytes(const AttentionBackward& op, const Signature& signature);
+size_t workspace_bytes(const CachedAttention& op, const Signature& signature);
 size_t workspace_bytes(const ColumnSum& op, const Signature& signature);
 size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature);
 size_t workspace_bytes(const HeadNormBackward& op, const Signature& signature);

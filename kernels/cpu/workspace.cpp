@@ -22,6 +22,13 @@ size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, 
          Scratch::bytes<float>(tiling.key_gradient_floats(threads));
 }
 
+size_t workspace_bytes(const CachedAttention& op, const Signature& signature, int threads) {
+  const CacheTiling tiling(op, signature.inputs[0]);
+  return Scratch::bytes<float>(threads * tiling.thread_floats()) +
+         Scratch::bytes<SpanSoftmax>(tiling.partials()) +
+         Scratch::bytes<float>(tiling.partials() * tiling.padded_dim);
+}
+
 size_t workspace_bytes(const ColumnSum& /*op*/, const Signature& signature, int /*threads*/) {
   return column_sum_bytes(signature.inputs[0]);
 }

@@ -4,6 +4,7 @@
 
 #include <lockstep/core/arithmetic.h>
 #include <lockstep/kernels/attention.h>
+#include <lockstep/kernels/cached_attention.h>
 #include <lockstep/kernels/matmul.h>
 
 // How kernels cut up their work, where that decides the size of their workspace.
@@ -82,6 +83,36 @@ struct AttentionTiling {
   int64_t group;  ///< Query heads for each key/value head.
   int64_t padded_length;
   int64_t padded_dim;
+};
+
+/// Cached attention takes a wave of tokens at a time, and cuts each slot into spans at fixed positions. Each
+/// query head gets a partial result from each span that it sees, so threads can share even a single token.
+struct CacheTiling {
+  static constexpr int kWave = 32;
+  static constexpr int kSpan = 8 * CacheLayout::kPage;
+
+  CacheTiling(const CachedAttention& op, const TensorSpec& qkv)
+      : wave(std::min<int64_t>(qkv.rows(), kWave)),
+        heads(op.options.layout.heads),
+        rows(round_up<int64_t>(wave * (heads / op.options.layout.kv_heads), 4)),
+        spans(ceil_div<int64_t>(op.reach() - 1, kSpan) + 1),
+        padded_dim(round_up<int64_t>(op.options.layout.head_dim, 32)) {}
+
+  /// For each thread: a page of keys or values, and each row's query, scores and output.
+  int64_t thread_floats() const { return CacheLayout::kPage * padded_dim + rows * (2 * padded_dim + kSpan); }
+  int64_t partials() const { return wave * heads * spans; }
+
+  int64_t wave;
+  int64_t heads;
+  int64_t rows;   ///< The most queries that share a key head, padded to whole blocks.
+  int64_t spans;  ///< The most that one token sees.
+  int64_t padded_dim;
+};
+
+/// A softmax over one span: its largest score, and the sum of the weights relative to that.
+struct SpanSoftmax {
+  float largest;
+  float sum;
 };
 
 }  // namespace lockstep::cpu

@@ -114,4 +114,8 @@ size_t workspace_bytes(const AttentionBackward& op, const Signature& signature) 
                   Scratch::bytes<float>(problem.queries()));
 }
 
+size_t workspace_bytes(const CachedAttention& /*op*/, const Signature& /*signature*/) {
+  return 0;
+}
+
 }  // namespace lockstep::cuda
