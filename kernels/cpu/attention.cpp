@@ -68,7 +68,7 @@ void attend(AttentionHead& head, Output out, float* lse) {
     head.read_queries(first_query);
     clear(out_t.data, out_t.rows * kQueries);
     OnlineSoftmax softmax;
-    for (int64_t first_key = 0; first_key < first_query + kQueries; first_key += kKeys) {
+    for (int64_t first_key = head.first_key(); first_key < first_query + kQueries; first_key += kKeys) {
       const int64_t keys = head.keys_from(first_key);
       head.score(first_key, weights);
       softmax.absorb(weights, keys, out_t);
@@ -90,11 +90,11 @@ Kernel attention_kernel(const Attention& op, const Signature& signature, Context
   const DType dtype = signature.inputs[0].dtype;
   const AttentionTiling tiling(op.options.layout, signature.inputs[0]);
   return [=, options = op.options, threads = context.threads](const KernelArgs& args) {
-    const auto* counters = options.dropout.active() ? args.in<DropoutCounters>(1) : nullptr;
+    const OptionalInputs optional(options, args, 1);
     auto* scratch = Scratch(args.workspace).take<float>(threads * tiling.forward_floats());
     in_parallel(threads, tiling.tasks, tiling.length * tiling.padded_dim * 8, [&](Share share) {
       for (int64_t task = share.begin; task < share.end; ++task) {
-        AttentionHead head(options, tiling, task, {args.inputs[0], dtype}, counters,
+        AttentionHead head(options, tiling, task, {args.inputs[0], dtype}, optional,
                            scratch + share.thread * tiling.forward_floats());
         attend(head, {args.outputs[0], dtype}, args.out<float>(1) + task * tiling.length);
       }

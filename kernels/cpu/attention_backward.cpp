@@ -68,7 +68,7 @@ void attend_backward(AttentionHead& head, Input out, const float* lse, Input dou
     const QueryStats stats = measure_queries(head.slices().out, out, lse, first_query, douts);
     clear(dqueries_t.data, dqueries_t.rows * kQueries);
 
-    for (int64_t first_key = 0; first_key < first_query + kQueries; first_key += kKeys) {
+    for (int64_t first_key = head.first_key(); first_key < first_query + kQueries; first_key += kKeys) {
       const int64_t keys = head.keys_from(first_key);
       head.score(first_key, weights);
       multiply<Product::assign>(head.values().slice(first_key, keys), douts_t, gradients.first(keys));
@@ -101,7 +101,7 @@ Kernel attention_backward_kernel(const AttentionBackward& op, const Signature& s
   const DType dtype = signature.inputs[0].dtype;
   const AttentionTiling tiling(op.options.layout, signature.inputs[0]);
   return [=, options = op.options, threads = context.threads](const KernelArgs& args) {
-    const auto* counters = options.dropout.active() ? args.in<DropoutCounters>(4) : nullptr;
+    const OptionalInputs optional(options, args, 4);
     const Output dqkv(args.outputs[0], dtype);
     Scratch workspace(args.workspace);
     auto* scratch = workspace.take<float>(threads * tiling.backward_floats());
@@ -113,7 +113,7 @@ Kernel attention_backward_kernel(const AttentionBackward& op, const Signature& s
 
     in_parallel(threads, tiling.tasks, tiling.length * tiling.padded_dim * 16, [&](Share share) {
       for (int64_t task = share.begin; task < share.end; ++task) {
-        AttentionHead head(options, tiling, task, {args.inputs[0], dtype}, counters,
+        AttentionHead head(options, tiling, task, {args.inputs[0], dtype}, optional,
                            scratch + share.thread * tiling.backward_floats());
         float* gradients = key_gradients(grouped ? task : share.thread);
         attend_backward(head, {args.inputs[1], dtype}, args.in<float>(2) + task * tiling.length,

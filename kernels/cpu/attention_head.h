@@ -67,17 +67,28 @@ struct HeadSlices {
   HeadSlice query, key, value, out;
 };
 
+/// The inputs that only some options call for, which come last. Null where absent.
+struct OptionalInputs {
+  OptionalInputs(const AttentionOptions& options, const KernelArgs& args, size_t first)
+      : counters(options.dropout.active() ? args.in<DropoutCounters>(first) : nullptr),
+        positions(options.in_documents ? args.in<int32_t>(args.inputs.size() - 1) : nullptr) {}
+
+  const DropoutCounters* counters;
+  const int32_t* positions;
+};
+
 /// One query head of one sample, with FP32 copies of its keys and values in one thread's scratch memory.
 /// Tiles whose names end in `_t` have a column for each query.
 class AttentionHead {
  public:
   AttentionHead(const AttentionOptions& options, const AttentionTiling& tiling, int64_t task, Input qkv,
-                const DropoutCounters* counters, float* scratch)
+                OptionalInputs optional, float* scratch)
       : options_(options),
         tiling_(tiling),
         slices_(options.layout, tiling, task),
         qkv_(qkv),
-        counters_(counters),
+        counters_(optional.counters),
+        positions_(optional.positions ? optional.positions + slices_.sample * tiling.length : nullptr),
         scratch_(scratch),
         keys_(take_rows(tiling.padded_length)),
         values_(take_rows(tiling.padded_length)),
@@ -107,12 +118,22 @@ class AttentionHead {
     first_query_ = first;
     slices_.query.read(qkv_, first, queries_);
     transpose(queries_, options_.scale, scaled_queries_t_);
+    for (int64_t i = 0; i < kQueries; ++i) {
+      const auto query = static_cast<int>(std::min(first + i, length() - 1));
+      first_keys_[i] = options_.first_key(query, positions_ ? positions_[query] : query);
+    }
+  }
+
+  /// Where the queries' first tile of keys starts. None of them sees an earlier key.
+  int64_t first_key() const {
+    static_assert(DropoutSite::kGroup % kBlockRows == 0);
+    return first_keys_[0] - first_keys_[0] % DropoutSite::kGroup;
   }
 
   /// How many keys from `first_key` on go into the next tile, which ends at the last query.
   int64_t keys_from(int64_t first_key) const { return std::min(first_query_ + kQueries - first_key, kKeys); }
 
-  /// The scaled products of those keys and the queries; -infinity where the key comes later.
+  /// The scaled products of those keys and the queries; -infinity where the query does not see the key.
   void score(int64_t first_key, ScoreTile& scores) const {
     const int64_t count = keys_from(first_key);
     multiply<Product::assign>(keys_.slice(first_key, count), scaled_queries_t_, scores.first(count));
@@ -121,6 +142,15 @@ class AttentionHead {
       for (int64_t query = 0; query < kQueries; query += kLanes) {
         float* lanes = &scores.at[key][query];
         const auto hidden = hn::Iota(kFloats, static_cast<float>(query)) < first_to_see;
+        store(lanes, hn::IfThenElse(hidden, splat(-HUGE_VALF), load(lanes)));
+      }
+    }
+    // No query starts later than the last one.
+    for (int64_t key = 0; key < std::min(first_keys_[kQueries - 1] - first_key, count); ++key) {
+      const IntVec this_key = splat_int(static_cast<int32_t>(first_key + key));
+      for (int64_t query = 0; query < kQueries; query += kLanes) {
+        float* lanes = &scores.at[key][query];
+        const auto hidden = hn::RebindMask(kFloats, this_key < hn::LoadU(kInts, first_keys_ + query));
         store(lanes, hn::IfThenElse(hidden, splat(-HUGE_VALF), load(lanes)));
       }
     }
@@ -160,12 +190,14 @@ class AttentionHead {
   HeadSlices slices_;
   Input qkv_;
   const DropoutCounters* counters_;  // null without dropout
+  const int32_t* positions_;         // the sample's; null without documents
   float* scratch_;
   Tile keys_;
   Tile values_;
   Tile queries_;
   Tile scaled_queries_t_;
   int64_t first_query_ = 0;
+  int32_t first_keys_[kQueries] = {};
 };
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -16,6 +16,7 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 void add_activation_kernels(KernelTable<Context>& table);
 void add_attention_kernels(KernelTable<Context>& table);
 void add_attention_backward_kernels(KernelTable<Context>& table);
+void add_cached_attention_kernels(KernelTable<Context>& table);
 void add_cross_entropy_kernels(KernelTable<Context>& table);
 void add_dropout_kernels(KernelTable<Context>& table);
 void add_elementwise_kernels(KernelTable<Context>& table);
@@ -34,6 +35,7 @@ const KernelTable<Context>* target_kernels() {
     add_activation_kernels(table);
     add_attention_kernels(table);
     add_attention_backward_kernels(table);
+    add_cached_attention_kernels(table);
     add_columns_kernels(table);
     add_cross_entropy_kernels(table);
     add_dropout_kernels(table);
