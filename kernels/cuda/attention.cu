@@ -52,17 +52,24 @@ __global__ void draw_seed(SdpaSeed* result, const DropoutCounters* counters, uin
 }
 
 AttentionTensors tensors_of(const AttentionProblem& problem, Direction direction, const KernelArgs& args) {
+  const size_t first_optional = direction == Direction::forward ? 1 : 4;
   const auto* counters =
-      problem.options.dropout.active() ? args.in<DropoutCounters>(args.inputs.size() - 1) : nullptr;
+      problem.options.dropout.active() ? args.in<DropoutCounters>(first_optional) : nullptr;
+  const auto* positions = problem.options.in_documents ? args.in<int32_t>(args.inputs.size() - 1) : nullptr;
   if (direction == Direction::forward) {
-    return {.qkv = args.inputs[0], .out = args.outputs[0], .lse = args.out<float>(1), .counters = counters};
+    return {.qkv = args.inputs[0],
+            .out = args.outputs[0],
+            .lse = args.out<float>(1),
+            .counters = counters,
+            .positions = positions};
   }
   return {.qkv = args.inputs[0],
           .out = const_cast<void*>(args.inputs[1]),
           .lse = const_cast<float*>(args.in<float>(2)),
           .dout = args.inputs[3],
           .dqkv = args.outputs[0],
-          .counters = counters};
+          .counters = counters,
+          .positions = positions};
 }
 
 bool aligned_for_cudnn(const AttentionTensors& tensors) {

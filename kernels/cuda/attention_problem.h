@@ -17,9 +17,11 @@ struct AttentionProblem {
         batch(narrow<int>(qkv.shape[0])),
         length(narrow<int>(qkv.shape[1])) {}
 
-  /// cuDNN has no FP32 attention, and its dropout masks are not ours.
+  /// cuDNN has no FP32 attention, and its dropout masks are not ours. It takes documents only as a ragged
+  /// batch, for which not every GPU has a deterministic backward pass.
   bool is_for_cudnn() const {
-    return dtype != DType::f32 && (!options.dropout.active() || options.vendor_dropout);
+    return dtype != DType::f32 && !options.in_documents &&
+           (!options.dropout.active() || options.vendor_dropout);
   }
 
   /// The elements of lse.
@@ -39,6 +41,7 @@ struct AttentionTensors {
   const void* dout = nullptr;
   void* dqkv = nullptr;
   const DropoutCounters* counters = nullptr;
+  const int32_t* positions = nullptr;
 };
 
 }  // namespace lockstep::cuda

@@ -33,6 +33,7 @@ struct Sdpa {
   SdpaView q, kv, out, stats;
   float scale;
   float dropout;
+  int window;              ///< The left bound, which counts the query's own key. 0 for none.
   size_t workspace_bytes;  ///< The most that the plan may use.
 
   auto operator<=>(const Sdpa&) const = default;

@@ -55,6 +55,14 @@ struct Sample {
     return (int64_t{index} * layout().heads + head) * problem.length;
   }
 
+  /// The first key that a query sees, which never falls from one query to the next. A query beyond the length
+  /// has the last one's. `positions` is null without documents.
+  __device__ int first_key(const int32_t* positions, int query) const {
+    const int token = query < problem.length ? query : problem.length - 1;
+    return problem.options.first_key(token,
+                                     positions ? positions[int64_t{index} * problem.length + token] : token);
+  }
+
   __device__ const HeadLayout& layout() const { return problem.options.layout; }
 
   __device__ Head packed(const void* qkv, int head) const {

@@ -29,6 +29,23 @@ __device__ int first_query_of(const Assignment& work) {
   return ((work.sample.problem.length - 1) / T::kTokens - work.rank) * T::kTokens;
 }
 
+/// The keys that a tile of queries sees, where those are a block's rows.
+template <class T>
+struct KeysInSight {
+  __device__ KeysInSight(const Sample& sample, const int32_t* positions, int first_query)
+      : first_query(first_query),
+        first_tile(sample.first_key(positions, first_query) / T::kTokens * T::kTokens) {
+#pragma unroll
+    for (int i = 0; i < T::kRows; ++i) first_keys[i] = sample.first_key(positions, first_query + row(i));
+  }
+
+  __device__ bool sees(int i, int key) const { return first_keys[i] <= key && key <= first_query + row(i); }
+
+  int first_query;
+  int first_tile;  ///< Where it starts.
+  int first_keys[T::kRows];
+};
+
 template <class T>
 struct ForwardMemory {
   typename T::Tile queries, keys, values;
@@ -40,6 +57,7 @@ template <class T>
 struct BackwardMemory : ForwardMemory<T> {
   typename T::Tile douts;
   float lse[T::kTokens], deltas[T::kTokens];
+  int first_keys[T::kTokens];
 };
 
 /// Rows are queries and columns are keys. The softmax is online: what has been summed so far is rescaled
@@ -60,7 +78,8 @@ __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, At
 #pragma unroll
   for (float& value : maximum) value = Max::kIdentity;
 
-  for (int first_key = 0; first_key <= first_query; first_key += T::kTokens) {
+  const KeysInSight<T> sight(sample, tensors.positions, first_query);
+  for (int first_key = sight.first_tile; first_key <= first_query; first_key += T::kTokens) {
     T::load(shared.keys, sample.key(tensors.qkv, kv_head), first_key);
     T::load(shared.values, sample.value(tensors.qkv, kv_head), first_key);
     T::draw(shared.kept, sample, tensors.counters, work.head, first_query, first_key);
@@ -73,7 +92,7 @@ __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, At
       float grown = maximum[i];
 #pragma unroll
       for (int j = 0; j < T::kColumns; ++j) {
-        const bool visible = first_key + column(j) <= first_query + row(i);
+        const bool visible = sight.sees(i, first_key + column(j));
         scores[i][j] = visible ? scores[i][j] * problem.options.scale : -INFINITY;
         grown = fmaxf(grown, scores[i][j]);
       }
@@ -134,7 +153,8 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   typename T::Rows dq = {};
-  for (int first_key = 0; first_key <= first_query; first_key += T::kTokens) {
+  const KeysInSight<T> sight(sample, tensors.positions, first_query);
+  for (int first_key = sight.first_tile; first_key <= first_query; first_key += T::kTokens) {
     T::load(shared.keys, sample.key(tensors.qkv, kv_head), first_key);
     T::load(shared.values, sample.value(tensors.qkv, kv_head), first_key);
     T::draw(shared.kept, sample, tensors.counters, work.head, first_query, first_key);
@@ -147,7 +167,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = 0; i < T::kRows; ++i) {
 #pragma unroll
       for (int j = 0; j < T::kColumns; ++j) {
-        const bool visible = first_key + column(j) <= first_query + row(i);
+        const bool visible = sight.sees(i, first_key + column(j));
         const float weight = visible ? __expf(scores[i][j] * scale - lse[i]) : 0;
         const float factor = T::keeps(shared.kept, row(i), column(j)) ? boost : 0;
         dscores[i][j] = scale * weight * (factor * dscores[i][j] - delta[i]);
@@ -178,6 +198,7 @@ __global__ void __launch_bounds__(kThreads)
   typename T::Rows dk = {}, dv = {};
   for (int head = work.head * group; head < (work.head + 1) * group; ++head) {
     for (int first_query = first_key; first_query < problem.length; first_query += T::kTokens) {
+      if (sample.first_key(tensors.positions, first_query) >= first_key + T::kTokens) break;
       T::load(shared.queries, sample.query(tensors.qkv, head), first_query);
       T::load(shared.douts, sample.output(tensors.dout, head), first_query);
       T::draw(shared.kept, sample, tensors.counters, head, first_query, first_key);
@@ -186,6 +207,7 @@ __global__ void __launch_bounds__(kThreads)
         const int64_t query = sample.first_query(head) + first_query + token;
         shared.lse[token] = exists ? tensors.lse[query] : 0;
         shared.deltas[token] = exists ? deltas[query] : 0;
+        shared.first_keys[token] = sample.first_key(tensors.positions, first_query + token);
       }
       __syncthreads();
 
@@ -196,7 +218,8 @@ __global__ void __launch_bounds__(kThreads)
       for (int i = 0; i < T::kRows; ++i) {
 #pragma unroll
         for (int j = 0; j < T::kColumns; ++j) {
-          const bool visible = first_key + row(i) <= first_query + column(j);
+          const int key = first_key + row(i);
+          const bool visible = shared.first_keys[column(j)] <= key && key <= first_query + column(j);
           const float weight = visible ? __expf(scores[i][j] * scale - shared.lse[column(j)]) : 0;
           const float factor = T::keeps(shared.kept, column(j), row(i)) ? boost : 0;
           scores[i][j] = weight * factor;

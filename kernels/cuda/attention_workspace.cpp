@@ -84,6 +84,7 @@ SdpaCalls sdpa_calls(const AttentionProblem& problem, Direction direction, size_
                    .stats = {{extent.samples, call_heads, length, 1}, {call_heads * length, length, 1, 1}},
                    .scale = problem.options.scale,
                    .dropout = problem.options.dropout.probability,
+                   .window = problem.options.window < length ? problem.options.window : 0,
                    .workspace_bytes = sdpa_workspace_bytes(direction, q)}};
 
   for (int sample = 0; sample < problem.batch; sample += extent.samples) {

@@ -43,6 +43,7 @@ std::shared_ptr<SdpaGraph> make_graph(const Sdpa& sdpa, int compute_capability) 
   };
   const auto configured = [&](auto attributes) {
     attributes.set_name("attention").set_attn_scale(sdpa.scale).set_causal_mask(true);
+    if (sdpa.window > 0) attributes.set_diagonal_band_left_bound(sdpa.window);
     if (sdpa.dropout > 0) {
       constexpr SdpaView kScalar{{1, 1, 1, 1}, {1, 1, 1, 1}};
       attributes.set_dropout(sdpa.dropout, input(kSeed, kScalar, fe::DataType_t::INT64),

@@ -8,6 +8,7 @@ const KernelTable<Context>& kernel_table() {
     add_accuracy_kernels(table);
     add_activation_kernels(table);
     add_attention_kernels(table);
+    add_cached_attention_kernels(table);
     add_column_sum_kernels(table);
     add_columns_kernels(table);
     add_cross_entropy_kernels(table);

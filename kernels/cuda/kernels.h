@@ -8,6 +8,7 @@ namespace lockstep::cuda {
 void add_accuracy_kernels(KernelTable<Context>& table);
 void add_activation_kernels(KernelTable<Context>& table);
 void add_attention_kernels(KernelTable<Context>& table);
+void add_cached_attention_kernels(KernelTable<Context>& table);
 void add_column_sum_kernels(KernelTable<Context>& table);
 void add_columns_kernels(KernelTable<Context>& table);
 void add_cross_entropy_kernels(KernelTable<Context>& table);

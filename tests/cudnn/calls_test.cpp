@@ -133,6 +133,20 @@ TEST_F(CudnnCalls, EverySlicingMatchesOurFp32Kernels) {
   }
 }
 
+// One context runs them all, so a plan that was kept for another window would show.
+TEST_F(CudnnCalls, EachWindowMatchesOurFp32Kernels) {
+  for (const int window : {0, 1, 7, 23}) {
+    SCOPED_TRACE(fmt::format("window {}", window));
+    Setting setting;
+    setting.options.window = window;
+    const Results got = results(setting);
+    setting.dtype = DType::f32;
+    const Results wanted = results(setting);
+    EXPECT_THAT(got.out, testing::Pointwise(testing::FloatNear(1e-3F), wanted.out));
+    EXPECT_THAT(got.dqkv, testing::Pointwise(testing::FloatNear(1e-2F), wanted.dqkv));
+  }
+}
+
 // The output is linear in V, so V · dV = out · dout, but only if both directions drop the same weights.
 TEST_F(CudnnCalls, BothDirectionsDrawTheSameMask) {
   for (const size_t matrix_budget : {size_t{0}, kSdpaMatrixBudget}) {

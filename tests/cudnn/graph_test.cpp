@@ -35,6 +35,28 @@ TEST(CudnnGraph, ValidatesForRealModels) {
   }
 }
 
+TEST(CudnnGraph, ValidatesWithAWindow) {
+  for (const int sm : {80, 90}) {
+    for (const float dropout : {0.0F, 0.1F}) {
+      for (const Direction direction : {Direction::forward, Direction::backward}) {
+        AttentionProblem mistral = problem(DType::bf16, 2, 8192, {32, 8, 128}, dropout);
+        mistral.options.window = 4096;
+        EXPECT_EQ(sdpa_calls(mistral, direction).sdpa.window, 4096);
+        EXPECT_EQ(refusal(mistral, direction, sm), std::nullopt) << "sm_" << sm << ", dropout " << dropout;
+      }
+    }
+  }
+}
+
+TEST(CudnnGraph, HasNoPartInDocumentsOrAWindowThatHidesNothing) {
+  AttentionProblem shape = problem(DType::bf16, 2, 128, {4, 4, 64});
+  shape.options.window = 128;
+  EXPECT_EQ(sdpa_calls(shape, Direction::forward).sdpa.window, 0);
+  EXPECT_TRUE(shape.is_for_cudnn());
+  shape.options.in_documents = true;
+  EXPECT_FALSE(shape.is_for_cudnn());
+}
+
 TEST(CudnnGraph, RefusesHeadsOf60AndFp32) {
   for (const int sm : {80, 90}) {
     for (const Direction direction : {Direction::forward, Direction::backward}) {

@@ -27,7 +27,8 @@ void add_large_cases(Table& table, DType t) {
       .within({.relative = 5e-5});
 
   for (const AttentionOptions& options :
-       {AttentionOptions{{12, 12, 64}, 0.125F}, AttentionOptions{{8, 2, 128}, 0.088F}}) {
+       {AttentionOptions{{12, 12, 64}, 0.125F}, AttentionOptions{{8, 2, 128}, 0.088F},
+        AttentionOptions{.layout = {4, 1, 128}, .scale = 0.088F, .window = 300}}) {
     table
         .add("attention.large", just(Attention(options)),
              {normal(t, {1, 1024, options.layout.packed_width()})}, {})

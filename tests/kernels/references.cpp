@@ -198,22 +198,26 @@ Reference attention(const AttentionOptions& options) {
       for (int64_t head = 0; head < heads; ++head) {
         const int64_t key_head = heads + head / (heads / kv_heads);
         for (int64_t query = 0; query < length; ++query) {
+          int64_t first = 0;
+          if (options.in_documents)
+            first = query - static_cast<int64_t>(row_of(inputs.back(), sample)[query]);
+          if (options.window > 0) first = std::max(first, query - options.window + 1);
           Values scores;
-          for (int64_t key = 0; key <= query; ++key) {
+          for (int64_t key = first; key <= query; ++key) {
             const double* q = vector(query, head);
             scores.push_back(options.scale *
                              std::transform_reduce(q, q + head_dim, vector(key, key_head), 0.0));
           }
           lse.push_back(log_sum_exp(scores));
           double* result = &out[((sample * length + query) * heads + head) * head_dim];
-          for (int64_t key = 0; key <= query; ++key) {
+          for (int64_t key = first; key <= query; ++key) {
             const uint64_t group = attention_group(options.first_head + head, query, key, length);
             const double factor =
                 options.dropout.active()
                     ? dropout_factor(options.dropout, inputs[1], sample, group, key % DropoutSite::kGroup)
                     : 1;
             if (factor == 0) continue;
-            const double weight = factor * std::exp(scores[key] - lse.back());
+            const double weight = factor * std::exp(scores[key - first] - lse.back());
             const double* value = vector(key, key_head + kv_heads);
             for (int i = 0; i < head_dim; ++i) result[i] += weight * value[i];
           }

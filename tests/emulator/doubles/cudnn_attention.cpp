@@ -71,15 +71,15 @@ class Group {
     for (int64_t head = kv_head_ * size_; head < (kv_head_ + 1) * size_; ++head) {
       const auto q = matrix(at_.q, sdpa_.q, head).read();
       for (int64_t i = 0; i < length_; ++i) {
-        Row scores;
-        for (int64_t j = 0; j <= i; ++j) scores.push_back(sdpa_.scale * dot(q[i], k_[j]));
+        Row scores(i + 1, -HUGE_VAL);
+        for (int64_t j = leftmost(i); j <= i; ++j) scores[j] = sdpa_.scale * dot(q[i], k_[j]);
         const double largest = std::ranges::max(scores);
         double total = 0;
         for (const double score : scores) total += std::exp(score - largest);
         const double lse = largest + std::log(total);
 
         Row out = zeros_;
-        for (int64_t j = 0; j <= i; ++j)
+        for (int64_t j = leftmost(i); j <= i; ++j)
           add_scaled(out, std::exp(scores[j] - lse) * dropout(head, i, j), v_[j]);
         matrix(at_.out, sdpa_.out, head).write(i, out);
         stats(head).write(i, {lse});
@@ -97,7 +97,7 @@ class Group {
       for (int64_t i = 0; i < length_; ++i) {
         const double delta = dot(dout[i], out[i]);
         Row dq = zeros_;
-        for (int64_t j = 0; j <= i; ++j) {
+        for (int64_t j = leftmost(i); j <= i; ++j) {
           const double weight = std::exp(sdpa_.scale * dot(q[i], k_[j]) - lse[i][0]);
           const double factor = dropout(head, i, j);
           const double dproduct = sdpa_.scale * weight * (factor * dot(dout[i], v_[j]) - delta);
@@ -120,6 +120,11 @@ class Group {
   }
 
   Matrix stats(int64_t head) const { return {at_.stats, sdpa_.stats, DType::f32, sample_, head}; }
+
+  /// A left bound of L keeps L keys, the query's own among them.
+  int64_t leftmost(int64_t query) const {
+    return sdpa_.window > 0 ? std::max<int64_t>(query - sdpa_.window + 1, 0) : 0;
+  }
 
   /// Like cuDNN's, this mask depends on the seed, the offset and the position within the call.
   double dropout(int64_t head, int64_t query, int64_t key) const {
@@ -190,6 +195,7 @@ std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capabi
     return "the workspace would be misaligned";
   if (head_dim % 8 != 0 || head_dim > 256) return "the head size must be a multiple of 8 up to 256";
   if (heads % sdpa.kv.dims[1] != 0) return "the key and value heads must divide the query heads";
+  if (sdpa.window < 0) return "the left bound must be positive";
   if (sdpa.dropout >= 1) return "dropout must be below 1";
   for (const SdpaView& view : {sdpa.q, sdpa.kv, sdpa.out, sdpa.stats}) {
     if (view.strides[3] != 1) return "the last stride must be 1";
