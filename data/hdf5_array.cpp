@@ -1,75 +1,129 @@
-#include <array>
+#include <algorithm>
 
+#include <lockstep/core/activity.h>
 #include <lockstep/data/hdf5_array.h>
 
 namespace lockstep {
+namespace {
 
-Hdf5Array::Hdf5Array(hid_t file, std::string path, int64_t file_size, const std::string& name)
-    : path_(std::move(path)), name_(name.starts_with('/') ? name : "/" + name), file_size_(file_size) {
-  const auto lock = lock_hdf5();
-  layout_ = inspect_layout(open_hdf5_dataset(file, path_, name_), path_, where());
+constexpr int kDeepestVirtual = 8;
+
+std::string from_root(const std::string& name) {
+  return name.starts_with('/') ? name : "/" + name;
+}
+
+[[noreturn]] void fail_inexact(const InexactElement& element, const std::string& where) {
+  fail(Category::data, "found {}, where a whole number below 2^63 was expected\nin {}", element.value, where);
+}
+
+}  // namespace
+
+Hdf5Array::Hdf5Array(hid_t file, const std::string& path, const std::string& name, OpenFiles& files,
+                     int depth)
+    : Hdf5Array(open_hdf5_dataset(file, path, from_root(name)), files.at(path), name, files, depth) {}
+
+Hdf5Array::Hdf5Array(Hdf5Id dataset, PlainFile& file, const std::string& name, OpenFiles& files, int depth)
+    : files_(files),
+      file_(file),
+      name_(from_root(name)),
+      layout_(inspect_layout(dataset, where())),
+      extents_(dataset, layout_, where(), files) {
+  activity::beat();
+  if (layout_.shape.empty())
+    fail(Category::data, "{} is a single value, where an array was expected", where());
+  if (layout_.storage != H5D_VIRTUAL || element_count(layout_.shape) == 0) return;
+  if (depth == kDeepestVirtual) {
+    fail(Category::data, "{} is virtual more than {} levels deep\nIs it its own source?", where(), depth);
+  }
+  virtual_.emplace(std::move(dataset), *this,
+                   [&](const std::string& path, const std::string& source) -> Hdf5Array& {
+                     return source_at(path, source, depth + 1);
+                   });
+}
+
+Hdf5Array& Hdf5Array::source_at(const std::string& path, const std::string& name, int depth) {
+  std::unique_ptr<Hdf5Array>& source = sources_[{path, name}];
+  if (!source)
+    source = std::make_unique<Hdf5Array>(open_hdf5_file(files_.at(path).path()), path, name, files_, depth);
+  return *source;
 }
 
 std::string Hdf5Array::where() const {
-  return fmt::format("{}, dataset {}", path_, name_);
+  return fmt::format("{}, dataset {}", file_.path(), name_);
 }
 
 std::string Hdf5Array::where(int64_t element) const {
-  if (layout_.shape.size() == 1) return fmt::format("{}, index {}", where(), element);
-  const int64_t columns = layout_.shape.back();
-  return fmt::format("{}, row {}, column {}", where(), element / columns, element % columns);
+  return fmt::format("{}, {}", where(), describe_element(layout_.shape, element));
 }
 
-void Hdf5Array::open() {
-  const int64_t size = plain_file_.emplace(path_).size();
-  if (size != file_size_) {
-    fail(Category::data, "{} changed while in use: it had {} bytes and now has {}", path_, file_size_, size);
-  }
-  if (layout_.offset) return;
-  plain_file_.reset();
-
-  const auto lock = lock_hdf5();
-  const Hdf5Check check{Category::data, "cannot read " + where()};
-  const Hdf5Id access(check(H5Pcreate(H5P_DATASET_ACCESS)));
-  // Chunks that share a slot evict each other, and the hash rounds a row of chunks up to a power of two.
-  const int64_t slots = 2 * cached_chunks_ + 1;
-  check(H5Pset_chunk_cache(access, slots, cached_chunks_ * layout_.chunk_bytes(), 0));
-  dataset_ = open_hdf5_dataset(open_hdf5_file(path_), path_, name_, access);
-  memory_type_ = memory_type_of(dataset_, layout_);
-  file_space_ = Hdf5Id(check(H5Dget_space(dataset_)));
-  memory_space_ = Hdf5Id(check(H5Screate(H5S_SIMPLE)));
+std::string Hdf5Array::where(int64_t row, int64_t column) const {
+  return fmt::format("{}, row {}, column {}", where(), row, column);
 }
 
-void Hdf5Array::close() {
-  plain_file_.reset();
-  for (Hdf5Id* id : {&memory_space_, &file_space_, &memory_type_, &dataset_}) *id = Hdf5Id();
+std::vector<Hdf5Array*> Hdf5Array::stores() {
+  if (!virtual_) return {this};
+  std::vector<Hdf5Array*> all;
+  for (const auto& [key, source] : sources_) std::ranges::copy(source->stores(), std::back_inserter(all));
+  return all;
 }
 
 void Hdf5Array::read(int64_t first, std::span<int64_t> values) {
-  if (layout_.offset) {
-    plain_file_->read(*layout_.offset + first * layout_.stored_bytes,
-                      std::as_writable_bytes(values).first(values.size() * layout_.stored_bytes));
-  } else {
-    read_through_hdf5(first, values);
+  if (virtual_) {
+    while (!values.empty()) {
+      const VirtualMap::Piece piece = virtual_->piece_from(first);
+      const int64_t count = std::min(piece.length, std::ssize(values));
+      piece.source.read(piece.first, values.first(count));
+      first += count;
+      values = values.subspan(count);
+    }
+    return;
   }
-  if (const auto inexact = widen_in_place(layout_.type, values)) {
-    fail(Category::data, "found {}, where a whole number below 2^63 was expected\nin {}", inexact->value,
-         where(first + inexact->index));
+  files_.stored.resize(values.size() * layout_.element_bytes());
+  read_stored(first, files_.stored);
+  if (const auto inexact = layout_.number.widen(files_.stored.data(), values)) {
+    fail_inexact(*inexact, where(first + inexact->index));
   }
 }
 
-void Hdf5Array::read_through_hdf5(int64_t first, std::span<int64_t> values) {
-  const bool rows = layout_.shape.size() == 2;
-  const std::array<hsize_t, 2> start = {rows ? first / values.size() : static_cast<hsize_t>(first), 0};
-  const std::array<hsize_t, 2> count = {rows ? 1 : values.size(), values.size()};
-  const auto lock = lock_hdf5();
-  // Selections of one rank and shape spare HDF5 from mapping each element to its chunk.
-  if (H5Sset_extent_simple(memory_space_, rows ? 2 : 1, count.data(), nullptr) < 0 ||
-      H5Sselect_hyperslab(file_space_, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr) < 0 ||
-      H5Dread(dataset_, memory_type_, memory_space_, file_space_, H5P_DEFAULT, values.data()) < 0) {
-    fail(Category::data, "cannot read a sample: {}\nin {}\nThe file may be damaged.", hdf5_reason(),
-         where(first));
+void Hdf5Array::read_stored(int64_t first, std::span<std::byte> bytes) {
+  const int64_t element_bytes = layout_.element_bytes();
+  if (!extents_.empty()) {
+    extents_.read(first * element_bytes, bytes);
+    return;
   }
+  const auto lock = lock_hdf5();
+  const int64_t width = layout_.shape.back();
+  while (!bytes.empty()) {
+    const int64_t count = std::min(std::ssize(bytes) / element_bytes, width - first % width);
+    reader().read(first, count, bytes.data());
+    first += count;
+    bytes = bytes.subspan(count * element_bytes);
+  }
+}
+
+void Hdf5Array::read_row(int64_t row, std::vector<int64_t>& values) {
+  if (virtual_) {
+    const VirtualMap::Piece piece = virtual_->piece_from(row);
+    piece.source.read_row(piece.first, values);
+    return;
+  }
+  const auto lock = lock_hdf5();
+  hvl_t stored{};
+  reader().read(row, 1, &stored);
+  const std::unique_ptr<void, herr_t (*)(void*)> elements(stored.p, H5free_memory);
+  values.resize(stored.len);
+  if (const auto inexact = layout_.number.widen(elements.get(), values)) {
+    fail_inexact(*inexact, where(row, inexact->index));
+  }
+}
+
+const Hdf5Reader& Hdf5Array::reader() {
+  if (!reader_) {
+    files_.datasets.make_room([this] { reader_.reset(); });
+    file_.check_unchanged();
+    reader_ = std::make_unique<Hdf5Reader>(file_.path(), name_, layout_, cached_chunks_);
+  }
+  return *reader_;
 }
 
 }  // namespace lockstep

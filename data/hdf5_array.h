@@ -1,22 +1,31 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
-#include <lockstep/data/file.h>
+#include <lockstep/data/hdf5_extents.h>
 #include <lockstep/data/hdf5_layout.h>
-#include <lockstep/data/hdf5_library.h>
+#include <lockstep/data/hdf5_reader.h>
+#include <lockstep/data/hdf5_virtual.h>
+#include <lockstep/data/open_files.h>
 
 namespace lockstep {
 
-/// An HDF5 dataset of whole numbers that is inspected once, and can then be closed and reopened at will.
-/// Contiguous data is read straight from the file, which is many times faster than H5Dread for short samples.
+/// An HDF5 dataset of whole numbers, however it is stored. It is inspected once, opens its files when it is
+/// read, and never gives a value that they do not hold.
 class Hdf5Array {
  public:
-  /// Inspects a dataset of `file`, which is open at `path` and `file_size` bytes long. It starts closed.
-  Hdf5Array(hid_t file, std::string path, int64_t file_size, const std::string& name);
+  /// Inspects a dataset of `file`, which is open at `path`: hold the lock on HDF5 meanwhile. `depth` counts
+  /// the virtual datasets above it.
+  Hdf5Array(hid_t file, const std::string& path, const std::string& name, OpenFiles& files, int depth = 0);
+  Hdf5Array(const Hdf5Array&) = delete;
+  Hdf5Array& operator=(const Hdf5Array&) = delete;
 
   const Hdf5Layout& layout() const { return layout_; }
 
@@ -26,29 +35,42 @@ class Hdf5Array {
   /// The same, followed by the place of an element: ", index 88" or ", row 3, column 7".
   std::string where(int64_t element) const;
 
-  /// Keeps this many decoded chunks from the next open() on.
+  /// The same for a place in a varying row.
+  std::string where(int64_t row, int64_t column) const;
+
+  /// The arrays that store its elements: itself, unless it is virtual.
+  std::vector<Hdf5Array*> stores();
+
+  /// Whether reading this store takes an open HDF5 dataset, and not only a descriptor.
+  bool needs_library() const { return extents_.empty() && element_count(layout_.shape) > 0; }
+
+  /// Keeps this many decoded chunks from the next time that it opens.
   void cache_chunks(int64_t count) { cached_chunks_ = count; }
 
-  void open();
-  void close();
-
-  /// Reads from element `first` on: any run of a 1-D dataset, or one whole row of a 2-D one.
+  /// Reads from element `first` on, in row-major order.
   void read(int64_t first, std::span<int64_t> values);
 
+  /// Reads one of its varying rows, and resizes `values` to it.
+  void read_row(int64_t row, std::vector<int64_t>& values);
+
  private:
-  void read_through_hdf5(int64_t first, std::span<int64_t> values);
+  Hdf5Array(Hdf5Id dataset, PlainFile& file, const std::string& name, OpenFiles& files, int depth);
 
-  std::string path_;
+  Hdf5Array& source_at(const std::string& path, const std::string& name, int depth);
+  void read_stored(int64_t first, std::span<std::byte> bytes);
+  const Hdf5Reader& reader();
+
+  OpenFiles& files_;
+  PlainFile& file_;
   std::string name_;
-  int64_t file_size_;
   Hdf5Layout layout_;
-  int64_t cached_chunks_ = 0;
+  Hdf5Extents extents_;
 
-  std::optional<InputFile> plain_file_;
-  Hdf5Id dataset_;
-  Hdf5Id memory_type_;
-  Hdf5Id file_space_;
-  Hdf5Id memory_space_;
+  int64_t cached_chunks_ = 0;
+  std::unique_ptr<Hdf5Reader> reader_;
+
+  std::map<std::pair<std::string, std::string>, std::unique_ptr<Hdf5Array>> sources_;  // By path and name.
+  std::optional<VirtualMap> virtual_;
 };
 
 }  // namespace lockstep

@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <sstream>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +26,20 @@ std::string list_datasets(hid_t file) {
   };
   H5Lvisit(file, H5_INDEX_NAME, H5_ITER_INC, add, &names);
   return names.empty() ? "no dataset" : fmt::format("{}", fmt::join(names, ", "));
+}
+
+/// ", a link to /ids in b.h5", if that is what `name` is.
+std::string describe_external_link(hid_t file, const std::string& name) {
+  H5L_info_t link{};
+  if (H5Lget_info(file, name.c_str(), &link, H5P_DEFAULT) < 0 || link.type != H5L_TYPE_EXTERNAL) return {};
+  std::vector<char> value(link.u.val_size);
+  const char* path = nullptr;
+  const char* object = nullptr;
+  if (H5Lget_val(file, name.c_str(), value.data(), value.size(), H5P_DEFAULT) < 0 ||
+      H5Lunpack_elink_val(value.data(), value.size(), nullptr, &path, &object) < 0) {
+    return {};
+  }
+  return fmt::format(", a link to {} in {}", object, path);
 }
 
 }  // namespace
@@ -86,13 +104,45 @@ Hdf5Id open_hdf5_file(const std::string& path) {
 }
 
 Hdf5Id open_hdf5_dataset(hid_t file, const std::string& path, const std::string& name, hid_t access) {
-  Hdf5Id dataset(H5Dopen2(file, name.c_str(), access));
+  // An external link would otherwise open its file with a lock.
+  const Hdf5Id unlocked(access == H5P_DEFAULT ? H5Pcreate(H5P_DATASET_ACCESS) : H5Pcopy(access));
+  H5Pset_elink_fapl(unlocked, hdf5_file_access());
+  Hdf5Id dataset(H5Dopen2(file, name.c_str(), unlocked));
   if (dataset.valid()) return dataset;
   const std::string reason = hdf5_reason();
   const bool named = H5Lexists(file, name.c_str(), H5P_DEFAULT) > 0;
-  const std::string problem = named ? fmt::format("cannot open dataset {} of {}: {}", name, path, reason)
+  const std::string problem = named ? fmt::format("cannot open dataset {} of {}{}: {}", name, path,
+                                                  describe_external_link(file, name), reason)
                                     : fmt::format("{} has no dataset {}", path, name);
   fail(Category::data, "{}\nThe file holds {}.", problem, list_datasets(file));
+}
+
+std::string hdf5_path_of(hid_t object) {
+  return hdf5_text([&](char* text, size_t size) { return H5Fget_name(object, text, size); });
+}
+
+std::optional<std::string> find_referenced_file(const std::string& name, const std::string& referrer,
+                                                const char* prefix_variable) {
+  namespace fs = std::filesystem;
+  const fs::path given(name);
+  const fs::path relative = given.is_absolute() ? given.filename() : given;
+  const fs::path folder = fs::path(referrer).parent_path();
+  std::vector<fs::path> candidates;
+  if (given.is_absolute()) candidates.push_back(given);
+
+  constexpr std::string_view kOrigin = "${ORIGIN}";
+  const char* variable = std::getenv(prefix_variable);
+  std::istringstream prefixes(variable != nullptr ? variable : "");
+  for (std::string prefix; std::getline(prefixes, prefix, ':');) {
+    if (prefix.starts_with(kOrigin)) prefix.replace(0, kOrigin.size(), (folder / ".").native());
+    candidates.push_back(prefix / relative);
+  }
+  candidates.insert(candidates.end(), {folder / relative, relative});
+
+  std::error_code ignored;
+  const auto found =
+      std::ranges::find_if(candidates, [&](const fs::path& path) { return fs::exists(path, ignored); });
+  return found == candidates.end() ? std::nullopt : std::optional(found->string());
 }
 
 }  // namespace lockstep

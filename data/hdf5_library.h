@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -49,6 +50,15 @@ struct Hdf5Check {
   std::string failure;
 };
 
+/// The text from an HDF5 call that takes a buffer and its size, and returns the text's length.
+template <class Call>
+std::string hdf5_text(const Call& call) {
+  const Hdf5Check check{Category::data, "cannot read a name in an HDF5 file"};
+  std::string text(check(call(nullptr, 0)), '\0');
+  check(call(text.data(), text.size() + 1));
+  return text;
+}
+
 /// File access properties with no file locks, which cluster file systems often refuse, and a small cache.
 Hdf5Id hdf5_file_access();
 
@@ -58,5 +68,13 @@ Hdf5Id open_hdf5_file(const std::string& path);
 /// Opens a dataset, or fails with a list of those that the file at `path` does hold.
 Hdf5Id open_hdf5_dataset(hid_t file, const std::string& path, const std::string& name,
                          hid_t access = H5P_DEFAULT);
+
+/// The path of the file that holds an object. Behind an external link it is not the one that was opened.
+std::string hdf5_path_of(hid_t object);
+
+/// Finds a file that the HDF5 file at `referrer` names: at its absolute path, under the folders that the
+/// environment variable lists, beside `referrer`, or in the working directory.
+std::optional<std::string> find_referenced_file(const std::string& name, const std::string& referrer,
+                                                const char* prefix_variable);
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 namespace lockstep {
 
 Loader::Loader(const TokenDataset& dataset, const LoaderOptions& options)
-    : dataset_(dataset), options_(options), order_(dataset.samples(), options.seed, options.shuffle) {
+    : dataset_(dataset), options_(options), order_(dataset.sources(), options.seed, options.shuffle) {
   expect(options.batch_size > 0 && options.first_row >= 0 && options.rows >= 0 &&
              options.first_row + options.rows <= options.batch_size,
          "a rank's rows lie within the global batch");
@@ -59,7 +59,7 @@ void Loader::fill(Slot& slot, int64_t index, const std::stop_token& stop) const 
     dataset_.read(order_.sample_at(first + row), inputs.subspan(row * seq_len, seq_len),
                   targets.subspan(row * seq_len, seq_len));
   }
-  std::ranges::fill(inputs.subspan(samples * seq_len), 0);
+  std::ranges::fill(inputs.subspan(samples * seq_len), kPadding);
   std::ranges::fill(targets.subspan(samples * seq_len), kNoTarget);
   slot.batch.samples = samples;
 }

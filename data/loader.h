@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include <lockstep/data/sample_order.h>
+#include <lockstep/data/mixture_order.h>
 #include <lockstep/data/token_dataset.h>
 
 namespace lockstep {
@@ -58,7 +58,7 @@ class Loader {
 
   const TokenDataset& dataset_;
   LoaderOptions options_;
-  SampleOrder order_;
+  MixtureOrder order_;
   std::array<Slot, kSlots> slots_;  // Batch k is in slot k % kSlots.
 
   std::mutex mutex_;

@@ -6,10 +6,8 @@
 namespace lockstep {
 namespace {
 
-using Files = std::span<const std::unique_ptr<TokenFile>>;
-
-// Up to three descriptors each, for two data sets, stay well under the usual limit of 1,024.
-constexpr int64_t kMaxOpenFiles = 64;
+// HDF5 takes up to a MiB for each open file, apart from its chunks.
+constexpr int64_t kMostLibraryFiles = 64;
 constexpr int64_t kCacheBytes = int64_t{32} << 20;
 constexpr int64_t kCacheEntryBytes = 512;
 
@@ -20,75 +18,99 @@ constexpr std::string_view kRewriteAdvice =
     "Set data.shuffle to false, or rewrite such files without chunks and compression: with h5py, or, unless "
     "they use lzf, with `h5repack -f NONE -l CONTI OLD.h5 NEW.h5`.";
 
-int64_t cache_bytes(const Hdf5Layout& layout, int64_t chunks) {
-  return layout.chunk.empty() ? 0 : chunks * (layout.chunk_bytes() + kCacheEntryBytes);
-}
-
-int64_t chunks_in_sample(const Hdf5Layout& layout, int64_t seq_len) {
-  return ceil_div(seq_len + 1, layout.chunk.back());
-}
-
-bool fits_in_cache(Files files) {
-  if (std::ssize(files) > kMaxOpenFiles) return false;
-  int64_t bytes = 0;
-  for (const auto& file : files) {
-    for (const Hdf5Array* array : file->arrays()) {
-      bytes += cache_bytes(array->layout(), array->layout().chunk_count());
-    }
+/// An array that only HDF5 can read.
+struct LibraryArray {
+  const Hdf5Layout& layout() const { return array->layout(); }
+  int64_t chunks_in_sample() const { return ceil_div(sample_elements, layout().chunk.back()); }
+  int64_t cache_bytes(int64_t chunks) const {
+    return layout().chunk.empty() ? 0 : chunks * (layout().chunk_bytes() + kCacheEntryBytes);
   }
+
+  Hdf5Array* array;
+  int64_t sample_elements;
+};
+
+struct LibraryArrays {
+  std::vector<LibraryArray> all;
+  int64_t in_a_sample = 1;  ///< The most of a file's tokens, targets and mask that are among them.
+};
+
+LibraryArrays find_library_arrays(std::span<const std::unique_ptr<TokenFile>> files) {
+  LibraryArrays found;
+  for (const auto& file : files) {
+    int64_t in_a_sample = 0;
+    for (Hdf5Array* array : file->arrays()) {
+      const size_t before = found.all.size();
+      for (Hdf5Array* store : array->stores()) {
+        if (!store->needs_library()) continue;
+        found.all.push_back({store, store->layout().varying_rows ? 1 : file->sample_length()});
+      }
+      if (found.all.size() > before) ++in_a_sample;
+    }
+    found.in_a_sample = std::max(found.in_a_sample, in_a_sample);
+  }
+  return found;
+}
+
+bool fit_in_cache(std::span<const LibraryArray> arrays) {
+  int64_t bytes = 0;
+  for (const LibraryArray& entry : arrays) bytes += entry.cache_bytes(entry.layout().chunk_count());
   return bytes <= kCacheBytes;
 }
 
 // Reading in order then decodes each chunk once. Plain chunks get no cache, so HDF5 reads just the sample.
-int64_t cache_one_sample(TokenFile& file) {
-  int64_t bytes = 0;
-  for (Hdf5Array* array : file.arrays()) {
-    if (!array->layout().filtered) continue;
-    const int64_t chunks = chunks_in_sample(array->layout(), file.seq_len()) + 1;
-    array->cache_chunks(chunks);
-    bytes += cache_bytes(array->layout(), chunks);
-  }
-  return bytes;
+int64_t cache_one_sample(const LibraryArray& entry) {
+  if (!entry.layout().filtered) return 0;
+  const int64_t chunks = entry.chunks_in_sample() + 1;
+  entry.array->cache_chunks(chunks);
+  return entry.cache_bytes(chunks);
 }
 
-std::string find_slow_array(const TokenFile& file, bool reopened) {
-  for (const Hdf5Array* array : file.arrays()) {
-    const Hdf5Layout& layout = array->layout();
-    if (layout.chunk.empty()) continue;
-    const int64_t wanted = (file.seq_len() + 1) * layout.stored_bytes;
-    const int64_t decoded = chunks_in_sample(layout, file.seq_len()) * layout.chunk_bytes();
-    if (layout.filtered && decoded > std::max(kCheapDecodeBytes, 4 * wanted)) {
-      return fmt::format(
-          "shuffling {} will be slow: each sample of {} bytes decompresses {} KiB of chunks. {}",
-          array->where(), wanted, decoded >> 10, kRewriteAdvice);
-    }
-    if (reopened) {
-      return fmt::format(
-          "shuffling {} will be slow: it is chunked, and too many files are read to keep it open. {}",
-          array->where(), kRewriteAdvice);
+std::string why_slow(const LibraryArray& entry, bool reopened) {
+  const Hdf5Layout& layout = entry.layout();
+  if (layout.filtered) {
+    const int64_t wanted = entry.sample_elements * layout.element_bytes();
+    const int64_t decoded = entry.chunks_in_sample() * layout.chunk_bytes();
+    if (decoded > std::max(kCheapDecodeBytes, 4 * wanted)) {
+      return fmt::format("each sample of {} bytes decompresses {} KiB of chunks. {}", wanted, decoded >> 10,
+                         kRewriteAdvice);
     }
   }
-  return {};
+  if (!reopened) return {};
+  if (layout.varying_rows) {
+    return fmt::format(
+        "its rows vary in length, and too many files are read to keep it open. Set data.shuffle to false, or "
+        "join such files into {} or fewer.",
+        kMostLibraryFiles);
+  }
+  return fmt::format("it is not contiguous, and too many files are read to keep it open. {}", kRewriteAdvice);
 }
 
 }  // namespace
 
-ReadPlan plan_reads(Files files) {
-  if (fits_in_cache(files)) {
-    for (const auto& file : files) {
-      for (Hdf5Array* array : file->arrays()) array->cache_chunks(array->layout().chunk_count());
-    }
-    return {.open_files = files.size()};
+std::string plan_reads(std::span<const std::unique_ptr<TokenFile>> files, int64_t sources,
+                       OpenFiles& open_files) {
+  const auto [arrays, in_a_sample] = find_library_arrays(files);
+  const int64_t descriptors = reserve_descriptors(std::ssize(open_files.files) + 2 * kMostLibraryFiles);
+  const int64_t library_files = std::clamp<int64_t>(descriptors / 2, 1, kMostLibraryFiles);
+  open_files.descriptors.set_limit(std::max<int64_t>(descriptors - library_files, 1));
+
+  const int64_t most_open = library_files * in_a_sample;
+  if (std::ssize(arrays) <= most_open && fit_in_cache(arrays)) {
+    for (const LibraryArray& entry : arrays) entry.array->cache_chunks(entry.layout().chunk_count());
+    open_files.datasets.set_limit(most_open);
+    return {};
   }
   int64_t largest_cache = 1;
-  for (const auto& file : files) largest_cache = std::max(largest_cache, cache_one_sample(*file));
-  ReadPlan plan{.open_files =
-                    narrow<size_t>(std::clamp<int64_t>(kCacheBytes / largest_cache, 1, kMaxOpenFiles))};
-  for (const auto& file : files) {
-    plan.shuffle_warning = find_slow_array(*file, files.size() > plan.open_files);
-    if (!plan.shuffle_warning.empty()) break;
+  for (const LibraryArray& entry : arrays) largest_cache = std::max(largest_cache, cache_one_sample(entry));
+  // Sources take turns, so each needs a file open even when they are read in order.
+  const int64_t open = std::min(std::max(kCacheBytes / largest_cache, sources * in_a_sample), most_open);
+  open_files.datasets.set_limit(open);
+  for (const LibraryArray& entry : arrays) {
+    const std::string reason = why_slow(entry, std::ssize(arrays) > open);
+    if (!reason.empty()) return fmt::format("shuffling {} will be slow: {}", entry.array->where(), reason);
   }
-  return plan;
+  return {};
 }
 
 }  // namespace lockstep

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,13 +9,10 @@
 
 namespace lockstep {
 
-/// How a data set is read within a fixed allowance of memory and file handles.
-struct ReadPlan {
-  size_t open_files;            ///< How many files may be open at once.
-  std::string shuffle_warning;  ///< Why random order would be slow, and what to do. Empty if it would not.
-};
-
-/// Also sizes the chunk cache of every array in `files`.
-ReadPlan plan_reads(std::span<const std::unique_ptr<TokenFile>> files);
+/// Shares a fixed allowance of memory and descriptors among the files of a data set with this many sources:
+/// it sizes their chunk caches and the limits of `open_files`. Returns why random order would be slow and
+/// what to do about it, or nothing if it would not.
+std::string plan_reads(std::span<const std::unique_ptr<TokenFile>> files, int64_t sources,
+                       OpenFiles& open_files);
 
 }  // namespace lockstep

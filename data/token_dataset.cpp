@@ -1,6 +1,10 @@
 #include <algorithm>
 #include <limits>
+#include <set>
 
+#include <fmt/format.h>
+
+#include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/file_pattern.h>
 #include <lockstep/data/read_plan.h>
@@ -10,52 +14,153 @@
 namespace lockstep {
 namespace {
 
-void check_source(const DataSource& source) {
+using FileList = std::vector<std::unique_ptr<TokenFile>>;
+
+FileList open_source_files(const DataSource& source, OpenFiles& open_files) {
   constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
   expect(source.vocabulary > 0 && source.vocabulary <= kLargest, "the vocabulary is a positive int32");
   if (source.files.empty()) fail(Category::config, "a data set needs at least one file");
   if (source.seq_len && (*source.seq_len < 1 || *source.seq_len > kLargest)) {
     fail(Category::config, "data.seq_len is {}, where 1 to {} was expected", *source.seq_len, kLargest);
   }
+  FileList files;
+  for (const std::string& path : expand_patterns(source.files)) {
+    files.push_back(std::make_unique<TokenFile>(path, source, open_files));
+  }
+  return files;
 }
 
-[[noreturn]] void fail_without_samples(const TokenFile& first, size_t file_count) {
-  fail(Category::data, "the data set has no sample: one takes {} tokens, and {} has shape {}{}",
-       first.seq_len() + 1, first.tokens().where(), to_string(first.tokens().layout().shape),
-       file_count > 1 ? "\nNo other file has enough either, and samples never span files." : "");
+std::vector<int64_t> shares_of_sources(const std::vector<DataSource>& sources) {
+  std::vector<double> weights(sources.size());
+  std::ranges::transform(sources, weights.begin(), &DataSource::weight);
+  expect(!weights.empty() && std::ranges::min(weights) > 0, "there are sources, with positive weights");
+  std::vector<int64_t> shares = shares_of(weights);
+  if (const auto none = std::ranges::find(shares, 0); none != shares.end()) {
+    const DataSource& source = sources[none - shares.begin()];
+    fail(Category::config, "the source {} would never be read: its weight {} is too small beside {}",
+         source.name, source.weight, std::ranges::max(weights));
+  }
+  return shares;
+}
+
+// Equal rows must all have it. Varying ones are padded to it, or else to the longest of them.
+int64_t seq_len_of_rows(const std::vector<FileList>& sources) {
+  const TokenFile* equal = nullptr;
+  int64_t longest = 0;
+  for (const FileList& files : sources) {
+    for (const auto& file : files) {
+      longest = std::max(longest, file->own_seq_len());
+      if (file->form() != TokenFile::Form::equal_rows) continue;
+      if (equal == nullptr) equal = file.get();
+      if (file->own_seq_len() == equal->own_seq_len()) continue;
+      fail(Category::data, "{} has rows of {} tokens, of which the model reads {}, but it reads {} in {}",
+           file->tokens().where(), file->tokens().layout().shape[1], file->own_seq_len(),
+           equal->own_seq_len(), equal->path());
+    }
+  }
+  return equal != nullptr ? equal->own_seq_len() : longest;
+}
+
+[[noreturn]] void fail_without_samples(const DataSource& source, const FileList& files) {
+  const TokenFile& first = *files.front();
+  fail(Category::data, "{} has no sample: one takes {} tokens, and {} has shape {}{}",
+       source.name.empty() ? "the data set" : "the source " + source.name, first.sample_length(),
+       first.tokens().where(), to_string(first.tokens().layout().shape),
+       files.size() > 1 ? "\nNo other file has enough either, and samples never span files." : "");
+}
+
+void check_tokenizers(const std::string& first_path, const std::optional<std::string>& first,
+                      const std::string& second_path, const std::optional<std::string>& second) {
+  if (!first || !second || *first == *second) return;
+  fail(Category::data, "{} was made with the tokenizer {}, but {} with {}\nPrepare both with the same one.",
+       second_path, *second, first_path, *first);
+}
+
+std::string count_of_samples(int64_t samples) {
+  return fmt::format("{} sample{}", samples, samples == 1 ? "" : "s");
 }
 
 }  // namespace
 
-TokenDataset::TokenDataset(const DataSource& source) {
-  check_source(source);
-  for (const std::string& path : expand_patterns(source.files)) {
-    const TokenFile& file = *files_.emplace_back(std::make_unique<TokenFile>(path, source));
-    const TokenFile& first = *files_.front();
-    if (file.seq_len() != first.seq_len()) {
-      fail(Category::data, "{} has rows of {} tokens, where {} were expected as in {}", file.tokens().where(),
-           file.seq_len() + 1, first.seq_len() + 1, first.path());
-    }
+TokenDataset::TokenDataset(const DataSource& source) : TokenDataset(std::vector{source}) {}
+
+TokenDataset::TokenDataset(std::vector<DataSource> sources)
+    : given_(std::move(sources)), open_files_(std::make_unique<OpenFiles>()) {
+  const std::vector<int64_t> shares = shares_of_sources(given_);
+  std::vector<FileList> files(given_.size());
+  std::ranges::transform(given_, files.begin(),
+                         [&](const DataSource& source) { return open_source_files(source, *open_files_); });
+  const std::optional<int64_t> given_seq_len = given_.front().seq_len;
+  seq_len_ = given_seq_len ? *given_seq_len : seq_len_of_rows(files);
+  for (size_t index = 0; index < given_.size(); ++index) {
+    add_source(given_[index], shares[index], std::move(files[index]));
   }
-  const auto is_empty = [](const auto& file) { return file->samples() == 0; };
-  if (std::ranges::all_of(files_, is_empty)) fail_without_samples(*files_.front(), files_.size());
-  std::erase_if(files_, is_empty);
 
-  int64_t total = 0;
-  for (const auto& file : files_) ends_.push_back(total += file->samples());
-  seq_len_ = files_.front()->seq_len();
-  values_.resize(seq_len_ + 1);
-
-  const ReadPlan plan = plan_reads(files_);
-  open_files_.resize(plan.open_files);
-  shuffle_warning_ = plan.shuffle_warning;
+  shuffle_warning_ = plan_reads(files_, std::ssize(sources_), *open_files_);
+  const TokenFile& first = first_with_tokenizer();
+  for (const auto& file : files_) {
+    check_tokenizers(first.path(), first.attributes().tokenizer, file->path(), file->attributes().tokenizer);
+    file->check_shift_of_targets();
+    activity::beat();
+  }
 }
 
 TokenDataset::~TokenDataset() = default;
 
+void TokenDataset::add_source(const DataSource& source, int64_t share, Files files) {
+  for (const auto& file : files) file->cut_samples(seq_len_);
+  const auto is_empty = [](const auto& file) { return file->samples() == 0; };
+  if (std::ranges::all_of(files, is_empty)) fail_without_samples(source, files);
+  std::erase_if(files, is_empty);
+
+  MixedSource mixed{.name = source.name, .first = ends_.empty() ? 0 : samples(), .share = share};
+  for (auto& file : files) {
+    mixed.samples += file->samples();
+    ends_.push_back(mixed.first + mixed.samples);
+    files_.push_back(std::move(file));
+  }
+  sources_.push_back(std::move(mixed));
+}
+
+const TokenFile& TokenDataset::first_with_tokenizer() const {
+  const auto found =
+      std::ranges::find_if(files_, [](const auto& file) { return file->attributes().tokenizer.has_value(); });
+  return found == files_.end() ? *files_.front() : **found;
+}
+
+std::optional<std::string> TokenDataset::tokenizer() const {
+  return first_with_tokenizer().attributes().tokenizer;
+}
+
+const std::string& TokenDataset::first_file() const {
+  return first_with_tokenizer().path();
+}
+
+std::optional<int32_t> TokenDataset::end_of_text() const {
+  std::set<int32_t> recorded;
+  for (const auto& file : files_) {
+    if (const auto token = file->attributes().end_of_text) recorded.insert(static_cast<int32_t>(*token));
+  }
+  return recorded.size() == 1 ? std::optional(*recorded.begin()) : std::nullopt;
+}
+
 std::string TokenDataset::description() const {
-  return fmt::format("{} sample{} of {} tokens in {}", samples(), samples() == 1 ? "" : "s", seq_len_,
-                     files_.size() == 1 ? files_.front()->path() : fmt::format("{} files", files_.size()));
+  const std::string files =
+      files_.size() == 1 ? files_.front()->path() : fmt::format("{} files", files_.size());
+  return fmt::format("{} of {} tokens in {}", count_of_samples(samples()), seq_len_,
+                     mixture().value_or(files));
+}
+
+std::optional<std::string> TokenDataset::mixture() const {
+  if (sources_.front().name.empty()) return std::nullopt;
+  int64_t period = 0;
+  for (const MixedSource& source : sources_) period += source.share;
+  std::vector<std::string> parts(sources_.size());
+  std::ranges::transform(sources_, parts.begin(), [&](const MixedSource& source) {
+    return fmt::format("{} ({}) at {}/{}", source.name, count_of_samples(source.samples), source.share,
+                       period);
+  });
+  return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 void TokenDataset::read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const {
@@ -63,22 +168,16 @@ void TokenDataset::read(int64_t sample, std::span<int32_t> inputs, std::span<int
   expect(std::ssize(inputs) == seq_len_ && std::ssize(targets) == seq_len_, "the buffers hold one sample");
   const auto end = std::ranges::upper_bound(ends_, sample);
   TokenFile& file = *files_[end - ends_.begin()];
-
   const std::lock_guard lock(mutex_);
-  if (!file.is_open()) {
-    make_room_for(file);
-    file.open();
-  }
   file.read(sample - (*end - file.samples()), values_, inputs, targets);
-}
-
-void TokenDataset::make_room_for(TokenFile& file) const {
-  if (TokenFile* evicted = std::exchange(open_files_[oldest_], &file)) evicted->close();
-  oldest_ = (oldest_ + 1) % open_files_.size();
 }
 
 void TokenDataset::warn_if_slow_to_shuffle() const {
   if (!shuffle_warning_.empty()) std::call_once(warned_, warn, shuffle_warning_);
+}
+
+void check_same_tokenizer(const TokenDataset& first, const TokenDataset& second) {
+  check_tokenizers(first.first_file(), first.tokenizer(), second.first_file(), second.tokenizer());
 }
 
 }  // namespace lockstep

@@ -8,38 +8,47 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/data/data_source.h>
+#include <lockstep/data/mixture_order.h>
+
 namespace lockstep {
 
 class TokenFile;
+struct OpenFiles;
 
-/// The target of a position that adds nothing to the loss.
-inline constexpr int32_t kNoTarget = -100;
-
-/// Where tokens are, and what the model can take.
-struct DataSource {
-  std::vector<std::string> files;  ///< Paths or globs. Each glob's matches are taken in natural order.
-  std::string inputs = "tokens";   ///< The HDF5 dataset of tokens: a 1-D stream, or a sample a row.
-  std::string targets;             ///< Optional labels, aligned with the inputs; -100 for no loss.
-  std::string mask;                ///< Optional, shaped like the inputs; 0 for a token not to be predicted.
-  std::optional<int64_t> seq_len;  ///< Needed for streams. Rows give their width less one.
-  int64_t vocabulary = 0;
-};
-
-/// The samples of a list of HDF5 files, numbered through all of them. It keeps a bounded number of files
-/// open and none of them in memory. Several threads may read at once.
+/// The samples of a list of HDF5 files, or of a mixture of such lists, numbered through all of them. It keeps
+/// a bounded number of files open and none of them in memory. Several threads may read at once.
 class TokenDataset {
  public:
   /// Checks every file, apart from the values in it: those are checked as they are read.
   explicit TokenDataset(const DataSource& source);
+
+  /// A mixture. Its sources have names, and the same `seq_len` and `vocabulary`.
+  explicit TokenDataset(std::vector<DataSource> sources);
   ~TokenDataset();
 
   int64_t samples() const { return ends_.back(); }
 
-  /// How many tokens the model reads. A sample has one more.
+  /// How many tokens the model reads.
   int64_t seq_len() const { return seq_len_; }
+
+  /// One without a name, unless this is a mixture.
+  const std::vector<MixedSource>& sources() const { return sources_; }
+
+  /// The tokenizer that the files record. Files that record different ones are refused.
+  std::optional<std::string> tokenizer() const;
+
+  /// The token that ends a document, if all files that record one agree.
+  std::optional<int32_t> end_of_text() const;
+
+  /// The first file that records a tokenizer, or else the first of all.
+  const std::string& first_file() const;
 
   /// "15685 samples of 64 tokens in train.h5".
   std::string description() const;
+
+  /// "chat (30 samples) at 1/4, web (9000 samples) at 3/4". Checkpoints compare this text.
+  std::optional<std::string> mixture() const;
 
   /// Fills `seq_len()` inputs and targets. `targets[t]` is what position t predicts, or kNoTarget.
   void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const;
@@ -48,18 +57,25 @@ class TokenDataset {
   void warn_if_slow_to_shuffle() const;
 
  private:
-  void make_room_for(TokenFile& file) const;
+  using Files = std::vector<std::unique_ptr<TokenFile>>;
 
-  std::vector<std::unique_ptr<TokenFile>> files_;  // Only those that hold a sample.
-  std::vector<int64_t> ends_;                      // The number of samples up to the end of each file.
+  void add_source(const DataSource& source, int64_t share, Files files);
+  const TokenFile& first_with_tokenizer() const;
+
+  std::vector<DataSource> given_;
+  std::unique_ptr<OpenFiles> open_files_;
+  Files files_;                // Only those that hold a sample.
+  std::vector<int64_t> ends_;  // The number of samples up to the end of each file.
+  std::vector<MixedSource> sources_;
   int64_t seq_len_ = 0;
   std::string shuffle_warning_;
 
   mutable std::mutex mutex_;
-  mutable std::vector<TokenFile*> open_files_;  // A ring, in which `oldest_` is the next to be closed.
-  mutable size_t oldest_ = 0;
   mutable std::vector<int64_t> values_;
   mutable std::once_flag warned_;
 };
+
+/// Refuses two data sets that record different tokenizers.
+void check_same_tokenizer(const TokenDataset& first, const TokenDataset& second);
 
 }  // namespace lockstep

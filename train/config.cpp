@@ -20,13 +20,6 @@ std::optional<std::string> find_name(const Settings& settings, std::string_view 
   return name;
 }
 
-std::vector<std::string> find_paths(const Settings& settings, std::string_view key) {
-  auto paths = settings.find<std::vector<std::string>>(key).value_or(std::vector<std::string>());
-  if (std::ranges::count(paths, "") > 0) settings.refuse(key, "a path must not be empty");
-  std::ranges::transform(paths, paths.begin(), expand_home);
-  return paths;
-}
-
 Seconds to_duration(const Settings& settings, std::string_view key, const std::string& text) {
   const std::optional<Seconds> duration = parse_duration(text);
   if (!duration && text.find(':') != std::string::npos) {
@@ -37,19 +30,6 @@ Seconds to_duration(const Settings& settings, std::string_view key, const std::s
     settings.refuse(key, "must be longer than 0 and at most 100 years");
   }
   return *duration;
-}
-
-DataConfig read_data(const Settings& settings) {
-  DataConfig data;
-  data.train = find_paths(settings, "train");
-  data.eval = find_paths(settings, "eval");
-  data.inputs = find_name(settings, "inputs").value_or(data.inputs);
-  settings.record<std::string>("inputs", data.inputs);
-  data.targets = find_name(settings, "targets");
-  data.mask = find_name(settings, "mask");
-  data.seq_len = settings.find<int64_t>("seq_len", kCount);
-  data.shuffle = settings.get<bool>("shuffle", data.shuffle);
-  return data;
 }
 
 TrainConfig read_train(const Settings& settings) {
@@ -158,10 +138,9 @@ void check_combinations(const ParallelConfig& parallel, const Settings& settings
 
 /// Runs after the check for unknown keys, so that a misspelt key is reported and not what follows from it.
 void check_for_training(const Config& config) {
-  const Settings data = config.settings.section("data");
   const Settings train = config.settings.section("train");
   if (config.output.empty()) config.settings.refuse_missing("output", "It names the run folder.");
-  if (config.data.train.empty()) data.refuse_missing("train", "It is an HDF5 file, a list or a glob.");
+  check_data_for_training(config.data, config.settings);
   if (!config.train.steps && !config.train.epochs) train.refuse_missing("steps", "Or give train.epochs.");
   if (config.train.batch_size == 0) {
     train.refuse_missing("batch_size", "It is the number of samples in a step, over all ranks.");

@@ -13,22 +13,13 @@
 #include <lockstep/core/settings.h>
 #include <lockstep/kernels/update_math.h>
 #include <lockstep/optim/schedule.h>
+#include <lockstep/train/data_config.h>
 
 namespace lockstep {
 
 enum class Purpose { train, evaluate };
 enum class DeviceChoice { automatic, cpu, cuda };
 enum class OnNonfinite { skip, stop };
-
-struct DataConfig {
-  std::vector<std::string> train;  ///< Paths or globs; at least one.
-  std::vector<std::string> eval;   ///< Empty for no evaluation.
-  std::string inputs = "tokens";
-  std::optional<std::string> targets;
-  std::optional<std::string> mask;
-  std::optional<int64_t> seq_len;
-  bool shuffle = true;
-};
 
 struct TrainConfig {
   std::optional<int64_t> steps;  ///< Exactly one of `steps` and `epochs` is set.

@@ -29,18 +29,6 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) 
   return *folder;
 }
 
-int64_t open_data(std::optional<TokenDataset>& dataset, const std::vector<std::string>& files,
-                  const DataConfig& data, const ModelTraits& model) {
-  return dataset
-      .emplace(DataSource{.files = files,
-                          .inputs = data.inputs,
-                          .targets = data.targets.value_or(""),
-                          .mask = data.mask.value_or(""),
-                          .seq_len = data.seq_len,
-                          .vocabulary = model.vocabulary})
-      .seq_len();
-}
-
 void check_length(int64_t length, const ModelTraits& model) {
   if (length <= model.positions) return;
   const std::string problem = fmt::format("the sequence length (data.seq_len) is {}, but model.{} is {}",
@@ -66,14 +54,16 @@ Experiment::Experiment(Config given, Purpose purpose, Data data)
     config.settings.section("data").refuse_missing("seq_len",
                                                    "Without the data, only it tells a sample's length.");
   }
-  const auto length_of = [&](std::optional<TokenDataset>& dataset, const std::vector<std::string>& files) {
-    return data == Data::open ? open_data(dataset, files, config.data, traits) : *config.data.seq_len;
+  const auto length_of = [&](std::optional<TokenDataset>& dataset, DataSplit split) {
+    return data == Data::open ? open_data(dataset, config.data, split, traits.vocabulary)
+                              : *config.data.seq_len;
   };
-  if (purpose == Purpose::train) train_length = length_of(train_data, config.data.train);
-  if (!config.data.eval.empty()) eval_length = length_of(eval_data, config.data.eval);
+  if (purpose == Purpose::train) train_length = length_of(train_data, DataSplit::train);
+  if (!config.data.eval.empty()) eval_length = length_of(eval_data, DataSplit::eval);
   check_length(std::max(train_length, eval_length).value(), traits);
 
   if (!train_data) return;
+  if (eval_data) check_same_tokenizer(*train_data, *eval_data);
   if (config.data.shuffle) train_data->warn_if_slow_to_shuffle();
   const TrainConfig& train = config.train;
   if (train.epochs) end_position = *train.epochs * train_data->samples();

@@ -34,18 +34,20 @@ class StorageTest : public InTemporaryFolder {
   DataSource source_{.files = {"a.h5"}, .seq_len = 3, .vocabulary = 120};
 };
 
-TEST_F(StorageTest, EveryIntegerTypeAndLayoutReadsEqual) {
+TEST_F(StorageTest, EveryTypeAndLayoutReadsEqual) {
   const Hdf5Id twelve_bits(H5Tcopy(H5T_STD_U16BE));
   H5Tset_precision(twelve_bits, 12);
   H5Tset_offset(twelve_bits, 3);
-  const std::array types = {H5T_STD_I8LE,  H5T_STD_U8BE,  H5T_STD_I16BE, H5T_STD_U16LE,     H5T_STD_I32LE,
-                            H5T_STD_U32BE, H5T_STD_I64BE, H5T_STD_U64LE, hid_t{twelve_bits}};
+  const std::array types = {H5T_STD_I8LE,       H5T_STD_U8BE,   H5T_STD_I16BE,  H5T_STD_U16LE,
+                            H5T_STD_I32LE,      H5T_STD_U32BE,  H5T_STD_I64BE,  H5T_STD_U64LE,
+                            hid_t{twelve_bits}, H5T_IEEE_F32BE, H5T_IEEE_F64LE, H5T_NATIVE_LDOUBLE};
   const auto compact = [](hid_t creation) { H5Pset_layout(creation, H5D_COMPACT); };
   const std::vector<Array> layouts = {{},
                                       {.configure = compact},
                                       {.chunk = {7}},
                                       {.chunk = {7}, .configure = gzip},
                                       {.shape = {20, 6}},
+                                      {.shape = {20, 6}, .chunk = {3, 6}},
                                       {.shape = {20, 6}, .chunk = {3, 4}, .configure = gzip}};
   for (size_t type = 0; type < types.size(); ++type) {
     for (size_t layout = 0; layout < layouts.size(); ++layout) {
@@ -90,6 +92,54 @@ TEST_F(StorageTest, FindsDataBehindAUserBlockOrAnExternalLink) {
   H5Lcreate_external("a.h5", "tokens", Hdf5Id(H5Fcreate("link.h5", H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT)),
                      "tokens", H5P_DEFAULT, H5P_DEFAULT);
   expect_counts_up("link.h5");
+
+  std::filesystem::remove("a.h5");
+  source_.files = {"link.h5"};
+  EXPECT_TRUE(reading_fails(source_, {"/tokens of link.h5, a link to tokens in a.h5"}));
+}
+
+TEST_F(StorageTest, FindsPlainChunksWhereverTheyWereWritten) {
+  const Hdf5Id creation(H5Pcreate(H5P_FILE_CREATE));
+  H5Pset_userblock(creation, 512);
+  H5Fclose(H5Fcreate("block.h5", H5F_ACC_EXCL, creation, H5P_DEFAULT));
+  for (const std::string path : {"a.h5", "block.h5"}) {
+    write_array(path, {.shape = {120}, .type = H5T_NATIVE_INT64, .chunk = {7}});
+    for (int64_t turn = 0; turn < 18; ++turn) {
+      const int64_t first = turn * 5 % 18 * 7;
+      const hsize_t corner = first;
+      ASSERT_GE(
+          H5Dwrite_chunk(edit_array(path, "tokens"), H5P_DEFAULT, 0, &corner, 56, count_up(7, first).data()),
+          0);
+    }
+    expect_counts_up(path);
+  }
+}
+
+// Token i is element i / 3 of source i % 3, or of every other row of it. The sources differ in type.
+TEST_F(StorageTest, FollowsInterleavedVirtualSources) {
+  std::array<Values, 3> thirds;
+  for (int64_t token = 0; token < 120; ++token) thirds[token % 3].push_back(token);
+  Values spaced(80, 119);
+  for (int64_t index = 0; index < 40; ++index) spaced[index / 4 * 8 + index % 4] = thirds[2][index];
+  write_array("0.h5", {.values = thirds[0], .type = H5T_STD_I64BE});
+  write_array("1.h5", {.values = thirds[1], .shape = {8, 5}, .chunk = {3, 2}, .configure = gzip});
+  write_array("2.h5", {.values = spaced, .shape = {20, 4}, .type = H5T_IEEE_F32LE});
+
+  const auto interleave = [](hid_t creation) {
+    using Pair = std::array<hsize_t, 2>;
+    const Hdf5Id here(H5Screate_simple(1, Pair{120}.data(), nullptr));
+    const Hdf5Id whole(H5Screate_simple(1, Pair{40}.data(), nullptr));
+    const Hdf5Id even_rows(H5Screate_simple(2, Pair{20, 4}.data(), nullptr));
+    H5Sselect_hyperslab(even_rows, H5S_SELECT_SET, Pair{}.data(), Pair{2, 1}.data(), Pair{10, 4}.data(),
+                        nullptr);
+    for (const hsize_t source : {2, 0, 1}) {
+      H5Sselect_hyperslab(here, H5S_SELECT_SET, &source, Pair{3}.data(), Pair{40}.data(), nullptr);
+      H5Pset_virtual(creation, here, fmt::format("{}.h5", source).c_str(), "tokens",
+                     source == 2 ? even_rows : whole);
+    }
+  };
+  write_array("a.h5", {.shape = {120}, .type = H5T_STD_U8LE, .configure = interleave});
+  expect_counts_up("a.h5");
 }
 
 TEST_F(StorageTest, TakesNoFileLock) {
@@ -97,6 +147,9 @@ TEST_F(StorageTest, TakesNoFileLock) {
   const int descriptor = open("a.h5", O_RDONLY);
   ASSERT_EQ(flock(descriptor, LOCK_EX | LOCK_NB), 0);
   expect_counts_up("a.h5");
+  H5Lcreate_external("a.h5", "tokens", Hdf5Id(H5Fcreate("link.h5", H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT)),
+                     "tokens", H5P_DEFAULT, H5P_DEFAULT);
+  expect_counts_up("link.h5");
   close(descriptor);
 }
 
@@ -131,9 +184,12 @@ TEST_F(StorageTest, NeverClipsOrWraps) {
   EXPECT_EQ(read_sample(dataset, 0).inputs, (Tokens{0, 32768, 65535}));
 }
 
-TEST_F(StorageTest, RefusesTokensThatAreNotIntegers) {
+TEST_F(StorageTest, RefusesTokensThatAreNotWholeNumbers) {
   write_array("a.h5", {.values = count_up(4), .type = H5T_IEEE_F32LE});
-  EXPECT_TRUE(reading_fails(source_, {"a.h5, dataset /tokens", "floating-point"}));
+  overwrite("tokens", H5T_NATIVE_DOUBLE, std::array{0.0, 1.0, 2.5, 3.0}.data());
+  EXPECT_TRUE(reading_fails(source_, {"found 2.5", "a.h5, dataset /tokens, index 2"}));
+  source_.vocabulary = (1 << 24) + 2;
+  EXPECT_TRUE(reading_fails(source_, {"a.h5, dataset /tokens", "round whole numbers above 16777216"}));
   write_array("a.h5", {.name = "text", .shape = {4}, .type = H5T_C_S1});
   source_.inputs = "text";
   EXPECT_TRUE(reading_fails(source_, {"a.h5, dataset /text", "strings"}));
@@ -156,7 +212,7 @@ TEST_F(StorageTest, RefusesStorageThatWasNeverWritten) {
   };
   write_array("a.h5", {.name = "view", .shape = {12}, .configure = from_elsewhere});
   source_.inputs = "view";
-  EXPECT_TRUE(reading_fails(source_, {"/view", "virtual"}));
+  EXPECT_TRUE(reading_fails(source_, {"/view", "virtual", "gone.h5 is missing"}));
 }
 
 TEST_F(StorageTest, RefusesAMissingFilterWhenItOpens) {

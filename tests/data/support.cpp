@@ -63,6 +63,15 @@ void write_array(const std::string& path, const Array& array) {
   check(H5Dwrite(dataset, H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.values.data()));
 }
 
+void write_rows(const std::string& path, const std::string& name, std::vector<Values> rows) {
+  write_array(path,
+              {.name = name, .shape = {std::ssize(rows)}, .type = Hdf5Id(H5Tvlen_create(H5T_STD_I16BE))});
+  std::vector<hvl_t> stored(rows.size());
+  std::ranges::transform(rows, stored.begin(), [](Values& row) { return hvl_t{row.size(), row.data()}; });
+  const Hdf5Id type(H5Tvlen_create(H5T_NATIVE_INT64));
+  EXPECT_GE(H5Dwrite(edit_array(path, name), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, stored.data()), 0);
+}
+
 Hdf5Id edit_array(const std::string& path, const std::string& name) {
   return open_hdf5_dataset(Hdf5Id(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)), path, name);
 }

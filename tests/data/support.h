@@ -55,6 +55,9 @@ void gzip(hid_t creation);
 /// Adds the dataset to an HDF5 file, which is created if need be.
 void write_array(const std::string& path, const Array& array);
 
+/// The same for rows of varying length.
+void write_rows(const std::string& path, const std::string& name, std::vector<Values> rows);
+
 /// Opens a dataset for writing. Its file closes with it.
 Hdf5Id edit_array(const std::string& path, const std::string& name);
 

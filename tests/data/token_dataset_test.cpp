@@ -1,3 +1,5 @@
+#include <cstdlib>
+
 #include "support.h"
 
 namespace lockstep {
@@ -47,6 +49,105 @@ TEST_F(TokenDatasetTest, TargetsAndMaskAreAlignedWithTheInputs) {
   }
 }
 
+TEST_F(TokenDatasetTest, ShiftedTargetsLetTheModelReadEveryToken) {
+  source_ = {.files = {"a.h5"},
+             .targets = "y",
+             .mask = "mask",
+             .seq_len = 3,
+             .vocabulary = 30,
+             .targets_shifted = true};
+  for (const Shape& shape : {Shape{6}, Shape{2, 3}}) {
+    std::filesystem::remove("a.h5");
+    write_array("a.h5", {.values = count_up(6, 10), .shape = shape});
+    write_array("a.h5", {.name = "y", .values = {11, 12, 13, 14, -100, 16}, .shape = shape});
+    write_array("a.h5", {.name = "mask", .values = {0, 1, 1, 1, 1, 1}, .shape = shape});
+    const TokenDataset dataset(source_);
+    ASSERT_EQ(dataset.samples(), 2);
+    EXPECT_EQ(read_sample(dataset, 0).targets, (Tokens{-100, 12, 13}));
+    EXPECT_EQ(read_sample(dataset, 1).inputs, (Tokens{13, 14, 15}));
+    EXPECT_EQ(read_sample(dataset, 1).targets, (Tokens{14, -100, 16}));
+  }
+}
+
+TEST_F(TokenDatasetTest, TargetsThatLieTheOtherWayAreRefused) {
+  write_array("a.h5", {.values = count_up(40)});
+  write_array("a.h5", {.name = "next", .values = count_up(40, 1)});
+  source_.targets = "next";
+  EXPECT_TRUE(reading_fails(source_, {"/next", "already shifted", "data.targets_shifted"}));
+  source_.targets_shifted = false;
+  EXPECT_EQ(read_sample(TokenDataset(source_), 0).targets, (Tokens{2, 3, 4}));
+  source_.targets_shifted = true;
+  source_.targets = "tokens";
+  EXPECT_TRUE(reading_fails(source_, {"data.targets_shifted is true", "copy its input"}));
+}
+
+TEST_F(TokenDatasetTest, VaryingRowsArePaddedAndCutOnlyOnRequest) {
+  write_rows("a.h5", "tokens", {{}, {7}, {1, 2, 3, 4, 0}, {1, 2, 3, 4, 5, 6, 7, 8}});
+  write_rows("a.h5", "mask", {{}, {1}, {0, 0, 1, 1, 1}, {1, 0, 1, 1, 1, 1, 1, 1}});
+  write_rows("a.h5", "short", {{}, {1}, {1, 1, 1, 1}, {}});
+  write_array("a.h5", {.name = "flat", .values = {1, 1, 1, 1}});
+  source_ = {.files = {"a.h5"}, .mask = "mask", .vocabulary = 9};
+  EXPECT_TRUE(reading_fails(source_, {"data.seq_len is needed", "varying"}, Category::config));
+  source_.seq_len = 6;
+  EXPECT_TRUE(reading_fails(source_, {"row 3 of a.h5", "8 tokens", "data.truncate", "data.seq_len of 7"}));
+
+  source_.truncate = true;
+  const TokenDataset dataset(source_);
+  const std::vector<Sample> expected = {{{0, 0, 0, 0, 0, 0}, Tokens(6, -100)},
+                                        {{7, 0, 0, 0, 0, 0}, Tokens(6, -100)},
+                                        {{1, 2, 3, 4, 0, 0}, {-100, 3, 4, 0, -100, -100}},
+                                        {{1, 2, 3, 4, 5, 6}, {-100, 3, 4, 5, 6, 7}}};
+  ASSERT_EQ(dataset.samples(), 4);
+  for (int64_t row = 0; row < 4; ++row) {
+    EXPECT_EQ(read_sample(dataset, row).inputs, expected[row].inputs) << row;
+    EXPECT_EQ(read_sample(dataset, row).targets, expected[row].targets) << row;
+  }
+
+  source_.mask = "short";
+  EXPECT_TRUE(reading_fails(source_, {"row 2 of a.h5, dataset /short has 4", "inputs' 5"}));
+  source_.mask = "flat";
+  EXPECT_TRUE(reading_fails(source_, {"/flat", "shape [4] of varying rows was expected"}));
+  source_.mask = "mask";
+  source_.vocabulary = 7;
+  EXPECT_TRUE(reading_fails(source_, {"token 7", "/tokens, row 1, column 0"}));
+}
+
+TEST_F(TokenDatasetTest, EqualRowsCanBeTruncatedToo) {
+  write_array("a.h5", {.values = count_up(12), .shape = {2, 6}, .chunk = {1, 4}});
+  source_.truncate = true;
+  EXPECT_EQ(read_sample(TokenDataset(source_), 1).targets, (Tokens{7, 8, 9}));
+}
+
+TEST_F(TokenDatasetTest, ReportsWhatPreparedFilesRecord) {
+  for (const std::string path : {"a.h5", "b.h5", "c.h5"}) write_array(path, {.values = count_up(4)});
+  const auto record = [](const std::string& path, int64_t end_of_text) {
+    const Hdf5Id dataset = edit_array(path, "tokens");
+    const auto set = [&](const char* name, hid_t type, const void* value) {
+      H5Awrite(
+          Hdf5Id(H5Acreate2(dataset, name, type, Hdf5Id(H5Screate(H5S_SCALAR)), H5P_DEFAULT, H5P_DEFAULT)),
+          type, value);
+    };
+    const int64_t format = 1;
+    const Hdf5Id text(H5Tcopy(H5T_C_S1));
+    H5Tset_size(text, 8);
+    set("lockstep_format", H5T_NATIVE_INT64, &format);
+    set("end_of_text", H5T_NATIVE_INT64, &end_of_text);
+    set("tokenizer", text, "words\0\0");
+  };
+  record("b.h5", 3);
+  record("c.h5", 2);
+  const TokenDataset plain(source_);
+  EXPECT_FALSE(plain.tokenizer() || plain.end_of_text());
+  EXPECT_EQ(plain.first_file(), "a.h5");
+  source_.files.emplace_back("b.h5");
+  const TokenDataset prepared(source_);
+  EXPECT_EQ(prepared.tokenizer(), "words");
+  EXPECT_EQ(prepared.end_of_text(), 3);
+  EXPECT_EQ(prepared.first_file(), "b.h5");
+  source_.files.emplace_back("c.h5");
+  EXPECT_FALSE(TokenDataset(source_).end_of_text());
+}
+
 TEST_F(TokenDatasetTest, GlobsGoInNaturalOrderAndSamplesNeverSpanFiles) {
   write_array("part-10.h5", {.values = count_up(6, 50)});
   write_array("part-2.h5", {.values = count_up(8, 20)});
@@ -65,16 +166,24 @@ TEST_F(TokenDatasetTest, GlobsGoInNaturalOrderAndSamplesNeverSpanFiles) {
 TEST_F(TokenDatasetTest, ReadsMoreFilesThanItMayKeepOpen) {
   constexpr int kFiles = 1200;
   for (int file = 0; file < kFiles; ++file) {
-    write_array(fmt::format("{}.h5", file),
-                {.values = count_up(4, file), .chunk = file % 3 ? Shape{} : Shape{2}});
+    write_array(fmt::format("{}.h5", file), {.values = count_up(4, file),
+                                             .chunk = file % 3 ? Shape{} : Shape{2},
+                                             .configure = file % 6 ? nullptr : gzip});
   }
-  const LowerLimit descriptors(RLIMIT_NOFILE, 100);
-  const TokenDataset dataset({.files = {"*.h5"}, .seq_len = 3, .vocabulary = 2000});
-  ASSERT_EQ(dataset.samples(), kFiles);
-  for (int visit = 0; visit < 2 * kFiles; ++visit) {
-    const int file = visit * 7 % kFiles;
-    ASSERT_EQ(read_sample(dataset, file).inputs, (Tokens{file, file + 1, file + 2}));
-  }
+  const auto read_with_limits = [](rlim_t soft, rlim_t hard) {
+    const rlimit descriptors{soft, hard};
+    bool right = setrlimit(RLIMIT_NOFILE, &descriptors) == 0;
+    const TokenDataset dataset({.files = {"*.h5"}, .seq_len = 3, .vocabulary = 2000});
+    for (int visit = 0; visit < 2 * kFiles; ++visit) {
+      const int file = visit * 7 % kFiles;
+      right = right && read_sample(dataset, file).inputs == Tokens{file, file + 1, file + 2};
+    }
+    fmt::print(stderr, "{} hundred open", files_in("/proc/self/fd").size() / 100);
+    std::_Exit(right && dataset.samples() == kFiles ? 0 : 1);
+  };
+  // In a child process, since a hard limit cannot be raised again.
+  EXPECT_EXIT(read_with_limits(100, 100), testing::ExitedWithCode(0), "^0 hundred open");
+  EXPECT_EXIT(read_with_limits(100, 1000), testing::ExitedWithCode(0), "^2 hundred open");
 }
 
 TEST_F(TokenDatasetTest, RefusesFilesThatAreNotThere) {

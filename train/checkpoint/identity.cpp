@@ -19,6 +19,17 @@ int64_t probed_sample(int64_t probe, int64_t samples) {
   return gaps == 0 ? 0 : probe * (samples - 1) / gaps;
 }
 
+std::string describe_probe(int64_t probe, std::span<const MixedSource> sources) {
+  for (const MixedSource& source : sources) {
+    if (probe < std::min(source.samples, kMostProbes)) {
+      return fmt::format("sample {}{}", probed_sample(probe, source.samples),
+                         source.name.empty() ? "" : " of " + source.name);
+    }
+    probe -= std::min(source.samples, kMostProbes);
+  }
+  return "a sample";
+}
+
 template <class T>
 uint32_t hash_of(const std::vector<T>& values) {
   return std::max(1U, XXH32(values.data(), values.size() * sizeof(T), 0));
@@ -54,15 +65,20 @@ Change kind_of_change(const std::string& key) {
              : Change::harmless;
 }
 
-std::optional<std::string> difference(const DataFingerprint& before, const DataFingerprint& now) {
+std::optional<std::string> difference(const RunIdentity& saved_run, const RunIdentity& run) {
+  if (saved_run.find("data.mixture") != run.find("data.mixture")) {
+    return fmt::format("it was {} and is now {}", saved_run.find("data.mixture").value_or("no mixture"),
+                       run.find("data.mixture").value_or("no mixture"));
+  }
+  const DataFingerprint& before = saved_run.train_data;
+  const DataFingerprint& now = run.train_data;
   if (before.samples != now.samples)
     return fmt::format("it had {} samples and has {}", before.samples, now.samples);
   for (size_t i = 0; i < std::min(before.probes.size(), now.probes.size()); ++i) {
     // An unreadable sample may have been repaired; one that has become unreadable is reported when it is
     // reached.
     if (before.probes[i] == 0 || now.probes[i] == 0 || before.probes[i] == now.probes[i]) continue;
-    return fmt::format("sample {} has other tokens, targets or masks",
-                       probed_sample(static_cast<int64_t>(i), now.samples));
+    return describe_probe(static_cast<int64_t>(i), run.train_sources) + " has other tokens, targets or masks";
   }
   return std::nullopt;
 }
@@ -72,15 +88,17 @@ std::optional<std::string> difference(const DataFingerprint& before, const DataF
 DataFingerprint DataFingerprint::of(const TokenDataset& data, Unreadable unreadable) {
   DataFingerprint fingerprint{data.samples(), data.seq_len()};
   std::vector<int32_t> sample(2 * data.seq_len());
-  for (int64_t probe = 0; probe < std::min(data.samples(), kMostProbes); ++probe) {
-    activity::beat();
-    try {
-      data.read(probed_sample(probe, data.samples()), std::span(sample).first(data.seq_len()),
-                std::span(sample).last(data.seq_len()));
-      fingerprint.probes.push_back(hash_of(sample));
-    } catch (const Error&) {
-      if (unreadable == Unreadable::refuse) throw;
-      fingerprint.probes.push_back(0);
+  for (const MixedSource& source : data.sources()) {
+    for (int64_t probe = 0; probe < std::min(source.samples, kMostProbes); ++probe) {
+      activity::beat();
+      try {
+        data.read(source.first + probed_sample(probe, source.samples),
+                  std::span(sample).first(data.seq_len()), std::span(sample).last(data.seq_len()));
+        fingerprint.probes.push_back(hash_of(sample));
+      } catch (const Error&) {
+        if (unreadable == Unreadable::refuse) throw;
+        fingerprint.probes.push_back(0);
+      }
     }
   }
   return fingerprint;
@@ -89,7 +107,9 @@ DataFingerprint DataFingerprint::of(const TokenDataset& data, Unreadable unreada
 RunIdentity RunIdentity::of(const Experiment& experiment) {
   using enum DataFingerprint::Unreadable;
   // A run may never reach a bad training sample, but it is sure to reach every evaluation sample.
-  RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data, tolerate)};
+  RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data, tolerate),
+                       .train_sources = experiment.train_data->sources()};
+  if (const auto mixture = experiment.train_data->mixture()) identity.config["data.mixture"] = *mixture;
   if (experiment.eval_data)
     identity.eval_data = hash_of(DataFingerprint::of(*experiment.eval_data, refuse).probes);
   return identity.with_config(experiment.config);
@@ -140,9 +160,10 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
   constexpr std::string_view kAdvice = "Undo the change to resume, or set another output to start a new run.";
   if (!refused.empty())
     fail(Category::config, "{} belongs to a different run{}\n{}", checkpoint, refused, kAdvice);
-  if (const std::optional<std::string> change = difference(saved.train_data, now.train_data)) {
-    fail(Category::data, "the training data has changed since {}: {}\nin data.train, {}\n{}", checkpoint,
-         *change, now.find("data.train").value_or(""), kAdvice);
+  if (const std::optional<std::string> change = difference(saved, now)) {
+    fail(Category::data, "the training data has changed since {}: {}\nin {}\n{}", checkpoint, *change,
+         now.find("data.mixture") ? "data.mixture" : "data.train, " + now.find("data.train").value_or(""),
+         kAdvice);
   }
   for (const std::string& change : noticed) notice(change);
 }

@@ -16,7 +16,7 @@ struct DataFingerprint {
 
   int64_t samples = 0;
   int64_t seq_len = 0;
-  std::vector<uint32_t> probes;  ///< Hashes of evenly spaced samples; 0 for one that cannot be read.
+  std::vector<uint32_t> probes;  ///< Hashes of each source's evenly spaced samples; 0 if unreadable.
 
   bool operator==(const DataFingerprint&) const = default;
 };
@@ -37,6 +37,7 @@ struct RunIdentity {
   std::map<std::string, std::string> config;  ///< Every resolved value by its dotted key.
   DataFingerprint train_data;
   uint32_t eval_data = 0;  ///< A hash that says whether two evaluation losses can be compared.
+  std::vector<MixedSource> train_sources;  ///< For messages: checkpoints do not store it.
 };
 
 /// Throws, with the difference, unless `now` can carry on from a checkpoint of `saved`. Gives notice of the

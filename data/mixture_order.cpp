@@ -1,0 +1,64 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <lockstep/core/error.h>
+#include <lockstep/data/mixture_order.h>
+
+namespace lockstep {
+namespace {
+
+// 2^64 over the golden ratio, so that no source's seed is that of another under a nearby seed.
+constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15;
+
+constexpr int kWeightDigits = 12;
+
+/// `positions * part / whole`, to the nearest whole number.
+int64_t rounded_part(int64_t positions, int64_t part, int64_t whole) {
+  return static_cast<int64_t>((static_cast<__int128>(positions) * part + whole / 2) / whole);
+}
+
+}  // namespace
+
+std::vector<int64_t> shares_of(std::span<const double> weights) {
+  const double scale = std::pow(10.0, kWeightDigits - 1 - std::floor(std::log10(std::ranges::max(weights))));
+  std::vector<int64_t> shares(weights.size());
+  std::ranges::transform(weights, shares.begin(),
+                         [&](double weight) { return std::llround(weight * scale); });
+  const int64_t divisor = std::accumulate(shares.begin(), shares.end(), int64_t{0},
+                                          [](int64_t a, int64_t b) { return std::gcd(a, b); });
+  for (int64_t& share : shares) share /= divisor;
+  return shares;
+}
+
+MixtureOrder::MixtureOrder(std::span<const MixedSource> sources, uint64_t seed, bool shuffle)
+    : shares_before_{0} {
+  expect(!sources.empty(), "there is a source");
+  for (const MixedSource& source : sources) {
+    orders_.emplace_back(source.samples, seed + orders_.size() * kSeedStep, shuffle);
+    first_samples_.push_back(source.first);
+    shares_before_.push_back(shares_before_.back() + source.share);
+  }
+}
+
+// The first half of the sources gets a position whenever its rounded part of all positions so far goes up.
+// Each half then deals out its own positions in the same way.
+int64_t MixtureOrder::sample_at(int64_t position) const {
+  size_t first = 0;
+  for (size_t end = orders_.size(); end - first > 1;) {
+    const size_t middle = std::midpoint(first, end);
+    const int64_t part = shares_before_[middle] - shares_before_[first];
+    const int64_t whole = shares_before_[end] - shares_before_[first];
+    const int64_t taken = rounded_part(position, part, whole);
+    if (rounded_part(position + 1, part, whole) > taken) {
+      end = middle;
+      position = taken;
+    } else {
+      first = middle;
+      position -= taken;
+    }
+  }
+  return first_samples_[first] + orders_[first].sample_at(position);
+}
+
+}  // namespace lockstep

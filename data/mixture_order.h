@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <lockstep/data/sample_order.h>
+
+namespace lockstep {
+
+/// One source of a data set: a range of its samples, and how often a run takes from it.
+struct MixedSource {
+  std::string name;  ///< Empty if the data set is no mixture.
+  int64_t first = 0;
+  int64_t samples = 0;
+  int64_t share = 1;  ///< The positions that it gets out of as many as all shares add up to.
+};
+
+/// The least whole numbers in the ratios of these positive weights, read to 12 digits of the largest. A
+/// weight too small for that gets 0.
+std::vector<int64_t> shares_of(std::span<const double> weights);
+
+/// Which sample of a mixture a run takes at each position. Sources take turns as evenly as their shares
+/// allow, and each goes through its own epochs. A single source has just its SampleOrder.
+///
+/// Checkpoints hold only a position, so this function is a file format: it must never change.
+class MixtureOrder {
+ public:
+  MixtureOrder(std::span<const MixedSource> sources, uint64_t seed, bool shuffle);
+
+  int64_t sample_at(int64_t position) const;
+
+ private:
+  std::vector<SampleOrder> orders_;
+  std::vector<int64_t> first_samples_;
+  std::vector<int64_t> shares_before_;  // Of each source, and at the end of all.
+};
+
+}  // namespace lockstep

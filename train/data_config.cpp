@@ -1,0 +1,148 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include <lockstep/train/config.h>
+#include <lockstep/train/data_config.h>
+
+namespace lockstep {
+namespace {
+
+constexpr double kLargestInt32 = 2147483647;
+constexpr std::string_view kNoDataset = "none";
+constexpr std::string_view kMixtureExample =
+    "{web: {files: web.h5, weight: 3}, chat: {files: chat.h5, weight: 1}}";
+
+/// The value as it was written, whatever its form.
+Setting as_written(const Settings& settings, std::string_view key) {
+  settings.accept({key});
+  const Setting resolved = settings.resolved();
+  const Setting* value = resolved.find(key);
+  return value != nullptr ? *value : Setting();
+}
+
+std::optional<std::string> find_dataset(const Settings& settings, std::string_view key) {
+  std::optional<std::string> name = settings.find<std::string>(key);
+  if (name && name->empty()) settings.refuse(key, "must not be empty");
+  return name;
+}
+
+std::vector<std::string> find_paths(const Settings& settings, const Key& key) {
+  auto paths = settings.find<std::vector<std::string>>(key).value_or(std::vector<std::string>());
+  if (std::ranges::count(paths, "") > 0) settings.refuse(key, "a path must not be empty");
+  std::ranges::transform(paths, paths.begin(), expand_home);
+  return paths;
+}
+
+/// Changes only what the section sets.
+void read_choice(const Settings& settings, DatasetChoice& choice) {
+  const auto unless_none = [](const std::string& name) {
+    return name == kNoDataset ? std::nullopt : std::optional(name);
+  };
+  choice.inputs = find_dataset(settings, "inputs").value_or(choice.inputs);
+  if (const auto name = find_dataset(settings, "targets")) choice.targets = unless_none(*name);
+  if (const auto name = find_dataset(settings, "mask")) {
+    choice.mask = unless_none(*name);
+    choice.prepared_mask = choice.mask.has_value();
+  }
+  if (const auto shifted = settings.find<bool>("targets_shifted")) {
+    if (*shifted && !choice.targets) settings.refuse("targets_shifted", "`targets` names no dataset of them");
+    choice.targets_shifted = shifted;
+  }
+  choice.truncate = settings.find<bool>("truncate").value_or(choice.truncate);
+}
+
+SourceConfig read_source(const Settings& settings, const std::string& name, const DatasetChoice& defaults) {
+  SourceConfig source{defaults, name, find_paths(settings, {"files", "path"})};
+  const std::optional<double> weight = settings.find<double>("weight", at_least(0).at_most(1e30));
+  read_choice(settings, source);
+  settings.check_unknown();
+  if (source.files.empty()) settings.refuse_missing("files", "It is an HDF5 file, a list or a glob.");
+  if (!weight) settings.refuse_missing("weight", "Sources give samples in the ratio of their weights.");
+  if (*weight > 0 && *weight < 1e-30) settings.refuse("weight", "must be 0 or at least 1e-30");
+  source.weight = *weight;
+  return source;
+}
+
+// The order of a YAML mapping means nothing, so it must not decide the order of samples.
+std::vector<SourceConfig> read_mixture(const Settings& data, const DatasetChoice& defaults) {
+  const Setting written = as_written(data, "mixture");
+  if (written.kind != Setting::Kind::mapping) {
+    data.refuse("mixture", fmt::format("must name its sources, as in {}", kMixtureExample));
+  }
+  std::vector<SourceConfig> sources;
+  for (const Setting& entry : written.children) {
+    if (entry.key.empty()) data.refuse("mixture", "a source's name must not be empty");
+    const Settings source = data.section("mixture").section(entry.key);
+    if (entry.kind != Setting::Kind::null) sources.push_back(read_source(source, entry.key, defaults));
+  }
+  std::erase_if(sources, [](const SourceConfig& source) { return source.weight == 0; });
+  if (sources.empty()) data.refuse("mixture", "needs a source with a weight above 0");
+  std::ranges::sort(sources, {}, &SourceConfig::name);
+  return sources;
+}
+
+std::vector<std::string> read_training_files(const Settings& data) {
+  const auto is_mapping = [](const Setting& value) { return value.kind == Setting::Kind::mapping; };
+  const Setting written = as_written(data, "train");
+  if (is_mapping(written) || std::ranges::any_of(written.children, is_mapping)) {
+    data.refuse("train", fmt::format("must be files: for weights, set data.mixture to {}", kMixtureExample));
+  }
+  return find_paths(data, "train");
+}
+
+}  // namespace
+
+DataConfig read_data(const Settings& settings) {
+  DataConfig data;
+  const std::optional<std::string> training = settings.either("train", "mixture");
+  if (training == "train") data.train = read_training_files(settings);
+  data.eval = find_paths(settings, "eval");
+  read_choice(settings, data);
+  settings.record<std::string>("inputs", data.inputs);
+  if (training == "mixture") data.mixture = read_mixture(settings, data);
+  data.seq_len = settings.find<int64_t>("seq_len", at_least(1).at_most(kLargestInt32));
+  data.shuffle = settings.get<bool>("shuffle", data.shuffle);
+  data.isolate_documents = settings.find<bool>("isolate_documents").value_or(false);
+  if (const auto token = settings.find<int64_t>("document_end", at_least(0).at_most(kLargestInt32))) {
+    data.document_end = static_cast<int32_t>(*token);
+  }
+  return data;
+}
+
+void check_data_for_training(const DataConfig& data, const Settings& config) {
+  if (data.train.empty() && data.mixture.empty()) {
+    config.section("data").refuse_missing("train", "It is an HDF5 file, a list or a glob.");
+  }
+  const Settings train = config.section("train");
+  if (!data.mixture.empty() && train.either("steps", "epochs") == "epochs") {
+    train.refuse("epochs", "each source of data.mixture repeats at its own pace: give train.steps");
+  }
+}
+
+int64_t open_data(std::optional<TokenDataset>& dataset, const DataConfig& data, DataSplit split,
+                  int64_t vocabulary) {
+  const auto to_source = [&](const SourceConfig& source) {
+    return DataSource{.files = source.files,
+                      .inputs = source.inputs,
+                      .targets = source.targets.value_or(""),
+                      .mask = source.mask.value_or(""),
+                      .seq_len = data.seq_len,
+                      .vocabulary = vocabulary,
+                      .targets_shifted = source.targets_shifted,
+                      .truncate = source.truncate,
+                      .prepared_mask = source.prepared_mask,
+                      .name = source.name,
+                      .weight = source.weight};
+  };
+  if (split == DataSplit::eval || data.mixture.empty()) {
+    const DatasetChoice& choice = data;
+    return dataset.emplace(to_source({choice, "", split == DataSplit::eval ? data.eval : data.train}))
+        .seq_len();
+  }
+  std::vector<DataSource> sources(data.mixture.size());
+  std::ranges::transform(data.mixture, sources.begin(), to_source);
+  return dataset.emplace(std::move(sources)).seq_len();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/settings.h>
+#include <lockstep/data/token_dataset.h>
+
+namespace lockstep {
+
+/// Which datasets of a file are read, and how. A source of a mixture starts from those of `data`.
+struct DatasetChoice {
+  std::string inputs = "tokens";
+  std::optional<std::string> targets;
+  std::optional<std::string> mask;
+  bool prepared_mask = true;  ///< False for `mask: none`.
+  std::optional<bool> targets_shifted;
+  bool truncate = false;
+};
+
+struct SourceConfig : DatasetChoice {
+  std::string name;
+  std::vector<std::string> files;
+  double weight = 1;
+};
+
+struct DataConfig : DatasetChoice {
+  std::vector<std::string> train;     ///< Paths or globs. Training has either these or a mixture.
+  std::vector<SourceConfig> mixture;  ///< In the order of their names, less those of weight 0.
+  std::vector<std::string> eval;      ///< Empty for no evaluation.
+  std::optional<int64_t> seq_len;
+  bool shuffle = true;
+  bool isolate_documents = false;       ///< Whether attention stops at the borders of packed documents.
+  std::optional<int32_t> document_end;  ///< The token that ends one, if not that which the files record.
+};
+
+/// Reads the section `data`.
+DataConfig read_data(const Settings& settings);
+
+/// Refuses a config, given whole, whose data cannot be trained on for the length that it asks.
+void check_data_for_training(const DataConfig& data, const Settings& config);
+
+enum class DataSplit { train, eval };
+
+/// Opens `dataset` for a model with this vocabulary, and returns its sequence length.
+int64_t open_data(std::optional<TokenDataset>& dataset, const DataConfig& data, DataSplit split,
+                  int64_t vocabulary);
+
+}  // namespace lockstep
