@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/data/tokenizer_files.h>
+
+namespace lockstep {
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+};
+
+/// Turns text into token ids and back, exactly as transformers does. Use it from one thread at a time.
+class Tokenizer {
+ public:
+  /// The byte tokenizer runs in this process. Any other starts a Python child, $LOCKSTEP_PYTHON or python3,
+  /// which takes seconds and lives as long as the result.
+  static std::unique_ptr<Tokenizer> open(const TokenizerFiles& files);
+
+  virtual ~Tokenizer() = default;
+
+  /// With the special tokens that transformers adds.
+  virtual std::vector<int32_t> encode(std::string_view text) = 0;
+
+  /// One user turn in the model's chat template, followed by the opening of the assistant's turn.
+  virtual std::vector<int32_t> encode_chat_prompt(std::string_view user_text) = 0;
+
+  /// Special tokens are shown. Bytes that make no whole character, and ids without a token, come out as
+  /// U+FFFD, so the result is always UTF-8.
+  virtual std::string decode(std::span<const int32_t> ids) = 0;
+
+  virtual std::optional<int32_t> end_of_text() const = 0;
+  virtual bool has_chat_template() const = 0;
+
+  /// One more than the largest id.
+  virtual int64_t vocabulary() const = 0;
+};
+
+}  // namespace lockstep

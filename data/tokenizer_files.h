@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace lockstep {
+
+/// The files of a Hugging Face tokenizer, held in memory. Nothing here needs Python.
+struct TokenizerFiles {
+  /// Those of a model folder, or none if it has no tokenizer.
+  static TokenizerFiles of_folder(const std::filesystem::path& folder);
+
+  /// Files from which transformers loads the tokenizer whose ids 0 to 255 are the bytes of the text.
+  static TokenizerFiles of_bytes();
+
+  /// Those with which `lockstep prepare` made a dataset, or none for a dataset from elsewhere.
+  static TokenizerFiles of_prepared_file(const std::filesystem::path& path, const std::string& dataset);
+
+  /// Whether a tokenizer's folder can have a file of this name. No other name is ever read or written.
+  static bool is_known_name(const std::string& name);
+
+  bool empty() const { return contents.empty(); }
+
+  /// A hash of the map from tokens to ids, which stays the same when transformers saves the tokenizer again.
+  /// It is "bytes" for of_bytes(), and empty without files.
+  std::string identity() const;
+
+  /// Makes the folder if need be. Each file appears whole or not at all.
+  void write_to(const std::filesystem::path& folder) const;
+
+  std::map<std::string, std::string> contents;  ///< From file name to bytes.
+};
+
+}  // namespace lockstep
