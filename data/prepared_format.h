@@ -6,8 +6,18 @@ namespace lockstep {
 
 /// Attributes that `lockstep prepare` puts on a dataset of tokens. Files from elsewhere need none of them.
 inline constexpr const char* kFormatAttribute = "lockstep_format";
-inline constexpr const char* kTokenizerAttribute = "tokenizer";
+inline constexpr const char* kTokenizerAttribute = "tokenizer";  ///< TokenizerFiles::identity().
 inline constexpr const char* kVocabularyAttribute = "vocabulary";
+inline constexpr const char* kEndOfTextAttribute = "end_of_text";   ///< If the tokenizer has that token.
+inline constexpr const char* kMaskAttribute = "mask";               ///< For chats: the name of their mask.
+inline constexpr const char* kLongestRowAttribute = "longest_row";  ///< For chats.
+
+/// On labels that were text: the name of each class.
+inline constexpr const char* kClassesAttribute = "classes";
+
+/// A group with the tokenizer's files as datasets of bytes. The byte tokenizer needs none.
+inline constexpr const char* kTokenizerGroup = "tokenizer";
+inline constexpr const char* kModelTypeAttribute = "model_type";
 
 /// Raise it when an older reader would misread what is written.
 inline constexpr int64_t kPreparedFormat = 1;

@@ -12,9 +12,16 @@
 
 namespace lockstep {
 
-struct ChatMessage {
-  std::string role;
-  std::string content;
+/// The special tokens that transformers puts around a text.
+struct TextFrame {
+  std::vector<int32_t> before;
+  std::vector<int32_t> after;
+};
+
+struct EncodedChat {
+  std::vector<int32_t> ids;
+  std::vector<uint8_t> loss_mask;  ///< 1 for the assistant's turns, their end-of-turn token included.
+  std::string problem;             ///< Why there are no ids, if the template refused the chat.
 };
 
 /// Turns text into token ids and back, exactly as transformers does. Use it from one thread at a time.
@@ -27,7 +34,14 @@ class Tokenizer {
   virtual ~Tokenizer() = default;
 
   /// With the special tokens that transformers adds.
-  virtual std::vector<int32_t> encode(std::string_view text) = 0;
+  std::vector<int32_t> encode(std::string_view text);
+
+  /// Many texts at once, each without its frame().
+  virtual std::vector<std::vector<int32_t>> encode_bare(std::span<const std::string> texts) = 0;
+  virtual TextFrame frame() const = 0;
+
+  /// Each chat is a JSON object with the `messages` and `tools` of transformers' apply_chat_template.
+  virtual std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) = 0;
 
   /// One user turn in the model's chat template, followed by the opening of the assistant's turn.
   virtual std::vector<int32_t> encode_chat_prompt(std::string_view user_text) = 0;

@@ -17,10 +17,14 @@ struct TokenizerFiles {
   /// Those with which `lockstep prepare` made a dataset, or none for a dataset from elsewhere.
   static TokenizerFiles of_prepared_file(const std::filesystem::path& path, const std::string& dataset);
 
+  /// What `--tokenizer` names: "bytes", or a folder that must have a tokenizer.
+  static TokenizerFiles named(const std::string& name);
+
   /// Whether a tokenizer's folder can have a file of this name. No other name is ever read or written.
   static bool is_known_name(const std::string& name);
 
   bool empty() const { return contents.empty(); }
+  bool is_bytes() const { return contents == of_bytes().contents; }
 
   /// A hash of the map from tokens to ids, which stays the same when transformers saves the tokenizer again.
   /// It is "bytes" for of_bytes(), and empty without files.
@@ -30,6 +34,8 @@ struct TokenizerFiles {
   void write_to(const std::filesystem::path& folder) const;
 
   std::map<std::string, std::string> contents;  ///< From file name to bytes.
+  std::string
+      model_type;  ///< Of the model that came with them, by which transformers picks a tokenizer class.
 };
 
 }  // namespace lockstep

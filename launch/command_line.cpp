@@ -5,10 +5,10 @@
 #include <CLI/CLI.hpp>
 
 #include <lockstep/core/log.h>
-#include <lockstep/data/prepare.h>
 #include <lockstep/launch/command_line.h>
 #include <lockstep/launch/job.h>
 #include <lockstep/launch/plan_command.h>
+#include <lockstep/launch/prepare_command.h>
 #include <lockstep/launch/sbatch.h>
 #include <lockstep/launch/supervisor.h>
 #include <lockstep/train/plan/hardware.h>
@@ -95,38 +95,6 @@ void add_sbatch_command(CLI::App& app) {
       ->capture_default_str()
       ->check(count_from(0));
   sbatch->callback([source, options] { say(batch_script(*source, *options)); });
-}
-
-void add_prepare_command(CLI::App& app) {
-  struct Arguments {
-    std::vector<std::string> inputs;
-    std::string output;
-    std::string eval_output;
-    double eval_fraction = PrepareOptions().eval_fraction;
-  };
-  const auto arguments = std::make_shared<Arguments>();
-  CLI::App* text = app.add_subcommand("prepare", "Turn files into an HDF5 data set")
-                       ->require_subcommand(1)
-                       ->add_subcommand("text", "Join text files into one stream of tokens")
-                       ->footer("Example: lockstep prepare text book.txt -o train.h5 --eval-output val.h5");
-  text->add_option("INPUT", arguments->inputs, "Text files")->required();
-  text->add_option("-o,--output", arguments->output, "The HDF5 file to write")->required();
-  text->add_option("--tokenizer", "bytes: each byte is a token")
-      ->default_str("bytes")
-      ->check(CLI::IsMember({"bytes"}));
-  CLI::Option* held_out =
-      text->add_option("--eval-output", arguments->eval_output, "A second file, for the text's end");
-  text->add_option("--eval-fraction", arguments->eval_fraction, "How much goes there")
-      ->capture_default_str()
-      ->needs(held_out);
-  text->callback([arguments] {
-    const PreparedTokens tokens =
-        prepare_text({arguments->inputs.begin(), arguments->inputs.end()}, arguments->output,
-                     {arguments->eval_output, arguments->eval_fraction});
-    say(fmt::format("{}: {} tokens", arguments->output, tokens.train));
-    if (!arguments->eval_output.empty())
-      say(fmt::format("{}: {} tokens", arguments->eval_output, tokens.eval));
-  });
 }
 
 // CLI11 would take what follows `--` for more overrides.

@@ -1,5 +1,10 @@
-#include <malloc.h>
+#include <random>
 
+#include <malloc.h>
+#include <nlohmann/json.hpp>
+
+#include <lockstep/data/array_header.h>
+#include <lockstep/data/chat_record.h>
 #include <lockstep/data/loader.h>
 #include <lockstep/data/prepare.h>
 
@@ -26,13 +31,13 @@ TEST_F(PrepareTest, JoinsTheBytesOfItsInputsAndHoldsOutTheEnd) {
   write_text("a.txt", text.substr(0, 5));
   write_text("b.txt", text.substr(5));
 
-  EXPECT_EQ(prepare_text({"a.txt", "b.txt"}, "new/folder/all.h5").train, 3'000'001);
+  EXPECT_EQ(prepare_text({"a.txt", "b.txt"}, "new/folder/all.h5").train.count, 3'000'001);
   EXPECT_TRUE(tokens_in("new/folder/all.h5") == text);
   EXPECT_EQ(files_in("new/folder"), Names{"all.h5"});
 
-  const PreparedTokens counts = prepare_text({"a.txt", "b.txt"}, "train.h5", {"val.h5", 0.25});
-  EXPECT_EQ(counts.train, 2'250'000);
-  EXPECT_EQ(counts.eval, 750'001);
+  const Prepared counts = prepare_text({"a.txt", "b.txt"}, "train.h5", {"val.h5", 0.25});
+  EXPECT_EQ(counts.train.count, 2'250'000);
+  EXPECT_EQ(counts.eval.count, 750'001);
   EXPECT_TRUE(tokens_in("train.h5") == text.substr(0, 2'250'000));
   EXPECT_TRUE(tokens_in("val.h5") == text.substr(2'250'000));
 }
@@ -40,7 +45,7 @@ TEST_F(PrepareTest, JoinsTheBytesOfItsInputsAndHoldsOutTheEnd) {
 TEST_F(PrepareTest, SplitsAsDecimalArithmeticDoes) {
   write_text("a.txt", std::string(100, 'a'));
   for (const int percent : {1, 7, 10, 28, 55, 90, 99}) {
-    EXPECT_EQ(prepare_text({"a.txt"}, "train.h5", {"val.h5", percent / 100.0}).train, 100 - percent);
+    EXPECT_EQ(prepare_text({"a.txt"}, "train.h5", {"val.h5", percent / 100.0}).train.count, 100 - percent);
   }
 }
 
@@ -105,6 +110,47 @@ TEST_F(PrepareTest, VersionOneFilesStayReadable) {
   EXPECT_TRUE(reading_fails(source, {"vocabulary of 256"}));
 }
 
+TEST_F(PrepareTest, AChatThatCouldBeMisreadIsRefused) {
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {R"({"dialog": []})", "only \"dialog\""},
+           {R"({"messages": []})", "no messages"},
+           {R"({"messages": "[]"})", "of type string"},
+           {R"({"messages": [{"role": "asistant", "content": "a"}]})", "message 1 has the role \"asistant\""},
+           {R"({"messages": [{"role": "user", "content": null}]})", "message 1 has no text"},
+           {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "not text"}}) {
+    write_text("a.jsonl", "\n" + text);
+    EXPECT_TRUE(fails(Category::data, {"a.jsonl, line 2", cause}, [] {
+      InputStream input("a.jsonl");
+      JsonRecords records(input);
+      for (JsonRecord record; records.next(record);) standard_chat(record, "", records);
+    }));
+  }
+}
+
+TEST(ArrayHeaderTest, ADamagedHeaderIsRefusedOrDescribesAPossibleArray) {
+  using namespace std::string_literals;
+  const std::string idx = "\0\0\x0D\2\0\0\1\0\0\0\0\3"s;
+  const std::string npy = "\x93NUMPY\1\0\x3C\0{'descr': '>f4', 'fortran_order': False, 'shape': (256, 3)}\n"s;
+  std::mt19937 random(1);
+  for (const auto& [header, parse] : {std::pair(idx, &parse_idx_header), std::pair(npy, &parse_npy_header)}) {
+    EXPECT_EQ(parse(header, "a").shape, (Shape{256, 3}));
+    EXPECT_EQ(parse(header, "a").data_bytes(), 3072);
+    for (int trial = 0; trial < 3000; ++trial) {
+      std::string damaged = header;
+      damaged[random() % damaged.size()] = static_cast<char>(random());
+      damaged.insert(random() % damaged.size(), trial % 3 == 0 ? random() % 20 : 0, '9');
+      if (trial % 5 == 0) damaged.resize(random() % damaged.size());
+      try {
+        const ArrayHeader parsed = parse(damaged, "a");
+        EXPECT_LE(parsed.header_bytes, damaged.size());
+        EXPECT_GT(parsed.data_bytes(), 0);
+      } catch (const Error& error) {
+        EXPECT_EQ(error.category, Category::data);
+      }
+    }
+  }
+}
+
 class MemoryTest : public InTemporaryFolder {
  protected:
   static constexpr int64_t kSlackKib = 2048;
@@ -146,6 +192,25 @@ TEST_F(MemoryTest, PreparingAndShufflingTenTimesTheTextTakesNoMore) {
     return kib_taken_by([=] {
       prepare_text(std::vector<fs::path>(copies, "a.txt"), "a.h5");
       read_epoch("a.h5", true);
+    });
+  };
+  const int64_t small = kib_for(1);
+  EXPECT_LE(kib_for(10), small + kSlackKib);
+}
+
+TEST_F(MemoryTest, PreparingTenTimesTheRecordsTakesNoMore) {
+  std::string records;
+  std::string table;
+  for (int row = 0; row < 40'000; ++row) {
+    records += R"({"text": "A short document, on a line."})";
+    table += "1,2,3,4,5,6,7,8\n";
+  }
+  write_text("a.jsonl", records);
+  write_text("a.csv", table);
+  const auto kib_for = [](int copies) {
+    return kib_taken_by([=] {
+      prepare_text(InputPaths(copies, "a.jsonl"), "a.h5", {"val.h5"});
+      prepare_csv(InputPaths(copies, "a.csv"), "a.h5", {"val.h5"}, {});
     });
   };
   const int64_t small = kib_for(1);

@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include <strings.h>
+
+#include <lockstep/core/error.h>
+#include <lockstep/core/log.h>
+#include <lockstep/data/csv_table.h>
+#include <lockstep/data/utf8.h>
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kTitleHint =
+    "If there are lines above the table, give --skip-lines; see also --delimiter.";
+
+std::string listed_columns(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 20;
+  std::string list;
+  for (size_t index = 0; index < std::min(names.size(), kShown); ++index)
+    list += (index > 0 ? ", " : "") + quoted_excerpt(names[index]);
+  return names.size() > kShown ? fmt::format("{} and {} more", list, names.size() - kShown) : list;
+}
+
+std::optional<size_t> column_numbered(const std::string& text, size_t columns) {
+  const double number = csv_number(text, false).value_or(0);
+  if (number == 0 || std::trunc(number) != number || std::abs(number) > static_cast<double>(columns))
+    return std::nullopt;
+  return static_cast<size_t>(number > 0 ? number - 1 : static_cast<double>(columns) + number);
+}
+
+}  // namespace
+
+CsvTable::CsvTable(InputStream& input, const CsvOptions& options)
+    : options_(options), reader_(input, options) {
+  if (!reader_.next(names_)) fail(Category::data, "{} has no rows", input.name());
+  while (names_.back().empty()) names_.pop_back();  // from a delimiter at the end of each line
+  const bool has_header = options.has_header.has_value() ? *options.has_header : first_row_is_header();
+  if (!has_header) {
+    fields_ = names_;
+    row_is_waiting_ = true;
+    for (size_t column = 0; column < names_.size(); ++column) names_[column] = std::to_string(column + 1);
+  }
+  choose_columns(has_header);
+}
+
+// Columns that may hold text say nothing, nor does a gap: a first row with one is refused like any other.
+bool CsvTable::first_row_is_header() const {
+  std::vector<bool> may_be_text(names_.size());
+  std::vector<std::string> chosen = options_.ignored;
+  if (!options_.label.empty()) chosen.push_back(options_.label);
+  for (const std::string& name : chosen) {
+    const auto column = column_numbered(name, names_.size());
+    if (column) may_be_text[*column] = true;
+    if (!csv_number(name, false) && std::ranges::count(names_, name) > 0) return true;
+  }
+  size_t numbers = 0;
+  size_t words = 0;
+  bool counts_up = names_.size() > 2;
+  for (size_t column = 0; column < names_.size(); ++column) {
+    const std::string& name = names_[column];
+    if (may_be_text[column] || name.empty()) continue;
+    ++(csv_number(name, false) || csv_number(name, true) ? numbers : words);
+    counts_up = counts_up && name == std::to_string(column - (names_.front().empty() ? 1 : 0));
+  }
+  // pandas names columns 0, 1, 2 and so on unless told otherwise.
+  if ((numbers > 0 && words > 0) || (numbers > 1 && counts_up)) {
+    fail(Category::data, "{}: it is unclear whether {} are names or values\nGive --header or --no-header.",
+         reader_.where(), listed_columns(names_));
+  }
+  return words > 0;
+}
+
+size_t CsvTable::column_called(const std::string& name) const {
+  const auto is_exact = [&](const std::string& other) { return other == name; };
+  const auto is_alike = [&](const std::string& other) {
+    return strcasecmp(other.c_str(), name.c_str()) == 0;
+  };
+  const bool exact = std::ranges::any_of(names_, is_exact);
+  const auto matches = [&](const std::string& other) { return exact ? is_exact(other) : is_alike(other); };
+  const auto count = std::ranges::count_if(names_, matches);
+  if (count == 1) return std::ranges::find_if(names_, matches) - names_.begin();
+  if (count > 1)
+    fail(Category::data, "{}: {} columns are named {}\nGive the number of one.", reader_.where(), count,
+         quoted_excerpt(name));
+  if (const auto column = column_numbered(name, names_.size())) return *column;
+  fail(Category::data, "{}: there is no column {}, only {}\n{}", reader_.where(), quoted_excerpt(name),
+       listed_columns(names_), kTitleHint);
+}
+
+void CsvTable::choose_columns(bool has_header) {
+  std::vector<bool> left_out(names_.size());
+  for (const std::string& name : options_.ignored) left_out[column_called(name)] = true;
+  if (!options_.label.empty()) left_out[label_column_.emplace(column_called(options_.label))] = true;
+  for (size_t column = 0; column < names_.size(); ++column) {
+    if (left_out[column]) continue;
+    // pandas and R write the row numbers there, which would give away sorted labels.
+    if (has_header && (names_[column].empty() || names_[column] == "Unnamed: 0")) {
+      notice(fmt::format("{}: column {} has no name, and is left out", reader_.where(), column + 1));
+    } else {
+      feature_columns_.push_back(column);
+    }
+  }
+  if (feature_columns_.empty())
+    fail(Category::data, "{}: no column is left for the inputs\n{}", reader_.where(), kTitleHint);
+}
+
+bool CsvTable::next() {
+  if (!std::exchange(row_is_waiting_, false) && !reader_.next(fields_)) return false;
+  while (fields_.size() > names_.size() && fields_.back().empty()) fields_.pop_back();
+  if (fields_.size() != names_.size()) {
+    fail(Category::data, "{}: there are {} fields, where the first row has {}: {}\n{}", reader_.where(),
+         fields_.size(), names_.size(), listed_columns(fields_),
+         features_.empty() ? kTitleHint : "Each row must have a value in each column.");
+  }
+  features_.clear();
+  for (const size_t column : feature_columns_) features_.push_back(feature_in(column));
+  return true;
+}
+
+float CsvTable::feature_in(size_t column) const {
+  const std::string& field = fields_[column];
+  const std::optional<double> value = csv_number(field, options_.decimal_comma);
+  if (value && std::abs(*value) <= std::numeric_limits<float>::max()) return static_cast<float>(*value);
+  if (field.empty())
+    fail(Category::data, "{}: the value is missing\nFill it in, or drop the row.", where(column));
+  if (value) fail(Category::data, "{}: {} is not a finite float32", where(column), quoted_excerpt(field));
+  const char* hint = !csv_number(field, !options_.decimal_comma)
+                         ? "If the column is no input, give it to --label or --ignore."
+                     : options_.decimal_comma ? "With --decimal-comma, a number cannot have a point."
+                                              : "If the comma is the decimal mark, give --decimal-comma.";
+  fail(Category::data, "{}: {} is not a number\n{}", where(column), quoted_excerpt(field), hint);
+}
+
+std::vector<std::string> CsvTable::feature_names() const {
+  std::vector<std::string> names;
+  names.reserve(feature_columns_.size());
+  for (const size_t column : feature_columns_) names.push_back(names_[column]);
+  return names;
+}
+
+std::string CsvTable::where(size_t column) const {
+  return fmt::format("{}, column {}", reader_.where(), quoted_excerpt(names_[column]));
+}
+
+}  // namespace lockstep

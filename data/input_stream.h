@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct gzFile_s;
+
+namespace lockstep {
+
+/// A file read once from start to end, and decompressed on the way if it is gzip.
+class InputStream {
+ public:
+  static constexpr int kEnd = -1;
+  static constexpr size_t kPieceBytes = size_t{1} << 18;
+
+  /// `on_read` is told how many of the file's own bytes have been read.
+  explicit InputStream(const std::filesystem::path& path, std::function<void(int64_t)> on_read = {});
+
+  const std::string& name() const { return name_; }
+
+  /// The bytes that come next, without taking them: kPieceBytes at the start, and none only at the end.
+  std::string_view ahead() {
+    if (position_ == piece_.size()) read_piece();
+    return std::string_view(piece_).substr(position_);
+  }
+
+  /// Takes at most `limit` bytes. They are valid until the next call.
+  std::string_view take(size_t limit = kPieceBytes) {
+    const std::string_view bytes = ahead().substr(0, limit);
+    position_ += bytes.size();
+    return bytes;
+  }
+
+  /// The next byte or kEnd.
+  int peek() {
+    const std::string_view bytes = ahead();
+    return bytes.empty() ? kEnd : static_cast<uint8_t>(bytes.front());
+  }
+
+  /// Takes the next byte. Only these count towards line().
+  int get();
+
+  int64_t line() const { return line_; }
+
+  /// Skips UTF-8's byte order mark, and refuses UTF-16's.
+  void begin_text();
+
+ private:
+  void read_piece();
+
+  std::string name_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  std::function<void(int64_t)> on_read_;
+  std::string piece_;
+  size_t position_ = 0;
+  int64_t line_ = 1;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,58 @@
+#include <lockstep/core/error.h>
+#include <lockstep/data/python_tokenizer.h>
+#include <lockstep/data/tokenizer.h>
+#include <lockstep/data/utf8.h>
+
+namespace lockstep {
+namespace {
+
+class ByteTokenizer final : public Tokenizer {
+ public:
+  std::vector<std::vector<int32_t>> encode_bare(std::span<const std::string> texts) override {
+    std::vector<std::vector<int32_t>> encoded;
+    encoded.reserve(texts.size());
+    for (const std::string& text : texts) {
+      const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+      encoded.emplace_back(bytes, bytes + text.size());
+    }
+    return encoded;
+  }
+
+  std::vector<EncodedChat> encode_chats(std::span<const std::string>) override { refuse_chat(); }
+  std::vector<int32_t> encode_chat_prompt(std::string_view) override { refuse_chat(); }
+
+  std::string decode(std::span<const int32_t> ids) override {
+    std::string bytes;
+    for (const int32_t id : ids) bytes += id >= 0 && id < vocabulary() ? static_cast<char>(id) : '\xFF';
+    return repaired_utf8(bytes);
+  }
+
+  TextFrame frame() const override { return {}; }
+  std::optional<int32_t> end_of_text() const override { return std::nullopt; }
+  bool has_chat_template() const override { return false; }
+  int64_t vocabulary() const override { return 256; }
+
+ private:
+  [[noreturn]] static void refuse_chat() {
+    fail(Category::config, "the byte tokenizer has no chat template");
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> Tokenizer::open(const TokenizerFiles& files) {
+  if (files.empty()) fail(Category::data, "there is no tokenizer, such as a tokenizer.json, to load");
+  if (files.is_bytes()) return std::make_unique<ByteTokenizer>();
+  return open_python_tokenizer(files);
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text) {
+  auto [ids, after] = frame();
+  const std::string texts(text);
+  const std::vector<int32_t> bare = std::move(encode_bare({&texts, 1}).front());
+  ids.insert(ids.end(), bare.begin(), bare.end());
+  ids.insert(ids.end(), after.begin(), after.end());
+  return ids;
+}
+
+}  // namespace lockstep
