@@ -19,11 +19,11 @@ char delimiter_in(std::string_view text) {
   std::string row;  // the first, without what is quoted
   bool quoted = false;
   for (const char letter : text) {
-    if (letter == '"' && !row.starts_with('#')) quoted = !quoted;
+    if (letter == '"') quoted = !quoted;
     if (quoted) continue;
     if (letter != '\n' && letter != '\r') {
       row += letter;
-    } else if (row.starts_with('#') || row.find_first_not_of(" \t") == std::string::npos) {
+    } else if (row.find_first_not_of(" \t") == std::string::npos) {
       row.clear();
     } else {
       break;
@@ -47,6 +47,8 @@ CsvReader::CsvReader(InputStream& input, const CsvOptions& options)
     skip_line();
   }
   while (input_.line() <= options.skipped_lines && input_.peek() != InputStream::kEnd) skip_line();
+  // Further down, such a line could be a row, and must not vanish.
+  while (input_.ahead().starts_with("# ") || input_.peek() == '\n' || input_.peek() == '\r') skip_line();
   if (delimiter_ == 0) delimiter_ = delimiter_in(input_.ahead());
 }
 
@@ -68,14 +70,8 @@ bool CsvReader::next(std::vector<std::string>& fields) {
   while (input_.peek() != InputStream::kEnd) {
     line_ = input_.line();
     fields.clear();
-    // A spreadsheet's #N/A and #DIV/0! are values that must be refused, not comments.
-    const std::string_view start = input_.ahead().substr(0, 3);
-    const bool is_error_value = start == "#N/" || start == "#DI" || start == "#VA" || start == "#RE" ||
-                                start == "#NU" || start == "#NA";
-    if (!start.starts_with('#') || is_error_value) {
-      fields.push_back(read_field());
-      while (input_.peek() == delimiter_ && input_.get() != InputStream::kEnd) fields.push_back(read_field());
-    }
+    fields.push_back(read_field());
+    while (input_.peek() == delimiter_ && input_.get() != InputStream::kEnd) fields.push_back(read_field());
     skip_line();
     if (!std::ranges::all_of(fields, &std::string::empty)) return true;
   }

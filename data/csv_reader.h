@@ -11,12 +11,13 @@
 
 namespace lockstep {
 
-/// Reads the rows of a CSV file, with RFC 4180's quoting and any line ends.
+/// Reads the rows of a CSV file, with RFC 4180's quoting and any line ends. Comments, which start with "# ",
+/// may come above them.
 class CsvReader {
  public:
   CsvReader(InputStream& input, const CsvOptions& options);
 
-  /// The next row that is not blank, if any, with its fields trimmed. It skips lines that start with #.
+  /// The next row that is not blank, if any, with its fields trimmed.
   bool next(std::vector<std::string>& fields);
 
   /// "table.csv, line 7", for the last row.

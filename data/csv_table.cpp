@@ -127,10 +127,12 @@ float CsvTable::feature_in(size_t column) const {
   if (field.empty())
     fail(Category::data, "{}: the value is missing\nFill it in, or drop the row.", where(column));
   if (value) fail(Category::data, "{}: {} is not a finite float32", where(column), quoted_excerpt(field));
-  const char* hint = !csv_number(field, !options_.decimal_comma)
-                         ? "If the column is no input, give it to --label or --ignore."
-                     : options_.decimal_comma ? "With --decimal-comma, a number cannot have a point."
-                                              : "If the comma is the decimal mark, give --decimal-comma.";
+  const char* hint =
+      !csv_number(field, !options_.decimal_comma)
+          ? "If the column is no input, give it to --label or --ignore."
+      : options_.decimal_comma
+          ? "With --decimal-comma, a number cannot have a point."
+          : "If the comma is the decimal mark, give --decimal-comma; if it parts thousands, remove it.";
   fail(Category::data, "{}: {} is not a number\n{}", where(column), quoted_excerpt(field), hint);
 }
 

@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <map>
 
+#include <lockstep/core/log.h>
 #include <lockstep/data/csv_table.h>
 #include <lockstep/data/prepare_job.h>
 #include <lockstep/data/prepared_format.h>
@@ -95,7 +97,21 @@ class LabelColumn {
     }
     if (classes_.size() == kMaxNamedClasses)
       refuse(fmt::format("comes after {} other classes\nNumber them instead.", kMaxNamedClasses));
+    const auto [spelling, is_first] = spellings_.emplace(folded(name), name);
+    if (!is_first) {
+      warn(fmt::format("{}: the labels {} and {} become different classes", table.where_label(),
+                       quoted_excerpt(spelling->second), quoted_excerpt(name)));
+    }
     return classes_.emplace(name, classes_.size()).first->second;
+  }
+
+  // What the variants of a mistyped name share.
+  static std::string folded(std::string_view name) {
+    std::string letters;
+    for (const unsigned char letter : name) {
+      if (letter != ' ' && letter != '.' && letter != '_') letters += static_cast<char>(std::tolower(letter));
+    }
+    return letters;
   }
 
   std::vector<std::string> class_names() const {
@@ -118,7 +134,8 @@ class LabelColumn {
 
   const CsvOptions& options_;
   std::vector<Spool> spools_;
-  std::map<std::string, size_t> classes_;  // numbered as they arrive
+  std::map<std::string, size_t> classes_;         // numbered as they arrive
+  std::map<std::string, std::string> spellings_;  // the first of each folded name
   bool has_numbers_ = false;
   bool are_whole_ = true;
 };

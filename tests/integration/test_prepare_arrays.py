@@ -74,6 +74,12 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, words):
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 
 
+def test_labels_that_look_mistyped_get_a_warning(tmp_path):
+    (tmp_path / "a.csv").write_text(TABLE + "1,2,Rose.\n")
+    run = prepare(tmp_path, "csv", "a.csv", "-o", "a.h5", *BY_NAME).succeeded()
+    assert 'line 5, column "kind": the labels "rose" and "Rose."' in run.logged("warning")[0]
+
+
 def test_tables_are_joined_only_with_the_same_columns(tmp_path):
     (tmp_path / "a.csv").write_text(TABLE)
     (tmp_path / "b.csv").write_text(TABLE.replace("width,height", "height,width"))
