@@ -42,6 +42,9 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return bytes_; }
   std::string_view text() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
 
+  /// Takes bytes of some mapped file out of this process's resident memory. They can still be read.
+  static void release(std::span<const std::byte> bytes);
+
  private:
   std::span<std::byte> bytes_;
 };

@@ -28,6 +28,7 @@ std::vector<Stretch> find_stretches(std::vector<Node>& nodes) {
 
 void gather_weights(Graph& graph, std::span<const Bucket> buckets, const FlatBuffer& weights,
                     std::span<const ValueId> wholes, const Axis& data, bool is_stale) {
+  if (std::ranges::none_of(buckets, &Bucket::is_sharded)) return;
   const BucketFinder bucket_of(graph, wholes);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   std::vector<Stretch> stretches = find_stretches(nodes);

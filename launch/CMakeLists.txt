@@ -6,7 +6,7 @@ else()
 endif()
 lockstep_layer(launch ${sources})
 target_link_libraries(lockstep_launch PUBLIC lockstep_train
-                                      PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX $<TARGET_NAME_IF_EXISTS:lockstep_cuda_headers>)
+                                      PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX $<TARGET_NAME_IF_EXISTS:lockstep_cuda_headers>)
 target_compile_definitions(lockstep_launch PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 
 add_executable(lockstep program/main.cpp)

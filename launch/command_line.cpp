@@ -7,6 +7,7 @@
 #include <lockstep/core/log.h>
 #include <lockstep/launch/command_line.h>
 #include <lockstep/launch/job.h>
+#include <lockstep/launch/model_commands.h>
 #include <lockstep/launch/plan_command.h>
 #include <lockstep/launch/prepare_command.h>
 #include <lockstep/launch/sbatch.h>
@@ -132,6 +133,7 @@ int run_command_line(int argc, char** argv) {
     add_plan_command(app);
     add_sbatch_command(app);
     add_prepare_command(app);
+    add_model_commands(app);
     app.parse(argc, argv);
     return exit_code;
   } catch (const CLI::Success& request) {

@@ -4,6 +4,7 @@
 #include <lockstep/launch/plan_command.h>
 #include <lockstep/train/checkpoint/identity.h>
 #include <lockstep/train/config_units.h>
+#include <lockstep/train/model_card.h>
 #include <lockstep/train/model_import.h>
 #include <lockstep/train/plan/report.h>
 #include <lockstep/train/plan/search.h>
@@ -37,7 +38,8 @@ Cluster cluster_for(const Config& config, const PlanOptions& options) {
 void check_files(const Experiment& experiment) {
   DataFingerprint::of(*experiment.train_data, DataFingerprint::Unreadable::refuse);
   if (experiment.eval_data) DataFingerprint::of(*experiment.eval_data, DataFingerprint::Unreadable::refuse);
-  if (experiment.model_folder) folder_weights(*experiment.model_folder, experiment);
+  if (experiment.model_folder) folder_weights(*experiment.model_folder, experiment.model);
+  check_tokenizers(experiment);
 }
 
 // A search starts from no choices, so those of the config need not suit the ranks.

@@ -2,7 +2,6 @@
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/rank_job.h>
 #include <lockstep/launch/same_on_all_ranks.h>
-#include <lockstep/train/model_import.h>
 #include <lockstep/train/plan/budget.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/yaml.h>
@@ -41,7 +40,8 @@ int RankJob::train(Config config, StopTriggers triggers) {
       checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
   open_replica(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
   const Milestone start = load_state(*replica_, checkpoint);
-  checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config), watchdog_);
+  checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config),
+                       world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard(), watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
   trainer_.emplace(*replica_, start, checkpoint.has_value(), *folder_, *checkpoints_,
                    consensus_.emplace(world_, triggers, layout_.parallel.pipeline));
@@ -57,7 +57,7 @@ int RankJob::train(Config config, StopTriggers triggers) {
 int RankJob::evaluate(Config config) {
   const BlockSource weights = open_model_to_evaluate(std::move(config));
   open_replica();
-  fill_buffer(*replica_, replica_->program.store().master(), weights);
+  fill_weights(*replica_, weights);
   const std::optional<Evaluation> evaluation =
       evaluator_.emplace(*replica_).run(consensus_.emplace(world_, StopTriggers()));
   consensus_->raise_failure();
@@ -84,6 +84,7 @@ void RankJob::open_experiment(Config config, Purpose purpose) {
   layout_ = Layout::of(config, world_.size());
   refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
   experiment_.emplace(std::move(config), purpose);
+  if (world_.is_first()) check_tokenizers(*experiment_);
 }
 
 void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
@@ -119,18 +120,22 @@ BlockSource RankJob::open_model_to_evaluate(Config config) {
     if (!checkpoint && std::filesystem::exists(folder.model())) {
       model = folder.model();
       config.model = read_model_config(*model);  // it has the overrides that the run was trained with
+      config.tuning = {};                        // and its adapters are merged
     }
   }
+  // With nothing trained to set them apart, all weights can be quantized.
+  if (!checkpoint && config.tuning.freeze.empty() && config.tuning.trainable.empty())
+    config.tuning.freeze = {"*"};
   open_experiment(std::move(config), Purpose::evaluate);
   if (!model) model = checkpoint ? checkpoint->path : experiment_->model_folder;
   if (!model)
     fail(Category::data,
          "there is no model to evaluate: output names no run that has one, and model.from is not set");
   notice(fmt::format("evaluating {}", model->string()));
-  if (!checkpoint) return folder_weights(*model, *experiment_);
+  if (!checkpoint) return starting_weights(model, experiment_->config.seed, experiment_->model);
   check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),
                    model->string());
-  return checkpoint->tensors(kTensorKinds[0]);
+  return weights_of(*experiment_, checkpoint);
 }
 
 }  // namespace lockstep

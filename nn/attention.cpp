@@ -1,5 +1,8 @@
 #include <cmath>
 
+#include <lockstep/kernels/cached_attention.h>
+#include <lockstep/kernels/embedding.h>
+#include <lockstep/kernels/head_norm.h>
 #include <lockstep/kernels/rope.h>
 #include <lockstep/nn/attention.h>
 #include <lockstep/nn/shared_heads.h>
@@ -7,7 +10,9 @@
 namespace lockstep {
 
 SelfAttention::SelfAttention(const Scope& scope, const Options& options)
-    : Module(scope), rope_frequencies_(options.rope_frequencies) {
+    : Module(scope),
+      rope_frequencies_(options.rope_frequencies),
+      head_norm_epsilon_(options.head_norm_epsilon) {
   const auto [heads, kv_heads, head_dim] = options.layout;
   const Axis& ranks = scope.options().tensor;
   if (heads % ranks.size() != 0) {
@@ -26,17 +31,41 @@ SelfAttention::SelfAttention(const Scope& scope, const Options& options)
             .scale = static_cast<float>(options.scale),
             .dropout = scope.dropout_site(options.dropout),
             .first_head = heads / ranks.size() * ranks.index,
-            .vendor_dropout = scope.options().vendor_dropout};
+            .vendor_dropout = scope.options().vendor_dropout,
+            .window = options.window};
+  if (!head_norm_epsilon_) return;
+  query_gain_ = (scope / "q_norm").replicated("weight", {head_dim}, {.mean = 1}, /*is_partial=*/true);
+  key_gain_ = (scope / "k_norm").replicated("weight", {head_dim}, {.mean = 1}, /*is_partial=*/true);
 }
 
 Tensor SelfAttention::forward(Tensor qkv) const {
   if (sharers_.size() > 1) qkv = gather_shared_head(qkv, local_.layout, sharers_);
-  if (!rope_frequencies_.empty()) qkv = rope(qkv, rope_table(qkv), local_.layout);
-  return causal_attention(qkv, local_, scope().dropout_counters());
+  if (head_norm_epsilon_)
+    qkv =
+        normalise_heads(qkv, query_gain_, key_gain_, local_.layout, static_cast<float>(*head_norm_epsilon_));
+  const Recording& recording = scope().recording();
+  if (recording.cache) return attend_with_cache(qkv, *recording.cache);
+  // Rope sees only the distance between two tokens, so a document need not start at angle 0.
+  if (!rope_frequencies_.empty()) qkv = rope(qkv, rope_table(qkv.graph(), qkv.shape().at(1)), local_.layout);
+  return causal_attention(qkv, local_, recording.dropout_counters, recording.positions);
 }
 
-Tensor SelfAttention::rope_table(Tensor qkv) const {
-  const int64_t length = qkv.shape().at(1);
+Tensor SelfAttention::attend_with_cache(Tensor qkv, const Recording::Cache& cache) const {
+  const Tensor positions = scope().recording().positions;
+  if (!rope_frequencies_.empty()) {
+    const Tensor angles =
+        embed(rope_table(qkv.graph(), cache.capacity), positions, {0, narrow<int32_t>(cache.capacity)});
+    qkv = rope(qkv, angles.slice(0, {qkv.shape().at(1), local_.layout.head_dim}), local_.layout);
+  }
+  AttentionOptions options = local_;
+  options.dropout = {};
+  const CachedAttention attend(options, cache.slot_count, cache.capacity);
+  const Tensor stored =
+      scope().constant(qkv.graph(), "cache of " + scope().path(), attend.cache_spec(qkv.dtype()), nullptr);
+  return record_into({{}, stored}, Write::accumulate, attend, {qkv, cache.slots, positions})[0];
+}
+
+Tensor SelfAttention::rope_table(Graph& graph, int64_t length) const {
   const auto fill = [length, frequencies = rope_frequencies_](void* elements) {
     auto* row = static_cast<float*>(elements);
     const size_t pairs = frequencies.size();
@@ -49,7 +78,7 @@ Tensor SelfAttention::rope_table(Tensor qkv) const {
       }
     }
   };
-  return scope().constant(qkv.graph(), "rope table", {DType::f32, {length, local_.layout.head_dim}}, fill);
+  return scope().constant(graph, "rope table", {DType::f32, {length, local_.layout.head_dim}}, fill);
 }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 
 #include <lockstep/core/tensor.h>
 #include <lockstep/nn/parameter.h>
+#include <lockstep/nn/tuning.h>
 
 namespace lockstep {
 
@@ -16,6 +17,7 @@ struct LayerOptions {
   DType precision = DType::f32;
   int64_t loss_chunk_rows = 4096;  ///< Logits exist for this many tokens at a time.
   bool vendor_dropout = false;     ///< See AttentionOptions.
+  Tuning tuning;
 };
 
 /// Tables that layers compute once on the host, such as rope's angles. All graphs of a program share them.
@@ -23,7 +25,7 @@ class Constants {
  public:
   struct Table {
     StateRef state;
-    std::function<void(void* elements)> fill;
+    std::function<void(void* elements)> fill;  ///< Null for memory that a layer fills as it runs.
   };
 
   /// Declares the table, unless one of this name and spec exists.
@@ -38,8 +40,19 @@ class Constants {
 
 /// What a model's layers stand for in the graph that is being recorded.
 struct Recording {
+  /// In generation, the tokens are one row [1, tokens] that mixes sequences, and attention has a cache.
+  struct Cache {
+    Tensor slots;  ///< Each token's sequence, or -1 for padding.
+    int64_t slot_count = 0;
+    int64_t capacity = 0;
+  };
+
   std::vector<Tensor> parameters;  ///< In the order of their declaration.
   Tensor dropout_counters;         ///< Absent in evaluation.
+  Tensor positions;                ///< Of each token in its document. Absent if each row is one.
+  std::optional<Cache> cache;
+  bool counts_correct = false;  ///< Asks the head to set `correct`.
+  Tensor correct;               ///< FP32 [1]: the targets that are the likeliest token.
   StateTable* states = nullptr;
   Constants* constants = nullptr;
 };

@@ -20,7 +20,11 @@ void check_passed_on_keys(const Settings& settings, int64_t vocabulary) {
 
 std::unique_ptr<LanguageModel> build_model(const Settings& settings, Blueprint& blueprint) {
   using Builder = std::unique_ptr<LanguageModel> (*)(const Settings&, const Scope&);
-  const auto build = settings.choice<Builder>("model_type", {{"gpt2", build_gpt2}, {"llama", build_llama}});
+  const auto build = settings.choice<Builder>("model_type", {{"gpt2", build_gpt2},
+                                                             {"llama", build_llama},
+                                                             {"mistral", build_mistral},
+                                                             {"qwen2", build_qwen2},
+                                                             {"qwen3", build_qwen3}});
   settings.choice<bool>("task", {{"causal_lm", true}}, true);
   for (const std::string_view key : kInertModelKeys) settings.accept({key});
   if (settings.has("quantization_config"))
@@ -29,6 +33,12 @@ std::unique_ptr<LanguageModel> build_model(const Settings& settings, Blueprint& 
   check_passed_on_keys(settings, model->traits().vocabulary);
   settings.check_unknown_outside_json();
   return model;
+}
+
+ModelOutline outline_model(const Settings& settings, const Tuning& tuning) {
+  Blueprint blueprint{.options = {.tuning = tuning}};
+  const std::unique_ptr<LanguageModel> model = build_model(settings, blueprint);
+  return {model->traits(), logical_tensors(blueprint.parameters)};
 }
 
 }  // namespace lockstep

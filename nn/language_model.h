@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <lockstep/core/settings.h>
-#include <lockstep/nn/module.h>
+#include <lockstep/nn/vocabulary.h>
 
 namespace lockstep {
 
@@ -40,7 +40,11 @@ class LanguageModel {
   const ModelTraits& traits() const { return traits_; }
 
   /// The sum of the losses of predicting `targets` from `tokens`, both int32 [batch, length].
-  virtual Tensor loss(Tensor tokens, Tensor targets) const = 0;
+  Tensor loss(Tensor tokens, Tensor targets) const { return head().loss(hidden(tokens), targets); }
+
+  /// What the head sees of each token.
+  virtual Tensor hidden(Tensor tokens) const = 0;
+  virtual const LmHead& head() const = 0;
 
  private:
   ModelTraits traits_;
@@ -48,5 +52,13 @@ class LanguageModel {
 
 /// Reads config.json's keys and declares that model in `blueprint`, which must outlive it.
 std::unique_ptr<LanguageModel> build_model(const Settings& settings, Blueprint& blueprint);
+
+/// What files need to know of a model, whatever the layout.
+struct ModelOutline {
+  ModelTraits traits;
+  std::vector<LogicalTensor> tensors;
+};
+
+ModelOutline outline_model(const Settings& settings, const Tuning& tuning);
 
 }  // namespace lockstep

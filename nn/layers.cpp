@@ -29,7 +29,7 @@ DropoutLayer::DropoutLayer(const Scope& scope, double probability)
     : Module(scope), site_(scope.dropout_site(probability)) {}
 
 Tensor DropoutLayer::forward(Tensor x) const {
-  return dropout(x, site_, scope().dropout_counters());
+  return dropout(x, site_, scope().recording().dropout_counters);
 }
 
 PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, float deviation)
@@ -38,6 +38,7 @@ PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int6
       positions_(narrow<int32_t>(positions)) {}
 
 Tensor PositionEmbedding::forward(Tensor tokens) const {
+  if (const Tensor given = scope().recording().positions) return embed(table_, given, {0, positions_});
   const TensorSpec& spec = tokens.spec();
   expect(spec.columns() <= positions_, "the model has a vector for every position");
   const auto count_along_rows = [spec](void* elements) {

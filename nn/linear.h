@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/nn/module.h>
+#include <lockstep/nn/linear_parts.h>
 
 // Linear layers that split over the tensor group. A column layer followed by a row layer exchanges one
 // all-reduce going forward and one going backward, and whatever lies between them works on shards.
@@ -32,8 +32,19 @@ class ColumnLinear final : public Module {
  private:
   Tensor forward(Tensor x) const override;
 
-  Parameter weight_;
-  Parameter bias_;
+  /// There is one, unless some outputs are frozen and others not.
+  struct Product {
+    LinearWeight weight;
+    Parameter bias;
+  };
+  /// For the outputs of one name.
+  struct Update {
+    int64_t features = 0;
+    std::optional<Adapter> adapter;
+  };
+
+  std::vector<Product> products_;
+  std::vector<Update> updates_;
 };
 
 /// Each rank multiplies its share of the input features, and all get the sum.
@@ -44,8 +55,9 @@ class RowLinear final : public Module {
  private:
   Tensor forward(Tensor x) const override;
 
-  Parameter weight_;
+  LinearWeight weight_;
   Parameter bias_;
+  std::optional<Adapter> adapter_;
 };
 
 }  // namespace lockstep

@@ -9,13 +9,15 @@ Scope Scope::operator/(std::string_view child) const {
 }
 
 Parameter Scope::declare(ParameterSpec spec) const {
+  for (Piece& piece : spec.pieces) piece.tensor.is_frozen = options().tuning.freezes(piece.tensor.name);
   blueprint_->parameters.push_back(std::move(spec));
   return {*blueprint_, blueprint_->parameters.size() - 1};
 }
 
-Parameter Scope::replicated(std::string_view name, const Shape& shape, Init init) const {
+Parameter Scope::replicated(std::string_view name, const Shape& shape, Init init, bool is_partial) const {
   const LogicalTensor tensor{(*this / name).path(), shape, init};
-  return declare({shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}});
+  return declare(
+      {shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}, /*sharded=*/false, is_partial});
 }
 
 DropoutSite Scope::dropout_site(double probability) const {

@@ -20,6 +20,8 @@ class Parameter {
     return blueprint_ != nullptr ? blueprint_->recording.parameters.at(index_) : Tensor();
   }
 
+  bool is_generating() const { return blueprint_->recording.cache.has_value(); }
+
  private:
   const Blueprint* blueprint_ = nullptr;
   size_t index_ = 0;
@@ -39,13 +41,13 @@ class Scope {
 
   Parameter declare(ParameterSpec spec) const;
 
-  /// A parameter that every rank holds whole.
-  Parameter replicated(std::string_view name, const Shape& shape, Init init) const;
+  /// A parameter that every rank holds whole. It `is_partial` if each uses it on other data.
+  Parameter replicated(std::string_view name, const Shape& shape, Init init, bool is_partial = false) const;
 
   DropoutSite dropout_site(double probability) const;
 
   // While recording:
-  Tensor dropout_counters() const { return blueprint_->recording.dropout_counters; }
+  Recording& recording() const { return blueprint_->recording; }
   Tensor constant(Graph& graph, const std::string& name, const TensorSpec& spec,
                   std::function<void(void*)> fill) const;
 

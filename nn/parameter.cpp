@@ -42,28 +42,34 @@ std::array<float, 4> normals(uint64_t key, uint64_t group) {
 }  // namespace
 
 std::vector<Piece> Piece::clip(Range elements) const {
-  const int64_t width = transposed ? block.rows.count : block.columns.count;
+  const int64_t width = tensor.is_transposed ? block.rows.count : block.columns.count;
   std::vector<Piece> parts;
   for (Range left = intersect({offset, block.elements()}, elements); left.count > 0;) {
     const int64_t row = (left.first - offset) / width;
     const int64_t column = (left.first - offset) % width;
     Block part{{row, left.count / width}, {0, width}};
     if (column > 0 || left.count < width) part = {{row, 1}, {column, std::min(width - column, left.count)}};
-    if (transposed) std::swap(part.rows, part.columns);
+    if (tensor.is_transposed) std::swap(part.rows, part.columns);
     part.rows.first += block.rows.first;
     part.columns.first += block.columns.first;
-    parts.push_back({tensor, part, left.first - elements.first, transposed});
+    parts.push_back({tensor, part, left.first - elements.first});
     left = {left.first + part.elements(), left.count - part.elements()};
   }
   return parts;
 }
 
+std::vector<Piece> clip_all(std::span<const Piece> pieces, Range elements) {
+  std::vector<Piece> parts;
+  for (const Piece& piece : pieces) std::ranges::move(piece.clip(elements), std::back_inserter(parts));
+  return parts;
+}
+
 void Piece::fill(const float* block_values, float* parameter) const {
-  copy_matrix(block_values, parameter + offset, block.rows.count, block.columns.count, transposed);
+  copy_matrix(block_values, parameter + offset, block.rows.count, block.columns.count, tensor.is_transposed);
 }
 
 void Piece::extract(const float* parameter, float* block_values) const {
-  copy_matrix(parameter + offset, block_values, block.columns.count, block.rows.count, transposed);
+  copy_matrix(parameter + offset, block_values, block.columns.count, block.rows.count, tensor.is_transposed);
 }
 
 std::vector<LogicalTensor> logical_tensors(std::span<const ParameterSpec> parameters) {

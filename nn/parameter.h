@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <lockstep/core/tensor_spec.h>
 #include <lockstep/distributed/mesh.h>
+#include <lockstep/kernels/quantized.h>
 
 namespace lockstep {
 
@@ -20,6 +22,9 @@ struct LogicalTensor {
   std::string name;  ///< As in transformers.
   Shape shape;       ///< A vector or a matrix.
   Init init;
+  bool is_transposed = false;  ///< Parameters hold its transpose, as for GPT-2's Conv1D weights.
+  bool is_frozen = false;
+  bool is_quantized = false;
 
   int64_t rows() const { return shape[0]; }
   int64_t columns() const { return shape.size() == 2 ? shape[1] : 1; }
@@ -37,8 +42,7 @@ struct Block {
 struct Piece {
   LogicalTensor tensor;
   Block block;
-  int64_t offset = 0;       ///< Of its first element in the parameter.
-  bool transposed = false;  ///< The parameter holds the block's transpose, as for GPT-2's Conv1D weights.
+  int64_t offset = 0;  ///< Of its first element in the parameter.
 
   /// What lies in some elements of the parameter, as up to three rectangles. Their offsets count from the
   /// first of those elements.
@@ -49,13 +53,19 @@ struct Piece {
   void extract(const float* parameter, float* block_values) const;
 };
 
+std::vector<Piece> clip_all(std::span<const Piece> pieces, Range elements);
+
 /// A weight as kernels use it on this rank. It can be a shard, stack several logical tensors so that one
 /// product does the work of all, and end in rows of padding, which are zero and stay so.
 struct ParameterSpec {
   Shape shape;
   std::vector<Piece> pieces;
-  bool sharded = false;  ///< If not, every rank of the tensor group holds the same values.
+  bool sharded = false;     ///< If not, every rank of the tensor group holds the same values.
+  bool is_partial = false;  ///< Each of those ranks has only a part of the sum that is its gradient.
+  std::optional<QuantizedMatrix> blocks;
 
+  TensorSpec held_as(DType precision) const { return blocks ? blocks->spec() : TensorSpec{precision, shape}; }
+  bool is_frozen() const { return pieces.front().tensor.is_frozen; }
   const std::string& name() const { return pieces.front().tensor.name; }
 };
 

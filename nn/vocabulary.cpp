@@ -4,6 +4,7 @@
 #include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/kernels/accuracy.h>
 #include <lockstep/kernels/cross_entropy.h>
 #include <lockstep/kernels/embedding.h>
 #include <lockstep/kernels/matmul.h>
@@ -63,7 +64,7 @@ struct ChunkedLoss {
 
   Tensor hidden, weight, targets;
   VocabularyShard shard;
-  LayerOptions options;
+  const LayerOptions& options;
 };
 
 }  // namespace
@@ -92,9 +93,21 @@ Tensor LmHead::loss(Tensor hidden, Tensor targets) const {
   const ModuleScope inside(hidden.graph(), scope_.path());
   const ChunkedLoss chunks{fan_out(hidden, scope_.options().tensor), table_.weight, targets, table_.shard,
                            scope_.options()};
-  const Tensor sum = chunks([](const ChunkedLoss::Chunk&) {});
+  Recording& recording = scope_.recording();
+  const Tensor sum = chunks([&](const ChunkedLoss::Chunk& chunk) {
+    if (!recording.counts_correct) return;
+    const Tensor tops =
+        all_gather(record(TopLogit(table_.shard), {chunk.logits, chunk.targets})[0], scope_.options().tensor);
+    recording.correct =
+        record_into({recording.correct}, Write::accumulate, CountCorrect(), {tops, chunk.targets})[0];
+  });
   return with_gradient(sum, {chunks.hidden, chunks.weight},
                        [chunks](Backward& pass) { chunks.backward(pass); });
+}
+
+Tensor LmHead::logits(Tensor hidden) const {
+  const ModuleScope inside(hidden.graph(), scope_.path());
+  return record(MatMul(Transpose::b, DType::f32), {hidden, table_.weight})[0];
 }
 
 }  // namespace lockstep

@@ -39,6 +39,9 @@ class LmHead {
   /// The sum of the losses of all targets that are not negative, as FP32 [1].
   Tensor loss(Tensor hidden, Tensor targets) const;
 
+  /// This rank's share of the logits of a few rows, in FP32 and with padding at the end of each.
+  Tensor logits(Tensor hidden) const;
+
  private:
   Scope scope_;
   VocabularyTable table_;

@@ -46,8 +46,11 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
     }
   }
 
-  working_ = add_buffer(states, "weights", State::Use::weights, options.working, options.zero < 3);
-  master_ = options.working == DType::f32 ? working_ : add_optimizer_state(states, "master weights");
+  working_ = add_buffer(states, options.is_frozen ? "frozen weights" : "weights", State::Use::weights,
+                        options.working, options.zero < 3);
+  master_ = options.working == DType::f32 || options.is_frozen
+                ? working_
+                : add_optimizer_state(states, "master weights");
 }
 
 void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const ParameterSpec> parameters,
@@ -80,10 +83,7 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
 }
 
 std::vector<Piece> ParameterStore::pieces_in(size_t bucket, Range elements) const {
-  std::vector<Piece> parts;
-  for (const Piece& piece : pieces_.at(bucket))
-    std::ranges::move(piece.clip(elements), std::back_inserter(parts));
-  return parts;
+  return clip_all(pieces_.at(bucket), elements);
 }
 
 FlatBuffer ParameterStore::add_gradients(StateTable& states) const {

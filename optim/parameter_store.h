@@ -26,6 +26,7 @@ class ParameterStore {
     DType working = DType::f32;  ///< What kernels read the weights as. The master copy is FP32.
     int zero = 0;
     int64_t bucket_bytes = 0;  ///< Of gradients. Under ZeRO 3 a bucket is a block instead.
+    bool is_frozen = false;    ///< Then the working copy is the only one.
   };
 
   struct Place {

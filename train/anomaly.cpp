@@ -15,6 +15,22 @@ std::string coordinates(int64_t index, Shape shape) {
   return to_string(shape);
 }
 
+// One element of an operand, if that is a weight of this store.
+std::optional<Piece> weight_at(const ParameterStore& store, const Access& access, int64_t index) {
+  const FlatBuffer& weights = store.working();
+  for (size_t i = 0; access.storage == Storage{true, weights.state.state} && i < store.buckets().size();
+       ++i) {
+    const Bucket& bucket = store.buckets()[i];
+    const Range held = weights.has_whole(bucket) ? Range{0, bucket.elements} : bucket.own;
+    const auto bytes_in = static_cast<int64_t>(access.offset - weights.slice(bucket, held).offset);
+    const int64_t element =
+        held.first + bytes_in / narrow<int64_t>(size_of(weights.state.spec.dtype)) + index;
+    const std::vector<Piece> pieces = store.pieces_in(i, intersect({element, 1}, held));
+    if (!pieces.empty()) return pieces[0];
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 AnomalyFinder::Extreme AnomalyFinder::scan(const Access& access, const TensorSpec& spec) {
@@ -61,18 +77,12 @@ std::string AnomalyFinder::describe_input(const Instruction& instruction, size_t
                                   : fmt::format("already has {}", kind_of(extreme.value));
 
   // A weight is shown as files hold it, and not as this rank's fused, padded share.
-  const ParameterStore& store = replica_.program.store();
-  for (size_t i = 0;
-       access.storage == Storage{true, store.working().state.state} && i < store.buckets().size(); ++i) {
-    const Bucket& bucket = store.buckets()[i];
-    const Range held = store.working().has_whole(bucket) ? Range{0, bucket.elements} : bucket.own;
-    const auto past_start = static_cast<int64_t>(access.offset - store.working().slice(bucket, held).offset);
-    const int64_t element = held.first + past_start / narrow<int64_t>(size_of(spec.dtype)) + extreme.index;
-    for (const Piece& piece : store.pieces_in(i, intersect({element, 1}, held))) {
-      const int64_t index = piece.block.rows.first * piece.tensor.columns() + piece.block.columns.first;
-      return fmt::format("input {}, {} {}, {} at {}", input, piece.tensor.name,
-                         to_string({spec.dtype, piece.tensor.shape}), verdict,
-                         coordinates(index, piece.tensor.shape));
+  for (const ParameterStore* store : {&replica_.program.store(), &replica_.program.frozen()}) {
+    if (const std::optional<Piece> piece = weight_at(*store, access, extreme.index)) {
+      const int64_t index = piece->block.rows.first * piece->tensor.columns() + piece->block.columns.first;
+      return fmt::format("input {}, {} {}, {} at {}", input, piece->tensor.name,
+                         to_string({spec.dtype, piece->tensor.shape}), verdict,
+                         coordinates(index, piece->tensor.shape));
     }
   }
   return fmt::format("input {} {} {} at {}", input, to_string(spec), verdict,

@@ -28,11 +28,14 @@ LoaderOptions BatchSplit::loader_options() const {
           .capacity = passes * micro_rows};
 }
 
-MicroBatch::MicroBatch(int64_t rows, int64_t length, StateTable& states)
+MicroBatch::MicroBatch(int64_t rows, int64_t length, std::optional<int32_t> document_end, StateTable& states)
     : ids_{DType::i32, {rows, length}},
+      document_end_(document_end),
       targets_offset_(kTokensOffset + round_up(ids_.bytes(), kAlignment)),
-      whole_(states.add(
-          "batch", {DType::i32, {narrow<int64_t>((targets_offset_ + ids_.bytes()) / sizeof(int32_t))}})) {}
+      positions_offset_(targets_offset_ + round_up(ids_.bytes(), kAlignment)),
+      whole_(states.add("batch", {DType::i32,
+                                  {narrow<int64_t>((positions_offset_ + (document_end ? ids_.bytes() : 0)) /
+                                                   sizeof(int32_t))}})) {}
 
 StateRef MicroBatch::tokens() const {
   return field(kTokensOffset, ids_);
@@ -40,6 +43,10 @@ StateRef MicroBatch::tokens() const {
 
 StateRef MicroBatch::targets() const {
   return field(targets_offset_, ids_);
+}
+
+std::optional<StateRef> MicroBatch::positions() const {
+  return document_end_ ? std::optional(field(positions_offset_, ids_)) : std::nullopt;
 }
 
 StateRef MicroBatch::dropout_counters() const {
@@ -63,6 +70,12 @@ void MicroBatch::pack(const Batch& batch, int64_t pass, Header header, std::byte
   std::memcpy(image, &header, sizeof(header));
   std::memcpy(image + kTokensOffset, &batch.inputs[pass * count], ids_.bytes());
   std::memcpy(image + targets_offset_, targets.data(), ids_.bytes());
+
+  auto* positions = reinterpret_cast<int32_t*>(image + positions_offset_);
+  for (int64_t i = 0; document_end_ && i < count; ++i) {
+    const bool starts = i % ids_.columns() == 0 || batch.inputs[pass * count + i - 1] == *document_end_;
+    positions[i] = starts ? 0 : positions[i - 1] + 1;
+  }
 }
 
 }  // namespace lockstep

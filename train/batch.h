@@ -34,11 +34,13 @@ class MicroBatch {
     float targets;  ///< How many carry a loss.
   };
 
-  MicroBatch(int64_t rows, int64_t length, StateTable& states);
+  /// With `document_end`, the token after each of those starts a new document.
+  MicroBatch(int64_t rows, int64_t length, std::optional<int32_t> document_end, StateTable& states);
 
   const StateRef& whole() const { return whole_; }
   StateRef tokens() const;
   StateRef targets() const;
+  std::optional<StateRef> positions() const;  ///< Of each token in its document.
   StateRef dropout_counters() const;
   StateRef learning_rate() const;
   StateRef target_count() const;
@@ -50,7 +52,9 @@ class MicroBatch {
   StateRef field(size_t offset, TensorSpec spec) const { return {whole_.state, offset, std::move(spec)}; }
 
   TensorSpec ids_;
+  std::optional<int32_t> document_end_;
   size_t targets_offset_;
+  size_t positions_offset_;
   StateRef whole_;
 };
 

@@ -42,7 +42,7 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
 
 void ChunkProgram::record_backward(Tensor& result) {
   Graph& graph = model_.graph;
-  const ParameterStore& store = context_.store;
+  const ParameterStore& store = context_.trained.store;
   gradients_ = context_.optimizer->gradients().wholes(graph, store.buckets());
   std::vector<Leaf> leaves;
   for (size_t i = 0; i < model_.parameters.size(); ++i) {
@@ -63,6 +63,7 @@ void ChunkProgram::record_totals(Tensor loss) const {
   const ModuleScope inside(graph, "the loss");
   copy_into({graph, context_.totals.slice(0, {1})}, loss);
   copy_into({graph, context_.totals.slice(1, {1})}, {graph, context_.target_count});
+  if (model_.correct) copy_into({graph, context_.totals.slice(2, {1})}, model_.correct);
 }
 
 bool ChunkProgram::has_graph(const Agenda::Item& item) const {
@@ -92,7 +93,7 @@ Graph& ChunkProgram::graph_of(const Agenda::Item& item, Occasion occasion) const
     record_transfer(item);
     return graph;
   }
-  const std::vector<Bucket>& buckets = context_.store.buckets();
+  const std::vector<Bucket>& buckets = context_.trained.store.buckets();
   const Axis& data = context_.mesh.data;
   const bool is_backward = item.task.is_backward;
 
@@ -106,7 +107,8 @@ Graph& ChunkProgram::graph_of(const Agenda::Item& item, Occasion occasion) const
   }
   remove_dead_nodes(graph);
   const bool is_stale = occasion.is_first && (!is_backward || is_last_);
-  gather_weights(graph, buckets, context_.store.working(), model_.weights, data, is_stale);
+  for (const auto& [store, wholes] : {context_.trained, context_.frozen})
+    gather_weights(graph, store.buckets(), store.working(), wholes, data, is_stale);
   return graph;
 }
 

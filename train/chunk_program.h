@@ -15,10 +15,16 @@ namespace lockstep {
 /// until that is sent, then the output's gradient, and at last the input's.
 class ChunkProgram {
  public:
+  struct PlacedStore {
+    const ParameterStore& store;
+    std::vector<ValueId> wholes;  ///< Its buckets, in the model's graph.
+  };
+
   struct Context {
     const Layout& layout;
     const Mesh& mesh;
-    const ParameterStore& store;
+    PlacedStore trained;
+    PlacedStore frozen;
     const Optimizer* optimizer;  ///< Null for evaluation.
     StateRef slot;
     StateRef totals;

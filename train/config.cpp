@@ -178,6 +178,7 @@ Config read_config(const Settings& settings, Purpose purpose) {
   config.precision = settings.choice<DType>(
       "precision", {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}}, config.precision);
   config.model = settings.section("model");
+  config.tuning = Tuning::read(settings.section("finetune"));
   config.data = read_data(settings.section("data"));
   config.train = read_train(settings.section("train"));
   config.optimizer = read_optimizer(settings.section("optimizer"));

@@ -12,6 +12,7 @@
 #include <lockstep/core/seconds.h>
 #include <lockstep/core/settings.h>
 #include <lockstep/kernels/update_math.h>
+#include <lockstep/nn/tuning.h>
 #include <lockstep/optim/schedule.h>
 #include <lockstep/train/data_config.h>
 
@@ -70,6 +71,7 @@ struct Config {
   uint64_t seed = 0;
   DeviceChoice device = DeviceChoice::automatic;
   DType precision = DType::f32;
+  Tuning tuning;
   Settings model;  ///< Not yet read: the model reads it and checks it for unknown keys.
   DataConfig data;
   TrainConfig train;

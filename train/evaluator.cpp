@@ -8,6 +8,7 @@ namespace {
 struct Sums {
   double loss = 0;
   double targets = 0;
+  double correct = 0;
   int64_t samples = 0;
 };
 
@@ -28,6 +29,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     const auto totals = queue_.take<Totals>();
     own.loss += totals.loss_sum;
     own.targets += totals.targets;
+    own.correct += totals.correct;
   };
   for (int64_t position = 0; position < data.samples(); position += options.batch_size) {
     if (queue_.full()) add_oldest();
@@ -42,10 +44,11 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
   Sums all;
   for (const Sums& sums :
        replica_.world.all_gather_values(replica_.program.reports_totals() ? own : Sums())) {
-    all = {all.loss + sums.loss, all.targets + sums.targets, all.samples + sums.samples};
+    all = {all.loss + sums.loss, all.targets + sums.targets, all.correct + sums.correct,
+           all.samples + sums.samples};
   }
   if (all.targets == 0) warn("every target in data.eval is masked, so it has no loss");
-  return Evaluation{all.loss / all.targets, all.samples};
+  return Evaluation{all.loss / all.targets, all.samples, all.correct / all.targets};
 }
 
 }  // namespace lockstep

@@ -37,6 +37,14 @@ void check_length(int64_t length, const ModelTraits& model) {
   warn(problem);
 }
 
+int32_t find_document_end(const Config& config, const std::optional<TokenDataset>& data) {
+  if (config.data.document_end) return *config.data.document_end;
+  if (!data) return 0;  // for a plan, any will do
+  if (const std::optional<int32_t> recorded = data->end_of_text()) return *recorded;
+  config.settings.section("data").refuse_missing("document_end",
+                                                 "The files do not record which token ends a document.");
+}
+
 }  // namespace
 
 Settings read_model_config(const std::filesystem::path& folder) {
@@ -45,22 +53,27 @@ Settings read_model_config(const std::filesystem::path& folder) {
 }
 
 Experiment::Experiment(Config given, Purpose purpose, Data data)
-    : config(std::move(given)), model_folder(inherit_from_folder(config.model)) {
-  Blueprint blueprint;
-  traits = build_model(config.model, blueprint)->traits();
-  tensors = logical_tensors(blueprint.parameters);
+    : config(std::move(given)),
+      model_folder(inherit_from_folder(config.model)),
+      model(outline_model(config.model, config.tuning)) {
+  const Settings finetune = config.settings.section("finetune");
+  config.tuning.check(model.tensors, finetune);
+  if (purpose == Purpose::train && std::ranges::all_of(model.tensors, &LogicalTensor::is_frozen))
+    finetune.refuse("freeze", "that leaves nothing to train");
 
   if (data == Data::leave_closed && !config.data.seq_len) {
     config.settings.section("data").refuse_missing("seq_len",
                                                    "Without the data, only it tells a sample's length.");
   }
   const auto length_of = [&](std::optional<TokenDataset>& dataset, DataSplit split) {
-    return data == Data::open ? open_data(dataset, config.data, split, traits.vocabulary)
+    return data == Data::open ? open_data(dataset, config.data, split, model.traits.vocabulary)
                               : *config.data.seq_len;
   };
   if (purpose == Purpose::train) train_length = length_of(train_data, DataSplit::train);
   if (!config.data.eval.empty()) eval_length = length_of(eval_data, DataSplit::eval);
-  check_length(std::max(train_length, eval_length).value(), traits);
+  check_length(std::max(train_length, eval_length).value(), model.traits);
+  if (config.data.isolate_documents)
+    document_end = find_document_end(config, train_data ? train_data : eval_data);
 
   if (!train_data) return;
   if (eval_data) check_same_tokenizer(*train_data, *eval_data);
@@ -77,8 +90,15 @@ int64_t Experiment::samples_in_a_step() const {
 }
 
 std::string Experiment::description() const {
-  return fmt::format("{}, {:.2f}M parameters, {}", traits.folders.architecture,
-                     static_cast<double>(count_elements(tensors)) / 1e6, name_of(config.precision));
+  const auto millions = [](std::span<const LogicalTensor> tensors) {
+    return static_cast<double>(count_elements(tensors)) / 1e6;
+  };
+  std::vector<LogicalTensor> trained = model.tensors;
+  const bool has_frozen = std::erase_if(trained, std::mem_fn(&LogicalTensor::is_frozen)) > 0;
+  return fmt::format("{}, {:.2f}M parameters{}, {}", model.traits.folders.architecture,
+                     millions(model.tensors),
+                     has_frozen ? fmt::format(" of which {:.2f}M are trained", millions(trained)) : "",
+                     name_of(config.precision));
 }
 
 }  // namespace lockstep

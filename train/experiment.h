@@ -32,8 +32,8 @@ struct Experiment {
 
   Config config;
   std::optional<std::filesystem::path> model_folder;  ///< `model.from`
-  ModelTraits traits;
-  std::vector<LogicalTensor> tensors;
+  ModelOutline model;
+  std::optional<int32_t> document_end;  ///< The token at which attention stops, if it does.
   std::optional<int64_t> train_length;  ///< The tokens of a sample, if there is training.
   std::optional<int64_t> eval_length;
   std::optional<TokenDataset> train_data;  ///< Absent if the purpose is to evaluate.

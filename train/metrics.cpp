@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include <lockstep/train/metrics.h>
@@ -21,6 +23,8 @@ std::string to_json(const Evaluation& evaluation, std::optional<int64_t> step) {
   nlohmann::ordered_json line;
   if (step) line["step"] = *step;
   line["eval_loss"] = evaluation.loss;
+  line["eval_perplexity"] = std::exp(evaluation.loss);
+  line["eval_accuracy"] = evaluation.accuracy;
   line["eval_samples"] = evaluation.samples;
   return line.dump();
 }

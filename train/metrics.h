@@ -21,6 +21,7 @@ struct StepMetrics {
 struct Evaluation {
   double loss = 0;  ///< The mean over all targets; NaN if there is none.
   int64_t samples = 0;
+  double accuracy = 0;  ///< The share of the targets that are the likeliest token.
 };
 
 /// One line of JSON each, without its line break. Numbers read back exactly; non-finite ones become null.

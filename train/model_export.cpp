@@ -1,70 +1,180 @@
+#include <algorithm>
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/activity.h>
 #include <lockstep/data/file.h>
 #include <lockstep/data/safetensors.h>
+#include <lockstep/train/merged_weights.h>
 #include <lockstep/train/model_export.h>
-#include <lockstep/train/weights.h>
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-// transformers 4 ignores `rope_parameters` without a word. Both versions read `rope_theta` and
-// `rope_scaling`.
-void respell_rope(nlohmann::json& config) {
-  nlohmann::json scaling = config.value("rope_scaling", nlohmann::json());
-  if (scaling.is_null()) scaling = config.value("rope_parameters", nlohmann::json());
-  config.erase("rope_parameters");
-  config.erase("rope_scaling");
-  if (!scaling.is_object() || scaling.value("rope_type", "default") == "default") return;
-  scaling.erase("rope_theta");
-  config["rope_scaling"] = scaling;
-}
-
-std::string config_json(const Experiment& experiment) {
-  const ModelTraits& traits = experiment.traits;
-  auto config = nlohmann::json::parse(
-      experiment.config.model.to_json({"from", "task", "_name_or_path", "transformers_version"}));
-  respell_rope(config);
-  config["architectures"] = {traits.folders.architecture};
-  config["dtype"] = config["torch_dtype"] = "float32";
-  // Left out, they would default to the ids of the family's original tokenizer.
-  for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
-  return config.dump(2) + "\n";
-}
-
-void write_folder(Replica& replica, const fs::path& folder) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const LogicalTensor& tensor : replica.experiment.tensors) {
-    entries.push_back({tensor.name, {DType::f32, tensor.shape}});
+void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const BlockSource& source,
+                   DType dtype) {
+  const int64_t rows_at_a_time = round_up(ceil_div(kElementsAtATime, tensor.columns()), kBlockWeights);
+  std::vector<float> values;
+  std::vector<std::byte> rounded;
+  for (int64_t first = 0; first < tensor.rows(); first += rows_at_a_time) {
+    const Block band{intersect({first, rows_at_a_time}, {0, tensor.rows()}), {0, tensor.columns()}};
+    values.resize(band.elements());
+    source(tensor, band, values.data());
+    if (dtype == DType::f16 &&
+        std::ranges::any_of(values, [](float value) { return std::abs(value) >= 65520; })) {
+      fail(Category::numerical, "{} has values beyond the range of fp16\nExport it as bf16 or fp32.",
+           tensor.name);
+    }
+    rounded.resize(values.size() * size_of(dtype));
+    convert(values.data(), DType::f32, rounded.data(), dtype, values.size());
+    writer.append(rounded);
+    activity::beat();
   }
-  SafetensorsWriter writer(folder / "model.safetensors", entries, {{"format", "pt"}});
-  stream_weights(replica, [&](std::span<const float> values) { writer.append(std::as_bytes(values)); });
+}
+
+void write_tensors(const fs::path& file, std::span<const LogicalTensor> tensors, const std::string& prefix,
+                   const BlockSource& source, DType dtype) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const LogicalTensor& tensor : tensors)
+    entries.push_back({prefix + tensor.name, {dtype, tensor.shape}});
+  SafetensorsWriter writer(file, entries, {{"format", "pt"}});
+  for (const LogicalTensor& tensor : tensors) append_tensor(writer, tensor, source, dtype);
   writer.finish();
-  write_file_atomically(folder / "config.json", config_json(replica.experiment));
+}
+
+void write_shards(const fs::path& folder, std::span<const LogicalTensor> tensors, const BlockSource& source,
+                  const ExportOptions& options) {
+  const auto bytes_of = [&](std::span<const LogicalTensor> some) {
+    return count_elements(some) * narrow<int64_t>(size_of(options.dtype));
+  };
+  std::vector<std::span<const LogicalTensor>> shards{tensors.first(1)};
+  for (const LogicalTensor& tensor : tensors.subspan(1)) {
+    const std::span grown(shards.back().data(), shards.back().size() + 1);
+    bytes_of(grown) <= options.shard_bytes ? shards.back() = grown : shards.emplace_back(&tensor, 1);
+  }
+  if (shards.size() == 1)
+    return write_tensors(folder / "model.safetensors", tensors, "", source, options.dtype);
+
+  nlohmann::json index{{"metadata", {{"total_size", bytes_of(tensors)}}}};
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    write_tensors(folder / name, shards[i], "", source, options.dtype);
+    for (const LogicalTensor& tensor : shards[i]) index["weight_map"][tensor.name] = name;
+  }
+  write_file_atomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
+}
+
+void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& tuning,
+                       const BlockSource& trained, const fs::path& folder, const ExportOptions& options) {
+  if (!card.frozen_fingerprint.empty() && card.base && !is_directory(*card.base)) {
+    fail(Category::data, "the frozen weights are in {}, which is gone\nName where it is now with --base.",
+         card.base->string());
+  }
+  if (frozen_fingerprint(card.base, card.seed, model) != card.frozen_fingerprint) {
+    fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
+         card.base.value_or("").string());
+  }
+  const BlockSource source =
+      merged_weights(with_frozen_weights(trained, card.base, card.seed, model), model, tuning);
+  std::erase_if(model.tensors, [](const LogicalTensor& tensor) { return is_adapter(tensor.name); });
+  write_shards(folder, model.tensors, source, options);
+
+  auto config = nlohmann::json::parse(card.config);
+  config["dtype"] = config["torch_dtype"] =
+      std::array{"float32", "bfloat16", "float16"}.at(static_cast<size_t>(options.dtype));
+  write_file_atomically(folder / "config.json", config.dump(2) + "\n");
+  write_file_atomically(folder / "generation_config.json", card.generation);
+}
+
+void write_adapter(const ModelCard& card, const ModelOutline& model, const Tuning& tuning,
+                   const BlockSource& trained, const fs::path& folder, DType dtype) {
+  if (!tuning.lora) fail(Category::config, "there is no adapter: the run has no finetune.lora");
+  std::vector<LogicalTensor> adapters;
+  std::vector<std::string> layers;
+  for (const LogicalTensor& tensor : model.tensors) {
+    if (is_adapter(tensor.name) == tensor.is_frozen) {
+      fail(Category::config, "an adapter cannot hold this model: {} was {}\nExport it without --adapter.",
+           tensor.name, tensor.is_frozen ? "frozen" : "trained too");
+    }
+    if (is_adapter(tensor.name)) adapters.push_back(tensor);
+    if (tensor.name.ends_with(kLoraDown))
+      layers.push_back(tensor.name.substr(0, tensor.name.size() - kLoraDown.size()));
+  }
+  write_tensors(folder / "adapter_model.safetensors", adapters, "base_model.model.", trained, dtype);
+  const nlohmann::json config{
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", card.base.value_or("").string()},
+      {"r", tuning.lora->rank},
+      {"lora_alpha", tuning.lora->alpha},
+      {"lora_dropout", 0},
+      {"bias", "none"},
+      {"fan_in_fan_out", std::ranges::any_of(model.tensors, &LogicalTensor::is_transposed)},
+      {"target_modules", layers}};
+  write_file_atomically(folder / "adapter_config.json",
+                        config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+// What transformers or PEFT would take for part of a model.
+bool belongs_to_a_model(const std::string& name) {
+  const bool is_weights =
+      name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".index.json");
+  const bool has_their_name =
+      name.starts_with("model") || name.starts_with("pytorch_model") || name.starts_with("adapter_model");
+  return (is_weights && has_their_name) || name == "config.json" || name == "generation_config.json" ||
+         name == "adapter_config.json" || TokenizerFiles::is_known_name(name);
 }
 
 }  // namespace
 
-void export_model(Replica& replica, const fs::path& folder) {
-  activity::begin("writing the model");
-  if (replica.world.is_first()) {
-    const fs::path partial = fs::path(folder) += ".partial";
-    const fs::path replaced = fs::path(folder) += ".replaced";
-    fs::remove_all(partial);
-    fs::remove_all(replaced);
-    fs::create_directories(partial);
-    write_folder(replica, partial);
-    if (fs::exists(folder)) fs::rename(folder, replaced);
-    fs::rename(partial, folder);
-    sync_directory(folder.parent_path());
-    fs::remove_all(replaced);
+void write_model(const ModelCard& card, const BlockSource& trained, const fs::path& folder,
+                 const ExportOptions& options) {
+  const Tuning tuning = Tuning::read(Settings::from_json(card.tuning, ModelCard::kFileName));
+  const ModelOutline model = outline_model(Settings::from_json(card.config, ModelCard::kFileName), tuning);
+  if (options.as_adapter) {
+    write_adapter(card, model, tuning, trained, folder, options.dtype);
   } else {
-    stream_weights(replica, nullptr);
+    write_whole_model(card, model, tuning, trained, folder, options);
   }
-  replica.world.barrier();
+  card.tokenizer.write_to(folder);
+}
+
+void replace_model(const ModelCard& card, const BlockSource& trained, const fs::path& folder) {
+  const fs::path partial = fs::path(folder) += ".partial";
+  const fs::path replaced = fs::path(folder) += ".replaced";
+  fs::remove_all(partial);
+  fs::remove_all(replaced);
+  fs::create_directories(partial);
+  write_model(card, trained, partial, {});
+  if (fs::exists(folder)) fs::rename(folder, replaced);
+  fs::rename(partial, folder);
+  sync_directory(folder.parent_path());
+  fs::remove_all(replaced);
+}
+
+void write_model_among_files(const ModelCard& card, const BlockSource& trained, const fs::path& folder,
+                             const ExportOptions& options) {
+  const fs::path partial = folder / ".partial";
+  fs::remove_all(partial);
+  fs::create_directories(partial);
+  try {
+    write_model(card, trained, partial, options);
+  } catch (const std::exception&) {
+    fs::remove_all(partial);
+    throw;
+  }
+  const auto files_in = [](const fs::path& path) {
+    return std::vector<fs::path>(fs::directory_iterator(path), {});
+  };
+  for (const fs::path& file : files_in(folder)) {
+    if (belongs_to_a_model(file.filename())) fs::remove(file);
+  }
+  for (const fs::path& file : files_in(partial)) fs::rename(file, folder / file.filename());
+  fs::remove(partial);
+  sync_directory(folder);
 }
 
 }  // namespace lockstep

@@ -12,11 +12,16 @@ ModelGraph::ModelGraph(const LanguageModel& model, Blueprint& blueprint, const M
                        const Options& options)
     : specs_(blueprint.parameters) {
   for (const ParameterSpec& spec : specs_)
-    parameters.push_back(Tensor::empty(graph, {blueprint.options.precision, spec.shape}));
-  blueprint.recording.parameters = parameters;
-  blueprint.recording.dropout_counters =
-      options.training ? Tensor(graph, input.dropout_counters()) : Tensor();
+    parameters.push_back(Tensor::empty(graph, spec.held_as(blueprint.options.precision)));
+  Recording& recording = blueprint.recording;
+  recording = {.parameters = parameters,
+               .dropout_counters = options.training ? Tensor(graph, input.dropout_counters()) : Tensor(),
+               .positions = input.positions() ? Tensor(graph, *input.positions()) : Tensor(),
+               .counts_correct = !options.training,
+               .states = recording.states,
+               .constants = recording.constants};
   loss = model.loss({graph, input.tokens()}, {graph, input.targets()});
+  correct = recording.correct;
 
   std::set<Storage> partial;
   if (options.sequence_parallel) partial = share_out_tokens(graph, blueprint.options.tensor);
@@ -83,14 +88,15 @@ std::vector<std::optional<ParameterUse>> ModelGraph::uses_on(const Axis& pipelin
            specs_[i].name());
     }
     for (const auto& [chunk, block] : first_blocks) {
-      if (chunk % pipeline.size() == pipeline.index) uses[i] = {chunk, block, is_partial_[i], is_tied};
+      if (chunk % pipeline.size() == pipeline.index)
+        uses[i] = {chunk, block, is_partial_[i] || specs_[i].is_partial, is_tied};
     }
   }
   return uses;
 }
 
-void ModelGraph::place_parameters(const ParameterStore& store) {
-  weights = store.working().wholes(graph, store.buckets());
+std::vector<ValueId> ModelGraph::place_parameters(const ParameterStore& store) {
+  std::vector<ValueId> weights = store.working().wholes(graph, store.buckets());
   std::map<Storage, Value> homes;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (const auto& place = store.place_of(i)) {
@@ -98,7 +104,21 @@ void ModelGraph::place_parameters(const ParameterStore& store) {
       homes[graph.values[parameters[i].id()].storage] = graph.values[home.id()];
     }
   }
-  relocate(graph, homes);
+  if (!homes.empty()) relocate(graph, homes);
+  return weights;
+}
+
+void ModelGraph::place_parameters(std::span<const LoneWeight> lone) {
+  std::map<std::string, const LoneWeight*> by_name;
+  for (const LoneWeight& weight : lone) by_name[weight.spec.name()] = &weight;
+  std::map<Storage, Value> homes;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const auto found = by_name.find(specs_[i].name());
+    if (found != by_name.end())
+      homes[graph.values[parameters[i].id()].storage] =
+          graph.values[Tensor(graph, found->second->state).id()];
+  }
+  if (!homes.empty()) relocate(graph, homes);
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <lockstep/nn/language_model.h>
 #include <lockstep/optim/parameter_store.h>
 #include <lockstep/train/batch.h>
+#include <lockstep/train/lone_weight.h>
 
 namespace lockstep {
 
@@ -26,15 +27,16 @@ class ModelGraph {
   /// For each parameter, where this stage uses it.
   std::vector<std::optional<ParameterUse>> uses_on(const Axis& pipeline) const;
 
-  /// Moves the parameters of this stage into their buckets.
-  void place_parameters(const ParameterStore& store);
+  /// Moves parameters to where they are held. The first returns each of the store's buckets whole.
+  std::vector<ValueId> place_parameters(const ParameterStore& store);
+  void place_parameters(std::span<const LoneWeight> lone);
 
   Graph graph;  ///< Its nodes are in `chunks`. All of a routine's sections are made in this one graph.
   std::vector<Tensor> parameters;
   Tensor loss;
+  Tensor correct;  ///< In evaluation: see Recording.
   std::vector<Chunk> chunks;
   std::vector<int> blocks_by_chunk;
-  std::vector<ValueId> weights;  ///< Each bucket whole, once the parameters are placed.
 
  private:
   /// Where a parameter is read: in which blocks, of which `graph.blocks` stands for the head.

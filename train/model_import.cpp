@@ -12,9 +12,10 @@ constexpr std::string_view kHeadWeight = "lm_head.weight";
 
 class FolderWeights {
  public:
-  FolderWeights(const std::filesystem::path& path, const Experiment& experiment)
-      : folder_(path), traits_(experiment.traits) {
-    for (const LogicalTensor& tensor : experiment.tensors) {
+  FolderWeights(const std::filesystem::path& path, const ModelOutline& model)
+      : folder_(path), traits_(model.traits) {
+    for (const LogicalTensor& tensor : model.tensors) {
+      if (is_adapter(tensor.name)) continue;
       const StoredTensor& stored = locate(tensor.name);
       if (stored.shape != tensor.shape) {
         refuse(fmt::format("{} has the shape {}, but the model's config gives {}", stored.name,
@@ -36,6 +37,8 @@ class FolderWeights {
       convert(&stored.bytes[first * size_of(*stored.dtype)], *stored.dtype,
               values + row * block.columns.count, DType::f32, block.columns.count);
     }
+    const size_t row_bytes = tensor.columns() * size_of(*stored.dtype);
+    MappedFile::release(stored.bytes.subspan(block.rows.first * row_bytes, block.rows.count * row_bytes));
   }
 
  private:
@@ -82,8 +85,8 @@ class FolderWeights {
 
 }  // namespace
 
-BlockSource folder_weights(const std::filesystem::path& folder, const Experiment& experiment) {
-  return std::bind_front(&FolderWeights::read, std::make_shared<FolderWeights>(folder, experiment));
+BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model) {
+  return std::bind_front(&FolderWeights::read, std::make_shared<FolderWeights>(folder, model));
 }
 
 }  // namespace lockstep

@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
-#include <lockstep/train/weights.h>
+#include <lockstep/train/weight_source.h>
 
 namespace lockstep {
 
 /// The weights of a Hugging Face folder. Refuses by name a tensor that the model lacks or needs, or that has
 /// another shape.
-BlockSource folder_weights(const std::filesystem::path& folder, const Experiment& experiment);
+BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model);
 
 }  // namespace lockstep

@@ -41,7 +41,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
       mesh_(layout.mesh(rank)),
       target_(target),
       blueprint_{.options = {mesh_.tensor, experiment.config.precision, loss_chunk_rows(target),
-                             experiment.config.cuda.cudnn_dropout},
+                             experiment.config.cuda.cudnn_dropout, experiment.config.tuning},
                  .recording = {.states = &states_, .constants = &constants_}},
       model_(build_model(experiment.config.model, blueprint_)),
       totals_(states_.add("totals", {DType::f32, {sizeof(Totals) / sizeof(float)}})),
@@ -51,7 +51,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
                   *experiment.train_length, Purpose::train);
     Graph update;
     optimizer_->record_update({update, step_->input.learning_rate()},
-                              reports_totals() ? Tensor(update, totals_) : Tensor(), mesh_);
+                              reports_totals() ? Tensor(update, totals_.slice(0, {2})) : Tensor(), mesh_);
     step_->calls.push_back({add_section(update, "update")});
   }
   if (experiment.eval_length)
@@ -83,6 +83,29 @@ BatchSplit RankProgram::evaluation_split() const {
   return {passes * rows_a_pass, rows, mesh_.data};
 }
 
+void RankProgram::add_weights(const ModelGraph& model) {
+  const std::vector<ParameterSpec>& parameters = blueprint_.parameters;
+  const DType precision = experiment_.config.precision;
+  std::vector<std::optional<ParameterUse>> trained = model.uses_on(mesh_.pipeline);
+  std::vector<std::optional<ParameterUse>> frozen(parameters.size());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!trained[i] || (experiment_.train_length && !parameters[i].is_frozen())) continue;
+    if (parameters[i].blocks) {
+      quantized_.emplace_back(parameters[i], precision, states_);
+    } else {
+      frozen[i] = trained[i];
+    }
+    trained[i].reset();
+  }
+  const int zero = layout_.parallel.zero;
+  const int64_t bucket_bytes = layout_.parallel.bucket_bytes;
+  store_.emplace(parameters, trained, ParameterStore::Options{precision, zero, bucket_bytes}, mesh_, states_);
+  frozen_.emplace(parameters, frozen,
+                  ParameterStore::Options{precision, zero == 3 ? 3 : 0, bucket_bytes, /*is_frozen=*/true},
+                  mesh_, states_);
+  blocks_by_chunk_ = model.blocks_by_chunk;
+}
+
 void RankProgram::add_optimizer(int64_t nominal_targets) {
   const Config& config = experiment_.config;
   const int64_t max_skipped = config.faults.on_nonfinite == OnNonfinite::skip ? config.faults.max_skipped : 0;
@@ -96,17 +119,11 @@ BatchRoutine RankProgram::build(const BatchSplit& split, int64_t length, Purpose
   const bool training = purpose == Purpose::train;
   const ParallelConfig& parallel = layout_.parallel;
   const PipelineShape shape{parallel.pipeline, parallel.interleave, narrow<int>(split.passes)};
-  BatchRoutine routine{split, MicroBatch(split.micro_rows, length, states_)};
+  BatchRoutine routine{split, MicroBatch(split.micro_rows, length, experiment_.document_end, states_)};
 
   ModelGraph model(*model_, blueprint_, routine.input, {training, parallel.sequence, shape.chunks()});
-  if (!store_) {
-    store_.emplace(
-        blueprint_.parameters, model.uses_on(mesh_.pipeline),
-        ParameterStore::Options{experiment_.config.precision, parallel.zero, parallel.bucket_bytes}, mesh_,
-        states_);
-    blocks_by_chunk_ = model.blocks_by_chunk;
-  }
-  model.place_parameters(*store_);
+  if (!store_) add_weights(model);
+  model.place_parameters(quantized_);
   if (training) add_optimizer(split.global_rows * length);
 
   const Agenda agenda = agenda_of(mesh_.pipeline.index,
@@ -114,7 +131,8 @@ BatchRoutine RankProgram::build(const BatchSplit& split, int64_t length, Purpose
   states_.reserve_slots(routine.input.whole().state, agenda.slots);
   const ChunkProgram::Context context{layout_,
                                       mesh_,
-                                      *store_,
+                                      {*store_, model.place_parameters(*store_)},
+                                      {*frozen_, model.place_parameters(*frozen_)},
                                       training ? &*optimizer_ : nullptr,
                                       slot_,
                                       totals_,

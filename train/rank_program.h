@@ -8,8 +8,11 @@
 #include <lockstep/train/batch.h>
 #include <lockstep/train/experiment.h>
 #include <lockstep/train/layout.h>
+#include <lockstep/train/lone_weight.h>
 
 namespace lockstep {
+
+class ModelGraph;
 
 /// A routine that consumes one batch, in `split.passes` micro-batches that arrive in `input`.
 struct BatchRoutine {
@@ -22,6 +25,7 @@ struct BatchRoutine {
 struct Totals {
   float loss_sum;
   float targets;
+  float correct;  ///< Only in evaluation.
 };
 
 /// One rank's training step and evaluation: recorded, differentiated, lowered and planned. Building it needs
@@ -41,9 +45,13 @@ class RankProgram {
   const Mesh& mesh() const { return mesh_; }
   const Target& target() const { return target_; }
   const Program& program() const { return program_; }
-  const ParameterStore& store() const { return *store_; }
   const Constants& constants() const { return constants_; }
   const std::vector<int>& blocks_by_chunk() const { return blocks_by_chunk_; }
+
+  /// The weights that are trained, those that are not, and those of the latter that are held in blocks.
+  const ParameterStore& store() const { return *store_; }
+  const ParameterStore& frozen() const { return *frozen_; }
+  const std::vector<LoneWeight>& quantized() const { return quantized_; }
 
   /// After a batch, those of this replica's rows, if this rank is the one of it that `reports_totals`.
   const StateRef& totals() const { return totals_; }
@@ -64,6 +72,7 @@ class RankProgram {
 
  private:
   BatchRoutine build(const BatchSplit& split, int64_t length, Purpose purpose);
+  void add_weights(const ModelGraph& model);
   void add_optimizer(int64_t nominal_targets);
   BatchSplit evaluation_split() const;
   int add_section(Graph& graph, std::string name);
@@ -79,6 +88,8 @@ class RankProgram {
   StateRef totals_;
   StateRef slot_;
   std::optional<ParameterStore> store_;
+  std::optional<ParameterStore> frozen_;
+  std::vector<LoneWeight> quantized_;
   std::vector<int> blocks_by_chunk_;
   std::optional<Optimizer> optimizer_;
   std::optional<BatchRoutine> step_;

@@ -65,7 +65,12 @@ Replica::Replica(const Experiment& experiment, const RankProgram& program, const
   for (const BatchRoutine* routine : program.routines())
     verify_across_ranks(world, itinerary_of(program.program(), routine->calls));
   if (backend.communicator) connect_groups(world, program.program(), *backend.communicator);
-  for (const auto& [name, table] : program.constants().tables()) {
+  fill_constants(executor, program.constants());
+}
+
+void fill_constants(Executor& executor, const Constants& constants) {
+  for (const auto& [name, table] : constants.tables()) {
+    if (!table.fill) continue;
     std::vector<std::byte> elements(table.state.spec.bytes());
     table.fill(elements.data());
     executor.write(table.state, elements.data());

@@ -26,4 +26,6 @@ struct Replica {
   Executor executor;
 };
 
+void fill_constants(Executor& executor, const Constants& constants);
+
 }  // namespace lockstep

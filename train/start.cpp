@@ -1,7 +1,7 @@
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
-#include <lockstep/train/model_import.h>
 #include <lockstep/train/start.h>
+#include <lockstep/train/weights.h>
 
 namespace lockstep {
 
@@ -32,21 +32,45 @@ void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, cons
   }
 }
 
+BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
+  const std::optional<std::filesystem::path>& folder = experiment.model_folder;
+  const uint64_t seed = experiment.config.seed;
+  if (!checkpoint) return starting_weights(folder, seed, experiment.model);
+  const std::string fingerprint = frozen_fingerprint(folder, seed, experiment.model);
+  if (!fingerprint.empty() && fingerprint != checkpoint->card().value_or(ModelCard()).frozen_fingerprint) {
+    fail(Category::data,
+         "the frozen weights are not those that {} was trained on\nA checkpoint does not hold them, so "
+         "model.from must name the folder that the run started from.",
+         checkpoint->path.string());
+  }
+  return with_frozen_weights(checkpoint->tensors(kTensorKinds[0]), folder, seed, experiment.model);
+}
+
+ModelCard card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
+  ModelCard card = ModelCard::of(experiment);
+  // The folder that the run started from may be gone.
+  if (const auto saved = checkpoint && !experiment.model_folder ? checkpoint->card() : std::nullopt;
+      saved && saved->base) {
+    card.base = saved->base;
+    card.tokenizer = saved->tokenizer;
+    card.generation = saved->generation;
+  }
+  return card;
+}
+
 Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoint) {
   activity::begin("loading the weights");
   const Experiment& experiment = replica.experiment;
   const Optimizer& optimizer = *replica.program.optimizer();
   const auto buffers = replica.program.lasting_buffers();
   Milestone start{.update = optimizer.initial_state()};
+  fill_weights(replica, weights_of(experiment, checkpoint));
   if (checkpoint) {
-    for (size_t i = 0; i < buffers.size(); ++i)
-      fill_buffer(replica, buffers[i], checkpoint->tensors(kTensorKinds[i]));
+    for (size_t i = 1; i < buffers.size(); ++i)
+      fill_buffer(replica.executor, replica.program.store(), buffers[i],
+                  checkpoint->tensors(kTensorKinds[i]));
     start = checkpoint->manifest.milestone;
     start.update = optimizer.resumed_state(start.update);
-  } else if (experiment.model_folder) {
-    fill_buffer(replica, buffers[0], folder_weights(*experiment.model_folder, experiment));
-  } else {
-    fill_buffer(replica, buffers[0], fresh_weights(experiment.config.seed));
   }
   replica.executor.write(optimizer.state(), &start.update);
   return start;

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <lockstep/train/checkpoint/reader.h>
+#include <lockstep/train/replica.h>
 
 // How a job gets from its config and its run folder to the first step that it takes.
 namespace lockstep {
@@ -10,6 +11,11 @@ namespace lockstep {
 /// Takes over what an earlier job settled and the config leaves open, and refuses a checkpoint of another
 /// run. It comes before the program is built.
 void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity);
+
+/// The checkpoint's weights with the frozen ones that go with them, or else those that a new run starts from.
+BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
+
+ModelCard card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
 /// Gives the replica the checkpoint's state, or else a new run's, and returns where that leaves the run.
 Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoint);

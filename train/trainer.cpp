@@ -4,7 +4,6 @@
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
 #include <lockstep/train/anomaly.h>
-#include <lockstep/train/model_export.h>
 #include <lockstep/train/trainer.h>
 
 namespace lockstep {
@@ -54,7 +53,7 @@ std::optional<StopReason> Trainer::run() {
                      reached_.step - skipped));
   }
   const std::optional<StopReason> reason = consensus_.stop_reason();
-  if (!reason) export_model(replica_, folder_.model());
+  if (!reason) checkpoints_.export_model(reached_.step);
   folder_.end(reason);
   say(reason
           ? fmt::format("Stopped with a checkpoint of step {}. The same command carries on.", reached_.step)

@@ -1,23 +1,19 @@
 #pragma once
 
-#include <functional>
-
 #include <lockstep/train/replica.h>
+#include <lockstep/train/weight_source.h>
 
-// Moves weights between the flat buffers on a device and the logical tensors that files and seeds speak of.
-// Both ways go a few megabytes at a time, so no rank needs room for more than its own part of the model.
+// Puts logical tensors into a device's memory. It goes a few megabytes at a time, and a rank asks only for
+// what it holds.
 namespace lockstep {
 
-/// Gives the FP32 values of one block of a logical tensor, row-major.
-using BlockSource = std::function<void(const LogicalTensor&, const Block&, float* values)>;
+/// Fills all of this rank's weights: trained, frozen and quantized.
+void fill_weights(Replica& replica, const BlockSource& source);
 
-/// Fills this rank's own part of an FP32 buffer, and with the master weights also that of their working copy.
-void fill_buffer(Replica& replica, const FlatBuffer& buffer, const BlockSource& source);
+/// Fills this rank's own part of one of a store's buffers.
+void fill_buffer(Executor& executor, const ParameterStore& store, const FlatBuffer& buffer,
+                 const BlockSource& source);
 
-/// Fresh weights, as transformers draws them.
-BlockSource fresh_weights(uint64_t seed);
-
-/// Shows the first rank the elements of all the experiment's tensors, in order. All ranks call it.
-void stream_weights(Replica& replica, const std::function<void(std::span<const float>)>& visit);
+void fill_weight(Executor& executor, const LoneWeight& weight, const BlockSource& source);
 
 }  // namespace lockstep

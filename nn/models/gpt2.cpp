@@ -99,10 +99,12 @@ class Gpt2 final : public LanguageModel {
         norm_(root / "transformer.ln_f", c.width, c.norm_epsilon),
         head_(root / "lm_head", tokens_, c.tied) {}
 
-  Tensor loss(Tensor tokens, Tensor targets) const override {
+  Tensor hidden(Tensor tokens) const override {
     const Tensor x = tokens_(tokens);
-    return head_.loss(norm_(blocks_(dropout_(x + positions_(tokens)))), targets);
+    return norm_(blocks_(dropout_(x + positions_(tokens))));
   }
+
+  const LmHead& head() const override { return head_; }
 
  private:
   TokenEmbedding tokens_;

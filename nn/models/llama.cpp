@@ -14,13 +14,14 @@ namespace {
 
 class LlamaAttention final : public Module {
  public:
-  LlamaAttention(const Scope& scope, const LlamaConfig& c)
+  LlamaAttention(const Scope& scope, const LlamaConfig& c, int64_t layer)
       : Module(scope),
-        attend_(scope, {c.layout, 1 / std::sqrt(c.layout.head_dim), c.attention_dropout, c.rope_frequencies}),
+        attend_(scope, {c.layout, 1 / std::sqrt(c.layout.head_dim), c.attention_dropout, c.rope_frequencies,
+                        c.windows[layer], c.head_norm_epsilon}),
         qkv_(scope, c.width,
              {{"q_proj", c.query_width()}, {"k_proj", c.key_width()}, {"v_proj", c.key_width()}},
-             {c.deviation, c.attention_bias}),
-        output_(scope / "o_proj", c.query_width(), c.width, {c.deviation, c.attention_bias}) {}
+             {c.deviation, c.qkv_bias}),
+        output_(scope / "o_proj", c.query_width(), c.width, {c.deviation, c.output_bias}) {}
 
  private:
   Tensor forward(Tensor x) const override { return output_(attend_(qkv_(x))); }
@@ -47,10 +48,10 @@ class LlamaMlp final : public Module {
 
 class LlamaBlock final : public Module {
  public:
-  LlamaBlock(const Scope& scope, const LlamaConfig& c)
+  LlamaBlock(const Scope& scope, const LlamaConfig& c, int64_t layer)
       : Module(scope),
         attention_norm_(scope / "input_layernorm", c.width, c.norm_epsilon),
-        attention_(scope / "self_attn", c),
+        attention_(scope / "self_attn", c, layer),
         mlp_norm_(scope / "post_attention_layernorm", c.width, c.norm_epsilon),
         mlp_(scope / "mlp", c) {}
 
@@ -72,13 +73,12 @@ class Llama final : public LanguageModel {
       : LanguageModel(c.traits()),
         tokens_(root / "model.embed_tokens", c.vocabulary, c.width, c.deviation),
         blocks_(root / "model.layers", c.layers,
-                [&](const Scope& scope, int64_t) { return LlamaBlock(scope, c); }),
+                [&](const Scope& scope, int64_t i) { return LlamaBlock(scope, c, i); }),
         norm_(root / "model.norm", c.width, c.norm_epsilon),
         head_(root / "lm_head", tokens_, c.tied) {}
 
-  Tensor loss(Tensor tokens, Tensor targets) const override {
-    return head_.loss(norm_(blocks_(tokens_(tokens))), targets);
-  }
+  Tensor hidden(Tensor tokens) const override { return norm_(blocks_(tokens_(tokens))); }
+  const LmHead& head() const override { return head_; }
 
  private:
   TokenEmbedding tokens_;
@@ -90,7 +90,19 @@ class Llama final : public LanguageModel {
 }  // namespace
 
 std::unique_ptr<LanguageModel> build_llama(const Settings& settings, const Scope& root) {
-  return std::make_unique<Llama>(root, LlamaConfig(settings));
+  return std::make_unique<Llama>(root, LlamaConfig::llama(settings));
+}
+
+std::unique_ptr<LanguageModel> build_mistral(const Settings& settings, const Scope& root) {
+  return std::make_unique<Llama>(root, LlamaConfig::mistral(settings));
+}
+
+std::unique_ptr<LanguageModel> build_qwen2(const Settings& settings, const Scope& root) {
+  return std::make_unique<Llama>(root, LlamaConfig::qwen2(settings));
+}
+
+std::unique_ptr<LanguageModel> build_qwen3(const Settings& settings, const Scope& root) {
+  return std::make_unique<Llama>(root, LlamaConfig::qwen3(settings));
 }
 
 }  // namespace lockstep

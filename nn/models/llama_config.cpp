@@ -3,34 +3,110 @@
 #include <lockstep/nn/models/rope_config.h>
 
 namespace lockstep {
+namespace {
 
-LlamaConfig::LlamaConfig(const Settings& settings) {
-  vocabulary = settings.get<int64_t>("vocab_size", 32000, kTableRows);
-  positions = settings.get<int64_t>("max_position_embeddings", 2048, kTableRows);
+// transformers tells a null, which is no window, from an absent key, which is the default.
+int read_window(const Settings& settings) {
+  settings.accept({"sliding_window"});
+  const Setting resolved = settings.resolved();
+  if (const Setting* given = resolved.find("sliding_window");
+      given != nullptr && given->kind == Setting::Kind::null)
+    return 0;
+  return static_cast<int>(settings.get<int64_t>("sliding_window", 4096, kTableRows));
+}
+
+/// Qwen's windows: off unless asked for, and then on the later layers or on those that are listed.
+struct QwenWindows {
+  explicit QwenWindows(const Settings& settings)
+      : size(settings.get<bool>("use_sliding_window", false) ? read_window(settings) : 0),
+        full_layers(settings.get<int64_t>("max_window_layers", 28, at_least(0))),
+        types(settings.find<std::vector<std::string>>("layer_types")) {
+    settings.accept({"sliding_window"});
+  }
+
+  void apply(const Settings& settings, std::vector<int>& windows) const {
+    if (types && types->size() != windows.size())
+      settings.refuse("layer_types", fmt::format("the model has {} layers", windows.size()));
+    for (int64_t layer = 0; layer < std::ssize(windows); ++layer) {
+      const bool slides = types ? (*types)[layer] != "full_attention" : layer >= full_layers;
+      if (types && slides && ((*types)[layer] != "sliding_attention" || size == 0)) {
+        settings.refuse("layer_types",
+                        "each must be full_attention, or sliding_attention with use_sliding_window");
+      }
+      windows[layer] = slides ? size : 0;
+    }
+  }
+
+  int size;
+  int64_t full_layers;
+  std::optional<std::vector<std::string>> types;
+};
+
+}  // namespace
+
+LlamaConfig LlamaConfig::llama(const Settings& settings) {
+  const bool attention_bias = settings.get<bool>("attention_bias", false);
+  const bool mlp_bias = settings.get<bool>("mlp_bias", false);
+  settings.accept({"pretraining_tp"});
+  LlamaConfig config(settings, {"LlamaForCausalLM", 32000, 2048, 11008});
+  // transformers refuses this even if head_dim is given, and so would not load the result.
+  if (config.width % config.layout.heads != 0)
+    settings.refuse("num_attention_heads", fmt::format("must divide hidden_size = {}", config.width));
+  config.qkv_bias = config.output_bias = attention_bias;
+  config.mlp_bias = mlp_bias;
+  return config;
+}
+
+LlamaConfig LlamaConfig::mistral(const Settings& settings) {
+  const int window = read_window(settings);
+  LlamaConfig config(settings, {"MistralForCausalLM", 32000, 131072, 14336, 8});
+  std::ranges::fill(config.windows, window);
+  return config;
+}
+
+LlamaConfig LlamaConfig::qwen2(const Settings& settings) {
+  const QwenWindows windows(settings);
+  LlamaConfig config(settings, {"Qwen2ForCausalLM", 151936, 32768, 22016, 32});
+  windows.apply(settings, config.windows);
+  config.qkv_bias = true;
+  return config;
+}
+
+LlamaConfig LlamaConfig::qwen3(const Settings& settings) {
+  const QwenWindows windows(settings);
+  const bool attention_bias = settings.get<bool>("attention_bias", false);
+  LlamaConfig config(settings, {"Qwen3ForCausalLM", 151936, 32768, 22016, 32, 128});
+  windows.apply(settings, config.windows);
+  config.qkv_bias = config.output_bias = attention_bias;
+  config.head_norm_epsilon = config.norm_epsilon;
+  return config;
+}
+
+LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
+    : architecture(defaults.architecture) {
+  vocabulary = settings.get<int64_t>("vocab_size", defaults.vocabulary, kTableRows);
+  positions = settings.get<int64_t>("max_position_embeddings", defaults.positions, kTableRows);
   width = settings.get<int64_t>("hidden_size", 4096, kWidth);
-  inner_width = settings.get<int64_t>("intermediate_size", 11008, kWidth);
+  inner_width = settings.get<int64_t>("intermediate_size", defaults.inner_width, kWidth);
   layers = settings.get<int64_t>("num_hidden_layers", 32, kLayerCount);
   const auto heads = settings.get<int64_t>("num_attention_heads", 32, kHeadCount);
-  const auto kv_heads = settings.get<int64_t>("num_key_value_heads", heads, kHeadCount);
-  const auto head_dim = settings.get<int64_t>("head_dim", width / heads, kWidth);
+  const auto kv_heads =
+      settings.get<int64_t>("num_key_value_heads", defaults.kv_heads.value_or(heads), kHeadCount);
+  const auto head_dim = settings.get<int64_t>("head_dim", defaults.head_dim.value_or(width / heads), kWidth);
   settings.choice<bool>("hidden_act", {{"silu", true}, {"swish", true}}, true);
   attention_dropout = settings.get<double>("attention_dropout", 0, kProbability);
   norm_epsilon = settings.get<double>("rms_norm_eps", 1e-6, above(0));
   deviation = static_cast<float>(settings.get<double>("initializer_range", 0.02, at_least(0)));
-  attention_bias = settings.get<bool>("attention_bias", false);
-  mlp_bias = settings.get<bool>("mlp_bias", false);
   tied = settings.get<bool>("tie_word_embeddings", false);
   const RopeConfig rope(settings);
 
-  settings.accept({"pretraining_tp"});
   settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
-  // transformers refuses this even if head_dim is given, and so would not load the result.
-  if (width % heads != 0)
+  if (width % heads != 0 && (head_dim == 0 || head_dim % 2 != 0))
     settings.refuse("num_attention_heads", fmt::format("must divide hidden_size = {}", width));
   if (heads % kv_heads != 0) {
     settings.refuse("num_key_value_heads", fmt::format("must divide num_attention_heads = {}", heads));
   }
-  if (head_dim % 2 != 0 || head_dim > kMaxHeadDim) {
+  if (head_dim == 0 || head_dim % 2 != 0 || head_dim > kMaxHeadDim) {
     settings.refuse(
         "head_dim",
         fmt::format("must be even and at most {}; by default it is hidden_size / num_attention_heads",
@@ -38,6 +114,7 @@ LlamaConfig::LlamaConfig(const Settings& settings) {
   }
   layout = {static_cast<int>(heads), static_cast<int>(kv_heads), static_cast<int>(head_dim)};
   rope_frequencies = rope.frequencies(layout.head_dim);
+  windows.resize(layers);
 }
 
 ModelTraits LlamaConfig::traits() const {
@@ -45,7 +122,7 @@ ModelTraits LlamaConfig::traits() const {
           .positions = positions,
           .positions_key = "max_position_embeddings",
           .tied = tied,
-          .folders = {"LlamaForCausalLM", "model.", "model.embed_tokens.weight", {"rotary_emb.inv_freq"}}};
+          .folders = {architecture, "model.", "model.embed_tokens.weight", {"rotary_emb.inv_freq"}}};
 }
 
 }  // namespace lockstep

@@ -7,9 +7,12 @@
 
 namespace lockstep {
 
-/// transformers' LlamaConfig, with its defaults.
+/// transformers' configs of Llama and its relatives, each with its own keys and defaults.
 struct LlamaConfig {
-  explicit LlamaConfig(const Settings& settings);
+  static LlamaConfig llama(const Settings& settings);
+  static LlamaConfig mistral(const Settings& settings);
+  static LlamaConfig qwen2(const Settings& settings);
+  static LlamaConfig qwen3(const Settings& settings);
 
   ModelTraits traits() const;
   int64_t query_width() const { return int64_t{layout.heads} * layout.head_dim; }
@@ -21,7 +24,20 @@ struct LlamaConfig {
   double attention_dropout;
   double norm_epsilon;
   float deviation;
-  bool attention_bias, mlp_bias, tied;
+  bool qkv_bias = false, output_bias = false, mlp_bias = false, tied;
+  std::vector<int> windows;  ///< Of each layer; 0 for none.
+  std::optional<double> head_norm_epsilon;
+  std::string architecture;
+
+ private:
+  struct Defaults {
+    std::string architecture;
+    int64_t vocabulary, positions, inner_width;
+    std::optional<int64_t> kv_heads, head_dim;  ///< If absent, they follow from the heads.
+  };
+
+  /// Reads the keys that all share. The family's own must have been asked for.
+  LlamaConfig(const Settings& settings, const Defaults& defaults);
 };
 
 }  // namespace lockstep

@@ -51,12 +51,12 @@ def against_cpu(precision: str, shell: Shell) -> str:
     return f"within {largest:.0e} of the CPU; the same bits twice"
 
 
-def two_ranks(tensor: int, shell: Shell) -> str:
+def two_ranks(layout: list[str], shell: Shell) -> str:
     largest = 0.0
     for family, precision in (("gpt2", "fp32"), ("llama", "bf16")):
-        setting = f"precision={precision}"
-        result = train(shell, family, setting, f"parallel.tensor={tensor}", ranks=2)
-        largest = max(largest, expect_close(result, train(shell, family, setting), precision))
+        settings = (f"precision={precision}", "model.num_hidden_layers=2")
+        result = train(shell, family, *settings, *layout, ranks=2)
+        largest = max(largest, expect_close(result, train(shell, family, *settings), precision))
     placement = "a GPU each" if shell.host.gpus >= 2 else "sharing one GPU, over sockets"
     return f"within {largest:.0e} of one rank; {placement}"
 
@@ -94,8 +94,10 @@ STAGES = [
     Stage("graphs", 30, graph_replay),
     Stage("train-fp32", 30, partial(against_cpu, "fp32")),
     Stage("train-bf16", 35, partial(against_cpu, "bf16")),
-    Stage("nccl-data", 35, partial(two_ranks, 1)),
-    Stage("nccl-tensor", 35, partial(two_ranks, 2)),
+    Stage("nccl-data", 20, partial(two_ranks, [])),
+    Stage("nccl-tensor", 20, partial(two_ranks, ["parallel.tensor=2", "parallel.sequence=true"])),
+    Stage("nccl-zero", 20, partial(two_ranks, ["parallel.zero=3", "train.recompute=full"])),
+    Stage("nccl-pipeline", 20, partial(two_ranks, ["parallel.pipeline=2"])),
     Stage("memcheck", 40, partial(sanitizer, "memcheck")),
     Stage("racecheck", 35, partial(sanitizer, "racecheck")),
     Stage("speed", 135, speed),

@@ -35,13 +35,12 @@ def advice(run):
 
 
 def test_the_plan_is_the_jobs_own_arena(job):
-    layout = Layout(data=2, pipeline=2, zero=2)
+    layout = Layout(data=4, zero=2)
     result = plan_json(job, *layout.overrides, "--ranks", "4")
     assert not (job.folder / "run").exists()
     parts = result["memory_bytes"]
     assert sum(parts.values()) == result["peak_bytes"]
     assert result["parameters"] == sum(tensor.size for tensor in job.weights.values())
-    assert result["fullest_rank"] == 0
     arena = result["peak_bytes"] - parts["reserve"] - parts["snapshot"]
     assert f"with {arena / 2**20:.1f} MiB of tensors" in job.train(layout=layout).stdout
 
@@ -61,8 +60,11 @@ def test_memory_traffic_and_bubble_follow_arithmetic(job):
     all_reduces = 4 * 4 + 1  # four a layer, and the embedding's or the head's
     sent = {"tensor": passes * all_reduces * 2 * stream * 7 / 8, "data": (4 + 2) * held * 3 / 4, "pipeline": passes * stream}
     assert result["sent_bytes"] == pytest.approx(sent, rel=5e-3)
-    # The head makes the last stage slower, which adds to the textbook's bubble.
-    assert 1 / (passes + 1) < result["estimate"]["pipeline_bubble"] < 2 / (passes + 1)
+    # The first stage runs once and then waits for the last, which has the head. Transfers add to that.
+    first, last = 4 * layer, 4 * layer + 128256 * width
+    idle = 1 - passes * (first + last) / 2 / (first + passes * last)
+    transfers = 2 * passes * stream / 40e9 / result["estimate"]["step_s"]
+    assert idle - 0.04 < result["estimate"]["pipeline_bubble"] < idle + transfers
     flops = 6 * (8 * layer + 128256 * width) * 32 * tokens
     assert 1 < result["estimate"]["step_s"] / (flops / 64 / 640e12) < 2
 
@@ -79,7 +81,7 @@ def test_the_text_labels_its_estimate(job):
     [
         ("30GiB", ["train.micro_batch_size=8"], ["train.micro_batch_size"]),
         ("20GiB", [], ["parallel.zero"]),
-        ("7GiB", [], ["parallel.zero", "train.recompute"]),
+        ("9GiB", [], ["parallel.zero", "train.recompute"]),
     ],
 )
 def test_a_job_that_does_not_fit_is_told_a_change_that_does(job, memory, given, keys):

@@ -49,8 +49,7 @@ TEST_F(ShardedProgram, Zero3GathersAndReducesEachBlockBesideAnothersProducts) {
     // Six blocks each way, and the head. The embedding and the first block have no product before them.
     EXPECT_EQ(count_overlaps(section_named(*built, name), "all_gather in the weights"), std::pair(12, 2));
     // The embedding's and the first block's gradients have none after them.
-    EXPECT_EQ(count_overlaps(section_named(*built, name), "reduce_scatter"),
-              std::pair(6, 2));
+    EXPECT_EQ(count_overlaps(section_named(*built, name), "reduce_scatter"), std::pair(6, 2));
   }
 }
 
@@ -134,7 +133,7 @@ TEST_F(ShardedProgram, EachZeroStageDividesItsOwnKindOfMemory) {
   for (int zero = 0; zero <= 3; ++zero) {
     const auto built = compile({kLlama100M, "precision=bf16", fmt::format("parallel.zero={}", zero)}, 0, 4);
     const MemoryNeed need = MemoryNeed::of(*built, experiments.back().config);
-    const auto parameters = static_cast<double>(count_elements(experiments.back().tensors));
+    const auto parameters = static_cast<double>(count_elements(experiments.back().model.tensors));
     EXPECT_NEAR(static_cast<double>(need.optimizer) / parameters, zero >= 1 ? 3 : 12, 0.01);
     EXPECT_NEAR(static_cast<double>(need.gradients) / parameters, zero >= 2 ? 1 : 4, 0.01);
     EXPECT_NEAR(static_cast<double>(need.weights) / parameters, zero >= 3 ? 0.5 : 2, 0.01);

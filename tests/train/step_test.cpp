@@ -40,7 +40,7 @@ class Stepper {
         replica_(experiment_, program_, world_, backend_),
         queue_(replica_.executor, *replica_.program.step(), replica_.program.optimizer()->state()),
         loader_(*experiment_.train_data, replica_.program.step()->split.loader_options()) {
-    fill_buffer(replica_, replica_.program.store().master(), fresh_weights(1));
+    fill_weights(replica_, starting_weights({}, 1, experiment_.model));
     const UpdateState initial = replica_.program.optimizer()->initial_state();
     replica_.executor.write(replica_.program.optimizer()->state(), &initial);
   }

@@ -60,7 +60,8 @@ Change kind_of_change(const std::string& key) {
   const auto is_inert = [&](std::string_view name) { return is_under(fmt::format("model.{}", name)); };
   if (std::ranges::any_of(kInertModelKeys, is_inert)) return Change::harmless;
   // The data's own keys are missing here, because its fingerprint speaks for them.
-  return is_among({"seed", "precision", "model", "data.shuffle", "train.batch_size", "optimizer"})
+  return is_among({"seed", "precision", "model", "finetune", "data.shuffle", "data.isolate_documents",
+                   "data.document_end", "train.batch_size", "optimizer"})
              ? Change::refused
              : Change::harmless;
 }
@@ -141,7 +142,10 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
     for (const auto& [key, value] : identity->config) keys.insert(key);
   }
   // The checkpoint has the weights, so the folder that they first came from may go.
-  if (!now.find("model.from")) keys.erase("model.from");
+  // Frozen weights stay in that folder, wherever it is now, and their fingerprint speaks for it.
+  const bool is_tuned =
+      std::ranges::any_of(keys, [](const std::string& key) { return key.starts_with("finetune."); });
+  if (!now.find("model.from") || is_tuned) keys.erase("model.from");
 
   std::string refused;
   std::vector<std::string> noticed;
@@ -171,7 +175,9 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
 void check_same_model(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint) {
   const auto model_of = [](const RunIdentity& identity) {
     RunIdentity model{identity.config};
-    std::erase_if(model.config, [](const auto& entry) { return !entry.first.starts_with("model."); });
+    std::erase_if(model.config, [](const auto& entry) {
+      return !entry.first.starts_with("model.") && !entry.first.starts_with("finetune.");
+    });
     return model;
   };
   check_same_run(model_of(saved), model_of(now), checkpoint);

@@ -7,6 +7,7 @@
 #include <lockstep/core/activity.h>
 #include <lockstep/data/file.h>
 #include <lockstep/train/checkpoint/manifest.h>
+#include <lockstep/train/model_card.h>
 
 namespace lockstep {
 
@@ -31,10 +32,11 @@ Manifest from_version_1(const json& stored) {
   if (const auto loss = stored.find("eval_loss"); loss != stored.end()) {
     manifest.milestone.eval_loss = loss->is_null() ? NAN : loss->get<double>();
   }
-  for (const json& shard : stored.at("shards")) {
-    manifest.shards.push_back(
-        {shard.at("bytes"), std::stoull(shard.at("xxh3").get<std::string>(), nullptr, 16)});
-  }
+  const auto digest_in = [](const json& file) {
+    return FileDigest{file.at("bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
+  };
+  for (const json& shard : stored.at("shards")) manifest.shards.push_back(digest_in(shard));
+  if (stored.contains("model")) manifest.card = digest_in(stored["model"]);
   return manifest;
 }
 
@@ -61,11 +63,11 @@ std::string Manifest::to_json() const {
               {"optimizer", milestone.update},
               {"run", identity}};
   if (milestone.eval_loss) stored["eval_loss"] = *milestone.eval_loss;
-  for (size_t i = 0; i < shards.size(); ++i) {
-    stored["shards"].push_back({{"file", shard_name(i)},
-                                {"bytes", shards[i].bytes},
-                                {"xxh3", fmt::format("{:016x}", shards[i].checksum)}});
-  }
+  const auto entry_for = [](const std::string& file, const FileDigest& digest) {
+    return json{{"file", file}, {"bytes", digest.bytes}, {"xxh3", fmt::format("{:016x}", digest.checksum)}};
+  };
+  for (size_t i = 0; i < shards.size(); ++i) stored["shards"].push_back(entry_for(shard_name(i), shards[i]));
+  if (card) stored["model"] = entry_for(ModelCard::kFileName, *card);
   const std::string rest =
       stored.dump(1, ' ', false, json::error_handler_t::replace).substr(sizeof("{\n") - 1) + "\n";
   return first_line_for(rest) + rest;

@@ -38,6 +38,7 @@ struct Manifest {
   Milestone milestone;
   RunIdentity identity;
   std::vector<FileDigest> shards;
+  std::optional<FileDigest> card;  ///< Resuming can do without one.
 };
 
 /// "shard-00003.safetensors"

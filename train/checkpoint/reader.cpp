@@ -45,6 +45,10 @@ class StoredBlocks {
         std::memcpy(values + index_in(wanted, row), &bytes[index_in(block, row) * sizeof(float)],
                     common.columns.count * sizeof(float));
       }
+      if (common.elements() == 0) continue;
+      const size_t row_bytes = block.columns.count * sizeof(float);
+      MappedFile::release(
+          bytes.subspan((common.rows.first - block.rows.first) * row_bytes, common.rows.count * row_bytes));
       covered += common.elements();
     }
     if (covered != wanted.elements()) {
@@ -80,7 +84,8 @@ std::string damage_to(const fs::path& file, const FileDigest& recorded) {
 
 // Empty if there is none.
 std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, const World& world) {
-  std::string own;
+  std::string own =
+      world.is_first() && manifest.card ? damage_to(checkpoint / ModelCard::kFileName, *manifest.card) : "";
   for (size_t i = world.rank(); i < manifest.shards.size() && own.empty(); i += world.size()) {
     own = damage_to(checkpoint / shard_name(i), manifest.shards[i]);
   }
@@ -94,6 +99,29 @@ BlockSource Checkpoint::tensors(std::string_view kind) const {
              const LogicalTensor& tensor, const Block& block, float* values) {
     blocks->read(prefix + tensor.name, block, values);
   };
+}
+
+std::optional<ModelCard> Checkpoint::card() const {
+  if (!manifest.card) return std::nullopt;
+  const fs::path file = path / ModelCard::kFileName;
+  return ModelCard::parse(MappedFile(file).text(), file);
+}
+
+Checkpoint open_checkpoint(const fs::path& path) {
+  const World world;
+  if (world.size() > 1) fail(Category::config, "this command runs in one process: start it without mpirun");
+  if (!exists(path / Manifest::kFileName)) {
+    std::optional<Checkpoint> newest =
+        is_directory(path) ? find_checkpoint(CheckpointShelf(path), world) : std::nullopt;
+    if (!newest) fail(Category::data, "{} is neither a checkpoint nor a run that has one", path.string());
+    return *std::move(newest);
+  }
+  std::optional<Manifest> manifest =
+      Manifest::parse(std::string(MappedFile(path / Manifest::kFileName).text()), path);
+  const std::string damage = manifest ? find_damage(path, *manifest, world)
+                                      : fmt::format("{} fails its checksum", Manifest::kFileName);
+  if (!damage.empty()) fail(Category::io, "{} is damaged: {}", path.string(), damage);
+  return {path, *std::move(manifest)};
 }
 
 std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, const World& world) {

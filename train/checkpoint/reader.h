@@ -2,8 +2,10 @@
 
 #include <optional>
 
+#include <lockstep/distributed/world.h>
 #include <lockstep/train/checkpoint/shelf.h>
-#include <lockstep/train/weights.h>
+#include <lockstep/train/model_card.h>
+#include <lockstep/train/weight_source.h>
 
 namespace lockstep {
 
@@ -11,6 +13,8 @@ namespace lockstep {
 struct Checkpoint {
   /// The stored tensors of one of kTensorKinds, for any layout.
   BlockSource tensors(std::string_view kind) const;
+
+  std::optional<ModelCard> card() const;
 
   std::filesystem::path path;
   Manifest manifest;
@@ -20,5 +24,8 @@ struct Checkpoint {
 /// The newest good checkpoint, with a warning for each damaged one that is newer. Nothing if there is none at
 /// all, and an error if all are damaged. All ranks call it and share the reading. It changes nothing on disk.
 std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, const World& world);
+
+/// For a command of one process: a checkpoint's own folder, or a run's for its newest good one.
+Checkpoint open_checkpoint(const std::filesystem::path& path);
 
 }  // namespace lockstep

@@ -66,7 +66,7 @@ void Snapshot::write(const std::filesystem::path& file) const {
              "Run again with faults.detect_anomaly=true to find the op that makes it.",
              kTensorKinds[kind], piece.tensor.name);
       }
-      if (piece.transposed) {
+      if (piece.tensor.is_transposed) {
         transposed.resize(values.size());
         piece.extract(values_of(kind), transposed.data());
         values = transposed;

@@ -1,14 +1,17 @@
 #include <lockstep/core/activity.h>
+#include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/checkpoint/writer.h>
+#include <lockstep/train/model_export.h>
 
 namespace lockstep {
 
 namespace fs = std::filesystem;
 
-CheckpointWriter::CheckpointWriter(Replica& replica, RunFolder& folder, RunIdentity identity,
+CheckpointWriter::CheckpointWriter(Replica& replica, RunFolder& folder, RunIdentity identity, ModelCard card,
                                    Watchdog& watchdog)
     : folder_(folder),
       identity_(std::move(identity)),
+      card_(std::move(card)),
       watchdog_(watchdog),
       keep_(replica.experiment.config.checkpoint.keep),
       snapshot_(replica, replica.experiment.config.checkpoint.every > 0),
@@ -48,6 +51,18 @@ void CheckpointWriter::finish() {
   saving_.get();
 }
 
+void CheckpointWriter::export_model(int64_t step) {
+  activity::begin("writing the model");
+  if (world_.is_first()) {
+    const CheckpointShelf& shelf = folder_.checkpoints();
+    std::optional<Manifest> manifest = Manifest::parse(shelf.manifest_text(step), shelf.path_of(step));
+    if (!manifest) fail(Category::io, "{} cannot be read back", shelf.path_of(step).string());
+    replace_model(card_, Checkpoint{shelf.path_of(step), *std::move(manifest)}.tensors(kTensorKinds[0]),
+                  folder_.model());
+  }
+  world_.barrier();
+}
+
 void CheckpointWriter::write(const Milestone& milestone) {
   const CheckpointShelf& shelf = folder_.checkpoints();
   waits_for_others_ = !world_.is_first();
@@ -59,13 +74,18 @@ void CheckpointWriter::write(const Milestone& milestone) {
   waits_for_others_ = false;
   const FileDigest own = write_shard(draft);
   waits_for_others_ = true;
-  const Manifest manifest{milestone, identity_, world_.all_gather_values(own)};
+  Manifest manifest{milestone, identity_, world_.all_gather_values(own)};
 
   if (world_.is_first()) {
     waits_for_others_ = false;
-    OutputFile file(draft / Manifest::kFileName);
-    file.write(manifest.to_json());
-    file.finish();
+    const auto put = [&](const char* name, const std::string& bytes) {
+      OutputFile file(draft / name);
+      file.write(bytes);
+      file.finish();
+    };
+    put(ModelCard::kFileName, card_.to_bytes());
+    manifest.card = FileDigest::of(draft / ModelCard::kFileName);
+    put(Manifest::kFileName, manifest.to_json());
     folder_.sync_metrics();  // a resumed run will not log these steps again
     shelf.publish(draft, milestone.step);
     // Weights whose last step gave NaNs must not push good ones off the shelf.

@@ -5,6 +5,7 @@
 
 #include <lockstep/distributed/watchdog.h>
 #include <lockstep/train/checkpoint/snapshot.h>
+#include <lockstep/train/model_card.h>
 #include <lockstep/train/run_folder.h>
 
 namespace lockstep {
@@ -13,7 +14,9 @@ namespace lockstep {
 /// the job at once through the watchdog, and takes no earlier checkpoint with it.
 class CheckpointWriter {
  public:
-  CheckpointWriter(Replica& replica, RunFolder& folder, RunIdentity identity, Watchdog& watchdog);
+  /// Only the first rank's card counts.
+  CheckpointWriter(Replica& replica, RunFolder& folder, RunIdentity identity, ModelCard card,
+                   Watchdog& watchdog);
 
   /// Returns once the state is copied. The device must be at `milestone`, with nothing queued.
   void save(const Milestone& milestone);
@@ -25,12 +28,16 @@ class CheckpointWriter {
   /// Waits until the last save is visible.
   void finish();
 
+  /// Writes the run's model from a visible checkpoint, so no weights travel between ranks.
+  void export_model(int64_t step);
+
  private:
   void write(const Milestone& milestone);
   FileDigest write_shard(const std::filesystem::path& draft);
 
   RunFolder& folder_;
   RunIdentity identity_;
+  ModelCard card_;
   Watchdog& watchdog_;
   int64_t keep_;
   Snapshot snapshot_;

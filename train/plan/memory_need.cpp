@@ -1,3 +1,7 @@
+#include <fstream>
+
+#include <unistd.h>
+
 #include <lockstep/train/checkpoint/snapshot.h>
 #include <lockstep/train/config_units.h>
 #include <lockstep/train/plan/memory_need.h>
@@ -5,9 +9,15 @@
 namespace lockstep {
 namespace {
 
-// The program, its libraries and their buffers, and oneDNN's packing buffers for each thread.
+// What the process holds before it has a tensor depends on the build: NVIDIA's libraries alone bring 200 MiB.
+// The rest is for MPI, the files' buffers, and oneDNN's packing buffers for each thread.
 size_t cpu_reserve(int threads) {
-  return static_cast<size_t>(48 + 8 * threads) << 20;
+  static const size_t at_start = [] {
+    size_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages >> pages;
+    return round_up(pages * static_cast<size_t>(getpagesize()), size_t{16} << 20);
+  }();
+  return at_start + (static_cast<size_t>(16 + 4 * threads) << 20);
 }
 
 }  // namespace
@@ -49,10 +59,14 @@ std::string MemoryNeed::description() const {
 size_t least_memory(const Experiment& experiment, const Layout& layout) {
   const auto share = [&](int stage) { return layout.parallel.zero >= stage ? 1.0 / layout.replicas() : 1.0; };
   const auto working = static_cast<double>(size_of(experiment.config.precision));
-  double bytes = working * share(3) + (working == sizeof(float) ? 0 : sizeof(float) * share(1));
-  if (experiment.train_length) bytes += sizeof(float) * (share(2) + 2 * share(1));
-  return static_cast<size_t>(bytes * static_cast<double>(count_elements(experiment.tensors)) /
-                             layout.parallel.tensor / layout.parallel.pipeline);
+  const double frozen = working * share(3);
+  const double trained = frozen + sizeof(float) * (share(2) + (working == sizeof(float) ? 2 : 3) * share(1));
+  double bytes = 0;
+  for (const LogicalTensor& tensor : experiment.model.tensors) {
+    const double each = tensor.is_frozen || !experiment.train_length ? frozen : trained;
+    bytes += (tensor.is_quantized ? 0.5 : each) * static_cast<double>(element_count(tensor.shape));
+  }
+  return static_cast<size_t>(bytes / layout.parallel.tensor / layout.parallel.pipeline);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #include <cmath>
 #include <map>
+#include <numeric>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -67,7 +69,6 @@ class Search {
       return plan.has_value();
     };
 
-    if (!can_fit(layout)) return std::nullopt;
     layout.parallel.sequence = layout.parallel.tensor > 1;
     layout.parallel.interleave = 1;
     layout.micro_batch.reset();
@@ -100,11 +101,15 @@ class Search {
   std::map<std::pair<int, int>, bool> can_fit_;
 };
 
-// How much longer than its work a step takes at least: for padding, and for filling a pipeline.
-double least_stretch(const Experiment& experiment, const Layout& layout) {
-  const int64_t rows = ceil_div(experiment.samples_in_a_step(), layout.replicas());
-  return (static_cast<double>(rows) + (layout.parallel.pipeline - 1.0) / kMostInterleave) *
-         layout.replicas() / static_cast<double>(experiment.samples_in_a_step());
+// How much longer than its share of the products a step takes at least: for the other kernels, for padding,
+// for the fullest stage, and for filling a pipeline.
+double least_stretch(const Experiment& experiment, const Layout& layout, int blocks) {
+  constexpr double kOtherKernels = 1.1;
+  const int stages = layout.parallel.pipeline;
+  const auto samples = static_cast<double>(experiment.samples_in_a_step());
+  const double passes = std::ceil(samples / layout.replicas()) + (stages - 1.0) / kMostInterleave;
+  return kOtherKernels * passes * layout.replicas() / samples *
+         std::max(1.0, round_up(blocks, stages) / (blocks + 2.0));
 }
 
 std::vector<std::string> changes(const Layout& given, const Layout& other) {
@@ -153,17 +158,24 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
                                      const Cluster& cluster) {
   Search search(experiment, given, cluster);
   std::vector<Layout> meshes = search.meshes();
-  std::ranges::stable_sort(meshes, {},
-                           [&](const Layout& layout) { return least_stretch(experiment, layout); });
+  std::ranges::stable_sort(meshes, {}, [](const Layout& layout) { return layout.parallel.pipeline; });
   std::vector<JobPlan> plans;
+  std::set<int> settled;    // tensor sizes at which more stages would have no memory to win and no time
   double work_seconds = 0;  // with no padding
+  int blocks = 0;
   for (const Layout& mesh : meshes) {
-    if (!plans.empty() && least_stretch(experiment, mesh) * work_seconds > plans[0].estimate.step_seconds)
-      break;
+    if (settled.contains(mesh.parallel.tensor)) continue;
+    if (!plans.empty() &&
+        least_stretch(experiment, mesh, blocks) * work_seconds > plans[0].estimate.step_seconds)
+      continue;
     const std::optional<JobPlan> plan = search.fastest_on(mesh);
     if (!plan) continue;
     work_seconds = plan->estimate.ideal_seconds * static_cast<double>(experiment.samples_in_a_step()) /
                    static_cast<double>(plan->passes * plan->micro_batch * mesh.replicas());
+    blocks = std::reduce(plan->blocks_by_chunk.begin(), plan->blocks_by_chunk.end());
+    const bool saves_little = plan->layout.recompute == Recompute::none && plan->layout.parallel.zero <= 1;
+    if (saves_little && !plans.empty() && plan->estimate.step_seconds > plans[0].estimate.step_seconds)
+      settled.insert(mesh.parallel.tensor);
     plans.push_back(*plan);
     std::ranges::stable_sort(plans, {}, [](const JobPlan& plan) { return plan.estimate.step_seconds; });
   }

@@ -1,0 +1,37 @@
+#include <lockstep/core/log.h>
+#include <lockstep/launch/export_command.h>
+#include <lockstep/train/checkpoint/reader.h>
+
+namespace lockstep {
+
+void export_checkpoint(const ExportRequest& request) {
+  namespace fs = std::filesystem;
+  const fs::path folder = request.folder;
+  if (exists(folder) && !is_directory(folder))
+    fail(Category::config, "{} is a file, and a model needs a folder", request.folder);
+  if (exists(folder) && !fs::is_empty(folder) && !request.force) {
+    fail(Category::config,
+         "{} is not empty\nWith --force, any model in it is replaced, and other files stay.", request.folder);
+  }
+
+  const Checkpoint checkpoint = open_checkpoint(request.source);
+  std::optional<ModelCard> card = checkpoint.card();
+  if (!card) {
+    fail(Category::data,
+         "{} does not describe its model\nResume the run for a step, and export the checkpoint that this "
+         "writes.",
+         checkpoint.path.string());
+  }
+  if (!request.base.empty()) card->base = fs::absolute(request.base);
+  if (std::error_code absent;
+      card->base && !card->frozen_fingerprint.empty() && equivalent(folder, *card->base, absent)) {
+    fail(Category::config,
+         "{} holds the run's frozen weights, which its checkpoints need\nExport to another folder.",
+         request.folder);
+  }
+  write_model_among_files(*card, checkpoint.tensors(kTensorKinds[0]), folder, request.options);
+  say(fmt::format("{} has the {} of step {}", request.folder,
+                  request.options.as_adapter ? "adapter" : "model", checkpoint.manifest.milestone.step));
+}
+
+}  // namespace lockstep

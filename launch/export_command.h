@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include <lockstep/train/model_export.h>
+
+namespace lockstep {
+
+struct ExportRequest {
+  std::string source;  ///< A checkpoint, or a run folder for its newest good one.
+  std::string folder;
+  std::string base;  ///< Where the frozen weights are, if they have moved.
+  bool force = false;
+  ExportOptions options;
+};
+
+/// Runs `lockstep export`.
+void export_checkpoint(const ExportRequest& request);
+
+}  // namespace lockstep

@@ -1,0 +1,86 @@
+#include <map>
+
+#include <fmt/format.h>
+
+#include <lockstep/data/safetensors.h>
+#include <lockstep/data/weight_folder.h>
+#include <lockstep/launch/inspect_command.h>
+#include <lockstep/train/checkpoint/reader.h>
+#include <lockstep/train/config_units.h>
+#include <lockstep/train/model_import.h>
+
+namespace lockstep {
+namespace {
+
+// Tensors that differ only in their layer's number share a line.
+std::string list_tensors(std::span<const StoredTensor> tensors) {
+  std::map<std::string, int> counts;
+  int64_t elements = 0;
+  for (const StoredTensor& tensor : tensors) {
+    std::string name;
+    for (const char letter : tensor.name) {
+      const bool is_index = std::isdigit(static_cast<unsigned char>(letter)) != 0 &&
+                            (name.ends_with('.') || name.ends_with(".*"));
+      if (!is_index || name.back() != '*') name += is_index ? '*' : letter;
+    }
+    ++counts[fmt::format("{:<56} {} {}", name, tensor.stored_dtype, to_string(tensor.shape))];
+    elements += element_count(tensor.shape);
+  }
+  std::string text = fmt::format("{} tensors of {} elements in all", tensors.size(), elements);
+  for (const auto& [line, count] : counts) text += fmt::format("\n  {:>4} x {}", count, line);
+  return text;
+}
+
+std::string describe_tokenizer(const TokenizerFiles& files) {
+  return "Tokenizer: " + (files.empty() ? "none" : files.identity());
+}
+
+std::string describe_model_folder(const std::filesystem::path& folder) {
+  std::string verdict;
+  try {
+    const ModelOutline model = outline_model(read_model_config(folder), {});
+    folder_weights(folder, model);
+    verdict =
+        fmt::format("{}, {} parameters, vocabulary {}, up to {} positions", model.traits.folders.architecture,
+                    count_elements(model.tensors), model.traits.vocabulary, model.traits.positions);
+  } catch (const Error& error) {
+    verdict = "not one that Lockstep can load: " + error.message;
+  }
+  return fmt::format("Model: {}\n{}\n{}", verdict, describe_tokenizer(TokenizerFiles::of_folder(folder)),
+                     list_tensors(WeightFolder(folder).tensors()));
+}
+
+std::string describe_checkpoint(const Checkpoint& checkpoint) {
+  const auto& [milestone, identity, shards, card_digest] = checkpoint.manifest;
+  size_t bytes = 0;
+  for (const FileDigest& shard : shards) bytes += shard.bytes;
+  std::string text =
+      fmt::format("Checkpoint: {}, and its checksums hold\nStep {}, after {} samples; {} in {} shard{}\n",
+                  checkpoint.path.string(), milestone.step, milestone.position, format_size(bytes),
+                  shards.size(), shards.size() == 1 ? "" : "s");
+  if (milestone.eval_loss) text += fmt::format("Evaluation loss: {:.4f}\n", *milestone.eval_loss);
+  if (const std::optional<ModelCard> card = checkpoint.card()) {
+    text += describe_tokenizer(card->tokenizer) + "\n";
+    if (card->base && !card->frozen_fingerprint.empty())
+      text += fmt::format("Frozen weights: in {}\n", card->base->string());
+  }
+  text += "Config:";
+  for (const auto& [key, value] : identity.config) text += fmt::format("\n  {}: {}", key, value);
+  return text;
+}
+
+}  // namespace
+
+std::string describe_folder(const std::filesystem::path& folder) {
+  if (exists(folder / "config.json")) return describe_model_folder(folder);
+  if (exists(folder / "adapter_model.safetensors")) {
+    return "A PEFT adapter: " +
+           list_tensors(SafetensorsReader(folder / "adapter_model.safetensors").tensors());
+  }
+  const std::vector<int64_t> steps = CheckpointShelf(folder).steps();
+  return (steps.empty() ? ""
+                        : fmt::format("A run with checkpoints of the steps {}\n", fmt::join(steps, ", "))) +
+         describe_checkpoint(open_checkpoint(folder));
+}
+
+}  // namespace lockstep

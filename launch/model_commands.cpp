@@ -1,0 +1,113 @@
+#include <CLI/CLI.hpp>
+
+#include <lockstep/core/log.h>
+#include <lockstep/data/describe_file.h>
+#include <lockstep/data/utf8.h>
+#include <lockstep/launch/export_command.h>
+#include <lockstep/launch/generate_command.h>
+#include <lockstep/launch/inspect_command.h>
+#include <lockstep/launch/model_commands.h>
+#include <lockstep/train/config_units.h>
+
+namespace lockstep {
+namespace {
+
+/// An option that names one of some values. The first is the default.
+template <class T>
+void add_choice(CLI::App& command, const std::string& name, const std::string& purpose, T& value,
+                std::vector<std::pair<std::string, T>> choices) {
+  std::vector<std::string> names(choices.size());
+  std::ranges::transform(choices, names.begin(), &std::pair<std::string, T>::first);
+  const auto set = [&value, choices](const std::string& chosen) {
+    value = std::ranges::find(choices, chosen, &std::pair<std::string, T>::first)->second;
+  };
+  command.add_option_function<std::string>(name, set, purpose)
+      ->transform(CLI::IsMember(names, CLI::ignore_case))
+      ->default_str(names[0]);
+}
+
+void add_dtype(CLI::App& command, const std::string& name, const std::string& purpose, DType& dtype) {
+  add_choice(command, name, purpose, dtype,
+             {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
+}
+
+void add_export_command(CLI::App& app) {
+  const auto request = std::make_shared<ExportRequest>();
+  CLI::App& command = *app.add_subcommand("export", "Write a checkpoint as a Hugging Face folder")
+                           ->footer("Example: lockstep export runs/demo my-model --dtype bf16");
+  command.add_option("RUN_OR_CHECKPOINT", request->source, "A run stands for its newest checkpoint")
+      ->required();
+  command.add_option("DIR", request->folder, "The folder to write")->required();
+  add_dtype(command, "--dtype", "The type of the weights", request->options.dtype);
+  command.add_flag("--adapter", request->options.as_adapter,
+                   "Write a LoRA run as a PEFT adapter, not merged");
+  command.add_option("--base", request->base, "Where the frozen weights are, if they have moved");
+  const auto set_shard_size = [request](const std::string& text) {
+    request->options.shard_bytes = parse_size(text).value_or(0);
+    if (request->options.shard_bytes == 0)
+      fail(Category::config, "--shard-size is '{}', but must be a size above 0, such as 5GB", text);
+  };
+  command.add_option_function<std::string>("--shard-size", set_shard_size, "The most in one file")
+      ->default_str("5GB");
+  command.add_flag("--force", request->force, "Replace the model in a folder that is not empty");
+  command.callback([request] { export_checkpoint(*request); });
+}
+
+void add_generate_command(CLI::App& app) {
+  const auto options = std::make_shared<GenerateOptions>();
+  CLI::App& command =
+      *app.add_subcommand("generate", "Continue a prompt, or a file of them")
+           ->footer("Example: lockstep generate runs/demo/model --prompt \"Once upon\" --temperature 0.8");
+  command.add_option("MODEL_DIR", options->model, "A Hugging Face folder, or a finished run")->required();
+  CLI::App& input = *command.add_option_group("Input")->require_option(1);
+  input.add_option("--prompt", options->prompt, "The text to continue");
+  input.add_option("--prompts", options->prompts_file, "A file with one a line, or JSONL; implies --json");
+  command.add_flag("--chat", options->as_chat, "Put each prompt in the model's chat template");
+  command.add_option("--max-tokens", options->max_tokens, "The most new tokens")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 1 << 24));
+  command.add_option("--temperature", options->temperature, "0 takes the likeliest token");
+  command.add_option("--top-k", options->top_k, "Draw from this many tokens; 0 for all")
+      ->check(CLI::Range(0, 1 << 30));
+  command.add_option("--top-p", options->top_p, "Draw from the tokens that hold this much probability");
+  command.add_option("--seed", options->seed, "Of the draws")->capture_default_str();
+  command.add_option("--batch-size", options->batch_size, "Prompts at a time")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 4096));
+  add_choice(command, "--quantize", "Hold the blocks' linear layers as GGUF does", options->quantization,
+             {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
+  add_dtype(command, "--precision", "Of weights and activations", options->precision);
+  add_choice(command, "--device", "What to run on", options->device,
+             {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}});
+  command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a model that has none");
+  command.add_flag("--json", options->as_json, "Print a line of JSON for each prompt, with the tokens");
+  command.callback([options] { generate(*options); });
+}
+
+void add_inspect_command(CLI::App& app) {
+  const auto path = std::make_shared<std::string>();
+  const auto options = std::make_shared<InspectOptions>();
+  CLI::App& command = *app.add_subcommand("inspect", "Describe a data file, a model, a checkpoint or a run")
+                           ->footer("Example: lockstep inspect chats.h5 --sample 3");
+  command.add_option("FILE_OR_FOLDER", *path, "The other options are for an HDF5 file")->required();
+  command.add_option("--sample", options->sample, "The one to show, from 0");
+  command.add_option("--dataset", options->dataset, "The dataset that it is in");
+  command.add_option("--mask", options->mask, "The dataset that says which tokens carry loss");
+  command.add_option("--seq-len", options->seq_len, "Its length, in a stream of tokens")
+      ->check(CLI::Range(1, 1 << 20));
+  command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a file that has none");
+  command.callback([path, options] {
+    say(std::filesystem::is_directory(*path) ? terminal_safe_lines(describe_folder(*path))
+                                             : describe_data_file(*path, *options));
+  });
+}
+
+}  // namespace
+
+void add_model_commands(CLI::App& app) {
+  add_export_command(app);
+  add_generate_command(app);
+  add_inspect_command(app);
+}
+
+}  // namespace lockstep

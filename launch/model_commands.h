@@ -1,0 +1,12 @@
+#pragma once
+
+namespace CLI {
+class App;
+}
+
+namespace lockstep {
+
+/// Adds `export`, `generate` and `inspect`, which work on files and need no config.
+void add_model_commands(CLI::App& app);
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/settings.h>
+#include <lockstep/kernels/quantized.h>
+
+namespace lockstep {
+
+struct LogicalTensor;
+
+/// Which weights are trained, and how the others are held: the config's section `finetune`.
+///
+/// A pattern matches a tensor if it matches some consecutive parts of its dotted name, with `*`, `?` and
+/// `[0-3]` as in a shell. So `mlp`, `layers.1` and `*_proj.bias` all work, and `layers.1` does not match
+/// layer 10.
+struct Tuning {
+  static Tuning read(const Settings& settings);
+
+  /// Refuses a pattern that matches nothing, and a quantization that has nothing to work on.
+  void check(std::span<const LogicalTensor> tensors, const Settings& settings) const;
+
+  bool freezes(const std::string& tensor) const;
+
+  /// Whether the linear layer at this path gets a LoRA adapter.
+  bool adapts(const std::string& layer) const;
+
+  struct Lora {
+    int64_t rank = 0;
+    double alpha = 0;
+    std::vector<std::string> targets;  ///< Empty for all linear layers of the blocks.
+
+    float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
+  };
+
+  std::vector<std::string> freeze;
+  std::vector<std::string> trainable;  ///< If there are any, or adapters, all else is frozen.
+  std::optional<Lora> lora;
+  std::optional<Quantization> quantization;  ///< Of the frozen linear layers.
+};
+
+/// What PEFT calls an adapter's two matrices, after the path of its layer.
+constexpr std::string_view kLoraDown = ".lora_A.weight";
+constexpr std::string_view kLoraUp = ".lora_B.weight";
+
+inline bool is_adapter(std::string_view tensor) {
+  return tensor.ends_with(kLoraDown) || tensor.ends_with(kLoraUp);
+}
+
+}  // namespace lockstep

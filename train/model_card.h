@@ -1,0 +1,33 @@
+#pragma once
+
+#include <lockstep/data/tokenizer_files.h>
+#include <lockstep/train/experiment.h>
+
+namespace lockstep {
+
+/// All of a trained model but its trained weights. Every checkpoint has one, so it can be exported on its
+/// own.
+struct ModelCard {
+  static constexpr const char* kFileName = "model.cbor";
+
+  /// The tokenizer is that of `model.from`, or else that of the data. Refuses data that another one made.
+  static ModelCard of(const Experiment& experiment);
+
+  static ModelCard parse(std::string_view bytes, const std::filesystem::path& file);
+  std::string to_bytes() const;
+
+  std::string config;      ///< config.json
+  std::string generation;  ///< generation_config.json
+  std::string tuning;      ///< The section `finetune`, as JSON.
+  TokenizerFiles tokenizer;
+
+  // Where the frozen weights come from.
+  std::optional<std::filesystem::path> base;
+  uint64_t seed = 0;
+  std::string frozen_fingerprint;
+};
+
+/// Refuses data that `prepare` made with another tokenizer than that of `model.from`.
+void check_tokenizers(const Experiment& experiment);
+
+}  // namespace lockstep

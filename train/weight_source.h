@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include <lockstep/nn/language_model.h>
+
+namespace lockstep {
+
+/// Gives the FP32 values of one block of a logical tensor, row-major.
+using BlockSource = std::function<void(const LogicalTensor&, const Block&, float* values)>;
+
+/// About the most that is asked of one at a time.
+constexpr int64_t kElementsAtATime = int64_t{1} << 20;
+
+/// The weights that a run starts from: a Hugging Face folder's, or else fresh ones, as transformers draws
+/// them. Adapters are always fresh. Refuses by name a tensor that the folder lacks, has too many or has in
+/// another shape.
+BlockSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
+                             const ModelOutline& model);
+
+/// A checkpoint holds only what is trained. The frozen tensors are those that the run started from.
+BlockSource with_frozen_weights(BlockSource trained, const std::optional<std::filesystem::path>& folder,
+                                uint64_t seed, const ModelOutline& model);
+
+/// A hash of three rows of each frozen tensor, which tells whether they are the ones that a run was trained
+/// on. Empty if none is frozen.
+std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folder, uint64_t seed,
+                               const ModelOutline& model);
+
+}  // namespace lockstep
