@@ -1,5 +1,6 @@
 """Runs the program as a user would, and reads what it leaves behind."""
 
+import copy
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 
 import cases
+from variants import ALL_CASES
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("LOCKSTEP_BIN_DIR", ROOT / "build/bin")).resolve()
@@ -152,7 +154,7 @@ class Experiment:
     """A folder with a reference case's model, data and config, in which commands run."""
 
     def __init__(self, name, folder):
-        case = cases.CASES[name]
+        case = ALL_CASES[name]
         self.name, self.folder, self.runs = name, folder, 0
         self.model = case.model
         self.weights = cases.initial_weights(case.model)
@@ -168,6 +170,10 @@ class Experiment:
         self.config["data"] |= {"targets": "labels"} if case.data == "targets" else {"mask": "loss_mask"}
         if case.data == "stream":
             self.config["data"]["seq_len"] = cases.LENGTH
+        if case.data == "documents":
+            self.config["data"] |= {"isolate_documents": True, "document_end": cases.DOCUMENT_END}
+        if case.finetune:
+            self.config["finetune"] = copy.deepcopy(case.finetune)
         self.write_model()
         for file, datasets in self.files.items():
             self.write_data(file, datasets)
@@ -248,6 +254,16 @@ class Experiment:
         for name, numbers in expected["weights"].items():
             actual = cases.fingerprint(name, self.weights[name], final[name])
             assert_allclose(actual, numbers, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
+        for name, checksum in expected.get("frozen", {}).items():
+            assert cases.checksum(final[name]) == checksum, name
+
+    def assert_starts_like_pytorch(self, **options):
+        """Three steps are enough for an emulated GPU to capture its graphs and replay them."""
+        run = self.train("train.steps=3", **options)
+        for key in ("loss", "grad_norm"):
+            expected = cases.expected(self.name)[key][:3]
+            assert_allclose(run[key], expected, rtol=0, atol=FP32_TOLERANCE, err_msg=key)
+        return run
 
 
 def assert_close(run, other):

@@ -5,7 +5,7 @@ make_reference.py trains these with PyTorch and the integration tests train them
 
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ RESULTS = Path(__file__).parent / "results"
 VOCABULARY = 67  # Odd, so that tensor-parallel ranks hold unequal parts.
 LENGTH = 19
 IGNORED = -100
+DOCUMENT_END = 5
 
 TRAIN = {"steps": 12, "batch_size": 7, "eval_every": 6}
 # Some gradients, such as that of GPT-2's key bias, are zero but for rounding. Adam would blow that noise up
@@ -76,7 +77,9 @@ LLAMA = {
 @dataclass(frozen=True)
 class Case:
     model: dict
-    data: str = "masked"  # masked | targets | stream
+    data: str = "masked"  # masked | targets | stream | documents | seen
+    finetune: dict = field(default_factory=dict)  # Lockstep's section.
+    trains: str = "."  # What that should train, as a regular expression for PyTorch's names.
 
 
 CASES = {
@@ -141,8 +144,8 @@ def gpt2_shapes(config):
 
 def llama_shapes(config):
     width, inner = config["hidden_size"], config["intermediate_size"]
-    queries = config["num_attention_heads"] * config["head_dim"]
-    keys = config["num_key_value_heads"] * config["head_dim"]
+    head_dim = config.get("head_dim", width // config["num_attention_heads"])
+    queries, keys = config["num_attention_heads"] * head_dim, config["num_key_value_heads"] * head_dim
     linears = {
         "self_attn.q_proj": (queries, width),
         "self_attn.k_proj": (keys, width),
@@ -161,6 +164,11 @@ def llama_shapes(config):
             shapes[f"{block}.{module}.weight"] = shape
             if config.get("mlp_bias" if module.startswith("mlp") else "attention_bias"):
                 shapes[f"{block}.{module}.bias"] = shape[:1]
+        if config["model_type"] == "qwen2":
+            for module in ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"):
+                shapes[f"{block}.{module}.bias"] = linears[module][:1]
+        if config["model_type"] == "qwen3":
+            shapes |= {f"{block}.self_attn.{norm}.weight": (head_dim,) for norm in ("q_norm", "k_norm")}
     if not config["tie_word_embeddings"]:
         shapes["lm_head.weight"] = (config["vocab_size"], width)
     return shapes
@@ -198,6 +206,9 @@ def uneven_mask(random, rows):
 
 def data_files(kind, split):
     """{file name: {dataset name: array}} for the "train" or "eval" split, in reading order."""
+    if kind == "seen":
+        # Only on its training data does a model get enough right for its accuracy to tell anything.
+        return {f"{split}.h5": data_files("masked", "train")["train.h5"]}
     random = generator(f"{kind} {split}")
     if kind == "stream":
         # One file ends exactly on a sample, one is a token short of another, and one has a long tail.
@@ -211,6 +222,13 @@ def data_files(kind, split):
 
     rows = 30 if split == "train" else 5
     inputs, mask = tokens(random, (rows, LENGTH + 1)), uneven_mask(random, rows)
+    if kind == "documents":
+        inputs[random.uniform(size=inputs.shape) < 0.15] = DOCUMENT_END
+        # Ends at a row's edges and side by side, a row that is one document, and one of nothing but ends.
+        inputs[0, [0, 7, 8, LENGTH - 1]] = DOCUMENT_END
+        inputs[1, inputs[1] == DOCUMENT_END] += 1
+        inputs[3] = DOCUMENT_END
+        mask[:2] = 1
     if kind == "targets":
         labels = np.where(mask, (3 * inputs.astype(np.int64) + 1) % VOCABULARY, IGNORED)
         return {f"{split}.h5": {"tokens": inputs, "labels": labels}}
@@ -222,6 +240,10 @@ def fingerprint(name, initial, final):
     change = (final.astype(np.float64) - initial).ravel()
     directions = generator(f"fingerprint {name}").normal(size=(3, change.size)) / np.sqrt(change.size)
     return [float(value) for value in (np.linalg.norm(change), *directions @ change)]
+
+
+def checksum(values):
+    return zlib.crc32(np.ascontiguousarray(values, np.float32).tobytes())
 
 
 def expected(name):

@@ -1,4 +1,6 @@
-"""Trains the cases of cases.py with float64 PyTorch and transformers, and writes results/CASE.json.
+"""Trains the cases of cases.py and variants.py with float64 PyTorch, and writes results/CASE.json.
+
+It needs torch, transformers, peft and gguf.
 
 With --compare it writes nothing, and prints how far PyTorch itself strays from those results in a narrower
 type. The integration tests' tolerances rest on these figures.
@@ -18,7 +20,9 @@ import torch
 import transformers
 
 import cases
-from cases import CASES, IGNORED, LENGTH, OPTIMIZER, SCHEDULE, TRAIN
+import finetuning
+from cases import DOCUMENT_END, IGNORED, LENGTH, OPTIMIZER, SCHEDULE, TRAIN
+from variants import ALL_CASES
 
 FP16_LOSS_SCALE = 1024
 
@@ -46,8 +50,25 @@ def load(folder, dtype):
     return model
 
 
-def mean_loss(model, tokens, labels):
-    logits = model(tokens[:, :-1], use_cache=False).logits.double()
+def logits_by_document(model, row):
+    """The model sees each document alone. An end token is the last of its document."""
+    starts = (row[:-1] == DOCUMENT_END).nonzero().flatten() + 1
+    return torch.cat([model(part[None], use_cache=False).logits[0] for part in row.tensor_split(starts)])
+
+
+def predict(model, tokens, isolated=False):
+    if isolated:
+        return torch.stack([logits_by_document(model, row) for row in tokens[:, :-1]])
+    return model(tokens[:, :-1], use_cache=False).logits
+
+
+def accuracy(model, tokens, labels):
+    targets = labels[:, 1:]
+    return (predict(model, tokens).argmax(-1) == targets)[targets != IGNORED].double().mean()
+
+
+def mean_loss(model, tokens, labels, isolated=False):
+    logits = predict(model, tokens, isolated).double()
     return torch.nn.functional.cross_entropy(
         logits.flatten(0, 1), labels[:, 1:].flatten(), ignore_index=IGNORED
     )
@@ -78,21 +99,25 @@ def train(case, dtype):
     with tempfile.TemporaryDirectory() as folder:
         cases.write_model(Path(folder), case.model, initial)
         model = load(folder, dtype)
-    working = dict(model.named_parameters())
+    model, working = finetuning.prepare(model, case)
+    start = initial | finetuning.initial_adapters(working)
     master = {
-        name: torch.tensor(initial[name], dtype=torch.promote_types(dtype, torch.float32)) for name in working
+        name: torch.tensor(start[name], dtype=torch.promote_types(dtype, torch.float32)) for name in working
     }
+    for name, weight in master.items():
+        working[name].data.copy_(weight)
     optimizer = adamw(master.values())
     scale = FP16_LOSS_SCALE if dtype == torch.float16 else 1
     tokens, labels = samples(case.data, "train")
     held_out = samples(case.data, "eval")
+    isolated = case.data == "documents"
 
     result = {"loss": [], "grad_norm": [], "lr": [], "eval_loss": [], "eval_samples": len(held_out[0])}
-    result["initial_eval_loss"] = mean_loss(model, *held_out).item()
+    result["initial_eval_loss"] = mean_loss(model, *held_out, isolated).item()
     for step in range(1, TRAIN["steps"] + 1):
         batch = torch.arange((step - 1) * TRAIN["batch_size"], step * TRAIN["batch_size"]) % len(tokens)
         model.zero_grad()
-        loss = mean_loss(model, tokens[batch], labels[batch])
+        loss = mean_loss(model, tokens[batch], labels[batch], isolated)
         (loss * scale).backward()
         for name, weight in master.items():
             weight.grad = working[name].grad.to(weight.dtype) / scale
@@ -107,22 +132,29 @@ def train(case, dtype):
         result["grad_norm"].append(norm.item())
         result["lr"].append(learning_rate(step))
         if step % TRAIN["eval_every"] == 0:
-            result["eval_loss"].append(mean_loss(model, *held_out).item())
+            result["eval_loss"].append(mean_loss(model, *held_out, isolated).item())
+            if case.data == "seen":
+                result.setdefault("eval_accuracy", []).append(accuracy(model, *held_out).item())
 
+    final = {name: weight.numpy() for name, weight in master.items()}
+    if case.finetune:
+        return result | finetuning.outcome(model, case, initial, final)
     assert max(result["grad_norm"]) > 1.2 * OPTIMIZER["clip_norm"], "the case never really clips"
-    result["weights"] = {
-        name: cases.fingerprint(name, initial[name], master[name].numpy()) for name in master
-    }
-    return result
+    return result | {"weights": {name: cases.fingerprint(name, initial[name], final[name]) for name in final}}
+
+
+def as_lines(value, indent=""):
+    if not isinstance(value, dict) or not value:
+        return json.dumps(value)
+    lines = ",\n".join(f'{indent}  "{key}": {as_lines(item, indent + "  ")}' for key, item in value.items())
+    return f"{{\n{lines}\n{indent}}}"
 
 
 def write(name, result):
     """A line a key or tensor, with nine decimals, so that a change makes a short diff."""
     result = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 9))
-    weights = ",\n".join(f'    "{key}": {json.dumps(value)}' for key, value in result.pop("weights").items())
     result = {"made_with": f"torch {torch.__version__}, transformers {transformers.__version__}"} | result
-    lines = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in result.items())
-    (cases.RESULTS / f"{name}.json").write_text(f'{{\n{lines}  "weights": {{\n{weights}\n  }}\n}}\n')
+    (cases.RESULTS / f"{name}.json").write_text(as_lines(result) + "\n")
 
 
 def print_drift(name, precision, result):
@@ -131,18 +163,20 @@ def print_drift(name, precision, result):
     weights = max(
         np.abs(np.subtract(value, exact["weights"][key])).max() for key, value in result["weights"].items()
     )
-    print(f"{name:12} {precision:9} loss {loss:.1e}, grad_norm {norm:.1e} (relative); weights {weights:.1e}")
+    print(f"{name:20} {precision:9} loss {loss:.1e}, grad_norm {norm:.1e} (relative); weights {weights:.1e}")
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("names", nargs="*", default=list(ALL_CASES), metavar="CASE", help="by default, all")
     parser.add_argument("--compare", nargs="+", choices=["float32", "bfloat16", "float16"], default=[])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
-    for name, case in CASES.items():
+    for name in arguments.names:
+        case = ALL_CASES[name]
         for precision in arguments.compare:
             print_drift(name, precision, train(case, getattr(torch, precision)))
         if not arguments.compare:
