@@ -42,11 +42,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.yaml").write_text(CONFIG)
-        subprocess.run([program, "prepare", "text", ROOT / "README.md", "-o", "tokens.h5"], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [program, "prepare", "text", ROOT / "README.md", "-o", "tokens.h5"],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
         peaks = []
         for run, (ranks, overrides) in enumerate(LAYOUTS):
             job = ["model.yaml", f"output=run-{run}", *overrides]
-            plan = subprocess.check_output([program, "plan", *job, "--ranks", str(ranks), "--json"], cwd=folder)
+            plan = subprocess.check_output(
+                [program, "plan", *job, "--ranks", str(ranks), "--json"], cwd=folder
+            )
             planned = json.loads(plan)["peak_bytes"]
             launcher = ["mpirun", "--oversubscribe", "-n", str(ranks)] if ranks > 1 else []
             peaks.append(peak_resident_bytes([*launcher, program, "train", *job], folder))

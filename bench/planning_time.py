@@ -19,7 +19,14 @@ CASES = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/lockstep")
-    plan = [parser.parse_args().program, "plan", ROOT / "examples/llama-70b.yaml", "--ranks", "1024", "--no-data"]
+    plan = [
+        parser.parse_args().program,
+        "plan",
+        ROOT / "examples/llama-70b.yaml",
+        "--ranks",
+        "1024",
+        "--no-data",
+    ]
     for arguments in CASES:
         start = time.monotonic()
         with subprocess.Popen([*plan, *arguments], stdout=subprocess.DEVNULL) as process:
@@ -27,7 +34,10 @@ def main() -> None:
         if status != 0:
             raise SystemExit(f"{arguments} failed")
         seconds = time.monotonic() - start
-        print(f"{seconds:5.1f} s {usage.ru_maxrss / 1024:5.0f} MiB  {' '.join(arguments) or 'as it is'}", flush=True)
+        print(
+            f"{seconds:5.1f} s {usage.ru_maxrss / 1024:5.0f} MiB  {' '.join(arguments) or 'as it is'}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,12 @@ namespace lockstep {
 void export_checkpoint(const ExportRequest& request) {
   namespace fs = std::filesystem;
   const fs::path folder = request.folder;
+  if (folder.empty()) fail(Category::config, "DIR is empty: name the folder to write");
+  if (!request.base.empty() && !fs::is_directory(request.base))
+    fail(Category::data, "--base is {}, but there is no such folder", request.base);
+  if (exists(folder / Manifest::kFileName) || exists(folder / "checkpoints")) {
+    fail(Category::config, "{} is a run or a checkpoint\nExport to another folder.", request.folder);
+  }
   if (exists(folder) && !is_directory(folder))
     fail(Category::config, "{} is a file, and a model needs a folder", request.folder);
   if (exists(folder) && !fs::is_empty(folder) && !request.force) {

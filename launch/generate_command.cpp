@@ -1,3 +1,5 @@
+#include <cerrno>
+#include <cstring>
 #include <map>
 
 #include <nlohmann/json.hpp>
@@ -24,10 +26,12 @@ CompletionRules rules_for(const GenerateOptions& options, const std::filesystem:
   const bool samples = folder_samples || options.top_k || options.top_p;
   CompletionRules rules{
       {options.temperature.value_or(defaults.get<double>("temperature", samples ? 1 : 0, at_least(0))),
-       options.top_k.value_or(defaults.get<int64_t>("top_k", 0, at_least(0))),
+       options.top_k.value_or(defaults.get<int64_t>("top_k", folder_samples ? 50 : 0, at_least(0))),
        options.top_p.value_or(defaults.get<double>("top_p", 1, above(0).at_most(1)))},
       options.seed,
       options.max_tokens};
+  if (stored.get<double>("repetition_penalty", 1) != 1)
+    notice(fmt::format("the repetition_penalty in {} is not applied", file.string()));
   auto ends = stored.find<std::vector<int64_t>>("eos_token_id");
   if (!ends) ends = model.find<std::vector<int64_t>>("eos_token_id");
   if (!ends && tokenizer.end_of_text()) ends = {*tokenizer.end_of_text()};
@@ -84,8 +88,9 @@ std::string as_json(const std::string& prompt, const std::string& text, const Co
 }
 
 void print_now(std::string_view text) {
-  fmt::print("{}", text);
-  std::fflush(stdout);
+  if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0) {
+    fail(Category::io, "cannot write the output: {}", std::strerror(errno));
+  }
 }
 
 }  // namespace
@@ -101,7 +106,7 @@ void generate(const GenerateOptions& options) {
   const ModelOutline model = outline_model(config, {});
   const BlockSource weights = folder_weights(folder, model);
   const std::vector<std::string> texts =
-      options.prompts_file.empty() ? std::vector{options.prompt} : read_prompts(options.prompts_file);
+      options.prompts_file ? read_prompts(*options.prompts_file) : std::vector{options.prompt};
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(options, folder);
   std::vector<std::vector<int32_t>> prompts(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
@@ -118,13 +123,13 @@ void generate(const GenerateOptions& options) {
                   backend);
   const CompletionRules rules = rules_for(options, folder, config, *tokenizer);
 
-  if (options.as_json || !options.prompts_file.empty()) {
+  if (options.as_json || options.prompts_file) {
     std::map<size_t, std::string> waiting;  // lines keep the order of their prompts
     size_t printed = 0;
     return complete_all(decoder, prompts, rules, [&](size_t i, const Completion& completion) {
       if (completion.end == Completion::End::not_yet) return;
       waiting[i] = as_json(texts[i], text_of(completion, prompts[i], *tokenizer), completion);
-      while (waiting.contains(printed)) say(waiting.extract(printed++).mapped());
+      while (waiting.contains(printed)) print_now(waiting.extract(printed++).mapped() + "\n");
     });
   }
 

@@ -11,7 +11,7 @@ namespace lockstep {
 struct GenerateOptions {
   std::string model;
   std::string prompt;
-  std::string prompts_file;
+  std::optional<std::string> prompts_file;
   std::string tokenizer;  ///< Empty for the model's own.
   bool as_chat = false;
   bool as_json = false;

@@ -71,13 +71,15 @@ std::string describe_checkpoint(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-std::string describe_folder(const std::filesystem::path& folder) {
+std::string describe_weights(const std::filesystem::path& folder) {
+  if (!is_directory(folder)) return list_tensors(SafetensorsReader(folder).tensors());
   if (exists(folder / "config.json")) return describe_model_folder(folder);
   if (exists(folder / "adapter_model.safetensors")) {
     return "A PEFT adapter: " +
            list_tensors(SafetensorsReader(folder / "adapter_model.safetensors").tensors());
   }
-  const std::vector<int64_t> steps = CheckpointShelf(folder).steps();
+  std::vector<int64_t> steps = CheckpointShelf(folder).steps();
+  std::ranges::sort(steps);
   return (steps.empty() ? ""
                         : fmt::format("A run with checkpoints of the steps {}\n", fmt::join(steps, ", "))) +
          describe_checkpoint(open_checkpoint(folder));

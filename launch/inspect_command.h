@@ -5,7 +5,8 @@
 
 namespace lockstep {
 
-/// What `lockstep inspect` prints for a Hugging Face folder, a checkpoint or a run folder.
-std::string describe_folder(const std::filesystem::path& folder);
+/// What `lockstep inspect` prints for a Hugging Face folder, a checkpoint, a run folder or a safetensors
+/// file.
+std::string describe_weights(const std::filesystem::path& folder);
 
 }  // namespace lockstep

@@ -96,9 +96,11 @@ void add_inspect_command(CLI::App& app) {
   command.add_option("--seq-len", options->seq_len, "Its length, in a stream of tokens")
       ->check(CLI::Range(1, 1 << 20));
   command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a file that has none");
-  command.callback([path, options] {
-    say(std::filesystem::is_directory(*path) ? terminal_safe_lines(describe_folder(*path))
-                                             : describe_data_file(*path, *options));
+  command.callback([path, options, &command] {
+    const bool is_data = !std::filesystem::is_directory(*path) && !path->ends_with(".safetensors");
+    if (!is_data && command.parse_order().size() > 1)
+      fail(Category::config, "the options are for an HDF5 file, and {} is none", *path);
+    say(is_data ? describe_data_file(*path, *options) : terminal_safe_lines(describe_weights(*path)));
   });
 }
 

@@ -47,7 +47,7 @@ std::vector<std::string> read_prompts(const std::filesystem::path& file) {
   std::ranges::transform(extension, extension.begin(),
                          [](unsigned char letter) { return std::tolower(letter); });
   std::vector<std::string> prompts =
-      extension.starts_with(".json") ? prompts_in_records(input) : prompts_in_lines(input);
+      extension.find("json") != std::string::npos ? prompts_in_records(input) : prompts_in_lines(input);
   if (prompts.empty()) fail(Category::data, "{} has no prompt", file.string());
   return prompts;
 }

@@ -123,8 +123,9 @@ BlockSource RankJob::open_model_to_evaluate(Config config) {
       config.tuning = {};                        // and its adapters are merged
     }
   }
-  // With nothing trained to set them apart, all weights can be quantized.
-  if (!checkpoint && config.tuning.freeze.empty() && config.tuning.trainable.empty())
+  // Unless some weights were frozen in training, all come from one place, and all can be quantized.
+  const bool has_frozen = checkpoint && checkpoint->manifest.identity.is_tuned();
+  if (!has_frozen && config.tuning.freeze.empty() && config.tuning.trainable.empty())
     config.tuning.freeze = {"*"};
   open_experiment(std::move(config), Purpose::evaluate);
   if (!model) model = checkpoint ? checkpoint->path : experiment_->model_folder;
@@ -135,6 +136,11 @@ BlockSource RankJob::open_model_to_evaluate(Config config) {
   if (!checkpoint) return starting_weights(model, experiment_->config.seed, experiment_->model);
   check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),
                    model->string());
+  if (!has_frozen) return checkpoint->tensors(kTensorKinds[0]);
+  if (world_.is_first())
+    check_frozen_weights(
+        frozen_fingerprint(experiment_->model_folder, experiment_->config.seed, experiment_->model),
+        *checkpoint);
   return weights_of(*experiment_, checkpoint);
 }
 

@@ -25,14 +25,21 @@ std::vector<std::string> read_patterns(const Settings& settings, const char* key
 
 Tuning Tuning::read(const Settings& settings) {
   Tuning tuning{read_patterns(settings, "freeze"), read_patterns(settings, "trainable")};
+  if (settings.has("trainable") && tuning.trainable.empty() && !settings.has("lora"))
+    settings.refuse("trainable", "that leaves nothing to train");
   const Settings lora = settings.section("lora");
   const std::optional<int64_t> rank = lora.find<int64_t>({"rank", "r"}, at_least(1).at_most(4096));
   const std::optional<double> alpha = lora.find<double>({"alpha", "lora_alpha"}, above(0).at_most(1e6));
   std::vector<std::string> targets =
       lora.find<std::vector<std::string>>({"targets", "target_modules"}).value_or(std::vector<std::string>());
-  if (!rank && (alpha || !targets.empty())) lora.refuse_missing("rank", "16 is usual.");
+  if (lora.find<double>({"dropout", "lora_dropout"}).value_or(0) != 0)
+    lora.refuse({"dropout", "lora_dropout"}, "adapters have no dropout");
+  if (!rank && settings.has("lora")) {
+    lora.check_unknown();
+    lora.refuse_missing("rank", "16 is usual.");
+  }
   if (rank) {
-    std::erase(targets, "all-linear");
+    if (std::ranges::count(targets, "all-linear") > 0) targets.clear();
     tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets};
     lora.record<double>("alpha", tuning.lora->alpha);
   }
@@ -45,22 +52,33 @@ Tuning Tuning::read(const Settings& settings) {
 }
 
 void Tuning::check(std::span<const LogicalTensor> tensors, const Settings& settings) const {
-  const auto require_matches = [&](const Settings& section, const Key& key,
-                                   const std::vector<std::string>& patterns, std::string_view ending) {
+  std::vector<std::string> names;
+  std::vector<std::string> layers;
+  for (const LogicalTensor& tensor : tensors) {
+    names.push_back(tensor.name);
+    if (tensor.name.ends_with(kLoraDown))
+      layers.push_back(tensor.name.substr(0, tensor.name.size() - kLoraDown.size()));
+  }
+  const auto first_unmatched = [](const std::vector<std::string>& patterns,
+                                  const std::vector<std::string>& among) -> std::optional<std::string> {
     for (const std::string& pattern : patterns) {
-      const auto is_match = [&](const LogicalTensor& tensor) {
-        return tensor.name.ends_with(ending) && matches(pattern, tensor.name);
-      };
-      if (std::ranges::any_of(tensors, is_match)) continue;
-      section.refuse(key, fmt::format("'{}' matches no {} of the model. Names look like {}", pattern,
-                                      ending.empty() ? "tensor" : "linear layer in the blocks",
-                                      tensors[tensors.size() / 2].name));
+      if (std::ranges::none_of(among, [&](const std::string& name) { return matches(pattern, name); }))
+        return pattern;
     }
+    return std::nullopt;
   };
-  require_matches(settings, "freeze", freeze, "");
-  require_matches(settings, "trainable", trainable, "");
-  if (lora)
-    require_matches(settings.section("lora"), {"targets", "target_modules"}, lora->targets, kLoraDown);
+  for (const auto& [key, patterns] : {std::pair{"freeze", freeze}, {"trainable", trainable}}) {
+    if (const auto pattern = first_unmatched(patterns, names)) {
+      settings.refuse(key, fmt::format("'{}' matches no tensor of the model. Names look like {}", *pattern,
+                                       names[names.size() / 2]));
+    }
+  }
+  if (const auto pattern = lora ? first_unmatched(lora->targets, layers) : std::nullopt) {
+    settings.section("lora").refuse({"targets", "target_modules"},
+                                    fmt::format("'{}' matches no linear layer in the blocks. Name layers and "
+                                                "not tensors, such as q_proj, mlp or GPT-2's c_attn",
+                                                *pattern));
+  }
   if (quantization && std::ranges::none_of(tensors, &LogicalTensor::is_quantized)) {
     settings.refuse(
         "quantize",

@@ -37,7 +37,10 @@ void check_length(int64_t length, const ModelTraits& model) {
   warn(problem);
 }
 
-int32_t find_document_end(const Config& config, const std::optional<TokenDataset>& data) {
+int32_t find_document_end(const Config& config, const std::optional<TokenDataset>& data, int64_t vocabulary) {
+  if (config.data.document_end >= vocabulary)
+    config.settings.section("data").refuse("document_end",
+                                           fmt::format("the vocabulary has only {} tokens", vocabulary));
   if (config.data.document_end) return *config.data.document_end;
   if (!data) return 0;  // for a plan, any will do
   if (const std::optional<int32_t> recorded = data->end_of_text()) return *recorded;
@@ -49,6 +52,15 @@ int32_t find_document_end(const Config& config, const std::optional<TokenDataset
 
 Settings read_model_config(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / "config.json";
+  const auto refuse_if = [&](bool holds, std::string_view problem) {
+    if (holds && !exists(file)) fail(Category::data, "{} {}", folder.string(), problem);
+  };
+  refuse_if(!is_directory(folder),
+            "is no folder\n`hf download NAME --local-dir FOLDER` makes one of a model on the Hub.");
+  refuse_if(exists(folder / "adapter_config.json"),
+            "is a PEFT adapter, and a whole model is needed\nExport its run without --adapter.");
+  refuse_if(exists(folder / "manifest.json") || exists(folder / "checkpoints"),
+            "is a checkpoint or a run, and not a model\n`lockstep export` makes a model of it.");
   return Settings::from_json(MappedFile(file).text(), file.string());
 }
 
@@ -73,7 +85,7 @@ Experiment::Experiment(Config given, Purpose purpose, Data data)
   if (!config.data.eval.empty()) eval_length = length_of(eval_data, DataSplit::eval);
   check_length(std::max(train_length, eval_length).value(), model.traits);
   if (config.data.isolate_documents)
-    document_end = find_document_end(config, train_data ? train_data : eval_data);
+    document_end = find_document_end(config, train_data ? train_data : eval_data, model.traits.vocabulary);
 
   if (!train_data) return;
   if (eval_data) check_same_tokenizer(*train_data, *eval_data);

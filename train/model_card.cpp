@@ -33,13 +33,50 @@ json config_of(const Experiment& experiment) {
   return config;
 }
 
-std::string generation_of(const Experiment& experiment, const json& config) {
-  if (const auto& folder = experiment.model_folder; folder && exists(*folder / "generation_config.json")) {
-    return std::string(MappedFile(*folder / "generation_config.json").text());
+json read_json(std::string_view text) {
+  json value = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return value.is_object() ? value : json::object();
+}
+
+// The special token with which the first chat's first answer ends, if the data is chats.
+std::optional<int32_t> end_of_turn(const TokenDataset& data, const TokenizerFiles& tokenizer) {
+  std::vector<int32_t> inputs(data.seq_len());
+  std::vector<int32_t> targets(data.seq_len());
+  try {
+    data.read(0, inputs, targets);
+  } catch (const Error&) {
+    return std::nullopt;  // reported if training reaches it
   }
-  json generation = json::object();
+  const auto answer = std::ranges::find_if(targets, [](int32_t target) { return target != kNoTarget; });
+  const auto file = tokenizer.contents.find("tokenizer.json");
+  if (answer == targets.begin() || answer == targets.end() || file == tokenizer.contents.end())
+    return std::nullopt;
+  const int32_t last = std::find(answer, targets.end(), kNoTarget)[-1];
+  const json added = read_json(file->second).value("added_tokens", json::array());
+  const auto is_last = [&](const json& token) {
+    return token.is_object() && token.value("id", json()) == last;
+  };
+  return std::any_of(added.begin(), added.end(), is_last) ? std::optional(last) : std::nullopt;
+}
+
+std::string generation_of(const Experiment& experiment, const json& config, std::optional<int32_t> turn_end) {
+  const std::filesystem::path folder = experiment.model_folder.value_or("");
+  const bool has_file = experiment.model_folder && exists(folder / "generation_config.json");
+  json generation =
+      has_file ? read_json(MappedFile(folder / "generation_config.json").text()) : json::object();
+  const json original = has_file ? read_json(MappedFile(folder / "config.json").text()) : json::object();
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (!config.value(key, json()).is_null()) generation[key] = config[key];
+    const json id = config.value(key, json());
+    const bool keeps_the_folders =
+        generation.contains(key) && (id == original.value(key, json()) || !experiment.config.model.has(key));
+    if (!id.is_null() && !keeps_the_folders) generation[key] = id;
+  }
+  // A base model that has learnt to chat would otherwise never stop.
+  if (turn_end) {
+    json ends = generation.value("eos_token_id", json());
+    if (!ends.is_array()) ends = ends.is_null() ? json::array() : json::array({ends});
+    if (std::find(ends.begin(), ends.end(), *turn_end) == ends.end())
+      generation["eos_token_id"] = (ends += *turn_end);
   }
   return generation.dump(2) + "\n";
 }
@@ -57,18 +94,20 @@ std::string from_binary(const json& value) {
 ModelCard ModelCard::of(const Experiment& experiment) {
   const json config = config_of(experiment);
   ModelCard card{.config = config.dump(),
-                 .generation = generation_of(experiment, config),
                  .tuning = experiment.config.settings.section("finetune").to_json(),
                  .seed = experiment.config.seed,
                  .frozen_fingerprint = lockstep::frozen_fingerprint(
                      experiment.model_folder, experiment.config.seed, experiment.model)};
+  const TokenDataset& data = *experiment.train_data;
+  if (data.tokenizer()) card.tokenizer = TokenizerFiles::of_prepared_file(data.first_file(), "tokens");
+  const std::optional<int32_t> turn_end = end_of_turn(data, card.tokenizer);
+  card.generation = generation_of(experiment, config, turn_end);
   if (experiment.model_folder) {
     card.base = absolute(*experiment.model_folder);
-    card.tokenizer = TokenizerFiles::of_folder(*card.base);
-  }
-  if (card.tokenizer.empty() && experiment.train_data->tokenizer()) {
-    card.tokenizer =
-        TokenizerFiles::of_prepared_file(experiment.train_data->first_file(), experiment.config.data.inputs);
+    // The data's tokenizer has the chat template that the model is learning.
+    const bool learns_template = turn_end || card.tokenizer.contents.contains("chat_template.jinja");
+    if (TokenizerFiles own = TokenizerFiles::of_folder(*card.base); !own.empty() && !learns_template)
+      card.tokenizer = std::move(own);
   }
   return card;
 }

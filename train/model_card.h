@@ -10,7 +10,7 @@ namespace lockstep {
 struct ModelCard {
   static constexpr const char* kFileName = "model.cbor";
 
-  /// The tokenizer is that of `model.from`, or else that of the data. Refuses data that another one made.
+  /// The tokenizer is that of `model.from`, unless there is none or the data brings a chat template.
   static ModelCard of(const Experiment& experiment);
 
   static ModelCard parse(std::string_view bytes, const std::filesystem::path& file);

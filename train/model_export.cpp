@@ -3,7 +3,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <lockstep/core/activity.h>
 #include <lockstep/data/file.h>
 #include <lockstep/data/safetensors.h>
 #include <lockstep/train/merged_weights.h>
@@ -16,13 +15,8 @@ namespace fs = std::filesystem;
 
 void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const BlockSource& source,
                    DType dtype) {
-  const int64_t rows_at_a_time = round_up(ceil_div(kElementsAtATime, tensor.columns()), kBlockWeights);
-  std::vector<float> values;
   std::vector<std::byte> rounded;
-  for (int64_t first = 0; first < tensor.rows(); first += rows_at_a_time) {
-    const Block band{intersect({first, rows_at_a_time}, {0, tensor.rows()}), {0, tensor.columns()}};
-    values.resize(band.elements());
-    source(tensor, band, values.data());
+  for_each_band(tensor, source, [&](std::span<const float> values) {
     if (dtype == DType::f16 &&
         std::ranges::any_of(values, [](float value) { return std::abs(value) >= 65520; })) {
       fail(Category::numerical, "{} has values beyond the range of fp16\nExport it as bf16 or fp32.",
@@ -31,8 +25,7 @@ void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const
     rounded.resize(values.size() * size_of(dtype));
     convert(values.data(), DType::f32, rounded.data(), dtype, values.size());
     writer.append(rounded);
-    activity::beat();
-  }
+  });
 }
 
 void write_tensors(const fs::path& file, std::span<const LogicalTensor> tensors, const std::string& prefix,
@@ -157,13 +150,14 @@ void replace_model(const ModelCard& card, const BlockSource& trained, const fs::
 
 void write_model_among_files(const ModelCard& card, const BlockSource& trained, const fs::path& folder,
                              const ExportOptions& options) {
+  const bool is_new = !exists(folder);
   const fs::path partial = folder / ".partial";
   fs::remove_all(partial);
   fs::create_directories(partial);
   try {
     write_model(card, trained, partial, options);
   } catch (const std::exception&) {
-    fs::remove_all(partial);
+    fs::remove_all(is_new ? folder : partial);
     throw;
   }
   const auto files_in = [](const fs::path& path) {

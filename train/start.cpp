@@ -36,18 +36,21 @@ BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpo
   const std::optional<std::filesystem::path>& folder = experiment.model_folder;
   const uint64_t seed = experiment.config.seed;
   if (!checkpoint) return starting_weights(folder, seed, experiment.model);
-  const std::string fingerprint = frozen_fingerprint(folder, seed, experiment.model);
-  if (!fingerprint.empty() && fingerprint != checkpoint->card().value_or(ModelCard()).frozen_fingerprint) {
-    fail(Category::data,
-         "the frozen weights are not those that {} was trained on\nA checkpoint does not hold them, so "
-         "model.from must name the folder that the run started from.",
-         checkpoint->path.string());
-  }
   return with_frozen_weights(checkpoint->tensors(kTensorKinds[0]), folder, seed, experiment.model);
+}
+
+void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint) {
+  if (fingerprint.empty() || fingerprint == checkpoint.card().value_or(ModelCard()).frozen_fingerprint)
+    return;
+  fail(Category::data,
+       "the frozen weights are not those that {} was trained on\n"
+       "A checkpoint does not hold them, so model.from must name the folder that the run started from.",
+       checkpoint.path.string());
 }
 
 ModelCard card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
   ModelCard card = ModelCard::of(experiment);
+  if (checkpoint) check_frozen_weights(card.frozen_fingerprint, *checkpoint);
   // The folder that the run started from may be gone.
   if (const auto saved = checkpoint && !experiment.model_folder ? checkpoint->card() : std::nullopt;
       saved && saved->base) {

@@ -15,6 +15,9 @@ void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, cons
 /// The checkpoint's weights with the frozen ones that go with them, or else those that a new run starts from.
 BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
+void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint);
+
+/// For the first rank. Refuses other frozen weights than the checkpoint's.
 ModelCard card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
 /// Gives the replica the checkpoint's state, or else a new run's, and returns where that leaves the run.

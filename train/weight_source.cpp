@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <lockstep/core/activity.h>
 #include <lockstep/train/model_import.h>
 
 namespace lockstep {
@@ -12,6 +13,19 @@ bool has_frozen(const ModelOutline& model) {
 }
 
 }  // namespace
+
+void for_each_band(const LogicalTensor& tensor, const BlockSource& source,
+                   const std::function<void(std::span<const float>)>& visit) {
+  const int64_t rows_at_a_time = round_up(ceil_div(kElementsAtATime, tensor.columns()), kBlockWeights);
+  std::vector<float> values;
+  for (int64_t first = 0; first < tensor.rows(); first += rows_at_a_time) {
+    const Block band{intersect({first, rows_at_a_time}, {0, tensor.rows()}), {0, tensor.columns()}};
+    values.resize(band.elements());
+    source(tensor, band, values.data());
+    visit(values);
+    activity::beat();
+  }
+}
 
 BlockSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
                              const ModelOutline& model) {
@@ -37,17 +51,15 @@ std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folde
   // Fresh weights can differ in their last bits between machines' mathematics libraries.
   if (!folder) return fmt::format("fresh, from seed {}", seed);
   const BlockSource source = starting_weights(folder, seed, model);
-  uint64_t hash = 0;
-  std::vector<float> values;
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset(hash.get());
   for (const LogicalTensor& tensor : model.tensors) {
     if (!tensor.is_frozen) continue;
-    values.resize(tensor.columns());
-    for (const int64_t row : {int64_t{0}, tensor.rows() / 2, tensor.rows() - 1}) {
-      source(tensor, {{row, 1}, {0, tensor.columns()}}, values.data());
-      hash = XXH64(values.data(), values.size() * sizeof(float), hash);
-    }
+    for_each_band(tensor, source, [&](std::span<const float> values) {
+      XXH3_64bits_update(hash.get(), values.data(), values.size_bytes());
+    });
   }
-  return fmt::format("{:016x}", hash);
+  return fmt::format("{:016x}", XXH3_64bits_digest(hash.get()));
 }
 
 }  // namespace lockstep

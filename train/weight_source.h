@@ -14,6 +14,10 @@ using BlockSource = std::function<void(const LogicalTensor&, const Block&, float
 /// About the most that is asked of one at a time.
 constexpr int64_t kElementsAtATime = int64_t{1} << 20;
 
+/// Shows a tensor's elements in order, a multiple of kBlockWeights rows at a time.
+void for_each_band(const LogicalTensor& tensor, const BlockSource& source,
+                   const std::function<void(std::span<const float>)>& visit);
+
 /// The weights that a run starts from: a Hugging Face folder's, or else fresh ones, as transformers draws
 /// them. Adapters are always fresh. Refuses by name a tensor that the folder lacks, has too many or has in
 /// another shape.
@@ -24,8 +28,8 @@ BlockSource starting_weights(const std::optional<std::filesystem::path>& folder,
 BlockSource with_frozen_weights(BlockSource trained, const std::optional<std::filesystem::path>& folder,
                                 uint64_t seed, const ModelOutline& model);
 
-/// A hash of three rows of each frozen tensor, which tells whether they are the ones that a run was trained
-/// on. Empty if none is frozen.
+/// A hash of the frozen tensors, which tells whether they are the ones that a run was trained on. It reads
+/// them all, so one rank does it. Empty if none is frozen.
 std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folder, uint64_t seed,
                                const ModelOutline& model);
 

@@ -71,7 +71,11 @@ class Layout:
     @property
     def overrides(self):
         keys = ("tensor", "pipeline", "interleave", "zero", "sequence")
-        overrides = [f"parallel.{key}={getattr(self, key)}" for key in keys if getattr(self, key) != getattr(Layout, key)]
+        overrides = [
+            f"parallel.{key}={getattr(self, key)}"
+            for key in keys
+            if getattr(self, key) != getattr(Layout, key)
+        ]
         if self.recompute != "none":
             overrides.append(f"train.recompute={self.recompute}")
         if self.micro_batch:

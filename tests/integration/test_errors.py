@@ -49,9 +49,15 @@ def test_the_tensor_size_must_divide_the_ranks(experiment):
     run.failed("config", "parallel.tensor", "3")
 
 
-@pytest.mark.parametrize(("name", "tensor"), [("gpt2", 3), ("llama", 4)])
-def test_the_tensor_size_must_divide_the_heads(experiment, name, tensor):
-    experiment(name).attempt(layout=Layout(tensor=tensor)).failed("config", "parallel.tensor", "head")
+@pytest.mark.parametrize(("heads", "kv_heads", "tensor"), [(4, 4, 3), (6, 3, 2), (3, 1, 3)])
+def test_the_tensor_size_must_suit_the_heads(experiment, heads, kv_heads, tensor):
+    job = experiment("llama")
+    job.config["model"] = job.model | {
+        "hidden_size": 24,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+    }
+    job.attempt(layout=Layout(tensor=tensor)).failed("config", "parallel.tensor", "head")
 
 
 def test_samples_must_fit_the_models_positions(experiment):

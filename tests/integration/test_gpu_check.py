@@ -6,7 +6,16 @@ import sys
 
 from harness import BIN, ROOT, needs_emulator
 
-QUICK_STAGES = ["cudnn", "graphs", "train-fp32", "train-bf16", "nccl-data", "nccl-tensor", "nccl-zero", "nccl-pipeline"]
+QUICK_STAGES = [
+    "cudnn",
+    "graphs",
+    "train-fp32",
+    "train-bf16",
+    "nccl-data",
+    "nccl-tensor",
+    "nccl-zero",
+    "nccl-pipeline",
+]
 
 
 def rehearse(logs, *options):

@@ -213,6 +213,8 @@ def test_a_memory_error_halves_the_micro_batch(job):
 
     (_, whole), (expected, half) = mebibytes(8), mebibytes(4)
     env = {"LOCKSTEP_EMULATED_MEMORY": str(int((whole + half) / 2 * 2**20))}
-    run = launch(job, *short, "train.micro_batch_size=8", "device=cuda", ranks=1, emulated=True, env=env).succeeded()
+    run = launch(
+        job, *short, "train.micro_batch_size=8", "device=cuda", ranks=1, emulated=True, env=env
+    ).succeeded()
     assert restarts(run) == ["1 of 3 in 1 s, with train.micro_batch_size=4"]
     assert_same_bits(run, expected)

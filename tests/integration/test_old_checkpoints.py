@@ -1,11 +1,13 @@
 """Checkpoints that earlier versions wrote keep opening."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
 
 from harness import FP32_TOLERANCE, ONE_RANK, Layout
 
@@ -32,3 +34,14 @@ def test_a_version_1_checkpoint_resumes_and_follows_an_uninterrupted_run(experim
         assert_allclose(resumed[key], whole[key][SAVED_STEP:], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
     for name, values in whole.weights().items():
         assert_allclose(resumed.weights()[name], values, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
+
+
+def test_a_version_1_checkpoint_exports(experiment):
+    """One rank ran the same config for a step, and so wrote each tensor as one block."""
+    checkpoint = FIXTURE / "exportable/step-1"
+    run = experiment("gpt2").command("export", checkpoint, "out/model", output="out").succeeded()
+    stored, exported = load_file(checkpoint / "shard-00000.safetensors"), run.weights()
+    assert len(stored) == 3 * len(exported)
+    for name, values in exported.items():
+        assert_array_equal(values.ravel(), stored[f"weight/{name}@0,0"].ravel())
+    assert json.loads((run.output / "model/config.json").read_text())["n_inner"] == 12

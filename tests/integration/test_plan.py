@@ -9,7 +9,10 @@ from harness import ROOT, Layout, assert_same_bits, needs_emulator
 
 GIB = 2**30
 LLAMA_70B = ROOT / "examples/llama-70b.yaml"
-PLAIN = ("parallel={tensor: 8, sequence: false, pipeline: 1, interleave: 1, zero: 0}", "model.num_hidden_layers=8")
+PLAIN = (
+    "parallel={tensor: 8, sequence: false, pipeline: 1, interleave: 1, zero: 0}",
+    "model.num_hidden_layers=8",
+)
 
 
 @pytest.fixture
@@ -47,7 +50,13 @@ def test_the_plan_is_the_jobs_own_arena(job):
 
 def test_memory_traffic_and_bubble_follow_arithmetic(job):
     """Eight of the 70B model's layers, on 4 replicas of 2 stages of 8 ranks."""
-    overrides = (*PLAIN, "parallel.pipeline=2", "parallel.zero=1", "train.batch_size=32", "train.micro_batch_size=1")
+    overrides = (
+        *PLAIN,
+        "parallel.pipeline=2",
+        "parallel.zero=1",
+        "train.batch_size=32",
+        "train.micro_batch_size=1",
+    )
     result = plan_json(job, *overrides, "--ranks", "64", "--no-data", config=LLAMA_70B)
     width, tokens, passes = 8192, 8192, 8
     layer = width * (2 * width + 2 * 1024 + 3 * 28672)
@@ -58,19 +67,27 @@ def test_memory_traffic_and_bubble_follow_arithmetic(job):
 
     stream = 2 * tokens * width
     all_reduces = 4 * 4 + 1  # four a layer, and the embedding's or the head's
-    sent = {"tensor": passes * all_reduces * 2 * stream * 7 / 8, "data": (4 + 2) * held * 3 / 4, "pipeline": passes * stream}
+    sent = {
+        "tensor": passes * all_reduces * 2 * stream * 7 / 8,
+        "data": (4 + 2) * held * 3 / 4,
+        "pipeline": passes * stream,
+    }
     assert result["sent_bytes"] == pytest.approx(sent, rel=5e-3)
     # The first stage runs once and then waits for the last, which has the head. Transfers add to that.
     first, last = 4 * layer, 4 * layer + 128256 * width
     idle = 1 - passes * (first + last) / 2 / (first + passes * last)
     transfers = 2 * passes * stream / 40e9 / result["estimate"]["step_s"]
-    assert idle - 0.04 < result["estimate"]["pipeline_bubble"] < idle + transfers
+    assert result["estimate"]["pipeline_bubble"] == pytest.approx(idle + transfers, abs=0.02)
     flops = 6 * (8 * layer + 128256 * width) * 32 * tokens
     assert 1 < result["estimate"]["step_s"] / (flops / 64 / 640e12) < 2
 
 
 def test_the_text_labels_its_estimate(job):
-    text = plan(job, "device=cuda", "parallel.pipeline=2", "--ranks", "4", "--hardware", "A100").succeeded().stdout
+    text = (
+        plan(job, "device=cuda", "parallel.pipeline=2", "--ranks", "4", "--hardware", "A100")
+        .succeeded()
+        .stdout
+    )
     for words in ("2 data x 1 tensor x 2 pipeline", "optimizer", "it fits", "no deadlock", "pipeline bubble"):
         assert words in text
     assert "An estimate, not a measurement, for a100: 13 TFLOP/s" in text
@@ -81,12 +98,14 @@ def test_the_text_labels_its_estimate(job):
     [
         ("30GiB", ["train.micro_batch_size=8"], ["train.micro_batch_size"]),
         ("20GiB", [], ["parallel.zero"]),
-        ("9GiB", [], ["parallel.zero", "train.recompute"]),
+        ("9GiB", [], ["parallel.sequence", "parallel.zero"]),
     ],
 )
 def test_a_job_that_does_not_fit_is_told_a_change_that_does(job, memory, given, keys):
     arguments = (*PLAIN, *given, "--ranks", "64", "--no-data", "--device-memory", memory)
-    run = plan(job, *arguments, config=LLAMA_70B).failed("memory", "weights", "activations", f"{memory[:-3]}.00 GiB")
+    run = plan(job, *arguments, config=LLAMA_70B).failed(
+        "memory", "weights", "activations", f"{memory[:-3]}.00 GiB"
+    )
     assert "does not fit" in run.stdout
     assert [change.split("=")[0] for change in advice(run)] == keys
     assert not plan_json(job, *arguments, config=LLAMA_70B)["fits"]
@@ -104,7 +123,11 @@ def test_auto_finds_a_layout_that_fits_and_beats_the_obvious_ones(job):
     best = plan_json(job, *arguments, "--auto", config=LLAMA_70B)
     assert best["fits"]
     assert plan_json(job, *arguments, *best["overrides"], config=LLAMA_70B) == best
-    for obvious in (["parallel.zero=1"], ["parallel.tensor=1", "parallel.zero=3", "train.recompute=full"], ["parallel.pipeline=4"]):
+    for obvious in (
+        ["parallel.zero=1"],
+        ["parallel.tensor=1", "parallel.zero=3", "train.recompute=full"],
+        ["parallel.pipeline=4"],
+    ):
         other = plan_json(job, *arguments, *obvious, config=LLAMA_70B)
         assert other["fits"]
         assert best["estimate"]["step_s"] <= other["estimate"]["step_s"]
@@ -139,7 +162,9 @@ def test_plan_reads_samples_unless_told_not_to(job):
 
 @pytest.mark.parametrize(("example", "ranks"), [("gpt2-124m", 8), ("llama-8b", 32), ("llama-70b", 1024)])
 def test_the_examples_fit(job, example, ranks):
-    assert plan_json(job, "--ranks", str(ranks), "--no-data", config=ROOT / f"examples/{example}.yaml")["fits"]
+    assert plan_json(job, "--ranks", str(ranks), "--no-data", config=ROOT / f"examples/{example}.yaml")[
+        "fits"
+    ]
     script = (ROOT / f"examples/{example}.sbatch").read_text()
     assert f"--nodes={ranks // 8}\n" in script
 
@@ -165,6 +190,8 @@ def test_a_job_that_does_not_fit_stops_before_it_allocates(job):
     layout, gpu = Layout(data=2, micro_batch=1), ("cuda.reserve=1MiB", "train.steps=2")
     needed = plan_json(job, *gpu, *layout.overrides, "device=cuda", "--ranks", "2")["peak_bytes"]
     options = {"layout": layout, "emulated": True, "env": {"LOCKSTEP_EMULATED_MEMORY": str(needed - 1)}}
-    run = job.attempt(*gpu, **options).failed("memory", f"({needed} bytes)", f"({needed - 1} bytes)", "gradients")
+    run = job.attempt(*gpu, **options).failed(
+        "memory", f"({needed} bytes)", f"({needed - 1} bytes)", "gradients"
+    )
     assert advice(run) == ["parallel.zero=1"]
     job.train(*gpu, *advice(run), **options)

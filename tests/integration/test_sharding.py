@@ -54,7 +54,9 @@ def test_every_mode_matches_pytorch(experiment, name, layout):
 
 
 @needs_emulator
-@pytest.mark.parametrize(("name", "layout"), [*ALONE[::2], ALONE[9], ALONE[13], ALONE[15], TOGETHER[0]], ids=str)
+@pytest.mark.parametrize(
+    ("name", "layout"), [*ALONE[::2], ALONE[9], ALONE[13], ALONE[15], TOGETHER[0]], ids=str
+)
 def test_every_mode_runs_on_emulated_gpus(experiment, name, layout):
     """Three steps capture the graphs of each slot and replay them."""
     job = experiment(name)
@@ -91,13 +93,26 @@ def draw_job(seed):
     interleave = draw.choice([1, 2]) if pipeline > 1 else 1
     layers = pipeline * interleave + draw.randrange(3)
     heads, head_dim = tensor * draw.choice([1, 2]), draw.choice([12, 24])
-    model = {"vocab_size": draw.randrange(67, 200), "tie_word_embeddings": draw.random() < 0.5, "initializer_range": 0.1}
+    model = {
+        "vocab_size": draw.randrange(67, 200),
+        "tie_word_embeddings": draw.random() < 0.5,
+        "initializer_range": 0.1,
+    }
     if draw.random() < 0.5:
         model |= {"model_type": "gpt2", "n_layer": layers, "n_head": heads, "n_embd": heads * head_dim // 2}
         model |= {"n_positions": 19, "n_inner": draw.randrange(9, 70)}
     else:
-        model |= {"model_type": "llama", "num_hidden_layers": layers, "num_attention_heads": heads, "head_dim": head_dim}
-        model |= {"num_key_value_heads": draw.choice([1, tensor]), "attention_dropout": 0.1, "mlp_bias": draw.random() < 0.5}
+        model |= {
+            "model_type": "llama",
+            "num_hidden_layers": layers,
+            "num_attention_heads": heads,
+            "head_dim": head_dim,
+        }
+        model |= {
+            "num_key_value_heads": draw.choice([1, tensor]),
+            "attention_dropout": 0.1,
+            "mlp_bias": draw.random() < 0.5,
+        }
         model |= {"hidden_size": heads * draw.randrange(3, 9), "intermediate_size": draw.randrange(9, 70)}
     layout = Layout(
         data,
@@ -149,7 +164,9 @@ def test_ranks_save_equal_shares_and_each_element_once(experiment):
     job = experiment("gpt2")
     run = job.train("train.steps=1", layout=Layout(data=2, pipeline=2, zero=3))
     shards = [load_file(file) for file in sorted(run.checkpoint(1).glob("shard-*"))]
-    sizes = [sum(block.size for name, block in shard.items() if name.startswith("weight/")) for shard in shards]
+    sizes = [
+        sum(block.size for name, block in shard.items() if name.startswith("weight/")) for shard in shards
+    ]
     assert sum(sizes) == sum(tensor.size for tensor in job.weights.values())
     assert max(sizes) < 0.35 * sum(sizes)
 

@@ -119,6 +119,12 @@ RunIdentity RunIdentity::of(const Experiment& experiment) {
 RunIdentity RunIdentity::with_config(const Config& resolved) const {
   RunIdentity identity = *this;
   flatten(resolved.settings.resolved(), "", identity.config);
+  // To switch these off is the same as to leave them out.
+  if (!resolved.data.isolate_documents) {
+    identity.config.erase("data.isolate_documents");
+    identity.config.erase("data.document_end");
+  }
+  if (!resolved.tuning.quantization) identity.config.erase("finetune.quantize");
   return identity;
 }
 
@@ -129,6 +135,10 @@ std::string RunIdentity::describe() const {
                     "training data: {} samples with the fingerprint {:08x}\nevaluation data: the fingerprint "
                     "{:08x}\n",
                     train_data.samples, hash_of(train_data.probes), eval_data);
+}
+
+bool RunIdentity::is_tuned() const {
+  return std::ranges::any_of(config, [](const auto& entry) { return entry.first.starts_with("finetune."); });
 }
 
 std::optional<std::string> RunIdentity::find(const std::string& key) const {
@@ -143,9 +153,7 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
   }
   // The checkpoint has the weights, so the folder that they first came from may go.
   // Frozen weights stay in that folder, wherever it is now, and their fingerprint speaks for it.
-  const bool is_tuned =
-      std::ranges::any_of(keys, [](const std::string& key) { return key.starts_with("finetune."); });
-  if (!now.find("model.from") || is_tuned) keys.erase("model.from");
+  if (!now.find("model.from") || saved.is_tuned()) keys.erase("model.from");
 
   std::string refused;
   std::vector<std::string> noticed;
@@ -161,7 +169,7 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
         fmt::format("\ndata.seq_len was {} and is now {}", saved.train_data.seq_len, now.train_data.seq_len);
   }
 
-  constexpr std::string_view kAdvice = "Undo the change to resume, or set another output to start a new run.";
+  constexpr std::string_view kAdvice = "Undo the change, or set another output.";
   if (!refused.empty())
     fail(Category::config, "{} belongs to a different run{}\n{}", checkpoint, refused, kAdvice);
   if (const std::optional<std::string> change = difference(saved, now)) {
@@ -173,10 +181,11 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
 }
 
 void check_same_model(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint) {
-  const auto model_of = [](const RunIdentity& identity) {
+  const auto model_of = [&](const RunIdentity& identity) {
     RunIdentity model{identity.config};
-    std::erase_if(model.config, [](const auto& entry) {
-      return !entry.first.starts_with("model.") && !entry.first.starts_with("finetune.");
+    std::erase_if(model.config, [&](const auto& entry) {
+      const bool only_rounds = entry.first == "finetune.quantize" && !saved.is_tuned();
+      return !entry.first.starts_with("model.") && (!entry.first.starts_with("finetune.") || only_rounds);
     });
     return model;
   };

@@ -31,6 +31,9 @@ struct RunIdentity {
   /// All of it as lines of text, for ranks to compare.
   std::string describe() const;
 
+  /// Whether it has the section `finetune`.
+  bool is_tuned() const;
+
   /// A resolved config value, as text.
   std::optional<std::string> find(const std::string& key) const;
 
