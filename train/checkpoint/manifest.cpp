@@ -85,6 +85,8 @@ std::optional<Manifest> Manifest::parse(const std::string& text, const std::file
     return from_version_1(stored);
   } catch (const json::exception&) {
     return std::nullopt;
+  } catch (const std::logic_error&) {  // From std::stoull.
+    return std::nullopt;
   }
 }
 
