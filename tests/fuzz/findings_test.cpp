@@ -22,5 +22,13 @@ TEST(ManifestFindings, AShardsChecksumMustBeA64BitNumber) {
   EXPECT_FALSE(accepts_manifest_with("5f15b943002716c8", "x"));
 }
 
+TEST(ManifestFindings, OnlyTheLossAndItsScaleMayBeFloats) {
+  EXPECT_TRUE(accepts_manifest_with("2.5", "1e30"));
+  EXPECT_TRUE(accepts_manifest_with("65536.0", "0.5"));
+  for (const char* count : {"150", "123", "352469155", "11080"}) {
+    EXPECT_FALSE(accepts_manifest_with(count, "1e30")) << count;
+  }
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -40,6 +40,16 @@ Manifest from_version_1(const json& stored) {
   return manifest;
 }
 
+// The library would cast 1e30 to an integer, which is undefined. It refuses a null.
+json parse_without_stray_floats(const std::string& text) {
+  bool takes_float = false;
+  return json::parse(text, [&](int /*depth*/, json::parse_event_t event, json& item) {
+    if (event == json::parse_event_t::key) takes_float = item == "eval_loss" || item == "loss_scale";
+    if (item.is_number_float() && !takes_float) item = nullptr;
+    return true;
+  });
+}
+
 }  // namespace
 
 FileDigest FileDigest::of(const std::filesystem::path& file) {
@@ -77,7 +87,7 @@ std::optional<Manifest> Manifest::parse(const std::string& text, const std::file
   if (!text.starts_with(first_line_for(std::string_view(text).substr(text.find('\n') + 1))))
     return std::nullopt;
   try {
-    const json stored = json::parse(text);
+    const json stored = parse_without_stray_floats(text);
     if (const int version = stored.at("version"); version > kFormatVersion) {
       fail(Category::io, "{} has format version {}, and this Lockstep reads up to {}\nUse a newer Lockstep.",
            checkpoint.string(), version, kFormatVersion);
