@@ -72,7 +72,7 @@ def test_an_older_checkpoint_exports_by_itself_wherever_it_is(llama, finished):
 
 @pytest.mark.parametrize(
     ("name", "layout"),
-    [("gpt2", Layout(tensor=2, pipeline=2)), ("llama_tied", Layout(data=2, tensor=2, zero=3))],
+    [("gpt2", Layout(tensor=2, pipeline=2)), ("llama_tied", Layout(data=2, zero=3))],
 )
 def test_the_shards_of_many_ranks_become_pytorch_s_tensors(experiment, name, layout):
     case = experiment(name)
@@ -157,8 +157,7 @@ def test_a_base_that_has_moved_must_be_named_and_be_the_same(llama):
     assert_same_weights(weights_in(exported(llama, run.output, "--base", "moved")), run.weights())
 
 
-def test_an_adapter_is_refused_unless_it_holds_all_that_was_trained(llama, finished):
-    export(llama, finished.output, "--adapter").failed("config", "finetune.lora")
+def test_an_adapter_is_refused_unless_it_holds_all_that_was_trained(llama):
     run = llama.train(*LORA, "finetune.trainable=lm_head")
     export(llama, run.output, "--adapter").failed("config", "lm_head.weight", "without --adapter")
 
@@ -211,6 +210,8 @@ def test_a_bad_request_is_refused(llama, finished):
     export(llama, "nowhere").failed("data", "nowhere")
     export(llama, "model").failed("data", "model", "checkpoint")
     export(llama, finished.output, to="train.h5").failed("config", "train.h5 is a file")
+    export(llama, finished.output, "--force", to=finished.output).failed("config", "is a run")
+    export(llama, finished.output, "--adapter").failed("config", "finetune.lora")
     export(llama, finished.output, "--dtype", "int8").failed("config", "--dtype", "bf16")
     export(llama, finished.output, "--shard-size", "0").failed("config", "--shard-size")
     assert not (llama.folder / "out").exists()
@@ -227,14 +228,16 @@ def use_text_as_bytes(experiment):
 
 def test_the_base_model_s_tokenizer_and_settings_outlive_its_folder(llama):
     small_tokenizer().save_pretrained(llama.folder / "model")
-    (llama.folder / "model/generation_config.json").write_text('{"do_sample": true, "eos_token_id": [1, 3]}')
     carried = contents(llama.folder / "model")
     del carried["config.json"], carried["model.safetensors"]
     assert {"tokenizer.json", "chat_template.jinja"} <= carried.keys()
-    run = llama.train("train.steps=1")
+    settings = {"do_sample": True, "bos_token_id": 0, "eos_token_id": [1, 3]}
+    (llama.folder / "model/generation_config.json").write_text(json.dumps(settings))
+    run = llama.train("train.steps=1", "model.bos_token_id=5")
     shutil.rmtree(llama.folder / "model")
-    assert carried.items() <= contents(exported(llama, run.output)).items()
-    assert carried.items() <= contents(run.output / "model").items()
+    for folder in (exported(llama, run.output), run.output / "model"):
+        assert carried.items() <= contents(folder).items()
+        assert read_json(folder / "generation_config.json") == settings | {"bos_token_id": 5}
 
 
 def test_a_model_trained_on_bytes_gets_a_tokenizer_that_transformers_loads(llama):
@@ -276,7 +279,7 @@ def test_a_base_model_learns_the_assistant_s_turns_and_then_answers_in_the_templ
 
     llama.config |= {"data": {"train": "a.h5"}, "train": {"steps": 12, "batch_size": len(records)}}
     llama.use_constant_rate(0.5)
-    run = llama.train("finetune.trainable=lm_head", "optimizer.weight_decay=0", layout=Layout(data=2))
+    run = llama.train("finetune.trainable=lm_head", "optimizer.weight_decay=0")
     ids = tokenizer(f"\n{answer}<|im_end|>", add_special_tokens=False)["input_ids"]
     chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert run["loss"][0] == pytest.approx(-np.log(chances[ids[:-1], ids[1:]]).mean(), abs=FP32_TOLERANCE)

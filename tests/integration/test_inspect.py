@@ -60,6 +60,7 @@ def test_a_model_is_described_with_its_layers_folded(llama):
     assert tensors["model.layers.*.mlp.down_proj.weight"] == (2, "F32", "32, 48")
     assert tensors["lm_head.weight"] == (1, "F32", "67, 32")
     assert sum(count for count, _, _ in tensors.values()) == len(llama.weights)
+    assert listed_tensors(inspect(llama, "model/model.safetensors")) == tensors
 
 
 def test_a_model_that_cannot_be_loaded_is_still_listed(llama):
