@@ -42,10 +42,13 @@ void check_files(const Experiment& experiment) {
   check_tokenizers(experiment);
 }
 
-// A search starts from no choices, so those of the config need not suit the ranks.
+// A search ignores the config's choices, which need not suit the ranks. If it finds nothing, this frugal
+// layout shows how much is lacking.
 Layout layout_for(const Config& config, const PlanOptions& options) {
   if (options.searches)
-    return {.ranks = options.ranks, .parallel = {.bucket_bytes = config.parallel.bucket_bytes}};
+    return {.ranks = options.ranks,
+            .parallel = {.zero = 3, .bucket_bytes = config.parallel.bucket_bytes},
+            .recompute = Recompute::full};
   check_tensor_groups_fit(config, options.ranks, options.ranks_per_node);
   return Layout::of(config, options.ranks);
 }
@@ -62,13 +65,7 @@ void print_plan(const ConfigSource& source, const PlanOptions& options) {
 
   std::vector<JobPlan> ranking;
   if (options.searches) ranking = fastest_layouts(experiment, given, cluster);
-  JobPlan plan = JobPlan::verified(experiment, ranking.empty() ? given : ranking[0].layout, cluster);
-  // A sketch looks at a few ranks, and another may need a little more.
-  while (!plan.fits && !ranking.empty()) {
-    ranking.erase(ranking.begin());
-    if (!ranking.empty()) plan = JobPlan::verified(experiment, ranking[0].layout, cluster);
-  }
-
+  const JobPlan plan = JobPlan::verified(experiment, ranking.empty() ? given : ranking[0].layout, cluster);
   say((options.as_json ? plan_as_json : plan_as_text)(plan, ranking, experiment, cluster));
   if (!plan.fits) refuse_for_memory(experiment, given, cluster, plan.memory, cluster.hardware.memory_bytes);
 }

@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+/// The calls of a step are listed one by one, so there is a limit.
+constexpr int64_t kMostPasses = int64_t{1} << 16;
+
 /// A pipeline with this many micro-batches for each of its stages idles for less than a fifth of its time.
 constexpr int64_t kPassesToFillAStage = 4;
 

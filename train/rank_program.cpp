@@ -18,7 +18,6 @@ int64_t loss_chunk_rows(const Target& target) {
 // refused before it is built.
 void check_size(const BatchSplit& split, int64_t length) {
   constexpr int64_t kMostTokens = int64_t{1} << 20;
-  constexpr int64_t kMostPasses = int64_t{1} << 16;
   if (split.micro_rows * length > kMostTokens) {
     fail(Category::config,
          "a pass of {} samples has {} tokens, and the limit is {}\nLower train.micro_batch_size or "
@@ -71,11 +70,12 @@ std::vector<const BatchRoutine*> RankProgram::routines() const {
   return present;
 }
 
-// A pass is as large as a training pass, whose memory it reuses. A pipeline takes enough of them at once to
-// fill it.
+// A pass is no larger than a training pass, whose memory it reuses. A pipeline takes enough of them at once
+// to fill it.
 BatchSplit RankProgram::evaluation_split() const {
-  const int64_t rows =
+  int64_t rows =
       BatchSplit(experiment_.samples_in_a_step(), layout_.micro_batch.value(), mesh_.data).micro_rows;
+  if (step_) rows = std::clamp<int64_t>(rows * *experiment_.train_length / *experiment_.eval_length, 1, rows);
   const int64_t rows_a_pass = rows * mesh_.data.size();
   int64_t passes = mesh_.pipeline.size() == 1 ? 1 : kPassesToFillAStage * mesh_.pipeline.size();
   if (experiment_.eval_data)

@@ -31,7 +31,8 @@ std::string manifest_seed() {
                     .update = {.loss_scale = 65536, .updates = 123},
                     .eval_loss = 2.5},
       .identity = {.config = {{"seed", "3"}}, .train_data = {11, 6, {352469155, 0}}, .eval_data = 913638250},
-      .shards = {{11080, 0x5f15b943002716c8}}};
+      .shards = {{11080, 0x5f15b943002716c8}},
+      .card = FileDigest{700, 0x2716c8}};
   const std::string text = manifest.to_json();
   return text.substr(text.find('\n') + 1);
 }
@@ -62,6 +63,7 @@ train: {steps: 1e5, batch_size: 32, eval_every: 1_000, recompute: full, time_lim
 optimizer: {type: AdamW, lr: 1e-4, betas: [0.8, 0.95], eps: 1e-6, weight_decay: 0.1, clip_norm: 1.0}
 schedule: {type: wsd, warmup_steps: 100, min_lr: 3e-5, cooldown_steps: 50}
 parallel: {tensor: 2, pipeline: 2, interleave: 2, zero: 1, sequence: true, bucket_size: 1.5MiB}
+finetune: {freeze: [mlp], lora: {r: 8, alpha: 16, targets: q_proj}, quantize: q4_0}
 checkpoint: {every: 500, keep: 2}
 faults: {timeout: 90, on_nonfinite: stop}
 cuda: {graphs: off, reserve: 2GB}
@@ -88,11 +90,13 @@ constexpr const char* kOnlyOverrides =
 void read_config_json(std::string_view input) {
   const Settings model = Settings().section("model");
   model.inherit(Settings::from_json(input, "config.json"));
-  if (model.choice<bool>("model_type", {{"gpt2", true}, {"llama", false}})) {
-    Gpt2Config(model).traits();
-  } else {
-    LlamaConfig(model).traits();
-  }
+  using Family = LlamaConfig (*)(const Settings&);
+  const auto family = model.choice<Family>("model_type", {{"gpt2", nullptr},
+                                                          {"llama", LlamaConfig::llama},
+                                                          {"mistral", LlamaConfig::mistral},
+                                                          {"qwen2", LlamaConfig::qwen2},
+                                                          {"qwen3", LlamaConfig::qwen3}});
+  family != nullptr ? family(model).traits() : Gpt2Config(model).traits();
   to_yaml(model);
   model.to_json();
 }

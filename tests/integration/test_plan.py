@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from harness import ROOT, Layout, assert_same_bits, needs_emulator
@@ -195,3 +196,36 @@ def test_a_job_that_does_not_fit_stops_before_it_allocates(job):
     )
     assert advice(run) == ["parallel.zero=1"]
     job.train(*gpu, *advice(run), **options)
+
+
+GPT2_124M = ROOT / "examples/gpt2-124m.yaml"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "model.n_layer=2 model.vocab_size=250000 model.n_head=3 data.seq_len=128 parallel.zero=0 --ranks 2 --device-memory 4.5GiB",
+        "train.batch_size=100000 train.micro_batch_size=64 --ranks 1 --device-memory 5GiB",
+    ],
+    ids=["zero 1 needs less than zero 3", "one sample a pass would be too many passes"],
+)
+def test_advice_is_found_where_the_most_frugal_layout_is_not_the_obvious_one(job, arguments):
+    arguments = (*arguments.split(), "--no-data")
+    change = advice(plan(job, *arguments, config=GPT2_124M).failed("memory"))
+    assert len(change) == 1
+    assert plan_json(job, *arguments, *change, config=GPT2_124M)["fits"]
+
+
+def test_advice_fits_to_the_byte_on_every_rank(job):
+    layout = "device=cpu model.n_layer=4 parallel.tensor=2 parallel.pipeline=2 train.micro_batch_size=1 --ranks 8 --no-data"
+    peak = plan_json(job, *layout.split(), "parallel.zero=1", config=GPT2_124M)["peak_bytes"]
+    arguments = (*layout.split(), "parallel.zero=0", "--device-memory", f"{peak - 1}B")
+    change = advice(plan(job, *arguments, config=GPT2_124M).failed("memory"))
+    assert plan_json(job, *arguments, *change, config=GPT2_124M)["fits"]
+
+
+def test_long_evaluation_samples_get_smaller_passes(experiment):
+    job = experiment("llama")
+    job.write_samples(np.zeros((2, 2049), np.uint8), file="eval.h5")
+    job.invocation()
+    assert plan_json(job, "device=cuda", "train.batch_size=800", "--ranks", "1")["micro_batch_size"] == 800

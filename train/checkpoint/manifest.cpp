@@ -113,6 +113,9 @@ std::optional<BlockName> BlockName::parse(const std::string& text) {
   BlockName name;
   std::getline(stream, name.tensor, '@') >> name.row;
   stream.ignore() >> name.column;
+  constexpr int64_t kBeyondAnyTensor = int64_t{1} << 31;
+  if (std::min(name.row, name.column) < 0 || std::max(name.row, name.column) >= kBeyondAnyTensor)
+    return std::nullopt;
   return name.to_string() == text ? std::optional(name) : std::nullopt;
 }
 

@@ -67,6 +67,8 @@ struct SectionTimes {
 
   void count(const Collective& collective, const Mesh& mesh) {
     const auto [stride, size] = collective.group;
+    if (collective.kind == Collective::Kind::all_reduce && collective.count <= 3)
+      return;  // the loss and the norm, which belong to no kind
     if (collective.kind == Collective::Kind::transfer) {
       const bool sends = collective.from == mesh.pipeline.index;
       item.peer = sends ? collective.to : collective.from;

@@ -38,6 +38,7 @@ class Survey {
   }
 
   bool fits_so_far() const { return plan_.fits; }
+  bool is_tight() const { return plan_.memory.peak() > cluster_.hardware.memory_bytes / 100 * 97; }
 
   JobPlan finish() {
     plan_.estimate = Estimate::of(stages_);
@@ -51,13 +52,22 @@ class Survey {
   std::vector<StageTimes> stages_;
 };
 
-// Where shares are uneven, the last rank of a tensor group has a large one.
+// Where shares are uneven, the last rank of a tensor group has a large one. Others can still need a little
+// more, which matters only if room is tight.
 std::optional<JobPlan> sketch_as_given(const Experiment& experiment, const Layout& layout,
                                        const Cluster& cluster) {
   Survey survey(experiment, layout, cluster);
   for (int stage = 0; stage < layout.parallel.pipeline; ++stage) {
     survey.add(survey.rank_at(stage, 0, layout.parallel.tensor - 1));
     if (!survey.fits_so_far()) return std::nullopt;
+  }
+  for (int stage = 0; survey.is_tight() && stage < layout.parallel.pipeline; ++stage) {
+    for (const int replica : {0, layout.replicas() - 1}) {
+      for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group) {
+        survey.add(survey.rank_at(stage, replica, in_group));
+        if (!survey.fits_so_far()) return std::nullopt;
+      }
+    }
   }
   return survey.finish();
 }

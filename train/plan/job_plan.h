@@ -12,7 +12,8 @@ struct JobPlan {
   /// the buckets. Chooses a micro-batch size if the layout has none, as the job itself would.
   static JobPlan verified(const Experiment& experiment, const Layout& layout, const Cluster& cluster);
 
-  /// A quick look, at one rank of each stage and with no checks. Nothing if the layout does not fit.
+  /// A quick look, with no checks, and at one rank of each stage unless room is tight. Nothing if the layout
+  /// does not fit.
   static std::optional<JobPlan> sketch(const Experiment& experiment, const Layout& layout,
                                        const Cluster& cluster);
 

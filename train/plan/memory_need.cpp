@@ -11,13 +11,14 @@ namespace {
 
 // What the process holds before it has a tensor depends on the build: NVIDIA's libraries alone bring 200 MiB.
 // The rest is for MPI, the files' buffers, and oneDNN's packing buffers for each thread.
+const size_t kResidentAtStart = [] {
+  size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return round_up(pages * static_cast<size_t>(getpagesize()), size_t{8} << 20);
+}();
+
 size_t cpu_reserve(int threads) {
-  static const size_t at_start = [] {
-    size_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages >> pages;
-    return round_up(pages * static_cast<size_t>(getpagesize()), size_t{16} << 20);
-  }();
-  return at_start + (static_cast<size_t>(16 + 4 * threads) << 20);
+  return kResidentAtStart + (static_cast<size_t>(24 + 4 * threads) << 20);
 }
 
 }  // namespace

@@ -12,10 +12,15 @@ int64_t largest_useful(const Experiment& experiment, const Layout& layout, Devic
     rows =
         std::min(rows, experiment.samples_in_a_step() / layout.replicas() / (kPassesToFillAStage * stages));
   }
-  return std::max<int64_t>(rows, 1);
+  return std::max(rows, least_micro_batch(experiment, layout));
 }
 
 }  // namespace
+
+int64_t least_micro_batch(const Experiment& experiment, const Layout& layout) {
+  return experiment.train_length ? ceil_div(experiment.samples_in_a_step(), kMostPasses * layout.replicas())
+                                 : 1;
+}
 
 Layout with_micro_batch(Layout layout, const Experiment& experiment, DeviceKind device,
                         const std::function<bool(const Layout&)>& fits, std::optional<int64_t> recorded) {
@@ -25,8 +30,8 @@ Layout with_micro_batch(Layout layout, const Experiment& experiment, DeviceKind 
     return layout;
   };
   int64_t too_large = *up_to(recorded.value_or(largest_useful(experiment, layout, device))).micro_batch;
-  if (too_large == 1 || fits(layout)) return layout;
-  int64_t enough = 1;
+  int64_t enough = least_micro_batch(experiment, layout);
+  if (too_large <= enough || fits(layout)) return layout;
   while (enough + 1 < too_large) {
     const int64_t middle = (enough + too_large) / 2;
     (fits(up_to(middle)) ? enough : too_large) = middle;

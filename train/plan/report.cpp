@@ -22,6 +22,11 @@ std::string describe_job(const JobPlan& plan, const Experiment& experiment) {
                             : fmt::format("not opened, samples of {} tokens", *experiment.train_length),
       experiment.samples_in_a_step(), plan.passes, plan.micro_batch, plan.layout.ranks,
       plan.layout.description());
+  if (const int64_t rows = plan.passes * plan.micro_batch * plan.layout.replicas();
+      rows > experiment.samples_in_a_step()) {
+    text += fmt::format("       {} of the {} rows of a step are padding\n",
+                        rows - experiment.samples_in_a_step(), rows);
+  }
   if (plan.blocks_by_chunk.size() > 1)
     text += fmt::format("       layers in each chunk: {}\n", fmt::join(plan.blocks_by_chunk, " "));
   return text + "       checked: no race, no mismatched collective, no deadlock\n";

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <lockstep/train/config_units.h>
+#include <lockstep/train/plan/micro_batch.h>
 #include <lockstep/train/plan/search.h>
 
 namespace lockstep {
@@ -53,10 +54,13 @@ class Search {
     const auto [known, is_new] = can_fit_.try_emplace({layout.parallel.tensor, layout.parallel.pipeline});
     layout.parallel.sequence = layout.parallel.tensor > 1;
     layout.parallel.interleave = 1;
-    layout.parallel.zero = 3;
     layout.recompute = Recompute::full;
-    layout.micro_batch = 1;
-    if (is_new) known->second = sketch(layout).has_value();
+    layout.micro_batch = least_micro_batch(experiment_, layout);
+    // With few replicas and one large bucket, what ZeRO 3 has in transit can outweigh what it saves.
+    for (const int zero : {3, 1}) {
+      layout.parallel.zero = zero;
+      if (is_new && !known->second) known->second = sketch(layout).has_value();
+    }
     return known->second;
   }
 
@@ -66,7 +70,7 @@ class Search {
     const auto consider = [&](const Layout& tried) {
       const std::optional<JobPlan> plan = sketch(tried);
       if (plan && (!best || plan->estimate.step_seconds < best->estimate.step_seconds)) best = plan;
-      return plan.has_value();
+      return plan;
     };
 
     layout.parallel.sequence = layout.parallel.tensor > 1;
@@ -77,7 +81,10 @@ class Search {
     for (const Recompute recompute : kRecomputes) {
       layout.recompute = recompute;
       for (layout.parallel.zero = least_zero; layout.parallel.zero <= most_zero; ++layout.parallel.zero) {
-        if (consider(layout)) most_zero = layout.parallel.zero - 1;
+        const std::optional<JobPlan> plan = consider(layout);
+        // Very small passes are slow, so saving more can pay until they have a few thousand tokens.
+        if (plan && (plan->passes == 1 || plan->micro_batch * experiment_.train_length.value() >= 2048))
+          most_zero = layout.parallel.zero - 1;
       }
     }
 
@@ -127,24 +134,33 @@ std::pair<size_t, double> distance(const Layout& given, const Layout& other) {
   const ParallelConfig& before = given.parallel;
   const ParallelConfig& after = other.parallel;
   return {changes(given, other).size(),
-          after.zero - before.zero + (after.sequence != before.sequence ? 1 : 0) + recompute_cost(other) -
-              recompute_cost(given) + 4 * doublings(before.tensor, after.tensor) +
+          std::abs(after.zero - before.zero) + (after.sequence != before.sequence ? 1 : 0) +
+              recompute_cost(other) - recompute_cost(given) + 4 * doublings(before.tensor, after.tensor) +
               5 * doublings(before.pipeline, after.pipeline)};
 }
 
-// The layouts that save at least as much as one of `layouts` in every way.
-std::vector<Layout> with_savings(std::vector<Layout> layouts) {
+// Adds every combination of the ways to save more memory.
+std::vector<Layout> with_savings(std::vector<Layout> layouts, const Experiment& experiment) {
   const auto branch = [&](const std::function<bool(Layout&)>& save_more) {
     for (size_t i = 0; i < layouts.size(); ++i) {
       if (Layout layout = layouts[i]; save_more(layout)) layouts.push_back(layout);
     }
   };
-  branch([](Layout& layout) { return layout.replicas() > 1 && ++layout.parallel.zero <= 3; });
+  const int given_zero = layouts[0].parallel.zero;
+  for (const int zero : {1, 2, 3}) {
+    branch([&](Layout& layout) {
+      return layout.replicas() > 1 && zero != given_zero &&
+             std::exchange(layout.parallel.zero, zero) == given_zero;
+    });
+  }
   branch([](Layout& layout) {
     return layout.parallel.tensor > 1 && !std::exchange(layout.parallel.sequence, true);
   });
   branch([](Layout& layout) { return std::exchange(layout.parallel.interleave, 1) > 1; });
-  branch([](Layout& layout) { return layout.micro_batch > 1 && std::exchange(layout.micro_batch, 1); });
+  branch([&](Layout& layout) {
+    const int64_t least = least_micro_batch(experiment, layout);
+    return layout.micro_batch > least && std::exchange(layout.micro_batch, least);
+  });
   branch([](Layout& layout) {
     const Recompute more = layout.recompute == Recompute::none ? Recompute::selective : Recompute::full;
     return std::exchange(layout.recompute, more) != more;
@@ -186,13 +202,13 @@ std::optional<std::vector<std::string>> smallest_change(const Experiment& experi
                                                         const Cluster& cluster) {
   Search search(experiment, given, cluster);
   std::multimap<std::pair<size_t, double>, Layout> by_distance;
-  for (const Layout& layout : with_savings(search.meshes()))
+  for (const Layout& layout : with_savings(search.meshes(), experiment))
     by_distance.emplace(distance(given, layout), layout);
   for (auto& [how_far, layout] : by_distance) {
     if (how_far.first == 0 || !search.can_fit(layout)) continue;
-    // One sample a pass says whether it can fit. What is advised is the most that does.
+    // The smallest pass says whether it can fit. What is advised is the most that does.
     const bool shrinks_passes = layout.micro_batch != given.micro_batch;
-    if (!given.micro_batch) layout.micro_batch = 1;
+    if (!given.micro_batch) layout.micro_batch = least_micro_batch(experiment, layout);
     if (!search.sketch(layout)) continue;
     if (!given.micro_batch || shrinks_passes) layout.micro_batch.reset();
     return changes(given, shrinks_passes ? search.sketch(layout).value().layout : layout);
