@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds `lockstep plan`'s peak against the peak resident memory of real CPU ranks, on a 100M-parameter model."""
+"""Holds `lockstep plan`'s peak against the peak resident memory of CPU ranks, for 100M parameters."""
 
 import argparse
 import json
@@ -58,7 +58,8 @@ def main() -> None:
             launcher = ["mpirun", "--oversubscribe", "-n", str(ranks)] if ranks > 1 else []
             peaks.append(peak_resident_bytes([*launcher, program, "train", *job], folder))
             print(
-                f"{ranks} x [{' '.join(overrides)}]: planned {planned / 2**20:.0f} MiB, measured {peaks[-1] / 2**20:.0f} MiB"
+                f"{ranks} x [{' '.join(overrides)}]: planned {planned / 2**20:.0f} MiB,"
+                f" measured {peaks[-1] / 2**20:.0f} MiB"
                 f" ({planned / peaks[-1] - 1:+.1%}), {peaks[-1] / peaks[0]:.1%} of one rank's",
                 flush=True,
             )

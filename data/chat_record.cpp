@@ -144,7 +144,9 @@ class ChatSpeller {
 std::string standard_chat(const JsonRecord& record, const std::string& field, const JsonRecords& source) {
   JsonRecord chat = {{"messages", ChatSpeller(source).messages_of(record, field)}};
   const JsonRecord* tools = first_value_of(record, {"tools"});
-  if (tools != nullptr && *tools != "" && !tools->empty()) chat["tools"] = *tools;
+  const bool is_blank = tools == nullptr ||
+                        (tools->is_string() ? tools->get_ref<const std::string&>().empty() : tools->empty());
+  if (!is_blank) chat["tools"] = *tools;
   return chat.dump();
 }
 

@@ -105,7 +105,7 @@ Prepared PrepareJob::write(std::string_view unit,
     fail(Category::data, "holding out {} of {} {} leaves none to train on", options_.eval_fraction,
          prepared.eval.count, unit);
   }
-  for (auto file = files.rbegin(); file != files.rend(); ++file) file->publish();
+  for (size_t i = files.size(); i-- > 0;) files[i].publish();
   return prepared;
 }
 

@@ -34,8 +34,9 @@ DeviceKind choose_kind(DeviceChoice choice) {
   if (!obstacle) return DeviceKind::cuda;
   const std::optional<std::string> reason = choice == DeviceChoice::cuda ? "device is cuda" : sign_of_gpus();
   if (!reason) return DeviceKind::cpu;
-  fail(Category::device, "{}, but no GPU can be used: {}\nSet device=cpu to train on CPUs.", *reason,
-       *obstacle);
+  fail(Category::device,
+       "{}, but no GPU can be used: {}\nTo do without, set device=cpu, or for generate --device cpu.",
+       *reason, *obstacle);
 }
 
 Backend open_cpu(const World& world, int threads) {

@@ -6,6 +6,7 @@
 #include <lockstep/train/config_units.h>
 #include <lockstep/train/model_card.h>
 #include <lockstep/train/model_import.h>
+#include <lockstep/train/plan/advice.h>
 #include <lockstep/train/plan/report.h>
 #include <lockstep/train/plan/search.h>
 #include <lockstep/train/yaml.h>

@@ -82,8 +82,9 @@ std::vector<std::optional<ParameterUse>> ModelGraph::uses_on(const Axis& pipelin
     std::map<int, int> first_blocks;  // by chunk
     for (const int block : readers) first_blocks.try_emplace(chunk_after[block + 1], block);
     const bool is_tied = first_blocks.size() > 1;
-    if (is_tied &&
-        !(first_blocks.size() == 2 && first_blocks.contains(0) && first_blocks.contains(last_chunk))) {
+    const bool is_at_both_ends =
+        first_blocks.size() == 2 && first_blocks.contains(0) && first_blocks.contains(last_chunk);
+    if (is_tied && !is_at_both_ends) {
       fail(Category::config, "parallel.pipeline cannot split this model: layers of several stages share {}",
            specs_[i].name());
     }

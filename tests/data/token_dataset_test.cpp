@@ -1,3 +1,4 @@
+#include <array>
 #include <cstdlib>
 
 #include "support.h"
@@ -132,7 +133,7 @@ TEST_F(TokenDatasetTest, ReportsWhatPreparedFilesRecord) {
     H5Tset_size(text, 8);
     set("lockstep_format", H5T_NATIVE_INT64, &format);
     set("end_of_text", H5T_NATIVE_INT64, &end_of_text);
-    set("tokenizer", text, "words\0\0");
+    set("tokenizer", text, std::array<char, 8>{"words"}.data());
   };
   record("b.h5", 3);
   record("c.h5", 2);

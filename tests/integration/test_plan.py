@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -47,6 +49,26 @@ def test_the_plan_is_the_jobs_own_arena(job):
     assert result["parameters"] == sum(tensor.size for tensor in job.weights.values())
     arena = result["peak_bytes"] - parts["reserve"] - parts["snapshot"]
     assert f"with {arena / 2**20:.1f} MiB of tensors" in job.train(layout=layout).stdout
+
+
+def test_zero_3_ranks_stay_within_their_plan_from_start_to_export(job):
+    model = {
+        "hidden_size": 768,
+        "intermediate_size": 2560,
+        "num_attention_heads": 12,
+        "num_hidden_layers": 11,
+    }
+    job.config["model"] = {"model_type": "llama", "vocab_size": 8192} | model
+    line, _, _ = job.invocation("train.steps=1", "data.eval=null", layout=Layout(data=4, zero=3))
+    planned = plan_json(job, "parallel.zero=3", "data.eval=null", "--ranks", "4")["peak_bytes"]
+    measure = "subprocess.run(sys.argv[1:], check=True); print(resource.getrusage(-1).ru_maxrss * 1024)"
+    run = job.execute(
+        [sys.executable, "-c", f"import resource, subprocess, sys; {measure}", *line]
+    ).succeeded()
+    measured = int(run.stdout.splitlines()[-1])
+    shutil.rmtree(job.folder / "run-2")
+    assert planned == pytest.approx(measured, rel=0.05)
+    assert measured < 0.4 * plan_json(job, "--ranks", "1")["peak_bytes"]
 
 
 def test_memory_traffic_and_bubble_follow_arithmetic(job):
@@ -204,7 +226,8 @@ GPT2_124M = ROOT / "examples/gpt2-124m.yaml"
 @pytest.mark.parametrize(
     "arguments",
     [
-        "model.n_layer=2 model.vocab_size=250000 model.n_head=3 data.seq_len=128 parallel.zero=0 --ranks 2 --device-memory 4.5GiB",
+        "model.n_layer=2 model.vocab_size=250000 model.n_head=3 data.seq_len=128"
+        " parallel.zero=0 --ranks 2 --device-memory 4.5GiB",
         "train.batch_size=100000 train.micro_batch_size=64 --ranks 1 --device-memory 5GiB",
     ],
     ids=["zero 1 needs less than zero 3", "one sample a pass would be too many passes"],
@@ -217,7 +240,8 @@ def test_advice_is_found_where_the_most_frugal_layout_is_not_the_obvious_one(job
 
 
 def test_advice_fits_to_the_byte_on_every_rank(job):
-    layout = "device=cpu model.n_layer=4 parallel.tensor=2 parallel.pipeline=2 train.micro_batch_size=1 --ranks 8 --no-data"
+    layout = "device=cpu model.n_layer=4 parallel.tensor=2 parallel.pipeline=2"
+    layout += " train.micro_batch_size=1 --ranks 8 --no-data"
     peak = plan_json(job, *layout.split(), "parallel.zero=1", config=GPT2_124M)["peak_bytes"]
     arguments = (*layout.split(), "parallel.zero=0", "--device-memory", f"{peak - 1}B")
     change = advice(plan(job, *arguments, config=GPT2_124M).failed("memory"))

@@ -155,7 +155,7 @@ TEST_F(ShardedProgram, AWaitingMicroBatchKeepsWhatItsModeSaysAndNoMore) {
                      {kLlama100M, "parallel.pipeline=2", "data.seq_len=512", "train.micro_batch_size=1"});
     const auto built = compile(overrides, 0, 8);
     const State& slot = *std::ranges::find(built->program().states, State::Use::activations, &State::use);
-    const double stream_bytes = 512 * 768 * sizeof(float);
+    const double stream_bytes = 512.0 * 768 * sizeof(float);
     const double mailbox = built->layout().parallel.sequence ? 0.25 : 1;
     EXPECT_NEAR((static_cast<double>(slot.bytes) / stream_bytes - mailbox) / built->blocks_by_chunk()[0],
                 rows, 0.03)

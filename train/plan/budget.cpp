@@ -1,8 +1,8 @@
 #include <lockstep/core/activity.h>
 #include <lockstep/train/config_units.h>
+#include <lockstep/train/plan/advice.h>
 #include <lockstep/train/plan/budget.h>
 #include <lockstep/train/plan/micro_batch.h>
-#include <lockstep/train/plan/search.h>
 
 namespace lockstep {
 
