@@ -37,11 +37,17 @@ def test_a_version_1_checkpoint_resumes_and_follows_an_uninterrupted_run(experim
 
 
 def test_a_version_1_checkpoint_exports(experiment):
-    """One rank ran the same config for a step, and so wrote each tensor as one block."""
+    """One rank ran the same config for a step, and wrote each tensor whole, but c_attn in three blocks."""
     checkpoint = FIXTURE / "exportable/step-1"
     run = experiment("gpt2").command("export", checkpoint, "out/model", output="out").succeeded()
     stored, exported = load_file(checkpoint / "shard-00000.safetensors"), run.weights()
-    assert len(stored) == 3 * len(exported)
-    for name, values in exported.items():
-        assert_array_equal(values.ravel(), stored[f"weight/{name}@0,0"].ravel())
+    blocks = {
+        name.removeprefix("weight/"): block for name, block in stored.items() if name.startswith("weight/")
+    }
+    assert sum(block.size for block in blocks.values()) == sum(values.size for values in exported.values())
+    for name, block in blocks.items():
+        tensor, corner = name.split("@")
+        row, column = map(int, corner.split(","))
+        whole = exported[tensor].reshape(len(exported[tensor]), -1)
+        assert_array_equal(whole[row : row + block.shape[0], column : column + block.shape[1]], block)
     assert json.loads((run.output / "model/config.json").read_text())["n_inner"] == 12

@@ -101,8 +101,9 @@ def test_memory_traffic_and_bubble_follow_arithmetic(job):
     idle = 1 - passes * (first + last) / 2 / (first + passes * last)
     transfers = 2 * passes * stream / 40e9 / result["estimate"]["step_s"]
     assert result["estimate"]["pipeline_bubble"] == pytest.approx(idle + transfers, abs=0.02)
-    flops = 6 * (8 * layer + 128256 * width) * 32 * tokens
-    assert 1 < result["estimate"]["step_s"] / (flops / 64 / 640e12) < 2
+    # The last stage's products and links, one after another. Attention and the small kernels come on top.
+    one_pass = 6 * last * tokens / 8 / 640e12 + sent["tensor"] / passes / 360e9 + 2 * stream / 40e9
+    assert 1 < result["estimate"]["step_s"] / ((passes + 1) * one_pass) < 1.25
 
 
 def test_the_text_labels_its_estimate(job):
