@@ -6,6 +6,7 @@
 #include <lockstep/launch/shell_quote.h>
 #include <lockstep/launch/slurm_time.h>
 #include <lockstep/launch/train_command.h>
+#include <lockstep/train/plan/micro_batch.h>
 #include <lockstep/train/rank_program.h>
 
 namespace lockstep {
@@ -69,9 +70,10 @@ void check_experiment(const Config& config, const SbatchOptions& options) {
   const int ranks_per_node = std::max(options.gpus_per_node, 1);
   Layout layout = Layout::of(config, options.nodes * ranks_per_node);
   check_tensor_groups_fit(config, layout.ranks, ranks_per_node);
-  layout.micro_batch = layout.micro_batch.value_or(1);
   try {
-    const RankProgram program(Experiment(config, Purpose::train), layout, 0,
+    const Experiment experiment(config, Purpose::train);
+    if (!layout.micro_batch) layout.micro_batch = least_micro_batch(experiment, layout);
+    const RankProgram program(experiment, layout, 0,
                               {options.gpus_per_node > 0 ? DeviceKind::cuda : DeviceKind::cpu});
   } catch (const Error& error) {
     if (error.category != Category::data) throw;

@@ -145,6 +145,10 @@ def test_a_mistake_is_refused_before_the_queue(job, argument, word):
     assert sbatch(job, argument).failed("config", word).stdout == ""
 
 
+def test_a_batch_of_more_samples_than_a_step_has_passes_is_accepted(job):
+    sbatch(job, "train.batch_size=10_000_000").succeeded()
+
+
 def test_data_that_only_the_nodes_may_have_is_a_warning(job):
     (warning,) = sbatch(job, "data.train=absent.h5").succeeded().logged("warning")
     assert "absent.h5" in warning
