@@ -52,13 +52,8 @@ Tuning Tuning::read(const Settings& settings) {
 }
 
 void Tuning::check(std::span<const LogicalTensor> tensors, const Settings& settings) const {
-  std::vector<std::string> names;
-  std::vector<std::string> layers;
-  for (const LogicalTensor& tensor : tensors) {
-    names.push_back(tensor.name);
-    if (tensor.name.ends_with(kLoraDown))
-      layers.push_back(tensor.name.substr(0, tensor.name.size() - kLoraDown.size()));
-  }
+  std::vector<std::string> names(tensors.size());
+  std::ranges::transform(tensors, names.begin(), &LogicalTensor::name);
   const auto first_unmatched = [](const std::vector<std::string>& patterns,
                                   const std::vector<std::string>& among) -> std::optional<std::string> {
     for (const std::string& pattern : patterns) {
@@ -73,7 +68,7 @@ void Tuning::check(std::span<const LogicalTensor> tensors, const Settings& setti
                                        names[names.size() / 2]));
     }
   }
-  if (const auto pattern = lora ? first_unmatched(lora->targets, layers) : std::nullopt) {
+  if (const auto pattern = lora ? first_unmatched(lora->targets, adapted_layers(tensors)) : std::nullopt) {
     settings.section("lora").refuse({"targets", "target_modules"},
                                     fmt::format("'{}' matches no linear layer in the blocks. Name layers and "
                                                 "not tensors, such as q_proj, mlp or GPT-2's c_attn",
@@ -94,6 +89,15 @@ bool Tuning::freezes(const std::string& tensor) const {
 
 bool Tuning::adapts(const std::string& layer) const {
   return lora && (lora->targets.empty() || any_matches(lora->targets, layer));
+}
+
+std::vector<std::string> adapted_layers(std::span<const LogicalTensor> tensors) {
+  std::vector<std::string> layers;
+  for (const LogicalTensor& tensor : tensors) {
+    if (tensor.name.ends_with(kLoraDown))
+      layers.push_back(tensor.name.substr(0, tensor.name.size() - kLoraDown.size()));
+  }
+  return layers;
 }
 
 }  // namespace lockstep

@@ -50,4 +50,7 @@ inline bool is_adapter(std::string_view tensor) {
   return tensor.ends_with(kLoraDown) || tensor.ends_with(kLoraUp);
 }
 
+/// The paths of the layers that have an adapter among these tensors.
+std::vector<std::string> adapted_layers(std::span<const LogicalTensor> tensors);
+
 }  // namespace lockstep

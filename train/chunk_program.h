@@ -38,7 +38,7 @@ class ChunkProgram {
   /// False for the forward task that backward's graph does too.
   bool has_graph(const Agenda::Item& item) const;
 
-  /// Equal for items and occasions that have the same graph: "chunk 2, backward, last".
+  /// Equal for items and occasions that have the same graph: "last backward of chunk 2".
   std::string name_of(const Agenda::Item& item, Occasion occasion) const;
 
   /// It is the model's graph with other nodes, and lasts until the next call.

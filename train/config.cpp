@@ -14,12 +14,6 @@ constexpr Bounds kStages = at_least(1).at_most(4096);
 constexpr Bounds kFactor = at_least(0).at_most(1e38);
 constexpr Seconds kLongestTime = std::chrono::days(36500);
 
-std::optional<std::string> find_name(const Settings& settings, std::string_view key) {
-  std::optional<std::string> name = settings.find<std::string>(key);
-  if (name && name->empty()) settings.refuse(key, "must not be empty");
-  return name;
-}
-
 Seconds to_duration(const Settings& settings, std::string_view key, const std::string& text) {
   const std::optional<Seconds> duration = parse_duration(text);
   if (!duration && text.find(':') != std::string::npos) {
@@ -152,6 +146,12 @@ void check_for_training(const Config& config) {
 }
 
 }  // namespace
+
+std::optional<std::string> find_name(const Settings& settings, std::string_view key) {
+  std::optional<std::string> name = settings.find<std::string>(key);
+  if (name && name->empty()) settings.refuse(key, "must not be empty");
+  return name;
+}
 
 std::string expand_home(const std::string& path) {
   const char* home = std::getenv("HOME");

@@ -93,6 +93,9 @@ struct Config {
 /// Throws a `config` error for an unknown key, a missing one or a bad value. Evaluation needs fewer keys.
 Config read_config(const Settings& settings, Purpose purpose = Purpose::train);
 
+/// The key's text, which must not be empty.
+std::optional<std::string> find_name(const Settings& settings, std::string_view key);
+
 /// Replaces a leading `~/`, which the shell does not in a file or in `data.train=~/x`.
 std::string expand_home(const std::string& path);
 

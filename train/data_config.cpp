@@ -21,12 +21,6 @@ Setting as_written(const Settings& settings, std::string_view key) {
   return value != nullptr ? *value : Setting();
 }
 
-std::optional<std::string> find_dataset(const Settings& settings, std::string_view key) {
-  std::optional<std::string> name = settings.find<std::string>(key);
-  if (name && name->empty()) settings.refuse(key, "must not be empty");
-  return name;
-}
-
 std::vector<std::string> find_paths(const Settings& settings, const Key& key) {
   auto paths = settings.find<std::vector<std::string>>(key).value_or(std::vector<std::string>());
   if (std::ranges::count(paths, "") > 0) settings.refuse(key, "a path must not be empty");
@@ -39,9 +33,9 @@ void read_choice(const Settings& settings, DatasetChoice& choice) {
   const auto unless_none = [](const std::string& name) {
     return name == kNoDataset ? std::nullopt : std::optional(name);
   };
-  choice.inputs = find_dataset(settings, "inputs").value_or(choice.inputs);
-  if (const auto name = find_dataset(settings, "targets")) choice.targets = unless_none(*name);
-  if (const auto name = find_dataset(settings, "mask")) {
+  choice.inputs = find_name(settings, "inputs").value_or(choice.inputs);
+  if (const auto name = find_name(settings, "targets")) choice.targets = unless_none(*name);
+  if (const auto name = find_name(settings, "mask")) {
     choice.mask = unless_none(*name);
     choice.prepared_mask = choice.mask.has_value();
   }

@@ -86,15 +86,12 @@ void write_adapter(const ModelCard& card, const ModelOutline& model, const Tunin
                    const BlockSource& trained, const fs::path& folder, DType dtype) {
   if (!tuning.lora) fail(Category::config, "there is no adapter: the run has no finetune.lora");
   std::vector<LogicalTensor> adapters;
-  std::vector<std::string> layers;
   for (const LogicalTensor& tensor : model.tensors) {
     if (is_adapter(tensor.name) == tensor.is_frozen) {
       fail(Category::config, "an adapter cannot hold this model: {} was {}\nExport it without --adapter.",
            tensor.name, tensor.is_frozen ? "frozen" : "trained too");
     }
     if (is_adapter(tensor.name)) adapters.push_back(tensor);
-    if (tensor.name.ends_with(kLoraDown))
-      layers.push_back(tensor.name.substr(0, tensor.name.size() - kLoraDown.size()));
   }
   write_tensors(folder / "adapter_model.safetensors", adapters, "base_model.model.", trained, dtype);
   const nlohmann::json config{
@@ -106,7 +103,7 @@ void write_adapter(const ModelCard& card, const ModelOutline& model, const Tunin
       {"lora_dropout", 0},
       {"bias", "none"},
       {"fan_in_fan_out", std::ranges::any_of(model.tensors, &LogicalTensor::is_transposed)},
-      {"target_modules", layers}};
+      {"target_modules", adapted_layers(adapters)}};
   write_file_atomically(folder / "adapter_config.json",
                         config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }
