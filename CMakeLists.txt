@@ -12,6 +12,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # the layers also make up the shared library
 # With CMAKE_UNITY_BUILD, which the scripts turn on, each target is one translation unit and so reads the system's
 # headers once. Names that are private to a file must therefore differ within a target: scripts/lint checks it.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)

@@ -4,6 +4,7 @@ target_compile_options(lockstep_warnings INTERFACE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LOCKSTEP_WERROR}>>:-Werror>"
   # Messages name source lines from the top of the checkout.
   "$<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>"
   # GCC 12 reports overlaps inside std::string that do not exist.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 

@@ -63,9 +63,10 @@ class ReversePass final : public Backward {
       add_to_leaf(leaf->second, term);
       return;
     }
-    term = cast(term, input(index).dtype());
+    if (const DType dtype = input(index).dtype(); term.dtype() != dtype)
+      term = record(Cast(dtype), {term})[0];
     Tensor& sum = gradients_[id];
-    sum = sum ? sum + term : term;
+    sum = sum ? record(Add(), {sum, term})[0] : term;
   }
 
   void supply_output(Tensor recomputed) override {

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <functional>
-
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 
 // The few ops that differentiation itself records. All others are in kernels/.
 namespace lockstep {
@@ -40,25 +38,8 @@ struct Zeros final : Op {
   TensorSpec spec;
 };
 
-/// The right operand of an operator, which cannot have a defaulted argument to learn where it was called.
-struct Operand {
-  Operand(Tensor tensor, Where where = Where::current()) : tensor(tensor), where(where) {}
-
-  Tensor tensor;
-  Where where;
-};
-
-Tensor operator+(Tensor a, const Operand& b);
-
-Tensor cast(Tensor x, DType dtype, Where where = Where::current());
-
 /// These write to a tensor that exists, and no gradient flows through them.
 void copy_into(Tensor to, Tensor from, Write write = Write::replace, Where where = Where::current());
 void fill_with_zeros(Tensor x, Where where = Where::current());
-
-/// Returns `result`, differentiated by `rule` and not through the ops that made it. The rule sees
-/// `inputs[i]` as its input i + 1.
-Tensor with_gradient(Tensor result, const std::vector<Tensor>& inputs, std::function<void(Backward&)> rule,
-                     Where where = Where::current());
 
 }  // namespace lockstep

@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include <lockstep/core/kernel.h>
 #include <lockstep/core/op.h>
+#include <lockstep/core/scratch.h>
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 
 namespace lockstep {
 
-StateRef StateRef::slice(int64_t first, Shape shape) const {
-  expect(first >= 0 && first + element_count(shape) <= spec.elements(), "a slice lies inside its state");
+StateRef StateRef::part(int64_t first, Shape shape) const {
+  expect(first >= 0 && first + element_count(shape) <= spec.elements(), "a part lies inside its state");
   return {state, offset + static_cast<size_t>(first) * size_of(spec.dtype), {spec.dtype, std::move(shape)}};
 }
 
@@ -57,6 +57,10 @@ std::string describe(std::string_view op, const CallSite& origin) {
   const std::string_view phase = origin.recomputed ? " (recomputed)" : " (backward)";
   return fmt::format("{}{}{}{}", op, origin.backward ? phase : "", origin.module.empty() ? "" : " in ",
                      origin.module);
+}
+
+std::string describe_with_source(std::string_view op, const CallSite& origin) {
+  return fmt::format("{}, at {}:{}", describe(op, origin), origin.source.file_name(), origin.source.line());
 }
 
 }  // namespace lockstep

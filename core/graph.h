@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/kernel.h>
+#include <lockstep/core/collective.h>
 #include <lockstep/core/op.h>
+#include <lockstep/core/scratch.h>
 
 namespace lockstep {
 
@@ -29,20 +30,20 @@ struct State {
   size_t footprint() const { return stride() * static_cast<size_t>(std::max(slots, 1)); }
 };
 
+/// A typed window on one State. Unlike a Tensor, it belongs to no graph.
+struct StateRef {
+  int state = -1;
+  size_t offset = 0;
+  TensorSpec spec;
+
+  /// The elements from `first` on, as `shape`.
+  StateRef part(int64_t first, Shape shape) const;
+};
+
 /// Declares the state that all sections of one program share.
 class StateTable {
  public:
-  /// A typed window on one State. Unlike a Tensor, it belongs to no graph.
-  struct Ref {
-    int state = -1;
-    size_t offset = 0;
-    TensorSpec spec;
-
-    /// The elements from `first` on, as `shape`.
-    Ref slice(int64_t first, Shape shape) const;
-  };
-
-  Ref add(std::string name, TensorSpec spec, State::Use use = State::Use::inputs);
+  StateRef add(std::string name, TensorSpec spec, State::Use use = State::Use::inputs);
 
   /// Grows a state to at least this many slots of at least this size.
   void reserve_slots(int state, int slots, size_t bytes = 0);
@@ -52,7 +53,6 @@ class StateTable {
  private:
   std::vector<State> states_;
 };
-using StateRef = StateTable::Ref;
 
 /// A block of memory in a graph: one of the program's states, or a temporary that the planner places.
 struct Storage {
@@ -78,11 +78,18 @@ constexpr int kNoBlock = -1;
 /// Where a node came from, for messages and profiles.
 struct CallSite {
   std::string module;  ///< The Hugging Face path, such as "model.layers.2.mlp".
-  std::source_location source;
+  Where source;        ///< Of the forward call, also for the nodes that differentiate it.
+  Where rule;          ///< For those: the line of the gradient rule.
   bool backward = false;
   bool recomputed = false;
-  int block =
-      kNoBlock;  ///< Counts the repeated layers of a model: the units of pipelines, ZeRO and recompute.
+  /// Counts the repeated layers of a model: the units of pipelines, ZeRO and recompute.
+  int block = kNoBlock;
+};
+
+/// The rows of a tensor that one rank works on under sequence parallelism.
+struct RowShare {
+  TensorSpec whole;
+  int64_t first = 0;
 };
 
 struct Node {
@@ -107,7 +114,7 @@ struct Graph {
   ValueId add_temporary(TensorSpec spec);
 
   Signature signature_of(const Node& node) const;
-  bool is_collective(const Node& node) const { return node.op->collective(signature_of(node)).has_value(); }
+  bool is_collective(const Node& node) const { return node.op->collective().has_value(); }
 
   /// Whether the order of two nodes matters: one writes memory that the other reads or writes.
   bool conflict(const Node& first, const Node& second) const;
@@ -115,5 +122,8 @@ struct Graph {
 
 /// "matmul (backward) in model.layers.2.mlp".
 std::string describe(std::string_view op, const CallSite& origin);
+
+/// The same, followed by ", at model.cpp:40".
+std::string describe_with_source(std::string_view op, const CallSite& origin);
 
 }  // namespace lockstep

@@ -3,16 +3,35 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <vector>
 
-#include <lockstep/core/arithmetic.h>
+#include <lockstep/core/tensor_spec.h>
 
 namespace lockstep {
 
-/// Whole buffers and workspaces start at a multiple of this, which is what cuBLASLt assumes.
-constexpr size_t kAlignment = 256;
+enum class DeviceKind { cpu, cuda };
 
-/// The memory of one kernel call. An operand can be a slice of a buffer, so a kernel checks an address
-/// before it relies on more than its element's alignment.
+/// What planning must know about a device. Needs no device to be present.
+struct Target {
+  DeviceKind kind = DeviceKind::cpu;
+  int threads = 1;  ///< CPU kernels run on this many.
+};
+
+/// The device that a kernel is being made for.
+struct KernelContext {
+  Target target;
+  void* stream = nullptr;  ///< On a GPU, the `cudaStream_t` to launch on.
+};
+
+/// Everything about one use of an op that is fixed before it runs.
+struct Signature {
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  std::vector<bool> accumulates;  ///< For each output: the kernel adds to what is there.
+};
+
+/// The memory of one kernel call, on its device. An operand can be a part of a buffer, so a kernel checks an
+/// address before it relies on more than its element's alignment. The workspace is aligned to 256 bytes.
 struct KernelArgs {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
@@ -29,31 +48,8 @@ struct KernelArgs {
   }
 };
 
-/// An op prepared for one signature. Calling it queues the work on the compute stream: it allocates no
-/// tensor memory, never waits for the device, and can be captured in a CUDA graph.
+/// An op prepared for one signature. On a CPU, calling it does the work. On a GPU it queues the work on the
+/// stream: it allocates no memory and never waits for the device, so that a CUDA graph can capture it.
 using Kernel = std::function<void(const KernelArgs&)>;
-
-/// Hands out aligned arrays from a kernel's workspace.
-class Scratch {
- public:
-  explicit Scratch(std::span<std::byte> workspace) : free_(workspace) {}
-
-  /// The workspace that `take<T>(count)` uses up.
-  template <class T>
-  static constexpr size_t bytes(int64_t count) {
-    return round_up(static_cast<size_t>(count) * sizeof(T), kAlignment);
-  }
-
-  template <class T>
-  T* take(int64_t count) {
-    expect(bytes<T>(count) <= free_.size(), "the op asked for all the workspace that its kernel takes");
-    T* array = reinterpret_cast<T*>(free_.data());
-    free_ = free_.subspan(bytes<T>(count));
-    return array;
-  }
-
- private:
-  std::span<std::byte> free_;
-};
 
 }  // namespace lockstep

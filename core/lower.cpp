@@ -28,7 +28,7 @@ class Lowering {
                             .signature = graph_.signature_of(node),
                             .origin = node.origin,
                             .label = describe(node.op->name(), node.origin)};
-    if (node.op->collective(instruction.signature)) instruction.stream = Stream::communication;
+    if (node.op->collective()) instruction.stream = Stream::communication;
     for (const ValueId input : node.inputs) instruction.inputs.push_back(access_to(input));
     for (size_t output = 0; output < node.outputs.size(); ++output) {
       overwrite_a_dead_input(node, output);

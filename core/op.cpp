@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 
 namespace lockstep {
 
@@ -8,8 +8,8 @@ void Op::backward(Backward& /*pass*/) const {
   fail(Category::config, "{} has no gradient, but the loss depends on a parameter through it", name());
 }
 
-Tensor Op::remake(std::span<const Tensor> /*inputs*/, std::span<const Tensor> /*outputs*/) const {
-  return {};
+std::optional<Collective> Op::collective() const {
+  return std::nullopt;
 }
 
 void Op::require(bool holds, std::string_view rule, std::span<const TensorSpec> inputs) const {

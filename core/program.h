@@ -37,7 +37,7 @@ struct Instruction {
   std::vector<Access> outputs;
   Access workspace;
 
-  std::optional<Collective> collective() const { return op ? op->collective(signature) : std::nullopt; }
+  std::optional<Collective> collective() const { return op ? op->collective() : std::nullopt; }
 
   /// Calls `visit(access, is_written)` for the inputs, the outputs and the workspace.
   template <class Self, class Visitor>

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <lockstep/core/recompute.h>
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 
 namespace lockstep {
 namespace {

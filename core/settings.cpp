@@ -2,6 +2,7 @@
 
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings.h>
+#include <lockstep/core/settings_tree.h>
 
 namespace lockstep {
 namespace {
@@ -72,6 +73,22 @@ Settings Settings::section(std::string_view key) const {
 
 bool Settings::has(const Key& key) const {
   return !lookup(key).empty();
+}
+
+const Setting* Settings::as_written(std::string_view key) const {
+  return given().find(key);
+}
+
+bool Settings::is_null(std::string_view key) const {
+  const Setting* value = as_written(key);
+  return value != nullptr && value->kind == Kind::null;
+}
+
+std::vector<std::string> Settings::keys_of(std::string_view key) const {
+  const std::vector<Setting>& children = child_or_empty(given(), key).children;
+  std::vector<std::string> keys(children.size());
+  std::ranges::transform(children, keys.begin(), &Setting::key);
+  return keys;
 }
 
 std::optional<std::string> Settings::either(std::string_view first, std::string_view second) const {

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include <lockstep/core/settings_tree.h>
-
 namespace lockstep {
+
+struct Setting;
 
 /// The range of a number, or of each number in a list: `at_least(1)`, `above(0)`, `at_least(0).below(1)`.
 struct Bounds {
@@ -58,12 +58,9 @@ class Settings {
 
   /// An empty mapping.
   Settings();
-  explicit Settings(Setting mapping);
 
-  /// Parses a model folder's config.json. Bad syntax is a `data` error, and so is a key that proves to be
-  /// missing, of the wrong type or out of bounds.
-  static Settings from_json(std::string_view text, const std::string& file);
-
+  /// The key's value, if it is given. Here and below, a value of another type or out of bounds is an error
+  /// that says where it was written.
   template <class T>
   std::optional<T> find(const Key& key, Bounds bounds = {}) const;
 
@@ -98,8 +95,11 @@ class Settings {
   /// Whether the key is given. This alone does not make it known.
   bool has(const Key& key) const;
 
-  /// Of two keys that exclude each other, the one to read, if any: an override of one replaces the other.
-  std::optional<std::string> either(std::string_view first, std::string_view second) const;
+  /// Whether the key is written as null, for the few keys to which that is not the same as absent.
+  bool is_null(std::string_view key) const;
+
+  /// The keys of the mapping under `key`, as they are written.
+  std::vector<std::string> keys_of(std::string_view key) const;
 
   /// Allows keys that change nothing here. They reach the resolved tree as they were given.
   void accept(std::initializer_list<std::string_view> keys) const;
@@ -107,9 +107,6 @@ class Settings {
   /// Puts a value that was worked out, not read, into the resolved tree.
   template <class T>
   void record(const Key& key, const std::type_identity_t<T>& value) const;
-
-  /// Lays this mapping over `base`, in place: `model.inherit(Settings::from_json(...))`.
-  void inherit(const Settings& base) const;
 
   /// Throws "train.steps is 0, but <why>", and where it was written. So `why` reads like "must be even".
   [[noreturn]] void refuse(const Key& key, std::string_view why) const;
@@ -123,6 +120,27 @@ class Settings {
 
   /// The same, but lets pass the keys that came from a config.json.
   void check_unknown_outside_json() const;
+
+  // The rest is Lockstep's own, and no part of its API.
+
+  explicit Settings(Setting mapping);
+
+  /// Parses a model folder's config.json. Bad syntax is a `data` error, and so is a key that proves to be
+  /// missing, of the wrong type or out of bounds.
+  static Settings from_json(std::string_view text, const std::string& file);
+
+  /// Lays this mapping over `base`, in place: `model.inherit(Settings::from_json(...))`.
+  void inherit(const Settings& base) const;
+
+  /// Of two keys that exclude each other, the one to read, if any: an override of one replaces the other.
+  std::optional<std::string> either(std::string_view first, std::string_view second) const;
+
+  /// The key's value in whatever form it was written, or null.
+  const Setting* as_written(std::string_view key) const;
+
+  /// The index of the name that the key gives, as for `choice`.
+  size_t choose(const Key& key, const std::vector<std::string_view>& names,
+                std::optional<size_t> fallback) const;
 
   /// Every key that was read, recorded or accepted, with defaults filled in and values in one spelling.
   Setting resolved() const;
@@ -145,9 +163,7 @@ class Settings {
   std::vector<const Setting*> lookup(const Key& key) const;
   std::vector<const Setting*> ask(const Key& key) const;
 
-  size_t choose(const Key& key, const std::vector<std::string_view>& names,
-                std::optional<size_t> fallback) const;
-  void check_unknown_from(Origin::Source weakest) const;
+  void check_unknown(bool passes_json) const;
   [[noreturn]] void refuse_unknown(const Setting& value) const;
   [[noreturn]] void refuse_content(const Setting& value, std::string_view why) const;
   [[noreturn]] void refuse_pair(const Setting& first, const Setting& second, std::string_view why) const;

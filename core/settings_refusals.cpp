@@ -9,6 +9,7 @@
 #include <lockstep/core/settings.h>
 #include <lockstep/core/settings_spelling.h>
 #include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings_tree.h>
 
 namespace lockstep {
 namespace {
@@ -133,20 +134,21 @@ void Settings::refuse_unknown(const Setting& value) const {
 }
 
 void Settings::check_unknown() const {
-  check_unknown_from(Origin::Source::model_folder);
+  check_unknown(/*passes_json=*/false);
 }
 
 void Settings::check_unknown_outside_json() const {
-  check_unknown_from(Origin::Source::config_file);
+  check_unknown(/*passes_json=*/true);
 }
 
-void Settings::check_unknown_from(Origin::Source weakest) const {
+void Settings::check_unknown(bool passes_json) const {
+  const Origin::Source weakest = passes_json ? Origin::Source::config_file : Origin::Source::model_folder;
   for (const Setting& value : given().children) {
     const Setting* question = asked().find(value.key);
     if (question == nullptr) {
       if (value.origin.source >= weakest && !value.is_template) refuse_unknown(value);
     } else if (!question->children.empty()) {
-      section(value.key).check_unknown_from(weakest);
+      section(value.key).check_unknown(passes_json);
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings.h>
 #include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings_tree.h>
 
 namespace lockstep {
 namespace {

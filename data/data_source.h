@@ -5,10 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace lockstep {
+#include <lockstep/data/dataset.h>
 
-/// The target of a position that adds nothing to the loss.
-inline constexpr int32_t kNoTarget = -100;
+namespace lockstep {
 
 /// The input at a position past the end of a row. No position is masked for holding it.
 inline constexpr int32_t kPadding = 0;

@@ -5,8 +5,11 @@
 
 namespace lockstep {
 
-Loader::Loader(const TokenDataset& dataset, const LoaderOptions& options)
-    : dataset_(dataset), options_(options), order_(dataset.sources(), options.seed, options.shuffle) {
+Loader::Loader(const Dataset& dataset, const LoaderOptions& options)
+    : dataset_(dataset),
+      format_(dataset.format()),
+      options_(options),
+      order_(dataset.sources(), options.seed, options.shuffle) {
   expect(options.batch_size > 0 && options.first_row >= 0 && options.rows >= 0 &&
              options.first_row + options.rows <= options.batch_size,
          "a rank's rows lie within the global batch");
@@ -14,18 +17,18 @@ Loader::Loader(const TokenDataset& dataset, const LoaderOptions& options)
   expect(options.start >= 0 && options.end >= 0, "positions are not negative");
   if (options.shuffle) dataset.warn_if_slow_to_shuffle();
   for (Slot& slot : slots_) {
-    slot.inputs.resize(options.capacity * dataset.seq_len());
-    slot.targets.resize(slot.inputs.size());
+    slot.inputs.resize(options.capacity * format_.input_words());
+    slot.targets.resize(options.capacity * format_.target_words());
     slot.batch = {.inputs = slot.inputs, .targets = slot.targets};
   }
   thread_ = std::jthread([this](const std::stop_token& stop) { prefetch(stop); });
 }
 
-const Batch& Loader::next() {
+const HostBatch& Loader::next() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return filled_ > delivered_ || error_; });
   if (filled_ == delivered_) std::rethrow_exception(error_);
-  const Batch& batch = slots_[delivered_++ % kSlots].batch;
+  const HostBatch& batch = slots_[delivered_++ % kSlots].batch;
   changed_.notify_all();
   return batch;
 }
@@ -52,15 +55,18 @@ void Loader::prefetch(const std::stop_token& stop) {
 void Loader::fill(Slot& slot, int64_t index, const std::stop_token& stop) const {
   const int64_t first = options_.start + index * options_.batch_size + options_.first_row;
   const int64_t samples = std::clamp<int64_t>(options_.end - first, 0, options_.rows);
-  const int64_t seq_len = dataset_.seq_len();
+  const int64_t input_words = format_.input_words();
+  const int64_t target_words = format_.target_words();
   const std::span inputs(slot.inputs);
   const std::span targets(slot.targets);
   for (int64_t row = 0; row < samples && !stop.stop_requested(); ++row) {
-    dataset_.read(order_.sample_at(first + row), inputs.subspan(row * seq_len, seq_len),
-                  targets.subspan(row * seq_len, seq_len));
+    dataset_.read_words(order_.sample_at(first + row), inputs.subspan(row * input_words, input_words),
+                        targets.subspan(row * target_words, target_words),
+                        options_.augments ? std::optional(Draw{options_.seed, first + row}) : std::nullopt);
   }
-  std::ranges::fill(inputs.subspan(samples * seq_len), kPadding);
-  std::ranges::fill(targets.subspan(samples * seq_len), kNoTarget);
+  std::ranges::fill(inputs.subspan(samples * input_words), 0);
+  std::ranges::fill(targets.subspan(samples * target_words),
+                    format_.targets.dtype == DType::i32 ? kNoTarget : 0);
   slot.batch.samples = samples;
 }
 

@@ -10,8 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include <lockstep/data/mixture_order.h>
-#include <lockstep/data/token_dataset.h>
+#include <lockstep/data/dataset.h>
 
 namespace lockstep {
 
@@ -19,6 +18,7 @@ namespace lockstep {
 struct LoaderOptions {
   uint64_t seed = 0;
   bool shuffle = true;
+  bool augments = false;   ///< Whether each sample is read with a Draw.
   int64_t batch_size = 1;  ///< Samples in a global batch.
   int64_t first_row = 0;   ///< Where this rank's slice of each global batch starts.
   int64_t rows = 1;        ///< Samples in that slice. It can be 0.
@@ -27,10 +27,11 @@ struct LoaderOptions {
   int64_t end = std::numeric_limits<int64_t>::max();  ///< Positions from here on are padding.
 };
 
-/// One rank's part of a global batch. Samples come first; padding rows have inputs 0 and targets kNoTarget.
-struct Batch {
-  std::span<const int32_t> inputs;   ///< [capacity, seq_len]
-  std::span<const int32_t> targets;  ///< [capacity, seq_len]
+/// One rank's part of a global batch. Samples come first; padding rows are all 0, but for int32 targets,
+/// which are kNoTarget.
+struct HostBatch {
+  std::span<const int32_t> inputs;   ///< [capacity, input words]
+  std::span<const int32_t> targets;  ///< [capacity, target words]
   int64_t samples = 0;               ///< The rows that are not padding.
 };
 
@@ -38,17 +39,17 @@ struct Batch {
 class Loader {
  public:
   /// `dataset` must outlive the loader.
-  Loader(const TokenDataset& dataset, const LoaderOptions& options);
+  Loader(const Dataset& dataset, const LoaderOptions& options);
 
   /// The next batch, valid until the next call. If one of its samples could not be read, this call and all
   /// later ones throw that error.
-  const Batch& next();
+  const HostBatch& next();
 
  private:
   struct Slot {
     std::vector<int32_t> inputs;
     std::vector<int32_t> targets;
-    Batch batch;
+    HostBatch batch;
   };
 
   void prefetch(const std::stop_token& stop);
@@ -56,7 +57,8 @@ class Loader {
 
   static constexpr int64_t kSlots = 4;
 
-  const TokenDataset& dataset_;
+  const Dataset& dataset_;
+  SampleFormat format_;
   LoaderOptions options_;
   MixtureOrder order_;
   std::array<Slot, kSlots> slots_;  // Batch k is in slot k % kSlots.

@@ -163,7 +163,8 @@ std::optional<std::string> TokenDataset::mixture() const {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-void TokenDataset::read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const {
+void TokenDataset::read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,
+                              std::optional<Draw> /*draw*/) const {
   expect(sample >= 0 && sample < samples(), "the sample is in the data set");
   expect(std::ssize(inputs) == seq_len_ && std::ssize(targets) == seq_len_, "the buffers hold one sample");
   const auto end = std::ranges::upper_bound(ends_, sample);
@@ -176,7 +177,7 @@ void TokenDataset::warn_if_slow_to_shuffle() const {
   if (!shuffle_warning_.empty()) std::call_once(warned_, warn, shuffle_warning_);
 }
 
-void check_same_tokenizer(const TokenDataset& first, const TokenDataset& second) {
+void check_same_tokenizer(const Dataset& first, const Dataset& second) {
   check_tokenizers(first.first_file(), first.tokenizer(), second.first_file(), second.tokenizer());
 }
 

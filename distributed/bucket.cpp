@@ -2,17 +2,17 @@
 
 namespace lockstep {
 
-StateRef FlatBuffer::slice(const Bucket& bucket, Range elements) const {
+StateRef FlatBuffer::part(const Bucket& bucket, Range elements) const {
   const Range held = holds_wholes ? Range{0, bucket.elements} : bucket.own;
   expect(elements.first >= held.first && elements.end() <= held.end(), "the buffer holds these elements");
   const int64_t start = holds_wholes ? bucket.first_among_wholes : bucket.first_among_parts;
-  return state.slice(start + elements.first - held.first, {elements.count});
+  return state.part(start + elements.first - held.first, {elements.count});
 }
 
 std::vector<ValueId> FlatBuffer::wholes(Graph& graph, std::span<const Bucket> buckets) const {
   std::vector<ValueId> ids;
   for (const Bucket& bucket : buckets) {
-    ids.push_back(has_whole(bucket) ? Tensor(graph, slice(bucket, {0, bucket.elements})).id()
+    ids.push_back(has_whole(bucket) ? Tensor(graph, part(bucket, {0, bucket.elements})).id()
                                     : graph.add_temporary({state.spec.dtype, {bucket.elements}}));
   }
   return ids;

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 #include <lockstep/distributed/mesh.h>
 
 namespace lockstep {
@@ -33,8 +33,8 @@ struct FlatBuffer {
   bool has_whole(const Bucket& bucket) const { return holds_wholes || !bucket.is_sharded(); }
 
   /// Some elements of a bucket, which the buffer must hold.
-  StateRef slice(const Bucket& bucket, Range elements) const;
-  StateRef own(const Bucket& bucket) const { return slice(bucket, bucket.own); }
+  StateRef part(const Bucket& bucket, Range elements) const;
+  StateRef own(const Bucket& bucket) const { return part(bucket, bucket.own); }
 
   /// Each bucket whole, as a graph sees it. Where the buffer has only a part, that is a new temporary.
   std::vector<ValueId> wholes(Graph& graph, std::span<const Bucket> buckets) const;

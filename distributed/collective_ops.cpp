@@ -19,7 +19,7 @@ struct Exchange : Op {
   }
 
   bool is_view() const override { return what.group.size == 1; }
-  std::optional<Collective> collective(const Signature& /*signature*/) const override { return what; }
+  std::optional<Collective> collective() const override { return what; }
 
   Collective what;
   std::vector<TensorSpec> results;
@@ -87,7 +87,7 @@ Tensor all_gather(Tensor part, const Axis& axis, Tensor into, Where where) {
   TensorSpec stack = part.spec();
   stack.shape.insert(stack.shape.begin(), axis.size());
   const Collective gather{Kind::all_gather, axis.group, part.dtype(), part.spec().elements()};
-  return record_into({into ? into.slice(0, stack.shape) : into}, Write::replace, Exchange(gather, {stack}),
+  return record_into({into ? into.part(0, stack.shape) : into}, Write::replace, Exchange(gather, {stack}),
                      {part}, where)[0];
 }
 

@@ -17,7 +17,7 @@ void zero_the_gaps(Tensor whole, Writes writes) {
   writes.ends[whole.spec().elements()] = 0;
   int64_t covered = 0;
   for (const auto& [first, end] : writes.ends) {
-    if (first > covered) fill_with_zeros(whole.slice(covered, {first - covered}));
+    if (first > covered) fill_with_zeros(whole.part(covered, {first - covered}));
     covered = std::max(covered, end);
   }
 }
@@ -48,7 +48,7 @@ void reduce_gradients(Graph& graph, std::span<const Bucket> buckets, const FlatB
     const Bucket& bucket = buckets[*travelling];
     const ModuleScope inside(graph, "the gradients from " + bucket.name);
     copy_into({graph, gradients.own(bucket)},
-              Tensor(graph, wholes[*travelling]).slice(bucket.own.first, {bucket.own.count}),
+              Tensor(graph, wholes[*travelling]).part(bucket.own.first, {bucket.own.count}),
               occasion.is_first ? Write::replace : Write::accumulate);
   };
 

@@ -5,6 +5,7 @@
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/distributed/sequence_parallel.h>
+#include <lockstep/kernels/ops.h>
 
 namespace lockstep {
 namespace {
@@ -18,17 +19,17 @@ Shape stack_shape(const TensorSpec& whole, const Axis& ranks) {
 Tensor as_stack(Tensor whole, const Axis& ranks) {
   const TensorSpec spec{whole.dtype(), stack_shape(whole.spec(), ranks)};
   const int64_t padding = spec.elements() - whole.spec().elements();
-  if (padding == 0) return whole.slice(0, spec.shape);
+  if (padding == 0) return whole.part(0, spec.shape);
   const Tensor stack = Tensor::empty(whole.graph(), spec);
-  copy_into(stack.slice(0, whole.shape()), whole);
-  fill_with_zeros(stack.slice(whole.spec().elements(), {padding}));
+  copy_into(stack.part(0, whole.shape()), whole);
+  fill_with_zeros(stack.part(whole.spec().elements(), {padding}));
   return stack;
 }
 
 Tensor own_rows(Tensor whole, const Axis& ranks) {
   const Tensor stack = as_stack(whole, ranks);
   const Shape share{stack.shape()[1], stack.shape()[2]};
-  return stack.slice(ranks.index * element_count(share), share);
+  return stack.part(ranks.index * element_count(share), share);
 }
 
 Tensor own_rows_of_sum(Tensor partial, const Axis& ranks) {
@@ -86,7 +87,7 @@ class TokenSharing {
 
   Tensor share_of(Tensor whole, Split split, Where where) const {
     const auto gather = [ranks = ranks_](Backward& pass) {
-      pass.add_gradient(1, all_gather(pass.output_gradient(), ranks).slice(0, pass.input(1).shape()));
+      pass.add_gradient(1, all_gather(pass.output_gradient(), ranks).part(0, pass.input(1).shape()));
     };
     return with_gradient(split(whole, ranks_), {whole}, gather, where);
   }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
+#include <lockstep/kernels/ops.h>
 
 namespace lockstep {
-
-enum class ActivationKind { gelu_tanh, gelu_erf, relu, silu };
 
 /// (x) -> f(x), element by element.
 struct Activation final : Op {
@@ -47,8 +46,5 @@ struct SwiGluBackward final : Op {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 1; }
 };
-
-Tensor activate(Tensor x, ActivationKind kind, Where where = Where::current());
-Tensor swiglu(Tensor gate_and_up, Where where = Where::current());
 
 }  // namespace lockstep

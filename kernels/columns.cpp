@@ -33,7 +33,7 @@ void JoinColumns::backward(Backward& pass) const {
     if (pass.needs_gradient(part.input)) {
       const Tensor columns = record(JoinColumns({{0, first, part.count}}), {pass.output_gradient()})[0];
       const Shape shape = pass.input(part.input).shape();
-      pass.add_gradient(part.input, columns.shape() == shape ? columns : columns.slice(0, shape));
+      pass.add_gradient(part.input, columns.shape() == shape ? columns : columns.part(0, shape));
     }
     first += part.count;
   }

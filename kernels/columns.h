@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 #include <lockstep/kernels/dropout_mask.h>
 
 namespace lockstep {

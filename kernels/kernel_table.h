@@ -4,8 +4,8 @@
 #include <typeindex>
 #include <unordered_map>
 
-#include <lockstep/core/kernel.h>
 #include <lockstep/core/op.h>
+#include <lockstep/core/scratch.h>
 
 namespace lockstep {
 
@@ -22,8 +22,10 @@ class KernelTable {
 
   Kernel compile(const Op& op, const Signature& signature, Context& context) const {
     const auto found = makers_.find(typeid(op));
-    if (found == makers_.end()) fail(Category::device, "{} has no kernel for this device", op.name());
-    return found->second(op, signature, context);
+    if (found != makers_.end()) return found->second(op, signature, context);
+    Kernel own = op.kernel(signature, context.for_users());
+    if (!own) fail(Category::device, "{} has no kernel for this device", op.name());
+    return own;
   }
 
  private:

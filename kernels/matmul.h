@@ -1,6 +1,7 @@
 #pragma once
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
+#include <lockstep/kernels/ops.h>
 
 namespace lockstep {
 
@@ -36,8 +37,5 @@ struct ColumnSum final : Op {
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   bool can_accumulate(size_t /*output*/) const override { return true; }
 };
-
-/// x·weightᵀ + bias, for a weight of [outputs, inputs]. The bias may be absent.
-Tensor linear(Tensor x, Tensor weight, Tensor bias = {}, Where where = Where::current());
 
 }  // namespace lockstep

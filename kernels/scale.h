@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 
 namespace lockstep {
 

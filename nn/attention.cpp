@@ -55,7 +55,7 @@ Tensor SelfAttention::attend_with_cache(Tensor qkv, const Recording::Cache& cach
   if (!rope_frequencies_.empty()) {
     const Tensor angles =
         embed(rope_table(qkv.graph(), cache.capacity), positions, {0, narrow<int32_t>(cache.capacity)});
-    qkv = rope(qkv, angles.slice(0, {qkv.shape().at(1), local_.layout.head_dim}), local_.layout);
+    qkv = rope(qkv, angles.part(0, {qkv.shape().at(1), local_.layout.head_dim}), local_.layout);
   }
   AttentionOptions options = local_;
   options.dropout = {};

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 #include <lockstep/nn/parameter.h>
 #include <lockstep/nn/tuning.h>
 

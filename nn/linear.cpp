@@ -5,6 +5,7 @@
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/columns.h>
 #include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/nn/linear.h>
 
 namespace lockstep {

@@ -2,6 +2,7 @@
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/columns.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/nn/shared_heads.h>
 
 namespace lockstep {
@@ -9,7 +10,7 @@ namespace {
 
 Tensor layer_of(Tensor stack, int index) {
   const Shape shape(stack.shape().begin() + 1, stack.shape().end());
-  return stack.slice(index * element_count(shape), shape);
+  return stack.part(index * element_count(shape), shape);
 }
 
 }  // namespace

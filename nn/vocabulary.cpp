@@ -8,6 +8,7 @@
 #include <lockstep/kernels/cross_entropy.h>
 #include <lockstep/kernels/embedding.h>
 #include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/nn/vocabulary.h>
 
 namespace lockstep {
@@ -18,7 +19,7 @@ constexpr int64_t kRowMultiple = 64;
 
 Tensor rows_of(Tensor matrix, Range rows) {
   const int64_t width = matrix.spec().columns();
-  return matrix.slice(rows.first * width, {rows.count, width});
+  return matrix.part(rows.first * width, {rows.count, width});
 }
 
 /// The loss, a chunk of tokens at a time. `after_chunk` sees each chunk's logits while they exist.
@@ -35,7 +36,7 @@ struct ChunkedLoss {
     Tensor sum;
     for (int64_t first = 0; first < tokens; first += size) {
       Chunk chunk{{first, std::min(size, tokens - first)}};
-      chunk.targets = targets.slice(first, {chunk.rows.count});
+      chunk.targets = targets.part(first, {chunk.rows.count});
       chunk.logits = linear(rows_of(hidden, chunk.rows), weight);
       const Tensor stats =
           all_gather(record(LogitStats(shard), {chunk.logits, chunk.targets})[0], options.tensor);

@@ -56,11 +56,11 @@ Tensor Optimizer::sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh
   const ModuleScope inside(graph, "the loss and the gradient norm");
   const Tensor sums = Tensor::empty(graph, {DType::f32, {3}});
   fill_with_zeros(sums);
-  if (totals) copy_into(sums.slice(0, {2}), totals);
+  if (totals) copy_into(sums.part(0, {2}), totals);
   for (const Bucket& bucket : store_.buckets()) {
     if (bucket.duty.count == 0) continue;
-    record_into({sums.slice(2, {1})}, Write::accumulate, SumSquares(),
-                {{graph, gradients_.slice(bucket, bucket.duty)}});
+    record_into({sums.part(2, {1})}, Write::accumulate, SumSquares(),
+                {{graph, gradients_.part(bucket, bucket.duty)}});
   }
   sum_in_place(sums, mesh.everyone);
   return sums;
@@ -74,7 +74,7 @@ void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& m
   const ModuleScope inside(graph, "the optimizer");
   const Tensor state(graph, state_);
   record_into({state}, Write::accumulate, DecideUpdate(rules_),
-              {sums.slice(0, {2}), sums.slice(2, {1}), learning_rate});
+              {sums.part(0, {2}), sums.part(2, {1}), learning_rate});
   for (const Bucket& bucket : store_.buckets()) {
     AdamWOptions options = adamw_;
     if (!bucket.decays) options.weight_decay = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 #include <lockstep/kernels/update_math.h>
 #include <lockstep/optim/parameter_store.h>
 
@@ -30,7 +30,7 @@ class Optimizer {
   UpdateState resumed_state(const UpdateState& saved) const;
 
   /// What seeds the backward pass from a sum of losses.
-  StateRef loss_gradient() const { return state_.slice(0, {1}); }
+  StateRef loss_gradient() const { return state_.part(0, {1}); }
 
   /// Records the update of this rank's own parts, whose gradients have been summed over the data-parallel
   /// ranks. `totals` holds a replica's loss sum and target count on one of its ranks, and is absent on the

@@ -22,7 +22,7 @@ std::optional<Piece> weight_at(const ParameterStore& store, const Access& access
        ++i) {
     const Bucket& bucket = store.buckets()[i];
     const Range held = weights.has_whole(bucket) ? Range{0, bucket.elements} : bucket.own;
-    const auto bytes_in = static_cast<int64_t>(access.offset - weights.slice(bucket, held).offset);
+    const auto bytes_in = static_cast<int64_t>(access.offset - weights.part(bucket, held).offset);
     const int64_t element =
         held.first + bytes_in / narrow<int64_t>(size_of(weights.state.spec.dtype)) + index;
     const std::vector<Piece> pieces = store.pieces_in(i, intersect({element, 1}, held));
@@ -100,9 +100,10 @@ Error AnomalyFinder::describe_finding(const Instruction& instruction, size_t out
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (is_floating(instruction.signature.inputs[i].dtype)) message += "\n" + describe_input(instruction, i);
   }
+  if (const Where& rule = instruction.origin.rule; rule.line() > 0)
+    message += fmt::format("\nIt is part of the gradient rule at {}:{}", rule.file_name(), rule.line());
   Error error(Category::numerical, message);
-  const Where& source = instruction.origin.source;
-  error.operation = fmt::format("{}, at {}:{}", instruction.label, source.file_name(), source.line());
+  error.operation = describe_with_source(instruction.op->name(), instruction.origin);
   return error;
 }
 

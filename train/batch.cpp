@@ -2,7 +2,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include <lockstep/core/kernel.h>
+#include <lockstep/core/scratch.h>
 #include <lockstep/kernels/dropout.h>
 #include <lockstep/train/batch.h>
 
@@ -61,7 +61,7 @@ StateRef MicroBatch::target_count() const {
   return field(offsetof(Header, targets), {DType::f32, {1}});
 }
 
-void MicroBatch::pack(const Batch& batch, int64_t pass, Header header, std::byte* image) const {
+void MicroBatch::pack(const HostBatch& batch, int64_t pass, Header header, std::byte* image) const {
   const int64_t count = ids_.elements();
   const auto targets = batch.targets.subspan(pass * count, count);
   header.dropout.first_sample += static_cast<uint32_t>(pass * ids_.rows());

@@ -49,7 +49,7 @@ class MicroBatch {
   StateRef target_count() const;
 
   /// Writes the image of `whole()` for one pass over `batch`. `header` is that of the batch's first pass.
-  void pack(const Batch& batch, int64_t pass, Header header, std::byte* image) const;
+  void pack(const HostBatch& batch, int64_t pass, Header header, std::byte* image) const;
 
  private:
   StateRef field(size_t offset, TensorSpec spec) const { return {whole_.state, offset, std::move(spec)}; }

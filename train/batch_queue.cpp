@@ -11,7 +11,7 @@ BatchQueue::BatchQueue(Executor& executor, const BatchRoutine& routine, StateRef
   }
 }
 
-void BatchQueue::submit(const Batch& batch, const MicroBatch::Header& header, Inspector* inspector) {
+void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector) {
   expect(!full(), "a buffer is free");
   Device& device = executor_.device();
   const StateRef& input = routine_.input.whole();

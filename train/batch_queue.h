@@ -23,7 +23,7 @@ class BatchQueue {
   bool is_far_enough_ahead() const { return full() || executor_.device().target().kind == DeviceKind::cpu; }
 
   /// Queues the routine on `batch`. The queue must not be full. With an inspector, it runs to its end.
-  void submit(const Batch& batch, const MicroBatch::Header& header, Inspector* inspector = nullptr);
+  void submit(const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector = nullptr);
 
   /// Waits for the oldest batch and returns the result state as it was just after it.
   template <class Result>

@@ -48,8 +48,7 @@ void ChunkProgram::record_backward(Tensor& result) {
   for (size_t i = 0; i < model_.parameters.size(); ++i) {
     if (const auto& place = store.place_of(i)) {
       const Tensor weight = model_.parameters[i];
-      leaves.push_back(
-          {weight, Tensor(graph, gradients_[place->bucket]).slice(place->first, weight.shape())});
+      leaves.push_back({weight, Tensor(graph, gradients_[place->bucket]).part(place->first, weight.shape())});
     }
   }
   const std::optional<ValueId> input = model_.chunks[index_].input;
@@ -61,9 +60,9 @@ void ChunkProgram::record_backward(Tensor& result) {
 void ChunkProgram::record_totals(Tensor loss) const {
   Graph& graph = loss.graph();
   const ModuleScope inside(graph, "the loss");
-  copy_into({graph, context_.totals.slice(0, {1})}, loss);
-  copy_into({graph, context_.totals.slice(1, {1})}, {graph, context_.target_count});
-  if (model_.correct) copy_into({graph, context_.totals.slice(2, {1})}, model_.correct);
+  copy_into({graph, context_.totals.part(0, {1})}, loss);
+  copy_into({graph, context_.totals.part(1, {1})}, {graph, context_.target_count});
+  if (model_.correct) copy_into({graph, context_.totals.part(2, {1})}, model_.correct);
 }
 
 bool ChunkProgram::has_graph(const Agenda::Item& item) const {

@@ -16,10 +16,10 @@ struct Vote {
 
 }  // namespace
 
-const Batch* Consensus::next_batch(Loader& loader, std::optional<double> pace) {
+const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pace) {
   activity::begin("reading its data");
   const auto start = std::chrono::steady_clock::now();
-  const Batch* batch = nullptr;
+  const HostBatch* batch = nullptr;
   try {
     batch = &loader.next();
   } catch (const Error& error) {

@@ -20,7 +20,7 @@ class Consensus {
   /// This rank's next batch, or null on all ranks if any has a reason to halt. `pace` is the seconds that
   /// this rank took over some work that all ranks of its stage do, if that has been timed since the last
   /// call.
-  const Batch* next_batch(Loader& loader, std::optional<double> pace = {});
+  const HostBatch* next_batch(Loader& loader, std::optional<double> pace = {});
 
   /// Says that this job has taken a training step.
   void note_step() { has_advanced_ = true; }

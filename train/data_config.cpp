@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/train/config.h>
 #include <lockstep/train/data_config.h>
 
@@ -12,14 +13,6 @@ constexpr double kLargestInt32 = 2147483647;
 constexpr std::string_view kNoDataset = "none";
 constexpr std::string_view kMixtureExample =
     "{web: {files: web.h5, weight: 3}, chat: {files: chat.h5, weight: 1}}";
-
-/// The value as it was written, whatever its form.
-Setting as_written(const Settings& settings, std::string_view key) {
-  settings.accept({key});
-  const Setting resolved = settings.resolved();
-  const Setting* value = resolved.find(key);
-  return value != nullptr ? *value : Setting();
-}
 
 std::vector<std::string> find_paths(const Settings& settings, const Key& key) {
   auto paths = settings.find<std::vector<std::string>>(key).value_or(std::vector<std::string>());
@@ -60,7 +53,7 @@ SourceConfig read_source(const Settings& settings, const std::string& name, cons
 
 // The order of a YAML mapping means nothing, so it must not decide the order of samples.
 std::vector<SourceConfig> read_mixture(const Settings& data, const DatasetChoice& defaults) {
-  const Setting written = as_written(data, "mixture");
+  const Setting& written = *data.as_written("mixture");
   if (written.kind != Setting::Kind::mapping) {
     data.refuse("mixture", fmt::format("must name its sources, as in {}", kMixtureExample));
   }
@@ -78,7 +71,7 @@ std::vector<SourceConfig> read_mixture(const Settings& data, const DatasetChoice
 
 std::vector<std::string> read_training_files(const Settings& data) {
   const auto is_mapping = [](const Setting& value) { return value.kind == Setting::Kind::mapping; };
-  const Setting written = as_written(data, "train");
+  const Setting& written = *data.as_written("train");
   if (is_mapping(written) || std::ranges::any_of(written.children, is_mapping)) {
     data.refuse("train", fmt::format("must be files: for weights, set data.mixture to {}", kMixtureExample));
   }

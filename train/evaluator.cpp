@@ -33,7 +33,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
   };
   for (int64_t position = 0; position < data.samples(); position += options.batch_size) {
     if (queue_.full()) add_oldest();
-    const Batch* batch = consensus.next_batch(loader);
+    const HostBatch* batch = consensus.next_batch(loader);
     if (batch == nullptr) break;
     own.samples += batch->samples;
     queue_.submit(*batch, {});

@@ -101,7 +101,7 @@ std::vector<ValueId> ModelGraph::place_parameters(const ParameterStore& store) {
   std::map<Storage, Value> homes;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (const auto& place = store.place_of(i)) {
-      const Tensor home = Tensor(graph, weights[place->bucket]).slice(place->first, specs_[i].shape);
+      const Tensor home = Tensor(graph, weights[place->bucket]).part(place->first, specs_[i].shape);
       homes[graph.values[parameters[i].id()].storage] = graph.values[home.id()];
     }
   }

@@ -50,7 +50,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
                   *experiment.train_length, Purpose::train);
     Graph update;
     optimizer_->record_update({update, step_->input.learning_rate()},
-                              reports_totals() ? Tensor(update, totals_.slice(0, {2})) : Tensor(), mesh_);
+                              reports_totals() ? Tensor(update, totals_.part(0, {2})) : Tensor(), mesh_);
     step_->calls.push_back({add_section(update, "update")});
   }
   if (experiment.eval_length)

@@ -40,7 +40,7 @@ std::optional<StopReason> Trainer::run() {
   last_step_ended_ = Clock::now();
   for (int64_t step = reached_.step + 1; step <= experiment_.steps && !consensus_.halted(); ++step) {
     activity::set_step(step);
-    if (const Batch* batch = consensus_.next_batch(loader, replica_.executor.take_pace()))
+    if (const HostBatch* batch = consensus_.next_batch(loader, replica_.executor.take_pace()))
       take_step(step, *batch);
   }
   finish_all_steps();
@@ -70,7 +70,7 @@ Loader Trainer::loader_from(int64_t position) const {
   return {*experiment_.train_data, options};
 }
 
-void Trainer::take_step(int64_t step, const Batch& batch) {
+void Trainer::take_step(int64_t step, const HostBatch& batch) {
   consensus_.note_step();
   if (config_.faults.detect_anomaly) {
     AnomalyFinder finder(replica_);
@@ -95,7 +95,7 @@ void Trainer::take_step(int64_t step, const Batch& batch) {
   }
 }
 
-void Trainer::submit(int64_t step, const Batch& batch, Inspector* inspector) {
+void Trainer::submit(int64_t step, const HostBatch& batch, Inspector* inspector) {
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
                                  static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step),
                                  narrow<uint32_t>(replica_.program.step()->split.rows.first)};

@@ -24,8 +24,8 @@ class Trainer {
   using Clock = std::chrono::steady_clock;
 
   Loader loader_from(int64_t position) const;
-  void take_step(int64_t step, const Batch& batch);
-  void submit(int64_t step, const Batch& batch, Inspector* inspector);
+  void take_step(int64_t step, const HostBatch& batch);
+  void submit(int64_t step, const HostBatch& batch, Inspector* inspector);
   void finish_oldest_step();
   void finish_all_steps();
   [[noreturn]] void explain_halt(int64_t step, int64_t position);

@@ -42,8 +42,8 @@ void fill_buffer(Executor& executor, const ParameterStore& store, const FlatBuff
     for (int64_t first = bucket.own.first; first < bucket.own.end(); first += kElementsAtATime) {
       const Range window = intersect({first, kElementsAtATime}, bucket.own);
       const std::vector<float> values = assemble(store.pieces_in(i, window), window.count, source);
-      write_rounded(executor, buffer.slice(bucket, window), values);
-      if (has_working_copy) write_rounded(executor, store.working().slice(bucket, window), values);
+      write_rounded(executor, buffer.part(bucket, window), values);
+      if (has_working_copy) write_rounded(executor, store.working().part(bucket, window), values);
     }
   }
 }
@@ -54,7 +54,7 @@ void fill_weight(Executor& executor, const LoneWeight& weight, const BlockSource
     const Range window = intersect({first, kElementsAtATime}, {0, elements});
     const std::vector<float> values = assemble(clip_all(weight.spec.pieces, window), window.count, source);
     if (!weight.spec.blocks) {
-      write_rounded(executor, weight.state.slice(first, {window.count}), values);
+      write_rounded(executor, weight.state.part(first, {window.count}), values);
       continue;
     }
     const Quantization format = weight.spec.blocks->format;
@@ -63,7 +63,7 @@ void fill_weight(Executor& executor, const LoneWeight& weight, const BlockSource
     };
     std::vector<int32_t> words(words_for(window.count));
     quantize(format, values, reinterpret_cast<std::byte*>(words.data()));
-    executor.write(weight.state.slice(words_for(first), {std::ssize(words)}), words.data());
+    executor.write(weight.state.part(words_for(first), {std::ssize(words)}), words.data());
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/train/yaml.h>
 #include <lockstep/train/yaml_parser.h>
 

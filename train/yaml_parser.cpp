@@ -8,6 +8,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <lockstep/core/error.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/train/yaml_parser.h>
 
 namespace lockstep {

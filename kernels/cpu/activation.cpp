@@ -50,7 +50,7 @@ HWY_INLINE Point activation(ActivationKind kind, Vec x) {
       return gated(x, normal_cdf(x));
     case ActivationKind::silu:
       return gated(x, sigmoid(x));
-    case ActivationKind::relu:
+    default:
       break;
   }
   const auto off = x <= splat(0);  // not Max, which can lose a NaN

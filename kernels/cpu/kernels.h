@@ -5,6 +5,8 @@
 namespace lockstep::cpu {
 
 struct Context {
+  KernelContext for_users() const { return {{DeviceKind::cpu, threads}}; }
+
   int threads = 1;
 };
 

@@ -56,7 +56,7 @@ __device__ void with_function(ActivationKind kind, Visit visit) {
       return visit(GeluErf());
     case ActivationKind::relu:
       return visit(Relu());
-    case ActivationKind::silu:
+    default:
       return visit(Silu());
   }
 }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <lockstep/core/kernel.h>
+#include <lockstep/core/scratch.h>
 #include <lockstep/kernels/cuda/attention_sdpa.h>
 #include <lockstep/kernels/workspace.h>
 

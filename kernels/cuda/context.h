@@ -14,6 +14,8 @@ class Cudnn;
 
 /// What the kernels of one GPU share. It outlives them.
 struct Context {
+  KernelContext for_users() const { return {{DeviceKind::cuda}, stream}; }
+
   cudaStream_t stream = nullptr;  ///< The compute stream.
   cublasLtContext* cublas = nullptr;
   std::shared_ptr<Cudnn> cudnn;  ///< Its handle and plans; made by the first kernel that needs it.

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/nn/attention.h>
 #include <lockstep/nn/layers.h>
 #include <lockstep/nn/linear.h>

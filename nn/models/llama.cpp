@@ -2,6 +2,7 @@
 
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/kernels/activation.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/nn/attention.h>
 #include <lockstep/nn/layers.h>
 #include <lockstep/nn/linear.h>

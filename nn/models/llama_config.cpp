@@ -8,10 +8,7 @@ namespace {
 // transformers tells a null, which is no window, from an absent key, which is the default.
 int read_window(const Settings& settings) {
   settings.accept({"sliding_window"});
-  const Setting resolved = settings.resolved();
-  if (const Setting* given = resolved.find("sliding_window");
-      given != nullptr && given->kind == Setting::Kind::null)
-    return 0;
+  if (settings.is_null("sliding_window")) return 0;
   return static_cast<int>(settings.get<int64_t>("sliding_window", 4096, kTableRows));
 }
 

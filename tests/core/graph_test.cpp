@@ -8,6 +8,7 @@
 #include <lockstep/core/passes.h>
 #include <lockstep/kernels/matmul.h>
 #include <lockstep/kernels/norm.h>
+#include <lockstep/kernels/ops.h>
 
 #include "support/failure.h"
 

@@ -9,6 +9,7 @@
 #include <lockstep/core/verify_collectives.h>
 #include <lockstep/core/verify_memory.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/kernels/ops.h>
 
 #include "support/failure.h"
 
@@ -93,7 +94,7 @@ TEST(Planner, ACollectivesInputLivesUntilItIsAwaited) {
   Builder b;
   const Tensor gathered = all_gather(Builder::copy(b.state()), kPair);
   b.keep(Builder::copy(b.state()));
-  b.keep(gathered.slice(0, {kElements}));
+  b.keep(gathered.part(0, {kElements}));
   EXPECT_EQ(b.temporary_bytes(), 4 * kBytes);  // by list order, the second copy could replace the first
 }
 
@@ -115,7 +116,7 @@ TEST(Planner, RandomGraphsPassTheVerifier) {
           values.push_back(sum_partials(x, kPair));
           break;
         case 3:
-          values.push_back(all_gather(x, kPair).slice(kElements, {kElements}));
+          values.push_back(all_gather(x, kPair).part(kElements, {kElements}));
           break;
         case 4:
           sum_in_place(x, kPair);

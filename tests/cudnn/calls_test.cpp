@@ -8,6 +8,7 @@
 
 #include <gmock/gmock.h>
 
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/kernels/cuda/attention.h>
 #include <lockstep/kernels/cuda/device.h>
 

@@ -112,7 +112,7 @@ class LoaderTest : public InTemporaryFolder {
   static Values take(Loader& loader, int batches = 1) {
     Values samples;
     for (int taken = 0; taken < batches; ++taken) {
-      const Batch& batch = loader.next();
+      const HostBatch& batch = loader.next();
       for (int64_t row = 0; row < batch.samples; ++row) samples.push_back(batch.inputs[2 * row] / 2);
     }
     return samples;
@@ -135,7 +135,7 @@ TEST_F(LoaderTest, PadsSpareRowsAndPositionsPastTheEnd) {
   Loader loader(dataset,
                 {.shuffle = false, .batch_size = 3, .first_row = 1, .rows = 2, .capacity = 3, .end = 17});
   EXPECT_EQ(take(loader, 5), (Values{1, 2, 4, 5, 7, 8, 10, 11, 13, 14}));
-  const Batch& last = loader.next();
+  const HostBatch& last = loader.next();
   EXPECT_EQ(last.samples, 1);
   EXPECT_EQ(Tokens(last.inputs.begin(), last.inputs.end()), (Tokens{32, 33, 0, 0, 0, 0}));
   EXPECT_EQ(Tokens(last.targets.begin(), last.targets.end()), (Tokens{33, 34, -100, -100, -100, -100}));
@@ -189,7 +189,7 @@ TEST_F(LoaderTest, ReusesAFewBuffersButNeverTheOneInUse) {
   Loader loader(dataset, whole_batches(1, false));
   std::set<const int32_t*> buffers;
   for (int step = 0; step < kSamples; ++step) {
-    const Batch& batch = loader.next();
+    const HostBatch& batch = loader.next();
     std::this_thread::sleep_for(std::chrono::milliseconds(2));  // Lets it run as far ahead as it will.
     EXPECT_EQ(batch.inputs[0], 2 * step);
     buffers.insert(batch.inputs.data());

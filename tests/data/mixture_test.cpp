@@ -92,7 +92,7 @@ TEST_F(MixedFilesTest, SourcesOfDifferentFormsRepeatAtTheirOwnPace) {
   EXPECT_EQ(dataset.description(),
             "6 samples of 2 tokens in text (4 samples) at 1/2, chat (2 samples) at 1/2");
   Loader loader(dataset, {.shuffle = false, .batch_size = 5, .rows = 5, .capacity = 5, .start = 4});
-  const Batch& batch = loader.next();
+  const HostBatch& batch = loader.next();
   EXPECT_EQ(Tokens(batch.targets.begin(), batch.targets.end()), (Tokens{5, 6, 21, -100, 7, 8, 31, 32, 1, 2}));
 
   for (DataSource& source : sources) source.seq_len = 9;

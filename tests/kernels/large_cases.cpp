@@ -1,5 +1,6 @@
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/kernels/dropout.h>
+#include <lockstep/kernels/ops.h>
 
 #include "references.h"
 

@@ -23,7 +23,7 @@ class SimulatedRank {
   };
 
   /// `program` is that of `built`, or a broken copy. Each step trains on `batch`.
-  SimulatedRank(const RankProgram& built, const Program& program, const Batch& batch, int steps)
+  SimulatedRank(const RankProgram& built, const Program& program, const HostBatch& batch, int steps)
       : built_(built), program_(program), batch_(batch), arena_(device_.allocate(program.arena_bytes)) {
     set_up_states();
     for (int step = 0, run = 0; step < steps; ++step) {
@@ -145,7 +145,7 @@ class SimulatedRank {
 
   const RankProgram& built_;
   const Program& program_;
-  Batch batch_;
+  HostBatch batch_;
   cpu::CpuDevice device_{1};
   Memory arena_;
   std::array<std::deque<Work>, kStreamCount> streams_;

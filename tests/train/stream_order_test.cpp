@@ -106,7 +106,7 @@ class StreamOrder : public TinyExperiment {
  private:
   std::vector<std::unique_ptr<RankProgram>> built_;
   std::deque<Loader> loaders_;
-  std::vector<Batch> batches_;
+  std::vector<HostBatch> batches_;
 };
 
 TEST_F(StreamOrder, DataAndTensorParallel) {

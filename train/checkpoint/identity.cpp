@@ -6,6 +6,7 @@
 
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/train/checkpoint/identity.h>
 
 namespace lockstep {

@@ -37,7 +37,7 @@ void Snapshot::take() {
     float* to = values_of(kind);
     for (const Bucket& bucket : replica_.program.store().buckets()) {
       if (bucket.duty.count == 0) continue;
-      const StateRef source = buffers[kind].slice(bucket, bucket.duty);
+      const StateRef source = buffers[kind].part(bucket, bucket.duty);
       executor.device().copy(to, executor.address_of(source), source.spec.bytes());
       to += bucket.duty.count;
     }

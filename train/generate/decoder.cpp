@@ -45,7 +45,7 @@ Decoder::Decoder(const Settings& model, const BlockSource& weights, const Option
 void Decoder::add_pass(int64_t tokens, const Target& target) {
   const StateRef input = states_.add("tokens", {DType::i32, {3 * tokens + options_.slots}});
   Graph graph;
-  const auto field = [&](int64_t index) { return Tensor(graph, input.slice(index * tokens, {1, tokens})); };
+  const auto field = [&](int64_t index) { return Tensor(graph, input.part(index * tokens, {1, tokens})); };
   Recording& recording = blueprint_.recording;
   recording = {.positions = field(2),
                .cache = Recording::Cache{field(1), options_.slots, options_.capacity},
@@ -54,8 +54,8 @@ void Decoder::add_pass(int64_t tokens, const Target& target) {
   for (const LoneWeight& weight : weights_) recording.parameters.emplace_back(graph, weight.state);
 
   const Tensor hidden = model_->hidden(field(0));
-  const Tensor last = embed(hidden.slice(0, {tokens, hidden.spec().columns()}),
-                            {graph, input.slice(3 * tokens, {options_.slots})}, {0, narrow<int32_t>(tokens)});
+  const Tensor last = embed(hidden.part(0, {tokens, hidden.spec().columns()}),
+                            {graph, input.part(3 * tokens, {options_.slots})}, {0, narrow<int32_t>(tokens)});
   const Tensor logits = model_->head().logits(last);
   if (!logits_) logits_ = states_.add("logits", logits.spec());
   copy_into({graph, *logits_}, logits);

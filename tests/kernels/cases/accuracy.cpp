@@ -23,7 +23,7 @@ Recorder accuracy_over(const Shards& shards) {
     const int64_t rows = targets.spec().elements();
     const Tensor tops = Tensor::empty(targets.graph(), {DType::f32, {std::ssize(shards), rows, 2}});
     for (int64_t i = 0; i < std::ssize(shards); ++i) {
-      record_into({tops.slice(i * rows * 2, {rows, 2})}, Write::replace, TopLogit(shards[i]),
+      record_into({tops.part(i * rows * 2, {rows, 2})}, Write::replace, TopLogit(shards[i]),
                   {inputs[i], targets});
     }
     return {tops, record(CountCorrect(), {tops, targets})[0]};

@@ -151,8 +151,8 @@ void add_cached_sequence_cases(Table& table, DType t) {
       Tensors outs;
       int64_t first = 0;
       for (const int64_t count : {35, 1, 8}) {
-        const Tensors piece{in[0].slice(first * width, {1, count, width}), in[1].slice(first, {1, count}),
-                            in[2].slice(first, {1, count})};
+        const Tensors piece{in[0].part(first * width, {1, count, width}), in[1].part(first, {1, count}),
+                            in[2].part(first, {1, count})};
         outs.push_back(record_into({{}, in[3]}, Write::accumulate, op, piece)[0]);
         first += count;
       }

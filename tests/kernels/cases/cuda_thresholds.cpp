@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/kernels/ops.h>
 
 #include "../references.h"
 

@@ -2,6 +2,7 @@
 
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/kernels/dropout.h>
+#include <lockstep/kernels/ops.h>
 
 #include "../references.h"
 
@@ -125,8 +126,8 @@ void add_dropout_window_cases(Table& table, DType t) {
     const auto difference = [=](const Tensors& inputs) -> Tensors {
       const Tensor whole = dropout(inputs[0], kSite, inputs[2]);
       const Tensor negated =
-          record(Dropout(kSite, window), {inputs[1].slice(window.first, shape), inputs[2]})[0];
-      return {whole.slice(window.first, shape) + negated};
+          record(Dropout(kSite, window), {inputs[1].part(window.first, shape), inputs[2]})[0];
+      return {whole.part(window.first, shape) + negated};
     };
     const int64_t count = element_count(shape);
     const auto batch = [&](double sign) -> Input {

@@ -1,5 +1,6 @@
 #include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/kernels/ops.h>
 
 #include "../references.h"
 
@@ -46,7 +47,7 @@ Recorder cross_entropy(const std::vector<VocabularyShard>& shards) {
     const int64_t rows = targets.spec().elements();
     const Tensor stats = Tensor::empty(targets.graph(), {DType::f32, {std::ssize(shards), rows, 2}});
     for (int64_t i = 0; i < std::ssize(shards); ++i) {
-      record_into({stats.slice(i * rows * 2, {rows, 2})}, Write::replace, LogitStats(shards[i]),
+      record_into({stats.part(i * rows * 2, {rows, 2})}, Write::replace, LogitStats(shards[i]),
                   {inputs[i], targets});
     }
     const Tensors results = record(TokenLoss(), {stats, targets});

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/record.h>
 
 #include "array.h"
 

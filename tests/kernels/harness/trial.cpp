@@ -3,6 +3,7 @@
 
 #include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/kernels/ops.h>
 
 #include "checks.h"
 

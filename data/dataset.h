@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/tensor_spec.h>
+#include <lockstep/data/mixture_order.h>
+
+namespace lockstep {
+
+/// The target of a position or a sample that adds nothing to the loss.
+inline constexpr int32_t kNoTarget = -100;
+
+/// What follows the last token of a text that an encoder reads.
+inline constexpr int32_t kNoToken = -1;
+
+/// What a model and its loss take, which decides how files are read.
+struct DataNeeds {
+  enum class Inputs {
+    sequence,   ///< int32 [length], for predicting each next token.
+    text,       ///< int32 [1, length]: at least one token, and then kNoToken.
+    text_pair,  ///< int32 [2, length]: two such texts that belong together.
+    image,      ///< FP32 [height, width, channels].
+    values,     ///< FP32 of any shape.
+  };
+  enum class Targets {
+    none,    ///< int32 [0].
+    tokens,  ///< int32 [length]: the next tokens of a sequence, or the masked ones of a text.
+    label,   ///< int32 []: a class below `outputs`.
+    values,  ///< FP32 [outputs].
+  };
+
+  Inputs inputs = Inputs::sequence;
+  Targets targets = Targets::tokens;
+  int64_t outputs = 0;
+  int64_t vocabulary = 0;
+  int64_t token_types = 0;  ///< How many the model tells apart.
+  int64_t channels = 0;     ///< Of an image, if the model has a fixed number.
+};
+
+/// One sample as it is read. All elements are 32-bit words: int32, or the bits of FP32.
+struct SampleFormat {
+  int64_t input_words() const { return inputs.elements() * (has_token_types ? 2 : 1); }
+  int64_t target_words() const { return targets.elements(); }
+
+  TensorSpec inputs;
+  TensorSpec targets;
+  bool has_token_types = false;  ///< Then as many of those follow the inputs, with 0 for padding.
+
+  bool operator==(const SampleFormat&) const = default;
+};
+
+/// All that a sample's random crop, flip or mask depends on, which makes them the same on any layout.
+struct Draw {
+  uint64_t seed = 0;
+  int64_t position = 0;  ///< In the run's order of samples, through all epochs.
+};
+
+/// Samples of one format, numbered from 0. Several threads may read at once.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual SampleFormat format() const = 0;
+
+  /// One without a name, unless this is a mixture.
+  virtual const std::vector<MixedSource>& sources() const = 0;
+  int64_t samples() const { return sources().back().first + sources().back().samples; }
+
+  /// "15685 samples of 64 tokens in train.h5".
+  virtual std::string description() const = 0;
+
+  /// Without a draw, as in evaluation, a sample is the same at every read and is not augmented.
+  virtual void read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,
+                          std::optional<Draw> draw) const = 0;
+
+  void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const {
+    read_words(sample, inputs, targets, std::nullopt);
+  }
+
+  /// Warns, once, if the files are stored in a way that makes reading in random order slow.
+  virtual void warn_if_slow_to_shuffle() const {}
+
+  /// "chat (30 samples) at 1/4, web (9000 samples) at 3/4". Checkpoints compare this text.
+  virtual std::optional<std::string> mixture() const { return std::nullopt; }
+
+  /// The tokenizer that the files record. Files that record different ones are refused.
+  virtual std::optional<std::string> tokenizer() const { return std::nullopt; }
+
+  /// The token that ends a document, if all files that record one agree.
+  virtual std::optional<int32_t> end_of_text() const { return std::nullopt; }
+
+  /// The first file that records a tokenizer, or else the first of all.
+  virtual const std::string& first_file() const = 0;
+
+  /// The name of each class, if the files record them.
+  virtual std::vector<std::string> class_names() const { return {}; }
+};
+
+/// Refuses two data sets that record different tokenizers.
+void check_same_tokenizer(const Dataset& first, const Dataset& second);
+
+}  // namespace lockstep
