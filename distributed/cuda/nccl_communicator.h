@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <lockstep/core/collective.h>
 #include <lockstep/distributed/world.h>
 #include <lockstep/kernels/cuda/device.h>
 
