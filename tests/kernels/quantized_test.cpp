@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <lockstep/core/error.h>
 #include <lockstep/kernels/quantized.h>
 
 namespace lockstep::test {
