@@ -18,14 +18,17 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # the layers also make up the shared li
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/layer.cmake)
 
 # A layer may include only the layers before it.
-foreach(layer core kernels distributed nn optim data train launch)
-  add_subdirectory(${layer})
+set(lockstep_layers core kernels distributed nn optim data train launch)
+foreach(folder api ${lockstep_layers})
+  add_subdirectory(${folder})
 endforeach()
+include(cmake/library.cmake)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

@@ -13,8 +13,9 @@ void remove_dead_nodes(Graph& graph) {
   };
   std::vector<Node> live;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const bool only_sends = node->outputs.empty();
-    if (node->op->is_view() || (!only_sends && std::ranges::none_of(node->outputs, is_needed))) continue;
+    // Other ranks can need a collective whose result this one does not.
+    const bool serves_others = node->outputs.empty() || (node->is_pinned && !node->origin.recomputed);
+    if (node->op->is_view() || (!serves_others && std::ranges::none_of(node->outputs, is_needed))) continue;
     for (const ValueId input : node->inputs) read_later.insert(graph.values[input].storage);
     live.push_back(std::move(*node));
   }

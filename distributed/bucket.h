@@ -20,7 +20,9 @@ struct Bucket {
   Range own;             ///< The elements that this rank updates.
   Range duty;  ///< Those of them that it counts in the norm and saves. One rank of the job has each element.
 
-  bool decays = false;
+  std::optional<int> group;  ///< The optimizer's. Absent if the model never reads these parameters.
+  bool has_matrices = false;
+  bool is_split = false;    ///< The ranks of the tensor group hold different parts of its tensors.
   bool is_partial = false;  ///< Its gradient is still to be summed over the tensor group.
   bool is_tied = false;     ///< The first and the last stage both hold it.
 

@@ -23,6 +23,7 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
 
   std::vector<Chunk> chunks(blocks_by_chunk.size());
   std::map<Storage, size_t> makers;
+  std::map<ValueId, size_t> viewers;  // the chunk that made each view
   size_t current = 0;
   for (const Node& node : graph.nodes) {
     if (node.origin.block != kNoBlock) current = chunk_of_block.at(node.origin.block);
@@ -30,6 +31,7 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
     for (const ValueId input : node.inputs) {
       const auto maker = makers.find(graph.values[input].storage);
       if (maker == makers.end() || maker->second == current) continue;
+      if (const auto viewer = viewers.find(input); viewer != viewers.end() && viewer->second == current) continue;
       if (maker->second + 1 != current || chunk.input.value_or(input) != input) {
         fail(
             Category::config,
@@ -40,7 +42,11 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
       chunk.input = chunks[current - 1].output = input;
     }
     for (const ValueId output : node.outputs) {
-      if (!node.op->is_view()) makers.try_emplace(graph.values[output].storage, current);
+      if (node.op->is_view()) {
+        viewers[output] = current;
+      } else {
+        makers.try_emplace(graph.values[output].storage, current);
+      }
     }
     chunk.nodes.push_back(node);
   }

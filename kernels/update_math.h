@@ -14,6 +14,10 @@ struct AdamWOptions {
   double beta2 = 0.999;
   float epsilon = 1e-8F;
   float weight_decay = 0;
+  bool decays_through_gradient = false;  ///< As in Adam, and not in AdamW.
+
+  float decay_of_weight() const { return decays_through_gradient ? 0 : weight_decay; }
+  float decay_in_gradient() const { return decays_through_gradient ? weight_decay : 0; }
 };
 
 struct UpdateRules {

@@ -1,23 +1,35 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <vector>
 
-#include <lockstep/kernels/attention.h>
 #include <lockstep/nn/module.h>
 
 namespace lockstep {
 
-/// Causal attention over this rank's share of the heads: takes what a ColumnLinear makes of queries, keys and
-/// values, and gives what a RowLinear takes.
+/// Attention over this rank's share of the heads. It takes what a ColumnLinear of three outputs makes of
+/// [batch, length, width], which are the queries, the keys and the values, and gives what a RowLinear takes.
 class SelfAttention final : public Module {
  public:
+  static constexpr int kLargestHead = 256;
+
+  /// Of the whole model. The query heads come in equal groups, one for each key/value head.
+  struct Heads {
+    int heads = 0;
+    int kv_heads = 0;
+    int head_dim = 0;
+  };
+
   struct Options {
-    HeadLayout layout;  ///< Of the whole model.
-    double scale = 1;
+    Heads layout;
+    /// If not, a token sees the whole of its sample, but for a text's padding.
+    bool is_causal = true;
+    std::optional<double> scale;  ///< Multiplies q·k; by default 1 / sqrt(head_dim).
     double dropout = 0;
     /// Radians a position for each pair of a head's elements. Empty for no rotary embedding.
     std::vector<float> rope_frequencies;
-    int window = 0;                           ///< See AttentionOptions.
+    int window = 0;  ///< The most keys that a causal query sees, its own included. 0 for no limit.
     std::optional<double> head_norm_epsilon;  ///< If present, queries and keys are normalised head by head.
   };
 
@@ -25,15 +37,9 @@ class SelfAttention final : public Module {
 
  private:
   Tensor forward(Tensor qkv) const override;
-  Tensor rope_table(Graph& graph, int64_t length) const;
-  Tensor attend_with_cache(Tensor qkv, const Recording::Cache& cache) const;
 
-  AttentionOptions local_;
-  Axis sharers_;  // the ranks whose queries use the same key/value head
-  std::vector<float> rope_frequencies_;
-  std::optional<double> head_norm_epsilon_;
-  Parameter query_gain_;
-  Parameter key_gain_;
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
 };
 
 }  // namespace lockstep

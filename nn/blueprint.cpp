@@ -9,4 +9,36 @@ const StateRef& Constants::declare(StateTable& states, const std::string& name, 
   return table->second.state;
 }
 
+LogicalTensor Blueprint::classified(LogicalTensor tensor) const {
+  tensor.is_frozen = options.tuning.freezes(tensor.name);
+  if (options.group_of && !tensor.is_frozen && !tensor.is_statistic) tensor.group = options.group_of(tensor);
+  return tensor;
+}
+
+Parameter Blueprint::declare(ParameterSpec spec) {
+  for (const LogicalTensor& tensor : logical_tensors({&spec, 1})) {
+    // Checkpoints put an @ between a name and a block's place.
+    if (tensor.name.empty() || tensor.name.find('@') != std::string::npos)
+      fail(Category::config, "a parameter is named '{}', but a name must not be empty or have an @", tensor.name);
+    if (!names.insert(tensor.name).second)
+      fail(Category::config, "the model declares {} twice\nTo share a weight, copy its layer or its Parameter.", tensor.name);
+  }
+  for (Piece& piece : spec.pieces) piece.tensor = classified(std::move(piece.tensor));
+  parameters.push_back(std::move(spec));
+  return {*this, parameters.size() - 1};
+}
+
+DropoutSite Blueprint::dropout_site(double probability) {
+  expect(dropout_sites < 65536, "a dropout site's number fits its 16 bits of the counter");
+  if (!(probability >= 0 && probability < 1))
+    fail(Category::config, "a dropout probability is {}, but must be at least 0 and below 1", probability);
+  return {static_cast<float>(probability), dropout_sites++};
+}
+
+Tensor Blueprint::constant(const std::string& name, const TensorSpec& spec,
+                           std::function<void(void*)> fill) const {
+  if (recording.graph == nullptr) fail(Category::config, "{} is asked for outside a forward pass", name);
+  return {*recording.graph, recording.constants->declare(*recording.states, name, spec, std::move(fill))};
+}
+
 }  // namespace lockstep

@@ -2,10 +2,13 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include <lockstep/core/record.h>
+#include <lockstep/kernels/dropout_mask.h>
+#include <lockstep/nn/model.h>
 #include <lockstep/nn/parameter.h>
 #include <lockstep/nn/tuning.h>
 
@@ -14,10 +17,13 @@ namespace lockstep {
 /// How the work is done, as far as layers need to know. Models never look at it.
 struct LayerOptions {
   Axis tensor;
+  Axis data;
   DType precision = DType::f32;
   int64_t loss_chunk_rows = 4096;  ///< Logits exist for this many tokens at a time.
   bool vendor_dropout = false;     ///< See AttentionOptions.
   Tuning tuning;
+  std::function<int(const LogicalTensor&)> group_of;  ///< The optimizer's, if there is one.
+  std::function<Shape(Inputs)> shape_of_data;         ///< Of one sample, if there is data to ask.
 };
 
 /// Tables that layers compute once on the host, such as rope's angles. All graphs of a program share them.
@@ -47,9 +53,12 @@ struct Recording {
     int64_t capacity = 0;
   };
 
+  Graph* graph = nullptr;
   std::vector<Tensor> parameters;  ///< In the order of their declaration.
   Tensor dropout_counters;         ///< Absent in evaluation.
   Tensor positions;                ///< Of each token in its document. Absent if each row is one.
+  Tensor lengths;  ///< Of each text. Absent if no row has padding.
+  Tensor present;  ///< See Batch.
   std::optional<Cache> cache;
   bool counts_correct = false;  ///< Asks the head to set `correct`.
   Tensor correct;               ///< FP32 [1]: the targets that are the likeliest token.
@@ -57,11 +66,29 @@ struct Recording {
   Constants* constants = nullptr;
 };
 
+/// Something that makes a sample's result depend on the others of its pass.
+struct Coupling {
+  std::string cause;
+  bool in_evaluation = false;
+};
+
 /// What the layers of one model share: all that they have declared, and the graph they are recording into.
 struct Blueprint {
+  /// The tensor with what the config says of it: whether it is frozen, and its group.
+  LogicalTensor classified(LogicalTensor tensor) const;
+
+  Parameter declare(ParameterSpec spec);
+  DropoutSite dropout_site(double probability);
+
+  /// While recording: see Constants.
+  Tensor constant(const std::string& name, const TensorSpec& spec, std::function<void(void*)> fill) const;
+
   LayerOptions options;
   std::vector<ParameterSpec> parameters;
+  std::set<std::string> names;  ///< Of their logical tensors.
   uint32_t dropout_sites = 0;
+  std::optional<Coupling> coupling;
+  std::optional<Shape> input_shape;  ///< If the model has asked for it, and so takes no other.
   Recording recording;
 };
 

@@ -1,15 +1,17 @@
-#include <lockstep/core/arithmetic.h>
+#include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/dropout.h>
 #include <lockstep/kernels/embedding.h>
 #include <lockstep/kernels/norm.h>
+#include <lockstep/kernels/padding.h>
+#include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/layers.h>
 
 namespace lockstep {
 
 LayerNorm::LayerNorm(const Scope& scope, int64_t width, double epsilon)
     : Module(scope),
-      gain_(scope.replicated("weight", {width}, {.mean = 1})),
-      bias_(scope.replicated("bias", {width}, {})),
+      gain_(scope.parameter("weight", {width}, Init::constant(1))),
+      bias_(scope.parameter("bias", {width}, Init::constant(0))),
       epsilon_(static_cast<float>(epsilon)) {}
 
 Tensor LayerNorm::forward(Tensor x) const {
@@ -18,35 +20,73 @@ Tensor LayerNorm::forward(Tensor x) const {
 
 RmsNorm::RmsNorm(const Scope& scope, int64_t width, double epsilon)
     : Module(scope),
-      gain_(scope.replicated("weight", {width}, {.mean = 1})),
+      gain_(scope.parameter("weight", {width}, Init::constant(1))),
       epsilon_(static_cast<float>(epsilon)) {}
 
 Tensor RmsNorm::forward(Tensor x) const {
   return rms_norm(x, gain_, epsilon_);
 }
 
-DropoutLayer::DropoutLayer(const Scope& scope, double probability)
-    : Module(scope), site_(scope.dropout_site(probability)) {}
+DropoutLayer::DropoutLayer(const Scope& scope, double probability, int64_t shared_features)
+    : Module(scope),
+      probability_(static_cast<float>(probability)),
+      site_(scope.blueprint().dropout_site(probability).id),
+      shared_features_(shared_features) {}
 
 Tensor DropoutLayer::forward(Tensor x) const {
-  return dropout(x, site_, scope().recording().dropout_counters);
+  const Blueprint& blueprint = scope().blueprint();
+  const DropoutSite site{probability_, site_};
+  const Tensor counters = blueprint.recording.dropout_counters;
+  if (shared_features_ == 0 || !site.active() || !counters) return dropout(x, site, counters);
+  // An element's mask depends on its place among all of the features.
+  const Range own = blueprint.options.tensor.share(shared_features_);
+  return slice(dropout(pad_columns(x, own.first, shared_features_), site, counters), -1, own.first, own.count);
 }
 
-PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, float deviation)
+EmbeddingTable::EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation)
     : Module(scope),
-      table_(scope.replicated("weight", {positions, width}, {.deviation = deviation})),
-      positions_(narrow<int32_t>(positions)) {}
+      table_(scope.blueprint().declare(ParameterSpec::replicated({.name = (scope / "weight").path(),
+                                                                  .shape = {rows, width},
+                                                                  .init = Init::normal(deviation),
+                                                                  .is_table = true}))) {}
+
+Tensor EmbeddingTable::forward(Tensor indices) const {
+  const Tensor table = table_;
+  return embed(table, indices, {0, narrow<int32_t>(table.size(0))});
+}
+
+PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, double deviation)
+    : Module(scope), table_(scope, positions, width, deviation), positions_(positions) {}
 
 Tensor PositionEmbedding::forward(Tensor tokens) const {
-  if (const Tensor given = scope().recording().positions) return embed(table_, given, {0, positions_});
-  const TensorSpec& spec = tokens.spec();
-  expect(spec.columns() <= positions_, "the model has a vector for every position");
-  const auto count_along_rows = [spec](void* elements) {
+  const Blueprint& blueprint = scope().blueprint();
+  if (const Tensor given = blueprint.recording.positions) return table_(given);
+  const TensorSpec spec{DType::i32, tokens.shape()};
+  if (spec.columns() > positions_) {
+    fail(Category::config, "{} has {} positions, but a sample has {} tokens", scope().path(), positions_,
+         spec.columns());
+  }
+  return table_(blueprint.constant("positions", spec, [spec](void* elements) {
     for (int64_t i = 0; i < spec.elements(); ++i)
       static_cast<int32_t*>(elements)[i] = static_cast<int32_t>(i % spec.columns());
+  }));
+}
+
+AllSamples::AllSamples(const Scope& scope) : Module(scope) {
+  scope.blueprint().coupling = {scope.path(), /*in_evaluation=*/true};
+}
+
+Tensor AllSamples::forward(Tensor x) const {
+  const Axis replicas = scope().blueprint().options.data;
+  if (replicas.size() == 1) return x;
+  const auto sum_own_rows = [replicas](Backward& pass) {
+    pass.add_gradient(1, reduce_scatter(pass.output_gradient(), replicas));
   };
-  return embed(table_, scope().constant(tokens.graph(), "positions", spec, count_along_rows),
-               {0, positions_});
+  const Tensor stack = with_gradient(all_gather(detach(x), replicas), {x}, sum_own_rows);
+  Shape shape = x.shape();
+  shape.at(0) *= replicas.size();
+  // Rotated in this way, so that all replicas record the same ops.
+  return reshape(slice(concat({stack, stack}, 0), 0, replicas.index, replicas.size()), shape);
 }
 
 }  // namespace lockstep

@@ -2,12 +2,13 @@
 
 #include <lockstep/nn/module.h>
 
-// The small layers that every rank runs whole.
+// The small layers that every rank of a tensor group runs whole. Each computes what its namesake in PyTorch
+// does, and names its weights as that does.
 namespace lockstep {
 
 class LayerNorm final : public Module {
  public:
-  LayerNorm(const Scope& scope, int64_t width, double epsilon);
+  LayerNorm(const Scope& scope, int64_t width, double epsilon = 1e-5);
 
  private:
   Tensor forward(Tensor x) const override;
@@ -19,7 +20,7 @@ class LayerNorm final : public Module {
 
 class RmsNorm final : public Module {
  public:
-  RmsNorm(const Scope& scope, int64_t width, double epsilon);
+  RmsNorm(const Scope& scope, int64_t width, double epsilon = 1e-6);
 
  private:
   Tensor forward(Tensor x) const override;
@@ -28,27 +29,53 @@ class RmsNorm final : public Module {
   float epsilon_;
 };
 
-/// Records nothing in evaluation or at probability 0.
+/// Takes a tensor whose first axis is the batch. Its masks are the same on any layout. It records nothing in
+/// evaluation or at probability 0.
 class DropoutLayer final : public Module {
  public:
-  DropoutLayer(const Scope& scope, double probability);
+  /// Between a ColumnLinear and a RowLinear, `shared_features` is the number of the former's outputs.
+  DropoutLayer(const Scope& scope, double probability, int64_t shared_features = 0);
 
  private:
   Tensor forward(Tensor x) const override;
 
-  DropoutSite site_;
+  float probability_;
+  uint32_t site_;
+  int64_t shared_features_;
+};
+
+/// Takes int32 indices, and gives a learned vector for each: zeros for one that is outside the table.
+class EmbeddingTable final : public Module {
+ public:
+  EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation = 1);
+
+ private:
+  Tensor forward(Tensor indices) const override;
+
+  Parameter table_;
 };
 
 /// Takes tokens [batch, length] and gives the learned vector of each one's position.
 class PositionEmbedding final : public Module {
  public:
-  PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, float deviation);
+  PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, double deviation = 1);
 
  private:
   Tensor forward(Tensor tokens) const override;
 
-  Parameter table_;
-  int32_t positions_;
+  EmbeddingTable table_;
+  int64_t positions_;
+};
+
+/// Takes a tensor whose first axis is the batch, and gives the rows of all data-parallel ranks, this rank's own
+/// first. Gradients flow back to all. It is the one way for a sample to see others with the same result on any
+/// layout. Padding rows come too: pass `Batch::present` through it to tell them.
+class AllSamples final : public Module {
+ public:
+  explicit AllSamples(const Scope& scope);
+
+ private:
+  Tensor forward(Tensor x) const override;
 };
 
 }  // namespace lockstep

@@ -6,7 +6,9 @@
 #include <lockstep/kernels/columns.h>
 #include <lockstep/kernels/matmul.h>
 #include <lockstep/kernels/ops.h>
+#include <lockstep/kernels/padding.h>
 #include <lockstep/nn/linear.h>
+#include <lockstep/nn/linear_parts.h>
 
 namespace lockstep {
 namespace {
@@ -14,10 +16,8 @@ namespace {
 // `block` is of the [outputs, inputs] matrix, whichever way round files hold it.
 Piece weight_piece(const Scope& layer, int64_t outputs, int64_t inputs, Block block, int64_t offset,
                    const LinearOptions& options) {
-  Piece piece{
-      {(layer / "weight").path(), {outputs, inputs}, {0, options.deviation}, options.stored_transposed},
-      block,
-      offset};
+  const Init init = options.deviation ? Init::normal(*options.deviation) : Init::for_inputs(inputs);
+  Piece piece{{(layer / "weight").path(), {outputs, inputs}, init, options.stored_transposed}, block, offset};
   if (options.stored_transposed) {
     std::swap(piece.tensor.shape[0], piece.tensor.shape[1]);
     std::swap(piece.block.rows, piece.block.columns);
@@ -25,8 +25,17 @@ Piece weight_piece(const Scope& layer, int64_t outputs, int64_t inputs, Block bl
   return piece;
 }
 
+LogicalTensor bias_of(const Scope& layer, int64_t outputs, int64_t inputs, const LinearOptions& options) {
+  return {(layer / "bias").path(), {outputs}, options.deviation ? Init() : Init::for_inputs(inputs)};
+}
+
+Parameter declare_whole_bias(const Scope& layer, int64_t outputs, int64_t inputs, const LinearOptions& options) {
+  if (!options.bias) return {};
+  return layer.blueprint().declare(ParameterSpec::replicated(bias_of(layer, outputs, inputs, options)));
+}
+
 Range share_of_features(const Scope& layer, int64_t features) {
-  const Axis& ranks = layer.options().tensor;
+  const Axis& ranks = layer.blueprint().options.tensor;
   if (features < ranks.size()) {
     fail(Category::config, "parallel.tensor is {}, but {} has only {} features to share", ranks.size(),
          layer.path(), features);
@@ -70,34 +79,66 @@ Tensor side_by_side(const std::vector<Tensor>& parts) {
 
 }  // namespace
 
+Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, const LinearOptions& options)
+    : Module(scope),
+      weight_(scope.blueprint().declare(
+          {{outputs, inputs}, {weight_piece(scope, outputs, inputs, {{0, outputs}, {0, inputs}}, 0, options)}})),
+      bias_(declare_whole_bias(scope, outputs, inputs, options)) {}
+
+Tensor Linear::forward(Tensor x) const {
+  return linear(x, weight_, bias_);
+}
+
+struct ColumnLinear::Parts {
+  /// There is one, unless the config treats some outputs differently from others.
+  struct Product {
+    LinearWeight weight;
+    Parameter bias;
+  };
+  /// For the outputs of one name.
+  struct Update {
+    int64_t features = 0;
+    std::optional<Adapter> adapter;
+  };
+
+  std::vector<Product> products;
+  std::vector<Update> updates;
+};
+
+ColumnLinear::ColumnLinear(const Scope& scope, int64_t inputs, int64_t outputs, const LinearOptions& options)
+    : ColumnLinear(scope, inputs, {{"", outputs}}, options) {}
+
 ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vector<Output>& outputs,
                            const LinearOptions& options)
-    : Module(parent / joint_name(stored_layers(parent, outputs))) {
-  const Tuning& tuning = parent.options().tuning;
-  const auto what_is_frozen = [&](const StoredLayer& layer) {
-    return std::pair(tuning.freezes((parent / layer.name / "weight").path()),
-                     tuning.freezes((parent / layer.name / "bias").path()));
+    : Module(parent / joint_name(stored_layers(parent, outputs))), parts_(std::make_shared<Parts>()) {
+  const Tuning& tuning = parent.blueprint().options.tuning;
+  const auto treatment_of = [&](const StoredLayer& layer) {
+    const Scope scope = parent / layer.name;
+    const Blueprint& blueprint = parent.blueprint();
+    const LogicalTensor weight = blueprint.classified(weight_piece(scope, layer.features, inputs, {}, 0, options).tensor);
+    const LogicalTensor bias = options.bias ? blueprint.classified(bias_of(scope, layer.features, inputs, options)) : LogicalTensor();
+    return std::tuple(weight.is_frozen, weight.group, bias.is_frozen, bias.group);
   };
   const std::vector<StoredLayer> layers = stored_layers(parent, outputs);
   for (auto layer = layers.begin(); layer != layers.end();) {
     ParameterSpec weight{.shape = {0, inputs}, .sharded = true};
     ParameterSpec bias{.shape = {0}, .sharded = true};
-    for (const auto frozen = what_is_frozen(*layer);
-         layer != layers.end() && what_is_frozen(*layer) == frozen; ++layer) {
+    for (const auto treatment = treatment_of(*layer);
+         layer != layers.end() && treatment_of(*layer) == treatment; ++layer) {
       const Scope scope = parent / layer->name;
       for (const Range& rows : layer->rows) {
         weight.pieces.push_back(weight_piece(scope, layer->features, inputs, {rows, {0, inputs}},
                                              bias.shape[0] * inputs, options));
-        bias.pieces.push_back({{(scope / "bias").path(), {layer->features}}, {rows, {0, 1}}, bias.shape[0]});
+        bias.pieces.push_back({bias_of(scope, layer->features, inputs, options), {rows, {0, 1}}, bias.shape[0]});
         weight.shape[0] = bias.shape[0] += rows.count;
       }
     }
-    products_.push_back({LinearWeight(parent, std::move(weight)),
-                         options.bias ? parent.declare(std::move(bias)) : Parameter()});
+    parts_->products.push_back({LinearWeight(parent, std::move(weight)),
+                         options.bias ? parent.blueprint().declare(std::move(bias)) : Parameter()});
   }
 
   for (const StoredLayer& layer : layers) {
-    Update& update = updates_.emplace_back(Update{layer.own_features});
+    Parts::Update& update = parts_->updates.emplace_back(Parts::Update{layer.own_features});
     const Scope scope = parent / layer.name;
     if (tuning.adapts(scope.path()))
       update.adapter.emplace(scope, Adapter::Share{layer.features, inputs, layer.rows});
@@ -105,31 +146,36 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
 }
 
 Tensor ColumnLinear::forward(Tensor x) const {
-  x = fan_out(x, scope().options().tensor);
-  std::vector<Tensor> parts(products_.size());
-  for (size_t i = 0; i < parts.size(); ++i) parts[i] = products_[i].weight.apply(x, products_[i].bias);
+  x = fan_out(x, scope().blueprint().options.tensor);
+  const auto& [products, updates] = *parts_;
+  std::vector<Tensor> parts(products.size());
+  for (size_t i = 0; i < parts.size(); ++i) parts[i] = products[i].weight.apply(x, products[i].bias);
   const Tensor y = side_by_side(parts);
-  if (std::ranges::none_of(updates_, [](const Update& update) { return update.adapter.has_value(); }))
+  if (std::ranges::none_of(updates, [](const Parts::Update& update) { return update.adapter.has_value(); }))
     return y;
 
   parts.clear();
-  for (const auto& [features, adapter] : updates_) {
-    parts.push_back(adapter ? (*adapter)(x) : Tensor::empty(x.graph(), x.spec().with_columns(features)));
-    if (!adapter) fill_with_zeros(parts.back());
-  }
+  for (const auto& [features, adapter] : updates)
+    parts.push_back(adapter ? (*adapter)(x) : zeros(x.graph(), x.spec().with_columns(features)));
   return y + side_by_side(parts);
 }
 
+struct RowLinear::Parts {
+  LinearWeight weight;
+  Parameter bias;
+  std::optional<Adapter> adapter;
+};
+
 RowLinear::RowLinear(const Scope& scope, int64_t inputs, int64_t outputs, const LinearOptions& options)
-    : Module(scope) {
+    : Module(scope), parts_(std::make_shared<Parts>()) {
   const Range columns = share_of_features(scope, inputs);
-  weight_ = {scope,
+  parts_->weight = {scope,
              {.shape = {outputs, columns.count},
               .pieces = {weight_piece(scope, outputs, inputs, {{0, outputs}, columns}, 0, options)},
               .sharded = true}};
-  if (options.bias) bias_ = scope.replicated("bias", {outputs}, {});
-  if (scope.options().tuning.adapts(scope.path()))
-    adapter_.emplace(scope, Adapter::Share{outputs, inputs, {}, columns});
+  parts_->bias = declare_whole_bias(scope, outputs, inputs, options);
+  if (scope.blueprint().options.tuning.adapts(scope.path()))
+    parts_->adapter.emplace(scope, Adapter::Share{outputs, inputs, {}, columns});
 }
 
 Tensor RowLinear::forward(Tensor x) const {
@@ -138,11 +184,11 @@ Tensor RowLinear::forward(Tensor x) const {
     pass.add_gradient(0, pass.output_gradient());
     pass.add_gradient(1, record(ColumnSum(), {pass.output_gradient()})[0]);
   };
-  const Axis& ranks = scope().options().tensor;
-  const Tensor bias = bias_;
-  Tensor partial = ranks.index == 0 || !bias ? weight_.apply(x, bias)
-                                             : with_gradient(weight_.apply(x, {}), {bias}, as_if_added);
-  if (adapter_) partial = partial + (*adapter_)(x);
+  const Axis& ranks = scope().blueprint().options.tensor;
+  const Tensor bias = parts_->bias;
+  Tensor partial = ranks.index == 0 || !bias ? parts_->weight.apply(x, bias)
+                                             : with_gradient(parts_->weight.apply(x, {}), {bias}, as_if_added);
+  if (parts_->adapter) partial = partial + (*parts_->adapter)(x);
   return sum_partials(partial, ranks);
 }
 

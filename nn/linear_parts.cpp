@@ -6,13 +6,13 @@
 
 namespace lockstep {
 
-LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) {
-  const Tuning& tuning = scope.options().tuning;
+LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(&scope.blueprint()) {
+  const Tuning& tuning = scope.blueprint().options.tuning;
   const LogicalTensor& tensor = spec.pieces[0].tensor;
   const int64_t all_inputs = tensor.is_transposed ? tensor.rows() : tensor.columns();
   if (tuning.quantization && tuning.freezes(tensor.name) && all_inputs % kBlockWeights == 0) {
     // Blocks that moved with the layout would change the model.
-    const int ranks = scope.options().tensor.size();
+    const int ranks = scope.blueprint().options.tensor.size();
     if (spec.shape[1] != all_inputs && all_inputs / kBlockWeights % ranks != 0) {
       fail(Category::config,
            "parallel.tensor is {}, but it must divide the {} quantized blocks in a row of {}", ranks,
@@ -21,12 +21,12 @@ LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) {
     spec.blocks = blocks_ = {*tuning.quantization, spec.shape[0], spec.shape[1]};
     for (Piece& piece : spec.pieces) piece.tensor.is_quantized = true;
   }
-  weight_ = scope.declare(std::move(spec));
+  weight_ = scope.blueprint().declare(std::move(spec));
 }
 
 Tensor LinearWeight::apply(Tensor x, Tensor bias, Where where) const {
   if (!blocks_) return linear(x, weight_, bias, where);
-  if (weight_.is_generating() && x.spec().rows() <= kMostQuantizedProductRows) {
+  if (blueprint_->recording.cache && x.spec().rows() <= kMostQuantizedProductRows) {
     return record(QuantizedProduct(*blocks_, x.dtype()), {x, weight_, bias}, where)[0];
   }
   const Tensor matrix = record(Dequantize(*blocks_, x.dtype()), {weight_}, where)[0];
@@ -35,15 +35,15 @@ Tensor LinearWeight::apply(Tensor x, Tensor bias, Where where) const {
 }
 
 Adapter::Adapter(const Scope& layer, const Share& share)
-    : path_(layer.path() + ".lora"), scale_(layer.options().tuning.lora->scale()) {
-  const int64_t rank = layer.options().tuning.lora->rank;
+    : path_(layer.path() + ".lora"), scale_(layer.blueprint().options.tuning.lora->scale()) {
+  const int64_t rank = layer.blueprint().options.tuning.lora->rank;
   const bool is_row_layer = share.columns.has_value();
 
   // A has the variance of PEFT's. B starts at zero, so the model starts as it was.
   const float deviation = 1 / std::sqrt(3 * static_cast<float>(share.inputs));
   const LogicalTensor down{layer.path() + std::string(kLoraDown), {rank, share.inputs}, {0, deviation}};
   const Range columns = share.columns.value_or(Range{0, share.inputs});
-  down_ = layer.declare({{rank, columns.count}, {{down, {{0, rank}, columns}}}, is_row_layer, !is_row_layer});
+  down_ = layer.blueprint().declare({{rank, columns.count}, {{down, {{0, rank}, columns}}}, is_row_layer, !is_row_layer});
 
   const LogicalTensor up{layer.path() + std::string(kLoraUp), {share.outputs, rank}};
   ParameterSpec spec{{0, rank}, {}, !is_row_layer, is_row_layer};
@@ -51,7 +51,7 @@ Adapter::Adapter(const Scope& layer, const Share& share)
     spec.pieces.push_back({up, {rows, {0, rank}}, spec.shape[0] * rank});
     spec.shape[0] += rows.count;
   }
-  up_ = layer.declare(std::move(spec));
+  up_ = layer.blueprint().declare(std::move(spec));
 }
 
 Tensor Adapter::operator()(Tensor x) const {

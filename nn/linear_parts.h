@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/nn/module.h>
+#include <lockstep/nn/blueprint.h>
 
 // What column and row layers are both made of.
 namespace lockstep {
@@ -15,6 +15,7 @@ class LinearWeight {
   Tensor apply(Tensor x, Tensor bias, Where where = Where::current()) const;
 
  private:
+  const Blueprint* blueprint_ = nullptr;
   Parameter weight_;
   std::optional<QuantizedMatrix> blocks_;
 };

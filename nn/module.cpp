@@ -1,34 +1,69 @@
-#include <lockstep/nn/module.h>
+#include <cmath>
+#include <numbers>
+
+#include <lockstep/nn/blueprint.h>
 
 namespace lockstep {
 
+Init Init::constant(double value) {
+  return {.mean = static_cast<float>(value)};
+}
+
+Init Init::normal(double deviation) {
+  return {.deviation = static_cast<float>(deviation)};
+}
+
+Init Init::uniform(double bound) {
+  return {.deviation = static_cast<float>(bound / std::numbers::sqrt3), .is_uniform = true};
+}
+
+Init Init::for_inputs(int64_t inputs) {
+  return uniform(1 / std::sqrt(static_cast<double>(inputs)));
+}
+
+Parameter::operator Tensor() const {
+  if (blueprint_ == nullptr) return {};
+  if (index_ >= blueprint_->recording.parameters.size()) {
+    fail(Category::config, "{} is used outside a forward pass, or was declared in one",
+         blueprint_->parameters[index_].name());
+  }
+  return blueprint_->recording.parameters[index_];
+}
+
 Scope Scope::operator/(std::string_view child) const {
   Scope inner = *this;
-  inner.path_.append(path_.empty() ? "" : ".").append(child);
+  inner.path_.append(path_.empty() || child.empty() ? "" : ".").append(child);
   return inner;
 }
 
-Parameter Scope::declare(ParameterSpec spec) const {
-  for (Piece& piece : spec.pieces) piece.tensor.is_frozen = options().tuning.freezes(piece.tensor.name);
-  blueprint_->parameters.push_back(std::move(spec));
-  return {*blueprint_, blueprint_->parameters.size() - 1};
+Parameter Scope::parameter(std::string_view name, const Shape& shape, Init init) const {
+  return blueprint_->declare(ParameterSpec::replicated({(*this / name).path(), shape, init}));
 }
 
-Parameter Scope::replicated(std::string_view name, const Shape& shape, Init init, bool is_partial) const {
-  const LogicalTensor tensor{(*this / name).path(), shape, init};
-  return declare(
-      {shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}, /*sharded=*/false, is_partial});
+bool Scope::is_training() const {
+  return static_cast<bool>(blueprint_->recording.dropout_counters);
 }
 
-DropoutSite Scope::dropout_site(double probability) const {
-  expect(blueprint_->dropout_sites < 65536, "a dropout site's number fits its 16 bits of the counter");
-  return {static_cast<float>(probability), blueprint_->dropout_sites++};
+Tensor Scope::constant(std::string_view name, const Shape& shape, std::vector<float> values) const {
+  const std::string path = (*this / name).path();
+  if (element_count(shape) != std::ssize(values))
+    fail(Category::config, "{} has the shape {}, but {} values", path, to_string(shape), values.size());
+  return blueprint_->constant(path, {DType::f32, shape}, [values = std::move(values)](void* elements) {
+    std::ranges::copy(values, static_cast<float*>(elements));
+  });
 }
 
-Tensor Scope::constant(Graph& graph, const std::string& name, const TensorSpec& spec,
-                       std::function<void(void*)> fill) const {
-  const Recording& recording = blueprint_->recording;
-  return {graph, recording.constants->declare(*recording.states, name, spec, std::move(fill))};
+Tensor Module::operator()(Tensor x) const {
+  const ModuleScope inside(x.graph(), scope_.path());
+  return forward(x);
+}
+
+Tensor Stack::forward(Tensor x) const {
+  for (const auto& block : blocks_) {
+    const BlockScope inside(x.graph());
+    x = block(x);
+  }
+  return x;
 }
 
 }  // namespace lockstep

@@ -3,32 +3,46 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include <lockstep/kernels/dropout_mask.h>
-#include <lockstep/nn/blueprint.h>
+#include <lockstep/core/tensor.h>
 
+// A model's constructor declares its parameters through a Scope, and its forward functions record ops on them.
+// Both run several times and on every rank, so they must depend on nothing but their arguments.
 namespace lockstep {
 
-/// A declared weight. It converts to its tensor in the graph that is being recorded, or to an absent tensor
-/// if it is default-constructed.
+struct Blueprint;
+
+/// How a fresh tensor's elements are drawn. Each depends only on the seed, the tensor's name and its index.
+struct Init {
+  static Init constant(double value);
+  static Init normal(double deviation);
+  static Init uniform(double bound);
+
+  /// PyTorch's default for the weight and the bias of a layer in which an output sums this many inputs.
+  static Init for_inputs(int64_t inputs);
+
+  float mean = 0;
+  float deviation = 0;
+  bool is_uniform = false;
+};
+
+/// A declared weight. It converts to its tensor, in the run's precision, while a forward pass is being
+/// recorded, or to an absent tensor if it is default-constructed.
 class Parameter {
  public:
   Parameter() = default;
   Parameter(const Blueprint& blueprint, size_t index) : blueprint_(&blueprint), index_(index) {}
 
-  operator Tensor() const {
-    return blueprint_ != nullptr ? blueprint_->recording.parameters.at(index_) : Tensor();
-  }
-
-  bool is_generating() const { return blueprint_->recording.cache.has_value(); }
+  operator Tensor() const;
 
  private:
   const Blueprint* blueprint_ = nullptr;
   size_t index_ = 0;
 };
 
-/// A place in a model's tree of modules, where layers declare what they need. Paths are those of
-/// transformers, so they also name the weights in files: `scope / "layers" / 2 / "mlp"`.
+/// A place in a model's tree of modules. Its path names weights in files and modules in messages, as in
+/// transformers: `scope / "layers" / 2 / "mlp"` is "layers.2.mlp".
 class Scope {
  public:
   explicit Scope(Blueprint& blueprint) : blueprint_(&blueprint) {}
@@ -37,19 +51,18 @@ class Scope {
   Scope operator/(int64_t index) const { return *this / std::to_string(index); }
 
   const std::string& path() const { return path_; }
-  const LayerOptions& options() const { return blueprint_->options; }
 
-  Parameter declare(ParameterSpec spec) const;
+  /// Declares a weight, which is then trained, sharded by ZeRO, saved and exported under its path.
+  Parameter parameter(std::string_view name, const Shape& shape, Init init) const;
 
-  /// A parameter that every rank holds whole. It `is_partial` if each uses it on other data.
-  Parameter replicated(std::string_view name, const Shape& shape, Init init, bool is_partial = false) const;
+  /// While recording: false in evaluation and prediction.
+  bool is_training() const;
 
-  DropoutSite dropout_site(double probability) const;
+  /// While recording: an FP32 table. One name and shape must always have the same values.
+  Tensor constant(std::string_view name, const Shape& shape, std::vector<float> values) const;
 
-  // While recording:
-  Recording& recording() const { return blueprint_->recording; }
-  Tensor constant(Graph& graph, const std::string& name, const TensorSpec& spec,
-                  std::function<void(void*)> fill) const;
+  /// No part of the API.
+  Blueprint& blueprint() const { return *blueprint_; }
 
  private:
   Blueprint* blueprint_;
@@ -62,10 +75,7 @@ class Module {
   explicit Module(Scope scope) : scope_(std::move(scope)) {}
   virtual ~Module() = default;
 
-  Tensor operator()(Tensor x) const {
-    const ModuleScope inside(x.graph(), scope_.path());
-    return forward(x);
-  }
+  Tensor operator()(Tensor x) const;
 
  protected:
   const Scope& scope() const { return scope_; }
@@ -76,27 +86,25 @@ class Module {
   Scope scope_;
 };
 
-/// Modules applied one after another. `make(scope, index)` builds each. They are the model's blocks:
-/// pipelines cut between them, and ZeRO 3 and recompute work on one at a time.
-template <class Layer>
+/// Modules applied one after another. They are the model's blocks: pipelines cut between them, and ZeRO 3 and
+/// recompute work on one at a time. For a pipeline, nothing but a block's result may pass to later ones.
 class Stack final : public Module {
  public:
+  explicit Stack(const Scope& scope) : Module(scope) {}
+
+  /// Adds `make(scope / i, i)` for each i below `count`.
   template <class Make>
   Stack(const Scope& scope, int64_t count, const Make& make) : Module(scope) {
-    layers_.reserve(count);
-    for (int64_t i = 0; i < count; ++i) layers_.push_back(make(scope / i, i));
+    for (int64_t i = 0; i < count; ++i) add(make(scope / i, i));
   }
+
+  /// Takes a copy of a module, or any function.
+  void add(std::function<Tensor(Tensor)> block) { blocks_.push_back(std::move(block)); }
 
  private:
-  Tensor forward(Tensor x) const override {
-    for (const Layer& layer : layers_) {
-      const BlockScope block(x.graph());
-      x = layer(x);
-    }
-    return x;
-  }
+  Tensor forward(Tensor x) const override;
 
-  std::vector<Layer> layers_;
+  std::vector<std::function<Tensor(Tensor)>> blocks_;
 };
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 
 #include <xxhash.h>
 
+#include <lockstep/core/error.h>
 #include <lockstep/core/random.h>
 #include <lockstep/nn/parameter.h>
 
@@ -25,11 +26,15 @@ void copy_matrix(const float* from, float* to, int64_t rows, int64_t columns, bo
   }
 }
 
-// Four standard normal numbers from one draw, by Box and Muller's method.
-std::array<float, 4> normals(uint64_t key, uint64_t group) {
+// Four numbers with the mean 0 and the variance 1 from one draw: normal ones by Box and Muller's method.
+std::array<float, 4> draw_four(uint64_t key, uint64_t group, bool is_uniform) {
   const Words4 bits = philox(key, {{static_cast<uint32_t>(group), static_cast<uint32_t>(group >> 32), 0, 0}});
   const auto uniform = [&](size_t i) { return (static_cast<float>(bits.word[i] >> 9) + 0.5F) * 0x1p-23F; };
   std::array<float, 4> values{};
+  if (is_uniform) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = (2 * uniform(i) - 1) * std::numbers::sqrt3_v<float>;
+    return values;
+  }
   for (size_t i = 0; i < values.size(); i += 2) {
     const float radius = std::sqrt(-2 * std::log(uniform(i)));
     const float angle = 2 * std::numbers::pi_v<float> * uniform(i + 1);
@@ -72,6 +77,16 @@ void Piece::extract(const float* parameter, float* block_values) const {
   copy_matrix(parameter + offset, block_values, block.columns.count, block.rows.count, tensor.is_transposed);
 }
 
+ParameterSpec ParameterSpec::replicated(const LogicalTensor& tensor, bool is_partial) {
+  if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 1; }))
+    fail(Category::config, "{} would have the shape {}", tensor.name, to_string(tensor.shape));
+  return {tensor.shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}, /*sharded=*/false, is_partial};
+}
+
+TensorSpec ParameterSpec::held_as(DType precision) const {
+  return blocks ? blocks->spec() : TensorSpec{leader().is_statistic ? DType::f32 : precision, shape};
+}
+
 std::vector<LogicalTensor> logical_tensors(std::span<const ParameterSpec> parameters) {
   std::vector<LogicalTensor> tensors;
   for (const ParameterSpec& parameter : parameters) {
@@ -100,7 +115,7 @@ void initialise(const LogicalTensor& tensor, const Block& block, uint64_t seed, 
     std::array<float, 4> drawn{};
     for (int64_t column = 0; column < block.columns.count; ++column) {
       const int64_t index = first + column;
-      if (column == 0 || index % 4 == 0) drawn = normals(key, index / 4);
+      if (column == 0 || index % 4 == 0) drawn = draw_four(key, index / 4, tensor.init.is_uniform);
       block_values[row * block.columns.count + column] =
           tensor.init.mean + tensor.init.deviation * drawn[index % 4];
     }

@@ -8,26 +8,25 @@
 #include <lockstep/core/tensor_spec.h>
 #include <lockstep/distributed/mesh.h>
 #include <lockstep/kernels/quantized.h>
+#include <lockstep/nn/module.h>
 
 namespace lockstep {
-
-/// A fresh tensor's elements are drawn from a normal distribution, which is a constant if `deviation` is 0.
-struct Init {
-  float mean = 0;
-  float deviation = 0;
-};
 
 /// A weight as files hold it, whatever the layout: the unit of initialisation, loading and saving.
 struct LogicalTensor {
   std::string name;  ///< As in transformers.
-  Shape shape;       ///< A vector or a matrix.
+  Shape shape;       ///< It is stored as a matrix of its first axis by all others.
   Init init;
   bool is_transposed = false;  ///< Parameters hold its transpose, as for GPT-2's Conv1D weights.
+  bool is_table = false;  ///< An embedding, or a head over the vocabulary.
+  /// It has no gradient: its layer revises it during forward, in FP32, and a skipped step undoes that.
+  bool is_statistic = false;
   bool is_frozen = false;
   bool is_quantized = false;
+  int group = 0;  ///< The optimizer's.
 
-  int64_t rows() const { return shape[0]; }
-  int64_t columns() const { return shape.size() == 2 ? shape[1] : 1; }
+  int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
+  int64_t columns() const { return element_count(shape) / rows(); }
 };
 
 /// A rectangle of a logical tensor. A vector has one column.
@@ -58,15 +57,20 @@ std::vector<Piece> clip_all(std::span<const Piece> pieces, Range elements);
 /// A weight as kernels use it on this rank. It can be a shard, stack several logical tensors so that one
 /// product does the work of all, and end in rows of padding, which are zero and stay so.
 struct ParameterSpec {
+  /// One that every rank holds whole. It `is_partial` if each uses it on other data.
+  static ParameterSpec replicated(const LogicalTensor& tensor, bool is_partial = false);
+
   Shape shape;
   std::vector<Piece> pieces;
   bool sharded = false;     ///< If not, every rank of the tensor group holds the same values.
   bool is_partial = false;  ///< Each of those ranks has only a part of the sum that is its gradient.
   std::optional<QuantizedMatrix> blocks;
 
-  TensorSpec held_as(DType precision) const { return blocks ? blocks->spec() : TensorSpec{precision, shape}; }
-  bool is_frozen() const { return pieces.front().tensor.is_frozen; }
-  const std::string& name() const { return pieces.front().tensor.name; }
+  TensorSpec held_as(DType precision) const;
+
+  /// Its first tensor. All others are treated alike.
+  const LogicalTensor& leader() const { return pieces.front().tensor; }
+  const std::string& name() const { return leader().name; }
 };
 
 /// The tensors that parameters are made of, each once, in the order of their declaration.

@@ -14,6 +14,17 @@ bool matches(const std::string& pattern, const std::string& name) {
   return fnmatch(("*." + parts + "*").c_str(), ("." + name + ".").c_str(), 0) == 0;
 }
 
+std::optional<std::string> first_unmatched(const std::vector<std::string>& patterns,
+                                           const std::vector<std::string>& among) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::none_of(among, [&](const std::string& name) { return matches(pattern, name); }))
+      return pattern;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
 bool any_matches(const std::vector<std::string>& patterns, const std::string& name) {
   return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, name); });
 }
@@ -22,7 +33,14 @@ std::vector<std::string> read_patterns(const Settings& settings, const char* key
   return settings.find<std::vector<std::string>>(key).value_or(std::vector<std::string>());
 }
 
-}  // namespace
+void check_patterns(const Settings& settings, const char* key, std::span<const LogicalTensor> tensors) {
+  std::vector<std::string> names(tensors.size());
+  std::ranges::transform(tensors, names.begin(), &LogicalTensor::name);
+  if (const auto pattern = first_unmatched(read_patterns(settings, key), names)) {
+    settings.refuse(key, fmt::format("'{}' matches no tensor of the model. Names look like {}", *pattern,
+                                     names[names.size() / 2]));
+  }
+}
 
 Tuning Tuning::read(const Settings& settings) {
   Tuning tuning{read_patterns(settings, "freeze"), read_patterns(settings, "trainable")};
@@ -53,22 +71,8 @@ Tuning Tuning::read(const Settings& settings) {
 }
 
 void Tuning::check(std::span<const LogicalTensor> tensors, const Settings& settings) const {
-  std::vector<std::string> names(tensors.size());
-  std::ranges::transform(tensors, names.begin(), &LogicalTensor::name);
-  const auto first_unmatched = [](const std::vector<std::string>& patterns,
-                                  const std::vector<std::string>& among) -> std::optional<std::string> {
-    for (const std::string& pattern : patterns) {
-      if (std::ranges::none_of(among, [&](const std::string& name) { return matches(pattern, name); }))
-        return pattern;
-    }
-    return std::nullopt;
-  };
-  for (const auto& [key, patterns] : {std::pair{"freeze", freeze}, {"trainable", trainable}}) {
-    if (const auto pattern = first_unmatched(patterns, names)) {
-      settings.refuse(key, fmt::format("'{}' matches no tensor of the model. Names look like {}", *pattern,
-                                       names[names.size() / 2]));
-    }
-  }
+  check_patterns(settings, "freeze", tensors);
+  check_patterns(settings, "trainable", tensors);
   if (const auto pattern = lora ? first_unmatched(lora->targets, adapted_layers(tensors)) : std::nullopt) {
     settings.section("lora").refuse({"targets", "target_modules"},
                                     fmt::format("'{}' matches no linear layer in the blocks. Name layers and "

@@ -42,6 +42,15 @@ struct Tuning {
   std::optional<Quantization> quantization;  ///< Of the frozen linear layers.
 };
 
+/// Whether one of the patterns matches the name, in the way of Tuning.
+bool any_matches(const std::vector<std::string>& patterns, const std::string& name);
+
+/// The key's patterns, if it has any.
+std::vector<std::string> read_patterns(const Settings& settings, const char* key);
+
+/// Refuses one of the key's patterns that matches none of the tensors.
+void check_patterns(const Settings& settings, const char* key, std::span<const LogicalTensor> tensors);
+
 /// What PEFT calls an adapter's two matrices, after the path of its layer.
 constexpr std::string_view kLoraDown = ".lora_A.weight";
 constexpr std::string_view kLoraUp = ".lora_B.weight";

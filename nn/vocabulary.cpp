@@ -9,6 +9,8 @@
 #include <lockstep/kernels/embedding.h>
 #include <lockstep/kernels/matmul.h>
 #include <lockstep/kernels/ops.h>
+#include <lockstep/kernels/padding.h>
+#include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/vocabulary.h>
 
 namespace lockstep {
@@ -37,7 +39,7 @@ struct ChunkedLoss {
     for (int64_t first = 0; first < tokens; first += size) {
       Chunk chunk{{first, std::min(size, tokens - first)}};
       chunk.targets = targets.part(first, {chunk.rows.count});
-      chunk.logits = linear(rows_of(hidden, chunk.rows), weight);
+      chunk.logits = linear(rows_of(hidden, chunk.rows), weight, bias);
       const Tensor stats =
           all_gather(record(LogitStats(shard), {chunk.logits, chunk.targets})[0], options.tensor);
       const auto results = record_into({{}, sum}, Write::accumulate, TokenLoss(), {stats, chunk.targets});
@@ -59,56 +61,86 @@ struct ChunkedLoss {
                   MatMul(Transpose::none, hidden.dtype()), {gradient, weight});
       pass.add_gradient(2,
                         record(MatMul(Transpose::a, DType::f32), {gradient, rows_of(hidden, chunk.rows)})[0]);
+      if (bias) pass.add_gradient(3, record(ColumnSum(), {gradient})[0]);
     }));
     pass.add_gradient(1, hidden_gradient);
   }
 
-  Tensor hidden, weight, targets;
+  Tensor hidden, weight, bias, targets;
   VocabularyShard shard;
   const LayerOptions& options;
 };
 
 }  // namespace
 
-VocabularyTable::VocabularyTable(const Scope& scope, int64_t vocabulary, int64_t width, float deviation)
-    : vocabulary(vocabulary), width(width), deviation(deviation) {
-  const Axis& ranks = scope.options().tensor;
-  const Range tokens = ranks.share(vocabulary);
-  shard = {narrow<int32_t>(tokens.first), narrow<int32_t>(tokens.count)};
-  const LogicalTensor tensor{(scope / "weight").path(), {vocabulary, width}, {.deviation = deviation}};
-  weight = scope.declare({.shape = {round_up(ceil_div(vocabulary, ranks.size()), kRowMultiple), width},
-                          .pieces = {{tensor, {tokens, {0, width}}}},
-                          .sharded = true});
-}
+/// A vector for each token of this rank's share.
+struct VocabularyTable {
+  VocabularyTable(const Scope& scope, int64_t vocabulary, int64_t width, double deviation)
+      : vocabulary(vocabulary), width(width), deviation(deviation) {
+    const Range tokens = scope.blueprint().options.tensor.share(vocabulary);
+    shard = {narrow<int32_t>(tokens.first), narrow<int32_t>(tokens.count)};
+    weight = declare_rows(scope.blueprint(), {.name = (scope / "weight").path(),
+                                              .shape = {vocabulary, width},
+                                              .init = Init::normal(deviation),
+                                              .is_table = true});
+  }
+
+  /// This rank's rows of a tensor that has one for each token.
+  Parameter declare_rows(Blueprint& blueprint, const LogicalTensor& tensor) const {
+    Shape shape = tensor.shape;
+    shape[0] = round_up(ceil_div(vocabulary, blueprint.options.tensor.size()), kRowMultiple);
+    return blueprint.declare({shape, {{tensor, {{shard.first, shard.count}, {0, tensor.columns()}}}}, /*sharded=*/true});
+  }
+
+  int64_t vocabulary, width;
+  double deviation;
+  VocabularyShard shard;
+  Parameter weight;
+};
+
+TokenEmbedding::TokenEmbedding(const Scope& scope, int64_t vocabulary, int64_t width, double deviation)
+    : Module(scope), table_(std::make_shared<VocabularyTable>(scope, vocabulary, width, deviation)) {}
 
 Tensor TokenEmbedding::forward(Tensor tokens) const {
-  return sum_partials(embed(table_.weight, tokens, table_.shard), scope().options().tensor);
+  return sum_partials(embed(table_->weight, tokens, table_->shard), scope().blueprint().options.tensor);
 }
 
-LmHead::LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied)
-    : scope_(scope), table_(embedding.table()) {
-  if (!tied) table_ = VocabularyTable(scope, table_.vocabulary, table_.width, table_.deviation);
+LmHead::LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, const Scope* bias_owner)
+    : Module(scope), table_(embedding.table_) {
+  if (!tied)
+    table_ = std::make_shared<VocabularyTable>(scope, table_->vocabulary, table_->width, table_->deviation);
+  if (bias_owner != nullptr)
+    bias_ = table_->declare_rows(scope.blueprint(), {(*bias_owner / "bias").path(), {table_->vocabulary}});
+}
+
+Tensor LmHead::forward(Tensor hidden) const {
+  const Axis& ranks = scope().blueprint().options.tensor;
+  if (table_->vocabulary < ranks.size())
+    fail(Category::config, "parallel.tensor is {}, but {} has fewer tokens to share", ranks.size(), scope().path());
+  const Tensor own = slice(linear(fan_out(hidden, ranks), table_->weight, bias_), -1, 0, table_->shard.count);
+  return sum_partials(pad_columns(own, table_->shard.first, table_->vocabulary), ranks);
 }
 
 Tensor LmHead::loss(Tensor hidden, Tensor targets) const {
-  const ModuleScope inside(hidden.graph(), scope_.path());
-  const ChunkedLoss chunks{fan_out(hidden, scope_.options().tensor), table_.weight, targets, table_.shard,
-                           scope_.options()};
-  Recording& recording = scope_.recording();
+  const ModuleScope inside(hidden.graph(), scope().path());
+  const LayerOptions& options = scope().blueprint().options;
+  const ChunkedLoss chunks{fan_out(hidden, options.tensor), table_->weight, bias_, targets, table_->shard, options};
+  Recording& recording = scope().blueprint().recording;
   const Tensor sum = chunks([&](const ChunkedLoss::Chunk& chunk) {
     if (!recording.counts_correct) return;
     const Tensor tops =
-        all_gather(record(TopLogit(table_.shard), {chunk.logits, chunk.targets})[0], scope_.options().tensor);
+        all_gather(record(TopLogit(table_->shard), {chunk.logits, chunk.targets})[0], options.tensor);
     recording.correct =
         record_into({recording.correct}, Write::accumulate, CountCorrect(), {tops, chunk.targets})[0];
   });
-  return with_gradient(sum, {chunks.hidden, chunks.weight},
+  return with_gradient(sum, {chunks.hidden, chunks.weight, chunks.bias},
                        [chunks](Backward& pass) { chunks.backward(pass); });
 }
 
-Tensor LmHead::logits(Tensor hidden) const {
-  const ModuleScope inside(hidden.graph(), scope_.path());
-  return record(MatMul(Transpose::b, DType::f32), {hidden, table_.weight})[0];
+Tensor LmHead::own_logits(Tensor hidden) const {
+  const ModuleScope inside(hidden.graph(), scope().path());
+  const Tensor logits = record(MatMul(Transpose::b, DType::f32), {hidden, table_->weight})[0];
+  return Tensor(bias_) ? logits + bias_ : logits;
 }
 
 }  // namespace lockstep

@@ -1,50 +1,48 @@
 #pragma once
 
-#include <lockstep/kernels/vocabulary.h>
+#include <memory>
+
 #include <lockstep/nn/module.h>
 
-// The layers at both ends of a language model. Each rank of the tensor group holds a share of the tokens.
+// The layers at both ends of a language model. Each rank of the tensor group holds a share of the vocabulary.
 namespace lockstep {
 
-/// A vector for each token of this rank's share.
-struct VocabularyTable {
-  VocabularyTable(const Scope& scope, int64_t vocabulary, int64_t width, float deviation);
+struct VocabularyTable;
 
-  int64_t vocabulary, width;
-  float deviation;
-  VocabularyShard shard;
-  Parameter weight;
-};
-
+/// Takes int32 tokens, and gives each one's vector: zeros for a text's padding.
 class TokenEmbedding final : public Module {
  public:
-  TokenEmbedding(const Scope& scope, int64_t vocabulary, int64_t width, float deviation)
-      : Module(scope), table_(scope, vocabulary, width, deviation) {}
-
-  const VocabularyTable& table() const { return table_; }
+  TokenEmbedding(const Scope& scope, int64_t vocabulary, int64_t width, double deviation = 1);
 
  private:
+  friend class LmHead;
+
   Tensor forward(Tensor tokens) const override;
 
-  VocabularyTable table_;
+  std::shared_ptr<const VocabularyTable> table_;
 };
 
-/// The projection to logits together with cross-entropy. It works through the tokens in chunks, so that the
-/// logits of a whole batch, usually a step's largest tensor, never exist.
-class LmHead {
+/// The projection to logits. As a LanguageModel's head it is fused with plain cross-entropy and works through
+/// the tokens in chunks, so that the logits of a whole batch, usually a step's largest tensor, never exist.
+class LmHead final : public Module {
  public:
-  /// Uses the embedding's weights if `tied`, and otherwise its own of the same size.
-  LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied);
+  /// Uses the embedding's weights if `tied`, and otherwise its own of the same size. If there is to be a bias,
+  /// `bias_owner` is the module that it is named under.
+  LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, const Scope* bias_owner = nullptr);
+
+  // These two are Lockstep's own, and no part of its API.
 
   /// The sum of the losses of all targets that are not negative, as FP32 [1].
   Tensor loss(Tensor hidden, Tensor targets) const;
 
   /// This rank's share of the logits of a few rows, in FP32 and with padding at the end of each.
-  Tensor logits(Tensor hidden) const;
+  Tensor own_logits(Tensor hidden) const;
 
  private:
-  Scope scope_;
-  VocabularyTable table_;
+  Tensor forward(Tensor hidden) const override;
+
+  std::shared_ptr<const VocabularyTable> table_;
+  Parameter bias_;
 };
 
 }  // namespace lockstep

@@ -2,7 +2,10 @@
 
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/kernels/arithmetic.h>
+#include <lockstep/kernels/padding.h>
 #include <lockstep/kernels/update.h>
+#include <lockstep/optim/bucket_update.h>
 #include <lockstep/optim/optimizer.h>
 
 namespace lockstep {
@@ -14,21 +17,54 @@ static_assert(offsetof(UpdateState, loss_gradient) == 0);
 constexpr float kInitialLossScale = 65536;
 constexpr int32_t kGrowthInterval = 2000;
 
+// One word of an UpdateState.
+Tensor field_of(Graph& graph, const StateRef& state, size_t offset, DType dtype) {
+  return {graph, StateRef{state.state, state.offset + offset, {dtype, {1}}}};
+}
+
+Tensor is_skipped(Graph& graph, const StateRef& state) {
+  return field_of(graph, state, offsetof(UpdateState, skip), DType::i32);
+}
+
+Tensor update_count(Graph& graph, const StateRef& state) {
+  return cast(field_of(graph, state, offsetof(UpdateState, updates), DType::i32), DType::f32);
+}
+
+Tensor copy_of(Tensor x) {
+  return record(Cast(x.dtype()), {x})[0];
+}
+
 }  // namespace
 
-Optimizer::Optimizer(const Options& options, const ParameterStore& store, StateTable& states)
-    : store_(store),
-      adamw_(options.adamw),
-      rules_{.beta1 = adamw_.beta1,
-             .beta2 = adamw_.beta2,
-             .clip_norm = options.clip_norm,
+Optimizer::Optimizer(const OptimizerConfig& config, const Options& options, const ParameterStore& store,
+                     const ParameterStore& statistics, StateTable& states)
+    : config_(config),
+      store_(store),
+      statistics_(statistics),
+      rules_{.clip_norm = config.clip_norm,
              .nominal_targets = static_cast<float>(options.nominal_targets),
              .growth_interval = store.working().state.spec.dtype == DType::f16 ? kGrowthInterval : 0,
              .max_skipped = options.max_skipped},
       gradients_(store.add_gradients(states)),
-      first_moment_(store.add_optimizer_state(states, "first moments")),
-      second_moment_(store.add_optimizer_state(states, "second moments")),
-      state_(states.add("update state", update_state_spec())) {}
+      settled_statistics_(statistics.add_optimizer_state(states, "settled statistics")) {
+  for (size_t i = 0; i < store.buckets().size(); ++i) {
+    const Bucket& bucket = store.buckets()[i];
+    lasting_.push_back({std::string(kWeightKind), &store, i, store.master().own(bucket)});
+    const auto add_buffer = [&](std::string_view kind) {
+      const StateRef own = states.add(fmt::format("{} from {}", kind, bucket.name), {DType::f32, {bucket.own.count}},
+                                      State::Use::optimizer);
+      return lasting_.emplace_back(LastingPart{std::string(kind), &store, i, own}).own;
+    };
+    Buffers& buffers = buffers_.emplace_back();
+    if (config.ema_decay) buffers.average = add_buffer(kAverageKind);
+    if (!bucket.group) continue;
+    for (const std::string& kind : config.groups[*bucket.group].method.rule.state) buffers.state.push_back(add_buffer(kind));
+  }
+  for (size_t i = 0; i < statistics.buckets().size(); ++i)
+    lasting_.push_back({std::string(kWeightKind), &statistics, i, statistics.master().own(statistics.buckets()[i])});
+  while (group_states_.size() < config.groups.size())
+    group_states_.push_back(states.add("update state", update_state_spec()));
+}
 
 UpdateState Optimizer::initial_state() const {
   return resumed_state({.loss_scale = rules_.growth_interval > 0 ? kInitialLossScale : 1});
@@ -54,8 +90,7 @@ void Optimizer::complete_gradients(Graph& graph, const Mesh& mesh) const {
 // rank has the same bits and takes the same decision.
 Tensor Optimizer::sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh) const {
   const ModuleScope inside(graph, "the loss and the gradient norm");
-  const Tensor sums = Tensor::empty(graph, {DType::f32, {3}});
-  fill_with_zeros(sums);
+  const Tensor sums = zeros(graph, {DType::f32, {3}});
   if (totals) copy_into(sums.part(0, {2}), totals);
   for (const Bucket& bucket : store_.buckets()) {
     if (bucket.duty.count == 0) continue;
@@ -72,17 +107,89 @@ void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& m
   const Tensor sums = sum_over_the_job(graph, totals, mesh);
 
   const ModuleScope inside(graph, "the optimizer");
-  const Tensor state(graph, state_);
-  record_into({state}, Write::accumulate, DecideUpdate(rules_),
-              {sums.part(0, {2}), sums.part(2, {1}), learning_rate});
-  for (const Bucket& bucket : store_.buckets()) {
-    AdamWOptions options = adamw_;
-    if (!bucket.decays) options.weight_decay = 0;
-    const auto own = [&](const FlatBuffer& buffer) { return Tensor(graph, buffer.own(bucket)); };
-    record_into({own(store_.master()), own(first_moment_), own(second_moment_), own(store_.working())},
-                Write::accumulate, AdamW(options, store_.working().state.spec.dtype),
-                {own(gradients_), state});
+  for (size_t i = 0; i < group_states_.size(); ++i) {
+    const ParameterGroup& group = config_.groups[i];
+    UpdateRules rules = rules_;
+    if (group.method.adam) std::tie(rules.beta1, rules.beta2) = std::pair(group.method.adam->beta1, group.method.adam->beta2);
+    record_into({{graph, group_states_[i]}}, Write::accumulate, DecideUpdate(rules),
+                {sums.part(0, {2}), sums.part(2, {1}), group.lr_factor == 1 ? learning_rate : learning_rate * group.lr_factor});
   }
+  for (size_t i = 0; i < store_.buckets().size(); ++i) {
+    if (store_.buckets()[i].group) update_bucket(graph, i, mesh);
+  }
+  if (config_.ema_decay) update_average(graph);
+  if (!statistics_.buckets().empty()) settle_statistics(graph);
+}
+
+void Optimizer::update_bucket(Graph& graph, size_t index, const Mesh& mesh) const {
+  const Bucket& bucket = store_.buckets()[index];
+  const ParameterGroup& group = config_.groups[*bucket.group];
+  const StateRef& state = group_states_[*bucket.group];
+  const float weight_decay = bucket.has_matrices || group.decays_vectors ? group.weight_decay : 0;
+  const Tensor gradient(graph, gradients_.own(bucket));
+  std::vector<Tensor> kept{{graph, store_.master().own(bucket)}};
+  for (const StateRef& buffer : buffers_[index].state) kept.emplace_back(graph, buffer);
+
+  if (std::optional<AdamWOptions> adam = group.method.adam) {
+    adam->weight_decay = weight_decay;
+    kept.emplace_back(graph, store_.working().own(bucket));
+    record_into(kept, Write::accumulate, AdamW(*adam, kept.back().dtype()), {gradient, {graph, state}});
+    return;
+  }
+
+  BucketUpdate update(store_, index, mesh);
+  update.weight = kept[0];
+  update.state.assign(kept.begin() + 1, kept.end());
+  update.gradient = gradient * field_of(graph, state, offsetof(UpdateState, gradient_factor), DType::f32);
+  update.learning_rate = field_of(graph, state, offsetof(UpdateState, learning_rate), DType::f32);
+  update.count = maximum(update_count(graph, state), 1);  // a rule may divide by it, even if the step is skipped
+  update.weight_decay = weight_decay;
+  group.method.rule.apply(update);
+
+  update.state.resize(kept.size() - 1);
+  std::vector<Tensor> revised{update.weight};
+  revised.insert(revised.end(), update.state.begin(), update.state.end());
+  for (Tensor& value : revised) {
+    update.check_vector(value, "a new weight or state");
+    if (graph.values[value.id()].storage.is_state) value = copy_of(value);  // before that is overwritten
+  }
+  for (size_t i = 0; i < kept.size(); ++i) assign_unless(is_skipped(graph, state), kept[i], revised[i]);
+  refresh_working_copy(graph, bucket);
+}
+
+// As in torch.optim.swa_utils.AveragedModel, the first update's weights start the average.
+void Optimizer::update_average(Graph& graph) const {
+  const Tensor rate = if_else(is_skipped(graph, state()), 0,
+                              maximum(equal(update_count(graph, state()), 1), 1 - *config_.ema_decay));
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const Tensor average(graph, *buffers_[i].average);
+    copy_into(average, (Tensor(graph, store_.master().own(store_.buckets()[i])) - average) * rate, Write::accumulate);
+  }
+}
+
+void Optimizer::settle_statistics(Graph& graph) const {
+  const Tensor live(graph, statistics_.master().state);
+  const Tensor settled(graph, settled_statistics_.state);
+  assign_unless(is_skipped(graph, state()), settled, live);
+  copy_into(live, settled);
+}
+
+void Optimizer::record_swap(Graph& graph) const {
+  const ModuleScope inside(graph, "the weights' average");
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const Bucket& bucket = store_.buckets()[i];
+    const Tensor weight(graph, store_.master().own(bucket));
+    const Tensor average(graph, buffers_[i].average.value());
+    const Tensor former_weight = copy_of(weight);
+    copy_into(weight, average);
+    copy_into(average, former_weight);
+    refresh_working_copy(graph, bucket);
+  }
+}
+
+void Optimizer::refresh_working_copy(Graph& graph, const Bucket& bucket) const {
+  if (store_.working().state.spec.dtype != DType::f32)
+    copy_into({graph, store_.working().own(bucket)}, {graph, store_.master().own(bucket)});
 }
 
 }  // namespace lockstep

@@ -13,6 +13,16 @@ int64_t padded_elements(const ParameterSpec& parameter) {
   return round_up(element_count(parameter.shape), kElementMultiple);
 }
 
+// The same on all ranks of the group, even if their shares differ, so that their buckets have the same members.
+int64_t even_share(const ParameterSpec& parameter, const Axis& tensor) {
+  const int64_t elements = count_elements(logical_tensors({&parameter, 1}));
+  return round_up(parameter.sharded ? ceil_div(elements, tensor.size()) : elements, kElementMultiple);
+}
+
+std::optional<int> group_of(const ParameterSpec& parameter, const ParameterUse& use) {
+  return use.is_read ? std::optional(parameter.leader().group) : std::nullopt;
+}
+
 bool is_matrix(const ParameterSpec& parameter) {
   return parameter.shape.size() > 1;
 }
@@ -24,13 +34,13 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
                                const Mesh& mesh, StateTable& states)
     : options_(options), places_(parameters.size()) {
   // A tied parameter is alone, so that both of its stages shard it alike.
-  std::map<std::tuple<int, bool, bool, bool, size_t, int>, std::vector<size_t>> alike;
+  std::map<std::tuple<int, bool, bool, bool, size_t, int, std::optional<int>>, std::vector<size_t>> alike;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!uses[i]) continue;
-    const auto [chunk, block, is_partial, is_tied] = *uses[i];
+    const auto [chunk, block, is_partial, is_tied, is_read] = *uses[i];
     const bool matrix = is_matrix(parameters[i]);
     alike[{chunk, !matrix, !parameters[i].sharded, is_partial, is_tied ? i + 1 : 0,
-           matrix && options.zero == 3 ? block : 0}]
+           matrix && options.zero == 3 ? block : 0, group_of(parameters[i], *uses[i])}]
         .push_back(i);
   }
 
@@ -38,7 +48,7 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
     // Filled from the end, as backward goes: the remainder is the bucket that no compute is left to hide.
     int64_t bytes = 0;
     for (size_t first = members.size(), end = first; first-- > 0;) {
-      bytes += padded_elements(parameters[members[first]]) * int64_t{sizeof(float)};
+      bytes += even_share(parameters[members[first]], mesh.tensor) * int64_t{sizeof(float)};
       if (first > 0 && (bytes < options.bucket_bytes || options.zero == 3)) continue;
       add_bucket(std::span(members).subspan(first, end - first), parameters, *uses[members[first]], mesh);
       end = first;
@@ -57,7 +67,9 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
                                 const ParameterUse& use, const Mesh& mesh) {
   const ParameterSpec& leader = parameters[members[0]];
   Bucket bucket{.name = leader.name(),
-                .decays = is_matrix(leader),
+                .group = group_of(leader, use),
+.has_matrices = is_matrix(leader),
+.is_split = leader.sharded,
                 .is_partial = use.is_partial,
                 .is_tied = use.is_tied,
                 .first_among_wholes = whole_elements_,

@@ -16,6 +16,7 @@ struct ParameterUse {
   int block = 0;  ///< The first that reads it. What comes before and after the blocks counts as one each.
   bool is_partial = false;  ///< As in Bucket.
   bool is_tied = false;
+  bool is_read = true;
 };
 
 /// Lays out the parameters of a rank's stage in buckets, and decides which elements of them it keeps.
@@ -43,6 +44,9 @@ class ParameterStore {
 
   /// What some elements of a bucket are in logical tensors. The pieces' offsets count from the first of them.
   std::vector<Piece> pieces_in(size_t bucket, Range elements) const;
+
+  /// All of its pieces. The ranks of a tensor group have pieces of the same tensors, in the same order.
+  const std::vector<Piece>& pieces_of(size_t bucket) const { return pieces_.at(bucket); }
 
   const FlatBuffer& master() const { return master_; }
   const FlatBuffer& working() const { return working_; }  ///< The master itself in FP32 training.

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include <lockstep/core/error.h>
+#include <lockstep/optim/method.h>
 #include <lockstep/optim/schedule.h>
 
 namespace lockstep {
@@ -19,12 +20,84 @@ int64_t decay_start(const Schedule& schedule, int64_t end) {
   return std::max(schedule.warmup_steps, end - schedule.cooldown_steps.value_or(fifth));
 }
 
+double along_cosine(double from, double to, double progress) {
+  return std::lerp(to, from, (1 + std::cos(std::numbers::pi * progress)) / 2);
+}
+
+double one_cycle_rate(const Schedule& schedule, double peak, int64_t step) {
+  const double first = peak / schedule.div_factor;
+  const auto length = static_cast<double>(schedule.decay_steps.value());
+  const double turn = schedule.pct_start * length;
+  const double now = std::min(static_cast<double>(step), length);
+  if (now < turn) return along_cosine(first, peak, (now - 1) / (turn - 1));
+  return along_cosine(peak, first / schedule.final_div_factor, (now - turn) / (length - turn));
+}
+
+void read_keys_of_type(const Settings& settings, Schedule& schedule) {
+  using enum Schedule::Type;
+  // All are checked, but a default is noted only where it counts.
+  const auto read = [&]<class T>(const char* key, T& value, Bounds bounds, bool is_used) {
+    value = is_used ? settings.get<T>(key, value, bounds) : settings.find<T>(key, bounds).value_or(value);
+  };
+  const Schedule::Type type = schedule.type;
+  read("step_size", schedule.step_size, at_least(1), false);
+  read("gamma", schedule.gamma, above(0).at_most(1), type == step);
+  read("pct_start", schedule.pct_start, at_least(0).below(1), type == one_cycle);
+  read("div_factor", schedule.div_factor, at_least(1), type == one_cycle);
+  read("final_div_factor", schedule.final_div_factor, at_least(1), type == one_cycle);
+  double factor = 0.1;
+  read("factor", factor, above(0).below(1), type == plateau);
+  if (type == plateau) schedule.gamma = factor;
+  read("patience", schedule.patience, at_least(0), type == plateau);
+  read("threshold", schedule.threshold, at_least(0).below(1), type == plateau);
+  read("cooldown", schedule.cooldown, at_least(0), type == plateau);
+  if (type == step && !settings.has("step_size")) settings.refuse_missing("step_size", "It is the steps between cuts.");
+  if (type == exponential && !settings.has("gamma")) settings.refuse_missing("gamma", "Each step multiplies the rate by it.");
+}
+
 }  // namespace
 
-double learning_rate(const Schedule& schedule, double peak, int64_t step) {
+Schedule Schedule::read(const Settings& settings) {
+  Schedule schedule;
+  schedule.type = settings.choice<Type>("type",
+                                        {{"constant", Type::constant},
+                                         {"linear", Type::linear},
+                                         {"cosine", Type::cosine},
+                                         {"wsd", Type::warmup_stable_decay},
+                                         {"warmup_stable_decay", Type::warmup_stable_decay},
+                                         {"step", Type::step},
+                                         {"exponential", Type::exponential},
+                                         {"one_cycle", Type::one_cycle},
+                                         {"plateau", Type::plateau}},
+                                        schedule.type);
+  schedule.warmup_steps = settings.get<int64_t>("warmup_steps", schedule.warmup_steps, at_least(0));
+  schedule.min_lr = settings.get<double>("min_lr", schedule.min_lr, kFactor);
+  schedule.decay_steps = settings.find<int64_t>("decay_steps", at_least(1));
+  schedule.cooldown_steps = settings.find<int64_t>("cooldown_steps", at_least(1));
+  read_keys_of_type(settings, schedule);
+  return schedule;
+}
+
+Plateau Plateau::after(double eval_loss, const Schedule& schedule) const {
+  Plateau next = *this;
+  const bool is_better = eval_loss < best * (1 - schedule.threshold);
+  if (is_better) next.best = eval_loss;
+  next.bad_evaluations = is_better || cooldown_left > 0 ? 0 : bad_evaluations + 1;
+  next.cooldown_left = std::max<int64_t>(cooldown_left - 1, 0);
+  return next.bad_evaluations > schedule.patience ? Plateau{next.best, 0, schedule.cooldown, cuts + 1} : next;
+}
+
+double learning_rate(const Schedule& schedule, double peak, int64_t step, const Plateau& plateau) {
   expect(step >= 1, "steps count from 1");
+  if (schedule.type == Schedule::Type::one_cycle) return one_cycle_rate(schedule, peak, step);
   if (step <= schedule.warmup_steps) return peak * ratio(step, schedule.warmup_steps);
   if (schedule.type == Schedule::Type::constant) return peak;
+  if (!schedule.ends_at_decay_steps()) {
+    const int64_t interval = schedule.type == Schedule::Type::step ? schedule.step_size : 1;
+    const int64_t cuts =
+        schedule.type == Schedule::Type::plateau ? plateau.cuts : (step - schedule.warmup_steps - 1) / interval;
+    return std::max(peak * std::pow(schedule.gamma, cuts), schedule.min_lr);
+  }
 
   expect(schedule.decay_steps.has_value(), "a decaying schedule knows where it ends");
   const int64_t end = *schedule.decay_steps;
@@ -33,9 +106,8 @@ double learning_rate(const Schedule& schedule, double peak, int64_t step) {
   if (step <= start) return peak;
 
   const double progress = ratio(step - start, end - start);
-  const bool cosine = schedule.type == Schedule::Type::cosine;
-  const double remaining = cosine ? (1 + std::cos(std::numbers::pi * progress)) / 2 : 1 - progress;
-  return std::lerp(schedule.min_lr, peak, remaining);
+  if (schedule.type == Schedule::Type::cosine) return along_cosine(peak, schedule.min_lr, progress);
+  return std::lerp(schedule.min_lr, peak, 1 - progress);
 }
 
 }  // namespace lockstep

@@ -65,13 +65,15 @@ void adamw(const AdamW& op, const UpdateState state, const KernelArgs& args, Sha
   const Vec rest1 = splat(static_cast<float>(1 - op.options.beta1));
   const Vec rest2 = splat(static_cast<float>(1 - op.options.beta2));
   const Vec epsilon = splat(op.options.epsilon);
-  const Vec decay = splat(1 - state.learning_rate * op.options.weight_decay);
+  const Vec decay = splat(1 - state.learning_rate * op.options.decay_of_weight());
+  const Vec pull = splat(op.options.decay_in_gradient());
   for (const Lanes at : vectors(share.begin, share.end)) {
-    const Vec g = gradients[at] * splat(state.gradient_factor);
+    const Vec old_weight = weights[at];
+    const Vec g = hn::MulAdd(pull, old_weight, gradients[at] * splat(state.gradient_factor));
     const Vec m = flush_denormals(hn::MulAdd(beta1, first_moments[at], rest1 * g));
     const Vec v = flush_denormals(hn::MulAdd(beta2, second_moments[at], rest2 * g * g));
     const Vec direction = m / hn::MulAdd(hn::Sqrt(v), splat(state.second_correction), epsilon);
-    const Vec weight = hn::NegMulAdd(splat(state.step_size), direction, weights[at] * decay);
+    const Vec weight = hn::NegMulAdd(splat(state.step_size), direction, old_weight * decay);
     first_moments.set(at, m);
     second_moments.set(at, v);
     weights.set(at, weight);

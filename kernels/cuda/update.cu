@@ -34,9 +34,10 @@ struct Coefficients {
         one_less_beta1(static_cast<float>(1 - options.beta1)),
         one_less_beta2(static_cast<float>(1 - options.beta2)),
         epsilon(options.epsilon),
-        weight_decay(options.weight_decay) {}
+        weight_decay(options.decay_of_weight()),
+ pull(options.decay_in_gradient()) {}
 
-  float beta1, beta2, one_less_beta1, one_less_beta2, epsilon, weight_decay;
+  float beta1, beta2, one_less_beta1, one_less_beta2, epsilon, weight_decay, pull;
 };
 
 // Every array is [packs]. P is a pack of the working copy, which may be absent.
@@ -54,7 +55,7 @@ __global__ void adamw(const Floats<P>* gradient, const UpdateState* state, Float
   const float decay = 1 - step.learning_rate * c.weight_decay;
 #pragma unroll
   for (int i = 0; i < P::kSize; ++i) {
-    const float g = gradients[i] * step.gradient_factor;
+    const float g = gradients[i] * step.gradient_factor + c.pull * w[i];
     m[i] = c.beta1 * m[i] + c.one_less_beta1 * g;
     v[i] = c.beta2 * v[i] + c.one_less_beta2 * g * g;
     w[i] = w[i] * decay - step.step_size * m[i] / (sqrtf(v[i]) * step.second_correction + c.epsilon);

@@ -1,13 +1,7 @@
 #include <cmath>
 
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/kernels/ops.h>
-#include <lockstep/nn/attention.h>
-#include <lockstep/nn/layers.h>
-#include <lockstep/nn/linear.h>
-#include <lockstep/nn/models/gpt2.h>
-#include <lockstep/nn/models/gpt2_config.h>
-#include <lockstep/nn/vocabulary.h>
+#include "families.h"
+#include "gpt2_config.h"
 
 namespace lockstep {
 namespace {
@@ -19,7 +13,7 @@ LinearOptions conv1d(const Gpt2Config& c) {
 // Layers that write to the residual stream start smaller, so that its variance does not grow with depth.
 LinearOptions residual_conv1d(const Gpt2Config& c) {
   LinearOptions options = conv1d(c);
-  options.deviation /= std::sqrt(2 * static_cast<float>(c.layers));
+  *options.deviation /= std::sqrt(2 * static_cast<float>(c.layers));
   return options;
 }
 
@@ -54,7 +48,7 @@ class Gpt2Mlp final : public Module {
   Gpt2Mlp(const Scope& scope, const Gpt2Config& c)
       : Module(scope),
         activation_(c.activation),
-        up_(scope, c.width, {{"c_fc", c.inner_width}}, conv1d(c)),
+        up_(scope / "c_fc", c.width, c.inner_width, conv1d(c)),
         down_(scope / "c_proj", c.inner_width, c.width, residual_conv1d(c)),
         dropout_(scope / "dropout", c.residual_dropout) {}
 
@@ -90,6 +84,8 @@ class Gpt2Block final : public Module {
 
 class Gpt2 final : public LanguageModel {
  public:
+  Gpt2(const Settings& settings, const Scope& root) : Gpt2(root, Gpt2Config(settings)) {}
+
   Gpt2(const Scope& root, const Gpt2Config& c)
       : LanguageModel(c.traits()),
         tokens_(root / "transformer.wte", c.vocabulary, c.width, c.deviation),
@@ -100,9 +96,9 @@ class Gpt2 final : public LanguageModel {
         norm_(root / "transformer.ln_f", c.width, c.norm_epsilon),
         head_(root / "lm_head", tokens_, c.tied) {}
 
-  Tensor hidden(Tensor tokens) const override {
-    const Tensor x = tokens_(tokens);
-    return norm_(blocks_(dropout_(x + positions_(tokens))));
+  Tensor hidden(const Batch& batch) const override {
+    const Tensor x = tokens_(batch.inputs);
+    return norm_(blocks_(dropout_(x + positions_(batch.inputs))));
   }
 
   const LmHead& head() const override { return head_; }
@@ -111,15 +107,15 @@ class Gpt2 final : public LanguageModel {
   TokenEmbedding tokens_;
   PositionEmbedding positions_;
   DropoutLayer dropout_;
-  Stack<Gpt2Block> blocks_;
+  Stack blocks_;
   LayerNorm norm_;
   LmHead head_;
 };
 
 }  // namespace
 
-std::unique_ptr<LanguageModel> build_gpt2(const Settings& settings, const Scope& root) {
-  return std::make_unique<Gpt2>(root, Gpt2Config(settings));
+void register_gpt2() {
+  register_model<Gpt2>("gpt2");
 }
 
 }  // namespace lockstep

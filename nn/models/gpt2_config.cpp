@@ -1,10 +1,11 @@
-#include <lockstep/kernels/attention.h>
-#include <lockstep/nn/models/gpt2_config.h>
-#include <lockstep/nn/models/limits.h>
+#include "gpt2_config.h"
+
+#include "common_keys.h"
 
 namespace lockstep {
 
 Gpt2Config::Gpt2Config(const Settings& settings) {
+  read_task(settings, {Task::causal_lm});
   const Key heads_key{"n_head", "num_attention_heads"};
   vocabulary = settings.get<int64_t>("vocab_size", 50257, kTableRows);
   positions = settings.get<int64_t>({"n_positions", "max_position_embeddings"}, 1024, kTableRows);
@@ -12,15 +13,7 @@ Gpt2Config::Gpt2Config(const Settings& settings) {
   layers = settings.get<int64_t>({"n_layer", "num_hidden_layers"}, 12, kLayerCount);
   heads = static_cast<int>(settings.get<int64_t>(heads_key, 12, kHeadCount));
   inner_width = settings.find<int64_t>("n_inner", kWidth).value_or(4 * width);
-  activation = settings.choice<ActivationKind>("activation_function",
-                                               {{"gelu_new", ActivationKind::gelu_tanh},
-                                                {"gelu_pytorch_tanh", ActivationKind::gelu_tanh},
-                                                {"gelu_fast", ActivationKind::gelu_tanh},
-                                                {"gelu", ActivationKind::gelu_erf},
-                                                {"relu", ActivationKind::relu},
-                                                {"silu", ActivationKind::silu},
-                                                {"swish", ActivationKind::silu}},
-                                               ActivationKind::gelu_tanh);
+  activation = read_activation(settings, "activation_function", ActivationKind::gelu_tanh);
   embedding_dropout = settings.get<double>("embd_pdrop", 0.1, kProbability);
   attention_dropout = settings.get<double>("attn_pdrop", 0.1, kProbability);
   residual_dropout = settings.get<double>("resid_pdrop", 0.1, kProbability);
@@ -36,23 +29,19 @@ Gpt2Config::Gpt2Config(const Settings& settings) {
   settings.accept({"n_ctx", "reorder_and_upcast_attn", "summary_type", "summary_use_proj",
                    "summary_activation", "summary_proj_to_labels", "summary_first_dropout"});
   settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
-  if (width % heads != 0)
-    settings.refuse(heads_key, fmt::format("must divide the width, n_embd = {}", width));
-  if (width / heads > kMaxHeadDim) {
-    settings.refuse(heads_key, fmt::format("that gives heads of {} elements, and the limit is {}",
-                                           width / heads, kMaxHeadDim));
-  }
+  check_heads(settings, heads_key, heads, "n_embd", width);
 }
 
 ModelTraits Gpt2Config::traits() const {
-  return {
-      .vocabulary = vocabulary,
-      .positions = positions,
-      .positions_key = "n_positions",
-      .learned_positions = true,
-      .tied = tied,
-      .folders = {
-          "GPT2LMHeadModel", "transformer.", "transformer.wte.weight", {".attn.bias", ".attn.masked_bias"}}};
+  ModelTraits traits{.task = Task::causal_lm,
+                     .inputs = Inputs::tokens,
+                     .vocabulary = vocabulary,
+                     .positions = positions,
+                     .positions_key = "n_positions",
+                     .learned_positions = true,
+                     .folders = {.architecture = "GPT2LMHeadModel", .base_prefix = "transformer.", .ignorable = {".attn.bias", ".attn.masked_bias"}}};
+  if (tied) traits.folders.copies["lm_head.weight"] = "transformer.wte.weight";
+  return traits;
 }
 
 }  // namespace lockstep

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <lockstep/kernels/activation.h>
-#include <lockstep/nn/language_model.h>
+#include <lockstep/lockstep.h>
 
 namespace lockstep {
 

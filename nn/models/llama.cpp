@@ -1,14 +1,5 @@
-#include <cmath>
-
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/kernels/activation.h>
-#include <lockstep/kernels/ops.h>
-#include <lockstep/nn/attention.h>
-#include <lockstep/nn/layers.h>
-#include <lockstep/nn/linear.h>
-#include <lockstep/nn/models/llama.h>
-#include <lockstep/nn/models/llama_config.h>
-#include <lockstep/nn/vocabulary.h>
+#include "families.h"
+#include "llama_config.h"
 
 namespace lockstep {
 namespace {
@@ -17,8 +8,7 @@ class LlamaAttention final : public Module {
  public:
   LlamaAttention(const Scope& scope, const LlamaConfig& c, int64_t layer)
       : Module(scope),
-        attend_(scope, {c.layout, 1 / std::sqrt(c.layout.head_dim), c.attention_dropout, c.rope_frequencies,
-                        c.windows[layer], c.head_norm_epsilon}),
+        attend_(scope, {.layout = c.layout, .dropout = c.attention_dropout, .rope_frequencies = c.rope_frequencies, .window = c.windows[layer], .head_norm_epsilon = c.head_norm_epsilon}),
         qkv_(scope, c.width,
              {{"q_proj", c.query_width()}, {"k_proj", c.key_width()}, {"v_proj", c.key_width()}},
              {c.deviation, c.qkv_bias}),
@@ -78,32 +68,29 @@ class Llama final : public LanguageModel {
         norm_(root / "model.norm", c.width, c.norm_epsilon),
         head_(root / "lm_head", tokens_, c.tied) {}
 
-  Tensor hidden(Tensor tokens) const override { return norm_(blocks_(tokens_(tokens))); }
+  Tensor hidden(const Batch& batch) const override { return norm_(blocks_(tokens_(batch.inputs))); }
   const LmHead& head() const override { return head_; }
 
  private:
   TokenEmbedding tokens_;
-  Stack<LlamaBlock> blocks_;
+  Stack blocks_;
   RmsNorm norm_;
   LmHead head_;
 };
 
 }  // namespace
 
-std::unique_ptr<LanguageModel> build_llama(const Settings& settings, const Scope& root) {
-  return std::make_unique<Llama>(root, LlamaConfig::llama(settings));
-}
-
-std::unique_ptr<LanguageModel> build_mistral(const Settings& settings, const Scope& root) {
-  return std::make_unique<Llama>(root, LlamaConfig::mistral(settings));
-}
-
-std::unique_ptr<LanguageModel> build_qwen2(const Settings& settings, const Scope& root) {
-  return std::make_unique<Llama>(root, LlamaConfig::qwen2(settings));
-}
-
-std::unique_ptr<LanguageModel> build_qwen3(const Settings& settings, const Scope& root) {
-  return std::make_unique<Llama>(root, LlamaConfig::qwen3(settings));
+// The others are a Llama but for a few options.
+void register_llamas() {
+  const auto add = [](const char* name, LlamaConfig (*read)(const Settings&)) {
+    register_model(name, [read](const Settings& settings, const Scope& root) {
+      return std::make_unique<Llama>(root, read(settings));
+    });
+  };
+  add("llama", LlamaConfig::llama);
+  add("mistral", LlamaConfig::mistral);
+  add("qwen2", LlamaConfig::qwen2);
+  add("qwen3", LlamaConfig::qwen3);
 }
 
 }  // namespace lockstep

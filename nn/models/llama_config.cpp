@@ -1,6 +1,11 @@
-#include <lockstep/nn/models/limits.h>
-#include <lockstep/nn/models/llama_config.h>
-#include <lockstep/nn/models/rope_config.h>
+#include "llama_config.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "common_keys.h"
+#include "rope_config.h"
 
 namespace lockstep {
 namespace {
@@ -81,6 +86,7 @@ LlamaConfig LlamaConfig::qwen3(const Settings& settings) {
 
 LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
     : architecture(defaults.architecture) {
+  read_task(settings, {Task::causal_lm});
   vocabulary = settings.get<int64_t>("vocab_size", defaults.vocabulary, kTableRows);
   positions = settings.get<int64_t>("max_position_embeddings", defaults.positions, kTableRows);
   width = settings.get<int64_t>("hidden_size", 4096, kWidth);
@@ -103,11 +109,11 @@ LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
   if (heads % kv_heads != 0) {
     settings.refuse("num_key_value_heads", fmt::format("must divide num_attention_heads = {}", heads));
   }
-  if (head_dim == 0 || head_dim % 2 != 0 || head_dim > kMaxHeadDim) {
+  if (head_dim == 0 || head_dim % 2 != 0 || head_dim > SelfAttention::kLargestHead) {
     settings.refuse(
         "head_dim",
         fmt::format("must be even and at most {}; by default it is hidden_size / num_attention_heads",
-                    kMaxHeadDim));
+                    SelfAttention::kLargestHead));
   }
   layout = {static_cast<int>(heads), static_cast<int>(kv_heads), static_cast<int>(head_dim)};
   rope_frequencies = rope.frequencies(layout.head_dim);
@@ -115,11 +121,14 @@ LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
 }
 
 ModelTraits LlamaConfig::traits() const {
-  return {.vocabulary = vocabulary,
-          .positions = positions,
-          .positions_key = "max_position_embeddings",
-          .tied = tied,
-          .folders = {architecture, "model.", "model.embed_tokens.weight", {"rotary_emb.inv_freq"}}};
+  ModelTraits traits{.task = Task::causal_lm,
+                     .inputs = Inputs::tokens,
+                     .vocabulary = vocabulary,
+                     .positions = positions,
+                     .positions_key = "max_position_embeddings",
+                     .folders = {.architecture = architecture, .base_prefix = "model.", .ignorable = {"rotary_emb.inv_freq"}}};
+  if (tied) traits.folders.copies["lm_head.weight"] = "model.embed_tokens.weight";
+  return traits;
 }
 
 }  // namespace lockstep

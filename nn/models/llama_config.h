@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include <lockstep/kernels/attention.h>
-#include <lockstep/nn/language_model.h>
+#include <lockstep/lockstep.h>
 
 namespace lockstep {
 
@@ -19,7 +18,7 @@ struct LlamaConfig {
   int64_t key_width() const { return int64_t{layout.kv_heads} * layout.head_dim; }
 
   int64_t vocabulary, positions, width, layers, inner_width;
-  HeadLayout layout;
+  SelfAttention::Heads layout;
   std::vector<float> rope_frequencies;
   double attention_dropout;
   double norm_epsilon;

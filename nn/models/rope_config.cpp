@@ -2,8 +2,9 @@
 #include <cmath>
 #include <numbers>
 
-#include <lockstep/core/error.h>
-#include <lockstep/nn/models/rope_config.h>
+#include <fmt/core.h>
+
+#include "rope_config.h"
 
 namespace lockstep {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <lockstep/core/settings.h>
+#include <lockstep/lockstep.h>
 
 namespace lockstep {
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <lockstep/nn/loss.h>
+
+namespace lockstep {
+
+void register_built_in_losses();
+
+/// Whether these make the loss that LmHead has fused.
+bool is_plain_cross_entropy(const LossBuilder& build, const Settings& settings);
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#include <array>
+
+#include <lockstep/kernels/ops.h>
+#include <lockstep/nn/blueprint.h>
+#include <lockstep/nn/registries.h>
+
+namespace lockstep {
+namespace {
+
+// The task of the class that a folder was saved from, as far as its name tells.
+std::optional<Task> task_of_folder(const Settings& settings) {
+  const auto names = settings.find<std::vector<std::string>>("architectures");
+  const std::string problem = settings.find<std::string>("problem_type").value_or("");
+  if (!names || names->empty()) return std::nullopt;
+  const std::string& name = names->front();
+  if (name.ends_with("ForMaskedLM") || name.ends_with("ForPreTraining")) return Task::masked_lm;
+  if (name.ends_with("Model")) return Task::embedding;
+  if (!name.ends_with("Classification")) return std::nullopt;
+  if (problem == "multi_label_classification") return Task::multi_label;
+  const bool has_one_output = settings.keys_of("id2label").size() == 1;
+  return problem == "regression" || (problem.empty() && has_one_output) ? Task::regression
+                                                                        : Task::classification;
+}
+
+}  // namespace
+
+std::string_view name_of(Task task) {
+  return std::array{"causal_lm",  "masked_lm",   "classification", "multi_label",
+                    "regression", "autoencoder", "embedding"}
+      .at(static_cast<size_t>(task));
+}
+
+Registry<ModelBuilder>& model_registry() {
+  static Registry<ModelBuilder> registry;
+  return registry;
+}
+
+void register_model(std::string name, ModelBuilder build) {
+  model_registry().add(std::move(name), std::move(build));
+}
+
+Losses Model::losses(const Batch& batch, const Loss& loss) const {
+  return loss(predict(batch), batch);
+}
+
+Task read_task(const Settings& settings, const std::vector<Task>& offered) {
+  std::vector<std::string_view> names(offered.size());
+  std::ranges::transform(offered, names.begin(), [](Task task) { return name_of(task); });
+  const auto implied = offered.size() > 1 ? std::ranges::find(offered, task_of_folder(settings)) : offered.end();
+  return offered.at(settings.choose("task", names, implied == offered.end() ? 0 : implied - offered.begin()));
+}
+
+int64_t read_label_count(const Settings& settings, Task task) {
+  auto named = static_cast<int64_t>(settings.keys_of("id2label").size());
+  if (task == Task::regression && task_of_folder(settings) != task) named = 0;  // those are another head's
+  const int64_t usual = task == Task::regression ? 1 : 2;
+  return settings.get<int64_t>("num_labels", named > 0 ? named : usual, at_least(1).at_most(1 << 24));
+}
+
+Shape read_input_shape(const Settings& settings, const Scope& root, Inputs inputs) {
+  constexpr int64_t kMostElements = int64_t{1} << 28;
+  Blueprint& blueprint = root.blueprint();
+  std::optional<Shape> shape = settings.find<Shape>("input_shape", at_least(1).at_most(kMostElements));
+  if (!shape && blueprint.options.shape_of_data) shape = blueprint.options.shape_of_data(inputs);
+  if (!shape) settings.refuse_missing("input_shape", "Without the data, only it tells a sample's shape.");
+  if (inputs == Inputs::images && shape->size() != 3)
+    settings.refuse("input_shape", "must be [height, width, channels]");
+  double elements = 1;
+  for (const int64_t size : *shape) elements *= static_cast<double>(size);
+  if (elements > kMostElements)
+    settings.refuse("input_shape", fmt::format("a sample may have at most {} elements", kMostElements));
+  settings.record<Shape>("input_shape", *shape);
+  blueprint.input_shape = shape;
+  return *shape;
+}
+
+}  // namespace lockstep

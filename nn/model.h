@@ -1,0 +1,118 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/settings.h>
+#include <lockstep/nn/loss.h>
+#include <lockstep/nn/vocabulary.h>
+
+namespace lockstep {
+
+/// What a model predicts. It decides what is read from the files, and the loss if the config names none.
+enum class Task {
+  causal_lm,       ///< Logits [rows, length, vocabulary] of each next token; cross-entropy.
+  masked_lm,       ///< The same of each masked token.
+  classification,  ///< Logits [rows, outputs] of one class; cross-entropy.
+  multi_label,     ///< A logit for each of `outputs` labels; binary cross-entropy.
+  regression,      ///< Values [rows, outputs]; mean squared error.
+  autoencoder,     ///< Its own inputs; mean squared error.
+  embedding,       ///< A vector for each row of `Batch::inputs`; InfoNCE on pairs of texts.
+};
+
+/// What a model reads.
+enum class Inputs {
+  values,  ///< Numbers [rows, ...], shaped as the file has them.
+  images,  ///< Numbers [rows, height, width, channels].
+  tokens,  ///< int32 [rows, length]. For any task but `causal_lm`, a shorter text is padded with -1.
+};
+
+/// How a family's Hugging Face folders differ from a plain list of its parameters.
+struct FolderConventions {
+  std::string architecture;  ///< The class that transformers loads, such as "LlamaForCausalLM".
+  std::string base_prefix;   ///< Of names in a model with a head, which a folder may have or lack: "model.".
+  /// Tensors that a folder may hold as copies of a parameter, or in its place, each with that parameter.
+  std::map<std::string, std::string> copies;
+  std::vector<std::string> ignorable;  ///< Endings of the names of tensors that are not weights.
+  /// Beginnings of the names in the family's heads. If the model has such a tensor and the folder has not, or
+  /// not in that shape, it starts fresh. If only the folder has it, it is ignored.
+  std::vector<std::string> heads;
+  std::map<std::string, std::string> files;  ///< Further files of an export, by path, with their contents.
+};
+
+struct ModelTraits {
+  Task task = Task::classification;
+  Inputs inputs = Inputs::values;
+  int64_t outputs = 0;   ///< Of a classifier or a regressor.
+  int64_t channels = 0;  ///< Of an image, if only one number will do.
+
+  // For tokens:
+  int64_t vocabulary = 0;
+  int64_t token_types = 0;
+  int64_t positions = 0;           ///< The longest sequence that the config provides for; 0 for any.
+  std::string positions_key;       ///< The key that says so.
+  bool learned_positions = false;  ///< If not, a longer sequence can run.
+
+  FolderConventions folders;
+};
+
+class Model {
+ public:
+  explicit Model(ModelTraits traits) : traits_(std::move(traits)) {}
+  virtual ~Model() = default;
+
+  const ModelTraits& traits() const { return traits_; }
+
+  /// Records the forward pass. It must not read the targets, which `lockstep predict` does not have.
+  virtual Tensor predict(const Batch& batch) const = 0;
+
+  /// Applies the config's loss to the predictions. A model with further terms overrides it.
+  virtual Losses losses(const Batch& batch, const Loss& loss) const;
+
+ private:
+  ModelTraits traits_;
+};
+
+/// A model that ends in an LmHead. For plain cross-entropy Lockstep fuses the two and does not call `losses`.
+/// `lockstep generate` runs a causal one, provided that only SelfAttention mixes its tokens.
+class LanguageModel : public Model {
+ public:
+  using Model::Model;
+
+  /// What the head sees of each token.
+  virtual Tensor hidden(const Batch& batch) const = 0;
+  virtual const LmHead& head() const = 0;
+
+  Tensor predict(const Batch& batch) const final { return head()(hidden(batch)); }
+};
+
+/// Reads the config's section `model`, which is also the exported config.json, and declares the model.
+using ModelBuilder = std::function<std::unique_ptr<Model>(const Settings& settings, const Scope& root)>;
+
+/// Makes it `model.model_type: <name>`. Here as for losses and optimizers, a program's own entry takes the
+/// place of a built-in one with that name.
+void register_model(std::string name, ModelBuilder build);
+
+template <std::derived_from<Model> SomeModel>
+void register_model(std::string name) {
+  register_model(std::move(name), [](const Settings& settings, const Scope& root) {
+    return std::make_unique<SomeModel>(settings, root);
+  });
+}
+
+// For builders:
+
+/// The key `task`. By default it is what a folder's config.json implies, or else the first that is offered.
+Task read_task(const Settings& settings, const std::vector<Task>& offered);
+
+/// The key `num_labels`. By default it is the size of `id2label`, or else 2, or 1 for regression.
+int64_t read_label_count(const Settings& settings, Task task);
+
+/// The key `input_shape`: the shape of one sample. By default it is that of the data.
+Shape read_input_shape(const Settings& settings, const Scope& root, Inputs inputs);
+
+}  // namespace lockstep

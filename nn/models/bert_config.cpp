@@ -1,0 +1,89 @@
+#include "bert_config.h"
+
+#include <fmt/core.h>
+
+#include "common_keys.h"
+
+namespace lockstep {
+namespace {
+
+// With these, sentence-transformers pools and normalises as Lockstep does.
+std::map<std::string, std::string> sentence_transformer_files(const BertConfig& c) {
+  using enum BertConfig::Pooling;
+  return {{"modules.json", R"([
+  {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
+  {"idx": 1, "name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
+  {"idx": 2, "name": "2", "path": "2_Normalize", "type": "sentence_transformers.models.Normalize"}
+]
+)"},
+          {"1_Pooling/config.json", fmt::format(R"({{
+  "word_embedding_dimension": {},
+  "pooling_mode_mean_tokens": {},
+  "pooling_mode_cls_token": {},
+  "pooling_mode_max_tokens": {}
+}}
+)",
+                                                c.width, c.pooling == mean, c.pooling == cls, c.pooling == max)}};
+}
+
+}  // namespace
+
+BertConfig::BertConfig(const Settings& settings)
+    : task(read_task(settings, {Task::masked_lm, Task::classification, Task::multi_label, Task::regression,
+                                Task::embedding})) {
+  if (task == Task::embedding) {
+    pooling = settings.choice<Pooling>(
+        "pooling", {{"mean", Pooling::mean}, {"cls", Pooling::cls}, {"max", Pooling::max}}, pooling);
+  } else if (task != Task::masked_lm) {
+    labels = read_label_count(settings, task);
+  }
+  vocabulary = settings.get<int64_t>("vocab_size", 30522, kTableRows);
+  positions = settings.get<int64_t>("max_position_embeddings", 512, kTableRows);
+  token_types = settings.get<int64_t>("type_vocab_size", 2, kTableRows);
+  width = settings.get<int64_t>("hidden_size", 768, kWidth);
+  layers = settings.get<int64_t>("num_hidden_layers", 12, kLayerCount);
+  heads = static_cast<int>(settings.get<int64_t>("num_attention_heads", 12, kHeadCount));
+  inner_width = settings.get<int64_t>("intermediate_size", 3072, kWidth);
+  activation = read_activation(settings, "hidden_act", ActivationKind::gelu_erf);
+  hidden_dropout = settings.get<double>("hidden_dropout_prob", 0.1, kProbability);
+  attention_dropout = settings.get<double>("attention_probs_dropout_prob", 0.1, kProbability);
+  classifier_dropout = settings.find<double>("classifier_dropout", kProbability).value_or(hidden_dropout);
+  norm_epsilon = settings.get<double>("layer_norm_eps", 1e-12, above(0));
+  deviation = static_cast<float>(settings.get<double>("initializer_range", 0.02, at_least(0)));
+  tied = settings.get<bool>("tie_word_embeddings", true);
+
+  if (settings.find<std::string>("position_embedding_type").value_or("absolute") != "absolute")
+    settings.refuse("position_embedding_type", "only absolute positions are supported");
+  for (const char* key : {"is_decoder", "add_cross_attention"}) {
+    if (settings.find<bool>(key).value_or(false)) settings.refuse(key, "BERT runs only as an encoder");
+  }
+  settings.accept({"gradient_checkpointing"});
+  settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
+  check_heads(settings, "num_attention_heads", heads, "hidden_size", width);
+}
+
+ModelTraits BertConfig::traits() const {
+  FolderConventions folders{.architecture = "BertForSequenceClassification",
+                            .base_prefix = "bert.",
+                            .ignorable = {"embeddings.position_ids"},
+                            .heads = {"cls.", "classifier.", "pooler.", "qa_outputs."}};
+  if (task == Task::masked_lm) {
+    folders.architecture = "BertForMaskedLM";
+    folders.copies["cls.predictions.decoder.bias"] = "cls.predictions.bias";
+    if (tied) folders.copies["cls.predictions.decoder.weight"] = "bert.embeddings.word_embeddings.weight";
+  } else if (task == Task::embedding) {
+    folders.architecture = "BertModel";
+    folders.files = sentence_transformer_files(*this);
+  }
+  return {.task = task,
+          .inputs = Inputs::tokens,
+          .outputs = labels,
+          .vocabulary = vocabulary,
+          .token_types = token_types,
+          .positions = positions,
+          .positions_key = "max_position_embeddings",
+          .learned_positions = true,
+          .folders = folders};
+}
+
+}  // namespace lockstep

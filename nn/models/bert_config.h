@@ -1,0 +1,31 @@
+#pragma once
+
+#include <lockstep/lockstep.h>
+
+namespace lockstep {
+
+/// transformers' BertConfig with its defaults, and the head that `task` asks for.
+struct BertConfig {
+  enum class Pooling { mean, cls, max };
+
+  explicit BertConfig(const Settings& settings);
+
+  ModelTraits traits() const;
+  LinearOptions linear() const { return {.deviation = deviation}; }
+
+  /// Without a head, as for embeddings, transformers' names have no prefix.
+  Scope base(const Scope& root) const { return task == Task::embedding ? root : root / "bert"; }
+
+  Task task;
+  int64_t labels = 0;
+  Pooling pooling = Pooling::mean;
+  int64_t vocabulary, positions, token_types, width, layers, inner_width;
+  int heads;
+  ActivationKind activation;
+  double hidden_dropout, attention_dropout, classifier_dropout;
+  double norm_epsilon;
+  float deviation;
+  bool tied;
+};
+
+}  // namespace lockstep

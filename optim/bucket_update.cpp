@@ -1,0 +1,111 @@
+#include <lockstep/core/basic_ops.h>
+#include <lockstep/distributed/collective_ops.h>
+#include <lockstep/kernels/padding.h>
+#include <lockstep/kernels/update.h>
+#include <lockstep/optim/bucket_update.h>
+
+namespace lockstep {
+namespace {
+
+// As parameters hold it, which is [outputs, all else].
+Block as_held(const LogicalTensor& tensor, const Block& block) {
+  return tensor.is_transposed ? Block{block.columns, block.rows} : block;
+}
+
+// Pinned, so that it stays even on a rank that has no use for the sum.
+void sum_for_all(Tensor x, const Axis& axis) {
+  if (axis.size() == 1) return;
+  sum_in_place(x, axis);
+  x.graph().nodes.back().is_pinned = true;
+}
+
+}  // namespace
+
+BucketUpdate::BucketUpdate(const ParameterStore& store, size_t bucket, const Mesh& mesh)
+    : bucket_(store.buckets()[bucket]), mesh_(mesh) {
+  for (const Piece& piece : store.pieces_of(bucket)) {
+    if (!tensors_.empty() && tensors_.back()[0].tensor.name == piece.tensor.name) {
+      tensors_.back() = {tensors_.back().data(), tensors_.back().size() + 1};
+    } else {
+      tensors_.emplace_back(&piece, 1);
+    }
+  }
+}
+
+void BucketUpdate::check_vector(Tensor x, std::string_view what) const {
+  if (x && x.spec() == TensorSpec{DType::f32, {bucket_.own.count}}) return;
+  fail(Category::config, "{} is {}, but the optimizer's vectors are fp32[{}]", what,
+       x ? to_string(x.spec()) : "absent", bucket_.own.count);
+}
+
+Tensor BucketUpdate::tensor_norms(Tensor x) const {
+  check_vector(x, "the argument of tensor_norms");
+  const auto for_each_own_part = [&](const auto& visit) {
+    for (int64_t i = 0; i < std::ssize(tensors_); ++i) {
+      for (const Piece& piece : tensors_[i]) {
+        if (const Range own = own_part_of(piece); own.count > 0) visit(i, own);
+      }
+    }
+  };
+  const Tensor sums = zeros(x.graph(), {DType::f32, {std::ssize(tensors_)}});
+  for_each_own_part([&](int64_t i, Range own) {
+    record_into({sums.part(i, {1})}, Write::accumulate, SumSquares(), {in_vector(x, own)});
+  });
+  if (bucket_.is_sharded()) sum_for_all(sums, mesh_.data);
+  if (bucket_.is_split) sum_for_all(sums, mesh_.tensor);
+
+  const Tensor norms = sqrt(sums);
+  const Tensor result = zeros(x.graph(), x.spec());
+  for_each_own_part([&](int64_t i, Range own) {
+    copy_into(in_vector(result, own), broadcast_to(norms.part(i, {1}), {own.count}));
+  });
+  return result;
+}
+
+// The other ranks of the tensor group add the blocks that are zero here.
+Tensor BucketUpdate::assemble(Tensor whole_bucket, std::span<const Piece> pieces) const {
+  const LogicalTensor& tensor = pieces[0].tensor;
+  const auto [rows, columns] = as_held(tensor, {{0, tensor.rows()}, {0, tensor.columns()}});
+  const bool is_shared = bucket_.is_split && mesh_.tensor.size() > 1;
+  if (!is_shared && pieces.size() == 1) return whole_bucket.part(pieces[0].offset, {rows.count, columns.count});
+
+  const Tensor matrix = zeros(whole_bucket.graph(), {DType::f32, {rows.count, columns.count}});
+  for (const Piece& piece : pieces) {
+    const Block block = as_held(tensor, piece.block);
+    if (block.elements() == 0) continue;
+    const Tensor values = whole_bucket.part(piece.offset, {block.rows.count, block.columns.count});
+    copy_into(matrix.part(block.rows.first * columns.count, {block.rows.count, columns.count}),
+              pad_columns(values, block.columns.first, columns.count));
+  }
+  if (is_shared) sum_for_all(matrix, mesh_.tensor);
+  return matrix;
+}
+
+Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>& map) const {
+  check_vector(x, "the argument of map_matrices");
+  Tensor whole = x;
+  if (bucket_.is_sharded()) {
+    whole = all_gather(x, mesh_.data);
+    x.graph().nodes.back().is_pinned = true;
+  }
+  // Under ZeRO, the work on a matrix of which this rank updates nothing has no reader, and is dropped.
+  const Tensor result = zeros(x.graph(), x.spec());
+  for (const std::span<const Piece> pieces : tensors_) {
+    const LogicalTensor& tensor = pieces[0].tensor;
+    const ModuleScope inside(x.graph(), "the update of " + tensor.name);
+    const Tensor matrix = assemble(whole, pieces);
+    const Tensor mapped = map(matrix);
+    if (mapped.spec() != matrix.spec())
+      fail(Category::config, "an optimizer maps {} to {}", to_string(matrix.spec()), to_string(mapped.spec()));
+    for (const Piece& piece : pieces) {
+      const Range own = own_part_of(piece);
+      if (own.count == 0) continue;
+      const auto [rows, columns] = as_held(tensor, piece.block);
+      const Tensor block = slice(slice(mapped, 0, rows.first, rows.count), 1, columns.first, columns.count);
+      copy_into(in_vector(result, own), block.part(own.first - piece.offset, {own.count}));
+    }
+  }
+  return result;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include <lockstep/core/error.h>
+#include <lockstep/core/settings_tree.h>
+#include <lockstep/nn/tuning.h>
+#include <lockstep/optim/optimizer_config.h>
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMostGroups = 1024;
+
+// A schedule gives the rate for optimizer.lr, and other rates follow it in proportion.
+double factor_for(const Settings& settings, const char* key, std::optional<double> own, double lr) {
+  if (!own) return 1;
+  if (!(*own / lr <= kFactor.high)) settings.refuse(key, "it follows optimizer.lr in proportion, which is 0 or too small");
+  return *own / lr;
+}
+
+ParameterGroup read_group(const Settings& settings, const std::string& name, ParameterGroup group, double lr) {
+  group.name = name;
+  group.settings = settings;
+  group.match = read_patterns(settings, "match");
+  group.except = read_patterns(settings, "except");
+  if (settings.find<std::string>("type")) group.method = Method::read(settings);
+  group.lr_factor = factor_for(settings, "lr", settings.find<double>("lr", kFactor), lr);
+  group.weight_decay = static_cast<float>(settings.find<double>("weight_decay", kFactor).value_or(group.weight_decay));
+  group.decays_vectors = settings.find<bool>("decay_vectors").value_or(group.decays_vectors);
+  settings.check_unknown();
+  if (group.match.empty()) settings.refuse_missing("match", "It lists patterns of the group's tensors.");
+  return group;
+}
+
+}  // namespace
+
+OptimizerConfig OptimizerConfig::read(const Settings& settings) {
+  OptimizerConfig config;
+  ParameterGroup usual{.method = Method::read(settings), .settings = settings};
+  config.lr = settings.get<double>("lr", config.lr, kFactor);
+  usual.weight_decay = static_cast<float>(settings.get<double>("weight_decay", 0, kFactor));
+  usual.decays_vectors = settings.find<bool>("decay_vectors").value_or(false);
+  config.clip_norm = static_cast<float>(settings.get<double>("clip_norm", 0, kFactor));
+  config.ema_decay = settings.find<double>("ema_decay", at_least(0).below(1));
+  config.groups = {usual};
+
+  if (settings.has("groups") && settings.as_written("groups")->kind != Setting::Kind::mapping)
+    settings.refuse("groups", "must name its groups, as in {head: {match: classifier, lr: 1e-3}}");
+  const Settings named = settings.section("groups");
+  const std::vector<std::string> names = settings.keys_of("groups");
+  if (names.size() > kMostGroups) settings.refuse("groups", fmt::format("the limit is {} groups", kMostGroups));
+  for (const std::string& name : names) {
+    if (const Settings section = named.section(name); named.has(name))
+      config.groups.push_back(read_group(section, name, usual, config.lr));
+  }
+
+  for (size_t i = 0, given = config.groups.size(); i < given; ++i) {
+    const ParameterGroup group = config.groups[i];
+    if (!group.method.rest) continue;
+    // A group that only changes the rate changes both of the method's.
+    const bool has_own_method = group.settings.has("type") || i == 0;
+    const std::optional<double> lr = group.method.rest->lr;
+    const double factor = factor_for(has_own_method ? group.settings : settings, "adamw_lr", lr, config.lr);
+    config.groups[i].rest = static_cast<int>(config.groups.size());
+    config.groups.push_back({.method = Method::fused_adam(group.method.rest->adam),
+                             .lr_factor = has_own_method && lr ? factor : factor * group.lr_factor,
+                             .weight_decay = group.weight_decay,
+                             .decays_vectors = group.decays_vectors});
+  }
+  return config;
+}
+
+int OptimizerConfig::group_of(const LogicalTensor& tensor) const {
+  int found = 0;
+  for (int i = 1; i < std::ssize(groups); ++i) {
+    const ParameterGroup& group = groups[i];
+    if (!any_matches(group.match, tensor.name) || any_matches(group.except, tensor.name)) continue;
+    if (found != 0) {
+      group.settings.refuse("match", fmt::format("{} is in the group {} too. Leave it out of one with `except`",
+                                                 tensor.name, groups[found].name));
+    }
+    found = i;
+  }
+  const bool is_hidden_matrix = tensor.shape.size() > 1 && !tensor.is_table;
+  return is_hidden_matrix ? found : groups[found].rest.value_or(found);
+}
+
+void OptimizerConfig::check(std::span<const LogicalTensor> tensors) const {
+  for (const ParameterGroup& group : groups) {
+    if (group.match.empty()) continue;
+    check_patterns(group.settings, "match", tensors);
+    check_patterns(group.settings, "except", tensors);
+  }
+}
+
+}  // namespace lockstep
