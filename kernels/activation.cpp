@@ -4,8 +4,10 @@
 namespace lockstep {
 
 std::string_view Activation::name() const {
-  if (kind == ActivationKind::relu) return "relu";
-  return kind == ActivationKind::silu ? "silu" : "gelu";
+  // In the order of ActivationKind.
+  constexpr std::string_view kNames[] = {"gelu",       "gelu",    "relu", "silu",
+                                         "leaky_relu", "sigmoid", "tanh", "mish"};
+  return kNames[static_cast<size_t>(kind)];
 }
 
 std::vector<TensorSpec> Activation::infer(std::span<const TensorSpec> inputs) const {
@@ -14,11 +16,11 @@ std::vector<TensorSpec> Activation::infer(std::span<const TensorSpec> inputs) co
 }
 
 void Activation::backward(Backward& pass) const {
-  pass.add_gradient(0, record(ActivationBackward(kind), {pass.output_gradient(), pass.input(0)})[0]);
+  pass.add_gradient(0, record(ActivationBackward(kind, leak), {pass.output_gradient(), pass.input(0)})[0]);
 }
 
 Tensor Activation::remake(std::span<const Tensor> inputs, std::span<const Tensor> /*outputs*/) const {
-  return activate(inputs[0], kind);
+  return record(*this, {inputs[0]})[0];
 }
 
 std::vector<TensorSpec> ActivationBackward::infer(std::span<const TensorSpec> inputs) const {
@@ -48,6 +50,38 @@ std::vector<TensorSpec> SwiGluBackward::infer(std::span<const TensorSpec> inputs
 
 Tensor activate(Tensor x, ActivationKind kind, Where where) {
   return record(Activation(kind), {x}, where)[0];
+}
+
+Tensor leaky_relu(Tensor x, double slope, Where where) {
+  return record(Activation(ActivationKind::leaky_relu, static_cast<float>(slope)), {x}, where)[0];
+}
+
+Tensor relu(Tensor x, Where where) {
+  return activate(x, ActivationKind::relu, where);
+}
+
+Tensor sigmoid(Tensor x, Where where) {
+  return activate(x, ActivationKind::sigmoid, where);
+}
+
+Tensor tanh(Tensor x, Where where) {
+  return activate(x, ActivationKind::tanh, where);
+}
+
+Tensor silu(Tensor x, Where where) {
+  return activate(x, ActivationKind::silu, where);
+}
+
+Tensor mish(Tensor x, Where where) {
+  return activate(x, ActivationKind::mish, where);
+}
+
+Tensor gelu(Tensor x, Where where) {
+  return activate(x, ActivationKind::gelu_erf, where);
+}
+
+Tensor gelu_tanh(Tensor x, Where where) {
+  return activate(x, ActivationKind::gelu_tanh, where);
 }
 
 Tensor swiglu(Tensor gate_and_up, Where where) {

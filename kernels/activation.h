@@ -7,7 +7,7 @@ namespace lockstep {
 
 /// (x) -> f(x), element by element.
 struct Activation final : Op {
-  explicit Activation(ActivationKind kind) : kind(kind) {}
+  explicit Activation(ActivationKind kind, float leak = 0.01F) : kind(kind), leak(leak) {}
 
   std::string_view name() const override;
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
@@ -19,17 +19,19 @@ struct Activation final : Op {
   }
 
   ActivationKind kind;
+  float leak;  ///< A leaky ReLU's slope below 0.
 };
 
 /// (dy, x) -> dy · f'(x).
 struct ActivationBackward final : Op {
-  explicit ActivationBackward(ActivationKind kind) : kind(kind) {}
+  ActivationBackward(ActivationKind kind, float leak) : kind(kind), leak(leak) {}
 
   std::string_view name() const override { return Activation(kind).name(); }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
 
   ActivationKind kind;
+  float leak;
 };
 
 /// (x) -> silu(gate) · up, where each row of x is its gate half followed by its up half.

@@ -30,6 +30,24 @@ struct MatMul final : Op {
   DType result;
 };
 
+/// (a, b) -> a·b for each pair of matrices, which are the last two axes. The operands have the same leading
+/// axes. Otherwise it is MatMul, but for its gradient, which `matmul` supplies.
+struct BatchedMatMul final : Op {
+  BatchedMatMul(Transpose transpose, DType result) : transpose(transpose), result(result) {}
+
+  /// Of one product.
+  MatMul::Sizes sizes(std::span<const TensorSpec> inputs) const;
+
+  std::string_view name() const override { return "matmul"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+  double flops(const Signature& signature) const override;
+
+  Transpose transpose;
+  DType result;
+};
+
 /// (x) -> the FP32 sum of x's rows: a bias's gradient.
 struct ColumnSum final : Op {
   std::string_view name() const override { return "column_sum"; }

@@ -2,6 +2,8 @@
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/activation.cpp"
 #include <lockstep/kernels/cpu/simd.h>
+// After simd.h.
+#include <lockstep/kernels/cpu/elementary.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -42,7 +44,23 @@ HWY_INLINE Point gated(Vec x, const Point& gate) {
   return {x * gate.value, hn::MulAdd(x, gate.slope, gate.value)};
 }
 
-HWY_INLINE Point activation(ActivationKind kind, Vec x) {
+/// tanh(softplus(x)), which is n / (n + 2) for n = e^x (e^x + 2). Above 20 it is 1, and n would overflow.
+HWY_INLINE Point mish_gate(Vec x) {
+  const auto is_flat = splat(20) < x;
+  const Vec e = elementary::exp(hn::IfThenElse(is_flat, splat(20), x));
+  const Vec n = e * (e + splat(2));
+  const Vec inverse = splat(1) / (n + splat(2));
+  return {hn::IfThenElse(is_flat, splat(1), n * inverse),
+          hn::IfThenZeroElse(is_flat, splat(4) * e * (e + splat(1)) * inverse * inverse)};
+}
+
+/// The derivative of the sigmoid, in a form that does not cancel far from 0.
+HWY_INLINE Vec sigmoid_slope(Vec x) {
+  const Vec lower = elementary::sigmoid(hn::Neg(hn::Abs(x)));
+  return lower * (splat(1) - lower);
+}
+
+HWY_INLINE Point activation(ActivationKind kind, Vec x, float leak = 0) {
   switch (kind) {
     case ActivationKind::gelu_tanh:
       return gated(x, tanh_cdf(x));
@@ -50,7 +68,17 @@ HWY_INLINE Point activation(ActivationKind kind, Vec x) {
       return gated(x, normal_cdf(x));
     case ActivationKind::silu:
       return gated(x, sigmoid(x));
-    default:
+    case ActivationKind::mish:
+      return gated(x, mish_gate(x));
+    case ActivationKind::sigmoid:
+      return {elementary::sigmoid(x), sigmoid_slope(x)};
+    case ActivationKind::tanh:
+      return {elementary::tanh(x), splat(4) * sigmoid_slope(x + x)};
+    case ActivationKind::leaky_relu: {
+      const Vec slope = hn::IfThenElse(splat(0) < x, splat(1), splat(leak));
+      return {x * slope, slope};
+    }
+    case ActivationKind::relu:
       break;
   }
   const auto off = x <= splat(0);  // not Max, which can lose a NaN
@@ -60,11 +88,11 @@ HWY_INLINE Point activation(ActivationKind kind, Vec x) {
 Kernel activation_kernel(const Activation& op, const Signature& signature, Context& context) {
   const DType dtype = signature.inputs[0].dtype;
   const int64_t count = signature.inputs[0].elements();
-  return [=, kind = op.kind, threads = context.threads](const KernelArgs& args) {
+  return [=, kind = op.kind, leak = op.leak, threads = context.threads](const KernelArgs& args) {
     in_parallel(threads, count, 1, [&](Share share) HWY_ATTR {
       const Input x(args.inputs[0], dtype);
       const Output y(args.outputs[0], dtype);
-      for (const Lanes at : vectors(share.begin, share.end)) y.set(at, activation(kind, x[at]).value);
+      for (const Lanes at : vectors(share.begin, share.end)) y.set(at, activation(kind, x[at], leak).value);
     });
   };
 }
@@ -73,13 +101,13 @@ Kernel activation_backward_kernel(const ActivationBackward& op, const Signature&
                                   Context& context) {
   const DType dtype = signature.inputs[0].dtype;
   const int64_t count = signature.inputs[0].elements();
-  return [=, kind = op.kind, threads = context.threads](const KernelArgs& args) {
+  return [=, kind = op.kind, leak = op.leak, threads = context.threads](const KernelArgs& args) {
     in_parallel(threads, count, 1, [&](Share share) HWY_ATTR {
       const Input dy(args.inputs[0], dtype);
       const Input x(args.inputs[1], dtype);
       const Output dx(args.outputs[0], dtype);
       for (const Lanes at : vectors(share.begin, share.end))
-        dx.set(at, dy[at] * activation(kind, x[at]).slope);
+        dx.set(at, dy[at] * activation(kind, x[at], leak).slope);
     });
   };
 }

@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include <dnnl.h>
 #include <omp.h>
 
@@ -33,20 +35,50 @@ Matrix prepare(int threads, const GemmOperand& operand, const void* data, Scratc
   return {to, operand.stride};
 }
 
-/// c = a·b, or c += a·b.
+constexpr int64_t kFewProducts = 1 << 19;  // not worth waking threads for
+
+/// c = a·b, or c += a·b, on as many threads as OpenMP is set to use.
+dnnl_status_t sgemm(Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c,
+                    bool accumulates) {
+  const auto [m, n, k] = sizes;
+  return dnnl_sgemm(transpose == Transpose::a ? 'T' : 'N', transpose == Transpose::b ? 'T' : 'N', m, n, k, 1,
+                    a.data, a.stride, b.data, b.stride, accumulates ? 1 : 0, c, n);
+}
+
+void check_sgemm(dnnl_status_t status, MatMul::Sizes sizes) {
+  if (status == dnnl_success) return;
+  const auto [m, n, k] = sizes;
+  fail(status == dnnl_out_of_memory ? Category::memory : Category::device,
+       "oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", m, k, k, n, static_cast<int>(status));
+}
+
 void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c,
           bool accumulates) {
-  const auto [m, n, k] = sizes;
-  constexpr int64_t kFewProducts = 1 << 19;                     // not worth waking threads for
-  omp_set_num_threads(m * n * k < kFewProducts ? 1 : threads);  // oneDNN has no argument for this
-  const dnnl_status_t status =
-      dnnl_sgemm(transpose == Transpose::a ? 'T' : 'N', transpose == Transpose::b ? 'T' : 'N', m, n, k, 1,
-                 a.data, a.stride, b.data, b.stride, accumulates ? 1 : 0, c, n);
+  // oneDNN has no argument for this.
+  omp_set_num_threads(sizes.m * sizes.n * sizes.k < kFewProducts ? 1 : threads);
+  const dnnl_status_t status = sgemm(transpose, sizes, a, b, c, accumulates);
   omp_set_num_threads(threads);
-  if (status != dnnl_success) {
-    fail(status == dnnl_out_of_memory ? Category::memory : Category::device,
-         "oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", m, k, k, n, static_cast<int>(status));
-  }
+  check_sgemm(status, sizes);
+}
+
+/// The same for `count` matrices that follow each other. Threads take whole ones, unless those are few and
+/// large.
+void batched_gemm(int threads, Transpose transpose, int64_t count, MatMul::Sizes sizes, Matrix a, Matrix b,
+                  float* c, bool accumulates) {
+  const int64_t products = sizes.m * sizes.n * sizes.k;
+  const bool shares_matrices = products >= kFewProducts && count < int64_t{4} * threads;
+  std::atomic<dnnl_status_t> failure = dnnl_success;
+  omp_set_num_threads(shares_matrices ? threads : 1);
+  in_parallel(shares_matrices ? 1 : threads, count, products, [&](Share share) {
+    for (int64_t i = share.begin; i < share.end; ++i) {
+      const dnnl_status_t status =
+          sgemm(transpose, sizes, {a.data + i * sizes.m * sizes.k, a.stride},
+                {b.data + i * sizes.k * sizes.n, b.stride}, c + i * sizes.m * sizes.n, accumulates);
+      if (status != dnnl_success) failure = status;
+    }
+  });
+  omp_set_num_threads(threads);
+  check_sgemm(failure, sizes);
 }
 
 Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& context) {
@@ -77,6 +109,26 @@ Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& cont
   };
 }
 
+Kernel batched_matmul_kernel(const BatchedMatMul& op, const Signature& signature, Context& context) {
+  const MatMul::Sizes sizes = op.sizes(signature.inputs);
+  const GemmOperand a_operand(signature.inputs[0], /*walks_down=*/false, sizes.n);
+  const GemmOperand b_operand(signature.inputs[1], /*walks_down=*/false, sizes.m);
+  const int64_t count = signature.outputs[0].elements();
+  const bool accumulates = signature.accumulates[0];
+  return [=, threads = context.threads](const KernelArgs& args) {
+    const bool rounds = op.result != DType::f32;
+    const Output result(args.outputs[0], op.result);
+    Scratch scratch(args.workspace);
+    const Matrix a = prepare(threads, a_operand, args.inputs[0], scratch);
+    const Matrix b = prepare(threads, b_operand, args.inputs[1], scratch);
+    float* c = rounds ? scratch.take<float>(count) : args.out<float>(0);
+
+    if (accumulates && rounds) copy_in_parallel(threads, result, c, count);
+    batched_gemm(threads, op.transpose, count / (sizes.m * sizes.n), sizes, a, b, c, accumulates);
+    if (rounds) copy_in_parallel(threads, c, result, count);
+  };
+}
+
 Kernel column_sum_kernel(const ColumnSum& /*op*/, const Signature& signature, Context& context) {
   const DType dtype = signature.inputs[0].dtype;
   const int64_t columns = signature.inputs[0].columns();
@@ -102,6 +154,7 @@ Kernel column_sum_kernel(const ColumnSum& /*op*/, const Signature& signature, Co
 
 void add_matmul_kernels(KernelTable<Context>& table) {
   table.add(matmul_kernel);
+  table.add(batched_matmul_kernel);
   table.add(column_sum_kernel);
 }
 
