@@ -6,6 +6,7 @@ namespace lockstep::cpu {
 // These do little arithmetic, so one version serves every instruction set.
 void add_accuracy_kernels(KernelTable<Context>& table);
 void add_columns_kernels(KernelTable<Context>& table);
+void add_rearrange_kernels(KernelTable<Context>& table);
 void add_scale_kernels(KernelTable<Context>& table);
 
 }  // namespace lockstep::cpu
@@ -14,6 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
 void add_activation_kernels(KernelTable<Context>& table);
+void add_arithmetic_kernels(KernelTable<Context>& table);
 void add_attention_kernels(KernelTable<Context>& table);
 void add_attention_backward_kernels(KernelTable<Context>& table);
 void add_cached_attention_kernels(KernelTable<Context>& table);
@@ -25,7 +27,9 @@ void add_head_norm_kernels(KernelTable<Context>& table);
 void add_matmul_kernels(KernelTable<Context>& table);
 void add_norm_kernels(KernelTable<Context>& table);
 void add_quantized_kernels(KernelTable<Context>& table);
+void add_reduction_kernels(KernelTable<Context>& table);
 void add_rope_kernels(KernelTable<Context>& table);
+void add_softmax_kernels(KernelTable<Context>& table);
 void add_update_kernels(KernelTable<Context>& table);
 
 const KernelTable<Context>* target_kernels() {
@@ -33,6 +37,7 @@ const KernelTable<Context>* target_kernels() {
     KernelTable<Context> table;
     add_accuracy_kernels(table);
     add_activation_kernels(table);
+    add_arithmetic_kernels(table);
     add_attention_kernels(table);
     add_attention_backward_kernels(table);
     add_cached_attention_kernels(table);
@@ -45,8 +50,11 @@ const KernelTable<Context>* target_kernels() {
     add_matmul_kernels(table);
     add_norm_kernels(table);
     add_quantized_kernels(table);
+    add_rearrange_kernels(table);
+    add_reduction_kernels(table);
     add_rope_kernels(table);
     add_scale_kernels(table);
+    add_softmax_kernels(table);
     add_update_kernels(table);
     return table;
   }();
