@@ -19,6 +19,7 @@ void add_arithmetic_kernels(KernelTable<Context>& table);
 void add_attention_kernels(KernelTable<Context>& table);
 void add_attention_backward_kernels(KernelTable<Context>& table);
 void add_cached_attention_kernels(KernelTable<Context>& table);
+void add_convolution_kernels(KernelTable<Context>& table);
 void add_cross_entropy_kernels(KernelTable<Context>& table);
 void add_dropout_kernels(KernelTable<Context>& table);
 void add_elementwise_kernels(KernelTable<Context>& table);
@@ -42,6 +43,7 @@ const KernelTable<Context>* target_kernels() {
     add_attention_backward_kernels(table);
     add_cached_attention_kernels(table);
     add_columns_kernels(table);
+    add_convolution_kernels(table);
     add_cross_entropy_kernels(table);
     add_dropout_kernels(table);
     add_elementwise_kernels(table);
