@@ -24,8 +24,10 @@ struct AttentionOptions {
   int first_head = 0;   ///< This rank's first query head in the whole model.
   /// Lets cuDNN run attention with dropout. It draws its own masks, which depend on the layout.
   bool vendor_dropout = false;
-  int window = 0;             ///< The most keys that a query sees, its own included. 0 for no limit.
-  bool in_documents = false;  ///< Rows hold several documents, and a query sees only its own.
+  int window = 0;              ///< The most keys that a query sees, its own included. 0 for no limit.
+  bool in_documents = false;   ///< Rows hold several documents, and a query sees only its own.
+  bool bidirectional = false;  ///< A query sees later keys too. Goes with neither a window nor documents.
+  bool padded = false;         ///< Rows end in padding, which no query sees. Only if `bidirectional`.
 
   /// The first key that a query sees, given how many tokens of its document come before it. A count that the
   /// row cannot hold is clamped, so that no kernel strays out of bounds.
@@ -36,12 +38,19 @@ struct AttentionOptions {
   }
 };
 
-/// Causal self-attention with no sequence-by-sequence matrix in memory.
-///   (qkv [batch, length, packed width], [counters], [positions])
+/// The tokens of a row that are not padding. `lengths` is null if there is none.
+LOCKSTEP_HOST_DEVICE inline int unpadded_length(const int32_t* lengths, int64_t sample, int row_length) {
+  if (lengths == nullptr || lengths[sample] > row_length) return row_length;
+  return lengths[sample] > 1 ? lengths[sample] : 1;
+}
+
+/// Self-attention with no sequence-by-sequence matrix in memory.
+///   (qkv [batch, length, packed width], [counters], [positions or lengths])
 ///     -> (out [batch, length, heads · head_dim], lse)
 /// lse is FP32 [batch, heads, length]: the natural logarithm of each row's softmax denominator.
 /// The counters are present exactly if dropout is active, and the positions exactly if `in_documents`. They
 /// are int32 [batch, length]: each token's index in its document, which is 0 at the start of a row.
+/// The lengths, int32 [batch], are present exactly if `padded`. Padding has zeros in out, lse and dqkv.
 struct Attention final : Op {
   explicit Attention(const AttentionOptions& options) : options(options) {}
 
@@ -54,7 +63,7 @@ struct Attention final : Op {
   AttentionOptions options;
 };
 
-/// (qkv, out, lse, dout, [counters], [positions]) -> dqkv.
+/// (qkv, out, lse, dout, [counters], [positions or lengths]) -> dqkv.
 struct AttentionBackward final : Op {
   explicit AttentionBackward(const AttentionOptions& options) : options(options) {}
 
@@ -69,5 +78,11 @@ struct AttentionBackward final : Op {
 /// Without counters, as in evaluation, there is no dropout. Without positions, each row is one document.
 Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters, Tensor positions = {},
                         Where where = Where::current());
+
+/// Every query sees the keys 0 to `lengths[sample] - 1`. The lengths are int32 [batch], and are clamped to
+/// between 1 and the row's; without them, rows are whole. Later tokens are padding: their output is zeros,
+/// and they neither get a gradient nor pass one on. cuDNN needs their values to be finite.
+Tensor bidirectional_attention(Tensor qkv, AttentionOptions options, Tensor counters, Tensor lengths,
+                               Where where = Where::current());
 
 }  // namespace lockstep

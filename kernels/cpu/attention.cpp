@@ -68,7 +68,7 @@ void attend(AttentionHead& head, Output out, float* lse) {
     head.read_queries(first_query);
     clear(out_t.data, out_t.rows * kQueries);
     OnlineSoftmax softmax;
-    for (int64_t first_key = head.first_key(); first_key < first_query + kQueries; first_key += kKeys) {
+    for (int64_t first_key = head.first_key(); first_key < head.end_of_keys(); first_key += kKeys) {
       const int64_t keys = head.keys_from(first_key);
       head.score(first_key, weights);
       softmax.absorb(weights, keys, out_t);
@@ -84,6 +84,8 @@ void attend(AttentionHead& head, Output out, float* lse) {
       lse[first_query + query] = softmax.log_sum_exp(query);
     }
   }
+  head.slices().out.clear_padding(out);
+  std::fill(lse + head.length(), lse + head.slices().out.row_length, 0.0F);
 }
 
 Kernel attention_kernel(const Attention& op, const Signature& signature, Context& context) {

@@ -68,7 +68,7 @@ void attend_backward(AttentionHead& head, Input out, const float* lse, Input dou
     const QueryStats stats = measure_queries(head.slices().out, out, lse, first_query, douts);
     clear(dqueries_t.data, dqueries_t.rows * kQueries);
 
-    for (int64_t first_key = head.first_key(); first_key < first_query + kQueries; first_key += kKeys) {
+    for (int64_t first_key = head.first_key(); first_key < head.end_of_keys(); first_key += kKeys) {
       const int64_t keys = head.keys_from(first_key);
       head.score(first_key, weights);
       multiply<Product::assign>(head.values().slice(first_key, keys), douts_t, gradients.first(keys));
@@ -83,6 +83,7 @@ void attend_backward(AttentionHead& head, Input out, const float* lse, Input dou
     transpose(dqueries_t, 1, dqueries);
     head.slices().query.write(dqueries, dqkv, first_query);
   }
+  head.slices().query.clear_padding(dqkv);
 }
 
 /// Sums, in order, what a group of query heads left in `key_gradients`, and writes it out.
@@ -95,6 +96,8 @@ void write_key_gradients(const HeadSlices& slices, const AttentionTiling& tiling
   const Tile dkeys{key_gradients, tiling.padded_length, tiling.padded_dim, tiling.padded_dim};
   slices.key.write(dkeys, dqkv, 0);
   slices.value.write(dkeys.slice(dkeys.rows, dkeys.rows), dqkv, 0);
+  slices.key.clear_padding(dqkv);
+  slices.value.clear_padding(dqkv);
 }
 
 Kernel attention_backward_kernel(const AttentionBackward& op, const Signature& signature, Context& context) {
@@ -126,7 +129,8 @@ Kernel attention_backward_kernel(const AttentionBackward& op, const Signature& s
                 [&](Share groups) {
                   for (int64_t task = groups.begin * tiling.group; task < groups.end * tiling.group;
                        task += tiling.group) {
-                    write_key_gradients({options.layout, tiling, task}, tiling, key_gradients(task), dqkv);
+                    write_key_gradients({options.layout, tiling, task, optional.lengths}, tiling,
+                                        key_gradients(task), dqkv);
                   }
                 });
   };

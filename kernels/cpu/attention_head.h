@@ -40,20 +40,26 @@ struct HeadSlice {
     }
   }
 
+  void clear_padding(Output tensor) const {
+    for (int64_t token = length; token < row_length; ++token) clear(tensor + offset(token), head_dim);
+  }
+
   int64_t offset(int64_t token) const { return start + token * token_step; }
 
   int64_t start;
   int64_t token_step;
-  int64_t length;
+  int64_t length;  ///< Without the row's padding, which `read` and `write` leave alone.
+  int64_t row_length;
   int64_t head_dim;
 };
 
 /// Where one task's query head is in qkv and in out.
 struct HeadSlices {
-  HeadSlices(const HeadLayout& layout, const AttentionTiling& tiling, int64_t task)
+  HeadSlices(const HeadLayout& layout, const AttentionTiling& tiling, int64_t task, const int32_t* lengths)
       : sample(task / layout.heads), head(task % layout.heads) {
+    const int length = unpadded_length(lengths, sample, static_cast<int>(tiling.length));
     const auto slice = [&](int64_t width, int64_t index) {
-      return HeadSlice{sample * tiling.length * width + index * layout.head_dim, width, tiling.length,
+      return HeadSlice{sample * tiling.length * width + index * layout.head_dim, width, length, tiling.length,
                        layout.head_dim};
     };
     query = slice(layout.packed_width(), head);
@@ -71,10 +77,12 @@ struct HeadSlices {
 struct OptionalInputs {
   OptionalInputs(const AttentionOptions& options, const KernelArgs& args, size_t first)
       : counters(options.dropout.active() ? args.in<DropoutCounters>(first) : nullptr),
-        positions(options.in_documents ? args.in<int32_t>(args.inputs.size() - 1) : nullptr) {}
+        positions(options.in_documents ? args.in<int32_t>(args.inputs.size() - 1) : nullptr),
+        lengths(options.padded ? args.in<int32_t>(args.inputs.size() - 1) : nullptr) {}
 
   const DropoutCounters* counters;
   const int32_t* positions;
+  const int32_t* lengths;
 };
 
 /// One query head of one sample, with FP32 copies of its keys and values in one thread's scratch memory.
@@ -85,7 +93,7 @@ class AttentionHead {
                 OptionalInputs optional, float* scratch)
       : options_(options),
         tiling_(tiling),
-        slices_(options.layout, tiling, task),
+        slices_(options.layout, tiling, task, optional.lengths),
         qkv_(qkv),
         counters_(optional.counters),
         positions_(optional.positions ? optional.positions + slices_.sample * tiling.length : nullptr),
@@ -130,13 +138,23 @@ class AttentionHead {
     return first_keys_[0] - first_keys_[0] % DropoutSite::kGroup;
   }
 
-  /// How many keys from `first_key` on go into the next tile, which ends at the last query.
-  int64_t keys_from(int64_t first_key) const { return std::min(first_query_ + kQueries - first_key, kKeys); }
+  /// Where their last tile of keys ends.
+  int64_t end_of_keys() const {
+    return options_.bidirectional ? round_up(length(), DropoutSite::kGroup) : first_query_ + kQueries;
+  }
+
+  /// How many keys from `first_key` on go into the next tile.
+  int64_t keys_from(int64_t first_key) const { return std::min(end_of_keys() - first_key, kKeys); }
 
   /// The scaled products of those keys and the queries; -infinity where the query does not see the key.
   void score(int64_t first_key, ScoreTile& scores) const {
     const int64_t count = keys_from(first_key);
     multiply<Product::assign>(keys_.slice(first_key, count), scaled_queries_t_, scores.first(count));
+    if (options_.bidirectional) {
+      for (int64_t key = length() - first_key; key < count; ++key)
+        std::fill_n(scores.at[key], kQueries, -HUGE_VALF);
+      return;
+    }
     for (int64_t key = std::max<int64_t>(first_query_ - first_key, 0); key < count; ++key) {
       const Vec first_to_see = splat(static_cast<float>(first_key + key - first_query_));
       for (int64_t query = 0; query < kQueries; query += kLanes) {
@@ -177,7 +195,7 @@ class AttentionHead {
   }
 
   bool has_dropout() const { return counters_ != nullptr; }
-  int64_t length() const { return tiling_.length; }
+  int64_t length() const { return slices_.query.length; }
   float scale() const { return options_.scale; }
   const HeadSlices& slices() const { return slices_; }
   Tile keys() const { return keys_; }
