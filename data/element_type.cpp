@@ -33,15 +33,24 @@ std::optional<InexactElement> widen(std::span<int64_t> values) {
   return std::nullopt;
 }
 
-template <class Signed>
-std::optional<InexactElement> widen_integers(ElementType type, std::span<int64_t> values) {
+template <class T>
+void widen(std::span<double> values) {
+  const std::byte* stored = std::as_bytes(values).data();
+  for (int64_t index = std::ssize(values) - 1; index >= 0; --index) {
+    T value;
+    std::memcpy(&value, stored + index * sizeof(T), sizeof(T));
+    values[index] = static_cast<double>(value);
+  }
+}
+
+template <class Signed, class Wide>
+auto widen_integers(ElementType type, std::span<Wide> values) {
   return type.kind == ElementType::Kind::signed_integer ? widen<Signed>(values)
                                                         : widen<std::make_unsigned_t<Signed>>(values);
 }
 
-}  // namespace
-
-std::optional<InexactElement> widen_in_place(ElementType type, std::span<int64_t> values) {
+template <class Wide>
+auto widen_elements(ElementType type, std::span<Wide> values) {
   if (type.swapped) {
     std::byte* element = std::as_writable_bytes(values).data();
     for (size_t done = 0; done < values.size(); ++done, element += type.bytes) {
@@ -49,6 +58,9 @@ std::optional<InexactElement> widen_in_place(ElementType type, std::span<int64_t
     }
   }
   if (type.kind == ElementType::Kind::floating) {
+    if constexpr (std::is_same_v<Wide, double>) {
+      if (type.bytes == 2) return widen<_Float16>(values);
+    }
     return type.bytes == 4 ? widen<float>(values) : widen<double>(values);
   }
   switch (type.bytes) {
@@ -61,6 +73,16 @@ std::optional<InexactElement> widen_in_place(ElementType type, std::span<int64_t
     default:
       return widen_integers<int64_t>(type, values);
   }
+}
+
+}  // namespace
+
+std::optional<InexactElement> widen_in_place(ElementType type, std::span<int64_t> values) {
+  return widen_elements(type, values);
+}
+
+void widen_in_place(ElementType type, std::span<double> values) {
+  widen_elements(type, values);
 }
 
 }  // namespace lockstep

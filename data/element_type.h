@@ -27,4 +27,7 @@ struct InexactElement {
 /// rounds or clips: it stops at an element for which it would have to.
 std::optional<InexactElement> widen_in_place(ElementType type, std::span<int64_t> values);
 
+/// The same to the nearest doubles. Here a float may also have 2 bytes.
+void widen_in_place(ElementType type, std::span<double> values);
+
 }  // namespace lockstep

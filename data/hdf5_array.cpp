@@ -16,6 +16,16 @@ std::string from_root(const std::string& name) {
   fail(Category::data, "found {}, where a whole number below 2^63 was expected\nin {}", element.value, where);
 }
 
+/// The largest box of consecutive elements that starts at element `first` and has at most `most` of them.
+Shape largest_box(const Shape& shape, int64_t first, int64_t most) {
+  Shape box(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 0 && most > 0; first /= shape[axis], most /= shape[axis]) {
+    box[axis] = std::min(most, shape[axis] - first % shape[axis]);
+    if (box[axis] < shape[axis]) break;
+  }
+  return box;
+}
+
 }  // namespace
 
 Hdf5Array::Hdf5Array(hid_t file, const std::string& path, const std::string& name, OpenFiles& files,
@@ -67,38 +77,63 @@ std::vector<Hdf5Array*> Hdf5Array::stores() {
   return all;
 }
 
-void Hdf5Array::read(int64_t first, std::span<int64_t> values) {
-  if (virtual_) {
-    while (!values.empty()) {
-      const VirtualMap::Piece piece = virtual_->piece_from(first);
-      const int64_t count = std::min(piece.length, std::ssize(values));
-      piece.source.read(piece.first, values.first(count));
-      first += count;
-      values = values.subspan(count);
-    }
-    return;
+template <class Value>
+void Hdf5Array::read_from_sources(int64_t first, std::span<Value> values) {
+  while (!values.empty()) {
+    const VirtualMap::Piece piece = virtual_->piece_from(first);
+    const int64_t count = std::min(piece.length, std::ssize(values));
+    piece.source.read(piece.first, values.first(count));
+    first += count;
+    values = values.subspan(count);
   }
-  files_.stored.resize(values.size() * layout_.element_bytes());
-  read_stored(first, files_.stored);
-  if (const auto inexact = layout_.number.widen(files_.stored.data(), values)) {
+}
+
+void Hdf5Array::read(int64_t first, std::span<int64_t> values) {
+  if (virtual_) return read_from_sources(first, values);
+  if (const auto inexact = layout_.number.widen(read_stored(first, std::ssize(values)), values)) {
     fail_inexact(*inexact, where(first + inexact->index));
   }
 }
 
-void Hdf5Array::read_stored(int64_t first, std::span<std::byte> bytes) {
-  const int64_t element_bytes = layout_.element_bytes();
-  if (!extents_.empty()) {
-    extents_.read(first * element_bytes, bytes);
+void Hdf5Array::read(int64_t first, std::span<double> values) {
+  if (virtual_) return read_from_sources(first, values);
+  layout_.number.widen(read_stored(first, std::ssize(values)), values);
+}
+
+void Hdf5Array::read_slab(size_t axis, int64_t first, int64_t count, std::span<double> values) {
+  const Shape& shape = layout_.shape;
+  int64_t step = 1;
+  for (size_t inner = axis + 1; inner < shape.size(); ++inner) step *= shape[inner];
+  if (virtual_ || !extents_.empty()) {
+    const int64_t run = count * step;
+    for (int64_t outer = 0; outer * run < std::ssize(values); ++outer) {
+      read((outer * shape[axis] + first) * step, values.subspan(outer * run, run));
+    }
     return;
   }
+  // In one call, HDF5 decodes each chunk once.
+  Shape box = shape;
+  box[axis] = count;
+  files_.stored.resize(values.size() * layout_.element_bytes());
   const auto lock = lock_hdf5();
-  const int64_t width = layout_.shape.back();
-  while (!bytes.empty()) {
-    const int64_t count = std::min(std::ssize(bytes) / element_bytes, width - first % width);
-    reader().read(first, count, bytes.data());
-    first += count;
-    bytes = bytes.subspan(count * element_bytes);
+  reader().read(first * step, box, files_.stored.data());
+  layout_.number.widen(files_.stored.data(), values);
+}
+
+const std::byte* Hdf5Array::read_stored(int64_t first, int64_t count) {
+  const int64_t element_bytes = layout_.element_bytes();
+  files_.stored.resize(count * element_bytes);
+  if (!extents_.empty()) {
+    extents_.read(first * element_bytes, files_.stored);
+    return files_.stored.data();
   }
+  const auto lock = lock_hdf5();
+  for (int64_t done = 0; done < count;) {
+    const Shape box = largest_box(layout_.shape, first + done, count - done);
+    reader().read(first + done, box, &files_.stored[done * element_bytes]);
+    done += element_count(box);
+  }
+  return files_.stored.data();
 }
 
 void Hdf5Array::read_row(int64_t row, std::vector<int64_t>& values) {
@@ -109,7 +144,7 @@ void Hdf5Array::read_row(int64_t row, std::vector<int64_t>& values) {
   }
   const auto lock = lock_hdf5();
   hvl_t stored{};
-  reader().read(row, 1, &stored);
+  reader().read(row, Shape(layout_.shape.size(), 1), &stored);
   const std::unique_ptr<void, herr_t (*)(void*)> elements(stored.p, H5free_memory);
   values.resize(stored.len);
   if (const auto inexact = layout_.number.widen(elements.get(), values)) {

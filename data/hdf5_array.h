@@ -17,7 +17,7 @@
 
 namespace lockstep {
 
-/// An HDF5 dataset of whole numbers, however it is stored. It is inspected once, opens its files when it is
+/// An HDF5 dataset of numbers, however it is stored. It is inspected once, opens its files when it is
 /// read, and never gives a value that they do not hold.
 class Hdf5Array {
  public:
@@ -47,8 +47,14 @@ class Hdf5Array {
   /// Keeps this many decoded chunks from the next time that it opens.
   void cache_chunks(int64_t count) { cached_chunks_ = count; }
 
-  /// Reads from element `first` on, in row-major order.
+  /// Reads from element `first` on, in row-major order. A number that is not whole is an error.
   void read(int64_t first, std::span<int64_t> values);
+
+  /// The same for any numbers.
+  void read(int64_t first, std::span<double> values);
+
+  /// Reads all elements whose index along `axis` is one of the `count` from `first` on, in row-major order.
+  void read_slab(size_t axis, int64_t first, int64_t count, std::span<double> values);
 
   /// Reads one of its varying rows, and resizes `values` to it.
   void read_row(int64_t row, std::vector<int64_t>& values);
@@ -57,7 +63,9 @@ class Hdf5Array {
   Hdf5Array(Hdf5Id dataset, PlainFile& file, const std::string& name, OpenFiles& files, int depth);
 
   Hdf5Array& source_at(const std::string& path, const std::string& name, int depth);
-  void read_stored(int64_t first, std::span<std::byte> bytes);
+  template <class Value>
+  void read_from_sources(int64_t first, std::span<Value> values);
+  const std::byte* read_stored(int64_t first, int64_t count);
   const Hdf5Reader& reader();
 
   OpenFiles& files_;

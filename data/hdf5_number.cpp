@@ -44,9 +44,17 @@ int64_t last_exact_whole_number(hid_t float_type) {
   return int64_t{1} << std::min<size_t>(mantissa_bits + 1, 62);
 }
 
+bool is_half(hid_t float_type) {
+  using Fields = std::array<size_t, 5>;
+  Fields fields{};
+  H5Tget_fields(float_type, &fields[0], &fields[1], &fields[2], &fields[3], &fields[4]);
+  return H5Tget_size(float_type) == 2 && fields == Fields{15, 10, 5, 0, 10} && H5Tget_ebias(float_type) == 15;
+}
+
 }  // namespace
 
-Hdf5Number::Hdf5Number(Hdf5Id type, const std::string& where) {
+Hdf5Number::Hdf5Number(Hdf5Id type, const std::string& where)
+    : is_byte_(H5Tequal(type, H5T_STD_U8LE) > 0 || H5Tequal(type, H5T_STD_U8BE) > 0) {
   type = underlying_number(std::move(type));
   stored_bytes_ = narrow<int64_t>(H5Tget_size(type));
   const H5T_class_t type_class = H5Tget_class(type);
@@ -60,9 +68,11 @@ Hdf5Number::Hdf5Number(Hdf5Id type, const std::string& where) {
     fail(Category::data, "{} holds {}, where integers, floats or booleans were expected", where,
          describe_class(type_class));
   }
+  const bool swapped = H5Tget_order(type) != H5Tget_order(H5T_NATIVE_INT);
+  if (is_floating() && is_half(type)) half_ = {NumberKind::floating, 2, swapped};
   if (is_standard(type)) {
     type_.bytes = stored_bytes_;
-    type_.swapped = H5Tget_order(type) != H5Tget_order(H5T_NATIVE_INT);
+    type_.swapped = swapped;
   } else {
     unusual_ = Hdf5Id(H5Tcopy(type));  // A named type would keep its file open.
   }
@@ -80,6 +90,20 @@ std::optional<InexactElement> Hdf5Number::widen(const void* stored, std::span<in
             values.size(), values.data());
   }
   return widen_in_place(type_, values);
+}
+
+void Hdf5Number::widen(const void* stored, std::span<double> values) const {
+  if (values.empty()) return;
+  if (half_ || !unusual_.valid()) {
+    std::memcpy(values.data(), stored, values.size() * stored_bytes_);
+    widen_in_place(half_.value_or(type_), values);
+    return;
+  }
+  std::vector<long double> room(values.size());
+  std::memcpy(room.data(), stored, values.size() * stored_bytes_);
+  const auto lock = lock_hdf5();
+  convert(H5T_NATIVE_DOUBLE, room.size(), room.data());
+  std::memcpy(values.data(), room.data(), values.size_bytes());
 }
 
 std::optional<InexactElement> Hdf5Number::widen_long_doubles(const void* stored,

@@ -14,8 +14,9 @@ class Hdf5Reader {
   Hdf5Reader(const std::string& path, const std::string& name, const Hdf5Layout& layout,
              int64_t cached_chunks);
 
-  /// Reads `count` elements along the last axis, as they are stored. A varying row arrives as an `hvl_t`.
-  void read(int64_t first, int64_t count, void* stored) const;
+  /// Reads a box with these sizes whose corner is element `first`, as it is stored. A varying row arrives as
+  /// an `hvl_t`.
+  void read(int64_t first, const Shape& box, void* stored) const;
 
  private:
   std::string where_;

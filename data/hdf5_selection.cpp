@@ -59,9 +59,11 @@ int64_t Hdf5Selection::size() const {
 Hdf5Selection::Run Hdf5Selection::elements_from(int64_t member) const {
   Run run{.first = 0, .length = 1};
   int64_t step = 1;
+  bool whole_within = true;
   for (const Axis& axis : axes_) {
     const int64_t index = member % axis.members();
-    if (&axis == axes_.data()) run.length = axis.block - index % axis.block;
+    if (whole_within) run.length += step * (axis.block - 1 - index % axis.block);
+    whole_within = whole_within && axis.is_whole();
     run.first += step * (axis.start + index / axis.block * axis.stride + index % axis.block);
     step *= axis.extent;
     member /= axis.members();
@@ -72,11 +74,13 @@ Hdf5Selection::Run Hdf5Selection::elements_from(int64_t member) const {
 std::optional<Hdf5Selection::Run> Hdf5Selection::members_from(int64_t element) const {
   Run run{.first = 0, .length = 1};
   int64_t step = 1;
+  bool whole_within = true;
   for (const Axis& axis : axes_) {
     const int64_t index = element % axis.extent - axis.start;
     const int64_t in_block = index % axis.stride;
     if (index < 0 || index / axis.stride >= axis.count || in_block >= axis.block) return std::nullopt;
-    if (&axis == axes_.data()) run.length = axis.block - in_block;
+    if (whole_within) run.length += step * (axis.block - 1 - in_block);
+    whole_within = whole_within && axis.is_whole();
     run.first += step * (index / axis.stride * axis.block + in_block);
     step *= axis.members();
     element /= axis.extent;

@@ -45,6 +45,7 @@ class Hdf5Selection {
     int64_t block;
 
     int64_t members() const { return count * block; }
+    bool is_whole() const { return block == extent; }
   };
 
   static std::optional<Axis> fit(hsize_t extent, hsize_t start, hsize_t stride, hsize_t count, hsize_t block);

@@ -6,6 +6,7 @@
 
 namespace lockstep {
 
+class SampleArray;
 struct OpenFiles;
 
 struct LabelOptions {
@@ -28,6 +29,9 @@ class Labels {
 
   /// The name of each class, if the file records them.
   std::vector<std::string> class_names() const;
+
+  /// For plan_sample_reads, or through its `reads()` for plan_reads.
+  SampleArray& array() const;
 
  private:
   struct Column;

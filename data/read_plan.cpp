@@ -19,31 +19,38 @@ constexpr std::string_view kRewriteAdvice =
     "they use lzf, with `h5repack -f NONE -l CONTI OLD.h5 NEW.h5`.";
 
 /// An array that only HDF5 can read.
-struct LibraryArray {
+struct LibraryArray : ArrayRead {
   const Hdf5Layout& layout() const { return array->layout(); }
-  int64_t chunks_in_sample() const { return ceil_div(sample_elements, layout().chunk.back()); }
+  int64_t chunks_in_sample() const {
+    int64_t chunks = 1;
+    int64_t steps = sample_elements;
+    for (size_t axis = layout().shape.size(); axis-- > 0;) {
+      if (axis == sample_axis && axis > 0) continue;
+      chunks *= ceil_div(std::min(steps, layout().shape[axis]), layout().chunk[axis]);
+      steps = ceil_div(steps, layout().shape[axis]);
+    }
+    return chunks;
+  }
   int64_t cache_bytes(int64_t chunks) const {
     return layout().chunk.empty() ? 0 : chunks * (layout().chunk_bytes() + kCacheEntryBytes);
   }
-
-  Hdf5Array* array;
-  int64_t sample_elements;
 };
 
 struct LibraryArrays {
   std::vector<LibraryArray> all;
-  int64_t in_a_sample = 1;  ///< The most of a file's tokens, targets and mask that are among them.
+  int64_t in_a_sample = 1;  ///< The most of one file's arrays that are among them.
 };
 
-LibraryArrays find_library_arrays(std::span<const std::unique_ptr<TokenFile>> files) {
+LibraryArrays find_library_arrays(std::span<const FileReads> files) {
   LibraryArrays found;
-  for (const auto& file : files) {
+  for (const FileReads& file : files) {
     int64_t in_a_sample = 0;
-    for (Hdf5Array* array : file->arrays()) {
+    for (const ArrayRead& read : file) {
       const size_t before = found.all.size();
-      for (Hdf5Array* store : array->stores()) {
+      for (Hdf5Array* store : read.array->stores()) {
         if (!store->needs_library()) continue;
-        found.all.push_back({store, store->layout().varying_rows ? 1 : file->sample_length()});
+        found.all.push_back(
+            {{store, store->layout().varying_rows ? 1 : read.sample_elements, read.sample_axis}});
       }
       if (found.all.size() > before) ++in_a_sample;
     }
@@ -88,8 +95,7 @@ std::string why_slow(const LibraryArray& entry, bool reopened) {
 
 }  // namespace
 
-std::string plan_reads(std::span<const std::unique_ptr<TokenFile>> files, int64_t sources,
-                       OpenFiles& open_files) {
+std::string plan_reads(std::span<const FileReads> files, int64_t sources, OpenFiles& open_files) {
   const auto [arrays, in_a_sample] = find_library_arrays(files);
   const int64_t descriptors = reserve_descriptors(std::ssize(open_files.files) + 2 * kMostLibraryFiles);
   const int64_t library_files = std::clamp<int64_t>(descriptors / 2, 1, kMostLibraryFiles);

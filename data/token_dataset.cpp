@@ -76,8 +76,13 @@ void check_tokenizers(const std::string& first_path, const std::optional<std::st
        second_path, *second, first_path, *first);
 }
 
-std::string count_of_samples(int64_t samples) {
-  return fmt::format("{} sample{}", samples, samples == 1 ? "" : "s");
+std::vector<FileReads> reads_of_tokens(const FileSequence<TokenFile>& files) {
+  std::vector<FileReads> reads;
+  for (const auto& file : files) {
+    FileReads& of_file = reads.emplace_back();
+    for (Hdf5Array* array : file->arrays()) of_file.push_back({array, file->sample_length()});
+  }
+  return reads;
 }
 
 }  // namespace
@@ -96,7 +101,7 @@ TokenDataset::TokenDataset(std::vector<DataSource> sources)
     add_source(given_[index], shares[index], std::move(files[index]));
   }
 
-  shuffle_warning_ = plan_reads(files_, std::ssize(sources_), *open_files_);
+  shuffle_warning_ = plan_reads(reads_of_tokens(files_), std::ssize(sources_), *open_files_);
   const TokenFile& first = first_with_tokenizer();
   for (const auto& file : files_) {
     check_tokenizers(first.path(), first.attributes().tokenizer, file->path(), file->attributes().tokenizer);
@@ -113,19 +118,16 @@ void TokenDataset::add_source(const DataSource& source, int64_t share, Files fil
   if (std::ranges::all_of(files, is_empty)) fail_without_samples(source, files);
   std::erase_if(files, is_empty);
 
-  MixedSource mixed{.name = source.name, .first = ends_.empty() ? 0 : samples(), .share = share};
-  for (auto& file : files) {
-    mixed.samples += file->samples();
-    ends_.push_back(mixed.first + mixed.samples);
-    files_.push_back(std::move(file));
-  }
-  sources_.push_back(std::move(mixed));
+  const int64_t first = files_.samples();
+  for (auto& file : files) files_.add(std::move(file));
+  sources_.push_back(
+      {.name = source.name, .first = first, .samples = files_.samples() - first, .share = share});
 }
 
 const TokenFile& TokenDataset::first_with_tokenizer() const {
   const auto found =
       std::ranges::find_if(files_, [](const auto& file) { return file->attributes().tokenizer.has_value(); });
-  return found == files_.end() ? *files_.front() : **found;
+  return found == files_.end() ? files_.front() : **found;
 }
 
 std::optional<std::string> TokenDataset::tokenizer() const {
@@ -145,10 +147,8 @@ std::optional<int32_t> TokenDataset::end_of_text() const {
 }
 
 std::string TokenDataset::description() const {
-  const std::string files =
-      files_.size() == 1 ? files_.front()->path() : fmt::format("{} files", files_.size());
   return fmt::format("{} of {} tokens in {}", count_of_samples(samples()), seq_len_,
-                     mixture().value_or(files));
+                     mixture().value_or(files_.description()));
 }
 
 std::optional<std::string> TokenDataset::mixture() const {
@@ -165,12 +165,10 @@ std::optional<std::string> TokenDataset::mixture() const {
 
 void TokenDataset::read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,
                               std::optional<Draw> /*draw*/) const {
-  expect(sample >= 0 && sample < samples(), "the sample is in the data set");
   expect(std::ssize(inputs) == seq_len_ && std::ssize(targets) == seq_len_, "the buffers hold one sample");
-  const auto end = std::ranges::upper_bound(ends_, sample);
-  TokenFile& file = *files_[end - ends_.begin()];
+  const auto [file, row] = files_.locate(sample);
   const std::lock_guard lock(mutex_);
-  file.read(sample - (*end - file.samples()), values_, inputs, targets);
+  file.read(row, values_, inputs, targets);
 }
 
 void TokenDataset::warn_if_slow_to_shuffle() const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <lockstep/data/data_source.h>
+#include <lockstep/data/file_sequence.h>
 #include <lockstep/data/mixture_order.h>
 
 namespace lockstep {
@@ -51,8 +52,7 @@ class TokenDataset final : public Dataset {
 
   std::vector<DataSource> given_;
   std::unique_ptr<OpenFiles> open_files_;
-  Files files_;                // Only those that hold a sample.
-  std::vector<int64_t> ends_;  // The number of samples up to the end of each file.
+  FileSequence<TokenFile> files_;  // Only those that hold a sample.
   std::vector<MixedSource> sources_;
   int64_t seq_len_ = 0;
   std::string shuffle_warning_;
