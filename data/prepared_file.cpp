@@ -76,10 +76,31 @@ void PreparedFile::write_block(hid_t dataset, hid_t type, const std::vector<hsiz
   check_(H5Dwrite(dataset, type, block, place, H5P_DEFAULT, elements));
 }
 
-void PreparedFile::add_array(const std::string& name, ElementType type, const Shape& shape,
-                             const ByteSource& source) {
+void PreparedFile::add_unwritten(const std::string& name, ElementType type, const Shape& shape) {
+  if (dataset_.valid()) check_(H5Dclose(dataset_.release()));
   dataset_ = create_dataset(name, type_of({type.kind, type.bytes}), shape);
   set(kFormatAttribute, kPreparedFormat);
+}
+
+void PreparedFile::write_rows(int64_t first, int64_t count, const void* elements) {
+  const Hdf5Id space(check_(H5Dget_space(dataset_)));
+  std::vector<hsize_t> sizes(check_(H5Sget_simple_extent_ndims(space)));
+  check_(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
+  std::vector<hsize_t> start(sizes.size());
+  start.front() = first;
+  sizes.front() = count;
+  write_block(dataset_, Hdf5Id(check_(H5Dget_type(dataset_))), start, sizes, elements);
+}
+
+// HDF5 holds small writes back, and only closing their dataset tells whether they failed.
+void PreparedFile::return_to(const std::string& name) {
+  check_(H5Dclose(dataset_.release()));
+  dataset_ = Hdf5Id(check_(H5Dopen2(file_, name.c_str(), H5P_DEFAULT)));
+}
+
+void PreparedFile::add_array(const std::string& name, ElementType type, const Shape& shape,
+                             const ByteSource& source) {
+  add_unwritten(name, type, shape);
 
   // Blocks run along the outermost axis of which one step fits the buffer.
   size_t axis = shape.size() - 1;

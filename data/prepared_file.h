@@ -23,8 +23,8 @@ void append_tokens(Spool& spool, ElementType type, std::span<const int32_t> ids)
 /// "uint16", "float32".
 std::string numpy_name_of(ElementType type);
 
-/// Writes one output of `lockstep prepare`, in the format of prepared_format.h. The same content gives the
-/// same bytes. Hold lock_hdf5() while using it.
+/// Writes one output of `lockstep prepare` or `predict`, in the format of prepared_format.h. The same content
+/// gives the same bytes. Hold lock_hdf5() while using it.
 class PreparedFile {
  public:
   /// Nothing appears at `path` before publish().
@@ -32,6 +32,15 @@ class PreparedFile {
 
   /// A contiguous dataset, stored in little-endian order whatever the source's.
   void add_array(const std::string& name, ElementType type, const Shape& shape, const ByteSource& source);
+
+  /// The same, to be filled by write_rows.
+  void add_unwritten(const std::string& name, ElementType type, const Shape& shape);
+
+  /// Writes `count` steps along the first axis of the dataset that was added last, given in its own type.
+  void write_rows(int64_t first, int64_t count, const void* elements);
+
+  /// Lets an earlier dataset count as the one that was added last.
+  void return_to(const std::string& name);
 
   /// A variable-length dataset. `lengths` holds an int64 a row.
   void add_rows(const std::string& name, ElementType type, const Spool& lengths, const Spool& values);
