@@ -10,7 +10,15 @@ inline constexpr const char* kTokenizerAttribute = "tokenizer";  ///< TokenizerF
 inline constexpr const char* kVocabularyAttribute = "vocabulary";
 inline constexpr const char* kEndOfTextAttribute = "end_of_text";   ///< If the tokenizer has that token.
 inline constexpr const char* kMaskAttribute = "mask";               ///< For chats: the name of their mask.
-inline constexpr const char* kLongestRowAttribute = "longest_row";  ///< For chats.
+inline constexpr const char* kLongestRowAttribute = "longest_row";  ///< For chats and sentences.
+
+/// On tokens whose rows are an encoder's texts, in which no token is predicted from those before it.
+inline constexpr const char* kContentAttribute = "content";
+inline constexpr const char* kSentencesContent = "sentences";
+
+/// Datasets beside such tokens.
+inline constexpr const char* kTokenTypesDataset = "token_type_ids";
+inline constexpr const char* kPairsDataset = "pair_tokens";
 
 /// On labels that were text: the name of each class.
 inline constexpr const char* kClassesAttribute = "classes";

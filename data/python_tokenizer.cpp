@@ -35,6 +35,20 @@ class PythonTokenizer final : public Tokenizer {
     return call("encode the text", nlohmann::json::array({"encode", texts}));
   }
 
+  std::vector<EncodedText> encode_texts(const TextBatch& batch, std::optional<int64_t> max_length) override {
+    if (batch.texts.empty()) return {};
+    for (const std::string& text : batch.texts) require_utf8(text);
+    for (const std::string& text : batch.seconds) require_utf8(text);
+    const nlohmann::json limit = max_length ? nlohmann::json(*max_length) : nlohmann::json();
+    std::vector<EncodedText> encoded;
+    encoded.reserve(batch.texts.size());
+    for (const nlohmann::json& text :
+         call("encode the texts", nlohmann::json::array({"texts", batch.texts, batch.seconds, limit}))) {
+      encoded.push_back({text.at("ids"), text.at("types"), text.at("is_truncated")});
+    }
+    return encoded;
+  }
+
   std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) override {
     std::vector<EncodedChat> encoded;
     encoded.reserve(chats.size());

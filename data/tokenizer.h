@@ -24,6 +24,28 @@ struct EncodedChat {
   std::string problem;             ///< Why there are no ids, if the template refused the chat.
 };
 
+/// Texts to encode at once.
+struct TextBatch {
+  void add(std::string text);
+
+  /// Two segments to join in one row. Either all texts of a batch have two, or none has.
+  void add(std::string text, std::string second);
+
+  /// Whether more would take memory and gain no speed.
+  bool is_full() const { return texts.size() >= 1024 || bytes >= size_t{1} << 20; }
+
+  std::vector<std::string> texts;
+  std::vector<std::string> seconds;
+  size_t bytes = 0;
+};
+
+/// An encoder's input, with its special tokens.
+struct EncodedText {
+  std::vector<int32_t> ids;
+  std::vector<uint8_t> types;  ///< Of each token, if there are two segments.
+  bool is_truncated = false;
+};
+
 /// Turns text into token ids and back, exactly as transformers does. Use it from one thread at a time.
 class Tokenizer {
  public:
@@ -39,6 +61,13 @@ class Tokenizer {
   /// Many texts at once, each without its frame().
   virtual std::vector<std::vector<int32_t>> encode_bare(std::span<const std::string> texts) = 0;
   virtual TextFrame frame() const = 0;
+
+  /// Each with its special tokens, and cut to `max_length` as by transformers' truncation=True.
+  virtual std::vector<EncodedText> encode_texts(const TextBatch& batch,
+                                                std::optional<int64_t> max_length) = 0;
+
+  /// Refuses a length that the special tokens would fill.
+  void check_max_length(int64_t max_length, bool has_two_segments);
 
   /// Each chat is a JSON object with the `messages` and `tools` of transformers' apply_chat_template.
   virtual std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) = 0;

@@ -10,6 +10,7 @@ import re
 import sys
 import tempfile
 from bisect import bisect_right
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,24 @@ class Server:
 
     def encode(self, texts: list[str]) -> Any:
         return self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False)["input_ids"]
+
+    def texts(self, firsts: list[str], seconds: list[str], max_length: int | None) -> list[Json]:
+        def encode(rows: Sequence[int], **limit: Any) -> list[Json]:
+            segments = [[texts[row] for row in rows] for texts in (firsts, seconds) if texts]
+            batch = self.tokenizer(*segments, return_token_type_ids=True, verbose=False, **limit)
+            return [
+                {"ids": ids, "types": types if seconds else [], "is_truncated": bool(limit)}
+                for ids, types in zip(batch["input_ids"], batch["token_type_ids"], strict=True)
+            ]
+
+        # transformers does not say which texts it has truncated, so those are encoded twice.
+        results = encode(range(len(firsts)))
+        if max_length and (
+            long := [row for row, text in enumerate(results) if len(text["ids"]) > max_length]
+        ):
+            for row, text in zip(long, encode(long, truncation=True, max_length=max_length), strict=True):
+                results[row] = text
+        return results
 
     def decode(self, ids: list[int]) -> str:
         runs: list[list[int]] = [[]]

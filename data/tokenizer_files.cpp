@@ -29,7 +29,7 @@ std::string string_under(const nlohmann::json& object, const char* key) {
 }
 
 // Older folders leave the tokenizer's class to config.json. The files must name it themselves, or they would
-// load as another tokenizer beside a model of another family.
+// load as another tokenizer beside a model of another family. A vocab.txt on its own is BERT's.
 void adopt_model_config(TokenizerFiles& files, std::string_view config_text) {
   static const std::map<std::string, std::string> kClassOfOlderModel = {
       {"bert", "BertTokenizer"}, {"gpt2", "GPT2Tokenizer"}, {"roberta", "RobertaTokenizer"}};
@@ -38,6 +38,10 @@ void adopt_model_config(TokenizerFiles& files, std::string_view config_text) {
   std::string name = string_under(config, "tokenizer_class");
   if (name.empty() && kClassOfOlderModel.contains(files.model_type))
     name = kClassOfOlderModel.at(files.model_type);
+  if (name.empty() && files.model_type.empty() && files.contents.contains("vocab.txt") &&
+      !files.contents.contains("tokenizer.json")) {
+    name = "BertTokenizer";
+  }
   if (name.empty()) return;
 
   std::string& text = files.contents.try_emplace("tokenizer_config.json", "{}").first->second;
@@ -110,9 +114,9 @@ TokenizerFiles TokenizerFiles::of_folder(const std::filesystem::path& folder) {
   for (const char* name : kTokenizerFileNames) {
     if (exists(folder / name)) files.contents[name] = MappedFile(folder / name).text();
   }
-  if (!files.empty() && exists(folder / "config.json")) {
-    adopt_model_config(files, MappedFile(folder / "config.json").text());
-  }
+  if (files.empty()) return files;
+  const std::filesystem::path config = folder / "config.json";
+  adopt_model_config(files, exists(config) ? std::string(MappedFile(config).text()) : "{}");
   return files;
 }
 

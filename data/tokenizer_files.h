@@ -1,10 +1,19 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace lockstep {
+
+/// The ids of the tokens that stand for no text, such as [CLS].
+struct SpecialTokens {
+  std::optional<int32_t> mask;
+  std::vector<int32_t> all;  ///< Sorted.
+};
 
 /// The files of a Hugging Face tokenizer, held in memory. Nothing here needs Python.
 struct TokenizerFiles {
@@ -25,6 +34,10 @@ struct TokenizerFiles {
 
   bool empty() const { return contents.empty(); }
   bool is_bytes() const { return contents == of_bytes().contents; }
+
+  /// Each token's spelling by its id.
+  std::map<int64_t, std::string> tokens() const;
+  SpecialTokens special_tokens() const;
 
   /// A hash of the map from tokens to ids, which stays the same when transformers saves the tokenizer again.
   /// It is "bytes" for of_bytes(), and empty without files.

@@ -66,7 +66,9 @@ void add_token_lines(const std::string& text, TokensById& tokens) {
   for (std::string line; std::getline(lines, line);) tokens[id++] = line.substr(0, line.find('\r'));
 }
 
-TokensById tokens_of(const std::map<std::string, std::string>& contents) {
+}  // namespace
+
+TokensById TokenizerFiles::tokens() const {
   TokensById tokens;
   const auto add_json = [&](const char* name, void (*add)(const nlohmann::json&, TokensById&)) {
     if (!contents.contains(name)) return;
@@ -92,14 +94,12 @@ TokensById tokens_of(const std::map<std::string, std::string>& contents) {
   return tokens;
 }
 
-}  // namespace
-
 std::string TokenizerFiles::identity() const {
   if (empty()) return "";
-  const TokensById tokens = tokens_of(contents);
-  if (tokens == tokens_of(of_bytes().contents)) return "bytes";
+  const TokensById own = tokens();
+  if (own == of_bytes().tokens()) return "bytes";
   std::string listing;
-  for (const auto& [id, token] : tokens) listing += fmt::format("{} {} {}\n", id, token.size(), token);
+  for (const auto& [id, token] : own) listing += fmt::format("{} {} {}\n", id, token.size(), token);
   return fmt::format("{:016x}", XXH64(listing.data(), listing.size(), 0));
 }
 

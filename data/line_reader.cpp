@@ -1,0 +1,33 @@
+#include <lockstep/core/error.h>
+#include <lockstep/data/line_reader.h>
+#include <lockstep/data/utf8.h>
+
+namespace lockstep {
+
+bool LineReader::next(std::string& line) {
+  if (input_.peek() == InputStream::kEnd) return false;
+  ++line_;
+  line.clear();
+  int byte = input_.get();
+  for (; byte != '\n' && byte != '\r' && byte != InputStream::kEnd; byte = input_.get()) {
+    if (line.size() == kMaxLineBytes) {
+      fail(Category::data, "{}: the line is longer than {} MiB, where one text was expected", where(),
+           kMaxLineBytes >> 20);
+    }
+    line += static_cast<char>(byte);
+  }
+  if (byte == '\r' && input_.peek() == '\n') input_.get();
+  if (valid_utf8_bytes(line) < line.size()) refuse_encoding(line, where());
+  return true;
+}
+
+std::string LineReader::where() const {
+  return fmt::format("{}, line {}", input_.name(), line_);
+}
+
+void refuse_encoding(std::string_view text, std::string_view place) {
+  fail(Category::data, "{}: the text is not UTF-8 from {} on\n`iconv -f ENCODING -t UTF-8` converts it.",
+       place, quoted_excerpt(text.substr(valid_utf8_bytes(text))));
+}
+
+}  // namespace lockstep
