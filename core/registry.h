@@ -13,8 +13,8 @@ namespace lockstep {
 template <class T>
 class Registry {
  public:
-  /// A name that is taken keeps its first entry. Lockstep adds its own after a program's, so a later release's
-  /// new entry cannot displace that.
+  /// A name that is taken keeps its first entry. Lockstep adds its own after a program's, so a later
+  /// release's new entry cannot displace that.
   void add(std::string name, T entry) {
     if (std::ranges::count(names_, name) > 0) return;
     names_.push_back(std::move(name));
@@ -22,7 +22,8 @@ class Registry {
   }
 
   /// With no fallback the key is required.
-  const T& choose(const Settings& settings, const Key& key, std::optional<std::string_view> fallback = {}) const {
+  const T& choose(const Settings& settings, const Key& key,
+                  std::optional<std::string_view> fallback = {}) const {
     std::optional<size_t> index;
     if (fallback) index = std::ranges::find(names_, *fallback) - names_.begin();
     return entries_.at(settings.choose(key, {names_.begin(), names_.end()}, index));

@@ -13,10 +13,10 @@ namespace {
 using ItemKind = Agenda::Item::Kind;
 
 /// The task on another stage whose result this one needs.
-std::optional<Task> source_of(const Task& task, const PipelineShape& shape) {
+std::optional<StageTask> source_of(const StageTask& task, const PipelineShape& shape) {
   const int chunk = task.chunk + (task.is_backward ? 1 : -1);
   if (chunk < 0 || chunk == shape.chunks()) return std::nullopt;
-  return Task{task.is_backward, chunk, task.micro_batch};
+  return StageTask{task.is_backward, chunk, task.micro_batch};
 }
 
 /// The tick at which each task runs, if a turn takes one and starts as soon as it can.
@@ -29,7 +29,7 @@ class Clock {
       at_work = 0;
       for (int stage = 0; stage < shape.stages; ++stage) {
         if (done[stage] == schedule[stage].size() || !can_start(schedule[stage][done[stage]], tick)) continue;
-        for (const Task& task : schedule[stage][done[stage]++]) ticks_[index_of(task)] = tick;
+        for (const StageTask& task : schedule[stage][done[stage]++]) ticks_[index_of(task)] = tick;
         ++at_work;
       }
     }
@@ -37,19 +37,19 @@ class Clock {
            "a schedule can run to its end");
   }
 
-  int tick_of(const Task& task) const { return ticks_[index_of(task)]; }
+  int tick_of(const StageTask& task) const { return ticks_[index_of(task)]; }
 
  private:
   static constexpr int kNotYet = INT32_MAX;
 
-  size_t index_of(const Task& task) const {
+  size_t index_of(const StageTask& task) const {
     return (static_cast<size_t>(task.micro_batch) * shape_.chunks() + task.chunk) * 2 +
            (task.is_backward ? 1 : 0);
   }
 
   bool can_start(const Turn& turn, int tick) const {
-    return std::ranges::all_of(turn, [&](const Task& task) {
-      const std::optional<Task> source = source_of(task, shape_);
+    return std::ranges::all_of(turn, [&](const StageTask& task) {
+      const std::optional<StageTask> source = source_of(task, shape_);
       return !source || tick_of(*source) < tick;
     });
   }
@@ -83,14 +83,14 @@ Agenda agenda_of(int stage, const PipelineSchedule& schedule, const PipelineShap
   const Clock clock(schedule, shape);
   // Before each tick's turns come its transfers. Gradients go first, since sending one frees a slot. Every
   // other link goes at once, or else each would wait for the one before.
-  using Place = std::tuple<int, bool, bool, int, Task>;
+  using Place = std::tuple<int, bool, bool, int, StageTask>;
   std::vector<std::pair<Place, Agenda::Item>> placed;
   for (int runner = 0; runner < shape.stages; ++runner) {
     for (const Turn& turn : schedule[runner]) {
-      for (const Task& task : turn) {
+      for (const StageTask& task : turn) {
         const int tick = clock.tick_of(task);
         if (runner == stage) placed.push_back({{tick, true, false, 0, task}, {ItemKind::compute, task}});
-        const std::optional<Task> source = source_of(task, shape);
+        const std::optional<StageTask> source = source_of(task, shape);
         if (!source) continue;
         const Place place{tick, false, !task.is_backward, source->chunk % 2, task};
         if (runner == stage) placed.push_back({place, {ItemKind::receive, task}});

@@ -14,7 +14,7 @@ struct Agenda {
     };
 
     Kind kind;
-    Task task;
+    StageTask task;
     int slot = 0;  ///< Where the activations of its chunk and micro-batch wait.
   };
 

@@ -31,7 +31,8 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
     for (const ValueId input : node.inputs) {
       const auto maker = makers.find(graph.values[input].storage);
       if (maker == makers.end() || maker->second == current) continue;
-      if (const auto viewer = viewers.find(input); viewer != viewers.end() && viewer->second == current) continue;
+      if (const auto viewer = viewers.find(input); viewer != viewers.end() && viewer->second == current)
+        continue;
       if (maker->second + 1 != current || chunk.input.value_or(input) != input) {
         fail(
             Category::config,

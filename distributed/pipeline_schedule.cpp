@@ -8,8 +8,8 @@ namespace {
 
 // A stage takes a wave of as many micro-batches as there are stages through each of its chunks in turn. The
 // last wave is filled up with micro-batches that do not exist.
-std::vector<Task> tasks_of(int stage, const PipelineShape& shape, bool is_backward) {
-  std::vector<Task> tasks;
+std::vector<StageTask> tasks_of(int stage, const PipelineShape& shape, bool is_backward) {
+  std::vector<StageTask> tasks;
   for (int wave = 0; wave < shape.micro_batches; wave += shape.stages) {
     for (int i = 0; i < shape.interleave; ++i) {
       const int chunk = (is_backward ? shape.interleave - 1 - i : i) * shape.stages + stage;
@@ -21,7 +21,7 @@ std::vector<Task> tasks_of(int stage, const PipelineShape& shape, bool is_backwa
 
 void drop_fillers(std::vector<Turn>& turns, const PipelineShape& shape) {
   for (Turn& turn : turns)
-    std::erase_if(turn, [&](const Task& task) { return task.micro_batch >= shape.micro_batches; });
+    std::erase_if(turn, [&](const StageTask& task) { return task.micro_batch >= shape.micro_batches; });
   std::erase(turns, Turn());
 }
 
@@ -30,8 +30,8 @@ void drop_fillers(std::vector<Turn>& turns, const PipelineShape& shape) {
 PipelineSchedule training_schedule(const PipelineShape& shape) {
   PipelineSchedule schedule(shape.stages);
   for (int stage = 0; stage < shape.stages; ++stage) {
-    const std::vector<Task> forward = tasks_of(stage, shape, false);
-    const std::vector<Task> backward = tasks_of(stage, shape, true);
+    const std::vector<StageTask> forward = tasks_of(stage, shape, false);
+    const std::vector<StageTask> backward = tasks_of(stage, shape, true);
     // Interleaved stages take a forward and a backward in one turn, so each needs a lead of two on the next.
     const bool in_pairs = shape.interleave > 1;
     const int later_stages = shape.stages - 1 - stage;
@@ -51,7 +51,7 @@ PipelineSchedule training_schedule(const PipelineShape& shape) {
 PipelineSchedule evaluation_schedule(const PipelineShape& shape) {
   PipelineSchedule schedule(shape.stages);
   for (int stage = 0; stage < shape.stages; ++stage) {
-    for (const Task& task : tasks_of(stage, shape, false)) schedule[stage].push_back({task});
+    for (const StageTask& task : tasks_of(stage, shape, false)) schedule[stage].push_back({task});
     drop_fillers(schedule[stage], shape);
   }
   return schedule;

@@ -7,16 +7,16 @@
 namespace lockstep {
 
 /// One pass of one micro-batch through one chunk of the model.
-struct Task {
+struct StageTask {
   bool is_backward = false;
   int chunk = 0;
   int micro_batch = 0;
 
-  auto operator<=>(const Task&) const = default;
+  auto operator<=>(const StageTask&) const = default;
 };
 
 /// What a stage does without a word to its neighbours.
-using Turn = std::vector<Task>;
+using Turn = std::vector<StageTask>;
 
 /// Each stage's turns, in order.
 using PipelineSchedule = std::vector<std::vector<Turn>>;

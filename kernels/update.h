@@ -35,7 +35,8 @@ struct DecideUpdate final : Op {
 ///   g = gradient · gradient_factor;  m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g²
 ///   weight = weight (1 - learning_rate · weight_decay) - step_size · m / (sqrt(v) second_correction +
 ///   epsilon)
-/// For torch.optim.Adam, weight_decay · weight is added to g instead. The working copy is the weight rounded to `working`, and is absent if that is FP32.
+/// For torch.optim.Adam, weight_decay · weight is added to g instead. The working copy is the weight rounded
+/// to `working`, and is absent if that is FP32.
 struct AdamW final : Op {
   AdamW(const AdamWOptions& options, DType working) : options(options), working(working) {}
 

@@ -5,8 +5,8 @@
 #include <CLI/CLI.hpp>
 
 #include <lockstep/core/log.h>
-#include <lockstep/launch/command_line.h>
 #include <lockstep/launch/job.h>
+#include <lockstep/launch/main.h>
 #include <lockstep/launch/model_commands.h>
 #include <lockstep/launch/plan_command.h>
 #include <lockstep/launch/prepare_command.h>
@@ -33,11 +33,18 @@ void add_job_commands(CLI::App& app, int& exit_code) {
   const auto source = std::make_shared<ConfigSource>();
   add_config_command(app, "train", "Train a model, alone or under mpirun or srun", *source)
       ->footer("Example: mpirun -n 4 lockstep train experiment.yaml parallel.tensor=2")
-      ->callback([source, &exit_code] { exit_code = run_job(*source, Purpose::train); });
+      ->callback([source, &exit_code] { exit_code = run_train_job(*source); });
   add_config_command(app, "eval",
                      "Print the loss on data.eval as JSON, for the run's model or else model.from", *source)
       ->footer("Example: lockstep eval experiment.yaml data.eval=test.h5")
-      ->callback([source, &exit_code] { exit_code = run_job(*source, Purpose::evaluate); });
+      ->callback([source, &exit_code] { exit_code = run_eval_job(*source); });
+  const auto output = std::make_shared<std::string>();
+  add_config_command(app, "predict", "Write that model's outputs for data.eval, which needs no targets",
+                     *source)
+      ->footer("Example: lockstep predict experiment.yaml data.eval=new.h5 -o predictions.h5")
+      ->callback([source, output, &exit_code] { exit_code = run_predict_job(*source, *output); })
+      ->add_option("-o,--output", *output, "The HDF5 file to write")
+      ->required();
 }
 
 void add_launch_command(CLI::App& app, std::vector<std::string> mpirun_options, int& exit_code) {
@@ -122,8 +129,8 @@ int report(const Error& error) {
 
 }  // namespace
 
-int run_command_line(int argc, char** argv) {
-  CLI::App app("Lockstep trains transformers on many GPUs or CPUs.", "lockstep");
+int main(int argc, char** argv) {
+  CLI::App app("Lockstep trains neural networks on many GPUs or CPUs.", "lockstep");
   int exit_code = 0;
   try {
     app.set_version_flag("--version", LOCKSTEP_VERSION);
@@ -133,7 +140,7 @@ int run_command_line(int argc, char** argv) {
     add_plan_command(app);
     add_sbatch_command(app);
     add_prepare_command(app);
-    add_model_commands(app);
+    add_model_commands(app, exit_code);
     app.parse(argc, argv);
     return exit_code;
   } catch (const CLI::Success& request) {

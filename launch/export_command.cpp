@@ -35,7 +35,9 @@ void export_checkpoint(const ExportRequest& request) {
          "{} holds the run's frozen weights, which its checkpoints need\nExport to another folder.",
          request.folder);
   }
-  write_model_among_files(*card, checkpoint.tensors(kTensorKinds[0]), folder, request.options);
+  write_model_among_files(
+      *card, request.ignores_average ? checkpoint.tensors(kWeightKind) : checkpoint.final_weights(), folder,
+      request.options);
   say(fmt::format("{} has the {} of step {}", request.folder,
                   request.options.as_adapter ? "adapter" : "model", checkpoint.manifest.milestone.step));
 }

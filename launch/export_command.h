@@ -10,6 +10,7 @@ struct ExportRequest {
   std::string source;  ///< A checkpoint, or a run folder for its newest good one.
   std::string folder;
   std::string base;  ///< Where the frozen weights are, if they have moved.
+  bool ignores_average = false;
   bool force = false;
   ExportOptions options;
 };

@@ -11,6 +11,7 @@
 #include <lockstep/launch/generate_command.h>
 #include <lockstep/launch/prompts_file.h>
 #include <lockstep/train/generate/completion.h>
+#include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
 
 namespace lockstep {
@@ -100,10 +101,15 @@ void generate(const GenerateOptions& options) {
   if (!(options.temperature.value_or(0) >= 0)) fail(Category::config, "--temperature must be at least 0");
   if (const double top_p = options.top_p.value_or(1); !(top_p > 0) || top_p > 1)
     fail(Category::config, "--top-p must be above 0 and at most 1");
-  std::filesystem::path folder = options.model;
-  if (!exists(folder / "config.json") && exists(folder / "model")) folder /= "model";  // a run's
+  const std::filesystem::path folder = model_in(options.model);
   const Settings config = read_model_config(folder);
-  const ModelOutline model = outline_model(config, {});
+  ModelOutline model = outline_model(config, {});
+  if (model.traits.task != Task::causal_lm) {
+    fail(Category::config,
+         "{} is a {}, which does not generate text\nUse lockstep predict or lockstep embed.", folder.string(),
+         model.traits.folders.architecture);
+  }
+  if (model.traits.positions == 0) model.traits.positions = INT32_MAX;
   const BlockSource weights = folder_weights(folder, model);
   const std::vector<std::string> texts =
       options.prompts_file ? read_prompts(*options.prompts_file) : std::vector{options.prompt};

@@ -7,6 +7,7 @@
 #include <lockstep/launch/inspect_command.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/config_units.h>
+#include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
 
 namespace lockstep {
@@ -40,9 +41,11 @@ std::string describe_model_folder(const std::filesystem::path& folder) {
   try {
     const ModelOutline model = outline_model(read_model_config(folder), {});
     folder_weights(folder, model);
-    verdict =
-        fmt::format("{}, {} parameters, vocabulary {}, up to {} positions", model.traits.folders.architecture,
-                    count_elements(model.tensors), model.traits.vocabulary, model.traits.positions);
+    verdict = fmt::format("{}, {} parameters", model.traits.folders.architecture, model.parameters());
+    if (model.traits.inputs == Inputs::tokens)
+      verdict +=
+          fmt::format(", vocabulary {}, up to {} positions", model.traits.vocabulary, model.traits.positions);
+    if (model.traits.outputs > 0) verdict += fmt::format(", {} outputs", model.traits.outputs);
   } catch (const Error& error) {
     verdict = "not one that Lockstep can load: " + error.message;
   }

@@ -3,7 +3,7 @@
 
 #include <lockstep/core/log.h>
 #include <lockstep/launch/job.h>
-#include <lockstep/launch/rank_job.h>
+#include <lockstep/launch/predictions.h>
 #include <lockstep/launch/same_on_all_ranks.h>
 #include <lockstep/launch/stop_signals.h>
 #include <lockstep/train/yaml.h>
@@ -13,11 +13,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// What a rank does with the config, once all have the same one.
+using Work = std::function<int(RankJob&, Config, StopTriggers)>;
+
 // The timeout is needed before the ranks can reach each other, but an error can be reported once only after
 // that.
-std::variant<Config, Error> try_to_read(const ConfigSource& source, Purpose purpose) {
+std::variant<Config, Error> try_to_read(const std::function<Config()>& read) {
   try {
-    return read_config(load_yaml(source.file, source.overrides), purpose);
+    return read();
   } catch (const std::exception&) {
     return Error::from_current_exception();
   }
@@ -34,7 +37,7 @@ void give_up_connecting(Seconds waited) {
   std::_Exit(static_cast<int>(Category::distributed));
 }
 
-int run_connected(std::variant<Config, Error> read, Purpose purpose, StopTriggers triggers,
+int run_connected(std::variant<Config, Error> read, const Work& work, StopTriggers triggers,
                   const World& world, Watchdog& watchdog) {
   RankJob job(world, watchdog);
   try {
@@ -42,8 +45,7 @@ int run_connected(std::variant<Config, Error> read, Purpose purpose, StopTrigger
     Config config = std::get<Config>(std::move(read));
     require_same_on_all_ranks(
         world, fmt::format("version {}\n{}", LOCKSTEP_VERSION, RunIdentity().with_config(config).describe()));
-    const int exit_code = purpose == Purpose::train ? job.train(std::move(config), std::move(triggers))
-                                                    : job.evaluate(std::move(config));
+    const int exit_code = work(job, std::move(config), std::move(triggers));
     world.barrier();  // a launcher kills the other ranks as soon as one exits with 75
     return exit_code;
   } catch (const std::exception&) {
@@ -53,12 +55,8 @@ int run_connected(std::variant<Config, Error> read, Purpose purpose, StopTrigger
   }
 }
 
-}  // namespace
-
-int run_job(const ConfigSource& source, Purpose purpose) {
-  StopTriggers triggers;
-  if (purpose == Purpose::train) triggers.signalled = &catch_stop_signals();
-  std::variant<Config, Error> read = try_to_read(source, purpose);
+int run_job(const std::function<Config()>& read_it, const Work& work, StopTriggers triggers = {}) {
+  std::variant<Config, Error> read = try_to_read(read_it);
   const Config* config = std::get_if<Config>(&read);
   const Seconds timeout = config != nullptr ? config->faults.timeout : FaultConfig().timeout;
   if (config != nullptr && config->train.time_limit) {
@@ -75,9 +73,43 @@ int run_job(const ConfigSource& source, Purpose purpose) {
   Watchdog watchdog(world, timeout);
   deadline.reset();
 
-  const int exit_code = run_connected(std::move(read), purpose, std::move(triggers), world, watchdog);
+  const int exit_code = run_connected(std::move(read), work, std::move(triggers), world, watchdog);
   deadline.emplace(30s, [=] { std::_Exit(exit_code); });
   return exit_code;
+}
+
+std::function<Config()> reader_of(const ConfigSource& source, Purpose purpose) {
+  return [=] { return read_config(load_yaml(source.file, source.overrides), purpose); };
+}
+
+/// For work that has no way to stop early.
+Work to_its_end(std::function<void(RankJob&, Config)> work) {
+  return [work = std::move(work)](RankJob& job, Config config, const StopTriggers& /*triggers*/) {
+    work(job, std::move(config));
+    return 0;
+  };
+}
+
+}  // namespace
+
+int run_train_job(const ConfigSource& source) {
+  return run_job(reader_of(source, Purpose::train), &RankJob::train, {.signalled = &catch_stop_signals()});
+}
+
+int run_eval_job(const ConfigSource& source) {
+  return run_job(reader_of(source, Purpose::evaluate), to_its_end(&RankJob::evaluate));
+}
+
+int run_predict_job(const ConfigSource& source, const std::string& output) {
+  return run_job(reader_of(source, Purpose::predict), to_its_end([&](RankJob& job, Config config) {
+                   write_predictions(job, std::move(config), output);
+                 }));
+}
+
+int run_embed_job(const EmbedRequest& request) {
+  return run_job([&] { return request.config(); }, to_its_end([&](RankJob& job, Config config) {
+                   write_embeddings(job, std::move(config), request);
+                 }));
 }
 
 }  // namespace lockstep

@@ -12,8 +12,13 @@ struct ConfigSource {
   std::vector<std::string> overrides;
 };
 
-/// Runs this rank's part of `lockstep train` or `lockstep eval` and returns its exit code. Once the ranks
-/// have found each other, an error on any of them ends the process on all.
-int run_job(const ConfigSource& source, Purpose purpose);
+struct EmbedRequest;
+
+// Each runs this rank's part of a command and returns its exit code. Once the ranks have found each other, an
+// error on any of them ends the process on all.
+int run_train_job(const ConfigSource& source);
+int run_eval_job(const ConfigSource& source);
+int run_predict_job(const ConfigSource& source, const std::string& output);
+int run_embed_job(const EmbedRequest& request);
 
 }  // namespace lockstep

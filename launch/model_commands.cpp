@@ -6,7 +6,9 @@
 #include <lockstep/launch/export_command.h>
 #include <lockstep/launch/generate_command.h>
 #include <lockstep/launch/inspect_command.h>
+#include <lockstep/launch/job.h>
 #include <lockstep/launch/model_commands.h>
+#include <lockstep/launch/predictions.h>
 #include <lockstep/train/config_units.h>
 
 namespace lockstep {
@@ -31,6 +33,11 @@ void add_dtype(CLI::App& command, const std::string& name, const std::string& pu
              {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
 }
 
+void add_device(CLI::App& command, DeviceChoice& device) {
+  add_choice(command, "--device", "What to run on", device,
+             {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}});
+}
+
 void add_export_command(CLI::App& app) {
   const auto request = std::make_shared<ExportRequest>();
   CLI::App& command = *app.add_subcommand("export", "Write a checkpoint as a Hugging Face folder")
@@ -41,6 +48,8 @@ void add_export_command(CLI::App& app) {
   add_dtype(command, "--dtype", "The type of the weights", request->options.dtype);
   command.add_flag("--adapter", request->options.as_adapter,
                    "Write a LoRA run as a PEFT adapter, not merged");
+  command.add_flag("--no-ema", request->ignores_average,
+                   "Write the weights as trained, and not their average");
   command.add_option("--base", request->base, "Where the frozen weights are, if they have moved");
   const auto set_shard_size = [request](const std::string& text) {
     request->options.shard_bytes = parse_size(text).value_or(0);
@@ -77,11 +86,29 @@ void add_generate_command(CLI::App& app) {
   add_choice(command, "--quantize", "Hold the blocks' linear layers as GGUF does", options->quantization,
              {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
   add_dtype(command, "--precision", "Of weights and activations", options->precision);
-  add_choice(command, "--device", "What to run on", options->device,
-             {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}});
+  add_device(command, options->device);
   command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a model that has none");
   command.add_flag("--json", options->as_json, "Print a line of JSON for each prompt, with the tokens");
   command.callback([options] { generate(*options); });
+}
+
+void add_embed_command(CLI::App& app, int& exit_code) {
+  const auto request = std::make_shared<EmbedRequest>();
+  CLI::App& command = *app.add_subcommand("embed", "Write a unit vector for each line of a text file")
+                           ->footer("Example: lockstep embed all-MiniLM-L6-v2 sentences.txt -o vectors.h5");
+  command.add_option("MODEL_DIR", request->model, "A Hugging Face folder, or a finished run")->required();
+  command.add_option("TEXT_FILE", request->texts, "UTF-8, with a text on each line")->required();
+  command.add_option("-o,--output", request->output, "The HDF5 file to write")->required();
+  command.add_option("--pooling", request->pooling,
+                     "mean, cls or max; by default the folder's, or else mean");
+  command
+      .add_option("--max-length", request->max_length, "The most tokens of a line; by default the folder's")
+      ->check(CLI::Range(1, 1 << 20));
+  command.add_option("--batch-size", request->batch_size, "Lines at a time on a rank; by default what fits")
+      ->check(CLI::Range(1, 1 << 20));
+  add_dtype(command, "--precision", "Of weights and activations", request->precision);
+  add_device(command, request->device);
+  command.callback([request, &exit_code] { exit_code = run_embed_job(*request); });
 }
 
 void add_inspect_command(CLI::App& app) {
@@ -106,9 +133,10 @@ void add_inspect_command(CLI::App& app) {
 
 }  // namespace
 
-void add_model_commands(CLI::App& app) {
+void add_model_commands(CLI::App& app, int& exit_code) {
   add_export_command(app);
   add_generate_command(app);
+  add_embed_command(app, exit_code);
   add_inspect_command(app);
 }
 

@@ -39,7 +39,8 @@ Cluster cluster_for(const Config& config, const PlanOptions& options) {
 void check_files(const Experiment& experiment) {
   DataFingerprint::of(*experiment.train_data, DataFingerprint::Unreadable::refuse);
   if (experiment.eval_data) DataFingerprint::of(*experiment.eval_data, DataFingerprint::Unreadable::refuse);
-  if (experiment.model_folder) folder_weights(*experiment.model_folder, experiment.model);
+  if (experiment.model_folder)
+    starting_weights(experiment.model_folder, experiment.config.seed, experiment.model);
   check_tokenizers(experiment);
 }
 

@@ -2,7 +2,10 @@
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/rank_job.h>
 #include <lockstep/launch/same_on_all_ranks.h>
+#include <lockstep/train/model_folder.h>
+#include <lockstep/train/model_import.h>
 #include <lockstep/train/plan/budget.h>
+#include <lockstep/train/plan/micro_batch.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/yaml.h>
 
@@ -39,7 +42,9 @@ int RankJob::train(Config config, StopTriggers triggers) {
   const auto recorded =
       checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
   open_replica(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
-  const Milestone start = load_state(*replica_, checkpoint);
+  Milestone start = load_state(*replica_, checkpoint);
+  if (checkpoint && checkpoint->manifest.identity.eval_data != identity.eval_data)
+    start.plateau.best = Plateau().best;  // losses on other data cannot be compared
   checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config),
                        world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard(), watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
@@ -54,21 +59,35 @@ int RankJob::train(Config config, StopTriggers triggers) {
   return trainer_->run() ? kStoppedExitCode : 0;
 }
 
-int RankJob::evaluate(Config config) {
-  const BlockSource weights = open_model_to_evaluate(std::move(config));
+void RankJob::evaluate(Config config) {
+  const BlockSource weights = open_model(std::move(config), Purpose::evaluate, Experiment::Data::open);
   open_replica();
   fill_weights(*replica_, weights);
   const std::optional<Evaluation> evaluation =
       evaluator_.emplace(*replica_).run(consensus_.emplace(world_, StopTriggers()));
   consensus_->raise_failure();
   say(to_json(*evaluation, std::nullopt));
-  return 0;
+}
+
+TensorSpec RankJob::open_predictor(const BlockSource& weights, std::shared_ptr<const Dataset> data) {
+  predictor_.reset();
+  replica_.reset();
+  if (data) experiment_->set_eval_data(std::move(data));
+  open_replica();
+  fill_weights(*replica_, weights);
+  return predictor_.emplace(*replica_).spec();
+}
+
+void RankJob::predict(const Predictor::Sink& sink) {
+  predictor_->run(consensus_.emplace(world_, StopTriggers()), sink);
+  consensus_->raise_failure();
 }
 
 bool RankJob::can_recover_from(const Error& error) const {
   if (error.category == Category::device) return is_training_;  // a GPU that worked until now may work again
   if (error.category == Category::memory)
-    return program_ && program_->step() && program_->step()->split.micro_rows > 1;
+    return program_ && program_->step() &&
+           program_->step()->split.micro_rows > least_micro_batch(*experiment_, layout_);
   return error.recoverable;
 }
 
@@ -79,17 +98,17 @@ void RankJob::open_folder(const Config& config) {
   world_.barrier();  // from here on, any rank's error reaches status.json
 }
 
-void RankJob::open_experiment(Config config, Purpose purpose) {
+void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data data) {
   activity::begin("opening the model and the data");
   layout_ = Layout::of(config, world_.size());
   refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
-  experiment_.emplace(std::move(config), purpose);
+  experiment_.emplace(std::move(config), purpose, data);
   if (world_.is_first()) check_tokenizers(*experiment_);
 }
 
 void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
   activity::begin("opening its device");
-  backend_ = open_backend(experiment_->config.device, world_);
+  if (!backend_.device) backend_ = open_backend(experiment_->config.device, world_);
   if (backend_.communicator && backend_.device->target().kind == DeviceKind::cuda) {
     watchdog_.on_exit([this] { backend_.communicator->abort(); });
   }
@@ -111,7 +130,7 @@ void RankJob::set_aside(const std::vector<int64_t>& damaged_steps) const {
   }
 }
 
-BlockSource RankJob::open_model_to_evaluate(Config config) {
+BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data data) {
   std::optional<Checkpoint> checkpoint;
   std::optional<std::filesystem::path> model;
   if (!config.output.empty()) {
@@ -127,16 +146,24 @@ BlockSource RankJob::open_model_to_evaluate(Config config) {
   const bool has_frozen = checkpoint && checkpoint->manifest.identity.is_tuned();
   if (!has_frozen && config.tuning.freeze.empty() && config.tuning.trainable.empty())
     config.tuning.freeze = {"*"};
-  open_experiment(std::move(config), Purpose::evaluate);
+  open_experiment(std::move(config), purpose, data);
   if (!model) model = checkpoint ? checkpoint->path : experiment_->model_folder;
   if (!model)
     fail(Category::data,
          "there is no model to evaluate: output names no run that has one, and model.from is not set");
-  notice(fmt::format("evaluating {}", model->string()));
-  if (!checkpoint) return starting_weights(model, experiment_->config.seed, experiment_->model);
+  if (data == Experiment::Data::open) notice(fmt::format("evaluating {}", model->string()));
+  const std::optional<ModelCard> card =
+      checkpoint && purpose == Purpose::predict ? checkpoint->card() : std::nullopt;
+  class_names_ = class_names_in(
+      card ? Settings::from_json(card->config, ModelCard::kFileName) : experiment_->config.model,
+      experiment_->model.traits.outputs);
+  if (!checkpoint) {
+    give_notice_of_fresh_head(*model, experiment_->model);
+    return starting_weights(model, experiment_->config.seed, experiment_->model);
+  }
   check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),
                    model->string());
-  if (!has_frozen) return checkpoint->tensors(kTensorKinds[0]);
+  if (!has_frozen) return checkpoint->final_weights();
   if (world_.is_first())
     check_frozen_weights(
         frozen_fingerprint(experiment_->model_folder, experiment_->config.seed, experiment_->model),

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include <lockstep/train/predictor.h>
 #include <lockstep/train/run_lock.h>
 #include <lockstep/train/trainer.h>
 #include <lockstep/train/weights.h>
@@ -20,17 +21,30 @@ class RankJob {
   RankJob& operator=(const RankJob&) = delete;
 
   int train(Config config, StopTriggers triggers);
-  int evaluate(Config config);
+  void evaluate(Config config);
+
+  /// Opens the experiment for the run's model, or else for `model.from`, and returns those weights.
+  BlockSource open_model(Config config, Purpose purpose, Experiment::Data data);
+
+  /// After that, gets ready to predict for the evaluation data, or for `data` in its place. It can be called
+  /// again. Returns the spec of one sample's prediction.
+  TensorSpec open_predictor(const BlockSource& weights, std::shared_ptr<const Dataset> data = {});
+  void predict(const Predictor::Sink& sink);
+
+  const World& world() const { return world_; }
+  const Experiment& experiment() const { return *experiment_; }
+
+  /// Those that the opened model was trained on, if it records them.
+  const std::vector<std::string>& class_names() const { return class_names_; }
 
   /// Whether another start can succeed with nothing repaired, if need be with a smaller micro-batch.
   bool can_recover_from(const Error& error) const;
 
  private:
   void open_folder(const Config& config);
-  void open_experiment(Config config, Purpose purpose);
+  void open_experiment(Config config, Purpose purpose, Experiment::Data data = Experiment::Data::open);
   void open_replica(std::optional<int64_t> recorded_micro_batch = {});
   void set_aside(const std::vector<int64_t>& damaged_steps) const;
-  BlockSource open_model_to_evaluate(Config config);
 
   const World& world_;
   Watchdog& watchdog_;
@@ -46,6 +60,8 @@ class RankJob {
   std::optional<Consensus> consensus_;
   std::optional<Trainer> trainer_;
   std::optional<Evaluator> evaluator_;
+  std::optional<Predictor> predictor_;
+  std::vector<std::string> class_names_;
 };
 
 }  // namespace lockstep

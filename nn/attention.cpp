@@ -54,11 +54,11 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
   }
   sharers = {{.size = sharing}, ranks.index};
   local = {.layout = {heads / ranks.size(), ceil_div(kv_heads, ranks.size()), head_dim},
-            .scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(head_dim))),
-            .dropout = scope.blueprint().dropout_site(options.dropout),
-            .first_head = heads / ranks.size() * ranks.index,
-            .vendor_dropout = scope.blueprint().options.vendor_dropout,
-            .window = options.window};
+           .scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(head_dim))),
+           .dropout = scope.blueprint().dropout_site(options.dropout),
+           .first_head = heads / ranks.size() * ranks.index,
+           .vendor_dropout = scope.blueprint().options.vendor_dropout,
+           .window = options.window};
   if (!options.head_norm_epsilon) return;
   const auto gain = [&, size = int64_t{head_dim}](const char* name) {
     const LogicalTensor tensor{(scope / name).path(), {size}, Init::constant(1)};
@@ -71,21 +71,21 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
 Tensor SelfAttention::Parts::attend(Tensor qkv) const {
   if (sharers.size() > 1) qkv = gather_shared_head(qkv, local.layout, sharers);
   if (options.head_norm_epsilon)
-    qkv =
-        normalise_heads(qkv, query_gain, key_gain, local.layout, static_cast<float>(*options.head_norm_epsilon));
+    qkv = normalise_heads(qkv, query_gain, key_gain, local.layout,
+                          static_cast<float>(*options.head_norm_epsilon));
   const Recording& recording = scope.blueprint().recording;
   if (recording.cache) return attend_with_cache(qkv, *recording.cache);
   // Rope sees only the distance between two tokens, so a document need not start at angle 0.
   if (!options.rope_frequencies.empty()) qkv = rope(qkv, rope_table(qkv.shape().at(1)), local.layout);
-  if (!options.is_causal) return bidirectional_attention(qkv, local, recording.dropout_counters, recording.lengths);
+  if (!options.is_causal)
+    return bidirectional_attention(qkv, local, recording.dropout_counters, recording.lengths);
   return causal_attention(qkv, local, recording.dropout_counters, recording.positions);
 }
 
 Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Cache& cache) const {
   const Tensor positions = scope.blueprint().recording.positions;
   if (!options.rope_frequencies.empty()) {
-    const Tensor angles =
-        embed(rope_table(cache.capacity), positions, {0, narrow<int32_t>(cache.capacity)});
+    const Tensor angles = embed(rope_table(cache.capacity), positions, {0, narrow<int32_t>(cache.capacity)});
     qkv = rope(qkv, angles.part(0, {qkv.shape().at(1), local.layout.head_dim}), local.layout);
   }
   AttentionOptions without_dropout = local;

@@ -19,9 +19,11 @@ Parameter Blueprint::declare(ParameterSpec spec) {
   for (const LogicalTensor& tensor : logical_tensors({&spec, 1})) {
     // Checkpoints put an @ between a name and a block's place.
     if (tensor.name.empty() || tensor.name.find('@') != std::string::npos)
-      fail(Category::config, "a parameter is named '{}', but a name must not be empty or have an @", tensor.name);
+      fail(Category::config, "a parameter is named '{}', but a name must not be empty or have an @",
+           tensor.name);
     if (!names.insert(tensor.name).second)
-      fail(Category::config, "the model declares {} twice\nTo share a weight, copy its layer or its Parameter.", tensor.name);
+      fail(Category::config,
+           "the model declares {} twice\nTo share a weight, copy its layer or its Parameter.", tensor.name);
   }
   for (Piece& piece : spec.pieces) piece.tensor = classified(std::move(piece.tensor));
   parameters.push_back(std::move(spec));

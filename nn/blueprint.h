@@ -57,8 +57,8 @@ struct Recording {
   std::vector<Tensor> parameters;  ///< In the order of their declaration.
   Tensor dropout_counters;         ///< Absent in evaluation.
   Tensor positions;                ///< Of each token in its document. Absent if each row is one.
-  Tensor lengths;  ///< Of each text. Absent if no row has padding.
-  Tensor present;  ///< See Batch.
+  Tensor lengths;                  ///< Of each text. Absent if no row has padding.
+  Tensor present;                  ///< See Batch.
   std::optional<Cache> cache;
   bool counts_correct = false;  ///< Asks the head to set `correct`.
   Tensor correct;               ///< FP32 [1]: the targets that are the likeliest token.

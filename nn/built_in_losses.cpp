@@ -14,7 +14,9 @@ constexpr Bounds kLossWeight = at_least(0).at_most(1e30);
 class OutputWeights {
  public:
   OutputWeights(const Settings& settings, const char* key, Scope scope)
-      : settings_(settings), key_(key), scope_(std::move(scope)),
+      : settings_(settings),
+        key_(key),
+        scope_(std::move(scope)),
         values_(settings.find<std::vector<double>>(key, kLossWeight)) {}
 
   /// Absent if the config has none.

@@ -18,8 +18,8 @@ Parameter declare_statistic(const Scope& scope, int64_t channels, double initial
 Conv2d::Conv2d(const Scope& scope, int64_t inputs, int64_t outputs, Pair kernel, const Conv2dOptions& options)
     : Module(scope), options_{options.stride, options.padding, options.dilation, options.groups} {
   if (options.groups < 1 || inputs % options.groups != 0 || outputs % options.groups != 0) {
-    fail(Category::config, "{} has {} groups, which must divide its {} inputs and its {} outputs", scope.path(),
-         options.groups, inputs, outputs);
+    fail(Category::config, "{} has {} groups, which must divide its {} inputs and its {} outputs",
+         scope.path(), options.groups, inputs, outputs);
   }
   const Shape shape{outputs, inputs / options.groups, kernel.height, kernel.width};
   const Init usual = Init::for_inputs(shape[1] * shape[2] * shape[3]);
@@ -48,10 +48,12 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, double epsilon, doubl
 }
 
 Tensor BatchNorm::forward(Tensor x) const {
-  if (is_frozen_ || !scope().is_training()) return batch_norm_with(x, gain_, bias_, mean_, variance_, epsilon_);
+  if (is_frozen_ || !scope().is_training())
+    return batch_norm_with(x, gain_, bias_, mean_, variance_, epsilon_);
   const Blueprint& blueprint = scope().blueprint();
   const auto gather = [replicas = blueprint.options.data](Tensor own) { return all_gather(own, replicas); };
-  const auto [y, mean, variance, count] = batch_norm(x, gain_, bias_, blueprint.recording.present, epsilon_, gather);
+  const auto [y, mean, variance, count] =
+      batch_norm(x, gain_, bias_, blueprint.recording.present, epsilon_, gather);
 
   // A single value has no variance, and a pass of nothing but padding has no mean.
   const Tensor rate = greater(count, 1) * momentum_;

@@ -31,8 +31,8 @@ class Conv2d final : public Module {
 };
 
 /// Takes [batch, ..., channels]. Training normalises with the statistics of the global batch, so the result
-/// does not depend on the number of ranks, and a step is one pass unless the config allows otherwise. Evaluation
-/// uses the running statistics, and so does training if those are frozen.
+/// does not depend on the number of ranks, and a step is one pass unless the config allows otherwise.
+/// Evaluation uses the running statistics, and so does training if those are frozen.
 class BatchNorm final : public Module {
  public:
   BatchNorm(const Scope& scope, int64_t channels, double epsilon = 1e-5, double momentum = 0.1);

@@ -40,7 +40,8 @@ Tensor DropoutLayer::forward(Tensor x) const {
   if (shared_features_ == 0 || !site.active() || !counters) return dropout(x, site, counters);
   // An element's mask depends on its place among all of the features.
   const Range own = blueprint.options.tensor.share(shared_features_);
-  return slice(dropout(pad_columns(x, own.first, shared_features_), site, counters), -1, own.first, own.count);
+  return slice(dropout(pad_columns(x, own.first, shared_features_), site, counters), -1, own.first,
+               own.count);
 }
 
 EmbeddingTable::EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation)

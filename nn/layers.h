@@ -67,9 +67,9 @@ class PositionEmbedding final : public Module {
   int64_t positions_;
 };
 
-/// Takes a tensor whose first axis is the batch, and gives the rows of all data-parallel ranks, this rank's own
-/// first. Gradients flow back to all. It is the one way for a sample to see others with the same result on any
-/// layout. Padding rows come too: pass `Batch::present` through it to tell them.
+/// Takes a tensor whose first axis is the batch, and gives the rows of all data-parallel ranks, this rank's
+/// own first. Gradients flow back to all. It is the one way for a sample to see others with the same result
+/// on any layout. Padding rows come too: pass `Batch::present` through it to tell them.
 class AllSamples final : public Module {
  public:
   explicit AllSamples(const Scope& scope);

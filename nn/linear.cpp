@@ -29,7 +29,8 @@ LogicalTensor bias_of(const Scope& layer, int64_t outputs, int64_t inputs, const
   return {(layer / "bias").path(), {outputs}, options.deviation ? Init() : Init::for_inputs(inputs)};
 }
 
-Parameter declare_whole_bias(const Scope& layer, int64_t outputs, int64_t inputs, const LinearOptions& options) {
+Parameter declare_whole_bias(const Scope& layer, int64_t outputs, int64_t inputs,
+                             const LinearOptions& options) {
   if (!options.bias) return {};
   return layer.blueprint().declare(ParameterSpec::replicated(bias_of(layer, outputs, inputs, options)));
 }
@@ -82,7 +83,8 @@ Tensor side_by_side(const std::vector<Tensor>& parts) {
 Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, const LinearOptions& options)
     : Module(scope),
       weight_(scope.blueprint().declare(
-          {{outputs, inputs}, {weight_piece(scope, outputs, inputs, {{0, outputs}, {0, inputs}}, 0, options)}})),
+          {{outputs, inputs},
+           {weight_piece(scope, outputs, inputs, {{0, outputs}, {0, inputs}}, 0, options)}})),
       bias_(declare_whole_bias(scope, outputs, inputs, options)) {}
 
 Tensor Linear::forward(Tensor x) const {
@@ -115,8 +117,11 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
   const auto treatment_of = [&](const StoredLayer& layer) {
     const Scope scope = parent / layer.name;
     const Blueprint& blueprint = parent.blueprint();
-    const LogicalTensor weight = blueprint.classified(weight_piece(scope, layer.features, inputs, {}, 0, options).tensor);
-    const LogicalTensor bias = options.bias ? blueprint.classified(bias_of(scope, layer.features, inputs, options)) : LogicalTensor();
+    const LogicalTensor weight =
+        blueprint.classified(weight_piece(scope, layer.features, inputs, {}, 0, options).tensor);
+    const LogicalTensor bias = options.bias
+                                   ? blueprint.classified(bias_of(scope, layer.features, inputs, options))
+                                   : LogicalTensor();
     return std::tuple(weight.is_frozen, weight.group, bias.is_frozen, bias.group);
   };
   const std::vector<StoredLayer> layers = stored_layers(parent, outputs);
@@ -129,12 +134,13 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
       for (const Range& rows : layer->rows) {
         weight.pieces.push_back(weight_piece(scope, layer->features, inputs, {rows, {0, inputs}},
                                              bias.shape[0] * inputs, options));
-        bias.pieces.push_back({bias_of(scope, layer->features, inputs, options), {rows, {0, 1}}, bias.shape[0]});
+        bias.pieces.push_back(
+            {bias_of(scope, layer->features, inputs, options), {rows, {0, 1}}, bias.shape[0]});
         weight.shape[0] = bias.shape[0] += rows.count;
       }
     }
     parts_->products.push_back({LinearWeight(parent, std::move(weight)),
-                         options.bias ? parent.blueprint().declare(std::move(bias)) : Parameter()});
+                                options.bias ? parent.blueprint().declare(std::move(bias)) : Parameter()});
   }
 
   for (const StoredLayer& layer : layers) {
@@ -170,9 +176,9 @@ RowLinear::RowLinear(const Scope& scope, int64_t inputs, int64_t outputs, const 
     : Module(scope), parts_(std::make_shared<Parts>()) {
   const Range columns = share_of_features(scope, inputs);
   parts_->weight = {scope,
-             {.shape = {outputs, columns.count},
-              .pieces = {weight_piece(scope, outputs, inputs, {{0, outputs}, columns}, 0, options)},
-              .sharded = true}};
+                    {.shape = {outputs, columns.count},
+                     .pieces = {weight_piece(scope, outputs, inputs, {{0, outputs}, columns}, 0, options)},
+                     .sharded = true}};
   parts_->bias = declare_whole_bias(scope, outputs, inputs, options);
   if (scope.blueprint().options.tuning.adapts(scope.path()))
     parts_->adapter.emplace(scope, Adapter::Share{outputs, inputs, {}, columns});
@@ -186,8 +192,9 @@ Tensor RowLinear::forward(Tensor x) const {
   };
   const Axis& ranks = scope().blueprint().options.tensor;
   const Tensor bias = parts_->bias;
-  Tensor partial = ranks.index == 0 || !bias ? parts_->weight.apply(x, bias)
-                                             : with_gradient(parts_->weight.apply(x, {}), {bias}, as_if_added);
+  Tensor partial = ranks.index == 0 || !bias
+                       ? parts_->weight.apply(x, bias)
+                       : with_gradient(parts_->weight.apply(x, {}), {bias}, as_if_added);
   if (parts_->adapter) partial = partial + (*parts_->adapter)(x);
   return sum_partials(partial, ranks);
 }

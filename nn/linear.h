@@ -7,10 +7,10 @@
 
 #include <lockstep/nn/module.h>
 
-// Linear layers on the last axis. A ColumnLinear followed by a RowLinear is tensor parallel: the pair exchanges
-// one all-reduce going forward and one going backward. Between the two each rank has only a share of the
-// features, so only element-wise ops, `swiglu`, SelfAttention and DropoutLayer belong there. These two can also
-// be quantized and given LoRA adapters.
+// Linear layers on the last axis. A ColumnLinear followed by a RowLinear is tensor parallel: the pair
+// exchanges one all-reduce going forward and one going backward. Between the two each rank has only a share
+// of the features, so only element-wise ops, `swiglu`, SelfAttention and DropoutLayer belong there. These two
+// can also be quantized and given LoRA adapters.
 namespace lockstep {
 
 struct LinearOptions {

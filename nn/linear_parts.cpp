@@ -43,7 +43,8 @@ Adapter::Adapter(const Scope& layer, const Share& share)
   const float deviation = 1 / std::sqrt(3 * static_cast<float>(share.inputs));
   const LogicalTensor down{layer.path() + std::string(kLoraDown), {rank, share.inputs}, {0, deviation}};
   const Range columns = share.columns.value_or(Range{0, share.inputs});
-  down_ = layer.blueprint().declare({{rank, columns.count}, {{down, {{0, rank}, columns}}}, is_row_layer, !is_row_layer});
+  down_ = layer.blueprint().declare(
+      {{rank, columns.count}, {{down, {{0, rank}, columns}}}, is_row_layer, !is_row_layer});
 
   const LogicalTensor up{layer.path() + std::string(kLoraUp), {share.outputs, rank}};
   ParameterSpec spec{{0, rank}, {}, !is_row_layer, is_row_layer};

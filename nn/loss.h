@@ -9,8 +9,8 @@
 namespace lockstep {
 
 /// One rank's samples of one pass. Shapes are static, so the last rows can be padding. They hold zeros, on
-/// which the model and the loss must stay finite, and Lockstep leaves them out of the loss. A row's result must
-/// not depend on other rows, except through BatchNorm and AllSamples.
+/// which the model and the loss must stay finite, and Lockstep leaves them out of the loss. A row's result
+/// must not depend on other rows, except through BatchNorm and AllSamples.
 struct Batch {
   /// See Inputs. Numbers have the run's precision. For pairs, rows 2i and 2i + 1 are the texts of sample i.
   Tensor inputs;

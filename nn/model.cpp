@@ -46,7 +46,8 @@ Losses Model::losses(const Batch& batch, const Loss& loss) const {
 Task read_task(const Settings& settings, const std::vector<Task>& offered) {
   std::vector<std::string_view> names(offered.size());
   std::ranges::transform(offered, names.begin(), [](Task task) { return name_of(task); });
-  const auto implied = offered.size() > 1 ? std::ranges::find(offered, task_of_folder(settings)) : offered.end();
+  const auto implied =
+      offered.size() > 1 ? std::ranges::find(offered, task_of_folder(settings)) : offered.end();
   return offered.at(settings.choose("task", names, implied == offered.end() ? 0 : implied - offered.begin()));
 }
 

@@ -7,8 +7,8 @@
 
 #include <lockstep/core/tensor.h>
 
-// A model's constructor declares its parameters through a Scope, and its forward functions record ops on them.
-// Both run several times and on every rank, so they must depend on nothing but their arguments.
+// A model's constructor declares its parameters through a Scope, and its forward functions record ops on
+// them. Both run several times and on every rank, so they must depend on nothing but their arguments.
 namespace lockstep {
 
 struct Blueprint;

@@ -49,7 +49,8 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
   if (blueprint.parameters.size() > parameters)
     settings.refuse("type", "that loss declares a parameter, which only a model may");
   if (!suits(loss_.targets, traits))
-    settings.refuse("type", fmt::format("its targets do not suit model.task, which is {}", name_of(traits.task)));
+    settings.refuse("type",
+                    fmt::format("its targets do not suit model.task, which is {}", name_of(traits.task)));
 
   if (is_plain_cross_entropy(build, settings)) fused_ = dynamic_cast<const LanguageModel*>(&model);
 }

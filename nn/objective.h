@@ -19,6 +19,7 @@ class Objective {
   /// Reads the section `loss`, and refuses one that does not suit the model's task.
   Objective(const Model& model, const Settings& settings, Blueprint& blueprint);
 
+  const Model& model() const { return model_; }
   Loss::Targets targets() const { return loss_.targets; }
 
   /// `target_count` is how many of the batch's int32 targets are not negative.

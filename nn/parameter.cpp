@@ -32,7 +32,8 @@ std::array<float, 4> draw_four(uint64_t key, uint64_t group, bool is_uniform) {
   const auto uniform = [&](size_t i) { return (static_cast<float>(bits.word[i] >> 9) + 0.5F) * 0x1p-23F; };
   std::array<float, 4> values{};
   if (is_uniform) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] = (2 * uniform(i) - 1) * std::numbers::sqrt3_v<float>;
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = (2 * uniform(i) - 1) * std::numbers::sqrt3_v<float>;
     return values;
   }
   for (size_t i = 0; i < values.size(); i += 2) {
@@ -80,7 +81,8 @@ void Piece::extract(const float* parameter, float* block_values) const {
 ParameterSpec ParameterSpec::replicated(const LogicalTensor& tensor, bool is_partial) {
   if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 1; }))
     fail(Category::config, "{} would have the shape {}", tensor.name, to_string(tensor.shape));
-  return {tensor.shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}, /*sharded=*/false, is_partial};
+  return {
+      tensor.shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}, /*sharded=*/false, is_partial};
 }
 
 TensorSpec ParameterSpec::held_as(DType precision) const {

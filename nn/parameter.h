@@ -18,7 +18,7 @@ struct LogicalTensor {
   Shape shape;       ///< It is stored as a matrix of its first axis by all others.
   Init init;
   bool is_transposed = false;  ///< Parameters hold its transpose, as for GPT-2's Conv1D weights.
-  bool is_table = false;  ///< An embedding, or a head over the vocabulary.
+  bool is_table = false;       ///< An embedding, or a head over the vocabulary.
   /// It has no gradient: its layer revises it during forward, in FP32, and a skipped step undoes that.
   bool is_statistic = false;
   bool is_frozen = false;

@@ -89,7 +89,8 @@ struct VocabularyTable {
   Parameter declare_rows(Blueprint& blueprint, const LogicalTensor& tensor) const {
     Shape shape = tensor.shape;
     shape[0] = round_up(ceil_div(vocabulary, blueprint.options.tensor.size()), kRowMultiple);
-    return blueprint.declare({shape, {{tensor, {{shard.first, shard.count}, {0, tensor.columns()}}}}, /*sharded=*/true});
+    return blueprint.declare(
+        {shape, {{tensor, {{shard.first, shard.count}, {0, tensor.columns()}}}}, /*sharded=*/true});
   }
 
   int64_t vocabulary, width;
@@ -116,7 +117,8 @@ LmHead::LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, c
 Tensor LmHead::forward(Tensor hidden) const {
   const Axis& ranks = scope().blueprint().options.tensor;
   if (table_->vocabulary < ranks.size())
-    fail(Category::config, "parallel.tensor is {}, but {} has fewer tokens to share", ranks.size(), scope().path());
+    fail(Category::config, "parallel.tensor is {}, but {} has fewer tokens to share", ranks.size(),
+         scope().path());
   const Tensor own = slice(linear(fan_out(hidden, ranks), table_->weight, bias_), -1, 0, table_->shard.count);
   return sum_partials(pad_columns(own, table_->shard.first, table_->vocabulary), ranks);
 }
@@ -124,7 +126,8 @@ Tensor LmHead::forward(Tensor hidden) const {
 Tensor LmHead::loss(Tensor hidden, Tensor targets) const {
   const ModuleScope inside(hidden.graph(), scope().path());
   const LayerOptions& options = scope().blueprint().options;
-  const ChunkedLoss chunks{fan_out(hidden, options.tensor), table_->weight, bias_, targets, table_->shard, options};
+  const ChunkedLoss chunks{
+      fan_out(hidden, options.tensor), table_->weight, bias_, targets, table_->shard, options};
   Recording& recording = scope().blueprint().recording;
   const Tensor sum = chunks([&](const ChunkedLoss::Chunk& chunk) {
     if (!recording.counts_correct) return;

@@ -26,8 +26,8 @@ class TokenEmbedding final : public Module {
 /// the tokens in chunks, so that the logits of a whole batch, usually a step's largest tensor, never exist.
 class LmHead final : public Module {
  public:
-  /// Uses the embedding's weights if `tied`, and otherwise its own of the same size. If there is to be a bias,
-  /// `bias_owner` is the module that it is named under.
+  /// Uses the embedding's weights if `tied`, and otherwise its own of the same size. If there is to be a
+  /// bias, `bias_owner` is the module that it is named under.
   LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, const Scope* bias_owner = nullptr);
 
   // These two are Lockstep's own, and no part of its API.

@@ -67,7 +67,8 @@ Tensor BucketUpdate::assemble(Tensor whole_bucket, std::span<const Piece> pieces
   const LogicalTensor& tensor = pieces[0].tensor;
   const auto [rows, columns] = as_held(tensor, {{0, tensor.rows()}, {0, tensor.columns()}});
   const bool is_shared = bucket_.is_split && mesh_.tensor.size() > 1;
-  if (!is_shared && pieces.size() == 1) return whole_bucket.part(pieces[0].offset, {rows.count, columns.count});
+  if (!is_shared && pieces.size() == 1)
+    return whole_bucket.part(pieces[0].offset, {rows.count, columns.count});
 
   const Tensor matrix = zeros(whole_bucket.graph(), {DType::f32, {rows.count, columns.count}});
   for (const Piece& piece : pieces) {
@@ -96,7 +97,8 @@ Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>&
     const Tensor matrix = assemble(whole, pieces);
     const Tensor mapped = map(matrix);
     if (mapped.spec() != matrix.spec())
-      fail(Category::config, "an optimizer maps {} to {}", to_string(matrix.spec()), to_string(mapped.spec()));
+      fail(Category::config, "an optimizer maps {} to {}", to_string(matrix.spec()),
+           to_string(mapped.spec()));
     for (const Piece& piece : pieces) {
       const Range own = own_part_of(piece);
       if (own.count == 0) continue;

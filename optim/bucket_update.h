@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-/// An Update of this rank's own part of one bucket. The ranks that share the bucket's tensors all issue the same
-/// collectives, whichever of those tensors their own parts touch.
+/// An Update of this rank's own part of one bucket. The ranks that share the bucket's tensors all issue the
+/// same collectives, whichever of those tensors their own parts touch.
 class BucketUpdate final : public Update {
  public:
   BucketUpdate(const ParameterStore& store, size_t bucket, const Mesh& mesh);
@@ -21,8 +21,12 @@ class BucketUpdate final : public Update {
   Tensor assemble(Tensor whole_bucket, std::span<const Piece> pieces) const;
 
   /// What this rank updates of a piece, in elements of the bucket.
-  Range own_part_of(const Piece& piece) const { return intersect({piece.offset, piece.block.elements()}, bucket_.own); }
-  Tensor in_vector(Tensor x, Range elements) const { return x.part(elements.first - bucket_.own.first, {elements.count}); }
+  Range own_part_of(const Piece& piece) const {
+    return intersect({piece.offset, piece.block.elements()}, bucket_.own);
+  }
+  Tensor in_vector(Tensor x, Range elements) const {
+    return x.part(elements.first - bucket_.own.first, {elements.count});
+  }
 
   const Bucket& bucket_;
   const Mesh& mesh_;

@@ -12,7 +12,8 @@ Registry<std::function<Method(const Settings&)>>& method_registry() {
 }
 
 void register_built_in_methods() {
-  method_registry().add("adamw", [](const Settings& settings) { return Method::fused_adam(read_adam(settings)); });
+  method_registry().add("adamw",
+                        [](const Settings& settings) { return Method::fused_adam(read_adam(settings)); });
   method_registry().add("adam", [](const Settings& settings) {
     AdamWOptions options = read_adam(settings);
     options.decays_through_gradient = true;
@@ -39,9 +40,12 @@ Method Method::read(const Settings& settings) {
   register_built_in_methods();
   Method method = method_registry().choose(settings, "type", "adamw")(settings);
   for (const std::string& name : method.rule.state) {
-    const bool is_plain = !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
-    if (!is_plain || name == kWeightKind || name == kAverageKind || std::ranges::count(method.rule.state, name) > 1)
-      settings.refuse("type", fmt::format("that optimizer names its state '{}', which is taken or not allowed", name));
+    const bool is_plain =
+        !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
+    if (!is_plain || name == kWeightKind || name == kAverageKind ||
+        std::ranges::count(method.rule.state, name) > 1)
+      settings.refuse(
+          "type", fmt::format("that optimizer names its state '{}', which is taken or not allowed", name));
   }
   return method;
 }

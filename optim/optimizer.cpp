@@ -51,17 +51,19 @@ Optimizer::Optimizer(const OptimizerConfig& config, const Options& options, cons
     const Bucket& bucket = store.buckets()[i];
     lasting_.push_back({std::string(kWeightKind), &store, i, store.master().own(bucket)});
     const auto add_buffer = [&](std::string_view kind) {
-      const StateRef own = states.add(fmt::format("{} from {}", kind, bucket.name), {DType::f32, {bucket.own.count}},
-                                      State::Use::optimizer);
+      const StateRef own = states.add(fmt::format("{} from {}", kind, bucket.name),
+                                      {DType::f32, {bucket.own.count}}, State::Use::optimizer);
       return lasting_.emplace_back(LastingPart{std::string(kind), &store, i, own}).own;
     };
     Buffers& buffers = buffers_.emplace_back();
     if (config.ema_decay) buffers.average = add_buffer(kAverageKind);
     if (!bucket.group) continue;
-    for (const std::string& kind : config.groups[*bucket.group].method.rule.state) buffers.state.push_back(add_buffer(kind));
+    for (const std::string& kind : config.groups[*bucket.group].method.rule.state)
+      buffers.state.push_back(add_buffer(kind));
   }
   for (size_t i = 0; i < statistics.buckets().size(); ++i)
-    lasting_.push_back({std::string(kWeightKind), &statistics, i, statistics.master().own(statistics.buckets()[i])});
+    lasting_.push_back(
+        {std::string(kWeightKind), &statistics, i, statistics.master().own(statistics.buckets()[i])});
   while (group_states_.size() < config.groups.size())
     group_states_.push_back(states.add("update state", update_state_spec()));
 }
@@ -110,9 +112,11 @@ void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& m
   for (size_t i = 0; i < group_states_.size(); ++i) {
     const ParameterGroup& group = config_.groups[i];
     UpdateRules rules = rules_;
-    if (group.method.adam) std::tie(rules.beta1, rules.beta2) = std::pair(group.method.adam->beta1, group.method.adam->beta2);
+    if (group.method.adam)
+      std::tie(rules.beta1, rules.beta2) = std::pair(group.method.adam->beta1, group.method.adam->beta2);
     record_into({{graph, group_states_[i]}}, Write::accumulate, DecideUpdate(rules),
-                {sums.part(0, {2}), sums.part(2, {1}), group.lr_factor == 1 ? learning_rate : learning_rate * group.lr_factor});
+                {sums.part(0, {2}), sums.part(2, {1}),
+                 group.lr_factor == 1 ? learning_rate : learning_rate * group.lr_factor});
   }
   for (size_t i = 0; i < store_.buckets().size(); ++i) {
     if (store_.buckets()[i].group) update_bucket(graph, i, mesh);
@@ -142,7 +146,8 @@ void Optimizer::update_bucket(Graph& graph, size_t index, const Mesh& mesh) cons
   update.state.assign(kept.begin() + 1, kept.end());
   update.gradient = gradient * field_of(graph, state, offsetof(UpdateState, gradient_factor), DType::f32);
   update.learning_rate = field_of(graph, state, offsetof(UpdateState, learning_rate), DType::f32);
-  update.count = maximum(update_count(graph, state), 1);  // a rule may divide by it, even if the step is skipped
+  update.count =
+      maximum(update_count(graph, state), 1);  // a rule may divide by it, even if the step is skipped
   update.weight_decay = weight_decay;
   group.method.rule.apply(update);
 
@@ -163,7 +168,8 @@ void Optimizer::update_average(Graph& graph) const {
                               maximum(equal(update_count(graph, state()), 1), 1 - *config_.ema_decay));
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const Tensor average(graph, *buffers_[i].average);
-    copy_into(average, (Tensor(graph, store_.master().own(store_.buckets()[i])) - average) * rate, Write::accumulate);
+    copy_into(average, (Tensor(graph, store_.master().own(store_.buckets()[i])) - average) * rate,
+              Write::accumulate);
   }
 }
 

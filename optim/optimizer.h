@@ -11,7 +11,9 @@ struct LastingPart {
   const Bucket& bucket() const { return store->buckets()[index]; }
 
   /// Some elements of the bucket, which must be among this rank's own.
-  StateRef part(Range elements) const { return own.part(elements.first - bucket().own.first, {elements.count}); }
+  StateRef part(Range elements) const {
+    return own.part(elements.first - bucket().own.first, {elements.count});
+  }
 
   std::string kind;  ///< kWeightKind, kAverageKind, or a name that an UpdateRule gives its state.
   const ParameterStore* store;
@@ -40,8 +42,8 @@ class Optimizer {
   /// The statistics as the last step that was not skipped left them. They must start as the store's.
   const FlatBuffer& settled_statistics() const { return settled_statistics_; }
 
-  /// Each group has an UpdateState, which must be `initial_state()` before the first step. They differ only in
-  /// what follows from the rate and the betas.
+  /// Each group has an UpdateState, which must be `initial_state()` before the first step. They differ only
+  /// in what follows from the rate and the betas.
   const std::vector<StateRef>& group_states() const { return group_states_; }
   const StateRef& state() const { return group_states_[0]; }
   UpdateState initial_state() const;

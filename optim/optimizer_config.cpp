@@ -13,18 +13,21 @@ constexpr size_t kMostGroups = 1024;
 // A schedule gives the rate for optimizer.lr, and other rates follow it in proportion.
 double factor_for(const Settings& settings, const char* key, std::optional<double> own, double lr) {
   if (!own) return 1;
-  if (!(*own / lr <= kFactor.high)) settings.refuse(key, "it follows optimizer.lr in proportion, which is 0 or too small");
+  if (!(*own / lr <= kFactor.high))
+    settings.refuse(key, "it follows optimizer.lr in proportion, which is 0 or too small");
   return *own / lr;
 }
 
-ParameterGroup read_group(const Settings& settings, const std::string& name, ParameterGroup group, double lr) {
+ParameterGroup read_group(const Settings& settings, const std::string& name, ParameterGroup group,
+                          double lr) {
   group.name = name;
   group.settings = settings;
   group.match = read_patterns(settings, "match");
   group.except = read_patterns(settings, "except");
   if (settings.find<std::string>("type")) group.method = Method::read(settings);
   group.lr_factor = factor_for(settings, "lr", settings.find<double>("lr", kFactor), lr);
-  group.weight_decay = static_cast<float>(settings.find<double>("weight_decay", kFactor).value_or(group.weight_decay));
+  group.weight_decay =
+      static_cast<float>(settings.find<double>("weight_decay", kFactor).value_or(group.weight_decay));
   group.decays_vectors = settings.find<bool>("decay_vectors").value_or(group.decays_vectors);
   settings.check_unknown();
   if (group.match.empty()) settings.refuse_missing("match", "It lists patterns of the group's tensors.");
@@ -47,7 +50,8 @@ OptimizerConfig OptimizerConfig::read(const Settings& settings) {
     settings.refuse("groups", "must name its groups, as in {head: {match: classifier, lr: 1e-3}}");
   const Settings named = settings.section("groups");
   const std::vector<std::string> names = settings.keys_of("groups");
-  if (names.size() > kMostGroups) settings.refuse("groups", fmt::format("the limit is {} groups", kMostGroups));
+  if (names.size() > kMostGroups)
+    settings.refuse("groups", fmt::format("the limit is {} groups", kMostGroups));
   for (const std::string& name : names) {
     if (const Settings section = named.section(name); named.has(name))
       config.groups.push_back(read_group(section, name, usual, config.lr));
@@ -75,8 +79,9 @@ int OptimizerConfig::group_of(const LogicalTensor& tensor) const {
     const ParameterGroup& group = groups[i];
     if (!any_matches(group.match, tensor.name) || any_matches(group.except, tensor.name)) continue;
     if (found != 0) {
-      group.settings.refuse("match", fmt::format("{} is in the group {} too. Leave it out of one with `except`",
-                                                 tensor.name, groups[found].name));
+      group.settings.refuse(
+          "match", fmt::format("{} is in the group {} too. Leave it out of one with `except`", tensor.name,
+                               groups[found].name));
     }
     found = i;
   }

@@ -13,7 +13,8 @@ int64_t padded_elements(const ParameterSpec& parameter) {
   return round_up(element_count(parameter.shape), kElementMultiple);
 }
 
-// The same on all ranks of the group, even if their shares differ, so that their buckets have the same members.
+// The same on all ranks of the group, even if their shares differ, so that their buckets have the same
+// members.
 int64_t even_share(const ParameterSpec& parameter, const Axis& tensor) {
   const int64_t elements = count_elements(logical_tensors({&parameter, 1}));
   return round_up(parameter.sharded ? ceil_div(elements, tensor.size()) : elements, kElementMultiple);
@@ -68,8 +69,8 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
   const ParameterSpec& leader = parameters[members[0]];
   Bucket bucket{.name = leader.name(),
                 .group = group_of(leader, use),
-.has_matrices = is_matrix(leader),
-.is_split = leader.sharded,
+                .has_matrices = is_matrix(leader),
+                .is_split = leader.sharded,
                 .is_partial = use.is_partial,
                 .is_tied = use.is_tied,
                 .first_among_wholes = whole_elements_,

@@ -45,7 +45,8 @@ Tensor orthogonalise(Tensor x, int64_t iterations) {
 AdamWOptions read_adam(const Settings& settings) {
   const auto [beta1, beta2] = read_betas(settings, 0.9, 0.999);
   // With an epsilon that FP32 flushes to 0, a gradient of 0 would make its weight NaN.
-  return {beta1, beta2, static_cast<float>(settings.get<double>("eps", 1e-8, at_least(1e-37).at_most(kFactor.high)))};
+  return {beta1, beta2,
+          static_cast<float>(settings.get<double>("eps", 1e-8, at_least(1e-37).at_most(kFactor.high)))};
 }
 
 UpdateRule sgd_rule(const Settings& settings) {
@@ -76,9 +77,11 @@ UpdateRule lion_rule(const Settings& settings) {
 UpdateRule lamb_rule(const Settings& settings) {
   return {{"first_moment", "second_moment"}, [adam = read_adam(settings)](Update& update) {
             const Tensor first = update.state[0] = mix(update.state[0], adam.beta1, update.gradient);
-            const Tensor second = update.state[1] = mix(update.state[1], adam.beta2, update.gradient * update.gradient);
+            const Tensor second = update.state[1] =
+                mix(update.state[1], adam.beta2, update.gradient * update.gradient);
             const Tensor spread = sqrt(second / bias_correction(adam.beta2, update.count)) + adam.epsilon;
-            const Tensor direction = plus_decay(first / bias_correction(adam.beta1, update.count) / spread, update);
+            const Tensor direction =
+                plus_decay(first / bias_correction(adam.beta1, update.count) / spread, update);
 
             const Tensor weight_norm = update.tensor_norms(update.weight);
             const Tensor direction_norm = update.tensor_norms(direction);
@@ -92,12 +95,13 @@ UpdateRule muon_rule(const Settings& settings) {
   const double kept = settings.get<double>("momentum", 0.95, kBeta);
   const bool nesterov = settings.get<bool>("nesterov", true);
   const int64_t iterations = settings.get<int64_t>("ns_steps", 5, at_least(1).at_most(100));
-  const bool matches_adamw = settings.choice<bool>("scaling", {{"original", false}, {"match_rms_adamw", true}}, false);
+  const bool matches_adamw =
+      settings.choice<bool>("scaling", {{"original", false}, {"match_rms_adamw", true}}, false);
   const auto direction_of = [=](Tensor matrix) {
     const auto rows = static_cast<double>(matrix.size(0));
     const auto columns = static_cast<double>(matrix.size(1));
-    return orthogonalise(matrix, iterations) *
-           (matches_adamw ? 0.2 * std::sqrt(std::max(rows, columns)) : std::sqrt(std::max(1.0, rows / columns)));
+    return orthogonalise(matrix, iterations) * (matches_adamw ? 0.2 * std::sqrt(std::max(rows, columns))
+                                                              : std::sqrt(std::max(1.0, rows / columns)));
   };
   return {{"momentum"}, [=](Update& update) {
             const Tensor momentum = update.state[0] = mix(update.state[0], kept, update.gradient);

@@ -51,8 +51,10 @@ void read_keys_of_type(const Settings& settings, Schedule& schedule) {
   read("patience", schedule.patience, at_least(0), type == plateau);
   read("threshold", schedule.threshold, at_least(0).below(1), type == plateau);
   read("cooldown", schedule.cooldown, at_least(0), type == plateau);
-  if (type == step && !settings.has("step_size")) settings.refuse_missing("step_size", "It is the steps between cuts.");
-  if (type == exponential && !settings.has("gamma")) settings.refuse_missing("gamma", "Each step multiplies the rate by it.");
+  if (type == step && !settings.has("step_size"))
+    settings.refuse_missing("step_size", "It is the steps between cuts.");
+  if (type == exponential && !settings.has("gamma"))
+    settings.refuse_missing("gamma", "Each step multiplies the rate by it.");
 }
 
 }  // namespace
@@ -94,8 +96,9 @@ double learning_rate(const Schedule& schedule, double peak, int64_t step, const 
   if (schedule.type == Schedule::Type::constant) return peak;
   if (!schedule.ends_at_decay_steps()) {
     const int64_t interval = schedule.type == Schedule::Type::step ? schedule.step_size : 1;
-    const int64_t cuts =
-        schedule.type == Schedule::Type::plateau ? plateau.cuts : (step - schedule.warmup_steps - 1) / interval;
+    const int64_t cuts = schedule.type == Schedule::Type::plateau
+                             ? plateau.cuts
+                             : (step - schedule.warmup_steps - 1) / interval;
     return std::max(peak * std::pow(schedule.gamma, cuts), schedule.min_lr);
   }
 

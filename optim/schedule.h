@@ -15,7 +15,9 @@ struct Schedule {
   /// Reads the config's section `schedule`.
   static Schedule read(const Settings& settings);
 
-  bool ends_at_decay_steps() const { return type != Type::constant && type != Type::step && type != Type::exponential && type != Type::plateau; }
+  bool ends_at_decay_steps() const {
+    return type != Type::constant && type != Type::step && type != Type::exponential && type != Type::plateau;
+  }
 
   Type type = Type::constant;
   int64_t warmup_steps = 0;

@@ -12,9 +12,9 @@ namespace lockstep {
 /// One step of an optimizer on a stretch of parameters. A rule replaces `weight` and `state` by their new
 /// values, with ordinary ops. Lockstep keeps those unless the step is skipped.
 ///
-/// The vectors here are FP32 and flat. They hold whichever elements of some parameters this rank updates, with
-/// zeros between them. So a rule works element by element, and learns about whole tensors through the two
-/// functions, which are right under any sharding.
+/// The vectors here are FP32 and flat. They hold whichever elements of some parameters this rank updates,
+/// with zeros between them. So a rule works element by element, and learns about whole tensors through the
+/// two functions, which are right under any sharding.
 class Update {
  public:
   virtual ~Update() = default;

@@ -3,7 +3,7 @@
 #include <lockstep/core/graph.h>
 #include <lockstep/data/loader.h>
 #include <lockstep/distributed/mesh.h>
-#include <lockstep/kernels/dropout_mask.h>
+#include <lockstep/nn/blueprint.h>
 
 namespace lockstep {
 
@@ -22,6 +22,9 @@ struct BatchSplit {
   /// A loader for this rank's rows, still to be told which positions to read in what order.
   LoaderOptions loader_options() const;
 
+  /// One that reads each of this many samples once, in order.
+  LoaderOptions loader_options_for_each_of(int64_t samples) const;
+
   int64_t global_rows;
   Range rows;  ///< This rank's, within the global batch.
   int64_t passes;
@@ -34,17 +37,18 @@ class MicroBatch {
   struct Header {
     DropoutCounters dropout;
     float learning_rate;
-    float targets;  ///< How many carry a loss.
+    float targets;  ///< How many of a language model's carry a loss.
   };
 
   /// With `document_end`, the token after each of those starts a new document.
-  MicroBatch(int64_t rows, int64_t length, std::optional<int32_t> document_end, StateTable& states);
+  MicroBatch(int64_t rows, const SampleFormat& format, std::optional<int32_t> document_end,
+             StateTable& states);
 
   const StateRef& whole() const { return whole_; }
-  StateRef tokens() const;
-  StateRef targets() const;
-  std::optional<StateRef> positions() const;  ///< Of each token in its document.
-  StateRef dropout_counters() const;
+
+  /// The batch as a model sees it in the recording's graph. What only layers see goes into the recording.
+  Batch enter(Recording& recording, DType precision, bool training) const;
+
   StateRef learning_rate() const;
   StateRef target_count() const;
 
@@ -52,12 +56,20 @@ class MicroBatch {
   void pack(const HostBatch& batch, int64_t pass, Header header, std::byte* image) const;
 
  private:
-  StateRef field(size_t offset, TensorSpec spec) const { return {whole_.state, offset, std::move(spec)}; }
+  struct Field {
+    size_t offset = 0;
+    TensorSpec spec;
+  };
 
-  TensorSpec ids_;
+  Tensor tensor_of(const std::optional<Field>& field, Graph& graph) const;
+  void measure_texts(std::span<const int32_t> tokens, std::span<int32_t> lengths) const;
+  void number_in_documents(std::span<const int32_t> tokens, std::span<int32_t> positions) const;
+
+  int64_t rows_;
+  SampleFormat format_;
   std::optional<int32_t> document_end_;
-  size_t targets_offset_;
-  size_t positions_offset_;
+  Field inputs_, present_;
+  std::optional<Field> targets_, positions_, token_types_, lengths_;
   StateRef whole_;
 };
 

@@ -30,18 +30,22 @@ class BatchQueue {
   Result take() {
     expect(sizeof(Result) == result_.spec.bytes(), "the result state holds this type");
     Result result;
-    std::memcpy(&result, await_oldest(), sizeof(Result));
+    std::memcpy(&result, await_oldest().result.get(), sizeof(Result));
     return result;
   }
+
+  /// Waits for the oldest batch and returns its predictions, which last until the next `submit`.
+  const float* take_predictions() { return reinterpret_cast<const float*>(await_oldest().predictions.get()); }
 
  private:
   struct Buffers {
     Memory inputs;
     Memory result;
     Event done;
+    Memory predictions;
   };
 
-  const std::byte* await_oldest();
+  const Buffers& await_oldest();
 
   Executor& executor_;
   const BatchRoutine& routine_;

@@ -23,10 +23,10 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
 
   graph.nodes = chunk.nodes;
   fuse_residual_norms(graph);
-  Tensor result = is_last_ ? model.loss : Tensor(graph, chunk.output.value());
+  Tensor result = is_last_ ? model.sums.loss : Tensor(graph, chunk.output.value());
   if (!is_last_) copy_into({graph, output_}, result);
   if (context.optimizer != nullptr) record_backward(result);
-  if (is_last_) record_totals(result);
+  if (is_last_ && result) record_totals(result);
 
   if (chunk.input) {
     relocate(graph, {{graph.values[*chunk.input].storage,
@@ -60,9 +60,11 @@ void ChunkProgram::record_backward(Tensor& result) {
 void ChunkProgram::record_totals(Tensor loss) const {
   Graph& graph = loss.graph();
   const ModuleScope inside(graph, "the loss");
-  copy_into({graph, context_.totals.part(0, {1})}, loss);
-  copy_into({graph, context_.totals.part(1, {1})}, {graph, context_.target_count});
-  if (model_.correct) copy_into({graph, context_.totals.part(2, {1})}, model_.correct);
+  const PassSums& sums = model_.sums;
+  std::vector totals{loss, sums.weight};  // in the order of Totals
+  if (context_.optimizer == nullptr && sums.correct) totals.insert(totals.end(), {sums.correct, sums.judged});
+  for (int64_t i = 0; i < std::ssize(totals); ++i)
+    copy_into({graph, context_.totals.part(i, {1})}, totals[i]);
 }
 
 bool ChunkProgram::has_graph(const Agenda::Item& item) const {

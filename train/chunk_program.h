@@ -28,7 +28,6 @@ class ChunkProgram {
     const Optimizer* optimizer;  ///< Null for evaluation.
     StateRef slot;
     StateRef totals;
-    StateRef target_count;
   };
 
   ChunkProgram(ModelGraph& model, int index, const Context& context);

@@ -2,16 +2,16 @@
 #include <cstdlib>
 
 #include <lockstep/core/error.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/train/config.h>
 #include <lockstep/train/config_units.h>
 
 namespace lockstep {
 namespace {
 
-// Counts go into 32-bit fields, rates into FP32, and times into 64-bit nanoseconds.
+// Counts go into 32-bit fields, and times into 64-bit nanoseconds.
 constexpr Bounds kCount = at_least(1).at_most(2147483647);
 constexpr Bounds kStages = at_least(1).at_most(4096);
-constexpr Bounds kFactor = at_least(0).at_most(1e38);
 constexpr Seconds kLongestTime = std::chrono::days(36500);
 
 Seconds to_duration(const Settings& settings, std::string_view key, const std::string& text) {
@@ -32,6 +32,7 @@ TrainConfig read_train(const Settings& settings) {
   if (length) (*length == "steps" ? train.steps : train.epochs) = settings.find<int64_t>(*length, kCount);
   train.batch_size = settings.find<int64_t>("batch_size", kCount).value_or(0);
   train.micro_batch_size = settings.find<int64_t>("micro_batch_size", kCount);
+  train.allow_accumulation = settings.find<bool>("allow_accumulation").value_or(false);
   train.eval_every = settings.get<int64_t>("eval_every", train.eval_every, at_least(0));
   train.recompute = settings.choice<Recompute>(
       "recompute",
@@ -41,41 +42,6 @@ TrainConfig read_train(const Settings& settings) {
     train.time_limit = to_duration(settings, "time_limit", *text);
   }
   return train;
-}
-
-OptimizerConfig read_optimizer(const Settings& settings) {
-  OptimizerConfig optimizer;
-  AdamWOptions& adamw = optimizer.adamw;
-  settings.choice<bool>("type", {{"adamw", true}}, true);
-  optimizer.lr = settings.get<double>("lr", optimizer.lr, kFactor);
-  const auto betas =
-      settings.get<std::vector<double>>("betas", {adamw.beta1, adamw.beta2}, at_least(0).below(1));
-  if (betas.size() != 2) settings.refuse("betas", "must be two numbers, such as [0.9, 0.95]");
-  adamw.beta1 = betas[0];
-  adamw.beta2 = betas[1];
-  // With an epsilon that FP32 flushes to 0, a gradient of 0 would make its weight NaN.
-  adamw.epsilon =
-      static_cast<float>(settings.get<double>("eps", 1e-8, at_least(1e-37).at_most(kFactor.high)));
-  adamw.weight_decay = static_cast<float>(settings.get<double>("weight_decay", 0, kFactor));
-  optimizer.clip_norm = static_cast<float>(settings.get<double>("clip_norm", 0, kFactor));
-  return optimizer;
-}
-
-Schedule read_schedule(const Settings& settings) {
-  using Type = Schedule::Type;
-  Schedule schedule;
-  schedule.type = settings.choice<Type>("type",
-                                        {{"constant", Type::constant},
-                                         {"linear", Type::linear},
-                                         {"cosine", Type::cosine},
-                                         {"wsd", Type::warmup_stable_decay},
-                                         {"warmup_stable_decay", Type::warmup_stable_decay}},
-                                        schedule.type);
-  schedule.warmup_steps = settings.get<int64_t>("warmup_steps", schedule.warmup_steps, at_least(0));
-  schedule.min_lr = settings.get<double>("min_lr", schedule.min_lr, kFactor);
-  schedule.decay_steps = settings.find<int64_t>("decay_steps", at_least(1));
-  schedule.cooldown_steps = settings.find<int64_t>("cooldown_steps", at_least(1));
-  return schedule;
 }
 
 ParallelConfig read_parallel(const Settings& settings) {
@@ -139,6 +105,10 @@ void check_for_training(const Config& config) {
   if (config.train.batch_size == 0) {
     train.refuse_missing("batch_size", "It is the number of samples in a step, over all ranks.");
   }
+  if (config.schedule.type == Schedule::Type::plateau &&
+      (config.data.eval.empty() || config.train.eval_every == 0))
+    config.settings.section("schedule")
+        .refuse("type", "it follows the evaluation loss, and so needs data.eval and train.eval_every");
   if (config.schedule.type != Schedule::Type::constant && config.schedule.min_lr > config.optimizer.lr) {
     config.settings.section("schedule")
         .refuse("min_lr", fmt::format("must be at most optimizer.lr, which is {}", config.optimizer.lr));
@@ -178,11 +148,15 @@ Config read_config(const Settings& settings, Purpose purpose) {
   config.precision = settings.choice<DType>(
       "precision", {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}}, config.precision);
   config.model = settings.section("model");
+  if (const Setting* loss = settings.as_written("loss");
+      loss != nullptr && loss->kind == Setting::Kind::scalar)
+    settings.refuse("loss", fmt::format("must be a mapping, as in {{type: {}}}", loss->text));
+  config.loss = settings.section("loss");
   config.tuning = Tuning::read(settings.section("finetune"));
   config.data = read_data(settings.section("data"));
   config.train = read_train(settings.section("train"));
-  config.optimizer = read_optimizer(settings.section("optimizer"));
-  config.schedule = read_schedule(settings.section("schedule"));
+  config.optimizer = OptimizerConfig::read(settings.section("optimizer"));
+  config.schedule = Schedule::read(settings.section("schedule"));
   config.parallel = read_parallel(settings.section("parallel"));
   config.checkpoint = read_checkpoint(settings.section("checkpoint"));
   config.faults = read_faults(settings.section("faults"));
@@ -192,7 +166,9 @@ Config read_config(const Settings& settings, Purpose purpose) {
   if (purpose == Purpose::train) {
     check_for_training(config);
   } else if (config.data.eval.empty()) {
-    settings.section("data").refuse_missing("eval", "It names the files to evaluate on.");
+    settings.section("data").refuse_missing("eval", purpose == Purpose::evaluate
+                                                        ? "It names the files to evaluate on."
+                                                        : "It names the files to predict for.");
   }
   return config;
 }

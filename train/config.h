@@ -11,14 +11,14 @@
 #include <lockstep/core/recompute.h>
 #include <lockstep/core/seconds.h>
 #include <lockstep/core/settings.h>
-#include <lockstep/kernels/update_math.h>
 #include <lockstep/nn/tuning.h>
+#include <lockstep/optim/optimizer_config.h>
 #include <lockstep/optim/schedule.h>
 #include <lockstep/train/data_config.h>
 
 namespace lockstep {
 
-enum class Purpose { train, evaluate };
+enum class Purpose { train, evaluate, predict };
 enum class DeviceChoice { automatic, cpu, cuda };
 enum class OnNonfinite { skip, stop };
 
@@ -27,15 +27,10 @@ struct TrainConfig {
   std::optional<int64_t> epochs;
   int64_t batch_size = 0;                   ///< Samples a step, over all ranks; 0 if an evaluation has none.
   std::optional<int64_t> micro_batch_size;  ///< Samples a pass, on one rank.
+  bool allow_accumulation = false;          ///< For a model that couples samples.
   int64_t eval_every = 0;                   ///< 0 for only at the end.
   Recompute recompute = Recompute::none;
   std::optional<Seconds> time_limit;
-};
-
-struct OptimizerConfig {
-  double lr = 1e-3;
-  AdamWOptions adamw;
-  float clip_norm = 0;  ///< 0 for no clipping.
 };
 
 struct ParallelConfig {
@@ -73,6 +68,7 @@ struct Config {
   DType precision = DType::f32;
   Tuning tuning;
   Settings model;  ///< Not yet read: the model reads it and checks it for unknown keys.
+  Settings loss;   ///< Likewise.
   DataConfig data;
   TrainConfig train;
   OptimizerConfig optimizer;

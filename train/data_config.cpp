@@ -94,6 +94,11 @@ DataConfig read_data(const Settings& settings) {
   if (const auto token = settings.find<int64_t>("document_end", at_least(0).at_most(kLargestInt32))) {
     data.document_end = static_cast<int32_t>(*token);
   }
+  data.label_offset =
+      settings.find<int64_t>("label_offset", at_least(-kLargestInt32).at_most(kLargestInt32)).value_or(0);
+  data.arrays = ArrayOptions::read(settings);
+  data.texts = TextOptions::read(settings);
+  data.settings = settings;
   return data;
 }
 
@@ -107,29 +112,22 @@ void check_data_for_training(const DataConfig& data, const Settings& config) {
   }
 }
 
-int64_t open_data(std::optional<TokenDataset>& dataset, const DataConfig& data, DataSplit split,
-                  int64_t vocabulary) {
-  const auto to_source = [&](const SourceConfig& source) {
-    return DataSource{.files = source.files,
-                      .inputs = source.inputs,
-                      .targets = source.targets.value_or(""),
-                      .mask = source.mask.value_or(""),
-                      .seq_len = data.seq_len,
-                      .vocabulary = vocabulary,
-                      .targets_shifted = source.targets_shifted,
-                      .truncate = source.truncate,
-                      .prepared_mask = source.prepared_mask,
-                      .name = source.name,
-                      .weight = source.weight};
+void DataConfig::check_keys_for(DataNeeds::Inputs kind) const {
+  const auto refuse_any = [&](std::span<const std::string_view> keys, std::string_view kinds) {
+    for (const std::string_view key : keys) {
+      if (settings.has(key)) settings.refuse(key, fmt::format("it is only for models that {}", kinds));
+    }
   };
-  if (split == DataSplit::eval || data.mixture.empty()) {
-    const DatasetChoice& choice = data;
-    return dataset.emplace(to_source({choice, "", split == DataSplit::eval ? data.eval : data.train}))
-        .seq_len();
-  }
-  std::vector<DataSource> sources(data.mixture.size());
-  std::ranges::transform(data.mixture, sources.begin(), to_source);
-  return dataset.emplace(std::move(sources)).seq_len();
+  using Keys = std::initializer_list<std::string_view>;
+  const bool is_sequence = kind == DataNeeds::Inputs::sequence;
+  if (is_sequence) refuse_any(Keys{"label_offset"}, "classify");
+  if (!is_sequence)
+    refuse_any(Keys{"mixture", "mask", "targets_shifted", "isolate_documents", "document_end"},
+               "predict the next token");
+  if (is_sequence || are_arrays(kind)) refuse_any(TextOptions::kKeys, "encode texts");
+  if (!are_arrays(kind)) return refuse_any(ArrayOptions::kKeys, "read images or tables");
+  refuse_any(Keys{"seq_len", "truncate"}, "read tokens");
+  if (!settings.has("inputs")) settings.record<std::string>("inputs", ArraySource().inputs);
 }
 
 }  // namespace lockstep

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include <lockstep/core/settings.h>
-#include <lockstep/data/token_dataset.h>
+#include <lockstep/data/array_dataset.h>
+#include <lockstep/data/text_dataset.h>
 
 namespace lockstep {
 
@@ -26,7 +27,14 @@ struct SourceConfig : DatasetChoice {
   double weight = 1;
 };
 
+constexpr bool are_arrays(DataNeeds::Inputs inputs) {
+  return inputs == DataNeeds::Inputs::image || inputs == DataNeeds::Inputs::values;
+}
+
 struct DataConfig : DatasetChoice {
+  /// Refuses keys that are for another kind of data, and notes this kind's default for `inputs`.
+  void check_keys_for(DataNeeds::Inputs kind) const;
+
   std::vector<std::string> train;     ///< Paths or globs. Training has either these or a mixture.
   std::vector<SourceConfig> mixture;  ///< In the order of their names, less those of weight 0.
   std::vector<std::string> eval;      ///< Empty for no evaluation.
@@ -34,6 +42,10 @@ struct DataConfig : DatasetChoice {
   bool shuffle = true;
   bool isolate_documents = false;       ///< Whether attention stops at the borders of packed documents.
   std::optional<int32_t> document_end;  ///< The token that ends one, if not that which the files record.
+  int64_t label_offset = 0;
+  ArrayOptions arrays;
+  TextOptions texts;
+  Settings settings;
 };
 
 /// Reads the section `data`.
@@ -41,11 +53,5 @@ DataConfig read_data(const Settings& settings);
 
 /// Refuses a config, given whole, whose data cannot be trained on for the length that it asks.
 void check_data_for_training(const DataConfig& data, const Settings& config);
-
-enum class DataSplit { train, eval };
-
-/// Opens `dataset` for a model with this vocabulary, and returns its sequence length.
-int64_t open_data(std::optional<TokenDataset>& dataset, const DataConfig& data, DataSplit split,
-                  int64_t vocabulary);
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@ struct Sums {
   double loss = 0;
   double targets = 0;
   double correct = 0;
+  double judged = 0;
   int64_t samples = 0;
 };
 
@@ -18,11 +19,12 @@ Evaluator::Evaluator(Replica& replica)
     : replica_(replica), queue_(replica.executor, *replica.program.evaluation(), replica.program.totals()) {}
 
 std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
-  const TokenDataset& data = *replica_.experiment.eval_data;
-  LoaderOptions options = replica_.program.evaluation()->split.loader_options();
-  options.shuffle = false;
-  options.end = data.samples();
+  const Dataset& data = *replica_.experiment.eval_data;
+  const LoaderOptions options =
+      replica_.program.evaluation()->split.loader_options_for_each_of(data.samples());
   Loader loader(data, options);
+  const std::optional<Call>& swap = replica_.program.swap();
+  if (swap) replica_.executor.run(*swap);
 
   Sums own;
   const auto add_oldest = [&] {
@@ -30,6 +32,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     own.loss += totals.loss_sum;
     own.targets += totals.targets;
     own.correct += totals.correct;
+    own.judged += totals.judged;
   };
   for (int64_t position = 0; position < data.samples(); position += options.batch_size) {
     if (queue_.full()) add_oldest();
@@ -39,16 +42,20 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     queue_.submit(*batch, {});
   }
   while (!queue_.empty()) add_oldest();
+  if (swap) replica_.executor.run(*swap);
   if (consensus.halted()) return std::nullopt;
 
   Sums all;
   for (const Sums& sums :
        replica_.world.all_gather_values(replica_.program.reports_totals() ? own : Sums())) {
     all = {all.loss + sums.loss, all.targets + sums.targets, all.correct + sums.correct,
-           all.samples + sums.samples};
+           all.judged + sums.judged, all.samples + sums.samples};
   }
   if (all.targets == 0) warn("every target in data.eval is masked, so it has no loss");
-  return Evaluation{all.loss / all.targets, all.samples, all.correct / all.targets};
+  const bool is_language = replica_.experiment.needs.targets == DataNeeds::Targets::tokens;
+  return Evaluation{all.loss / all.targets, all.samples,
+                    is_language || all.judged > 0 ? std::optional(all.correct / all.judged) : std::nullopt,
+                    is_language};
 }
 
 }  // namespace lockstep

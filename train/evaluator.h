@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// Measures the current weights on every evaluation sample exactly once.
+/// Measures the current weights, or their average, on every evaluation sample exactly once.
 class Evaluator {
  public:
   explicit Evaluator(Replica& replica);

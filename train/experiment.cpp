@@ -1,48 +1,42 @@
-#include <strings.h>
-
-#include <lockstep/core/arithmetic.h>
 #include <lockstep/core/log.h>
-#include <lockstep/data/file.h>
+#include <lockstep/nn/objective.h>
 #include <lockstep/train/experiment.h>
+#include <lockstep/train/model_folder.h>
+#include <lockstep/train/open_data.h>
 
 namespace lockstep {
 namespace {
 
-std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) {
-  std::optional<std::string> folder = model.find<std::string>("from");
-  if (!folder) return std::nullopt;
-  folder = expand_home(*folder);
-  if (!std::filesystem::is_directory(*folder)) {
-    fail(Category::data,
-         "model.from is {}, but there is no such folder\n"
-         "Give a folder with config.json and safetensors weights; `hf download NAME --local-dir FOLDER` "
-         "makes one.",
-         *folder);
-  }
-  const Settings stored = read_model_config(*folder);
-  const std::string stored_type = stored.get<std::string>("model_type", "");
-  const std::string type = model.find<std::string>("model_type").value_or(stored_type);
-  if (!stored_type.empty() && strcasecmp(type.c_str(), stored_type.c_str()) != 0) {
-    model.refuse("model_type", fmt::format("{} holds a model of the type {}", *folder, stored_type));
-  }
-  model.inherit(stored);
-  return *folder;
+DataNeeds::Inputs inputs_to_read(Inputs inputs) {
+  return inputs == Inputs::images ? DataNeeds::Inputs::image : DataNeeds::Inputs::values;
 }
 
-void check_length(int64_t length, const ModelTraits& model) {
-  if (length <= model.positions) return;
-  const std::string problem = fmt::format("the sequence length (data.seq_len) is {}, but model.{} is {}",
-                                          length, model.positions_key, model.positions);
-  if (model.learned_positions) fail(Category::config, "{}", problem);
-  warn(problem);
+// Without a loss, only what the model reads.
+DataNeeds needs_of(const ModelTraits& model, std::optional<Loss::Targets> loss) {
+  using Targets = DataNeeds::Targets;
+  DataNeeds needs{inputs_to_read(model.inputs),
+                  Targets::none,
+                  model.outputs,
+                  model.vocabulary,
+                  model.token_types,
+                  model.channels};
+  if (model.inputs == Inputs::tokens) needs.inputs = DataNeeds::Inputs::text;
+  if (model.task == Task::causal_lm) needs.inputs = DataNeeds::Inputs::sequence;
+  if (loss == Loss::Targets::pairs) needs.inputs = DataNeeds::Inputs::text_pair;
+
+  if (loss == Loss::Targets::classes) needs.targets = Targets::label;
+  if (loss == Loss::Targets::values && model.task != Task::autoencoder) needs.targets = Targets::values;
+  if (model.task == Task::causal_lm || (model.task == Task::masked_lm && loss))
+    needs.targets = Targets::tokens;
+  return needs;
 }
 
-int32_t find_document_end(const Config& config, const std::optional<TokenDataset>& data, int64_t vocabulary) {
+int32_t find_document_end(const Config& config, const Dataset* data, int64_t vocabulary) {
   if (config.data.document_end >= vocabulary)
     config.settings.section("data").refuse("document_end",
                                            fmt::format("the vocabulary has only {} tokens", vocabulary));
   if (config.data.document_end) return *config.data.document_end;
-  if (!data) return 0;  // for a plan, any will do
+  if (data == nullptr) return 0;  // for a plan, any will do
   if (const std::optional<int32_t> recorded = data->end_of_text()) return *recorded;
   config.settings.section("data").refuse_missing("document_end",
                                                  "The files do not record which token ends a document.");
@@ -50,45 +44,97 @@ int32_t find_document_end(const Config& config, const std::optional<TokenDataset
 
 }  // namespace
 
-Settings read_model_config(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "config.json";
-  const auto refuse_if = [&](bool holds, std::string_view problem) {
-    if (holds && !exists(file)) fail(Category::data, "{} {}", folder.string(), problem);
-  };
-  refuse_if(!is_directory(folder),
-            "is no folder\n`hf download NAME --local-dir FOLDER` makes one of a model on the Hub.");
-  refuse_if(exists(folder / "adapter_config.json"),
-            "is a PEFT adapter, and a whole model is needed\nExport its run without --adapter.");
-  refuse_if(exists(folder / "manifest.json") || exists(folder / "checkpoints"),
-            "is a checkpoint or a run, and not a model\n`lockstep export` makes a model of it.");
-  return Settings::from_json(MappedFile(file).text(), file.string());
+int64_t tokens_in(const SampleFormat& format) {
+  return is_floating(format.inputs.dtype) ? 0 : format.inputs.elements();
+}
+
+int64_t size_in_tokens(const SampleFormat& format) {
+  return tokens_in(format) > 0 ? tokens_in(format) : ceil_div(format.inputs.elements(), int64_t{16} * 16 * 3);
 }
 
 Experiment::Experiment(Config given, Purpose purpose, Data data)
     : config(std::move(given)),
+      purpose(purpose),
       model_folder(inherit_from_folder(config.model)),
-      model(outline_model(config.model, config.tuning)) {
+      model(read_model(data)) {
   const Settings finetune = config.settings.section("finetune");
   config.tuning.check(model.tensors, finetune);
-  if (purpose == Purpose::train && std::ranges::all_of(model.tensors, &LogicalTensor::is_frozen))
+  config.optimizer.check(model.tensors);
+  if (purpose == Purpose::train && model.parameters(/*only_trained=*/true) == 0)
     finetune.refuse("freeze", "that leaves nothing to train");
+  if (needs_one_pass() && config.train.batch_size == 0)
+    config.settings.section("train").refuse_missing(
+        "batch_size", fmt::format("The result of {} depends on it.", coupling->cause));
+  if (data == Data::given_later) return;
 
-  if (data == Data::leave_closed && !config.data.seq_len) {
-    config.settings.section("data").refuse_missing("seq_len",
-                                                   "Without the data, only it tells a sample's length.");
+  config.data.check_keys_for(needs.inputs);
+  if (data == Data::open) {
+    open_files();
+  } else {
+    if (model.traits.inputs != Inputs::tokens && !model.input_shape)
+      config.model.refuse_missing("input_shape", "Without the data, only it tells a sample's shape.");
+    train_format = format_without_data(config.data, needs, model.input_shape.value_or(Shape()));
+    if (!config.data.eval.empty()) eval_format = train_format;
   }
-  const auto length_of = [&](std::optional<TokenDataset>& dataset, DataSplit split) {
-    return data == Data::open ? open_data(dataset, config.data, split, model.traits.vocabulary)
-                              : *config.data.seq_len;
-  };
-  if (purpose == Purpose::train) train_length = length_of(train_data, DataSplit::train);
-  if (!config.data.eval.empty()) eval_length = length_of(eval_data, DataSplit::eval);
-  check_length(std::max(train_length, eval_length).value(), model.traits);
+  if (train_format) check_format(*train_format);
+  if (eval_format && eval_format != train_format) check_format(*eval_format);
   if (config.data.isolate_documents)
-    document_end = find_document_end(config, train_data ? train_data : eval_data, model.traits.vocabulary);
+    document_end =
+        find_document_end(config, (train_data ? train_data : eval_data).get(), model.traits.vocabulary);
+  if (train_data) settle_length();
+}
 
-  if (!train_data) return;
-  if (eval_data) check_same_tokenizer(*train_data, *eval_data);
+ModelOutline Experiment::read_model(Data data) {
+  Blueprint blueprint{
+      .options = {.tuning = config.tuning,
+                  .group_of = std::bind_front(&OptimizerConfig::group_of, &config.optimizer)}};
+  if (data == Data::open) {
+    blueprint.options.shape_of_data = [&](Inputs inputs) {
+      return sample_shape(config.data, purpose == Purpose::train ? DataSplit::train : DataSplit::eval,
+                          inputs_to_read(inputs));
+    };
+  }
+  const std::unique_ptr<Model> built = build_model(config.model, blueprint);
+  coupling = blueprint.coupling;
+  const Objective objective(*built, config.loss, blueprint);
+  if (purpose != Purpose::predict) coupling = blueprint.coupling;
+  needs = needs_of(built->traits(),
+                   purpose == Purpose::predict ? std::nullopt : std::optional(objective.targets()));
+  return {*built, blueprint, config.model};
+}
+
+void Experiment::open_files() {
+  find_statistics(config.data, needs);
+  if (purpose == Purpose::train) {
+    train_data = open_data(config.data, DataSplit::train, needs);
+    train_format = train_data->format();
+  }
+  if (!config.data.eval.empty()) set_eval_data(open_data(config.data, DataSplit::eval, needs));
+  if (train_data && eval_data) check_same_tokenizer(*train_data, *eval_data);
+}
+
+void Experiment::set_eval_data(std::shared_ptr<const Dataset> data) {
+  eval_data = std::move(data);
+  eval_format = eval_data->format();
+}
+
+void Experiment::check_format(const SampleFormat& format) const {
+  const ModelTraits& traits = model.traits;
+  const Shape& shape = format.inputs.shape;
+  if (const std::optional<Shape>& wanted = model.input_shape) {
+    if (traits.inputs == Inputs::images ? shape == *wanted : element_count(shape) == element_count(*wanted))
+      return;
+    fail(Category::data, "the samples of data.{} have the shape {}, but model.input_shape is {}",
+         format == train_format ? "train" : "eval", to_string(shape), to_string(*wanted));
+  }
+  if (traits.positions == 0 || tokens_in(format) == 0 || shape.back() <= traits.positions) return;
+  const std::string problem = fmt::format("the sequence length (data.seq_len) is {}, but model.{} is {}",
+                                          shape.back(), traits.positions_key, traits.positions);
+  if (traits.learned_positions) fail(Category::config, "{}", problem);
+  warn(problem);
+}
+
+void Experiment::settle_length() {
   if (config.data.shuffle) train_data->warn_if_slow_to_shuffle();
   const TrainConfig& train = config.train;
   if (train.epochs) end_position = *train.epochs * train_data->samples();
@@ -98,18 +144,29 @@ Experiment::Experiment(Config given, Purpose purpose, Data data)
 }
 
 int64_t Experiment::samples_in_a_step() const {
-  return config.train.batch_size > 0 ? config.train.batch_size : eval_data.value().samples();
+  return config.train.batch_size > 0 ? config.train.batch_size : eval_data->samples();
+}
+
+bool Experiment::needs_one_pass() const {
+  return coupling && !config.train.allow_accumulation &&
+         (purpose == Purpose::train || coupling->in_evaluation);
+}
+
+LayerOptions Experiment::layer_options() const {
+  return {.precision = config.precision,
+          .vendor_dropout = config.cuda.cudnn_dropout,
+          .tuning = config.tuning,
+          .group_of = std::bind_front(&OptimizerConfig::group_of, &config.optimizer),
+          .shape_of_data = [this](Inputs /*inputs*/) { return model.input_shape.value(); }};
 }
 
 std::string Experiment::description() const {
-  const auto millions = [](std::span<const LogicalTensor> tensors) {
-    return static_cast<double>(count_elements(tensors)) / 1e6;
+  const auto millions = [&](bool only_trained) {
+    return static_cast<double>(model.parameters(only_trained)) / 1e6;
   };
-  std::vector<LogicalTensor> trained = model.tensors;
-  const bool has_frozen = std::erase_if(trained, std::mem_fn(&LogicalTensor::is_frozen)) > 0;
-  return fmt::format("{}, {:.2f}M parameters{}, {}", model.traits.folders.architecture,
-                     millions(model.tensors),
-                     has_frozen ? fmt::format(" of which {:.2f}M are trained", millions(trained)) : "",
+  const bool has_frozen = std::ranges::any_of(model.tensors, &LogicalTensor::is_frozen);
+  return fmt::format("{}, {:.2f}M parameters{}, {}", model.traits.folders.architecture, millions(false),
+                     has_frozen ? fmt::format(" of which {:.2f}M are trained", millions(true)) : "",
                      name_of(config.precision));
 }
 

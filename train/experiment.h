@@ -5,43 +5,67 @@
 #include <memory>
 #include <optional>
 
-#include <lockstep/data/token_dataset.h>
-#include <lockstep/nn/language_model.h>
+#include <lockstep/data/dataset.h>
 #include <lockstep/train/config.h>
+#include <lockstep/train/model_outline.h>
 
 namespace lockstep {
 
-/// A Hugging Face folder's config.json.
-Settings read_model_config(const std::filesystem::path& folder);
+/// The tokens of a sample, or 0 if it is not made of tokens.
+int64_t tokens_in(const SampleFormat& format);
 
-/// A config with its model and its data, all checked against each other: what is trained, on whatever layout.
-/// It needs no device, so whatever it refuses is refused before one is opened.
+/// A sample's weight in choosing the size of a pass: its tokens, or for numbers the 16 x 16 colour patches
+/// that they would fill.
+int64_t size_in_tokens(const SampleFormat& format);
+
+/// A config with its model, its loss and its data, all checked against each other: what is trained, on
+/// whatever layout. It needs no device, so whatever it refuses is refused before one is opened.
 struct Experiment {
-  /// A job can be planned without its data, for the sequence length that the config gives.
-  enum class Data { open, leave_closed };
+  enum class Data {
+    open,
+    leave_closed,  ///< For a plan, of samples that have the size that the config gives.
+    given_later,   ///< Through `set_eval_data`.
+  };
 
   Experiment(Config given, Purpose purpose, Data data = Data::open);
   Experiment(const Experiment&) = delete;
   Experiment& operator=(const Experiment&) = delete;
 
+  void set_eval_data(std::shared_ptr<const Dataset> data);
+
   /// The batch size, or all samples for an evaluation that has none.
   int64_t samples_in_a_step() const;
+
+  /// Whether a batch must not be cut into micro-batches, since that would change the result.
+  bool needs_one_pass() const;
+
+  /// What the config tells layers, on one rank.
+  LayerOptions layer_options() const;
 
   /// "LlamaForCausalLM, 8030.26M parameters, bf16"
   std::string description() const;
 
   Config config;
+  Purpose purpose;
   std::optional<std::filesystem::path> model_folder;  ///< `model.from`
+  DataNeeds needs;
+  std::optional<Coupling> coupling;
   ModelOutline model;
-  std::optional<int32_t> document_end;  ///< The token at which attention stops, if it does.
-  std::optional<int64_t> train_length;  ///< The tokens of a sample, if there is training.
-  std::optional<int64_t> eval_length;
-  std::optional<TokenDataset> train_data;  ///< Absent if the purpose is to evaluate.
-  std::optional<TokenDataset> eval_data;
+  std::optional<int32_t> document_end;       ///< The token at which attention stops, if it does.
+  std::optional<SampleFormat> train_format;  ///< If there is training.
+  std::optional<SampleFormat> eval_format;
+  std::shared_ptr<const Dataset> train_data;  ///< Null unless the purpose is to train.
+  std::shared_ptr<const Dataset> eval_data;
   int64_t steps = 0;  ///< The run's length.
-  int64_t end_position =
-      std::numeric_limits<int64_t>::max();  ///< In the order of samples, if `epochs` ends the run.
+  /// In the order of samples, if `epochs` ends the run.
+  int64_t end_position = std::numeric_limits<int64_t>::max();
   bool decay_steps_is_given = false;
+
+ private:
+  ModelOutline read_model(Data data);
+  void open_files();
+  void check_format(const SampleFormat& format) const;
+  void settle_length();
 };
 
 }  // namespace lockstep

@@ -12,7 +12,7 @@ std::string to_json(const StepMetrics& metrics) {
                               {"grad_norm", metrics.gradient_norm},
                               {"lr", metrics.learning_rate},
                               {"step_s", metrics.seconds},
-                              {"tokens_per_s", static_cast<double>(metrics.tokens) / metrics.seconds}};
+                              {metrics.unit() + "_per_s", metrics.speed()}};
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   if (metrics.checkpoint_stall) line["checkpoint_stall_s"] = *metrics.checkpoint_stall;
   if (metrics.skipped) line["skipped"] = true;
@@ -23,8 +23,8 @@ std::string to_json(const Evaluation& evaluation, std::optional<int64_t> step) {
   nlohmann::ordered_json line;
   if (step) line["step"] = *step;
   line["eval_loss"] = evaluation.loss;
-  line["eval_perplexity"] = std::exp(evaluation.loss);
-  line["eval_accuracy"] = evaluation.accuracy;
+  if (evaluation.has_perplexity) line["eval_perplexity"] = std::exp(evaluation.loss);
+  if (evaluation.accuracy) line["eval_accuracy"] = *evaluation.accuracy;
   line["eval_samples"] = evaluation.samples;
   return line.dump();
 }

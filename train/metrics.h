@@ -7,12 +7,18 @@
 namespace lockstep {
 
 struct StepMetrics {
+  /// What speed is measured in, and how many of those the step had.
+  std::string unit() const { return tokens > 0 ? "tokens" : "samples"; }
+  double amount() const { return static_cast<double>(tokens > 0 ? tokens : samples); }
+  double speed() const { return amount() / seconds; }
+
   int64_t step = 0;
   float loss = 0;
   float gradient_norm = 0;
   double learning_rate = 0;
   double seconds = 0;  ///< Since the end of the step before.
-  int64_t tokens = 0;
+  int64_t samples = 0;
+  int64_t tokens = 0;  ///< 0 if the samples are not made of tokens.
   bool skipped = false;
   std::optional<double> checkpoint_stall;  ///< The seconds of it that went on starting a checkpoint.
   std::optional<float> loss_scale;         ///< The one that this step ran with, in FP16.
@@ -21,7 +27,8 @@ struct StepMetrics {
 struct Evaluation {
   double loss = 0;  ///< The mean over all targets; NaN if there is none.
   int64_t samples = 0;
-  double accuracy = 0;  ///< The share of the targets that are the likeliest token.
+  std::optional<double> accuracy;  ///< The share of the targets that are the likeliest class or token.
+  bool has_perplexity = false;
 };
 
 /// One line of JSON each, without its line break. Numbers read back exactly; non-finite ones become null.

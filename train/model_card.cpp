@@ -21,11 +21,33 @@ void respell_rope(json& config) {
   config["rope_scaling"] = scaling;
 }
 
+// transformers takes the number of labels from their names, and the loss from the problem's type.
+void describe_labels(json& config, const ModelTraits& model, const std::vector<std::string>& names) {
+  if (std::ssize(names) == model.outputs || std::ssize(config.value("id2label", json())) != model.outputs) {
+    config.erase("id2label");
+    config.erase("label2id");
+  }
+  for (size_t i = 0; std::ssize(names) == model.outputs && i < names.size(); ++i) {
+    config["id2label"][std::to_string(i)] = names[i];
+    config["label2id"][names[i]] = i;
+  }
+  config["problem_type"] = model.task == Task::regression ? "regression"
+                           : model.task == Task::multi_label || model.outputs == 1
+                               ? "multi_label_classification"
+                               : "single_label_classification";
+}
+
 json config_of(const Experiment& experiment) {
+  const ModelTraits& model = experiment.model.traits;
   json config =
-      json::parse(experiment.config.model.to_json({"from", "task", "_name_or_path", "transformers_version"}));
+      json::parse(experiment.config.model.to_json({"from", "_name_or_path", "transformers_version"}));
+  config["architectures"] = {model.folders.architecture};
+  if (model.task == Task::classification || model.task == Task::multi_label || model.task == Task::regression)
+    describe_labels(config, model, experiment.train_data->class_names());
+  if (model.task != Task::causal_lm) return config;
+
+  config.erase("task");
   respell_rope(config);
-  config["architectures"] = {experiment.model.traits.folders.architecture};
   // Left out, they would default to the ids of the family's original tokenizer.
   for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
   if (const auto end = experiment.train_data->end_of_text(); end && config["eos_token_id"].is_null())
@@ -39,9 +61,9 @@ json read_json(std::string_view text) {
 }
 
 // The special token with which the first chat's first answer ends, if the data is chats.
-std::optional<int32_t> end_of_turn(const TokenDataset& data, const TokenizerFiles& tokenizer) {
-  std::vector<int32_t> inputs(data.seq_len());
-  std::vector<int32_t> targets(data.seq_len());
+std::optional<int32_t> end_of_turn(const Dataset& data, const TokenizerFiles& tokenizer) {
+  std::vector<int32_t> inputs(data.format().input_words());
+  std::vector<int32_t> targets(data.format().target_words());
   try {
     data.read(0, inputs, targets);
   } catch (const Error&) {
@@ -93,15 +115,16 @@ std::string from_binary(const json& value) {
 
 ModelCard ModelCard::of(const Experiment& experiment) {
   const json config = config_of(experiment);
-  ModelCard card{.config = config.dump(),
+  ModelCard card{.config = config.dump(-1, ' ', false, json::error_handler_t::replace),
                  .tuning = experiment.config.settings.section("finetune").to_json(),
                  .seed = experiment.config.seed,
                  .frozen_fingerprint = lockstep::frozen_fingerprint(
                      experiment.model_folder, experiment.config.seed, experiment.model)};
-  const TokenDataset& data = *experiment.train_data;
+  const Dataset& data = *experiment.train_data;
   if (data.tokenizer()) card.tokenizer = TokenizerFiles::of_prepared_file(data.first_file(), "tokens");
-  const std::optional<int32_t> turn_end = end_of_turn(data, card.tokenizer);
-  card.generation = generation_of(experiment, config, turn_end);
+  const bool generates = experiment.model.traits.task == Task::causal_lm;
+  const std::optional<int32_t> turn_end = generates ? end_of_turn(data, card.tokenizer) : std::nullopt;
+  if (generates) card.generation = generation_of(experiment, config, turn_end);
   if (experiment.model_folder) {
     card.base = absolute(*experiment.model_folder);
     // The data's tokenizer has the chat template that the model is learning.
@@ -147,8 +170,7 @@ ModelCard ModelCard::parse(std::string_view bytes, const std::filesystem::path& 
 }
 
 void check_tokenizers(const Experiment& experiment) {
-  const std::optional<TokenDataset>& data =
-      experiment.train_data ? experiment.train_data : experiment.eval_data;
+  const auto& data = experiment.train_data ? experiment.train_data : experiment.eval_data;
   if (!experiment.model_folder || !data || !data->tokenizer()) return;
   const std::string own = TokenizerFiles::of_folder(*experiment.model_folder).identity();
   if (own.empty() || own == *data->tokenizer()) return;

@@ -17,7 +17,7 @@ struct ModelCard {
   std::string to_bytes() const;
 
   std::string config;      ///< config.json
-  std::string generation;  ///< generation_config.json
+  std::string generation;  ///< generation_config.json, for a model that generates.
   std::string tuning;      ///< The section `finetune`, as JSON.
   TokenizerFiles tokenizer;
 

@@ -60,6 +60,19 @@ void write_shards(const fs::path& folder, std::span<const LogicalTensor> tensors
   write_file_atomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
 }
 
+// transformers would report them as missing.
+BlockSource add_batch_counters(std::vector<LogicalTensor>& tensors, BlockSource source) {
+  for (size_t i = 0, count = tensors.size(); i < count; ++i) {
+    const std::string name = tensors[i].name;
+    if (tensors[i].is_statistic && name.ends_with(".running_var"))
+      tensors.push_back({name.substr(0, name.rfind('.')).append(kBatchCounter)});
+  }
+  return [source = std::move(source)](const LogicalTensor& tensor, const Block& block, float* values) {
+    if (!tensor.name.ends_with(kBatchCounter)) return source(tensor, block, values);
+    *values = 0;
+  };
+}
+
 void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& tuning,
                        const BlockSource& trained, const fs::path& folder, const ExportOptions& options) {
   if (!card.frozen_fingerprint.empty() && card.base && !is_directory(*card.base)) {
@@ -70,8 +83,9 @@ void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& 
     fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
          card.base.value_or("").string());
   }
-  const BlockSource source =
+  BlockSource source =
       merged_weights(with_frozen_weights(trained, card.base, card.seed, model), model, tuning);
+  source = add_batch_counters(model.tensors, std::move(source));
   std::erase_if(model.tensors, [](const LogicalTensor& tensor) { return is_adapter(tensor.name); });
   write_shards(folder, model.tensors, source, options);
 
@@ -79,7 +93,11 @@ void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& 
   config["dtype"] = config["torch_dtype"] =
       std::array{"float32", "bfloat16", "float16"}.at(static_cast<size_t>(options.dtype));
   write_file_atomically(folder / "config.json", config.dump(2) + "\n");
-  write_file_atomically(folder / "generation_config.json", card.generation);
+  if (!card.generation.empty()) write_file_atomically(folder / "generation_config.json", card.generation);
+  for (const auto& [path, contents] : model.traits.folders.files) {
+    fs::create_directories((folder / path).parent_path());
+    write_file_atomically(folder / path, contents);
+  }
 }
 
 void write_adapter(const ModelCard& card, const ModelOutline& model, const Tuning& tuning,
@@ -96,7 +114,7 @@ void write_adapter(const ModelCard& card, const ModelOutline& model, const Tunin
   write_tensors(folder / "adapter_model.safetensors", adapters, "base_model.model.", trained, dtype);
   const nlohmann::json config{
       {"peft_type", "LORA"},
-      {"task_type", "CAUSAL_LM"},
+      {"task_type", model.traits.task == Task::causal_lm ? nlohmann::json("CAUSAL_LM") : nlohmann::json()},
       {"base_model_name_or_path", card.base.value_or("").string()},
       {"r", tuning.lora->rank},
       {"lora_alpha", tuning.lora->alpha},
@@ -115,7 +133,8 @@ bool belongs_to_a_model(const std::string& name) {
   const bool has_their_name =
       name.starts_with("model") || name.starts_with("pytorch_model") || name.starts_with("adapter_model");
   return (is_weights && has_their_name) || name == "config.json" || name == "generation_config.json" ||
-         name == "adapter_config.json" || TokenizerFiles::is_known_name(name);
+         name == "adapter_config.json" || name == "modules.json" || name == "1_Pooling" ||
+         name == "sentence_bert_config.json" || TokenizerFiles::is_known_name(name);
 }
 
 }  // namespace
@@ -161,7 +180,7 @@ void write_model_among_files(const ModelCard& card, const BlockSource& trained, 
     return std::vector<fs::path>(fs::directory_iterator(path), {});
   };
   for (const fs::path& file : files_in(folder)) {
-    if (belongs_to_a_model(file.filename())) fs::remove(file);
+    if (belongs_to_a_model(file.filename())) fs::remove_all(file);
   }
   for (const fs::path& file : files_in(partial)) fs::rename(file, folder / file.filename());
   fs::remove(partial);

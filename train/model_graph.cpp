@@ -2,26 +2,30 @@
 #include <map>
 #include <set>
 
+#include <lockstep/core/basic_ops.h>
 #include <lockstep/core/passes.h>
 #include <lockstep/distributed/sequence_parallel.h>
 #include <lockstep/train/model_graph.h>
 
 namespace lockstep {
 
-ModelGraph::ModelGraph(const LanguageModel& model, Blueprint& blueprint, const MicroBatch& input,
+ModelGraph::ModelGraph(const Objective& objective, Blueprint& blueprint, const MicroBatch& input,
                        const Options& options)
     : specs_(blueprint.parameters) {
   for (const ParameterSpec& spec : specs_)
     parameters.push_back(Tensor::empty(graph, spec.held_as(blueprint.options.precision)));
   Recording& recording = blueprint.recording;
-  recording = {.parameters = parameters,
-               .dropout_counters = options.training ? Tensor(graph, input.dropout_counters()) : Tensor(),
-               .positions = input.positions() ? Tensor(graph, *input.positions()) : Tensor(),
-               .counts_correct = !options.training,
+  recording = {.graph = &graph,
+               .parameters = parameters,
+               .counts_correct = options.purpose == Purpose::evaluate,
                .states = recording.states,
                .constants = recording.constants};
-  loss = model.loss({graph, input.tokens()}, {graph, input.targets()});
-  correct = recording.correct;
+  const Batch batch = input.enter(recording, blueprint.options.precision, options.purpose == Purpose::train);
+  if (options.purpose == Purpose::predict) {
+    record_predictions(objective.model(), batch, *recording.states);
+  } else {
+    sums = objective.record(batch, {graph, input.target_count()});
+  }
 
   std::set<Storage> partial;
   if (options.sequence_parallel) partial = share_out_tokens(graph, blueprint.options.tensor);
@@ -36,6 +40,17 @@ ModelGraph::ModelGraph(const LanguageModel& model, Blueprint& blueprint, const M
   find_readers();
   blocks_by_chunk = share_out_blocks(graph.blocks, head_in_blocks(), options.chunks);
   chunks = cut_into_chunks(graph, blocks_by_chunk);
+}
+
+void ModelGraph::record_predictions(const Model& model, const Batch& batch, StateTable& states) {
+  const Tensor result =
+      model.predict({.inputs = batch.inputs, .token_types = batch.token_types, .present = batch.present});
+  if (result.shape().empty() || result.size(0) != batch.present.size(0)) {
+    fail(Category::config, "the model predicts {}, but its first axis must be the batch's {} rows",
+         to_string(result.spec()), batch.present.size(0));
+  }
+  predictions = states.add("predictions", {DType::f32, result.shape()});
+  copy_into({graph, *predictions}, result);
 }
 
 void ModelGraph::find_readers() {
@@ -90,7 +105,7 @@ std::vector<std::optional<ParameterUse>> ModelGraph::uses_on(const Axis& pipelin
     }
     for (const auto& [chunk, block] : first_blocks) {
       if (chunk % pipeline.size() == pipeline.index)
-        uses[i] = {chunk, block, is_partial_[i] || specs_[i].is_partial, is_tied};
+        uses[i] = {chunk, block, is_partial_[i] || specs_[i].is_partial, is_tied, !readers_[i].empty()};
     }
   }
   return uses;

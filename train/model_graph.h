@@ -1,9 +1,10 @@
 #pragma once
 
 #include <lockstep/distributed/pipeline_chunks.h>
-#include <lockstep/nn/language_model.h>
+#include <lockstep/nn/objective.h>
 #include <lockstep/optim/parameter_store.h>
 #include <lockstep/train/batch.h>
+#include <lockstep/train/config.h>
 #include <lockstep/train/lone_weight.h>
 
 namespace lockstep {
@@ -13,13 +14,13 @@ namespace lockstep {
 class ModelGraph {
  public:
   struct Options {
-    bool training = true;
+    Purpose purpose = Purpose::train;
     bool sequence_parallel = false;
     int chunks = 1;
   };
 
   /// `blueprint.recording` must say where constants go.
-  ModelGraph(const LanguageModel& model, Blueprint& blueprint, const MicroBatch& input,
+  ModelGraph(const Objective& objective, Blueprint& blueprint, const MicroBatch& input,
              const Options& options);
   ModelGraph(const ModelGraph&) = delete;
   ModelGraph& operator=(const ModelGraph&) = delete;
@@ -33,8 +34,8 @@ class ModelGraph {
 
   Graph graph;  ///< Its nodes are in `chunks`. All of a routine's sections are made in this one graph.
   std::vector<Tensor> parameters;
-  Tensor loss;
-  Tensor correct;  ///< In evaluation: see Recording.
+  PassSums sums;                        ///< Unless the purpose is to predict.
+  std::optional<StateRef> predictions;  ///< Otherwise the last chunk leaves them here, in FP32.
   std::vector<Chunk> chunks;
   std::vector<int> blocks_by_chunk;
 
@@ -42,6 +43,7 @@ class ModelGraph {
   /// Where a parameter is read: in which blocks, of which `graph.blocks` stands for the head.
   using Readers = std::vector<int>;
 
+  void record_predictions(const Model& model, const Batch& batch, StateTable& states);
   void find_readers();
   int head_in_blocks() const;
 

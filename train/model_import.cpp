@@ -2,21 +2,31 @@
 #include <map>
 #include <set>
 
+#include <fmt/format.h>
+
+#include <lockstep/core/log.h>
 #include <lockstep/data/weight_folder.h>
 #include <lockstep/train/model_import.h>
 
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kHeadWeight = "lm_head.weight";
-
 class FolderWeights {
  public:
-  FolderWeights(const std::filesystem::path& path, const ModelOutline& model)
-      : folder_(path), traits_(model.traits) {
+  FolderWeights(const std::filesystem::path& path, const ModelOutline& model, BlockSource fresh)
+      : folder_(path), conventions_(model.traits.folders), fresh_(std::move(fresh)) {
     for (const LogicalTensor& tensor : model.tensors) {
       if (is_adapter(tensor.name)) continue;
-      const StoredTensor& stored = locate(tensor.name);
+      const StoredTensor* found = locate(tensor.name);
+      if ((found == nullptr || found->shape != tensor.shape) && fresh_ && is_in_a_head(tensor.name)) {
+        fresh_names_.push_back(tensor.name);
+        continue;
+      }
+      if (found == nullptr) {
+        refuse(fmt::format("the tensor {} is missing{}", tensor.name,
+                           tensor.name == "lm_head.weight" ? ", and tie_word_embeddings is false" : ""));
+      }
+      const StoredTensor& stored = *found;
       if (stored.shape != tensor.shape) {
         refuse(fmt::format("{} has the shape {}, but the model's config gives {}", stored.name,
                            to_string(stored.shape), to_string(tensor.shape)));
@@ -30,7 +40,10 @@ class FolderWeights {
     refuse_leftovers();
   }
 
+  const std::vector<std::string>& fresh_names() const { return fresh_names_; }
+
   void read(const LogicalTensor& tensor, const Block& block, float* values) const {
+    if (!sources_.contains(tensor.name)) return fresh_(tensor, block, values);
     const StoredTensor& stored = *sources_.at(tensor.name);
     for (int64_t row = 0; row < block.rows.count; ++row) {
       const int64_t first = (block.rows.first + row) * tensor.columns() + block.columns.first;
@@ -42,18 +55,32 @@ class FolderWeights {
   }
 
  private:
-  const StoredTensor& locate(const std::string& name) const {
-    const std::string& prefix = traits_.folders.base_prefix;
-    const StoredTensor* stored = folder_.find(name);
-    if (stored == nullptr && name.starts_with(prefix)) stored = folder_.find(name.substr(prefix.size()));
+  std::string without_prefix(const std::string& name) const {
+    return name.substr(name.starts_with(conventions_.base_prefix) ? conventions_.base_prefix.size() : 0);
+  }
+
+  bool is_in_a_head(const std::string& name) const {
+    return std::ranges::any_of(conventions_.heads, [bare = without_prefix(name)](const std::string& head) {
+      return bare.starts_with(head);
+    });
+  }
+
+  const StoredTensor* locate(const std::string& name) const {
+    std::vector<std::string> spellings{name};
+    // The first BERT folders have TensorFlow's names.
+    if (name.ends_with("LayerNorm.weight")) spellings.push_back(name.substr(0, name.rfind('.')) + ".gamma");
+    if (name.ends_with("LayerNorm.bias")) spellings.push_back(name.substr(0, name.rfind('.')) + ".beta");
     // Of two tied tensors a file may keep either.
-    if (stored == nullptr && traits_.tied && name == traits_.folders.embedding)
-      stored = folder_.find(kHeadWeight);
-    if (stored == nullptr) {
-      refuse(fmt::format("the tensor {} is missing{}", name,
-                         name == kHeadWeight ? ", and tie_word_embeddings is false" : ""));
+    for (const auto& [copy, original] : conventions_.copies) {
+      if (original == name) spellings.push_back(copy);
     }
-    return *stored;
+    for (const std::string& spelling : spellings) {
+      for (const std::string& each :
+           {spelling, without_prefix(spelling), conventions_.base_prefix + spelling}) {
+        if (const StoredTensor* stored = folder_.find(each)) return stored;
+      }
+    }
+    return nullptr;
   }
 
   void refuse_leftovers() const {
@@ -61,11 +88,15 @@ class FolderWeights {
     for (const auto& [name, stored] : sources_) used.insert(stored);
     for (const StoredTensor& stored : folder_.tensors()) {
       const auto ends_with = [&](const std::string& ending) { return stored.name.ends_with(ending); };
-      if (used.contains(&stored) || std::ranges::any_of(traits_.folders.ignorable, ends_with)) continue;
-      if (!traits_.tied || stored.name != kHeadWeight) {
+      if (used.contains(&stored) || std::ranges::any_of(conventions_.ignorable, ends_with) ||
+          stored.name.ends_with(kBatchCounter))
+        continue;
+      const auto copy = conventions_.copies.find(stored.name);
+      if (copy == conventions_.copies.end() || !sources_.contains(copy->second)) {
+        if (is_in_a_head(stored.name)) continue;
         refuse(fmt::format("the tensor {} is not part of the model that the config describes", stored.name));
       }
-      if (!std::ranges::equal(stored.bytes, sources_.at(traits_.folders.embedding)->bytes)) {
+      if (!std::ranges::equal(stored.bytes, sources_.at(copy->second)->bytes)) {
         refuse(
             fmt::format("{} differs from the embedding that it is tied to; set "
                         "model.tie_word_embeddings=false to keep both",
@@ -79,14 +110,26 @@ class FolderWeights {
   }
 
   WeightFolder folder_;
-  ModelTraits traits_;
+  FolderConventions conventions_;
+  BlockSource fresh_;
+  std::vector<std::string> fresh_names_;
   std::map<std::string, const StoredTensor*> sources_;
 };
 
 }  // namespace
 
-BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model) {
-  return std::bind_front(&FolderWeights::read, std::make_shared<FolderWeights>(folder, model));
+BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
+                           BlockSource fresh) {
+  return std::bind_front(&FolderWeights::read,
+                         std::make_shared<FolderWeights>(folder, model, std::move(fresh)));
+}
+
+void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelOutline& model) {
+  if (model.traits.folders.heads.empty()) return;
+  const FolderWeights weights(folder, model, starting_weights(std::nullopt, 0, model));
+  if (weights.fresh_names().empty()) return;
+  notice(fmt::format("{} has no such head, so these are initialised fresh: {}", folder.string(),
+                     fmt::join(weights.fresh_names(), ", ")));
 }
 
 }  // namespace lockstep

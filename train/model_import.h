@@ -7,7 +7,10 @@
 namespace lockstep {
 
 /// The weights of a Hugging Face folder. Refuses by name a tensor that the model lacks or needs, or that has
-/// another shape.
-BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model);
+/// another shape. With `fresh`, adapters come from there, as do the tensors of a head that would be refused.
+BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
+                           BlockSource fresh = {});
+
+void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelOutline& model);
 
 }  // namespace lockstep

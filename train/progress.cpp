@@ -36,7 +36,7 @@ Progress::Progress(int64_t steps) : steps_(steps), on_terminal_(writes_to_termin
 void Progress::show(const StepMetrics& metrics) {
   constexpr double kFading = 0.98;
   recent_seconds_ = recent_seconds_ * kFading + metrics.seconds;
-  recent_tokens_ = recent_tokens_ * kFading + static_cast<double>(metrics.tokens);
+  recent_amount_ = recent_amount_ * kFading + metrics.amount();
   recent_steps_ = recent_steps_ * kFading + 1;
 
   const Clock::time_point now = Clock::now();
@@ -46,19 +46,22 @@ void Progress::show(const StepMetrics& metrics) {
   shown_at_ = now;
   const double seconds_left = static_cast<double>(steps_ - metrics.step) * recent_seconds_ / recent_steps_;
   const std::string line =
-      fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", metrics.step, steps_, metrics.loss,
-                  recent_tokens_ / recent_seconds_, as_duration(seconds_left));
+      fmt::format("step {}/{}  loss {:.4f}  {:.0f} {}/s  {} left", metrics.step, steps_, metrics.loss,
+                  recent_amount_ / recent_seconds_, metrics.unit(), as_duration(seconds_left));
   if (on_terminal_ && !is_last) {
     say_briefly(line);
   } else {
     say(line);
   }
-  if (is_first) recent_seconds_ = recent_tokens_ = recent_steps_ = 0;  // it paid for warming up
+  if (is_first) recent_seconds_ = recent_amount_ = recent_steps_ = 0;  // it paid for warming up
 }
 
 void Progress::show(const Evaluation& evaluation, int64_t step) {
-  say(fmt::format("step {}/{}  eval loss {:.4f} on {} samples", step, steps_, evaluation.loss,
-                  evaluation.samples));
+  say(fmt::format("step {}/{}  eval loss {:.4f} on {} samples{}", step, steps_, evaluation.loss,
+                  evaluation.samples,
+                  evaluation.accuracy && !evaluation.has_perplexity
+                      ? fmt::format(", accuracy {:.4f}", *evaluation.accuracy)
+                      : ""));
 }
 
 }  // namespace lockstep

@@ -23,7 +23,7 @@ class Progress {
   std::optional<Clock::time_point> shown_at_;
   // Sums in which older steps fade, so that the rate and the time left follow a change without flickering.
   double recent_seconds_ = 0;
-  double recent_tokens_ = 0;
+  double recent_amount_ = 0;
   double recent_steps_ = 0;
 };
 

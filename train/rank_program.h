@@ -1,9 +1,9 @@
 #pragma once
 
-#include <array>
 #include <optional>
 
 #include <lockstep/core/program.h>
+#include <lockstep/nn/objective.h>
 #include <lockstep/optim/optimizer.h>
 #include <lockstep/train/batch.h>
 #include <lockstep/train/experiment.h>
@@ -19,13 +19,16 @@ struct BatchRoutine {
   BatchSplit split;
   MicroBatch input;
   Routine calls;
+  int last_chunk = 0;
+  std::optional<StateRef> predictions;  ///< Where each pass through that chunk leaves them, if it predicts.
 };
 
 /// What `RankProgram::totals` holds.
 struct Totals {
   float loss_sum;
   float targets;
-  float correct;  ///< Only in evaluation.
+  float correct;  ///< This and the next are 0 unless an evaluation has an accuracy.
+  float judged;
 };
 
 /// One rank's training step and evaluation: recorded, differentiated, lowered and planned. Building it needs
@@ -52,26 +55,25 @@ class RankProgram {
   const ParameterStore& store() const { return *store_; }
   const ParameterStore& frozen() const { return *frozen_; }
   const std::vector<LoneWeight>& quantized() const { return quantized_; }
+  const ParameterStore& statistics() const { return *statistics_; }
 
   /// After a batch, those of this replica's rows, if this rank is the one of it that `reports_totals`.
   const StateRef& totals() const { return totals_; }
   bool reports_totals() const { return mesh_.pipeline.is_last() && mesh_.tensor.index == 0; }
-
-  /// What a checkpoint must hold: the master weights and Adam's two moments.
-  std::array<FlatBuffer, 3> lasting_buffers() const {
-    return {store_->master(), optimizer_->first_moment(), optimizer_->second_moment()};
-  }
 
   // Present if the experiment has data for them.
   const std::optional<Optimizer>& optimizer() const { return optimizer_; }
   const std::optional<BatchRoutine>& step() const { return step_; }
   const std::optional<BatchRoutine>& evaluation() const { return evaluation_; }
 
+  /// Exchanges the weights with their average, if there is one. It comes before and after an evaluation.
+  const std::optional<Call>& swap() const { return swap_; }
+
   /// Those of the two that are present.
   std::vector<const BatchRoutine*> routines() const;
 
  private:
-  BatchRoutine build(const BatchSplit& split, int64_t length, Purpose purpose);
+  BatchRoutine build(const BatchSplit& split, const SampleFormat& format, Purpose purpose);
   void add_weights(const ModelGraph& model);
   void add_optimizer(int64_t nominal_targets);
   BatchSplit evaluation_split() const;
@@ -84,16 +86,19 @@ class RankProgram {
   StateTable states_;
   Constants constants_;
   Blueprint blueprint_;
-  std::unique_ptr<LanguageModel> model_;
+  std::unique_ptr<Model> model_;
+  Objective objective_;
   StateRef totals_;
   StateRef slot_;
   std::optional<ParameterStore> store_;
   std::optional<ParameterStore> frozen_;
+  std::optional<ParameterStore> statistics_;
   std::vector<LoneWeight> quantized_;
   std::vector<int> blocks_by_chunk_;
   std::optional<Optimizer> optimizer_;
   std::optional<BatchRoutine> step_;
   std::optional<BatchRoutine> evaluation_;
+  std::optional<Call> swap_;
   Program program_;
 };
 

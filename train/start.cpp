@@ -1,5 +1,6 @@
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
+#include <lockstep/train/model_import.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/weights.h>
 
@@ -13,10 +14,11 @@ void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, cons
   if (const auto decay_steps = saved.find("schedule.decay_steps");
       decay_steps && !experiment.decay_steps_is_given) {
     config.resolve_decay_steps(std::stoll(*decay_steps));
-    if (config.schedule.type != Schedule::Type::constant && *config.schedule.decay_steps < experiment.steps) {
-      notice(
-          fmt::format("the rate stays at schedule.min_lr from step {}, unless schedule.decay_steps is raised",
-                      *decay_steps));
+    if (config.schedule.ends_at_decay_steps() && *config.schedule.decay_steps < experiment.steps) {
+      notice(fmt::format(
+          "the rate stays at {} from step {}, unless schedule.decay_steps is raised",
+          config.schedule.type == Schedule::Type::one_cycle ? "its last value" : "schedule.min_lr",
+          *decay_steps));
     }
   }
   check_same_run(saved, identity.with_config(config), checkpoint.path.string());
@@ -33,10 +35,12 @@ void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, cons
 }
 
 BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
+  const bool is_final = experiment.purpose != Purpose::train;
   const std::optional<std::filesystem::path>& folder = experiment.model_folder;
   const uint64_t seed = experiment.config.seed;
   if (!checkpoint) return starting_weights(folder, seed, experiment.model);
-  return with_frozen_weights(checkpoint->tensors(kTensorKinds[0]), folder, seed, experiment.model);
+  return with_frozen_weights(is_final ? checkpoint->final_weights() : checkpoint->tensors(kWeightKind),
+                             folder, seed, experiment.model);
 }
 
 void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint) {
@@ -65,17 +69,23 @@ Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoi
   activity::begin("loading the weights");
   const Experiment& experiment = replica.experiment;
   const Optimizer& optimizer = *replica.program.optimizer();
-  const auto buffers = replica.program.lasting_buffers();
-  Milestone start{.update = optimizer.initial_state()};
-  fill_weights(replica, weights_of(experiment, checkpoint));
-  if (checkpoint) {
-    for (size_t i = 1; i < buffers.size(); ++i)
-      fill_buffer(replica.executor, replica.program.store(), buffers[i],
-                  checkpoint->tensors(kTensorKinds[i]));
-    start = checkpoint->manifest.milestone;
-    start.update = optimizer.resumed_state(start.update);
+  if (!checkpoint && experiment.model_folder)
+    give_notice_of_fresh_head(*experiment.model_folder, experiment.model);
+  const BlockSource weights = weights_of(experiment, checkpoint);
+  fill_weights(replica, weights);
+  std::map<std::string, BlockSource> sources;
+  if (!checkpoint)
+    sources[std::string(kAverageKind)] = weights;  // the optimizer's other state starts as zeros
+  for (const LastingPart& part : optimizer.lasting()) {
+    if (part.kind == kWeightKind) continue;
+    BlockSource& source = sources[part.kind];
+    if (!source && checkpoint) source = checkpoint->tensors(part.kind);
+    if (source) fill_bucket(replica.executor, *part.store, part.index, {part.own}, source);
   }
-  replica.executor.write(optimizer.state(), &start.update);
+
+  Milestone start = checkpoint ? checkpoint->manifest.milestone : Milestone();
+  start.update = checkpoint ? optimizer.resumed_state(start.update) : optimizer.initial_state();
+  for (const StateRef& state : optimizer.group_states()) replica.executor.write(state, &start.update);
   return start;
 }
 
@@ -88,6 +98,8 @@ void introduce(const Replica& replica, const std::optional<Checkpoint>& checkpoi
   say(fmt::format("Ranks: {}, each on {} with {:.1f} MiB of tensors", replica.program.layout().description(),
                   replica.executor.device().description(),
                   static_cast<double>(replica.program.program().arena_bytes) / (1 << 20)));
+  if (replica.program.layout().parallel.tensor > 1 && !experiment.model.is_tensor_parallel)
+    warn("this model has no layer that a tensor group can share, so parallel.tensor only repeats its work");
   if (checkpoint) say(fmt::format("Resuming from {}", checkpoint->path.string()));
 }
 

@@ -13,6 +13,7 @@ namespace lockstep {
 void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity);
 
 /// The checkpoint's weights with the frozen ones that go with them, or else those that a new run starts from.
+/// For any purpose but training they are the checkpoint's final ones.
 BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
 void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint);

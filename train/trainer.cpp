@@ -26,8 +26,10 @@ Trainer::Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFol
       queue_(replica.executor, *replica.program.step(), replica.program.optimizer()->state()),
       progress_(experiment_.steps),
       reached_(start),
+      plateau_(start.plateau),
       saved_step_(is_saved ? start.step : -1) {
   if (replica.program.evaluation()) evaluator_.emplace(replica);
+  if (start.eval_loss) follow_evaluation();
 }
 
 std::optional<StopReason> Trainer::run() {
@@ -65,6 +67,7 @@ Loader Trainer::loader_from(int64_t position) const {
   LoaderOptions options = replica_.program.step()->split.loader_options();
   options.seed = config_.seed;
   options.shuffle = config_.data.shuffle;
+  options.augments = true;
   options.start = position;
   options.end = experiment_.end_position;
   return {*experiment_.train_data, options};
@@ -99,15 +102,13 @@ void Trainer::submit(int64_t step, const HostBatch& batch, Inspector* inspector)
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
                                  static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step),
                                  narrow<uint32_t>(replica_.program.step()->split.rows.first)};
-  queue_.submit(batch,
-                {counters, static_cast<float>(learning_rate(config_.schedule, config_.optimizer.lr, step))},
-                inspector);
+  queue_.submit(batch, {counters, static_cast<float>(rate_of(step))}, inspector);
 }
 
 void Trainer::finish_oldest_step() {
   const Milestone before = reached_;
   const int64_t samples = std::min(config_.train.batch_size, experiment_.end_position - before.position);
-  reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>()};
+  reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>(), std::nullopt, plateau_};
   const UpdateState& update = reached_.update;
 
   activity::begin("writing metrics");
@@ -115,9 +116,10 @@ void Trainer::finish_oldest_step() {
   StepMetrics metrics{.step = reached_.step,
                       .loss = update.loss,
                       .gradient_norm = update.gradient_norm,
-                      .learning_rate = learning_rate(config_.schedule, config_.optimizer.lr, reached_.step),
+                      .learning_rate = rate_of(reached_.step),
                       .seconds = Seconds(now - std::exchange(last_step_ended_, now)).count(),
-                      .tokens = samples * experiment_.train_data->seq_len(),
+                      .samples = samples,
+                      .tokens = samples * tokens_in(*experiment_.train_format),
                       .skipped = update.skip != 0,
                       .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
   if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;
@@ -158,8 +160,21 @@ void Trainer::evaluate() {
   const std::optional<Evaluation> evaluation = evaluator_->run(consensus_);
   if (!evaluation) return;
   reached_.eval_loss = evaluation->loss;
+  follow_evaluation();
   folder_.add_metrics(reached_.step, to_json(*evaluation, reached_.step));
   progress_.show(*evaluation, reached_.step);
+}
+
+// The extra evaluation at a run's end does not count, so a run that is extended goes as a longer one would
+// have.
+void Trainer::follow_evaluation() {
+  if (config_.schedule.type == Schedule::Type::plateau &&
+      is_multiple(reached_.step, config_.train.eval_every))
+    plateau_ = reached_.plateau.after(*reached_.eval_loss, config_.schedule);
+}
+
+double Trainer::rate_of(int64_t step) const {
+  return learning_rate(config_.schedule, config_.optimizer.lr, step, plateau_);
 }
 
 void Trainer::save() {

@@ -31,6 +31,8 @@ class Trainer {
   [[noreturn]] void explain_halt(int64_t step, int64_t position);
   bool evaluation_is_due(int64_t step) const;
   void evaluate();
+  void follow_evaluation();
+  double rate_of(int64_t step) const;
   void save();
 
   Replica& replica_;
@@ -44,6 +46,7 @@ class Trainer {
   Progress progress_;
 
   Milestone reached_;  // the last step whose result the host has seen
+  Plateau plateau_;    // for the steps after it
   int64_t saved_step_;
   Clock::time_point last_step_ended_;
   std::optional<double> checkpoint_stall_;

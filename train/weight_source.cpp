@@ -29,11 +29,10 @@ void for_each_band(const LogicalTensor& tensor, const BlockSource& source,
 
 BlockSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
                              const ModelOutline& model) {
-  return [seed, stored = folder ? folder_weights(*folder, model) : nullptr](
-             const LogicalTensor& tensor, const Block& block, float* values) {
-    stored && !is_adapter(tensor.name) ? stored(tensor, block, values)
-                                       : initialise(tensor, block, seed, values);
+  BlockSource fresh = [seed](const LogicalTensor& tensor, const Block& block, float* values) {
+    initialise(tensor, block, seed, values);
   };
+  return folder ? folder_weights(*folder, model, std::move(fresh)) : fresh;
 }
 
 BlockSource with_frozen_weights(BlockSource trained, const std::optional<std::filesystem::path>& folder,

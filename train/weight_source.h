@@ -4,12 +4,15 @@
 #include <functional>
 #include <optional>
 
-#include <lockstep/nn/language_model.h>
+#include <lockstep/train/model_outline.h>
 
 namespace lockstep {
 
 /// Gives the FP32 values of one block of a logical tensor, row-major.
 using BlockSource = std::function<void(const LogicalTensor&, const Block&, float* values)>;
+
+/// What PyTorch keeps beside a batch norm's statistics. Nothing uses it unless the momentum is cumulative.
+constexpr std::string_view kBatchCounter = ".num_batches_tracked";
 
 /// About the most that is asked of one at a time.
 constexpr int64_t kElementsAtATime = int64_t{1} << 20;
@@ -19,8 +22,8 @@ void for_each_band(const LogicalTensor& tensor, const BlockSource& source,
                    const std::function<void(std::span<const float>)>& visit);
 
 /// The weights that a run starts from: a Hugging Face folder's, or else fresh ones, as transformers draws
-/// them. Adapters are always fresh. Refuses by name a tensor that the folder lacks, has too many or has in
-/// another shape.
+/// them. Adapters are always fresh, and so is a head that the folder lacks. Refuses by name a tensor that the
+/// folder lacks, has too many or has in another shape.
 BlockSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
                              const ModelOutline& model);
 

@@ -28,23 +28,27 @@ void write_rounded(Executor& executor, const StateRef& state, const std::vector<
 
 void fill_weights(Replica& replica, const BlockSource& source) {
   const RankProgram& program = replica.program;
-  fill_buffer(replica.executor, program.store(), program.store().master(), source);
-  fill_buffer(replica.executor, program.frozen(), program.frozen().working(), source);
+  for (const ParameterStore* store : {&program.store(), &program.frozen(), &program.statistics()}) {
+    for (size_t i = 0; i < store->buckets().size(); ++i) {
+      const Bucket& bucket = store->buckets()[i];
+      std::vector places{store->master().own(bucket)};
+      if (store->working().state.state != places[0].state) places.push_back(store->working().own(bucket));
+      if (store == &program.statistics() && program.optimizer())
+        places.push_back(program.optimizer()->settled_statistics().own(bucket));
+      fill_bucket(replica.executor, *store, i, places, source);
+    }
+  }
   for (const LoneWeight& weight : program.quantized()) fill_weight(replica.executor, weight, source);
 }
 
-void fill_buffer(Executor& executor, const ParameterStore& store, const FlatBuffer& buffer,
-                 const BlockSource& source) {
-  const int state = buffer.state.state;
-  const bool has_working_copy = state == store.master().state.state && state != store.working().state.state;
-  for (size_t i = 0; i < store.buckets().size(); ++i) {
-    const Bucket& bucket = store.buckets()[i];
-    for (int64_t first = bucket.own.first; first < bucket.own.end(); first += kElementsAtATime) {
-      const Range window = intersect({first, kElementsAtATime}, bucket.own);
-      const std::vector<float> values = assemble(store.pieces_in(i, window), window.count, source);
-      write_rounded(executor, buffer.part(bucket, window), values);
-      if (has_working_copy) write_rounded(executor, store.working().part(bucket, window), values);
-    }
+void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
+                 const std::vector<StateRef>& places, const BlockSource& source) {
+  const Range own = store.buckets()[bucket].own;
+  for (int64_t first = own.first; first < own.end(); first += kElementsAtATime) {
+    const Range window = intersect({first, kElementsAtATime}, own);
+    const std::vector<float> values = assemble(store.pieces_in(bucket, window), window.count, source);
+    for (const StateRef& place : places)
+      write_rounded(executor, place.part(first - own.first, {window.count}), values);
   }
 }
 

@@ -7,12 +7,12 @@
 // what it holds.
 namespace lockstep {
 
-/// Fills all of this rank's weights: trained, frozen and quantized.
+/// Fills all of this rank's weights: trained, frozen and quantized, and its statistics.
 void fill_weights(Replica& replica, const BlockSource& source);
 
-/// Fills this rank's own part of one of a store's buffers.
-void fill_buffer(Executor& executor, const ParameterStore& store, const FlatBuffer& buffer,
-                 const BlockSource& source);
+/// Fills this rank's own part of a bucket, in each of the places given.
+void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
+                 const std::vector<StateRef>& places, const BlockSource& source);
 
 void fill_weight(Executor& executor, const LoneWeight& weight, const BlockSource& source);
 

@@ -35,7 +35,7 @@ struct Coefficients {
         one_less_beta2(static_cast<float>(1 - options.beta2)),
         epsilon(options.epsilon),
         weight_decay(options.decay_of_weight()),
- pull(options.decay_in_gradient()) {}
+        pull(options.decay_in_gradient()) {}
 
   float beta1, beta2, one_less_beta1, one_less_beta2, epsilon, weight_decay, pull;
 };

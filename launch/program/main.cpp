@@ -1,5 +1,5 @@
-#include <lockstep/launch/command_line.h>
+#include <lockstep/lockstep.h>
 
 int main(int argc, char** argv) {
-  return lockstep::run_command_line(argc, argv);
+  return lockstep::main(argc, argv);
 }

@@ -20,7 +20,9 @@ class BertForMaskedLm final : public LanguageModel {
         norm_(head / "transform.LayerNorm", c.width, c.norm_epsilon),
         head_(head / "decoder", encoder_.tokens(), c.tied, &head) {}
 
-  Tensor hidden(const Batch& batch) const override { return norm_(activate(dense_(encoder_(batch)), activation_)); }
+  Tensor hidden(const Batch& batch) const override {
+    return norm_(activate(dense_(encoder_(batch)), activation_));
+  }
   const LmHead& head() const override { return head_; }
 
  private:
@@ -69,8 +71,9 @@ class BertEmbedder final : public Model {
     if (pooling_ == BertConfig::Pooling::cls) return first_tokens(hidden);
     const int64_t texts = tokens.size(0);
     const Tensor is_token = greater(reshape(tokens, {texts, -1, 1}), -1);
-    const Tensor pooled = pooling_ == BertConfig::Pooling::mean ? sum(hidden * is_token, {1}) / sum(is_token, {1})
-                                                                : max(if_else(is_token, hidden, -1e9), {1});
+    const Tensor pooled = pooling_ == BertConfig::Pooling::mean
+                              ? sum(hidden * is_token, {1}) / sum(is_token, {1})
+                              : max(if_else(is_token, hidden, -1e9), {1});
     return reshape(pooled, {texts, -1});
   }
 
@@ -81,7 +84,8 @@ class BertEmbedder final : public Model {
 
 std::unique_ptr<Model> build_bert(const Settings& settings, const Scope& root) {
   const BertConfig config(settings);
-  if (config.task == Task::masked_lm) return std::make_unique<BertForMaskedLm>(root, root / "cls.predictions", config);
+  if (config.task == Task::masked_lm)
+    return std::make_unique<BertForMaskedLm>(root, root / "cls.predictions", config);
   if (config.task == Task::embedding) return std::make_unique<BertEmbedder>(root, config);
   return std::make_unique<BertClassifier>(root, config);
 }

@@ -10,20 +10,21 @@ namespace {
 // With these, sentence-transformers pools and normalises as Lockstep does.
 std::map<std::string, std::string> sentence_transformer_files(const BertConfig& c) {
   using enum BertConfig::Pooling;
-  return {{"modules.json", R"([
+  return {
+      {"modules.json", R"([
   {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
   {"idx": 1, "name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
   {"idx": 2, "name": "2", "path": "2_Normalize", "type": "sentence_transformers.models.Normalize"}
 ]
 )"},
-          {"1_Pooling/config.json", fmt::format(R"({{
+      {"1_Pooling/config.json", fmt::format(R"({{
   "word_embedding_dimension": {},
   "pooling_mode_mean_tokens": {},
   "pooling_mode_cls_token": {},
   "pooling_mode_max_tokens": {}
 }}
 )",
-                                                c.width, c.pooling == mean, c.pooling == cls, c.pooling == max)}};
+                                            c.width, c.pooling == mean, c.pooling == cls, c.pooling == max)}};
 }
 
 }  // namespace

@@ -55,7 +55,8 @@ BertEncoder::BertEncoder(const Scope& scope, const BertConfig& c)
       token_types_(scope / "embeddings.token_type_embeddings", c.token_types, c.width, c.deviation),
       norm_(scope / "embeddings.LayerNorm", c.width, c.norm_epsilon),
       dropout_(scope / "embeddings.dropout", c.hidden_dropout),
-      blocks_(scope / "encoder.layer", c.layers, [&](const Scope& layer, int64_t) { return BertBlock(layer, c); }) {}
+      blocks_(scope / "encoder.layer", c.layers,
+              [&](const Scope& layer, int64_t) { return BertBlock(layer, c); }) {}
 
 Tensor BertEncoder::operator()(const Batch& batch) const {
   Tensor x = tokens_(batch.inputs);

@@ -16,9 +16,11 @@ constexpr Bounds kProbability = at_least(0).below(1);
 ActivationKind read_activation(const Settings& settings, const Key& key, ActivationKind fallback);
 
 /// A list with a width for each layer or stage.
-std::vector<int64_t> read_widths(const Settings& settings, const Key& key, const std::vector<int64_t>& fallback);
+std::vector<int64_t> read_widths(const Settings& settings, const Key& key,
+                                 const std::vector<int64_t>& fallback);
 
 /// Refuses a number of heads that does not divide the width, or leaves them too large.
-void check_heads(const Settings& settings, const Key& heads_key, int heads, std::string_view width_key, int64_t width);
+void check_heads(const Settings& settings, const Key& heads_key, int heads, std::string_view width_key,
+                 int64_t width);
 
 }  // namespace lockstep

@@ -16,20 +16,25 @@ struct ConvNetConfig {
       : task(read_task(settings, {Task::classification, Task::multi_label, Task::regression})),
         labels(read_label_count(settings, task)),
         channels(read_widths(settings, "channels", {32, 64})),
-        norm(settings.choice<Norm>("norm", {{"batch", Norm::batch}, {"group", Norm::group}, {"none", Norm::none}},
-                                   Norm::batch)),
+        norm(settings.choice<Norm>(
+            "norm", {{"batch", Norm::batch}, {"group", Norm::group}, {"none", Norm::none}}, Norm::batch)),
         groups(static_cast<int>(settings.get<int64_t>("num_groups", 8, kWidth))),
         dense(settings),
         image(read_input_shape(settings, root, Inputs::images)) {
     if (channels.empty() || channels.size() > 30 || std::min(image[0], image[1]) >> channels.size() == 0) {
-      settings.refuse("channels", fmt::format("must list at least one stage, and no more than can halve an image "
-                                              "of {} x {}", image[0], image[1]));
+      settings.refuse("channels",
+                      fmt::format("must list at least one stage, and no more than can halve an image "
+                                  "of {} x {}",
+                                  image[0], image[1]));
     }
-    if (norm == Norm::group && std::ranges::any_of(channels, [&](int64_t each) { return each % groups != 0; }))
+    if (norm == Norm::group &&
+        std::ranges::any_of(channels, [&](int64_t each) { return each % groups != 0; }))
       settings.refuse("num_groups", "must divide the channels of every stage");
   }
 
-  int64_t features() const { return channels.back() * (image[0] >> channels.size()) * (image[1] >> channels.size()); }
+  int64_t features() const {
+    return channels.back() * (image[0] >> channels.size()) * (image[1] >> channels.size());
+  }
 
   Task task;
   int64_t labels;
@@ -44,12 +49,14 @@ Stack convnet_stages(const Scope& root, const ConvNetConfig& c) {
   using Norm = ConvNetConfig::Norm;
   Stack stages(root / "convolutions");
   for (int64_t i = 0; i < std::ssize(c.channels); ++i) {
-    const Conv2d convolve(root / "convolutions" / i, i == 0 ? c.image[2] : c.channels[i - 1], c.channels[i], 3,
-                          {.padding = 1, .bias = c.norm == Norm::none});
+    const Conv2d convolve(root / "convolutions" / i, i == 0 ? c.image[2] : c.channels[i - 1], c.channels[i],
+                          3, {.padding = 1, .bias = c.norm == Norm::none});
     std::function<Tensor(Tensor)> normalise = std::identity();
     if (c.norm == Norm::batch) normalise = BatchNorm(root / "norms" / i, c.channels[i]);
     if (c.norm == Norm::group) normalise = GroupNorm(root / "norms" / i, c.groups, c.channels[i]);
-    stages.add([=, kind = c.dense.activation](Tensor x) { return max_pool2d(activate(normalise(convolve(x)), kind)); });
+    stages.add([=, kind = c.dense.activation](Tensor x) {
+      return max_pool2d(activate(normalise(convolve(x)), kind));
+    });
   }
   return stages;
 }

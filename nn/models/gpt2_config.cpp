@@ -39,7 +39,9 @@ ModelTraits Gpt2Config::traits() const {
                      .positions = positions,
                      .positions_key = "n_positions",
                      .learned_positions = true,
-                     .folders = {.architecture = "GPT2LMHeadModel", .base_prefix = "transformer.", .ignorable = {".attn.bias", ".attn.masked_bias"}}};
+                     .folders = {.architecture = "GPT2LMHeadModel",
+                                 .base_prefix = "transformer.",
+                                 .ignorable = {".attn.bias", ".attn.masked_bias"}}};
   if (tied) traits.folders.copies["lm_head.weight"] = "transformer.wte.weight";
   return traits;
 }

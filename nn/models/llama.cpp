@@ -8,7 +8,11 @@ class LlamaAttention final : public Module {
  public:
   LlamaAttention(const Scope& scope, const LlamaConfig& c, int64_t layer)
       : Module(scope),
-        attend_(scope, {.layout = c.layout, .dropout = c.attention_dropout, .rope_frequencies = c.rope_frequencies, .window = c.windows[layer], .head_norm_epsilon = c.head_norm_epsilon}),
+        attend_(scope, {.layout = c.layout,
+                        .dropout = c.attention_dropout,
+                        .rope_frequencies = c.rope_frequencies,
+                        .window = c.windows[layer],
+                        .head_norm_epsilon = c.head_norm_epsilon}),
         qkv_(scope, c.width,
              {{"q_proj", c.query_width()}, {"k_proj", c.key_width()}, {"v_proj", c.key_width()}},
              {c.deviation, c.qkv_bias}),

@@ -121,12 +121,14 @@ LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
 }
 
 ModelTraits LlamaConfig::traits() const {
-  ModelTraits traits{.task = Task::causal_lm,
-                     .inputs = Inputs::tokens,
-                     .vocabulary = vocabulary,
-                     .positions = positions,
-                     .positions_key = "max_position_embeddings",
-                     .folders = {.architecture = architecture, .base_prefix = "model.", .ignorable = {"rotary_emb.inv_freq"}}};
+  ModelTraits traits{
+      .task = Task::causal_lm,
+      .inputs = Inputs::tokens,
+      .vocabulary = vocabulary,
+      .positions = positions,
+      .positions_key = "max_position_embeddings",
+      .folders = {
+          .architecture = architecture, .base_prefix = "model.", .ignorable = {"rotary_emb.inv_freq"}}};
   if (tied) traits.folders.copies["lm_head.weight"] = "model.embed_tokens.weight";
   return traits;
 }

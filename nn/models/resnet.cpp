@@ -22,7 +22,7 @@ struct ResNetConfig {
         activation(read_activation(settings, "hidden_act", ActivationKind::relu)),
         halves_in_first_stage(settings.get<bool>("downsample_in_first_stage", false)),
         halves_in_bottleneck(settings.get<bool>("downsample_in_bottleneck", false)) {
-    settings.accept({"out_features", "out_indices", "stage_names"});
+    settings.accept({"out_features", "out_indices", "stage_names", "input_shape"});
     settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
     if (widths.empty() || depths.size() != widths.size())
       settings.refuse("depths", "must have a number for each of hidden_sizes, and at least one");
@@ -77,7 +77,8 @@ class ResNetBlock final : public Module {
  private:
   Tensor forward(Tensor x) const override {
     Tensor y = layers_[0](x);
-    for (size_t i = 1; i < layers_.size(); ++i) y = layers_[i](relu(y));  // whatever hidden_act is, as in transformers
+    for (size_t i = 1; i < layers_.size(); ++i)
+      y = layers_[i](relu(y));  // whatever hidden_act is, as in transformers
     return activate(y + (shortcut_ ? (*shortcut_)(x) : x), activation_);
   }
 

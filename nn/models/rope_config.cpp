@@ -1,10 +1,10 @@
+#include "rope_config.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include <fmt/core.h>
-
-#include "rope_config.h"
 
 namespace lockstep {
 

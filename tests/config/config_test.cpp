@@ -70,10 +70,10 @@ void expect_full(const Config& config) {
   EXPECT_EQ(config.train.eval_every, 1000);
   EXPECT_EQ(config.train.time_limit, Seconds(3 * 3600 + 50 * 60));
   EXPECT_EQ(config.optimizer.lr, 0.0001);
-  EXPECT_EQ(config.optimizer.adamw.beta1, 0.8);
-  EXPECT_EQ(config.optimizer.adamw.beta2, 0.95);
-  EXPECT_EQ(config.optimizer.adamw.epsilon, 1e-6F);
-  EXPECT_EQ(config.optimizer.adamw.weight_decay, 0.1F);
+  EXPECT_EQ(config.optimizer.groups[0].method.adam->beta1, 0.8);
+  EXPECT_EQ(config.optimizer.groups[0].method.adam->beta2, 0.95);
+  EXPECT_EQ(config.optimizer.groups[0].method.adam->epsilon, 1e-6F);
+  EXPECT_EQ(config.optimizer.groups[0].weight_decay, 0.1F);
   EXPECT_EQ(config.optimizer.clip_norm, 1);
   EXPECT_EQ(config.schedule.type, Schedule::Type::warmup_stable_decay);
   EXPECT_EQ(config.schedule.warmup_steps, 100);
@@ -162,7 +162,7 @@ TEST(Config, AMergedBaseYieldsToItsOverride) {
   const Config config =
       read(kMinimal + std::string("base: &base {lr: 1, eps: 2}\noptimizer: {<<: *base, lr: 3}"));
   EXPECT_EQ(config.optimizer.lr, 3);
-  EXPECT_EQ(config.optimizer.adamw.epsilon, 2);
+  EXPECT_EQ(config.optimizer.groups[0].method.adam->epsilon, 2);
 }
 
 TEST(Config, AnOverrideOfStepsOrEpochsReplacesTheOther) {

@@ -66,9 +66,9 @@ class SimulatedRank {
   /// The weights and the moments.
   std::string lasting_bytes() const {
     std::string bytes;
-    for (const FlatBuffer& buffer : built_.lasting_buffers()) {
-      bytes.append(reinterpret_cast<const char*>(arena_.get() + program_.address_of(buffer.state)),
-                   buffer.state.spec.bytes());
+    for (const LastingPart& part : built_.optimizer()->lasting()) {
+      bytes.append(reinterpret_cast<const char*>(arena_.get() + program_.address_of(part.own)),
+                   part.own.spec.bytes());
     }
     return bytes;
   }
@@ -114,7 +114,8 @@ class SimulatedRank {
     }
     for (const auto& [name, table] : built_.constants().tables()) table.fill(at(table.state));
     const UpdateState initial = built_.optimizer()->initial_state();
-    std::memcpy(at(built_.optimizer()->state()), &initial, sizeof(initial));
+    for (const StateRef& state : built_.optimizer()->group_states())
+      std::memcpy(at(state), &initial, sizeof(initial));
   }
 
   void queue(const Call& call, int step, int run) {

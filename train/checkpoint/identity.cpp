@@ -57,12 +57,16 @@ Change kind_of_change(const std::string& key) {
   const auto is_among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::any_of(names, is_under);
   };
-  if (is_among({"train.steps", "train.epochs", "optimizer.lr", "schedule"})) return Change::noticed;
+  if (is_among({"train.steps", "train.epochs", "optimizer.lr", "optimizer.adamw_lr", "schedule"}))
+    return Change::noticed;
+  if (is_under("optimizer.groups") && (key.ends_with(".lr") || key.ends_with(".adamw_lr")))
+    return Change::noticed;
   const auto is_inert = [&](std::string_view name) { return is_under(fmt::format("model.{}", name)); };
   if (std::ranges::any_of(kInertModelKeys, is_inert)) return Change::harmless;
   // The data's own keys are missing here, because its fingerprint speaks for them.
-  return is_among({"seed", "precision", "model", "finetune", "data.shuffle", "data.isolate_documents",
-                   "data.document_end", "train.batch_size", "optimizer"})
+  return is_among({"seed", "precision", "model", "finetune", "loss", "data.shuffle", "data.flip", "data.pad",
+                   "data.crop", "data.mask_probability", "data.isolate_documents", "data.document_end",
+                   "train.batch_size", "optimizer"})
              ? Change::refused
              : Change::harmless;
 }
@@ -80,22 +84,25 @@ std::optional<std::string> difference(const RunIdentity& saved_run, const RunIde
     // An unreadable sample may have been repaired; one that has become unreadable is reported when it is
     // reached.
     if (before.probes[i] == 0 || now.probes[i] == 0 || before.probes[i] == now.probes[i]) continue;
-    return describe_probe(static_cast<int64_t>(i), run.train_sources) + " has other tokens, targets or masks";
+    return describe_probe(static_cast<int64_t>(i), run.train_sources) +
+           (run.find("model.vocab_size") ? " has other tokens, targets or masks"
+                                         : " has other inputs or targets, as they are normalised");
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-DataFingerprint DataFingerprint::of(const TokenDataset& data, Unreadable unreadable) {
-  DataFingerprint fingerprint{data.samples(), data.seq_len()};
-  std::vector<int32_t> sample(2 * data.seq_len());
+DataFingerprint DataFingerprint::of(const Dataset& data, Unreadable unreadable) {
+  DataFingerprint fingerprint{data.samples(), data.format().input_words()};
+  std::vector<int32_t> sample(fingerprint.seq_len + data.format().target_words());
   for (const MixedSource& source : data.sources()) {
     for (int64_t probe = 0; probe < std::min(source.samples, kMostProbes); ++probe) {
       activity::beat();
       try {
         data.read(source.first + probed_sample(probe, source.samples),
-                  std::span(sample).first(data.seq_len()), std::span(sample).last(data.seq_len()));
+                  std::span(sample).first(fingerprint.seq_len),
+                  std::span(sample).subspan(fingerprint.seq_len));
         fingerprint.probes.push_back(hash_of(sample));
       } catch (const Error&) {
         if (unreadable == Unreadable::refuse) throw;
@@ -126,6 +133,9 @@ RunIdentity RunIdentity::with_config(const Config& resolved) const {
     identity.config.erase("data.document_end");
   }
   if (!resolved.tuning.quantization) identity.config.erase("finetune.quantize");
+  if (!resolved.data.arrays.flip) identity.config.erase("data.flip");
+  if (identity.find("loss.type") == "cross_entropy")
+    identity.config.erase("loss.type");  // as older checkpoints have it
   return identity;
 }
 
@@ -166,8 +176,9 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
     if (kind_of_change(key) == Change::noticed) noticed.push_back(change);
   }
   if (saved.train_data.seq_len != now.train_data.seq_len) {
-    refused +=
-        fmt::format("\ndata.seq_len was {} and is now {}", saved.train_data.seq_len, now.train_data.seq_len);
+    refused += fmt::format("\n{} was {} and is now {}",
+                           now.find("model.vocab_size") ? "data.seq_len" : "the size of a sample",
+                           saved.train_data.seq_len, now.train_data.seq_len);
   }
 
   constexpr std::string_view kAdvice = "Undo the change, or set another output.";

@@ -12,10 +12,10 @@ namespace lockstep {
 /// A data set's content in brief, wherever its files are. Hashing all of it could take hours.
 struct DataFingerprint {
   enum class Unreadable { tolerate, refuse };
-  static DataFingerprint of(const TokenDataset& data, Unreadable unreadable);
+  static DataFingerprint of(const Dataset& data, Unreadable unreadable);
 
   int64_t samples = 0;
-  int64_t seq_len = 0;
+  int64_t seq_len = 0;           ///< The words of a sample's inputs.
   std::vector<uint32_t> probes;  ///< Hashes of each source's evenly spaced samples; 0 if unreadable.
 
   bool operator==(const DataFingerprint&) const = default;

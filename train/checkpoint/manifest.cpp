@@ -32,6 +32,10 @@ Manifest from_version_1(const json& stored) {
   if (const auto loss = stored.find("eval_loss"); loss != stored.end()) {
     manifest.milestone.eval_loss = loss->is_null() ? NAN : loss->get<double>();
   }
+  if (const auto plateau = stored.find("plateau"); plateau != stored.end()) {
+    manifest.milestone.plateau = {plateau->value("best", Plateau().best), plateau->at("bad_evaluations"),
+                                  plateau->at("cooldown_left"), plateau->at("cuts")};
+  }
   const auto digest_in = [](const json& file) {
     return FileDigest{file.at("bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
   };
@@ -44,7 +48,8 @@ Manifest from_version_1(const json& stored) {
 json parse_without_stray_floats(const std::string& text) {
   bool takes_float = false;
   return json::parse(text, [&](int /*depth*/, json::parse_event_t event, json& item) {
-    if (event == json::parse_event_t::key) takes_float = item == "eval_loss" || item == "loss_scale";
+    if (event == json::parse_event_t::key)
+      takes_float = item == "eval_loss" || item == "loss_scale" || item == "best";
     if (item.is_number_float() && !takes_float) item = nullptr;
     return true;
   });
@@ -73,6 +78,12 @@ std::string Manifest::to_json() const {
               {"optimizer", milestone.update},
               {"run", identity}};
   if (milestone.eval_loss) stored["eval_loss"] = *milestone.eval_loss;
+  if (const Plateau& plateau = milestone.plateau; plateau != Plateau()) {
+    stored["plateau"] = {{"bad_evaluations", plateau.bad_evaluations},
+                         {"cooldown_left", plateau.cooldown_left},
+                         {"cuts", plateau.cuts}};
+    if (std::isfinite(plateau.best)) stored["plateau"]["best"] = plateau.best;
+  }
   const auto entry_for = [](const std::string& file, const FileDigest& digest) {
     return json{{"file", file}, {"bytes", digest.bytes}, {"xxh3", fmt::format("{:016x}", digest.checksum)}};
   };

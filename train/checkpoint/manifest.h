@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include <lockstep/kernels/update_math.h>
+#include <lockstep/optim/schedule.h>
 #include <lockstep/train/checkpoint/identity.h>
 
 // A checkpoint's manifest.json. docs/checkpoints.md describes the format.
@@ -18,6 +18,7 @@ struct Milestone {
   int64_t position = 0;             ///< Samples taken so far, which is the loader's whole state.
   UpdateState update{};             ///< Only its loss scale and counts are stored.
   std::optional<double> eval_loss;  ///< If these very weights were evaluated.
+  Plateau plateau;                  ///< Before that evaluation.
 };
 
 struct FileDigest {
@@ -50,12 +51,9 @@ struct BlockName {
   static std::optional<BlockName> parse(const std::string& text);
   std::string to_string() const;
 
-  std::string tensor;  ///< With its kind in front.
+  std::string tensor;  ///< With its kind and a slash in front: see LastingPart.
   int64_t row = 0;
   int64_t column = 0;
 };
-
-/// The three tensors that are stored for each logical one.
-constexpr std::array<std::string_view, 3> kTensorKinds{"weight/", "first_moment/", "second_moment/"};
 
 }  // namespace lockstep

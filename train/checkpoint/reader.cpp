@@ -95,9 +95,17 @@ std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, co
 }  // namespace
 
 BlockSource Checkpoint::tensors(std::string_view kind) const {
-  return [blocks = std::make_shared<StoredBlocks>(path, manifest.shards.size()), prefix = std::string(kind)](
-             const LogicalTensor& tensor, const Block& block, float* values) {
+  return [blocks = std::make_shared<StoredBlocks>(path, manifest.shards.size()),
+          prefix = std::string(kind) + "/"](const LogicalTensor& tensor, const Block& block, float* values) {
     blocks->read(prefix + tensor.name, block, values);
+  };
+}
+
+BlockSource Checkpoint::final_weights() const {
+  if (!manifest.identity.find("optimizer.ema_decay")) return tensors(kWeightKind);
+  return [live = tensors(kWeightKind), average = tensors(kAverageKind)](const LogicalTensor& tensor,
+                                                                        const Block& block, float* values) {
+    (tensor.is_statistic ? live : average)(tensor, block, values);
   };
 }
 

@@ -7,11 +7,11 @@
 
 namespace lockstep {
 
-/// The weights and moments that are this rank's duty, in host memory. Data-parallel replicas split what they
-/// hold alike, so all ranks write in parallel.
+/// The weights and optimizer state that are this rank's duty, in host memory. Data-parallel replicas split
+/// what they hold alike, so all ranks write in parallel.
 class Snapshot {
  public:
-  static size_t bytes(const ParameterStore& store);
+  static size_t bytes(const Optimizer& optimizer);
 
   /// If it will be taken `often`, the memory is touched now, which spares training the page faults.
   Snapshot(Replica& replica, bool often);
@@ -24,11 +24,16 @@ class Snapshot {
   void write(const std::filesystem::path& file) const;
 
  private:
-  float* values_of(size_t kind) const;
+  struct Entry {
+    std::string_view kind;
+    Piece piece;  ///< With its offset among all values.
+  };
+
+  float* values() const { return reinterpret_cast<float*>(memory_.get()); }
 
   Replica& replica_;
-  std::vector<Piece> pieces_;  // with their offsets in one kind's values
-  int64_t elements_ = 0;       // of one kind
+  const Optimizer& optimizer_;
+  std::vector<Entry> entries_;
   Memory memory_;
 };
 

@@ -57,7 +57,7 @@ void CheckpointWriter::export_model(int64_t step) {
     const CheckpointShelf& shelf = folder_.checkpoints();
     std::optional<Manifest> manifest = Manifest::parse(shelf.manifest_text(step), shelf.path_of(step));
     if (!manifest) fail(Category::io, "{} cannot be read back", shelf.path_of(step).string());
-    replace_model(card_, Checkpoint{shelf.path_of(step), *std::move(manifest)}.tensors(kTensorKinds[0]),
+    replace_model(card_, Checkpoint{shelf.path_of(step), *std::move(manifest)}.final_weights(),
                   folder_.model());
   }
   world_.barrier();

@@ -15,7 +15,9 @@ Decoder::Decoder(const Settings& model, const BlockSource& weights, const Option
     : options_(options),
       blueprint_{.options = {.precision = options.precision,
                              .tuning = {.freeze = {"*"}, .quantization = options.quantization}}},
-      model_(build_model(model, blueprint_)) {
+      built_(build_model(model, blueprint_)),
+      model_(dynamic_cast<const LanguageModel*>(built_.get())) {
+  if (model_ == nullptr) model.refuse("model_type", "only a LanguageModel can generate");
   for (const ParameterSpec& spec : blueprint_.parameters)
     weights_.emplace_back(spec, options.precision, states_);
   Device& device = *backend.device;
@@ -47,16 +49,17 @@ void Decoder::add_pass(int64_t tokens, const Target& target) {
   Graph graph;
   const auto field = [&](int64_t index) { return Tensor(graph, input.part(index * tokens, {1, tokens})); };
   Recording& recording = blueprint_.recording;
-  recording = {.positions = field(2),
+  recording = {.graph = &graph,
+               .positions = field(2),
                .cache = Recording::Cache{field(1), options_.slots, options_.capacity},
                .states = &states_,
                .constants = &constants_};
   for (const LoneWeight& weight : weights_) recording.parameters.emplace_back(graph, weight.state);
 
-  const Tensor hidden = model_->hidden(field(0));
+  const Tensor hidden = model_->hidden({.inputs = field(0)});
   const Tensor last = embed(hidden.part(0, {tokens, hidden.spec().columns()}),
                             {graph, input.part(3 * tokens, {options_.slots})}, {0, narrow<int32_t>(tokens)});
-  const Tensor logits = model_->head().logits(last);
+  const Tensor logits = model_->head().own_logits(last);
   if (!logits_) logits_ = states_.add("logits", logits.spec());
   copy_into({graph, *logits_}, logits);
   fuse_residual_norms(graph);

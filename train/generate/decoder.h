@@ -50,7 +50,8 @@ class Decoder {
   StateTable states_;
   Constants constants_;
   Blueprint blueprint_;
-  std::unique_ptr<LanguageModel> model_;
+  std::unique_ptr<Model> built_;
+  const LanguageModel* model_;
   std::vector<LoneWeight> weights_;
   std::vector<Pass> passes_;
   std::optional<StateRef> logits_;

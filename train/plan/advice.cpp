@@ -107,8 +107,11 @@ void refuse_for_memory(const Experiment& experiment, const Layout& given, const 
        available, need.description(),
        change ? fmt::format("The smallest change that fits: {}", fmt::join(*change, " "))
               : fmt::format("No layout of {} rank{} fits. Use more memory or more ranks, or a smaller model "
-                            "or data.seq_len.",
-                            given.ranks, given.ranks == 1 ? "" : "s"));
+                            "or {}.",
+                            given.ranks, given.ranks == 1 ? "" : "s",
+                            experiment.needs_one_pass()           ? "batch, or train.allow_accumulation=true"
+                            : are_arrays(experiment.needs.inputs) ? "smaller samples"
+                                                                  : "data.seq_len"));
 }
 
 }  // namespace lockstep

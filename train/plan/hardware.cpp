@@ -1,5 +1,6 @@
 #include <array>
 
+#include <lockstep/core/error.h>
 #include <lockstep/train/plan/hardware.h>
 
 namespace lockstep {

@@ -35,7 +35,7 @@ MemoryNeed MemoryNeed::of(const RankProgram& program, const Config& config) {
                   .optimizer = bytes_for(State::Use::optimizer),
                   .inputs = bytes_for(State::Use::inputs),
                   .reserve = is_on_gpu ? config.cuda.reserve_bytes : cpu_reserve(program.target().threads),
-                  .snapshot = program.step() ? Snapshot::bytes(program.store()) : 0,
+                  .snapshot = program.step() ? Snapshot::bytes(*program.optimizer()) : 0,
                   .is_on_gpu = is_on_gpu};
   need.activations =
       program.program().arena_bytes - need.weights - need.gradients - need.optimizer - need.inputs;
@@ -61,10 +61,14 @@ size_t least_memory(const Experiment& experiment, const Layout& layout) {
   const auto share = [&](int stage) { return layout.parallel.zero >= stage ? 1.0 / layout.replicas() : 1.0; };
   const auto working = static_cast<double>(size_of(experiment.config.precision));
   const double frozen = working * share(3);
-  const double trained = frozen + sizeof(float) * (share(2) + (working == sizeof(float) ? 2 : 3) * share(1));
+  const OptimizerConfig& optimizer = experiment.config.optimizer;
+  const size_t copies = (working == sizeof(float) ? 0 : 1) + (optimizer.ema_decay ? 1 : 0);
   double bytes = 0;
   for (const LogicalTensor& tensor : experiment.model.tensors) {
-    const double each = tensor.is_frozen || !experiment.train_length ? frozen : trained;
+    const auto buffers =
+        static_cast<double>(copies + optimizer.groups[tensor.group].method.rule.state.size());
+    const bool is_trained = !tensor.is_frozen && !tensor.is_statistic && experiment.train_format;
+    const double each = frozen + (is_trained ? sizeof(float) * (share(2) + buffers * share(1)) : 0);
     bytes += (tensor.is_quantized ? 0.5 : each) * static_cast<double>(element_count(tensor.shape));
   }
   return static_cast<size_t>(bytes / layout.parallel.tensor / layout.parallel.pipeline);

@@ -25,7 +25,7 @@ struct MemoryNeed {
 
   size_t weights = 0;
   size_t gradients = 0;
-  size_t optimizer = 0;  ///< Adam's moments, and the master weights if they are a copy.
+  size_t optimizer = 0;  ///< Its state, and the master weights if they are a copy.
   size_t activations =
       0;                ///< With the kernels' workspaces, and the buckets that ZeRO 2 and 3 have in transit.
   size_t inputs = 0;    ///< Batches and constant tables.

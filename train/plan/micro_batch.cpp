@@ -6,8 +6,8 @@ namespace {
 
 int64_t largest_useful(const Experiment& experiment, const Layout& layout, DeviceKind device) {
   const int64_t tokens = device == DeviceKind::cuda ? 16384 : 2048;
-  int64_t rows =
-      tokens / (experiment.train_length ? *experiment.train_length : experiment.eval_length.value());
+  int64_t rows = tokens / size_in_tokens(experiment.train_format ? *experiment.train_format
+                                                                 : experiment.eval_format.value());
   if (const int stages = layout.parallel.pipeline; stages > 1) {
     rows =
         std::min(rows, experiment.samples_in_a_step() / layout.replicas() / (kPassesToFillAStage * stages));
@@ -18,7 +18,8 @@ int64_t largest_useful(const Experiment& experiment, const Layout& layout, Devic
 }  // namespace
 
 int64_t least_micro_batch(const Experiment& experiment, const Layout& layout) {
-  return experiment.train_length ? ceil_div(experiment.samples_in_a_step(), kMostPasses * layout.replicas())
+  if (experiment.needs_one_pass()) return ceil_div(experiment.samples_in_a_step(), layout.replicas());
+  return experiment.train_format ? ceil_div(experiment.samples_in_a_step(), kMostPasses * layout.replicas())
                                  : 1;
 }
 
@@ -29,8 +30,9 @@ Layout with_micro_batch(Layout layout, const Experiment& experiment, DeviceKind 
     layout.micro_batch = BatchSplit(experiment.samples_in_a_step(), limit, layout.mesh(0).data).micro_rows;
     return layout;
   };
-  int64_t too_large = *up_to(recorded.value_or(largest_useful(experiment, layout, device))).micro_batch;
   int64_t enough = least_micro_batch(experiment, layout);
+  int64_t too_large =
+      *up_to(std::max(enough, recorded.value_or(largest_useful(experiment, layout, device)))).micro_batch;
   if (too_large <= enough || fits(layout)) return layout;
   while (enough + 1 < too_large) {
     const int64_t middle = (enough + too_large) / 2;

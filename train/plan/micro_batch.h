@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// 1, unless a step would then have too many passes.
+/// 1, unless a step would then have too many passes, or must be one pass.
 int64_t least_micro_batch(const Experiment& experiment, const Layout& layout);
 
 /// The layout with a micro-batch size: its own if it has one. Otherwise it is the largest that `fits`, up to

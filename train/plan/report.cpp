@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/train/config_units.h>
+#include <lockstep/train/metrics.h>
 #include <lockstep/train/plan/report.h>
 
 namespace lockstep {
@@ -9,19 +10,26 @@ namespace {
 
 constexpr size_t kLayoutsShown = 5;
 
-double tokens_a_second(const JobPlan& plan, const Experiment& experiment) {
-  return static_cast<double>(experiment.samples_in_a_step() * experiment.train_length.value()) /
-         plan.estimate.step_seconds;
+StepMetrics estimated_step(const JobPlan& plan, const Experiment& experiment) {
+  const int64_t samples = experiment.samples_in_a_step();
+  return {.seconds = plan.estimate.step_seconds,
+          .samples = samples,
+          .tokens = samples * tokens_in(*experiment.train_format)};
+}
+
+std::string describe_unopened(const SampleFormat& format) {
+  return "not opened, samples of " + (tokens_in(format) > 0 ? fmt::format("{} tokens", tokens_in(format))
+                                                            : to_string(format.inputs.shape));
 }
 
 std::string describe_job(const JobPlan& plan, const Experiment& experiment) {
-  std::string text = fmt::format(
-      "Model: {}\nData:  {}; batches of {}, as {} x {} on a rank\nRanks: {} as {}\n",
-      experiment.description(),
-      experiment.train_data ? experiment.train_data->description()
-                            : fmt::format("not opened, samples of {} tokens", *experiment.train_length),
-      experiment.samples_in_a_step(), plan.passes, plan.micro_batch, plan.layout.ranks,
-      plan.layout.description());
+  std::string text =
+      fmt::format("Model: {}\nData:  {}; batches of {}, as {} x {} on a rank\nRanks: {} as {}\n",
+                  experiment.description(),
+                  experiment.train_data ? experiment.train_data->description()
+                                        : describe_unopened(*experiment.train_format),
+                  experiment.samples_in_a_step(), plan.passes, plan.micro_batch, plan.layout.ranks,
+                  plan.layout.description());
   if (const int64_t rows = plan.passes * plan.micro_batch * plan.layout.replicas();
       rows > experiment.samples_in_a_step()) {
     text += fmt::format("       {} of the {} rows of a step are padding\n",
@@ -54,9 +62,9 @@ std::string describe_traffic(const Traffic& sent) {
 
 std::string describe_estimate(const JobPlan& plan, const Experiment& experiment, const Cluster& cluster) {
   std::string text =
-      fmt::format("\nAn estimate, not a measurement, for {}\n  step time {:.3g} s, {:.0f} tokens/s\n",
+      fmt::format("\nAn estimate, not a measurement, for {}\n  step time {:.3g} s, {:.0f} {}/s\n",
                   cluster.hardware.description(experiment.config.precision), plan.estimate.step_seconds,
-                  tokens_a_second(plan, experiment));
+                  estimated_step(plan, experiment).speed(), estimated_step(plan, experiment).unit());
   if (plan.layout.parallel.pipeline > 1)
     text += fmt::format("  pipeline bubble {:.1f}%\n", 100 * plan.estimate.bubble);
   return text;
@@ -86,26 +94,27 @@ std::string plan_as_text(const JobPlan& plan, std::span<const JobPlan> ranking, 
 std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
                          const Cluster& cluster) {
   const Traffic& sent = plan.estimate.sent;
-  nlohmann::ordered_json result{{"fits", plan.fits},
-                                {"peak_bytes", plan.memory.peak()},
-                                {"available_bytes", cluster.hardware.memory_bytes},
-                                {"fullest_rank", plan.fullest_rank},
-                                {"memory_bytes", nlohmann::ordered_json::object()},
-                                {"snapshot_bytes", plan.memory.snapshot},
-                                {"parameters", count_elements(experiment.model.tensors)},
-                                {"micro_batch_size", plan.micro_batch},
-                                {"micro_batches", plan.passes},
-                                {"layers_by_chunk", plan.blocks_by_chunk},
-                                {"sent_bytes",
-                                 {{"tensor", std::llround(sent.tensor)},
-                                  {"data", std::llround(sent.data)},
-                                  {"pipeline", std::llround(sent.pipeline)}}},
-                                {"estimate",
-                                 {{"hardware", cluster.hardware.name},
-                                  {"step_s", plan.estimate.step_seconds},
-                                  {"tokens_per_s", tokens_a_second(plan, experiment)},
-                                  {"pipeline_bubble", plan.estimate.bubble}}},
-                                {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides()}};
+  nlohmann::ordered_json result{
+      {"fits", plan.fits},
+      {"peak_bytes", plan.memory.peak()},
+      {"available_bytes", cluster.hardware.memory_bytes},
+      {"fullest_rank", plan.fullest_rank},
+      {"memory_bytes", nlohmann::ordered_json::object()},
+      {"snapshot_bytes", plan.memory.snapshot},
+      {"parameters", count_elements(experiment.model.tensors)},
+      {"micro_batch_size", plan.micro_batch},
+      {"micro_batches", plan.passes},
+      {"layers_by_chunk", plan.blocks_by_chunk},
+      {"sent_bytes",
+       {{"tensor", std::llround(sent.tensor)},
+        {"data", std::llround(sent.data)},
+        {"pipeline", std::llround(sent.pipeline)}}},
+      {"estimate",
+       {{"hardware", cluster.hardware.name},
+        {"step_s", plan.estimate.step_seconds},
+        {estimated_step(plan, experiment).unit() + "_per_s", estimated_step(plan, experiment).speed()},
+        {"pipeline_bubble", plan.estimate.bubble}}},
+      {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides()}};
   for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;
   return result.dump();
 }

@@ -31,7 +31,7 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, c
     for (layout.parallel.zero = least_zero; layout.parallel.zero <= most_zero; ++layout.parallel.zero) {
       const std::optional<JobPlan> plan = consider(layout);
       // Very small passes are slow, so saving more can pay until they have a few thousand tokens.
-      if (plan && (plan->passes == 1 || plan->micro_batch * experiment.train_length.value() >= 2048))
+      if (plan && (plan->passes == 1 || plan->micro_batch * size_in_tokens(*experiment.train_format) >= 2048))
         most_zero = layout.parallel.zero - 1;
     }
   }

@@ -1,0 +1,116 @@
+#include <lockstep/core/activity.h>
+#include <lockstep/core/log.h>
+#include <lockstep/core/settings_tree.h>
+#include <lockstep/data/prediction_file.h>
+#include <lockstep/data/text_lines.h>
+#include <lockstep/launch/predictions.h>
+#include <lockstep/train/model_folder.h>
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+void refuse_to_overwrite(const fs::path& output, const fs::path& input) {
+  if (std::error_code absent; fs::equivalent(output, input, absent))
+    fail(Category::config, "-o is {}, which is an input\nName another file.", output.string());
+}
+
+// Of the first of each row's largest logits. A single logit is that of class 1.
+std::vector<int32_t> likeliest_classes(std::span<const float> logits, int64_t width) {
+  std::vector<int32_t> classes;
+  for (; !logits.empty(); logits = logits.subspan(width)) {
+    const auto row = logits.first(width);
+    classes.push_back(width == 1 ? int32_t{row[0] > 0}
+                                 : narrow<int32_t>(std::ranges::max_element(row) - row.begin()));
+  }
+  return classes;
+}
+
+TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) {
+  const fs::path& folder = experiment.model_folder.value();
+  const ModelTraits& model = experiment.model.traits;
+  if (model.inputs != Inputs::tokens) fail(Category::config, "{} does not read text", folder.string());
+  const int64_t positions = model.positions > 0 ? model.positions : INT32_MAX;
+  if (request.max_length > positions) {
+    fail(Category::config, "--max-length is {}, but model.{} is {}", *request.max_length, model.positions_key,
+         positions);
+  }
+  const int64_t limit =
+      request.max_length.value_or(std::min(sentence_length_limit(folder).value_or(positions), positions));
+  activity::begin("reading the texts");
+  TextLines lines(request.texts, *Tokenizer::open(TokenizerFiles::named(folder.string())), limit,
+                  model.vocabulary);
+  if (lines.truncated() > 0)
+    notice(fmt::format("{} of {} lines are cut to {} tokens", lines.truncated(), lines.size(), limit));
+  return lines;
+}
+
+}  // namespace
+
+void write_predictions(RankJob& job, Config config, const fs::path& output) {
+  for (const auto* patterns : {&config.data.train, &config.data.eval}) {
+    for (const std::string& input : *patterns) refuse_to_overwrite(output, input);
+  }
+  const BlockSource weights = job.open_model(std::move(config), Purpose::predict, Experiment::Data::open);
+  const Experiment& experiment = job.experiment();
+  const bool has_classes = experiment.model.traits.task == Task::classification;
+  std::optional<PredictionFile> file;
+  if (job.world().is_first()) file.emplace(output, experiment.eval_data->samples());
+
+  const TensorSpec spec = job.open_predictor(weights);
+  if (file) file->add("predictions", spec);
+  if (file && has_classes) {
+    file->add("classes", {DType::i32, {}});
+    file->set_class_names("classes", job.class_names());
+  }
+  job.predict([&](int64_t first, std::span<const float> values) {
+    file->write("predictions", first, std::as_bytes(values));
+    if (!has_classes) return;
+    const std::vector<int32_t> classes = likeliest_classes(values, spec.elements());
+    file->write("classes", first, std::as_bytes(std::span(classes)));
+  });
+  if (file) file->publish();
+  say(fmt::format("{} has the predictions for {}", output.string(), experiment.eval_data->description()));
+}
+
+Config EmbedRequest::config() const {
+  Setting tree{.kind = Setting::Kind::mapping};
+  const auto set = [&](const char* section, const char* key, const std::string& text) {
+    tree[section][key].assign(
+        {.kind = Setting::Kind::scalar, .text = text, .origin = {Origin::Source::command_line}});
+  };
+  set("model", "from", model_in(model).string());
+  set("model", "task", "embedding");
+  set("data", "eval", texts);
+  if (pooling) set("model", "pooling", *pooling);
+  if (batch_size) set("train", "micro_batch_size", std::to_string(*batch_size));
+  Config config = read_config(Settings(tree), Purpose::predict);
+  config.precision = precision;
+  config.device = device;
+  return config;
+}
+
+void write_embeddings(RankJob& job, Config config, const EmbedRequest& request) {
+  refuse_to_overwrite(request.output, request.texts);
+  const BlockSource weights =
+      job.open_model(std::move(config), Purpose::predict, Experiment::Data::given_later);
+  const TextLines lines = read_lines(request, job.experiment());
+  std::optional<PredictionFile> file;
+  if (job.world().is_first()) file.emplace(request.output, lines.size());
+
+  // Shapes are static, so each group has a program of its own. The longest is first, as it may not fit.
+  const std::vector<TextLines::Group> groups = lines.groups();
+  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
+    const TensorSpec spec = job.open_predictor(weights, group->texts);
+    if (file && group == groups.rbegin()) file->add("embeddings", spec);
+    job.predict([&](int64_t sample, std::span<const float> values) {
+      for (; !values.empty(); values = values.subspan(spec.elements()))
+        file->write("embeddings", group->lines[sample++], std::as_bytes(values.first(spec.elements())));
+    });
+  }
+  if (file) file->publish();
+  say(fmt::format("{} has the embeddings of {} lines", request.output, lines.size()));
+}
+
+}  // namespace lockstep
