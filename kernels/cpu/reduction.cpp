@@ -69,9 +69,10 @@ class Reduction {
   }
 
   double along_terms(Input x, int64_t begin, int64_t end) const {
+    constexpr int64_t kStretch = std::min(kChunk, kShortSum);
     double total = identity();
-    for (int64_t first = begin; first < end; first += kChunk) {
-      const int64_t count = std::min(kChunk, end - first);
+    for (int64_t first = begin; first < end; first += kStretch) {
+      const int64_t count = std::min(kStretch, end - first);
       float buffer[kChunk];
       const Input terms(read_chunk(x, plan_.reduced, first, count, buffer));
       Vec lanes = splat(identity());
