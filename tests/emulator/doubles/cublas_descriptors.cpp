@@ -98,6 +98,22 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
   return entry_point<cublasStatus_t>(__func__, [&] { Layouts::destroy(matLayout); });
 }
 
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
+                                                cublasLtMatrixLayoutAttribute_t attr, const void* buf,
+                                                size_t sizeInBytes) {
+  return entry_point<cublasStatus_t>(__func__, [&] {
+    Layout& layout = Layouts::get(matLayout);
+    switch (attr) {
+      case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT:
+        return assign(layout.batch_count, buf, sizeInBytes);
+      case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET:
+        return assign(layout.batch_stride, buf, sizeInBytes);
+      default:
+        return refuse_attribute(attr);
+    }
+  });
+}
+
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* pref) {
   return entry_point<cublasStatus_t>(__func__, [&] { *pref = Preferences::create({}); });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "emulator/doubles/cublas_descriptors.h"
 #include "emulator/gpu/memory.h"
@@ -41,7 +42,15 @@ void check_shapes(const Gemm& gemm) {
     require(layout.rows > 0 && layout.columns > 0, kInvalid, "{} is empty", "ABCD"[index]);
     require(layout.leading_dimension >= layout.rows, kInvalid, "{} has {} rows and a leading dimension of {}",
             "ABCD"[index], layout.rows, layout.leading_dimension);
+    require(layout.batch_count > 0 && layout.batch_count == gemm.d_layout.batch_count, kInvalid,
+            "{} has a batch of {}, and D of {}", "ABCD"[index], layout.batch_count,
+            gemm.d_layout.batch_count);
+    require(layout.batch_stride >= 0, kUnsupported, "a negative batch stride is not emulated");
   }
+  const Layout& d = gemm.d_layout;
+  require(d.batch_count == 1 ||
+              std::cmp_greater_equal(d.batch_stride, (d.columns - 1) * d.leading_dimension + d.rows),
+          kUnsupported, "the matrices of D overlap or interleave");
   const auto shape = [](const Layout& layout, bool transpose) {
     return transpose ? std::pair(layout.columns, layout.rows) : std::pair(layout.rows, layout.columns);
   };
@@ -108,6 +117,10 @@ void check_operands(const Gemm& gemm, const Algorithm& algorithm) {
     check_operand(name, start, layout.bytes(),
                   std::max<size_t>(algorithm.preference.alignments[index], size_of(layout.type)));
     const auto* first = static_cast<const std::byte*>(start);
+    if (layout.batch_count > 1) {
+      check_operand(fmt::format("the second matrix of {}", name), first + layout.offset_of_matrix(1), 1,
+                    algorithm.preference.alignments[index]);
+    }
     const auto* d = static_cast<const std::byte*>(gemm.d);
     const bool in_place = index >= 2 && first == d && layout == gemm.d_layout;
     require(in_place || first + layout.bytes() <= d || d + gemm.d_layout.bytes() <= first, kInvalid,

@@ -13,14 +13,19 @@ struct Layout {
   size_t rows;
   size_t columns;
   size_t leading_dimension;
+  int32_t batch_count = 1;
+  int64_t batch_stride = 0;  ///< In elements.
 
-  /// From the first element to the end of the last.
+  /// In bytes, from the first matrix of the batch.
+  size_t offset_of_matrix(int32_t index) const;
+
+  /// From the first element to the end of the last matrix.
   size_t bytes() const;
 
   bool operator==(const Layout&) const = default;
 };
 
-/// D = alpha * op(A) * op(B) + beta * C + bias, accumulated in FP32.
+/// D = alpha * op(A) * op(B) + beta * C + bias, accumulated in FP32, for each matrix of the batch.
 struct Gemm {
   Layout a_layout, b_layout, c_layout, d_layout;
   bool transpose_a;
@@ -35,6 +40,7 @@ struct Gemm {
   void* d;
 
   void run() const;
+  void run_one(int32_t index) const;
 };
 
 }  // namespace lockstep::emulator

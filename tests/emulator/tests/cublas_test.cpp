@@ -91,6 +91,30 @@ TEST_F(Cublas, TakesBfloat16InputsWithPaddedColumnsAndAFloatOutput) {
   EXPECT_EQ(result(), (std::vector<float>{321, -2, 654, -5}));  // BF16 could not hold 321
 }
 
+TEST_F(Cublas, MultipliesStridedBatchesThatAgreeAndAreAlignedAsPromised) {
+  const auto set_batch = [](cublasLtMatrixLayout_t of, int32_t count, int64_t stride) {
+    cublasLtMatrixLayoutSetAttribute(of, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count);
+    cublasLtMatrixLayoutSetAttribute(of, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride);
+  };
+  x_layout_ = layout(3, 1, 3);
+  y_layout_ = layout(2, 1, 2);
+  set_batch(x_layout_, 2, 3);
+  set_batch(y_layout_, 2, 2);
+  EXPECT_EQ(multiply(), CUBLAS_STATUS_INVALID_VALUE);
+  EXPECT_TRUE(complained_of("A has a batch of 1, and D of 2"));
+  set_batch(w_layout_, 2, 0);
+  EXPECT_EQ(multiply(), CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_TRUE(complained_of("the second matrix of D is aligned to 8 bytes"));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{4});
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t{8});
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t{8});
+  ASSERT_EQ(multiply(), CUBLAS_STATUS_SUCCESS);
+  EXPECT_EQ(result(), (std::vector<float>{321, -2, 654, -5}));
+  set_batch(y_layout_, 2, 1);
+  EXPECT_EQ(multiply(), CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_TRUE(complained_of("the matrices of D overlap"));
+}
+
 TEST_F(Cublas, AWrongTransposeIsRefused) {
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_N);
   EXPECT_EQ(multiply(), CUBLAS_STATUS_INVALID_VALUE);
