@@ -46,9 +46,50 @@ struct Silu {
   }
 };
 
+struct LeakyRelu {
+  __device__ float value(float x) const { return x * slope(x); }
+  __device__ float slope(float x) const { return x > 0 ? 1 : leak; }
+
+  float leak;
+};
+
+/// The slopes of this and the next do not cancel far from 0.
+struct Sigmoid {
+  __device__ static float value(float x) {
+    const float tail = expf(-fabsf(x));
+    return __fdividef(x < 0 ? tail : 1, 1 + tail);
+  }
+  __device__ static float slope(float x) {
+    const float lower = value(-fabsf(x));
+    return lower * (1 - lower);
+  }
+};
+
+struct Tanh {
+  __device__ static float value(float x) { return tanhf(x); }
+  __device__ static float slope(float x) { return 4 * Sigmoid::slope(2 * x); }
+};
+
+/// x tanh(softplus(x)), which is x n / (n + 2) for n = e^x (e^x + 2).
+struct Mish {
+  static constexpr float kStraight = 20;  // above this it is x, and n would overflow
+
+  __device__ static float value(float x) {
+    const float e = expf(x);
+    const float n = e * (e + 2);
+    return x > kStraight ? x : x * __fdividef(n, n + 2);
+  }
+  __device__ static float slope(float x) {
+    const float e = expf(x);
+    const float n = e * (e + 2);
+    const float inverse = __fdividef(1, n + 2);
+    return x > kStraight ? 1 : inverse * (n + x * (4 * e * (e + 1) * inverse));
+  }
+};
+
 /// A whole grid takes one branch here, which costs less than a kernel for each function would to compile.
 template <class Visit>
-__device__ void with_function(ActivationKind kind, Visit visit) {
+__device__ void with_function(ActivationKind kind, float leak, Visit visit) {
   switch (kind) {
     case ActivationKind::gelu_tanh:
       return visit(GeluTanh());
@@ -56,17 +97,25 @@ __device__ void with_function(ActivationKind kind, Visit visit) {
       return visit(GeluErf());
     case ActivationKind::relu:
       return visit(Relu());
-    default:
+    case ActivationKind::silu:
       return visit(Silu());
+    case ActivationKind::leaky_relu:
+      return visit(LeakyRelu{leak});
+    case ActivationKind::sigmoid:
+      return visit(Sigmoid());
+    case ActivationKind::tanh:
+      return visit(Tanh());
+    case ActivationKind::mish:
+      return visit(Mish());
   }
 }
 
 template <class P>
-__global__ void activation_forward(const P* x, P* y, int64_t packs, ActivationKind kind) {
+__global__ void activation_forward(const P* x, P* y, int64_t packs, ActivationKind kind, float leak) {
   const int64_t at = thread_index();
   if (at >= packs) return;
   Floats<P> values = to_floats(x[at]);
-  with_function(kind, [&](auto function) {
+  with_function(kind, leak, [&](auto function) {
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) values[i] = function.value(values[i]);
   });
@@ -74,12 +123,13 @@ __global__ void activation_forward(const P* x, P* y, int64_t packs, ActivationKi
 }
 
 template <class P>
-__global__ void activation_backward(const P* dy, const P* x, P* dx, int64_t packs, ActivationKind kind) {
+__global__ void activation_backward(const P* dy, const P* x, P* dx, int64_t packs, ActivationKind kind,
+                                    float leak) {
   const int64_t at = thread_index();
   if (at >= packs) return;
   Floats<P> gradients = to_floats(dy[at]);
   const Floats<P> values = to_floats(x[at]);
-  with_function(kind, [&](auto function) {
+  with_function(kind, leak, [&](auto function) {
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) gradients[i] *= function.slope(values[i]);
   });
@@ -120,21 +170,21 @@ __global__ void swiglu_backward(const P* dy, const P* x, P* dx, int64_t rows, in
 }
 
 Kernel make_activation(const Activation& op, const Signature& signature, Context& context) {
-  return [kind = op.kind, x = signature.inputs[0], &context](const KernelArgs& args) {
+  return [kind = op.kind, leak = op.leak, x = signature.inputs[0], &context](const KernelArgs& args) {
     with_pack_type(x.dtype, x.elements(), {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
       const int64_t packs = x.elements() / P::kSize;
       launch(activation_forward<P>, one_thread_each(packs), context.stream, args.in<P>(0), args.out<P>(0),
-             packs, kind);
+             packs, kind, leak);
     });
   };
 }
 
 Kernel make_activation_backward(const ActivationBackward& op, const Signature& signature, Context& context) {
-  return [kind = op.kind, x = signature.inputs[1], &context](const KernelArgs& args) {
+  return [kind = op.kind, leak = op.leak, x = signature.inputs[1], &context](const KernelArgs& args) {
     with_pack_type(x.dtype, x.elements(), {args.inputs[0], args.inputs[1], args.outputs[0]}, [&]<class P>(P) {
       const int64_t packs = x.elements() / P::kSize;
       launch(activation_backward<P>, one_thread_each(packs), context.stream, args.in<P>(0), args.in<P>(1),
-             args.out<P>(0), packs, kind);
+             args.out<P>(0), packs, kind, leak);
     });
   };
 }

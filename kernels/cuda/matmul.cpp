@@ -35,18 +35,30 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
                "cublasLtMatmulPreferenceSetAttribute");
 }
 
+template <class Value>
+void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t attribute, Value value) {
+  check_cublas(cublasLtMatrixLayoutSetAttribute(layout, attribute, &value, sizeof(Value)),
+               "cublasLtMatrixLayoutSetAttribute");
+}
+
 cudaDataType_t native(DType dtype) {
   if (dtype == DType::f32) return CUDA_R_32F;
   return dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-/// Our row-major matrix as cuBLASLt reads it, which is as its column-major transpose.
-Owned<cublasLtMatrixLayout_t> transposed_layout(const TensorSpec& spec) {
+/// Our row-major matrix as cuBLASLt reads it, which is as its column-major transpose. The tensor's rows make
+/// up `batch` matrices.
+Owned<cublasLtMatrixLayout_t> transposed_layout(const TensorSpec& spec, int64_t batch) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check_cublas(
-      cublasLtMatrixLayoutCreate(&layout, native(spec.dtype), spec.columns(), spec.rows(), spec.columns()),
-      "cublasLtMatrixLayoutCreate");
-  return {layout, cublasLtMatrixLayoutDestroy};
+  check_cublas(cublasLtMatrixLayoutCreate(&layout, native(spec.dtype), spec.columns(), spec.rows() / batch,
+                                          spec.columns()),
+               "cublasLtMatrixLayoutCreate");
+  Owned<cublasLtMatrixLayout_t> owned(layout, cublasLtMatrixLayoutDestroy);
+  if (batch > 1) {
+    set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, narrow<int32_t>(batch));
+    set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, spec.elements() / batch);
+  }
+  return owned;
 }
 
 Owned<cublasLtMatmulDesc_t> describe_operation(Transpose transpose) {
@@ -60,21 +72,23 @@ Owned<cublasLtMatmulDesc_t> describe_operation(Transpose transpose) {
   return owned;
 }
 
-uint32_t alignment_of(const void* address) {
-  return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(address) | kAlignment);
+/// Of the address, and of those that are multiples of `stride` bytes after it.
+uint32_t alignment_of(const void* address, size_t stride = 0) {
+  return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(address) | stride | kAlignment);
 }
 
 /// Computes resultᵀ = bᵀ·aᵀ, since only a column-major result can have a bias epilogue. So cuBLASLt's A is
 /// our b, its B is our a, and its C and D are both the result.
 class Product {
  public:
-  Product(const MatMul& op, const Signature& signature, Context& context)
+  Product(Transpose transpose, int64_t batch, const Signature& signature, Context& context)
       : context_(context),
         signature_(signature),
-        operation_(describe_operation(op.transpose)),
-        a_(transposed_layout(signature.inputs[0])),
-        b_(transposed_layout(signature.inputs[1])),
-        result_(transposed_layout(signature.outputs[0])) {
+        batch_(batch),
+        operation_(describe_operation(transpose)),
+        a_(transposed_layout(signature.inputs[0], batch)),
+        b_(transposed_layout(signature.inputs[1], batch)),
+        result_(transposed_layout(signature.outputs[0], batch)) {
     expect(signature.inputs.size() == 2 || !signature.accumulates[0],
            "a product with a bias does not accumulate");
   }
@@ -82,8 +96,10 @@ class Product {
   void run(const KernelArgs& args) {
     const void* bias = args.inputs.size() == 3 ? args.inputs[2] : nullptr;
     void* result = args.outputs[0];
-    const Alignments alignments{alignment_of(args.inputs[0]), alignment_of(args.inputs[1]),
-                                alignment_of(result), alignment_of(bias)};
+    const Alignments alignments{alignment_of(args.inputs[0], batch_stride(signature_.inputs[0])),
+                                alignment_of(args.inputs[1], batch_stride(signature_.inputs[1])),
+                                alignment_of(result, batch_stride(signature_.outputs[0])),
+                                alignment_of(bias)};
     if (!plans_.contains(alignments)) plans_[alignments] = make_plan(alignments, bias, args.workspace.size());
     const Plan& plan = plans_[alignments];
 
@@ -111,6 +127,8 @@ class Product {
     cublasLtMatmulAlgo_t algorithm;
     bool fuses_bias;
   };
+
+  size_t batch_stride(const TensorSpec& spec) const { return batch_ > 1 ? spec.bytes() / batch_ : 0; }
 
   void set_epilogue(const void* bias) {
     set<uint32_t>(operation_.get(), CUBLASLT_MATMUL_DESC_EPILOGUE,
@@ -155,6 +173,7 @@ class Product {
 
   Context& context_;
   Signature signature_;
+  int64_t batch_;
   Owned<cublasLtMatmulDesc_t> operation_;
   Owned<cublasLtMatrixLayout_t> a_;
   Owned<cublasLtMatrixLayout_t> b_;
@@ -162,16 +181,26 @@ class Product {
   std::map<Alignments, Plan> plans_;
 };
 
-Kernel make_matmul(const MatMul& op, const Signature& signature, Context& context) {
-  return [product = std::make_shared<Product>(op, signature, context)](const KernelArgs& args) {
+Kernel product_kernel(Transpose transpose, int64_t batch, const Signature& signature, Context& context) {
+  return [product = std::make_shared<Product>(transpose, batch, signature, context)](const KernelArgs& args) {
     product->run(args);
   };
+}
+
+Kernel make_matmul(const MatMul& op, const Signature& signature, Context& context) {
+  return product_kernel(op.transpose, 1, signature, context);
+}
+
+Kernel make_batched_matmul(const BatchedMatMul& op, const Signature& signature, Context& context) {
+  return product_kernel(op.transpose, signature.outputs[0].rows() / op.sizes(signature.inputs).m, signature,
+                        context);
 }
 
 }  // namespace
 
 void add_matmul_kernels(KernelTable<Context>& table) {
   table.add(make_matmul);
+  table.add(make_batched_matmul);
 }
 
 }  // namespace lockstep::cuda
