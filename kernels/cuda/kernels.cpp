@@ -7,6 +7,7 @@ const KernelTable<Context>& kernel_table() {
     KernelTable<Context> table;
     add_accuracy_kernels(table);
     add_activation_kernels(table);
+    add_arithmetic_kernels(table);
     add_attention_kernels(table);
     add_cached_attention_kernels(table);
     add_column_sum_kernels(table);
@@ -19,8 +20,11 @@ const KernelTable<Context>& kernel_table() {
     add_matmul_kernels(table);
     add_norm_kernels(table);
     add_quantized_kernels(table);
+    add_rearrange_kernels(table);
+    add_reduction_kernels(table);
     add_rope_kernels(table);
     add_scale_kernels(table);
+    add_softmax_kernels(table);
     add_update_kernels(table);
     return table;
   }();

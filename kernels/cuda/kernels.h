@@ -7,6 +7,7 @@ namespace lockstep::cuda {
 
 void add_accuracy_kernels(KernelTable<Context>& table);
 void add_activation_kernels(KernelTable<Context>& table);
+void add_arithmetic_kernels(KernelTable<Context>& table);
 void add_attention_kernels(KernelTable<Context>& table);
 void add_cached_attention_kernels(KernelTable<Context>& table);
 void add_column_sum_kernels(KernelTable<Context>& table);
@@ -19,8 +20,11 @@ void add_head_norm_kernels(KernelTable<Context>& table);
 void add_matmul_kernels(KernelTable<Context>& table);
 void add_norm_kernels(KernelTable<Context>& table);
 void add_quantized_kernels(KernelTable<Context>& table);
+void add_rearrange_kernels(KernelTable<Context>& table);
+void add_reduction_kernels(KernelTable<Context>& table);
 void add_rope_kernels(KernelTable<Context>& table);
 void add_scale_kernels(KernelTable<Context>& table);
+void add_softmax_kernels(KernelTable<Context>& table);
 void add_update_kernels(KernelTable<Context>& table);
 
 }  // namespace lockstep::cuda
