@@ -21,8 +21,8 @@ struct AxisRange {
     walk = Walk({outer, count * inner}, {shape[axis] * inner, 1});
   }
 
-  Piece as_source() const { return {elements, start, walk, 0, dense_walk(elements)}; }
-  Piece as_target() const { return {elements, 0, dense_walk(elements), start, walk}; }
+  CopiedPiece as_source() const { return {elements, start, walk, 0, dense_walk(elements)}; }
+  CopiedPiece as_target() const { return {elements, 0, dense_walk(elements), start, walk}; }
 
   int64_t elements;
   int64_t start;
@@ -30,7 +30,7 @@ struct AxisRange {
 };
 
 /// A whole result, read in its own order.
-Piece gathering(const Shape& result, const Walk& from) {
+CopiedPiece gathering(const Shape& result, const Walk& from) {
   const int64_t count = element_count(result);
   return {count, 0, from, 0, dense_walk(count)};
 }
@@ -43,7 +43,7 @@ Tensor record_rearrange(const Rearrange& op, const std::vector<Tensor>& inputs, 
 /// The gradient of a slice: dy at its place in a tensor of zeros.
 Tensor surround_with_zeros(Tensor dy, const Shape& shape, size_t axis, int64_t first) {
   const int64_t end = first + dy.shape()[axis];
-  std::vector<Piece> pieces{AxisRange(shape, axis, first, end - first).as_target()};
+  std::vector<CopiedPiece> pieces{AxisRange(shape, axis, first, end - first).as_target()};
   if (first > 0) pieces.push_back(AxisRange(shape, axis, 0, first).as_target());
   if (end < shape[axis]) pieces.push_back(AxisRange(shape, axis, end, shape[axis] - end).as_target());
   return record_rearrange(Rearrange("slice", shape, pieces, {}), {dy}, Where::current());
@@ -60,7 +60,7 @@ bool has_positive_sizes(const Shape& shape) {
 
 }  // namespace
 
-std::optional<Transposition> Transposition::of(const Piece& piece) {
+std::optional<Transposition> Transposition::of(const CopiedPiece& piece) {
   constexpr int64_t kNarrowest = 8;
   const Walk& walk = piece.from;
   const auto down = std::find(walk.strides, walk.strides + walk.axes, 1) - walk.strides;
@@ -113,7 +113,7 @@ Tensor reshape(Tensor x, Shape shape, Where where) {
   const auto rule = [](Backward& pass) {
     pass.add_gradient(0, reshape(pass.output_gradient(), pass.input(0).shape()));
   };
-  const Piece all = gathering(shape, dense_walk(element_count(shape)));
+  const CopiedPiece all = gathering(shape, dense_walk(element_count(shape)));
   return record_rearrange(Rearrange("reshape", shape, {all}, rule), {x}, where);
 }
 
@@ -162,7 +162,7 @@ Tensor slice(Tensor x, int axis, int64_t first, int64_t count, Where where) {
   const auto rule = [=](Backward& pass) {
     pass.add_gradient(0, surround_with_zeros(pass.output_gradient(), pass.input(0).shape(), index, first));
   };
-  const Piece range = AxisRange(x.shape(), index, first, count).as_source();
+  const CopiedPiece range = AxisRange(x.shape(), index, first, count).as_source();
   return record_rearrange(Rearrange("slice", shape, {range}, rule), {x}, where);
 }
 
@@ -185,7 +185,7 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Where where) {
     shape[index] += part.shape()[index];
   }
 
-  std::vector<Piece> pieces;
+  std::vector<CopiedPiece> pieces;
   pieces.reserve(parts.size());
   for (int64_t first = 0; const Tensor& part : parts) {
     pieces.push_back(AxisRange(shape, index, first, part.size(axis)).as_target());
@@ -213,7 +213,7 @@ Tensor broadcast_to(Tensor x, const Shape& shape, Where where) {
   const auto rule = [](Backward& pass) {
     pass.add_gradient(0, sum_to(pass.output_gradient(), {pass.gradient_dtype(0), pass.input(0).shape()}));
   };
-  const Piece all = gathering(shape, Walk::broadcasting(x.shape(), shape));
+  const CopiedPiece all = gathering(shape, Walk::broadcasting(x.shape(), shape));
   return record_rearrange(Rearrange("broadcast_to", shape, {all}, rule), {x}, where);
 }
 

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 /// A copy of the elements that one walk visits to those that another does.
-struct Piece {
+struct CopiedPiece {
   int64_t count;
   int64_t from_first;
   Walk from;
@@ -22,7 +22,7 @@ struct Transposition {
   static constexpr int kTile = 32;
 
   /// Absent unless the piece fills a dense range from elements that lie far apart.
-  static std::optional<Transposition> of(const Piece& piece);
+  static std::optional<Transposition> of(const CopiedPiece& piece);
 
   struct Tile {
     int64_t from, to;  ///< Its first element, from the start of the piece.
@@ -45,12 +45,12 @@ struct Transposition {
   Walk from, to;  ///< Over the matrices.
 };
 
-/// (tensors of one type) -> a tensor of `shape`, made of the pieces, bit for bit. Piece i reads input i, and
-/// those that have no input write zeros. Together they write each element once.
+/// (tensors of one type) -> a tensor of `shape`, made of the pieces, bit for bit. CopiedPiece i reads input
+/// i, and those that have no input write zeros. Together they write each element once.
 struct Rearrange final : Op {
   using Rule = std::function<void(Backward&)>;
 
-  Rearrange(std::string_view label, Shape shape, std::vector<Piece> pieces, Rule rule)
+  Rearrange(std::string_view label, Shape shape, std::vector<CopiedPiece> pieces, Rule rule)
       : label(label), shape(std::move(shape)), pieces(std::move(pieces)), rule(std::move(rule)) {}
 
   std::string_view name() const override { return label; }
@@ -62,7 +62,7 @@ struct Rearrange final : Op {
 
   std::string_view label;
   Shape shape;
-  std::vector<Piece> pieces;
+  std::vector<CopiedPiece> pieces;
   Rule rule;
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 /// `from` is null for zeros.
 template <class Bits>
-void move_runs(const Piece& piece, const Bits* from, Bits* to, Share share) {
+void move_runs(const CopiedPiece& piece, const Bits* from, Bits* to, Share share) {
   for (int64_t index = share.begin; index < share.end;) {
     const int64_t count =
         std::min({share.end - index, piece.from.rest_of_run(index), piece.to.rest_of_run(index)});
@@ -49,7 +49,7 @@ template <class Bits>
 Kernel moving_kernel(const Rearrange& op, int threads) {
   return [threads, pieces = op.pieces, tiled = Transposition::of(op.pieces[0])](const KernelArgs& args) {
     for (size_t i = 0; i < pieces.size(); ++i) {
-      const Piece& piece = pieces[i];
+      const CopiedPiece& piece = pieces[i];
       const Bits* from = i < args.inputs.size() ? args.in<Bits>(i) + piece.from_first : nullptr;
       Bits* to = args.out<Bits>(0) + piece.to_first;
       if (i == 0 && tiled) {

@@ -52,8 +52,8 @@ std::optional<Walk> in_packs(Walk walk, int64_t size) {
 }
 
 template <class Bits>
-void move_piece(const Piece& piece, const std::optional<Transposition>& tiled, const Bits* from, Bits* to,
-                cudaStream_t stream) {
+void move_piece(const CopiedPiece& piece, const std::optional<Transposition>& tiled, const Bits* from,
+                Bits* to, cudaStream_t stream) {
   if (tiled) {
     const Grid grid{narrow<unsigned>(tiled->tiles()), kBlockThreads,
                     sizeof(uint32_t) * Transposition::kTile * kStagedPitch};
@@ -78,7 +78,7 @@ template <class Bits>
 Kernel moving_kernel(const Rearrange& op, Context& context) {
   return [pieces = op.pieces, tiled = Transposition::of(op.pieces[0]), &context](const KernelArgs& args) {
     for (size_t i = 0; i < pieces.size(); ++i) {
-      const Piece& piece = pieces[i];
+      const CopiedPiece& piece = pieces[i];
       move_piece(piece, i == 0 ? tiled : std::nullopt,
                  i < args.inputs.size() ? args.in<Bits>(i) + piece.from_first : nullptr,
                  args.out<Bits>(0) + piece.to_first, context.stream);
