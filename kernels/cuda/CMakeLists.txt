@@ -21,5 +21,6 @@ target_compile_definitions(lockstep_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_
 target_link_libraries(lockstep_cuda
   PUBLIC lockstep_cuda_host lockstep_kernels CUDA::cudart CUDA::cublasLt CUDA::nvrtc NVIDIA::cudnn NVIDIA::nccl
   PRIVATE lockstep_warnings)
-# cuDNN's frontend is slow to compile even unoptimised, and it only describes work for the GPU.
-set_source_files_properties(cudnn_attention.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# cuDNN's frontend is slow to compile even unoptimised, and it only describes work for the GPU. The option is the
+# target's, because a file with options of its own is left out of the combined translation unit.
+target_compile_options(lockstep_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)

@@ -1,27 +1,16 @@
-// The only file that includes cuDNN's frontend, which is slow to compile.
-
 #include <memory>
 #include <unordered_map>
 
-#define CUDNN_FRONTEND_SKIP_JSON_LIB
-#include <cudnn_frontend.h>
-
 #include <lockstep/kernels/cuda/cudnn_attention.h>
+#include <lockstep/kernels/cuda/cudnn_handle.h>
 
 namespace lockstep::cuda {
 namespace {
 
-namespace fe = cudnn_frontend;
 using SdpaGraph = fe::graph::Graph;
 using Operand = fe::graph::Tensor_attributes;
 
 enum Uid : int64_t { kQ = 1, kK, kV, kOut, kStats, kDout, kDq, kDk, kDv, kSeed, kOffset };
-
-void check(cudnnStatus_t status, const char* call) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  fail(Category::device, "{} failed: {}\n{}", call, cudnnGetErrorString(status),
-       fe::detail::get_last_error_string_());
-}
 
 Operand& describe(Operand& operand, Uid uid, const SdpaView& view, fe::DataType_t type) {
   return operand.set_uid(uid)
@@ -140,11 +129,7 @@ std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capabi
 }
 
 SdpaPlanner open_cudnn(cudaStream_t stream, int compute_capability) {
-  cudnnHandle_t created = nullptr;
-  check(cudnnCreate(&created), "cudnnCreate");
-  const std::shared_ptr<cudnnContext> handle(created, cudnnDestroy);
-  check(cudnnSetStream(created, stream), "cudnnSetStream");
-
+  const CudnnHandle handle = make_cudnn_handle(stream);
   return [handle, compute_capability](const Sdpa& sdpa) -> SdpaPlan {
     if (const auto rule = broken_sdpa_rule(sdpa, compute_capability)) return {.refusal = *rule};
     const std::shared_ptr<SdpaGraph> graph = make_graph(sdpa, compute_capability);

@@ -1,0 +1,33 @@
+#pragma once
+
+// cuDNN's frontend is slow to compile, so only the cudnn_*.cpp files include this, and a unity build reads it
+// once for all of them.
+
+#include <memory>
+
+#define CUDNN_FRONTEND_SKIP_JSON_LIB
+#include <cudnn_frontend.h>
+
+#include <lockstep/core/error.h>
+
+namespace lockstep::cuda {
+
+namespace fe = cudnn_frontend;
+
+using CudnnHandle = std::shared_ptr<cudnnContext>;
+
+/// A handle on the current GPU that queues its work on the stream. Throws a `device` error if there is none.
+inline CudnnHandle make_cudnn_handle(cudaStream_t stream) {
+  const auto check_call = [](cudnnStatus_t status, const char* call) {
+    if (status == CUDNN_STATUS_SUCCESS) return;
+    fail(Category::device, "{} failed: {}\n{}", call, cudnnGetErrorString(status),
+         fe::detail::get_last_error_string_());
+  };
+  cudnnHandle_t created = nullptr;
+  check_call(cudnnCreate(&created), "cudnnCreate");
+  CudnnHandle handle(created, cudnnDestroy);
+  check_call(cudnnSetStream(created, stream), "cudnnSetStream");
+  return handle;
+}
+
+}  // namespace lockstep::cuda
