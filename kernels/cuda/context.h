@@ -11,6 +11,7 @@ struct cublasLtContext;
 namespace lockstep::cuda {
 
 class Cudnn;
+class CudnnConvolutions;
 
 /// What the kernels of one GPU share. It outlives them.
 struct Context {
@@ -22,6 +23,8 @@ struct Context {
   int compute_capability = 0;    ///< 90 for sm_90.
   int multiprocessors = 0;
   size_t max_shared_bytes = 0;  ///< For one block, after opting in.
+
+  std::shared_ptr<CudnnConvolutions> convolutions;  ///< Their handle and plans, made as `cudnn` is.
 };
 
 /// Throws a `memory` or `device` error that names the call.

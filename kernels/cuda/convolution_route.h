@@ -24,7 +24,8 @@ struct ConvView {
 /// All that a cuDNN plan depends on. A gradient has the view of its tensor, and the groups follow from the
 /// views. There is no bias.
 struct ConvCall {
-  DType operand_dtype() const { return pass == ConvPass::forward ? x.dtype : y.dtype; }
+  const ConvView& first() const { return pass == ConvPass::forward ? x : y; }
+  const ConvView& second() const { return pass == ConvPass::weight_gradient ? x : weight; }
   const ConvView& result() const {
     if (pass == ConvPass::weight_gradient) return weight;
     return pass == ConvPass::forward ? y : x;

@@ -42,7 +42,7 @@ ConvCall conv_call(const ConvProblem& problem, DType operands, DType result) {
 /// The plan's workspace, and the copies that stand between the op's tensors and cuDNN.
 size_t conv_call_bytes(const ConvProblem& problem, const ConvCall& call) {
   const auto [first, second] = problem.input_elements();
-  const bool widens = call.operand_dtype() != problem.dtype;
+  const bool widens = call.first().dtype != problem.dtype;
   const bool of_weight = problem.pass == ConvPass::weight_gradient;
   size_t bytes = call.workspace_bytes;
   if (widens) bytes += Scratch::bytes<float>(first);

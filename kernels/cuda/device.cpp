@@ -47,6 +47,7 @@ CudaDevice::CudaDevice(int ordinal) {
 
 CudaDevice::~CudaDevice() {
   context_.cudnn.reset();
+  context_.convolutions.reset();
   cublasLtDestroy(context_.cublas);
   for (cudaEvent_t event : events_) cudaEventDestroy(event);
   cudaStreamDestroy(communication_);
