@@ -12,6 +12,7 @@ const KernelTable<Context>& kernel_table() {
     add_cached_attention_kernels(table);
     add_column_sum_kernels(table);
     add_columns_kernels(table);
+    add_convolution_kernels(table);
     add_cross_entropy_kernels(table);
     add_dropout_kernels(table);
     add_elementwise_kernels(table);

@@ -12,6 +12,7 @@ void add_attention_kernels(KernelTable<Context>& table);
 void add_cached_attention_kernels(KernelTable<Context>& table);
 void add_column_sum_kernels(KernelTable<Context>& table);
 void add_columns_kernels(KernelTable<Context>& table);
+void add_convolution_kernels(KernelTable<Context>& table);
 void add_cross_entropy_kernels(KernelTable<Context>& table);
 void add_dropout_kernels(KernelTable<Context>& table);
 void add_elementwise_kernels(KernelTable<Context>& table);
