@@ -20,8 +20,9 @@ struct BatchNormResult {
 using GatherFromRanks = std::function<Tensor(Tensor)>;
 
 /// Normalises with the batch's own statistics. `present` is FP32 [batch]: 1 for a sample, and 0 for a row of
-/// padding, which counts in no statistic and gets no gradient. `gather` is called once going forward and once
-/// going backward. The gain's and the bias's gradients are those of this rank's samples alone.
+/// padding, which counts in no statistic, comes out as zeros and gets no gradient. `gather` is called once
+/// going forward and once going backward. The gain's and the bias's gradients are those of this rank's
+/// samples alone.
 BatchNormResult batch_norm(Tensor x, Tensor gain, Tensor bias, Tensor present, float epsilon,
                            const GatherFromRanks& gather, Where where = Where::current());
 
