@@ -10,6 +10,7 @@ const KernelTable<Context>& kernel_table() {
     add_arithmetic_kernels(table);
     add_attention_kernels(table);
     add_cached_attention_kernels(table);
+    add_channel_norm_kernels(table);
     add_column_sum_kernels(table);
     add_columns_kernels(table);
     add_convolution_kernels(table);
@@ -20,6 +21,7 @@ const KernelTable<Context>& kernel_table() {
     add_head_norm_kernels(table);
     add_matmul_kernels(table);
     add_norm_kernels(table);
+    add_pooling_kernels(table);
     add_quantized_kernels(table);
     add_rearrange_kernels(table);
     add_reduction_kernels(table);
