@@ -5,6 +5,7 @@
 
 #include <lockstep/core/log.h>
 #include <lockstep/kernels/cuda/attention.h>
+#include <lockstep/kernels/cuda/attention_padding.h>
 #include <lockstep/kernels/cuda/attention_tiled.h>
 #include <lockstep/kernels/cuda/cudnn_attention.h>
 #include <lockstep/kernels/cuda/launch.h>
@@ -56,12 +57,14 @@ AttentionTensors tensors_of(const AttentionProblem& problem, Direction direction
   const auto* counters =
       problem.options.dropout.active() ? args.in<DropoutCounters>(first_optional) : nullptr;
   const auto* positions = problem.options.in_documents ? args.in<int32_t>(args.inputs.size() - 1) : nullptr;
+  const auto* lengths = problem.options.padded ? args.in<int32_t>(args.inputs.size() - 1) : nullptr;
   if (direction == Direction::forward) {
     return {.qkv = args.inputs[0],
             .out = args.outputs[0],
             .lse = args.out<float>(1),
             .counters = counters,
-            .positions = positions};
+            .positions = positions,
+            .lengths = lengths};
   }
   return {.qkv = args.inputs[0],
           .out = const_cast<void*>(args.inputs[1]),
@@ -69,7 +72,8 @@ AttentionTensors tensors_of(const AttentionProblem& problem, Direction direction
           .dout = args.inputs[3],
           .dqkv = args.outputs[0],
           .counters = counters,
-          .positions = positions};
+          .positions = positions,
+          .lengths = lengths};
 }
 
 bool aligned_for_cudnn(const AttentionTensors& tensors) {
@@ -83,6 +87,8 @@ bool aligned_for_cudnn(const AttentionTensors& tensors) {
 void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOptions& options,
                const AttentionTensors& tensors, Scratch scratch, cudaStream_t stream) {
   auto* seed = scratch.take<SdpaSeed>(1);
+  const int64_t samples = calls.sdpa.q.dims[0];
+  auto* lengths = options.padded ? scratch.take<int32_t>(samples) : nullptr;
   void* workspace = scratch.take<std::byte>(narrow<int64_t>(calls.sdpa.workspace_bytes));
   const auto at = [](const void* tensor, size_t offset) -> void* {
     return tensor ? static_cast<std::byte*>(const_cast<void*>(tensor)) + offset : nullptr;
@@ -91,6 +97,10 @@ void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOpti
     if (options.dropout.active()) {
       launch(draw_seed, {1, 1}, stream, seed, tensors.counters, options.dropout.id, slice.sample,
              options.first_head + slice.head);
+    }
+    if (options.padded) {
+      clamp_lengths(tensors.lengths + slice.sample, samples, narrow<int>(calls.sdpa.q.dims[2]), lengths,
+                    stream);
     }
     plan.run({.q = at(tensors.qkv, slice.q),
               .k = at(tensors.qkv, slice.k),
@@ -102,6 +112,7 @@ void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOpti
               .dk = at(tensors.dqkv, slice.k),
               .dv = at(tensors.dqkv, slice.v),
               .seed = seed,
+              .lengths = lengths,
               .workspace = workspace});
   }
 }
@@ -109,6 +120,7 @@ void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOpti
 Kernel tiled_kernel(const AttentionProblem& problem, Direction direction, cudaStream_t stream) {
   return [=](const KernelArgs& args) {
     const AttentionTensors tensors = tensors_of(problem, direction, args);
+    clear_padding(problem, direction, tensors, stream);
     if (direction == Direction::forward) return tiled_attention(problem, tensors, stream);
     tiled_attention_backward(problem, tensors, Scratch(args.workspace).take<float>(problem.queries()),
                              stream);
@@ -144,7 +156,8 @@ Kernel compile_attention(const AttentionProblem& problem, Direction direction, C
   return [=, plan = context.cudnn->plan(calls.sdpa), stream = context.stream](const KernelArgs& args) {
     const AttentionTensors tensors = tensors_of(problem, direction, args);
     if (aligned_for_cudnn(tensors)) {
-      return run_cudnn(plan, calls, problem.options, tensors, Scratch(args.workspace), stream);
+      run_cudnn(plan, calls, problem.options, tensors, Scratch(args.workspace), stream);
+      return clear_padding(problem, direction, tensors, stream);
     }
     expect(!dropout, "attention with cuDNN's dropout is given 16-byte aligned tensors");
     tiled(args);

@@ -42,6 +42,7 @@ struct AttentionTensors {
   void* dqkv = nullptr;
   const DropoutCounters* counters = nullptr;
   const int32_t* positions = nullptr;
+  const int32_t* lengths = nullptr;
 };
 
 }  // namespace lockstep::cuda

@@ -33,7 +33,9 @@ struct Sdpa {
   SdpaView q, kv, out, stats;
   float scale;
   float dropout;
-  int window;              ///< The left bound, which counts the query's own key. 0 for none.
+  int window;  ///< The left bound, which counts the query's own key. 0 for none.
+  bool causal;
+  bool padded;             ///< Each sample has a length, which holds for its queries and its keys.
   size_t workspace_bytes;  ///< The most that the plan may use.
 
   auto operator<=>(const Sdpa&) const = default;

@@ -44,6 +44,7 @@ struct Head {
 struct Sample {
   const AttentionProblem& problem;
   int index;
+  int length;  ///< Without its padding, which is neither read nor written.
 
   __device__ Head query(const void* qkv, int head) const { return packed(qkv, head); }
   __device__ Head key(const void* qkv, int kv_head) const { return packed(qkv, layout().heads + kv_head); }
@@ -63,6 +64,8 @@ struct Sample {
                                      positions ? positions[int64_t{index} * problem.length + token] : token);
   }
 
+  __device__ int last_key(int query) const { return problem.options.bidirectional ? length - 1 : query; }
+
   __device__ const HeadLayout& layout() const { return problem.options.layout; }
 
   __device__ Head packed(const void* qkv, int head) const {
@@ -73,7 +76,7 @@ struct Sample {
     const int width = layout().head_dim;
     const int64_t offset = (int64_t{index} * problem.length * heads + head) * width;
     return {static_cast<char*>(const_cast<void*>(tensor)) + offset * size_of(problem.dtype), problem.dtype,
-            problem.length, width, heads * width};
+            length, width, heads * width};
   }
 };
 

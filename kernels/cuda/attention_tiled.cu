@@ -19,9 +19,12 @@ struct Assignment {
   int rank;  ///< 0 for the tile with the most columns.
 };
 
-__device__ Assignment assignment(const AttentionProblem& problem, int heads) {
+__device__ Assignment assignment(const AttentionProblem& problem, const int32_t* lengths, int heads) {
   const int block = static_cast<int>(blockIdx.x);
-  return {{problem, block / heads % problem.batch}, block % heads, block / heads / problem.batch};
+  const int sample = block / heads % problem.batch;
+  return {{problem, sample, unpadded_length(lengths, sample, problem.length)},
+          block % heads,
+          block / heads / problem.batch};
 }
 
 template <class T>
@@ -33,17 +36,19 @@ __device__ int first_query_of(const Assignment& work) {
 template <class T>
 struct KeysInSight {
   __device__ KeysInSight(const Sample& sample, const int32_t* positions, int first_query)
-      : first_query(first_query),
-        first_tile(sample.first_key(positions, first_query) / T::kTokens * T::kTokens) {
+      : first_tile(sample.first_key(positions, first_query) / T::kTokens * T::kTokens),
+        last_tile(sample.last_key(first_query) / T::kTokens * T::kTokens) {
 #pragma unroll
-    for (int i = 0; i < T::kRows; ++i) first_keys[i] = sample.first_key(positions, first_query + row(i));
+    for (int i = 0; i < T::kRows; ++i) {
+      first_keys[i] = sample.first_key(positions, first_query + row(i));
+      last_keys[i] = sample.last_key(first_query + row(i));
+    }
   }
 
-  __device__ bool sees(int i, int key) const { return first_keys[i] <= key && key <= first_query + row(i); }
+  __device__ bool sees(int i, int key) const { return first_keys[i] <= key && key <= last_keys[i]; }
 
-  int first_query;
-  int first_tile;  ///< Where it starts.
-  int first_keys[T::kRows];
+  int first_tile, last_tile;  ///< Where they start.
+  int first_keys[T::kRows], last_keys[T::kRows];
 };
 
 template <class T>
@@ -66,10 +71,11 @@ template <class T>
 __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, AttentionTensors tensors) {
   auto& shared = *shared_memory<ForwardMemory<T>>();
   const auto [heads, kv_heads, head_dim] = problem.options.layout;
-  const Assignment work = assignment(problem, heads);
+  const Assignment work = assignment(problem, tensors.lengths, heads);
   const Sample& sample = work.sample;
   const int kv_head = work.head / (heads / kv_heads);
   const int first_query = first_query_of<T>(work);
+  if (first_query >= sample.length) return;
   T::load(shared.queries, sample.query(tensors.qkv, work.head), first_query);
 
   typename T::Rows out = {};
@@ -79,7 +85,7 @@ __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, At
   for (float& value : maximum) value = Max::kIdentity;
 
   const KeysInSight<T> sight(sample, tensors.positions, first_query);
-  for (int first_key = sight.first_tile; first_key <= first_query; first_key += T::kTokens) {
+  for (int first_key = sight.first_tile; first_key <= sight.last_tile; first_key += T::kTokens) {
     T::load(shared.keys, sample.key(tensors.qkv, kv_head), first_key);
     T::load(shared.values, sample.value(tensors.qkv, kv_head), first_key);
     T::draw(shared.kept, sample, tensors.counters, work.head, first_query, first_key);
@@ -116,7 +122,7 @@ __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, At
   for (int i = 0; i < T::kRows; ++i) {
     const float denominator = warp_reduce<Sum, kLanes>(total[i]);
     T::scale_row(out, i, problem.options.dropout.scale() / denominator);
-    if (const int query = first_query + row(i); lane() == 0 && query < problem.length) {
+    if (const int query = first_query + row(i); lane() == 0 && query < sample.length) {
       tensors.lse[sample.first_query(work.head) + query] = maximum[i] + logf(denominator);
     }
   }
@@ -129,10 +135,11 @@ __global__ void __launch_bounds__(kThreads)
     query_gradients(AttentionProblem problem, AttentionTensors tensors, float* deltas) {
   auto& shared = *shared_memory<BackwardMemory<T>>();
   const auto [heads, kv_heads, head_dim] = problem.options.layout;
-  const Assignment work = assignment(problem, heads);
+  const Assignment work = assignment(problem, tensors.lengths, heads);
   const Sample& sample = work.sample;
   const int kv_head = work.head / (heads / kv_heads);
   const int first_query = first_query_of<T>(work);
+  if (first_query >= sample.length) return;
   const float scale = problem.options.scale;
   const float boost = problem.options.dropout.scale();
   T::load(shared.queries, sample.query(tensors.qkv, work.head), first_query);
@@ -145,7 +152,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < T::kRows; ++i) {
     delta[i] = T::row_dot(shared.douts, shared.values, i);
-    if (const int query = first_query + row(i); query < problem.length) {
+    if (const int query = first_query + row(i); query < sample.length) {
       lse[i] = tensors.lse[sample.first_query(work.head) + query];
       if (lane() == 0) deltas[sample.first_query(work.head) + query] = delta[i];
     }
@@ -154,7 +161,7 @@ __global__ void __launch_bounds__(kThreads)
 
   typename T::Rows dq = {};
   const KeysInSight<T> sight(sample, tensors.positions, first_query);
-  for (int first_key = sight.first_tile; first_key <= first_query; first_key += T::kTokens) {
+  for (int first_key = sight.first_tile; first_key <= sight.last_tile; first_key += T::kTokens) {
     T::load(shared.keys, sample.key(tensors.qkv, kv_head), first_key);
     T::load(shared.values, sample.value(tensors.qkv, kv_head), first_key);
     T::draw(shared.kept, sample, tensors.counters, work.head, first_query, first_key);
@@ -186,24 +193,26 @@ __global__ void __launch_bounds__(kThreads)
     key_value_gradients(AttentionProblem problem, AttentionTensors tensors, const float* deltas) {
   auto& shared = *shared_memory<BackwardMemory<T>>();
   const auto [heads, kv_heads, head_dim] = problem.options.layout;
-  const Assignment work = assignment(problem, kv_heads);
+  const Assignment work = assignment(problem, tensors.lengths, kv_heads);
   const Sample& sample = work.sample;
   const int group = heads / kv_heads;
   const int first_key = work.rank * T::kTokens;
+  if (first_key >= sample.length) return;
   const float scale = problem.options.scale;
   const float boost = problem.options.dropout.scale();
   T::load(shared.keys, sample.key(tensors.qkv, work.head), first_key);
   T::load(shared.values, sample.value(tensors.qkv, work.head), first_key);
 
   typename T::Rows dk = {}, dv = {};
+  const int first_to_see = problem.options.bidirectional ? 0 : first_key;
   for (int head = work.head * group; head < (work.head + 1) * group; ++head) {
-    for (int first_query = first_key; first_query < problem.length; first_query += T::kTokens) {
+    for (int first_query = first_to_see; first_query < sample.length; first_query += T::kTokens) {
       if (sample.first_key(tensors.positions, first_query) >= first_key + T::kTokens) break;
       T::load(shared.queries, sample.query(tensors.qkv, head), first_query);
       T::load(shared.douts, sample.output(tensors.dout, head), first_query);
       T::draw(shared.kept, sample, tensors.counters, head, first_query, first_key);
       if (const int token = static_cast<int>(threadIdx.x); token < T::kTokens) {
-        const bool exists = first_query + token < problem.length;
+        const bool exists = first_query + token < sample.length;
         const int64_t query = sample.first_query(head) + first_query + token;
         shared.lse[token] = exists ? tensors.lse[query] : 0;
         shared.deltas[token] = exists ? deltas[query] : 0;
@@ -219,7 +228,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
         for (int j = 0; j < T::kColumns; ++j) {
           const int key = first_key + row(i);
-          const bool visible = shared.first_keys[column(j)] <= key && key <= first_query + column(j);
+          const bool visible =
+              shared.first_keys[column(j)] <= key && key <= sample.last_key(first_query + column(j));
           const float weight = visible ? __expf(scores[i][j] * scale - shared.lse[column(j)]) : 0;
           const float factor = T::keeps(shared.kept, column(j), row(i)) ? boost : 0;
           scores[i][j] = weight * factor;

@@ -56,7 +56,8 @@ size_t sdpa_workspace_bytes(Direction direction, const SdpaView& q) {
 
 size_t cudnn_workspace_bytes(const AttentionProblem& problem, Direction direction) {
   if (!problem.is_for_cudnn()) return 0;
-  return Scratch::bytes<SdpaSeed>(1) + sdpa_calls(problem, direction).sdpa.workspace_bytes;
+  return Scratch::bytes<SdpaSeed>(1) + Scratch::bytes<int32_t>(problem.options.padded ? problem.batch : 0) +
+         sdpa_calls(problem, direction).sdpa.workspace_bytes;
 }
 
 }  // namespace
@@ -85,6 +86,8 @@ SdpaCalls sdpa_calls(const AttentionProblem& problem, Direction direction, size_
                    .scale = problem.options.scale,
                    .dropout = problem.options.dropout.probability,
                    .window = problem.options.window < length ? problem.options.window : 0,
+                   .causal = !problem.options.bidirectional,
+                   .padded = problem.options.padded,
                    .workspace_bytes = sdpa_workspace_bytes(direction, q)}};
 
   for (int sample = 0; sample < problem.batch; sample += extent.samples) {

@@ -10,7 +10,21 @@ namespace {
 using SdpaGraph = fe::graph::Graph;
 using Operand = fe::graph::Tensor_attributes;
 
-enum Uid : int64_t { kQ = 1, kK, kV, kOut, kStats, kDout, kDq, kDk, kDv, kSeed, kOffset };
+enum Uid : int64_t {
+  kQ = 1,
+  kK,
+  kV,
+  kOut,
+  kStats,
+  kDout,
+  kDq,
+  kDk,
+  kDv,
+  kSeed,
+  kOffset,
+  kQueryCounts,
+  kKeyCounts
+};
 
 Operand& describe(Operand& operand, Uid uid, const SdpaView& view, fe::DataType_t type) {
   return operand.set_uid(uid)
@@ -31,7 +45,13 @@ std::shared_ptr<SdpaGraph> make_graph(const Sdpa& sdpa, int compute_capability) 
     return graph->tensor(describe(operand, uid, view, type));
   };
   const auto configured = [&](auto attributes) {
-    attributes.set_name("attention").set_attn_scale(sdpa.scale).set_causal_mask(true);
+    attributes.set_name("attention").set_attn_scale(sdpa.scale).set_causal_mask(sdpa.causal);
+    if (sdpa.padded) {
+      const SdpaView each_sample{{sdpa.q.dims[0], 1, 1, 1}, {1, 1, 1, 1}};
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(input(kQueryCounts, each_sample, fe::DataType_t::INT32))
+          .set_seq_len_kv(input(kKeyCounts, each_sample, fe::DataType_t::INT32));
+    }
     if (sdpa.window > 0) attributes.set_diagonal_band_left_bound(sdpa.window);
     if (sdpa.dropout > 0) {
       constexpr SdpaView kScalar{{1, 1, 1, 1}, {1, 1, 1, 1}};
@@ -106,7 +126,9 @@ void execute(const SdpaGraph& graph, cudnnHandle_t handle, const SdpaAddresses& 
                                                {kDk, at.dk},
                                                {kDv, at.dv},
                                                {kSeed, &at.seed->seed},
-                                               {kOffset, &at.seed->offset}};
+                                               {kOffset, &at.seed->offset},
+                                               {kQueryCounts, at.lengths},
+                                               {kKeyCounts, at.lengths}};
   if (const fe::error_t status = graph.execute(handle, addresses, at.workspace); status.is_bad()) {
     fail(Category::device, "cuDNN's attention failed: {}", status.err_msg);
   }
@@ -121,7 +143,8 @@ std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capabi
     return "samples x heads x length must be a multiple of 4";
   }
   // For these the frontend copies a padding mask from a temporary, which a captured graph would outlive.
-  if (sdpa.direction == Direction::backward && cudnnGetVersion() <= 91500 && sdpa.q.dims[2] % 128 != 0) {
+  if (sdpa.direction == Direction::backward && !sdpa.padded && cudnnGetVersion() <= 91500 &&
+      sdpa.q.dims[2] % 128 != 0) {
     return "before version 9.15.1, the length must be a multiple of 128";
   }
   const fe::error_t status = make_graph(sdpa, compute_capability)->validate();

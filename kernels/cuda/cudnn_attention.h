@@ -16,6 +16,7 @@ struct SdpaAddresses {
   void *q, *k, *v, *out, *stats;
   void *dout, *dq, *dk, *dv;
   SdpaSeed* seed;
+  int32_t* lengths;
   void* workspace;
 };
 

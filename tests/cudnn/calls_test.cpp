@@ -26,6 +26,7 @@ struct Setting {
   int length = 24;
   AttentionOptions options{.layout = {4, 2, 16}, .scale = 0.25F};
   DropoutCounters counters{1, 2, 3, 4};
+  std::array<int32_t, kBatch> lengths{7, 1000, 0, 23};  ///< If the options ask for them.
   size_t matrix_budget = kSdpaMatrixBudget;
   bool equal_samples = false;
 
@@ -77,12 +78,14 @@ class CudnnCalls : public testing::Test {
 
     const Memory qkv = upload(encoded.data(), encoded.size());
     const Memory counters = upload(&setting.counters, sizeof(setting.counters));
+    const Memory lengths = upload(setting.lengths.data(), sizeof(setting.lengths));
     const Memory out = device_->allocate(out_count * size_of(setting.dtype));
     const Memory lse = device_->allocate(problem.queries() * sizeof(float));
     const Memory dqkv = device_->allocate(encoded.size());
     const Memory workspace = device_->allocate(kWorkspaceBytes);
     const auto call = [&](Direction direction, std::vector<const void*> inputs, std::vector<void*> outputs) {
       if (setting.options.dropout.active()) inputs.push_back(counters.get());
+      if (setting.options.padded) inputs.push_back(lengths.get());
       compile_attention(problem, direction, context_,
                         setting.matrix_budget)({inputs, outputs, {workspace.get(), kWorkspaceBytes}});
     };
@@ -145,6 +148,24 @@ TEST_F(CudnnCalls, EachWindowMatchesOurFp32Kernels) {
     const Results wanted = results(setting);
     EXPECT_THAT(got.out, testing::Pointwise(testing::FloatNear(1e-3F), wanted.out));
     EXPECT_THAT(got.dqkv, testing::Pointwise(testing::FloatNear(1e-2F), wanted.dqkv));
+  }
+}
+
+// One context runs them all, so a plan that was kept for another mask would show.
+TEST_F(CudnnCalls, EachSliceGetsItsOwnLengths) {
+  results({});
+  for (const bool padded : {false, true}) {
+    for (const size_t heads_in_budget : {0, 4, 8, 16}) {
+      SCOPED_TRACE(fmt::format("padded {}, {} heads at a time", padded, heads_in_budget));
+      Setting setting{.matrix_budget = heads_in_budget * kHeadMatrixBytes};
+      setting.options.bidirectional = true;
+      setting.options.padded = padded;
+      const Results got = results(setting);
+      setting.dtype = DType::f32;
+      const Results wanted = results(setting);
+      EXPECT_THAT(got.out, testing::Pointwise(testing::FloatNear(1e-3F), wanted.out));
+      EXPECT_THAT(got.dqkv, testing::Pointwise(testing::FloatNear(1e-2F), wanted.dqkv));
+    }
   }
 }
 

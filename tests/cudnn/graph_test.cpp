@@ -48,6 +48,24 @@ TEST(CudnnGraph, ValidatesWithAWindow) {
   }
 }
 
+TEST(CudnnGraph, ValidatesForEncodersWithAndWithoutPadding) {
+  for (const int sm : {80, 90}) {
+    for (const bool padded : {false, true}) {
+      for (const float dropout : {0.0F, 0.1F}) {
+        for (const Direction direction : {Direction::forward, Direction::backward}) {
+          SCOPED_TRACE(fmt::format("sm_{}, padded {}, dropout {}", sm, padded, dropout));
+          AttentionProblem bert = problem(DType::bf16, 32, padded ? 100 : 512, {12, 4, 64}, dropout);
+          bert.options.bidirectional = true;
+          bert.options.padded = padded;
+          EXPECT_FALSE(sdpa_calls(bert, direction).sdpa.causal);
+          EXPECT_EQ(sdpa_calls(bert, direction).sdpa.padded, padded);
+          EXPECT_EQ(refusal(bert, direction, sm), std::nullopt);
+        }
+      }
+    }
+  }
+}
+
 TEST(CudnnGraph, HasNoPartInDocumentsOrAWindowThatHidesNothing) {
   AttentionProblem shape = problem(DType::bf16, 2, 128, {4, 4, 64});
   shape.options.window = 128;

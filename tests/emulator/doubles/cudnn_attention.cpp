@@ -48,6 +48,11 @@ struct Matrix {
     convert(row.data(), DType::f32, start + token * view.strides[2] * size_of(dtype), dtype, row.size());
   }
 
+  /// Nothing may be assumed of the results for padding.
+  void spoil_from(int64_t first) const {
+    for (int64_t token = first; token < view.dims[2]; ++token) write(token, Row(view.dims[3], NAN));
+  }
+
   std::byte* start;
   SdpaView view;
   DType dtype;
@@ -62,7 +67,7 @@ class Group {
         sample_(sample),
         kv_head_(kv_head),
         size_(sdpa.q.dims[1] / sdpa.kv.dims[1]),
-        length_(sdpa.q.dims[2]),
+        length_(sdpa.padded ? at.lengths[sample] : sdpa.q.dims[2]),
         zeros_(sdpa.q.dims[3]),
         k_(matrix(at.k, sdpa.kv, kv_head).read()),
         v_(matrix(at.v, sdpa.kv, kv_head).read()) {}
@@ -71,19 +76,21 @@ class Group {
     for (int64_t head = kv_head_ * size_; head < (kv_head_ + 1) * size_; ++head) {
       const auto q = matrix(at_.q, sdpa_.q, head).read();
       for (int64_t i = 0; i < length_; ++i) {
-        Row scores(i + 1, -HUGE_VAL);
-        for (int64_t j = leftmost(i); j <= i; ++j) scores[j] = sdpa_.scale * dot(q[i], k_[j]);
+        Row scores(rightmost(i) + 1, -HUGE_VAL);
+        for (int64_t j = leftmost(i); j <= rightmost(i); ++j) scores[j] = sdpa_.scale * dot(q[i], k_[j]);
         const double largest = std::ranges::max(scores);
         double total = 0;
         for (const double score : scores) total += std::exp(score - largest);
         const double lse = largest + std::log(total);
 
         Row out = zeros_;
-        for (int64_t j = leftmost(i); j <= i; ++j)
+        for (int64_t j = leftmost(i); j <= rightmost(i); ++j)
           add_scaled(out, std::exp(scores[j] - lse) * dropout(head, i, j), v_[j]);
         matrix(at_.out, sdpa_.out, head).write(i, out);
         stats(head).write(i, {lse});
       }
+      matrix(at_.out, sdpa_.out, head).spoil_from(length_);
+      stats(head).spoil_from(length_);
     }
   }
 
@@ -97,7 +104,7 @@ class Group {
       for (int64_t i = 0; i < length_; ++i) {
         const double delta = dot(dout[i], out[i]);
         Row dq = zeros_;
-        for (int64_t j = leftmost(i); j <= i; ++j) {
+        for (int64_t j = leftmost(i); j <= rightmost(i); ++j) {
           const double weight = std::exp(sdpa_.scale * dot(q[i], k_[j]) - lse[i][0]);
           const double factor = dropout(head, i, j);
           const double dproduct = sdpa_.scale * weight * (factor * dot(dout[i], v_[j]) - delta);
@@ -107,11 +114,14 @@ class Group {
         }
         matrix(at_.dq, sdpa_.q, head).write(i, dq);
       }
+      matrix(at_.dq, sdpa_.q, head).spoil_from(length_);
     }
     for (int64_t j = 0; j < length_; ++j) {
       matrix(at_.dk, sdpa_.kv, kv_head_).write(j, dk[j]);
       matrix(at_.dv, sdpa_.kv, kv_head_).write(j, dv[j]);
     }
+    matrix(at_.dk, sdpa_.kv, kv_head_).spoil_from(length_);
+    matrix(at_.dv, sdpa_.kv, kv_head_).spoil_from(length_);
   }
 
  private:
@@ -125,6 +135,8 @@ class Group {
   int64_t leftmost(int64_t query) const {
     return sdpa_.window > 0 ? std::max<int64_t>(query - sdpa_.window + 1, 0) : 0;
   }
+
+  int64_t rightmost(int64_t query) const { return sdpa_.causal ? query : length_ - 1; }
 
   /// Like cuDNN's, this mask depends on the seed, the offset and the position within the call.
   double dropout(int64_t head, int64_t query, int64_t key) const {
@@ -167,6 +179,7 @@ void check_addresses(const Sdpa& sdpa, const SdpaAddresses& at) {
   check_operand("stats", at.stats, sdpa.stats, DType::f32);
   check_address("the workspace", at.workspace, sdpa.workspace_bytes);
   if (sdpa.dropout > 0) check_address("the seed", at.seed, sizeof(SdpaSeed));
+  if (sdpa.padded) check_address("the lengths", at.lengths, sdpa.q.dims[0] * sizeof(int32_t));
   if (sdpa.direction == Direction::forward) return;
   check_operand("dout", at.dout, sdpa.out, sdpa.dtype);
   check_operand("dq", at.dq, sdpa.q, sdpa.dtype);
