@@ -195,22 +195,26 @@ Reference attention(const AttentionOptions& options) {
       const auto vector = [&](int64_t token, int64_t packed_head) {
         return &row_of(inputs[0], sample * length + token)[packed_head * options.layout.head_dim];
       };
+      const int64_t unpadded =
+          options.padded ? std::clamp<int64_t>(static_cast<int64_t>(inputs.back().values[sample]), 1, length)
+                         : length;
       for (int64_t head = 0; head < heads; ++head) {
         const int64_t key_head = heads + head / (heads / kv_heads);
-        for (int64_t query = 0; query < length; ++query) {
+        for (int64_t query = 0; query < unpadded; ++query) {
+          const int64_t last = options.bidirectional ? unpadded - 1 : query;
           int64_t first = 0;
           if (options.in_documents)
             first = query - static_cast<int64_t>(row_of(inputs.back(), sample)[query]);
           if (options.window > 0) first = std::max(first, query - options.window + 1);
           Values scores;
-          for (int64_t key = first; key <= query; ++key) {
+          for (int64_t key = first; key <= last; ++key) {
             const double* q = vector(query, head);
             scores.push_back(options.scale *
                              std::transform_reduce(q, q + head_dim, vector(key, key_head), 0.0));
           }
           lse.push_back(log_sum_exp(scores));
           double* result = &out[((sample * length + query) * heads + head) * head_dim];
-          for (int64_t key = first; key <= query; ++key) {
+          for (int64_t key = first; key <= last; ++key) {
             const uint64_t group = attention_group(options.first_head + head, query, key, length);
             const double factor =
                 options.dropout.active()
@@ -222,6 +226,7 @@ Reference attention(const AttentionOptions& options) {
             for (int i = 0; i < head_dim; ++i) result[i] += weight * value[i];
           }
         }
+        lse.insert(lse.end(), length - unpadded, 0.0);
       }
     }
     return {out, lse};
