@@ -43,7 +43,7 @@ struct ChannelPass {
 
   template <class Visit>
   void for_blocks(int64_t part, const float* present, const Visit& visit) const {
-    const int64_t most_rows = std::clamp<int64_t>(4096 / layout.channels, 8, 128);
+    const int64_t most_rows = std::clamp<int64_t>(1024 / layout.channels, 4, 128);
     const auto is_present = [&](int64_t sample) { return !present || present[sample] != 0; };
     for (int64_t row = layout.first_row(part), end = layout.first_row(part + 1); row < end;) {
       const int64_t sample = row / layout.sample_rows;
