@@ -143,19 +143,26 @@ ArrayView::Placement ArrayView::place(std::optional<Draw> draw) const {
 void ArrayView::apply(std::span<const double> stored, std::optional<Draw> draw,
                       std::span<int32_t> words) const {
   const auto [top, left, flipped] = place(draw);
+  // The columns of the crop that lie in the image, counted before the flip.
+  const int64_t first = std::max<int64_t>(-left, 0);
+  const int64_t end = std::min(crop_.width, sizes_.width - left);
+  const int64_t step = flipped ? -steps_.width : steps_.width;
   for (int64_t channel = 0; channel < crop_.channels; ++channel) {
-    const double mean = mean_[channel];
-    const double factor = 1 / std_[channel];
+    const auto word_of = [scale = scale_, mean = mean_[channel], factor = 1 / std_[channel]](double value) {
+      return std::bit_cast<int32_t>(static_cast<float>((value * scale - mean) * factor));
+    };
     for (int64_t row = 0; row < crop_.height; ++row) {
       const int64_t y = top + row;
-      const int64_t stored_row = channel * stored_steps_.channels + y * stored_steps_.height;
+      const bool is_inside = y >= 0 && y < sizes_.height;
       int32_t* output = &words[channel * steps_.channels + row * steps_.height];
-      for (int64_t column = 0; column < crop_.width; ++column) {
-        const int64_t x = left + (flipped ? crop_.width - 1 - column : column);
-        const bool is_inside = y >= 0 && y < sizes_.height && x >= 0 && x < sizes_.width;
-        const double value = is_inside ? stored[stored_row + x * stored_steps_.width] : 0;
-        output[column * steps_.width] =
-            std::bit_cast<int32_t>(static_cast<float>((value * scale_ - mean) * factor));
+      if (flipped) output += (crop_.width - 1) * steps_.width;
+      if (!is_inside || end - first < crop_.width) {
+        for (int64_t column = 0; column < crop_.width; ++column) output[column * step] = word_of(0);
+      }
+      if (!is_inside) continue;
+      const double* input = &stored[channel * stored_steps_.channels + y * stored_steps_.height];
+      for (int64_t column = first; column < end; ++column) {
+        output[column * step] = word_of(input[(left + column) * stored_steps_.width]);
       }
     }
   }
