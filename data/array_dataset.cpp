@@ -3,8 +3,6 @@
 #include <limits>
 #include <mutex>
 
-#include <fmt/format.h>
-
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/array_dataset.h>
@@ -100,8 +98,8 @@ class ArrayDataset final : public Dataset {
   std::vector<std::string> class_names() const override { return class_names_; }
 
   std::string description() const override {
-    return fmt::format("{} of {} values in {}", count_of_samples(samples()),
-                       fmt::join(format_.inputs.shape, " x "), files_.description());
+    return fmt::format("{} of shape {} in {}", count_of_samples(samples()), to_string(format_.inputs.shape),
+                       files_.description());
   }
 
   void read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,

@@ -106,8 +106,9 @@ void Hdf5Array::read_slab(size_t axis, int64_t first, int64_t count, std::span<d
   for (size_t inner = axis + 1; inner < shape.size(); ++inner) step *= shape[inner];
   if (virtual_ || !extents_.empty()) {
     const int64_t run = count * step;
-    for (int64_t outer = 0; outer * run < std::ssize(values); ++outer) {
-      read((outer * shape[axis] + first) * step, values.subspan(outer * run, run));
+    for (int64_t element = first * step; !values.empty(); element += shape[axis] * step) {
+      read(element, values.first(run));
+      values = values.subspan(run);
     }
     return;
   }

@@ -193,7 +193,7 @@ TEST_F(ArrayTest, NumbersSamplesThroughFilesThatAgree) {
   write_array("part-1.h5", {.name = "inputs", .shape = {0}});
   source_.files = {"part-*.h5"};
   expect_counting({3, 1, 2}, 0, 6);
-  EXPECT_EQ(open_arrays(source_, needs_)->description(), "3 samples of 1 x 2 values in 2 files");
+  EXPECT_EQ(open_arrays(source_, needs_)->description(), "3 samples of shape [1, 2] in 2 files");
 
   source_.files = {"part-2.h5", "a.h5"};
   write_counting({1, 2, 1});
