@@ -117,6 +117,34 @@ std::string marked_tokens(Tokenizer* tokenizer, std::span<const int32_t> ids,
   return text;
 }
 
+std::string class_of_sample(const InspectedDataset& labels, int64_t sample) {
+  const std::vector<double> label = labels.read(sample, 1);
+  const std::vector<std::string> names = attribute_as_texts(labels.id, kClassesAttribute);
+  const bool is_named = label.size() == 1 && label[0] >= 0 && label[0] < static_cast<double>(names.size());
+  return some_numbers(label) + (is_named ? ", " + quoted_excerpt(names[static_cast<size_t>(label[0])]) : "");
+}
+
+// An encoder's text has no loss to mark, but may have a second segment, a second text and a label.
+std::string describe_sentence(hid_t file, const std::string& path, const std::string& dataset, int64_t sample,
+                              Tokenizer* tokenizer) {
+  const auto text_in = [&](const std::string& name) {
+    const InspectedDataset data(file, path, name);
+    const std::vector<int32_t> ids = as_token_ids(data.read(sample, 1), data.where);
+    return fmt::format("{} tokens\n  {}", ids.size(),
+                       marked_tokens(tokenizer, ids, std::vector<bool>(ids.size())));
+  };
+  const auto has = [&](const char* name) { return H5Lexists(file, name, H5P_DEFAULT) > 0; };
+  std::string text = text_in(dataset);
+  if (dataset.ends_with(kPairsDataset)) return text;
+  if (has(kTokenTypesDataset)) {
+    text += fmt::format("\n{}: {}", kTokenTypesDataset,
+                        some_numbers(InspectedDataset(file, path, kTokenTypesDataset).read(sample, 1)));
+  }
+  if (has(kPairsDataset)) text += fmt::format("\n{}: {}", kPairsDataset, text_in(kPairsDataset));
+  if (has("labels")) text += "\nlabels: " + class_of_sample(InspectedDataset(file, path, "labels"), sample);
+  return text;
+}
+
 // The file's own tokenizer is a convenience, so the lack of Python only earns a remark.
 std::unique_ptr<Tokenizer> inspecting_tokenizer(const std::string& path, const InspectOptions& options,
                                                 const std::string& identity, std::string& remark) {
@@ -142,9 +170,9 @@ std::string describe_sample(hid_t file, const std::string& path, const InspectOp
   const InspectedDataset data(file, path, options.dataset);
   const std::string identity = prepared_text_attribute(data.id, kTokenizerAttribute);
   const bool is_named_tokens = options.dataset.ends_with("tokens") || options.dataset.ends_with("ids");
-  const bool holds_tokens =
-      data.shape.size() <= 2 && (is_named_tokens || data.is_ragged || options.seq_len != 0 ||
-                                 !(identity + options.tokenizer + options.mask).empty());
+  const bool holds_tokens = data.shape.size() <= 2 && !options.dataset.ends_with(kTokenTypesDataset) &&
+                            (is_named_tokens || data.is_ragged || options.seq_len != 0 ||
+                             !(identity + options.tokenizer + options.mask).empty());
   const bool is_stream = holds_tokens && data.shape.size() == 1 && !data.is_ragged;
   const int64_t rows = data.shape.front();
   if (options.seq_len < 0)
@@ -167,6 +195,14 @@ std::string describe_sample(hid_t file, const std::string& path, const InspectOp
                   is_stream ? fmt::format(", at seq_len {}", stride) : "");
   if (!holds_tokens) return fmt::format("{}:\n  {}", title, some_numbers(values));
 
+  std::string remark;
+  if (options.mask.empty() && prepared_text_attribute(data.id, kContentAttribute) == kSentencesContent) {
+    const std::unique_ptr<Tokenizer> tokenizer = inspecting_tokenizer(path, options, identity, remark);
+    return fmt::format("{}: {}{}", title,
+                       describe_sentence(file, path, options.dataset, sample, tokenizer.get()),
+                       remark.empty() ? "" : "\n" + remark);
+  }
+
   std::vector<bool> has_loss(values.size(), true);
   const std::string mask_name =
       options.mask.empty() ? prepared_text_attribute(data.id, kMaskAttribute) : options.mask;
@@ -182,7 +218,6 @@ std::string describe_sample(hid_t file, const std::string& path, const InspectOp
   if (!has_loss.empty()) has_loss.front() = false;  // nothing comes before it to predict it from
 
   const std::vector<int32_t> ids = as_token_ids(values, data.where);
-  std::string remark;
   const std::unique_ptr<Tokenizer> tokenizer = inspecting_tokenizer(path, options, identity, remark);
   return fmt::format("{}: {} tokens, of which the {} in {} {} carry loss\n  {}{}", title, ids.size(),
                      std::count(has_loss.begin(), has_loss.end(), true), kLossOpens, kLossCloses,

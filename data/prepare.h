@@ -33,6 +33,15 @@ struct CsvOptions {
   bool decimal_comma = false;
 };
 
+/// Each field is a JSON record's key, or a column as in CsvOptions. Empty ones are not read.
+struct SentenceOptions {
+  std::string text;    ///< By default `text`.
+  std::string second;  ///< A second segment, joined to the first in its row.
+  std::string pair;    ///< A second text, in a row of its own.
+  std::optional<int64_t> max_length;
+  bool has_quotes = true;  ///< Whether a table's fields may be quoted. If not, a quote is like any letter.
+};
+
 struct PreparedOutput {
   int64_t count = 0;    ///< Of tokens, chats or rows.
   std::string summary;  ///< "1200 tokens".
@@ -53,6 +62,12 @@ Prepared prepare_text(const InputPaths& inputs, const std::filesystem::path& out
 /// JSONL chats, as the variable-length rows of /tokens and /loss_mask.
 Prepared prepare_chat(const InputPaths& inputs, const std::filesystem::path& output,
                       const PrepareOptions& options);
+
+/// Lines, JSON records or a table's rows, as an encoder's variable-length rows of /tokens. Labels and the
+/// form of tables are those of `csv`.
+Prepared prepare_sentences(const InputPaths& inputs, const std::filesystem::path& output,
+                           const PrepareOptions& options, const SentenceOptions& sentences,
+                           const CsvOptions& csv);
 
 /// Tables of numbers, as /inputs and /labels.
 Prepared prepare_csv(const InputPaths& inputs, const std::filesystem::path& output,

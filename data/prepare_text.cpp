@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include <nlohmann/json.hpp>
 
@@ -14,13 +13,6 @@ namespace {
 
 constexpr size_t kDocumentBatchBytes = size_t{1} << 20;
 constexpr size_t kDocumentBatchSize = 4096;
-
-bool has_json_name(const std::filesystem::path& path) {
-  std::string name = path.filename();
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (name.ends_with(".gz")) name.resize(name.size() - 3);
-  return name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json");
-}
 
 /// Turns documents into a stream of tokens for each output.
 class DocumentStreams {

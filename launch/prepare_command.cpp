@@ -42,6 +42,7 @@ struct PrepareArguments {
   std::string chat_template;
   PrepareOptions options;
   CsvOptions csv;
+  SentenceOptions sentences;
 };
 
 using Preparation =
@@ -99,6 +100,45 @@ void add_text_kinds(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& 
   chat->add_option("--field", arguments->options.field, "The key of the messages")->default_str("messages");
 }
 
+void add_table_options(CLI::App& kind, CsvOptions& csv) {
+  kind.add_option_function<std::string>(
+      "--delimiter",
+      [&csv](const std::string& text) {
+        const bool is_tab = text == "tab" || text == "\\t";
+        if (!is_tab && text.size() != 1)
+          throw CLI::ValidationError("--delimiter", "expected one character, or tab");
+        csv.delimiter = is_tab ? '\t' : text.front();
+      },
+      "One character, or tab; by default the first row's");
+  kind.add_flag_function(
+      "--header,!--no-header", [&csv](int64_t sum) { csv.has_header = sum > 0; },
+      "Whether the first row has names");
+  kind.add_option("--skip-lines", csv.skipped_lines, "The number of lines above the table")
+      ->check(CLI::NonNegativeNumber);
+  kind.add_flag("--decimal-comma", csv.decimal_comma, "Read 1,5 as 1.5");
+}
+
+void add_sentences_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& arguments) {
+  SentenceOptions& sentences = arguments->sentences;
+  CsvOptions& csv = arguments->csv;
+  CLI::App* kind = add_input_kind(
+      prepare, "sentences", "Encode lines, JSONL or tables as a text a row, for an encoder such as BERT",
+      "reviews.csv -o train.h5 --tokenizer models/bert --text review --label stars", arguments,
+      [&sentences, &csv](const auto& inputs, const auto& output, const auto& options) {
+        return prepare_sentences(inputs, output, options, sentences, csv);
+      });
+  kind->add_option("--tokenizer", arguments->tokenizer, "A model's folder, or bytes")->required();
+  kind->add_option("--text", sentences.text, "The field of the text: a key, or a column's name or number")
+      ->default_str("text");
+  kind->add_option("--second", sentences.second, "A second segment for the same row, with /token_type_ids");
+  kind->add_option("--pair", sentences.pair, "A text that belongs with the first, for /pair_tokens");
+  CLI::Option* label = kind->add_option("--label", csv.label, "The field of /labels: numbers or names");
+  add_list_option(*kind, "--classes", csv.classes, "The labels that stand for 0, 1, ...")->needs(label);
+  kind->add_option("--max-length", sentences.max_length, "The most tokens in a row, special ones included");
+  add_table_options(*kind, csv);
+  kind->add_flag("!--no-quoting", sentences.has_quotes, "Take a table's quotes as part of its text");
+}
+
 void add_csv_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& arguments) {
   CsvOptions& csv = arguments->csv;
   CLI::App* kind = add_input_kind(prepare, "csv", "Turn tables into /inputs and /labels",
@@ -111,21 +151,7 @@ void add_csv_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& ar
   add_list_option(*kind, "--ignore", csv.ignored, "Columns to leave out");
   add_list_option(*kind, "--classes", csv.classes, "The labels that stand for 0, 1, ...")->needs(label);
   add_list_option(*kind, "--dataset", arguments->options.datasets, "Another name for /inputs");
-  kind->add_option_function<std::string>(
-      "--delimiter",
-      [&csv](const std::string& text) {
-        const bool is_tab = text == "tab" || text == "\\t";
-        if (!is_tab && text.size() != 1)
-          throw CLI::ValidationError("--delimiter", "expected one character, or tab");
-        csv.delimiter = is_tab ? '\t' : text.front();
-      },
-      "One character, or tab; by default the first row's");
-  kind->add_flag_function(
-      "--header,!--no-header", [&csv](int64_t sum) { csv.has_header = sum > 0; },
-      "Whether the first row has names");
-  kind->add_option("--skip-lines", csv.skipped_lines, "The number of lines above the table")
-      ->check(CLI::NonNegativeNumber);
-  kind->add_flag("--decimal-comma", csv.decimal_comma, "Read 1,5 as 1.5");
+  add_table_options(*kind, csv);
 }
 
 void add_array_kind(CLI::App& prepare, ArrayFormat format,
@@ -152,6 +178,7 @@ void add_prepare_command(CLI::App& app) {
   CLI::App& prepare =
       *app.add_subcommand("prepare", "Turn files into an HDF5 data set")->require_subcommand(1);
   add_text_kinds(prepare, arguments);
+  add_sentences_kind(prepare, arguments);
   add_csv_kind(prepare, arguments);
   add_array_kind(prepare, ArrayFormat::idx, arguments);
   add_array_kind(prepare, ArrayFormat::npy, arguments);
