@@ -1,4 +1,5 @@
 #include <map>
+#include <tuple>
 
 #include <lockstep/distributed/pipeline_chunks.h>
 
@@ -22,34 +23,38 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
     chunk_of_block.insert(chunk_of_block.end(), blocks_by_chunk[chunk], chunk);
 
   std::vector<Chunk> chunks(blocks_by_chunk.size());
-  std::map<Storage, size_t> makers;
-  std::map<ValueId, size_t> viewers;  // the chunk that made each view
+  std::map<Storage, size_t> writers;  // the first chunk that writes each
+  std::map<ValueId, size_t> makers;   // of the nodes' results, views included
+  std::vector<std::tuple<const Node*, size_t, ValueId>> crossings;
   size_t current = 0;
   for (const Node& node : graph.nodes) {
     if (node.origin.block != kNoBlock) current = chunk_of_block.at(node.origin.block);
-    Chunk& chunk = chunks[current];
     for (const ValueId input : node.inputs) {
-      const auto maker = makers.find(graph.values[input].storage);
-      if (maker == makers.end() || maker->second == current) continue;
-      if (const auto viewer = viewers.find(input); viewer != viewers.end() && viewer->second == current)
-        continue;
-      if (maker->second + 1 != current || chunk.input.value_or(input) != input) {
-        fail(
-            Category::config,
-            "parallel.pipeline cannot split this model: {} needs more of earlier stages than one tensor from "
-            "the block before",
-            describe(node.op->name(), node.origin));
-      }
-      chunk.input = chunks[current - 1].output = input;
+      const auto writer = writers.find(graph.values[input].storage);
+      if (writer == writers.end() || writer->second == current) continue;
+      crossings.emplace_back(&node, current, input);
+      const auto maker = makers.find(input);
+      if (maker != makers.end() && maker->second < current && !chunks[current].input)
+        chunks[current].input = chunks[current - 1].output = input;
     }
     for (const ValueId output : node.outputs) {
-      if (node.op->is_view()) {
-        viewers[output] = current;
-      } else {
-        makers.try_emplace(graph.values[output].storage, current);
-      }
+      makers.try_emplace(output, current);
+      if (!node.op->is_view()) writers.try_emplace(graph.values[output].storage, current);
     }
-    chunk.nodes.push_back(node);
+    chunks[current].nodes.push_back(node);
+  }
+
+  // Besides its one input, a chunk may read the views that it makes of that.
+  for (const auto& [node, chunk, id] : crossings) {
+    const Value& value = graph.values[id];
+    const std::optional<ValueId> input = chunks[chunk].input;
+    const bool is_own_view = !makers.contains(id) || makers[id] == chunk;
+    if (input && writers[value.storage] + 1 == chunk && value.storage == graph.values[*input].storage && (id == *input || is_own_view))
+      continue;
+    fail(Category::config,
+         "parallel.pipeline cannot split this model: {} needs more of earlier stages than one tensor from "
+         "the block before",
+         describe(node->op->name(), node->origin));
   }
   return chunks;
 }

@@ -14,7 +14,9 @@ namespace lockstep {
 /// cannot have a defaulted argument for that.
 struct Operand {
   template <std::convertible_to<Tensor> T>
-  Operand(const T& tensor, Where where = Where::current()) : tensor(tensor), where(where) {}
+  Operand(const T& tensor, Where where = Where::current()) : tensor(tensor), where(where) {
+    this->tensor.spec();  // which throws for an absent one
+  }
   Operand(double number, Where where = Where::current()) : number(number), where(where) {}
 
   Tensor tensor;  ///< Absent for a number.

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include <lockstep/kernels/matmul.h>
-#include <lockstep/kernels/scale.h>
 #include <lockstep/nn/linear_parts.h>
 
 namespace lockstep {
@@ -57,7 +56,7 @@ Adapter::Adapter(const Scope& layer, const Share& share)
 
 Tensor Adapter::operator()(Tensor x) const {
   const ModuleScope inside(x.graph(), path_);
-  return linear(scale(linear(x, down_), scale_), up_);
+  return linear(linear(x, down_) * scale_, up_);
 }
 
 }  // namespace lockstep

@@ -29,8 +29,9 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
   if (is_last_ && result) record_totals(result);
 
   if (chunk.input) {
-    relocate(graph, {{graph.values[*chunk.input].storage,
-                      {.storage = {true, input_.state}, .offset = input_.offset}}});
+    // The input can be a view that starts inside its storage.
+    const Value input = graph.values[*chunk.input];
+    relocate(graph, {{input.storage, {.storage = {true, input_.state}, .offset = input_.offset - input.offset}}});
   }
   if (context.optimizer != nullptr) {
     recompute_activations(graph, context.layout.recompute);

@@ -7,7 +7,6 @@ namespace lockstep::cpu {
 void add_accuracy_kernels(KernelTable<Context>& table);
 void add_columns_kernels(KernelTable<Context>& table);
 void add_rearrange_kernels(KernelTable<Context>& table);
-void add_scale_kernels(KernelTable<Context>& table);
 
 }  // namespace lockstep::cpu
 
@@ -59,7 +58,6 @@ const KernelTable<Context>* target_kernels() {
     add_rearrange_kernels(table);
     add_reduction_kernels(table);
     add_rope_kernels(table);
-    add_scale_kernels(table);
     add_softmax_kernels(table);
     add_update_kernels(table);
     return table;

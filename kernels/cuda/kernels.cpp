@@ -26,7 +26,6 @@ const KernelTable<Context>& kernel_table() {
     add_rearrange_kernels(table);
     add_reduction_kernels(table);
     add_rope_kernels(table);
-    add_scale_kernels(table);
     add_softmax_kernels(table);
     add_update_kernels(table);
     return table;

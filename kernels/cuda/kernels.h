@@ -26,7 +26,6 @@ void add_quantized_kernels(KernelTable<Context>& table);
 void add_rearrange_kernels(KernelTable<Context>& table);
 void add_reduction_kernels(KernelTable<Context>& table);
 void add_rope_kernels(KernelTable<Context>& table);
-void add_scale_kernels(KernelTable<Context>& table);
 void add_softmax_kernels(KernelTable<Context>& table);
 void add_update_kernels(KernelTable<Context>& table);
 
