@@ -33,7 +33,7 @@ double conv_flops(const ConvShape& shape) {
 
 }  // namespace
 
-ConvProblem Conv2d::problem(std::span<const TensorSpec> inputs) const {
+ConvProblem Convolution::problem(std::span<const TensorSpec> inputs) const {
   const auto& [stride, padding, dilation, groups] = options;
   const Shape& x = inputs[0].shape;
   const Shape& weight = inputs[1].shape;
@@ -46,7 +46,7 @@ ConvProblem Conv2d::problem(std::span<const TensorSpec> inputs) const {
   return {ConvPass::forward, shape, inputs[0].dtype, inputs.size() == 3};
 }
 
-std::vector<TensorSpec> Conv2d::infer(std::span<const TensorSpec> inputs) const {
+std::vector<TensorSpec> Convolution::infer(std::span<const TensorSpec> inputs) const {
   const auto& [stride, padding, dilation, groups] = options;
   const auto require_at_least = [&](int least, std::string_view option, Pair given) {
     require(std::min(given.height, given.width) >= least,
@@ -94,33 +94,33 @@ std::vector<TensorSpec> Conv2d::infer(std::span<const TensorSpec> inputs) const 
   return {{dtype, problem(inputs).shape.y()}};
 }
 
-void Conv2d::backward(Backward& pass) const {
+void Convolution::backward(Backward& pass) const {
   const Tensor x = pass.input(0);
   const Tensor weight = pass.input(1);
   const Tensor dy = pass.output_gradient();
   const ConvShape shape = problem(std::vector{x.spec(), weight.spec()}).shape;
   if (pass.needs_gradient(0)) {
-    pass.add_gradient(0, record(Conv2dBackward(ConvPass::input_gradient, shape), {dy, weight})[0]);
+    pass.add_gradient(0, record(ConvolutionBackward(ConvPass::input_gradient, shape), {dy, weight})[0]);
   }
   if (pass.needs_gradient(1)) {
-    pass.add_gradient(1, record(Conv2dBackward(ConvPass::weight_gradient, shape), {dy, x})[0]);
+    pass.add_gradient(1, record(ConvolutionBackward(ConvPass::weight_gradient, shape), {dy, x})[0]);
   }
   if (pass.input_count() == 3 && pass.needs_gradient(2)) pass.add_gradient(2, record(ColumnSum(), {dy})[0]);
 }
 
-size_t Conv2d::workspace_bytes(const Signature& signature, const Target& target) const {
+size_t Convolution::workspace_bytes(const Signature& signature, const Target& target) const {
   return conv_workspace_bytes(problem(signature.inputs), target);
 }
 
-double Conv2d::flops(const Signature& signature) const {
+double Convolution::flops(const Signature& signature) const {
   return conv_flops(problem(signature.inputs).shape);
 }
 
-std::string_view Conv2dBackward::name() const {
+std::string_view ConvolutionBackward::name() const {
   return pass == ConvPass::input_gradient ? "conv2d_input_gradient" : "conv2d_weight_gradient";
 }
 
-std::vector<TensorSpec> Conv2dBackward::infer(std::span<const TensorSpec> inputs) const {
+std::vector<TensorSpec> ConvolutionBackward::infer(std::span<const TensorSpec> inputs) const {
   expect(pass != ConvPass::forward, "the pass is one of the gradients");
   const bool of_input = pass == ConvPass::input_gradient;
   require(inputs.size() == 2 && is_floating(inputs[0].dtype) && inputs[0].shape == shape.y() &&
@@ -129,16 +129,16 @@ std::vector<TensorSpec> Conv2dBackward::infer(std::span<const TensorSpec> inputs
   return {of_input ? TensorSpec{inputs[0].dtype, shape.x()} : TensorSpec{DType::f32, shape.weight()}};
 }
 
-size_t Conv2dBackward::workspace_bytes(const Signature& signature, const Target& target) const {
+size_t ConvolutionBackward::workspace_bytes(const Signature& signature, const Target& target) const {
   return conv_workspace_bytes(problem(signature.inputs), target);
 }
 
-double Conv2dBackward::flops(const Signature& /*signature*/) const {
+double ConvolutionBackward::flops(const Signature& /*signature*/) const {
   return conv_flops(shape);
 }
 
 Tensor conv2d(Tensor x, Tensor weight, Tensor bias, const ConvOptions& options, Where where) {
-  return record(Conv2d(options), {x, weight, bias}, where)[0];
+  return record(Convolution(options), {x, weight, bias}, where)[0];
 }
 
 }  // namespace lockstep

@@ -48,7 +48,7 @@ enum class ConvPass {
   weight_gradient,  ///< (dy, x) -> the weight's gradient, in FP32
 };
 
-/// All that a back end needs to know of one use of Conv2d or Conv2dBackward.
+/// All that a back end needs to know of one use of Convolution or ConvolutionBackward.
 struct ConvProblem {
   /// The elements of the first two inputs.
   constexpr std::array<int64_t, 2> input_elements() const {
@@ -70,8 +70,8 @@ struct ConvProblem {
 };
 
 /// (x, weight, [bias]) -> y, all of one type. Products and the bias are summed in FP32 and rounded once.
-struct Conv2d final : Op {
-  explicit Conv2d(const ConvOptions& options) : options(options) {}
+struct Convolution final : Op {
+  explicit Convolution(const ConvOptions& options) : options(options) {}
 
   /// For inputs that `infer` accepts.
   ConvProblem problem(std::span<const TensorSpec> inputs) const;
@@ -85,9 +85,9 @@ struct Conv2d final : Op {
   ConvOptions options;
 };
 
-/// One of Conv2d's gradients: see ConvPass. The weight's can accumulate.
-struct Conv2dBackward final : Op {
-  Conv2dBackward(ConvPass pass, const ConvShape& shape) : pass(pass), shape(shape) {}
+/// One of Convolution's gradients: see ConvPass. The weight's can accumulate.
+struct ConvolutionBackward final : Op {
+  ConvolutionBackward(ConvPass pass, const ConvShape& shape) : pass(pass), shape(shape) {}
 
   ConvProblem problem(std::span<const TensorSpec> inputs) const { return {pass, shape, inputs[0].dtype}; }
 

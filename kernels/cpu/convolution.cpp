@@ -45,8 +45,8 @@ Kernel convolution_kernel(const SomeOp& op, const Signature& signature, Context&
 }  // namespace
 
 void add_convolution_kernels(KernelTable<Context>& table) {
-  table.add(convolution_kernel<Conv2d>);
-  table.add(convolution_kernel<Conv2dBackward>);
+  table.add(convolution_kernel<Convolution>);
+  table.add(convolution_kernel<ConvolutionBackward>);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

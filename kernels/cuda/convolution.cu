@@ -176,8 +176,8 @@ Kernel make_convolution(const SomeOp& op, const Signature& signature, Context& c
 }  // namespace
 
 void add_convolution_kernels(KernelTable<Context>& table) {
-  table.add(make_convolution<Conv2d>);
-  table.add(make_convolution<Conv2dBackward>);
+  table.add(make_convolution<Convolution>);
+  table.add(make_convolution<ConvolutionBackward>);
 }
 
 }  // namespace lockstep::cuda

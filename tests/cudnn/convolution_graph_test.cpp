@@ -9,7 +9,7 @@ namespace lockstep::cuda {
 namespace {
 
 ConvProblem conv_problem(DType dtype, const Shape& x, const Shape& weight, const ConvOptions& options) {
-  return Conv2d(options).problem(std::vector<TensorSpec>{{dtype, x}, {dtype, weight}});
+  return Convolution(options).problem(std::vector<TensorSpec>{{dtype, x}, {dtype, weight}});
 }
 
 ConvProblem resnet_stem(DType dtype) {

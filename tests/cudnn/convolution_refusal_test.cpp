@@ -12,7 +12,7 @@ namespace {
 std::string notices_for_layer(Device& device, const ConvOptions& options) {
   const TensorSpec x{DType::bf16, {2, 9, 9, 3}};
   const TensorSpec weight{DType::bf16, {5, 3, 3, 3}};
-  const Conv2d forward(options);
+  const Convolution forward(options);
   const ConvShape shape = forward.problem(std::vector{x, weight}).shape;
   const TensorSpec y{DType::bf16, shape.y()};
   const auto compile = [&](const Op& op, const std::vector<TensorSpec>& inputs) {
@@ -20,8 +20,8 @@ std::string notices_for_layer(Device& device, const ConvOptions& options) {
   };
   testing::internal::CaptureStderr();
   compile(forward, {x, weight});
-  compile(Conv2dBackward(ConvPass::input_gradient, shape), {y, weight});
-  compile(Conv2dBackward(ConvPass::weight_gradient, shape), {y, x});
+  compile(ConvolutionBackward(ConvPass::input_gradient, shape), {y, weight});
+  compile(ConvolutionBackward(ConvPass::weight_gradient, shape), {y, x});
   return testing::internal::GetCapturedStderr();
 }
 

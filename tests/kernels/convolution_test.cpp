@@ -13,7 +13,7 @@ const TensorSpec kConvWeight{DType::bf16, {4, 6, 3, 3}};
 testing::AssertionResult conv_refuses(const ConvOptions& options, const std::vector<TensorSpec>& inputs,
                                       std::string_view reason) {
   try {
-    Conv2d(options).infer(inputs);
+    Convolution(options).infer(inputs);
   } catch (const Error& error) {
     if (error.category == Category::config && error.message.find(reason) != std::string::npos) {
       return testing::AssertionSuccess();
@@ -24,7 +24,7 @@ testing::AssertionResult conv_refuses(const ConvOptions& options, const std::vec
 }
 
 TEST(ConvRules, TheStemOfResNetHalvesTheImage) {
-  const Conv2d stem({.stride = 2, .padding = 3});
+  const Convolution stem({.stride = 2, .padding = 3});
   Signature signature{.inputs = {{DType::f16, {8, 224, 200, 3}}, {DType::f16, {64, 3, 7, 7}}}};
   signature.outputs = stem.infer(signature.inputs);
   EXPECT_EQ(signature.outputs, (std::vector<TensorSpec>{{DType::f16, {8, 112, 100, 64}}}));

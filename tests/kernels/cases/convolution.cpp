@@ -5,7 +5,7 @@
 namespace lockstep::test {
 namespace {
 
-/// torch.nn.Conv2d's formula, for NHWC images.
+/// torch.nn.Convolution's formula, for NHWC images.
 Results direct_convolution(const ConvOptions& options, const Arrays& inputs) {
   const auto& [stride, padding, dilation, groups] = options;
   const double* x = inputs[0].values.data();
