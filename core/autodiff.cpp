@@ -32,6 +32,7 @@ class ReversePass final : public Backward {
         continue;
       graph_.origin = node_.origin;
       graph_.origin.backward = true;
+      graph_.origin.rule_of = node_.op->name();
       first_of_rule_ = graph_.nodes.size();
       node_.op->backward(*this);
     }

@@ -77,9 +77,10 @@ constexpr int kNoBlock = -1;
 
 /// Where a node came from, for messages and profiles.
 struct CallSite {
-  std::string module;  ///< The Hugging Face path, such as "model.layers.2.mlp".
-  Where source;        ///< Of the forward call, also for the nodes that differentiate it.
-  Where rule;          ///< For those: the line of the gradient rule.
+  std::string module;   ///< The Hugging Face path, such as "model.layers.2.mlp".
+  Where source;         ///< Of the forward call, also for the nodes that differentiate it.
+  std::string rule_of;  ///< For those: the op whose gradient rule made it,
+  Where rule;           ///< and the line of that rule.
   bool backward = false;
   bool recomputed = false;
   /// Counts the repeated layers of a model: the units of pipelines, ZeRO and recompute.

@@ -49,7 +49,8 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
     const Value& value = graph.values[id];
     const std::optional<ValueId> input = chunks[chunk].input;
     const bool is_own_view = !makers.contains(id) || makers[id] == chunk;
-    if (input && writers[value.storage] + 1 == chunk && value.storage == graph.values[*input].storage && (id == *input || is_own_view))
+    if (input && writers[value.storage] + 1 == chunk && value.storage == graph.values[*input].storage &&
+        (id == *input || is_own_view))
       continue;
     fail(Category::config,
          "parallel.pipeline cannot split this model: {} needs more of earlier stages than one tensor from "

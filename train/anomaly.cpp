@@ -100,8 +100,10 @@ Error AnomalyFinder::describe_finding(const Instruction& instruction, size_t out
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (is_floating(instruction.signature.inputs[i].dtype)) message += "\n" + describe_input(instruction, i);
   }
-  if (const Where& rule = instruction.origin.rule; rule.line() > 0)
-    message += fmt::format("\nIt is part of the gradient rule at {}:{}", rule.file_name(), rule.line());
+  if (const CallSite& origin = instruction.origin; !origin.rule_of.empty()) {
+    message += fmt::format("\nIt is part of the gradient rule of {} at {}:{}", origin.rule_of,
+                           origin.rule.file_name(), origin.rule.line());
+  }
   Error error(Category::numerical, message);
   error.operation = describe_with_source(instruction.op->name(), instruction.origin);
   return error;

@@ -31,7 +31,8 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
   if (chunk.input) {
     // The input can be a view that starts inside its storage.
     const Value input = graph.values[*chunk.input];
-    relocate(graph, {{input.storage, {.storage = {true, input_.state}, .offset = input_.offset - input.offset}}});
+    relocate(graph,
+             {{input.storage, {.storage = {true, input_.state}, .offset = input_.offset - input.offset}}});
   }
   if (context.optimizer != nullptr) {
     recompute_activations(graph, context.layout.recompute);

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from host import ROOT, Shell, StageFailed, StageSkipped
-from training import FAMILIES, expect_close, expect_same_bits, train
+from training import FAMILIES, OTHER_FAMILIES, expect_close, expect_same_bits, train
 
 # The ops whose kernels share memory between threads or index by their data, at their small sizes.
 SANITIZED_OPS = "attention.*:*_norm.*:cross_entropy.*:embedding.*:sum_squares.*:column_sum.*-*.large*"
@@ -49,6 +49,16 @@ def against_cpu(precision: str, shell: Shell) -> str:
         largest = max(largest, expect_close(result, train(shell, family, setting, device="cpu"), precision))
         expect_same_bits(result, train(shell, family, setting))
     return f"within {largest:.0e} of the CPU; the same bits twice"
+
+
+def other_families(shell: Shell) -> str:
+    largest = 0.0
+    for family in OTHER_FAMILIES:
+        for precision in ("fp32", "bf16"):
+            settings = (f"precision={precision}", "optimizer.type=lamb")
+            on_cpu = train(shell, family, *settings, device="cpu")
+            largest = max(largest, expect_close(train(shell, family, *settings), on_cpu, precision))
+    return f"BERT and a convolutional net are within {largest:.0e} of the CPU"
 
 
 def two_ranks(layout: list[str], shell: Shell) -> str:
@@ -94,11 +104,12 @@ STAGES = [
     Stage("graphs", 30, graph_replay),
     Stage("train-fp32", 30, partial(against_cpu, "fp32")),
     Stage("train-bf16", 35, partial(against_cpu, "bf16")),
+    Stage("bert-conv", 25, other_families),
     Stage("nccl-data", 20, partial(two_ranks, [])),
     Stage("nccl-tensor", 20, partial(two_ranks, ["parallel.tensor=2", "parallel.sequence=true"])),
     Stage("nccl-zero", 20, partial(two_ranks, ["parallel.zero=3", "train.recompute=full"])),
     Stage("nccl-pipeline", 20, partial(two_ranks, ["parallel.pipeline=2"])),
     Stage("memcheck", 40, partial(sanitizer, "memcheck")),
     Stage("racecheck", 35, partial(sanitizer, "racecheck")),
-    Stage("speed", 135, speed),
+    Stage("speed", 110, speed),
 ]

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import random
+import struct
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 from host import ROOT, Shell, StageFailed
 
 FAMILIES = ("gpt2", "llama")
+OTHER_FAMILIES = ("bert", "convnet")
 
 # Relative. FP32 differs by the order of additions alone. The 16-bit figures are 3 and 12 units of roundoff,
 # about three times what PyTorch's own runs stray (tests/reference/make_reference.py --compare).
@@ -29,7 +32,7 @@ class Result:
 
 
 def config(family: str, tiny: bool) -> dict[str, object]:
-    """GPT-2 has dropout, so it runs our attention. Llama has none, so in BF16 it runs cuDNN's."""
+    """GPT-2 has dropout, so it runs our attention. Llama and BERT have none, so in BF16 they run cuDNN's."""
     width, layers, length, steps = (32, 1, 8, 4) if tiny else (256, 2, 128, 8)
     models: dict[str, dict[str, object]] = {
         "gpt2": {"n_embd": width, "n_layer": layers, "n_head": 4, "n_positions": length}
@@ -41,11 +44,24 @@ def config(family: str, tiny: bool) -> dict[str, object]:
             "num_attention_heads": 4,
             "num_key_value_heads": 2,
         },
+        "bert": {
+            "hidden_size": width,
+            "intermediate_size": 2 * width,
+            "num_hidden_layers": layers,
+            "num_attention_heads": 4,
+            "attention_probs_dropout_prob": 0,
+        },
+        "convnet": {"channels": [8] if tiny else [32, 64], "num_labels": 10},
+    }
+    text: dict[str, object] = {"train": "text.h5", "seq_len": length}
+    data: dict[str, dict[str, object]] = {
+        "bert": text | {"mask_token": 258, "mask_probability": 0.5},
+        "convnet": {"train": "images.h5", "crop": 4 if tiny else 28},
     }
     return {
-        "model": {"model_type": family, "vocab_size": 259} | models[family],
-        "data": {"train": "text.h5", "seq_len": length},
-        "train": {"steps": steps, "batch_size": 3 if tiny else 7, "micro_batch_size": 2},
+        "model": {"model_type": family} | models[family] | ({} if family == "convnet" else {"vocab_size": 259}),
+        "data": data.get(family, text),
+        "train": {"steps": steps, "batch_size": 3 if tiny else 7, "micro_batch_size": 2, "allow_accumulation": True},
         "optimizer": {"type": "adamw", "lr": 3e-4, "eps": 1e-5, "weight_decay": 0.1, "clip_norm": 1.0},
         # The rate changes every step, which a graph that froze it would miss.
         "schedule": {"type": "cosine", "warmup_steps": 2, "min_lr": 3e-5},
@@ -57,6 +73,17 @@ def prepare_text(shell: Shell) -> None:
     if not (shell.host.scratch / "text.h5").exists():
         headers = sorted(map(str, ROOT.glob("core/*.h")))
         shell.run([shell.host.lockstep, "prepare", "text", *headers, "-o", "text.h5", "--tokenizer", "bytes"])
+
+
+def prepare_images(shell: Shell) -> None:
+    """Noise, with labels that count up."""
+    if (shell.host.scratch / "images.h5").exists():
+        return
+    count, side = 60, 32
+    pixels = random.Random(1).randbytes(count * side * side * 3)
+    (shell.host.scratch / "images.idx").write_bytes(struct.pack(">5I", 0x804, count, side, side, 3) + pixels)
+    (shell.host.scratch / "labels.idx").write_bytes(struct.pack(">2I", 0x801, count) + bytes(range(10)) * 6)
+    shell.run([shell.host.lockstep, "prepare", "idx", "images.idx", "labels.idx", "-o", "images.h5"])
 
 
 def on_ranks(command: list[str], ranks: int, gpus: int) -> list[str]:
@@ -71,7 +98,7 @@ def on_ranks(command: list[str], ranks: int, gpus: int) -> list[str]:
 
 
 def train(shell: Shell, family: str, *overrides: str, device: str = "cuda", ranks: int = 1) -> Result:
-    prepare_text(shell)
+    (prepare_images if family == "convnet" else prepare_text)(shell)
     folder = Path(tempfile.mkdtemp(dir=shell.host.scratch))
     file, output = folder / "experiment.yaml", folder / "run"
     file.write_text(json.dumps(config(family, tiny=shell.host.emulated)))

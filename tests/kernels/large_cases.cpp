@@ -1,5 +1,6 @@
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/kernels/dropout.h>
+#include <lockstep/kernels/image_ops.h>
 #include <lockstep/kernels/ops.h>
 
 #include "references.h"
@@ -34,6 +35,23 @@ void add_large_cases(Table& table, DType t) {
         .add("attention.large", just(Attention(options)),
              {normal(t, {1, 1024, options.layout.packed_width()})}, {})
         .within(Tolerance().with_roundings(1, t));
+  }
+
+  table
+      .add("attention.large_padded",
+           [](const Tensors& in) {
+             return Tensors{bidirectional_attention(in[0], {{12, 12, 64}, 0.125F}, {}, in[1])};
+           },
+           {normal(t, {4, 512, 2304}), tokens({4}, 1, 512)}, {})
+      .within(Tolerance().with_roundings(1, t));
+
+  for (const ConvOptions& options :
+       {ConvOptions{.padding = 1}, ConvOptions{.stride = 2, .padding = 1, .groups = 32}}) {
+    table
+        .add(fmt::format("conv2d.large_in_{}_groups", options.groups),
+             [options](const Tensors& in) { return Tensors{conv2d(in[0], in[1], {}, options)}; },
+             {normal(t, {8, 28, 28, 128}), normal(t, {128, 128 / options.groups, 3, 3})}, {})
+        .within({.relative = 5e-5});
   }
 
   const VocabularyShard vocabulary{0, 50257};

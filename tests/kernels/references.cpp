@@ -317,10 +317,12 @@ Reference adamw(const AdamWOptions& options, const UpdateState& state) {
     for (const Array& revised : std::span(inputs).subspan(2)) results.push_back(revised.values);
     if (state.skip != 0) return results;
     for (size_t i = 0; i < results[0].size(); ++i) {
-      const double g = inputs[0].values[i] * state.gradient_factor;
+      const double decay = results[0][i] * options.weight_decay;
+      const bool is_adam = options.decays_through_gradient;
+      const double g = inputs[0].values[i] * state.gradient_factor + (is_adam ? decay : 0);
       const double m = results[1][i] = options.beta1 * results[1][i] + (1 - options.beta1) * g;
       const double v = results[2][i] = options.beta2 * results[2][i] + (1 - options.beta2) * g * g;
-      results[0][i] = results[0][i] * (1 - double{state.learning_rate} * options.weight_decay) -
+      results[0][i] = results[0][i] - (is_adam ? 0 : state.learning_rate * decay) -
                       state.step_size * m / (std::sqrt(v) * state.second_correction + options.epsilon);
     }
     if (results.size() == 4) results[3] = results[0];

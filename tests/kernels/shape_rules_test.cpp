@@ -63,8 +63,7 @@ TEST(ShapeRules, HeadNormTakesPackedHeadsAndAGainOfEachKind) {
   EXPECT_THROW(HeadNorm({1, 1, 264}, 1e-6F).infer(Specs{qkv.with_columns(792), long_gain, long_gain}), Error);
 }
 
-TEST(ShapeRules, OnlyFloatingPointIsScaled) {
-}
+TEST(ShapeRules, OnlyFloatingPointIsScaled) {}
 
 TEST(ShapeRules, AccuracyTakesATargetARow) {
   const TensorSpec logits{DType::f16, {3, 8}};

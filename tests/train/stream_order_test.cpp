@@ -132,6 +132,14 @@ TEST_F(StreamOrder, Zero3OnAnInterleavedPipelineWithFullRecompute) {
                        6);
 }
 
+TEST_F(StreamOrder, OptimizersThatSeeWholeTensorsOnUnevenShares) {
+  expect_the_same_bits(
+      {kLlama, "model.intermediate_size=51", "precision=bf16", "loss.label_smoothing=0.1",
+       "optimizer={type: muon, ns_steps: 2, ema_decay: 0.9, groups: {a: {match: [mlp, norm], type: lamb}}}",
+       "parallel={tensor: 2, zero: 2, bucket_size: 4KiB}"},
+      6);
+}
+
 TEST_F(StreamOrder, ADroppedWaitWouldShow) {
   build({kLlama, "parallel.zero=3"}, 2);
   const std::string sound = train(0);

@@ -110,6 +110,9 @@ void add_adamw_cases(Table& table, DType working) {
       {.gradient_factor = 1, .learning_rate = 0.01F, .step_size = 0.1F, .second_correction = 31.6F},
       normal(f32, {67}), normal(f32, {67}, 4, 0.5), true)
       .within({.relative = 2e-6, .scale = 0});
+  AdamWOptions adam = options;
+  adam.decays_through_gradient = true;
+  row("decay_in_gradient", adam, state, normal(f32, {67}), weight);
   row("zero_gradient", {.weight_decay = 0.1F}, state, cycling(f32, {67}, {0}), weight, true);
   row("overflow", options, state, normal(f32, {67}), cycling(f32, {67}, {1e5, -1e5, 1})).within({.scale = 1});
   UpdateState skipping = state;

@@ -1,0 +1,109 @@
+// Each of these computes what something built in does, or else makes a mistake that a user might.
+
+#include <cstring>
+
+#ifdef LOCKSTEP_HAS_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+#include <lockstep/lockstep.h>
+
+namespace {
+
+using namespace lockstep;
+
+struct Copy final : Op {
+  explicit Copy(bool has_gpu_kernel) : has_gpu_kernel(has_gpu_kernel) {}
+
+  std::string_view name() const override { return "own_copy"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override { return {inputs[0]}; }
+  void backward(Backward& pass) const override {
+    pass.add_gradient(0, record(*this, {pass.output_gradient()})[0]);
+  }
+
+  Kernel kernel(const Signature& signature, const KernelContext& context) const override {
+    const size_t bytes = signature.inputs[0].bytes();
+    if (context.target.kind == DeviceKind::cpu)
+      return [bytes](const KernelArgs& args) { std::memcpy(args.outputs[0], args.inputs[0], bytes); };
+#ifdef LOCKSTEP_HAS_CUDA
+    if (has_gpu_kernel) {
+      return [bytes, stream = static_cast<cudaStream_t>(context.stream)](const KernelArgs& args) {
+        cudaMemcpyAsync(args.outputs[0], args.inputs[0], bytes, cudaMemcpyDeviceToDevice, stream);
+      };
+    }
+#endif
+    return {};
+  }
+
+  bool has_gpu_kernel;
+};
+
+/// The built-in MLP's regressor with one hidden layer, from bare parameters and general ops.
+class OwnMlp final : public Model {
+ public:
+  OwnMlp(const Settings& settings, const Scope& root)
+      : Model({.task = Task::regression, .outputs = read_label_count(settings, Task::regression)}),
+        mistake_(settings.get<std::string>("mistake", "")),
+        penalty_(settings.get<double>("penalty", 0)),
+        layers_(root / "layers") {
+    const int64_t hidden = settings.require<int64_t>("hidden");
+    add_layer(root / "layers.0", element_count(read_input_shape(settings, root, Inputs::values)), hidden,
+              true);
+    add_layer(root / (mistake_ == "same_name" ? "layers.0" : "layers.1"), hidden, traits().outputs, false);
+  }
+
+  Tensor predict(const Batch& batch) const override {
+    const Tensor y = record(Copy(mistake_ != "no_gpu_kernel"), {layers_(batch.inputs)})[0];
+    if (mistake_ == "shapes") return y + batch.inputs;
+    if (mistake_ == "skips_a_block") return y + sum(first_result_, {1}) + sum(detach(y), {1});
+    return mistake_ == "drops_an_axis" ? reshape(y, {-1}) : y;
+  }
+
+  Losses losses(const Batch& batch, const Loss& loss) const override {
+    return {Model::losses(batch, loss).values + penalty_};
+  }
+
+ private:
+  void add_layer(const Scope& scope, int64_t inputs, int64_t outputs, bool is_hidden) {
+    const Parameter weight = scope.parameter("weight", {outputs, inputs}, Init::for_inputs(inputs));
+    const Parameter bias = scope.parameter("bias", {outputs}, Init::for_inputs(inputs));
+    layers_.add([=, this](Tensor x) {
+      const Tensor y = matmul(reshape(x, x.shape()), transpose(weight, 0, 1)) + bias;
+      if (is_hidden) first_result_ = y;
+      return is_hidden ? maximum(y, 0) : y + sum(detach(x), {1}) * 0;
+    });
+  }
+
+  std::string mistake_;
+  double penalty_;
+  Stack layers_;
+  mutable Tensor first_result_;
+};
+
+Loss own_mse(const Settings& settings, const Scope& /*scope*/) {
+  const double factor = settings.get<double>("factor", 1);
+  return {Loss::Targets::values, [factor](Tensor predictions, const Batch& batch) {
+            const Tensor error = predictions - batch.targets;
+            return Losses{error * error * factor};
+          }};
+}
+
+// Heavy-ball momentum, from the weights of the step before. That state is the old weight's very memory.
+UpdateRule own_sgd(const Settings& settings) {
+  const double momentum = settings.require<double>("momentum");
+  return {{"former_weight"}, [momentum](Update& update) {
+            const Tensor travel = if_else(greater(update.count, 1), update.weight - update.state[0], 0);
+            update.state[0] = update.weight;
+            update.weight = update.weight - update.gradient * update.learning_rate + travel * momentum;
+          }};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  register_model<OwnMlp>("own_mlp");
+  register_model<OwnMlp>("resnet");
+  register_loss("own_mse", own_mse);
+  register_optimizer("own_sgd", own_sgd);
+  return lockstep::main(argc, argv);
+}
