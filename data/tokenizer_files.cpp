@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::array kTokenizerFileNames = {"tokenizer.json",
                                             "tokenizer_config.json",
+                                            "sentence_bert_config.json",
                                             "special_tokens_map.json",
                                             "added_tokens.json",
                                             "chat_template.jinja",
