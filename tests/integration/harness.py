@@ -253,13 +253,19 @@ class Experiment:
             assert_allclose(run[key], expected[key], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
         assert_allclose(run["lr"], expected["lr"], rtol=1e-6)
         assert set(run["eval_samples"]) == {expected["eval_samples"]}
+        if "eval_accuracy" in expected:
+            assert_allclose(run["eval_accuracy"], expected["eval_accuracy"], rtol=0, atol=FP32_TOLERANCE)
         final = run.weights()
-        assert final.keys() == expected["weights"].keys()
-        for name, numbers in expected["weights"].items():
-            actual = cases.fingerprint(name, self.weights[name], final[name])
-            assert_allclose(actual, numbers, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
+        self.assert_has_fingerprints(final, expected["weights"])
         for name, checksum in expected.get("frozen", {}).items():
             assert cases.checksum(final[name]) == checksum, name
+
+    def assert_has_fingerprints(self, final, expected):
+        assert final.keys() == self.weights.keys()
+        assert {name for name in final if final[name].dtype.kind == "f"} == expected.keys()
+        for name, numbers in expected.items():
+            actual = cases.fingerprint(name, self.weights[name], final[name])
+            assert_allclose(actual, numbers, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
 
     def assert_starts_like_pytorch(self, **options):
         """Three steps are enough for an emulated GPU to capture its graphs and replay them."""
