@@ -1,6 +1,6 @@
-"""Evaluates, samples, quantizes, fine-tunes and exports GPT-2 and SmolLM2 on the CPU, against transformers.
+"""Runs, fine-tunes and exports published models on the CPU, against transformers.
 
-It needs torch, transformers, jinja2 and peft in $LOCKSTEP_PYTHON, or else python3, and 5 GB in $TMPDIR.
+It needs torch, transformers, jinja2, h5py and peft in $LOCKSTEP_PYTHON, or else python3, and 5 GB in $TMPDIR.
 """
 
 import argparse
@@ -12,7 +12,22 @@ from program import Failure, Lockstep
 
 ROOT = Path(__file__).resolve().parents[2]
 MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors"]
-TOKENIZER_FILES = ["tokenizer*.json", "special_tokens_map.json", "vocab.json", "merges.txt", "*.jinja"]
+TOKENIZER_FILES = [
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "vocab.json",
+    "merges.txt",
+    "*.jinja",
+    "vocab.txt",
+]
+POOLING_FILES = ["modules.json", "1_Pooling/config.json", "sentence_bert_config.json"]
+MODELS = {
+    "gpt2": "openai-community/gpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "resnet": "microsoft/resnet-50",
+    "bert": "google-bert/bert-base-uncased",
+}
 
 
 def parse_options() -> argparse.Namespace:
@@ -20,8 +35,9 @@ def parse_options() -> argparse.Namespace:
     built = ROOT / "build/bin/lockstep"
     parser.add_argument("--program", type=Path, default=built, help="default: build/bin/lockstep")
     source = "a folder, or a name on the Hub (default: %(default)s)"
-    parser.add_argument("--gpt2", default="openai-community/gpt2", help=source)
-    parser.add_argument("--smollm2", default="HuggingFaceTB/SmolLM2-135M-Instruct", help=source)
+    for name, default in MODELS.items():
+        parser.add_argument(f"--{name}", default=default, help=source)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS), help="default: all")
     parser.add_argument("--text", type=Path, help="the file to evaluate on (default: the pages in docs/)")
     parser.add_argument("--tokens", type=int, default=2048, help="how many of its first (default: 2048)")
     options = parser.parse_args()
@@ -38,26 +54,39 @@ def folder_of(model: str) -> Path:
 
     if Path(model).is_dir():
         return Path(model).resolve()
-    return Path(snapshot_download(model, allow_patterns=MODEL_FILES + TOKENIZER_FILES))
+    return Path(snapshot_download(model, allow_patterns=MODEL_FILES + TOKENIZER_FILES + POOLING_FILES))
 
 
 def main() -> None:
     options = parse_options()
-    from checks import Checks  # Only now, so that --help needs no PyTorch.
+    # Only now, so that --help needs no PyTorch.
+    import encoders
+    from checks import Checks
 
     files = [options.text] if options.text else sorted(ROOT.glob("docs/*.md"))
     text = "\n".join(file.read_text(encoding="utf-8") for file in files)
-    gpt2, smollm2 = folder_of(options.gpt2), folder_of(options.smollm2)
+    folders = {name: folder_of(getattr(options, name)) for name in options.only}
     with tempfile.TemporaryDirectory(prefix="lockstep-real-models-") as scratch:
         checks = Checks(Lockstep(options.program, Path(scratch)))
         try:
-            print(options.gpt2, flush=True)
-            checks.pretrained(gpt2, text, options.tokens, "The history of the printing press")
-            checks.lora(gpt2, {"train": "text.h5", "seq_len": 64}, tensor=2)
-            print(options.smollm2, flush=True)
-            checks.pretrained(smollm2, text, options.tokens, "Explain how a rainbow forms.", "--chat")
-            checks.chat_finetune(smollm2)
-            checks.lora(smollm2, {"train": "chats.h5"}, tensor=1)
+            for name, model in folders.items():
+                print(getattr(options, name), flush=True)
+                match name:
+                    case "gpt2":
+                        checks.pretrained(model, text, options.tokens, "The history of the printing press")
+                        checks.lora(model, {"train": "text.h5", "seq_len": 64}, tensor=2)
+                    case "smollm2":
+                        checks.pretrained(
+                            model, text, options.tokens, "Explain how a rainbow forms.", "--chat"
+                        )
+                        checks.chat_finetune(model)
+                        checks.lora(model, {"train": "chats.h5"}, tensor=1)
+                    case "minilm":
+                        encoders.check_embedder(checks, model, text)
+                    case "resnet":
+                        encoders.check_resnet(checks, model)
+                    case "bert":
+                        encoders.check_bert(checks, model, text)
         except Failure as failure:
             sys.exit(f"FAILED: {failure}")
     if checks.failures:
