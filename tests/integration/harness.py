@@ -261,8 +261,8 @@ class Experiment:
             assert cases.checksum(final[name]) == checksum, name
 
     def assert_has_fingerprints(self, final, expected):
-        assert final.keys() == self.weights.keys()
-        assert {name for name in final if final[name].dtype.kind == "f"} == expected.keys()
+        """Batch norm's counts of batches, on which nothing depends, have none."""
+        assert {name for name in final if not name.endswith("num_batches_tracked")} == expected.keys()
         for name, numbers in expected.items():
             actual = cases.fingerprint(name, self.weights[name], final[name])
             assert_allclose(actual, numbers, rtol=0, atol=FP32_TOLERANCE, err_msg=name)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from cases import LENGTH
 from harness import FP32_TOLERANCE, ONE_RANK, Layout
 from preparing import read
 from task_cases import MASKED_LM, TASK_CASES
@@ -62,6 +63,8 @@ def test_without_a_run_predictions_are_those_of_the_folder(tmp_path):
 def test_an_embedding_run_leaves_a_sentence_transformer_that_embeds_text(tmp_path):
     job = Task("bert_embedding", tmp_path)
     job.write_tokenizer()
+    limit = {"max_seq_length": LENGTH, "do_lower_case": False}
+    (tmp_path / "model/sentence_bert_config.json").write_text(json.dumps(limit))
     run = job.train()
     assert exported(run)["architectures"] == ["BertModel"]
     modules = [module["type"].rpartition(".")[2] for module in exported(run, "modules.json")]
@@ -75,12 +78,14 @@ def test_an_embedding_run_leaves_a_sentence_transformer_that_embeds_text(tmp_pat
         row[1 : length - 1]
         for row, length in zip(texts["tokens"], texts["attention_mask"].sum(1), strict=True)
     ]
+    rows[0] = np.tile(rows[0], 2)  # It had the longest length, to which it should be cut again.
     (tmp_path / "texts.txt").write_text(
         "".join(" ".join(WORDS[token] for token in row) + "\n" for row in rows)
     )
     python = {"LOCKSTEP_PYTHON": sys.executable}
     job.command("embed", run.output / "model", "texts.txt", "-o", "out.h5", env=python).succeeded()
     assert_near(read(tmp_path / "out.h5", "embeddings"), job.expected["predictions"])
+    assert exported(run, "sentence_bert_config.json") == limit
 
 
 @pytest.mark.parametrize("name", ["mlp_regressor", "convnet_group_norm", "resnet_bottleneck", "bert_lamb"])
@@ -88,6 +93,7 @@ def test_an_export_keeps_its_config_and_knows_its_task(tmp_path, name):
     job = Task(name, tmp_path)
     run = job.train()
     assert job.model.items() <= exported(run).items()
+    assert job.weights.keys() == run.weights().keys()
     if job.model["model_type"] == "mlp":
         assert exported(run)["input_shape"] == [job.files["train.h5"]["inputs"].shape[1]]
     job.config["model"] = {"from": str(run.output / "model")}
@@ -123,7 +129,8 @@ def test_a_head_of_another_shape_starts_fresh(tmp_path):
     job = Task("resnet_basic", tmp_path)
     run = train_with_fresh_head(job, "classifier", f"model.num_labels={CLASSES + 2}")
     assert run.weights()["classifier.1.weight"].shape == (CLASSES + 2, job.model["hidden_sizes"][-1])
-    assert len(exported(run)["id2label"]) == CLASSES + 2
+    config = exported(run)
+    assert config.get("num_labels") == CLASSES + 2 and "id2label" not in config
 
 
 @pytest.mark.parametrize("name", ["resnet_bottleneck", "bert_masked_lm", "bert_classifier", "bert_embedding"])

@@ -19,7 +19,7 @@ def test_models_that_couple_samples_accumulate_only_when_asked(tmp_path, name):
     [
         ("mlp_ema", "model.task=masked_lm", ["model.task", "masked_lm"]),
         ("mlp_ema", "model.hidden_act=rleu", ["model.hidden_act", "relu"]),
-        ("convnet_group_norm", "model.num_groups=4", ["num_groups", "6"]),
+        ("convnet_group_norm", "model.num_groups=4", ["model.num_groups is 4", "channels"]),
         ("bert_embedding", "model.pooling=sum", ["model.pooling", "mean"]),
         ("mlp_ema", "loss.label_smothing=0.1", ["loss.label_smothing", "loss.label_smoothing"]),
         ("mlp_ema", "loss.class_weights=[1, 2]", ["loss.class_weights", "5"]),
