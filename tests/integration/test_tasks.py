@@ -63,7 +63,7 @@ def test_every_case_matches_pytorch(tmp_path, name, layout):
         ("convnet_ema", Layout(data=2, zero=1)),
         ("resnet_basic", ONE_RANK),
         ("bert_lamb", ONE_RANK),
-        ("bert_embedding", Layout(data=2)),
+        ("bert_symmetric", Layout(data=2)),
     ],
     ids=str,
 )
