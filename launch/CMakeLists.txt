@@ -8,6 +8,7 @@ lockstep_layer(launch ${sources})
 target_link_libraries(lockstep_launch PUBLIC lockstep_train
                                       PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX $<TARGET_NAME_IF_EXISTS:lockstep_cuda_headers>)
 target_compile_definitions(lockstep_launch PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_compile_options(lockstep_launch PRIVATE $<$<CONFIG:Release>:-O1>)  # nothing here is hot, and it compiles sooner
 
 add_executable(lockstep program/main.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_launch $<TARGET_NAME_IF_EXISTS:lockstep_cuda> lockstep_warnings)
