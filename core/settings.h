@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
@@ -45,11 +46,18 @@ struct Key {
   std::vector<std::string> names;
 };
 
+template <class T>
+concept SettingScalar = std::same_as<T, bool> || std::same_as<T, int64_t> || std::same_as<T, double> ||
+                        std::same_as<T, std::string>;
+
+/// What a key can be read as. A single value is a list of one.
+template <class T>
+concept SettingType = SettingScalar<T> || (std::same_as<T, std::vector<typename T::value_type>> &&
+                                           SettingScalar<typename T::value_type>);
+
 /// A handle on one mapping of a config. It remembers what was asked of it, so the code that reads a config
 /// is also its schema: other keys are unknown, and the answers make up the resolved config. Copies and
 /// sections share that memory. One thread uses them.
-///
-/// T is bool, int64_t, double, std::string or a vector of one of them; a single value is a list of one.
 /// A null counts as absent.
 class Settings {
  public:
@@ -61,17 +69,17 @@ class Settings {
 
   /// The key's value, if it is given. Here and below, a value of another type or out of bounds is an error
   /// that says where it was written.
-  template <class T>
+  template <SettingType T>
   std::optional<T> find(const Key& key, Bounds bounds = {}) const;
 
-  template <class T>
+  template <SettingType T>
   T get(const Key& key, const std::type_identity_t<T>& fallback, Bounds bounds = {}) const {
     if (std::optional<T> value = find<T>(key, bounds)) return *std::move(value);
     record<T>(key, fallback);
     return fallback;
   }
 
-  template <class T>
+  template <SettingType T>
   T require(const Key& key, Bounds bounds = {}) const {
     if (std::optional<T> value = find<T>(key, bounds)) return *std::move(value);
     refuse_missing(key);
@@ -105,7 +113,7 @@ class Settings {
   void accept(std::initializer_list<std::string_view> keys) const;
 
   /// Puts a value that was worked out, not read, into the resolved tree.
-  template <class T>
+  template <SettingType T>
   void record(const Key& key, const std::type_identity_t<T>& value) const;
 
   /// Throws "train.steps is 0, but <why>", and where it was written. So `why` reads like "must be even".

@@ -89,7 +89,7 @@ Setting write(const T& value) {
 
 }  // namespace
 
-template <class T>
+template <SettingType T>
 std::optional<T> Settings::find(const Key& key, Bounds bounds) const {
   const std::vector<const Setting*> nodes = ask(key);
   std::optional<T> result;
@@ -108,7 +108,7 @@ std::optional<T> Settings::find(const Key& key, Bounds bounds) const {
   return result;
 }
 
-template <class T>
+template <SettingType T>
 void Settings::record(const Key& key, const std::type_identity_t<T>& value) const {
   ask(key);
   answers()[key.names[0]].assign(write(value));

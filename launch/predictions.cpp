@@ -1,6 +1,9 @@
+#include <fnmatch.h>
+
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
 #include <lockstep/core/settings_tree.h>
+#include <lockstep/data/file_pattern.h>
 #include <lockstep/data/prediction_file.h>
 #include <lockstep/data/text_lines.h>
 #include <lockstep/launch/predictions.h>
@@ -27,6 +30,15 @@ std::vector<int32_t> likeliest_classes(std::span<const float> logits, int64_t wi
   return classes;
 }
 
+BlockSource open_embedder(RankJob& job, Config config, const std::string& name) {
+  try {
+    return job.open_model(std::move(config), Purpose::predict, Experiment::Data::given_later);
+  } catch (const Error& error) {
+    if (error.message.find("model.task") == std::string::npos) throw;
+    fail(Category::config, "{} is not a model that can embed texts, as BERT can", name);  // the key is ours
+  }
+}
+
 TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) {
   const fs::path& folder = experiment.model_folder.value();
   const ModelTraits& model = experiment.model.traits;
@@ -49,8 +61,11 @@ TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) 
 }  // namespace
 
 void write_predictions(RankJob& job, Config config, const fs::path& output) {
-  for (const auto* patterns : {&config.data.train, &config.data.eval}) {
-    for (const std::string& input : *patterns) refuse_to_overwrite(output, input);
+  for (const std::string& input : expand_patterns(config.data.eval)) refuse_to_overwrite(output, input);
+  for (const std::string& pattern : config.data.train) {
+    if (fnmatch(pattern.c_str(), output.c_str(), FNM_PATHNAME) == 0 && exists(output))
+      refuse_to_overwrite(output, output);
+    refuse_to_overwrite(output, pattern);  // not expanded, since the training files may be gone
   }
   const BlockSource weights = job.open_model(std::move(config), Purpose::predict, Experiment::Data::open);
   const Experiment& experiment = job.experiment();
@@ -93,8 +108,7 @@ Config EmbedRequest::config() const {
 
 void write_embeddings(RankJob& job, Config config, const EmbedRequest& request) {
   refuse_to_overwrite(request.output, request.texts);
-  const BlockSource weights =
-      job.open_model(std::move(config), Purpose::predict, Experiment::Data::given_later);
+  const BlockSource weights = open_embedder(job, std::move(config), request.model);
   const TextLines lines = read_lines(request, job.experiment());
   std::optional<PredictionFile> file;
   if (job.world().is_first()) file.emplace(request.output, lines.size());

@@ -4,6 +4,7 @@
 #include <lockstep/launch/same_on_all_ranks.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
+#include <lockstep/train/open_data.h>
 #include <lockstep/train/plan/budget.h>
 #include <lockstep/train/plan/micro_batch.h>
 #include <lockstep/train/start.h>
@@ -42,14 +43,14 @@ int RankJob::train(Config config, StopTriggers triggers) {
   const auto recorded =
       checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
   open_replica(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
-  Milestone start = load_state(*replica_, checkpoint);
-  if (checkpoint && checkpoint->manifest.identity.eval_data != identity.eval_data)
-    start.plateau.best = Plateau().best;  // losses on other data cannot be compared
+  const Milestone start = load_state(*replica_, checkpoint);
   checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config),
                        world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard(), watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
   trainer_.emplace(*replica_, start, checkpoint.has_value(), *folder_, *checkpoints_,
                    consensus_.emplace(world_, triggers, layout_.parallel.pipeline));
+  if (checkpoint && checkpoint->manifest.identity.eval_data != identity.eval_data)
+    trainer_->forget_best_loss();
 
   world_.barrier();  // an earlier job's files stay as they are until every rank is ready
   if (checkpoint && world_.is_first()) set_aside(checkpoint->damaged_steps);
@@ -142,6 +143,8 @@ BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data
       config.tuning = {};                        // and its adapters are merged
     }
   }
+  const std::optional<ModelCard> card = checkpoint ? checkpoint->card() : std::nullopt;
+  if (card) config.model.inherit(card->expected_inputs());
   // Unless some weights were frozen in training, all come from one place, and all can be quantized.
   const bool has_frozen = checkpoint && checkpoint->manifest.identity.is_tuned();
   if (!has_frozen && config.tuning.freeze.empty() && config.tuning.trainable.empty())
@@ -152,13 +155,19 @@ BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data
     fail(Category::data,
          "there is no model to evaluate: output names no run that has one, and model.from is not set");
   if (data == Experiment::Data::open) notice(fmt::format("evaluating {}", model->string()));
-  const std::optional<ModelCard> card =
-      checkpoint && purpose == Purpose::predict ? checkpoint->card() : std::nullopt;
+  const ModelTraits& traits = experiment_->model.traits;
   class_names_ = class_names_in(
       card ? Settings::from_json(card->config, ModelCard::kFileName) : experiment_->config.model,
-      experiment_->model.traits.outputs);
+      traits.outputs);
+  if (experiment_->eval_data) check_class_names(*experiment_->eval_data, class_names_, model->string());
   if (!checkpoint) {
-    give_notice_of_fresh_head(*model, experiment_->model);
+    const std::vector<LogicalTensor> missing = fresh_head(*model, experiment_->model);
+    if (!missing.empty() && traits.task != Task::embedding) {
+      fail(Category::data,
+           "{} has no {} of the shape {}, so its results would be random\nTrain it first, or check that "
+           "output names the run.",
+           model->string(), missing[0].name, to_string(missing[0].shape));
+    }
     return starting_weights(model, experiment_->config.seed, experiment_->model);
   }
   check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),

@@ -77,9 +77,11 @@ Tensor SelfAttention::Parts::attend(Tensor qkv) const {
   if (recording.cache) return attend_with_cache(qkv, *recording.cache);
   // Rope sees only the distance between two tokens, so a document need not start at angle 0.
   if (!options.rope_frequencies.empty()) qkv = rope(qkv, rope_table(qkv.shape().at(1)), local.layout);
+  AttentionOptions call = local;
+  call.dropout = scope.blueprint().use(local.dropout);
   if (!options.is_causal)
-    return bidirectional_attention(qkv, local, recording.dropout_counters, recording.lengths);
-  return causal_attention(qkv, local, recording.dropout_counters, recording.positions);
+    return bidirectional_attention(qkv, call, recording.dropout_counters, recording.lengths);
+  return causal_attention(qkv, call, recording.dropout_counters, recording.positions);
 }
 
 Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Cache& cache) const {

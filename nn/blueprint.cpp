@@ -31,10 +31,18 @@ Parameter Blueprint::declare(ParameterSpec spec) {
 }
 
 DropoutSite Blueprint::dropout_site(double probability) {
-  expect(dropout_sites < 65536, "a dropout site's number fits its 16 bits of the counter");
   if (!(probability >= 0 && probability < 1))
     fail(Category::config, "a dropout probability is {}, but must be at least 0 and below 1", probability);
   return {static_cast<float>(probability), dropout_sites++};
+}
+
+DropoutSite Blueprint::use(DropoutSite site) {
+  std::set<uint32_t>& used = recording.used_sites;
+  if (used.contains(site.id)) site.id = std::max(dropout_sites, *used.rbegin() + 1);
+  if (site.id >= 65536)
+    fail(Category::config, "the model applies dropout in more than 65536 places");  // ids have 16 bits
+  used.insert(site.id);
+  return site;
 }
 
 Tensor Blueprint::constant(const std::string& name, const TensorSpec& spec,

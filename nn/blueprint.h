@@ -62,6 +62,7 @@ struct Recording {
   std::optional<Cache> cache;
   bool counts_correct = false;  ///< Asks the head to set `correct`.
   Tensor correct;               ///< FP32 [1]: the targets that are the likeliest token.
+  std::set<uint32_t> used_sites;
   StateTable* states = nullptr;
   Constants* constants = nullptr;
 };
@@ -79,6 +80,9 @@ struct Blueprint {
 
   Parameter declare(ParameterSpec spec);
   DropoutSite dropout_site(double probability);
+
+  /// While recording: the site, or if its layer has been called before, one with other masks.
+  DropoutSite use(DropoutSite site);
 
   /// While recording: see Constants.
   Tensor constant(const std::string& name, const TensorSpec& spec, std::function<void(void*)> fill) const;

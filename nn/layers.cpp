@@ -34,8 +34,8 @@ DropoutLayer::DropoutLayer(const Scope& scope, double probability, int64_t share
       shared_features_(shared_features) {}
 
 Tensor DropoutLayer::forward(Tensor x) const {
-  const Blueprint& blueprint = scope().blueprint();
-  const DropoutSite site{probability_, site_};
+  Blueprint& blueprint = scope().blueprint();
+  const DropoutSite site = blueprint.use({probability_, site_});
   const Tensor counters = blueprint.recording.dropout_counters;
   if (shared_features_ == 0 || !site.active() || !counters) return dropout(x, site, counters);
   // An element's mask depends on its place among all of the features.

@@ -1,6 +1,6 @@
 #include <array>
 
-#include <lockstep/kernels/ops.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/registries.h>
 
@@ -11,15 +11,14 @@ namespace {
 std::optional<Task> task_of_folder(const Settings& settings) {
   const auto names = settings.find<std::vector<std::string>>("architectures");
   const std::string problem = settings.find<std::string>("problem_type").value_or("");
-  if (!names || names->empty()) return std::nullopt;
-  const std::string& name = names->front();
+  const std::string name = names && !names->empty() ? names->front() : "";
   if (name.ends_with("ForMaskedLM") || name.ends_with("ForPreTraining")) return Task::masked_lm;
   if (name.ends_with("Model")) return Task::embedding;
-  if (!name.ends_with("Classification")) return std::nullopt;
   if (problem == "multi_label_classification") return Task::multi_label;
-  const bool has_one_output = settings.keys_of("id2label").size() == 1;
-  return problem == "regression" || (problem.empty() && has_one_output) ? Task::regression
-                                                                        : Task::classification;
+  if (problem == "regression") return Task::regression;
+  if (problem.empty() && !name.ends_with("Classification")) return std::nullopt;
+  return problem.empty() && settings.keys_of("id2label").size() == 1 ? Task::regression
+                                                                     : Task::classification;
 }
 
 }  // namespace
@@ -52,8 +51,14 @@ Task read_task(const Settings& settings, const std::vector<Task>& offered) {
 }
 
 int64_t read_label_count(const Settings& settings, Task task) {
-  auto named = static_cast<int64_t>(settings.keys_of("id2label").size());
-  if (task == Task::regression && task_of_folder(settings) != task) named = 0;  // those are another head's
+  const Setting* given = settings.as_written("num_labels");
+  const bool is_the_users = given != nullptr && given->origin.source != Origin::Source::model_folder;
+  if (task == Task::regression && !is_the_users && task_of_folder(settings).value_or(task) != task) {
+    settings.accept({"num_labels"});
+    settings.record<int64_t>("num_labels", 1);  // what the folder says is of another head
+    return 1;
+  }
+  const auto named = static_cast<int64_t>(settings.keys_of("id2label").size());
   const int64_t usual = task == Task::regression ? 1 : 2;
   return settings.get<int64_t>("num_labels", named > 0 ? named : usual, at_least(1).at_most(1 << 24));
 }

@@ -77,7 +77,7 @@ class Model {
   ModelTraits traits_;
 };
 
-/// A model that ends in an LmHead. For plain cross-entropy Lockstep fuses the two and does not call `losses`.
+/// A model that ends in an LmHead. Lockstep fuses that with plain cross-entropy, so it cannot add terms.
 /// `lockstep generate` runs a causal one, provided that only SelfAttention mixes its tokens.
 class LanguageModel : public Model {
  public:
@@ -88,6 +88,7 @@ class LanguageModel : public Model {
   virtual const LmHead& head() const = 0;
 
   Tensor predict(const Batch& batch) const final { return head()(hidden(batch)); }
+  Losses losses(const Batch& batch, const Loss& loss) const final { return Model::losses(batch, loss); }
 };
 
 /// Reads the config's section `model`, which is also the exported config.json, and declares the model.

@@ -79,6 +79,8 @@ void Tuning::check(std::span<const LogicalTensor> tensors, const Settings& setti
                                                 "not tensors, such as q_proj, mlp or GPT-2's c_attn",
                                                 *pattern));
   }
+  if (lora && adapted_layers(tensors).empty())
+    settings.refuse("lora", "this model has no layer that can take an adapter");
   if (quantization && std::ranges::none_of(tensors, &LogicalTensor::is_quantized)) {
     settings.refuse(
         "quantize",

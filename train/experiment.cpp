@@ -104,13 +104,15 @@ ModelOutline Experiment::read_model(Data data) {
 }
 
 void Experiment::open_files() {
-  find_statistics(config.data, needs);
+  settle_normalisation(config.data, config.model, purpose == Purpose::train, needs);
   if (purpose == Purpose::train) {
     train_data = open_data(config.data, DataSplit::train, needs);
     train_format = train_data->format();
   }
   if (!config.data.eval.empty()) set_eval_data(open_data(config.data, DataSplit::eval, needs));
-  if (train_data && eval_data) check_same_tokenizer(*train_data, *eval_data);
+  if (!train_data || !eval_data) return;
+  check_same_tokenizer(*train_data, *eval_data);
+  check_class_names(*eval_data, train_data->class_names(), train_data->first_file());
 }
 
 void Experiment::set_eval_data(std::shared_ptr<const Dataset> data) {

@@ -2,6 +2,7 @@
 
 #include <lockstep/data/file.h>
 #include <lockstep/train/model_card.h>
+#include <lockstep/train/open_data.h>
 #include <lockstep/train/weight_source.h>
 
 namespace lockstep {
@@ -37,6 +38,14 @@ void describe_labels(json& config, const ModelTraits& model, const std::vector<s
                                : "single_label_classification";
 }
 
+json normalisation_of(const ArrayOptions& options) {
+  json keys = json::object();
+  if (options.scale) keys["scale"] = *options.scale;
+  if (!options.mean.empty()) keys["mean"] = options.mean;
+  if (!options.std.empty()) keys["std"] = options.std;
+  return keys;
+}
+
 json config_of(const Experiment& experiment) {
   const ModelTraits& model = experiment.model.traits;
   json config =
@@ -44,6 +53,8 @@ json config_of(const Experiment& experiment) {
   config["architectures"] = {model.folders.architecture};
   if (model.task == Task::classification || model.task == Task::multi_label || model.task == Task::regression)
     describe_labels(config, model, experiment.train_data->class_names());
+  if (model.inputs != Inputs::tokens)
+    config[kNormalisationKey] = normalisation_of(experiment.config.data.arrays);
   if (model.task != Task::causal_lm) return config;
 
   config.erase("task");
@@ -112,6 +123,15 @@ std::string from_binary(const json& value) {
 }
 
 }  // namespace
+
+Settings ModelCard::expected_inputs() const {
+  const json all = read_json(config);
+  json keys = json::object();
+  for (const char* key : {"input_shape", kNormalisationKey}) {
+    if (all.contains(key)) keys[key] = all[key];
+  }
+  return Settings::from_json(keys.dump(), kFileName);
+}
 
 ModelCard ModelCard::of(const Experiment& experiment) {
   const json config = config_of(experiment);

@@ -2,9 +2,6 @@
 #include <map>
 #include <set>
 
-#include <fmt/format.h>
-
-#include <lockstep/core/log.h>
 #include <lockstep/data/weight_folder.h>
 #include <lockstep/train/model_import.h>
 
@@ -19,7 +16,7 @@ class FolderWeights {
       if (is_adapter(tensor.name)) continue;
       const StoredTensor* found = locate(tensor.name);
       if ((found == nullptr || found->shape != tensor.shape) && fresh_ && is_in_a_head(tensor.name)) {
-        fresh_names_.push_back(tensor.name);
+        fresh_head_.push_back(tensor);
         continue;
       }
       if (found == nullptr) {
@@ -40,7 +37,7 @@ class FolderWeights {
     refuse_leftovers();
   }
 
-  const std::vector<std::string>& fresh_names() const { return fresh_names_; }
+  const std::vector<LogicalTensor>& fresh_head() const { return fresh_head_; }
 
   void read(const LogicalTensor& tensor, const Block& block, float* values) const {
     if (!sources_.contains(tensor.name)) return fresh_(tensor, block, values);
@@ -112,7 +109,7 @@ class FolderWeights {
   WeightFolder folder_;
   FolderConventions conventions_;
   BlockSource fresh_;
-  std::vector<std::string> fresh_names_;
+  std::vector<LogicalTensor> fresh_head_;
   std::map<std::string, const StoredTensor*> sources_;
 };
 
@@ -124,12 +121,9 @@ BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutli
                          std::make_shared<FolderWeights>(folder, model, std::move(fresh)));
 }
 
-void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelOutline& model) {
-  if (model.traits.folders.heads.empty()) return;
-  const FolderWeights weights(folder, model, starting_weights(std::nullopt, 0, model));
-  if (weights.fresh_names().empty()) return;
-  notice(fmt::format("{} has no such head, so these are initialised fresh: {}", folder.string(),
-                     fmt::join(weights.fresh_names(), ", ")));
+std::vector<LogicalTensor> fresh_head(const std::filesystem::path& folder, const ModelOutline& model) {
+  if (model.traits.folders.heads.empty()) return {};
+  return FolderWeights(folder, model, starting_weights(std::nullopt, 0, model)).fresh_head();
 }
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@ namespace lockstep {
 BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
                            BlockSource fresh = {});
 
-void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelOutline& model);
+/// The tensors of the model's head that the folder does not have.
+std::vector<LogicalTensor> fresh_head(const std::filesystem::path& folder, const ModelOutline& model);
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <lockstep/core/log.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/data/token_dataset.h>
 #include <lockstep/train/open_data.h>
 
@@ -56,15 +58,38 @@ Shape sample_shape(const DataConfig& data, DataSplit split, DataNeeds::Inputs in
   return array_sample_shape(array_source(data, split), {.inputs = inputs});
 }
 
-void find_statistics(DataConfig& data, const DataNeeds& needs) {
-  if (!data.arrays.standardize) return;
-  if (data.train.empty())
+void settle_normalisation(DataConfig& data, const Settings& model, bool trains, const DataNeeds& needs) {
+  if (!are_arrays(needs.inputs)) return;
+  ArrayOptions& own = data.arrays;
+  const Setting* recorded = model.as_written(kNormalisationKey);
+  if (recorded != nullptr && recorded->kind == Setting::Kind::mapping) {
+    const ArrayOptions learnt = ArrayOptions::read(Settings(*recorded));
+    if (!own.scale) own.scale = learnt.scale;
+    if (!trains) own.standardize = false;
+    if (!own.standardize && own.mean.empty() && own.std.empty())
+      std::tie(own.mean, own.std) = std::tie(learnt.mean, learnt.std);
+    if (!trains && std::tie(own.scale, own.mean, own.std) != std::tie(learnt.scale, learnt.mean, learnt.std))
+      warn("data.scale, data.mean or data.std is not what the model was trained with");
+  }
+  if (own.standardize && data.train.empty())
     data.settings.refuse("standardize",
-                         "it needs data.train. A run's config.yaml has the mean and std that it found");
-  data.arrays = with_statistics(array_source(data, DataSplit::train), needs);
-  data.settings.record<bool>("standardize", false);
-  data.settings.record<std::vector<double>>("mean", data.arrays.mean);
-  data.settings.record<std::vector<double>>("std", data.arrays.std);
+                         "it needs data.train, since the model does not record its normalisation");
+  if (own.standardize) own = with_statistics(array_source(data, DataSplit::train), needs);
+
+  if (data.settings.has("standardize")) data.settings.record<bool>("standardize", false);
+  if (own.scale) data.settings.record<double>("scale", *own.scale);
+  if (!own.mean.empty()) data.settings.record<std::vector<double>>("mean", own.mean);
+  if (!own.std.empty()) data.settings.record<std::vector<double>>("std", own.std);
+}
+
+void check_class_names(const Dataset& data, const std::vector<std::string>& names, std::string_view source) {
+  const std::vector<std::string> own = data.class_names();
+  const auto [ours, theirs] = std::ranges::mismatch(own, names);
+  if (ours == own.end() || theirs == names.end() || names[0] == "LABEL_0")
+    return;  // which is transformers' default
+  fail(Category::data,
+       "class {} is '{}' in {}, but '{}' in {}\nPrepare the file with --classes, in the order of training.",
+       ours - own.begin(), *ours, data.first_file(), *theirs, source);
 }
 
 SampleFormat format_without_data(const DataConfig& data, const DataNeeds& needs, const Shape& input_shape) {

@@ -5,6 +5,22 @@
 #include <lockstep/train/weights.h>
 
 namespace lockstep {
+namespace {
+
+void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelOutline& model) {
+  const std::vector<LogicalTensor> head = fresh_head(folder, model);
+  std::string names;
+  for (const LogicalTensor& tensor : head) names += (names.empty() ? "" : ", ") + tensor.name;
+  if (!head.empty())
+    notice(fmt::format("{} has no such head, so these are initialised fresh: {}", folder.string(), names));
+  // An embedding model's only head is a pooler that it does not use.
+  const auto frozen = std::ranges::find_if(head, &LogicalTensor::is_frozen);
+  if (frozen != head.end() && model.traits.task != Task::embedding)
+    warn(fmt::format("{} is fresh and frozen, so it stays random. Name it in finetune.trainable",
+                     frozen->name));
+}
+
+}  // namespace
 
 void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity) {
   Config& config = experiment.config;

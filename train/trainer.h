@@ -16,6 +16,9 @@ class Trainer {
   Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFolder& folder,
           CheckpointWriter& checkpoints, Consensus& consensus);
 
+  /// For a plateau schedule whose evaluation data has changed.
+  void forget_best_loss() { plateau_.best = Plateau().best; }
+
   /// Trains to the end and writes the model, or else returns why it stopped. Either way it leaves a
   /// checkpoint.
   std::optional<StopReason> run();

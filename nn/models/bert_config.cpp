@@ -58,7 +58,7 @@ BertConfig::BertConfig(const Settings& settings)
   for (const char* key : {"is_decoder", "add_cross_attention"}) {
     if (settings.find<bool>(key).value_or(false)) settings.refuse(key, "BERT runs only as an encoder");
   }
-  settings.accept({"gradient_checkpointing"});
+  settings.accept({"gradient_checkpointing", "num_labels", "pooling"});
   settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
   check_heads(settings, "num_attention_heads", heads, "hidden_size", width);
 }

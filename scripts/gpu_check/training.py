@@ -59,9 +59,16 @@ def config(family: str, tiny: bool) -> dict[str, object]:
         "convnet": {"train": "images.h5", "crop": 4 if tiny else 28},
     }
     return {
-        "model": {"model_type": family} | models[family] | ({} if family == "convnet" else {"vocab_size": 259}),
+        "model": {"model_type": family}
+        | models[family]
+        | ({} if family == "convnet" else {"vocab_size": 259}),
         "data": data.get(family, text),
-        "train": {"steps": steps, "batch_size": 3 if tiny else 7, "micro_batch_size": 2, "allow_accumulation": True},
+        "train": {
+            "steps": steps,
+            "batch_size": 3 if tiny else 7,
+            "micro_batch_size": 2,
+            "allow_accumulation": True,
+        },
         "optimizer": {"type": "adamw", "lr": 3e-4, "eps": 1e-5, "weight_decay": 0.1, "clip_norm": 1.0},
         # The rate changes every step, which a graph that froze it would miss.
         "schedule": {"type": "cosine", "warmup_steps": 2, "min_lr": 3e-5},

@@ -45,6 +45,7 @@ class OwnMlp final : public Model {
       : Model({.task = Task::regression, .outputs = read_label_count(settings, Task::regression)}),
         mistake_(settings.get<std::string>("mistake", "")),
         penalty_(settings.get<double>("penalty", 0)),
+        dropout_(root / "dropout", 0.5),
         layers_(root / "layers") {
     const int64_t hidden = settings.require<int64_t>("hidden");
     add_layer(root / "layers.0", element_count(read_input_shape(settings, root, Inputs::values)), hidden,
@@ -54,6 +55,8 @@ class OwnMlp final : public Model {
 
   Tensor predict(const Batch& batch) const override {
     const Tensor y = record(Copy(mistake_ != "no_gpu_kernel"), {layers_(batch.inputs)})[0];
+    if (mistake_ == "one_dropout_twice")
+      return y * 0 + (dropout_(detach(y) * 0 + 1) - dropout_(detach(y) * 0 + 1));
     if (mistake_ == "shapes") return y + batch.inputs;
     if (mistake_ == "skips_a_block") return y + sum(first_result_, {1}) + sum(detach(y), {1});
     return mistake_ == "drops_an_axis" ? reshape(y, {-1}) : y;
@@ -76,6 +79,7 @@ class OwnMlp final : public Model {
 
   std::string mistake_;
   double penalty_;
+  DropoutLayer dropout_;
   Stack layers_;
   mutable Tensor first_result_;
 };

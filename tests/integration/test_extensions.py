@@ -123,7 +123,9 @@ def test_a_nan_in_the_examples_backward_rule_is_reported_with_its_line(installed
         return f"softsign_net.cpp:{number}"
 
     run = classifier(path, experiment).attempt("faults.on_nonfinite=stop", layout=Layout(data=2, zero=3))
-    run.failed("numerical", "step 1", "sqrt made a NaN", "(backward) in blocks.1", place_of("record(Softsign()"))
+    run.failed(
+        "numerical", "step 1", "sqrt made a NaN", "(backward) in blocks.1", place_of("record(Softsign()")
+    )
     run.failed("numerical", f"gradient rule of softsign at {tmp_path}/source/{place_of(sound)}")
 
 
@@ -211,3 +213,10 @@ def test_a_pipeline_refuses_a_tensor_that_skips_a_block(extended):
 @needs_emulator
 def test_an_op_without_a_gpu_kernel_is_named(extended):
     extended.attempt("model.mistake=no_gpu_kernel", emulated=True).failed("device", "own_copy has no kernel")
+
+
+def test_a_dropout_layer_that_is_called_twice_draws_two_masks(extended):
+    """The model predicts the difference of two masks, which is 0 if they are equal and otherwise 0 or ±2."""
+    extended.experiment.write_data("table.h5", {"inputs": extended.inputs, "labels": np.zeros((SAMPLES, 2))})
+    run = extended.train("model.mistake=one_dropout_twice", "train.batch_size=24", "train.steps=20")
+    assert np.mean(run["loss"]) == pytest.approx(2, abs=4 * 2 / np.sqrt(24 * 2 * 20))
