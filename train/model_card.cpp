@@ -55,9 +55,11 @@ json config_of(const Experiment& experiment) {
     describe_labels(config, model, experiment.train_data->class_names());
   if (model.inputs != Inputs::tokens)
     config[kNormalisationKey] = normalisation_of(experiment.config.data.arrays);
+  // transformers would pass the key on, whatever head it then trained. Its own keys say as much.
+  const bool is_binary = model.task == Task::classification && model.outputs == 1;
+  if (!model.folders.base_prefix.empty() && !is_binary) config.erase("task");
   if (model.task != Task::causal_lm) return config;
 
-  config.erase("task");
   respell_rope(config);
   // Left out, they would default to the ids of the family's original tokenizer.
   for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);

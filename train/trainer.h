@@ -17,7 +17,7 @@ class Trainer {
           CheckpointWriter& checkpoints, Consensus& consensus);
 
   /// For a plateau schedule whose evaluation data has changed.
-  void forget_best_loss() { plateau_.best = Plateau().best; }
+  void forget_best_loss() { plateau_ = {.cooldown_left = plateau_.cooldown_left, .cuts = plateau_.cuts}; }
 
   /// Trains to the end and writes the model, or else returns why it stopped. Either way it leaves a
   /// checkpoint.

@@ -92,7 +92,7 @@ def test_a_classifiers_export_starts_a_regressor_with_one_output(job):
 
 
 def test_a_plateau_does_not_compare_losses_on_different_data(job):
-    """At a rate this small no evaluation improves on another, so each cuts the rate, but the first on new data."""
+    """At this rate nothing improves, so each evaluation cuts it, but for the first on each data set."""
     prepare(job, "harder", ROWS * 100, "xyz")
     plateau = (
         "schedule={type: plateau, patience: 0, factor: 0.5}",
