@@ -1,98 +1,134 @@
 #!/usr/bin/env python3
-"""Trains one model with Lockstep and with PyTorch in turn, on the same cores, and compares tokens/s.
+"""Trains the same models with Lockstep and with PyTorch in turn, on the same cores, and compares them.
 
-Each round runs every contender once, so that a machine whose speed drifts treats them alike. The ratio is
-to the fastest way of running PyTorch.
+Each round runs the contenders once, so that a machine whose speed drifts treats them alike. The tables go to
+standard output, as Markdown.
 """
 
 import argparse
-import os
-import random
+import json
 import shlex
-import statistics
-import subprocess
+import signal
 import sys
-import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from contenders import Lockstep, PyTorch, Race, threads_each
-from workloads import WORKLOADS
+from contenders import Contender, Lockstep, PyTorch, Race, gemm_rate, race_on
+from options import common_parser, positive
+from results import Comparison, Result
+from workloads import ON_CPU, WORKLOADS
 
-Contender = Lockstep | PyTorch
-
-MODES = ["eager", "compile"]
-RANDOM_TEXT_BYTES = 1 << 20
+METHOD = """\
+Tokens/s follow from the median step of all rounds, and the ratio is to PyTorch's best. Peak memory is
+resident and summed over the ranks, without mpirun and torch.compile's compile workers. The whole run includes
+Lockstep's final checkpoint and export, and PyTorch saves nothing. The first step is timed from launch, and
+rounds share torch.compile's cache. The GEMM rate is the best that torch.matmul showed in this run. A token
+counts as 6 × (the weights in products + layers × length × width) FLOPs."""
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    parser = common_parser(__doc__)
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        default=[workload.name for workload in ON_CPU],
+        metavar="WORKLOAD",
+        help=f"any of {', '.join(WORKLOADS)} (default: the first {len(ON_CPU)}, which are for the CPU)",
     )
-    built = Path(__file__).resolve().parents[1] / "build/bin/lockstep"
-    parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="shakespeare")
-    parser.add_argument("--program", type=Path, default=built, help="default: build/bin/lockstep")
-    parser.add_argument("--text", type=Path, help="a file to train on (default: random bytes)")
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
-    parser.add_argument("--steps", type=int, help="timed steps in a round (default: the workload's)")
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="the ways to run PyTorch")
+    parser.add_argument(
+        "--only",
+        type=lambda text: tuple(text.split(",")),
+        default=("",),
+        metavar="PREFIX,...",
+        help="runs only what starts so, of lockstep-1x2, lockstep-2x1, lockstep-zero1-2x1, eager-1x2,"
+        " eager-2x1, compile-1x2, compile-2x1, gemm-1x2 and gemm-2x1",
+    )
+    parser.add_argument(
+        "--finalists",
+        type=positive,
+        default=2,
+        help="how many of PyTorch's fastest go on after the first round (default: 2)",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also gets every measurement")
     parser.add_argument(
         "--torch-python",
-        type=shlex.split,
-        default=[sys.executable],
+        type=lambda text: tuple(shlex.split(text)),
+        default=(sys.executable,),
         metavar="COMMAND",
         help="starts a Python that has torch (default: this one)",
     )
-    return parser.parse_args()
+    options = parser.parse_args()
+    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+        parser.error(f"unknown workload {unknown[0]}: expected one of {', '.join(WORKLOADS)}")
+    return options
 
 
-def describe(contender: Contender) -> str:
-    return f"{contender.name:22} {contender.ranks:5} {threads_each(contender.ranks):7}"
+def layouts(race: Race) -> list[tuple[int, int]]:
+    return [(ranks, max(1, race.cores // ranks)) for ranks in race.workload.ranks]
 
 
-def measure(race: Race, contenders: list[Contender], rounds: int) -> dict[Contender, list[float]]:
-    speeds: dict[Contender, list[float]] = {contender: [] for contender in contenders}
-    for index in range(rounds):
-        for contender in contenders:
-            speed = race.workload.tokens_per_step / contender.seconds_per_step(race)
-            speeds[contender].append(speed)
-            print(
-                f"round {index + 1}: {contender.name}, {contender.ranks} rank(s): {speed:,.0f}",
-                file=sys.stderr,
-            )
-    return speeds
+def locksteps(race: Race, options: argparse.Namespace) -> list[Lockstep]:
+    every = [
+        Lockstep(options.program, ranks, threads, zero, tuple(options.set))
+        for ranks, threads in layouts(race)
+        for zero in ((0, 1) if ranks > 1 else (0,))
+    ]
+    return [contender for contender in every if contender.key.startswith(options.only)]
 
 
-def print_table(speeds: dict[Contender, list[float]]) -> None:
-    medians = {contender: statistics.median(values) for contender, values in speeds.items()}
-    best_pytorch = max(speed for contender, speed in medians.items() if isinstance(contender, PyTorch))
-    print(f"{'':22} ranks threads {'tokens/s':>10} {'slowest':>10} {'fastest':>10}  ratio")
-    for contender, values in speeds.items():
-        figures = " ".join(f"{speed:10,.0f}" for speed in (medians[contender], min(values), max(values)))
-        print(f"{describe(contender)} {figures} {medians[contender] / best_pytorch:6.2f}")
+def pytorches(race: Race, options: argparse.Namespace, *modes: str) -> list[PyTorch]:
+    every = [PyTorch(options.torch_python, mode, *layout) for mode in modes for layout in layouts(race)]
+    return [contender for contender in every if contender.key.startswith(options.only)]
+
+
+def compare(race: Race, options: argparse.Namespace) -> Comparison:
+    workload = race.workload
+    contenders: list[Contender] = [*locksteps(race, options), *pytorches(race, options, "eager", "compile")]
+    if not contenders:
+        sys.exit(f"--only={','.join(options.only)} leaves no contender for {workload.name}")
+    comparison = Comparison(workload, [Result(workload, contender) for contender in contenders])
+
+    for multiplier in pytorches(race, options, "gemm"):
+        rate = gemm_rate(multiplier, race)
+        comparison.gemm_rate = max(rate, comparison.gemm_rate or 0)
+        print(f"{workload.name}: {multiplier.key}: {rate / 1e9:,.1f} GFLOP/s", file=sys.stderr)
+
+    remaining = comparison.results
+    for number in range(1, options.rounds + 1):
+        for result in remaining:
+            result.rounds.append(result.contender.measure(race))
+            speed = result.speed_of(result.rounds[-1:])
+            print(f"{workload.name}, round {number}: {result.contender.key}: {speed:,.0f}", file=sys.stderr)
+        ranking = sorted(comparison.theirs, key=lambda result: result.speed, reverse=True)
+        remaining = comparison.ours + ranking[: options.finalists]
+    return comparison
+
+
+def share_best_gemm_rates(comparisons: list[Comparison]) -> None:
+    """A slow moment while the rate was measured must not flatter the contenders."""
+    for one in comparisons:
+        kind = (one.workload.device, one.workload.precision)
+        alike = [other for other in comparisons if (other.workload.device, other.workload.precision) == kind]
+        one.gemm_rate = max((other.gemm_rate for other in alike if other.gemm_rate), default=None)
 
 
 def main() -> None:
+    # Being terminated then ends the job and removes its files, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     options = parse_options()
-    workload = WORKLOADS[options.workload]
-    # Every child inherits the choice of cores.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: workload.cores])
-    contenders: list[Contender] = [Lockstep(options.program.resolve(), ranks) for ranks in workload.ranks]
-    for mode in options.modes:
-        contenders += [PyTorch(tuple(options.torch_python), mode, ranks) for ranks in workload.ranks]
-
-    with tempfile.TemporaryDirectory() as folder:
-        text = options.text or Path(folder, "random.txt")
-        if not options.text:
-            text.write_bytes(bytes(random.Random(1).choices(range(32, 127), k=RANDOM_TEXT_BYTES)))
-        race = Race(options.workload, options.steps or workload.timed_steps, text, Path(folder))
-        try:
-            speeds = measure(race, contenders, options.rounds)
-        except subprocess.CalledProcessError as error:
-            sys.exit(f"{shlex.join(error.cmd)}\nexited with {error.returncode}:\n{error.stderr}")
-
-    print(f"{options.workload}, {workload.precision} on {workload.device}: ", end="")
-    print(f"median of {options.rounds} round(s) of {race.steps} steps")
-    print_table(speeds)
+    comparisons = []
+    try:
+        for workload in (WORKLOADS[name] for name in options.workloads):
+            with race_on(replace(workload, timed_steps=options.steps or workload.timed_steps)) as race:
+                comparisons.append(compare(race, options))
+    finally:
+        # A failure does not lose the workloads before it.
+        if comparisons:
+            share_best_gemm_rates(comparisons)
+            print(*(comparison.as_markdown() for comparison in comparisons), METHOD, sep="\n\n")
+            if options.json:
+                report = {comparison.workload.name: comparison.as_json() for comparison in comparisons}
+                options.json.write_text(json.dumps(report, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,113 +1,103 @@
-"""Starts Lockstep or PyTorch on a workload and returns the mean seconds of a step after warm-up."""
+"""Starts Lockstep or PyTorch on a workload."""
 
 import json
 import os
-import statistics
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import WORKLOADS, Workload
+from token_file import write_tokens
+from watching import LONGEST_POLL_S, Measurement, running, watch
+from workloads import Workload
 
-ONE_HOST = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
-TIME_LIMIT = ["timeout", "--foreground", "--kill-after=10", "30m"]
+MOST_TOKENS = 1 << 21
 
 
 @dataclass(frozen=True)
 class Race:
     """What all contenders share."""
 
-    workload_name: str
-    steps: int
-    text: Path
-    folder: Path
+    workload: Workload
+    cores: int
+    tokens: Path
 
-    @property
-    def workload(self) -> Workload:
-        return WORKLOADS[self.workload_name]
-
-    def scratch(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.folder))
+    @contextmanager
+    def job_folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.tokens.parent) as name:
+            yield Path(name)
 
 
-def threads_each(ranks: int) -> int:
-    return max(1, len(os.sched_getaffinity(0)) // ranks)
+@contextmanager
+def race_on(workload: Workload) -> Iterator[Race]:
+    allowed = os.sched_getaffinity(0)
+    cores = sorted(allowed)[: workload.cores]
+    with tempfile.TemporaryDirectory() as name:
+        tokens = Path(name, "tokens.npy")
+        count = min(workload.steps * workload.tokens_per_step, MOST_TOKENS) + 1
+        write_tokens(tokens, workload.model.vocabulary, count)
+        # Every child inherits the choice of cores.
+        os.sched_setaffinity(0, cores)
+        try:
+            yield Race(workload, len(cores), tokens)
+        finally:
+            os.sched_setaffinity(0, allowed)
 
 
-def run_together(commands: Sequence[Sequence[str]], ranks: int) -> str:
-    """Returns what the first command printed. If one fails, what it wrote to standard error is raised."""
-    environment = ONE_HOST | os.environ | {"OMP_NUM_THREADS": str(threads_each(ranks))}
-    with tempfile.TemporaryFile("w+") as errors:
-        processes = [
-            subprocess.Popen(
-                [*TIME_LIMIT, *line], env=environment, stdout=subprocess.PIPE, stderr=errors, text=True
-            )
-            for line in commands
-        ]
-        printed = [process.communicate()[0] for process in processes]
-        for line, process in zip(commands, processes, strict=True):
-            if process.returncode != 0:
-                errors.seek(0)
-                raise subprocess.CalledProcessError(process.returncode, line, stderr=errors.read())
-    return printed[0]
+def experiment(workload: Workload, data: Path, output: Path) -> dict[str, object]:
+    return {
+        "output": str(output),
+        "device": workload.device,
+        "precision": workload.precision,
+        "model": workload.model.config(workload.length),
+        "data": {"train": str(data), "seq_len": workload.length},
+        "train": {
+            "steps": workload.steps,
+            "batch_size": workload.batch_size,
+            "micro_batch_size": workload.micro_batch_size,
+        },
+        "optimizer": {
+            "type": "adamw",
+            "lr": workload.lr,
+            "betas": workload.betas,
+            "weight_decay": workload.weight_decay,
+            "clip_norm": workload.clip_norm,
+        },
+    }
 
 
 @dataclass(frozen=True)
 class Lockstep:
     program: Path
     ranks: int
+    threads: int
+    zero: int = 0
+    overrides: tuple[str, ...] = ()
 
-    name = "Lockstep"
+    @property
+    def key(self) -> str:
+        return "lockstep" + (f"-zero{self.zero}" if self.zero else "") + f"-{self.ranks}x{self.threads}"
 
-    def seconds_per_step(self, race: Race) -> float:
-        workload, folder = race.workload, race.scratch()
-        data, config_file = folder / "text.h5", folder / "experiment.yaml"
-        config = {
-            "output": str(folder / "run"),
-            "device": workload.device,
-            "precision": workload.precision,
-            "model": {
-                "model_type": "gpt2",
-                "vocab_size": workload.vocabulary,
-                "n_positions": workload.length,
-                "n_embd": workload.width,
-                "n_layer": workload.layers,
-                "n_head": workload.heads,
-                "embd_pdrop": 0,
-                "attn_pdrop": 0,
-                "resid_pdrop": 0,
-            },
-            "data": {"train": str(data), "seq_len": workload.length},
-            "train": {"steps": workload.warmup_steps + race.steps, "batch_size": workload.batch_size},
-            "optimizer": {
-                "type": "adamw",
-                "lr": workload.lr,
-                "betas": workload.betas,
-                "weight_decay": workload.weight_decay,
-                "clip_norm": workload.clip_norm,
-            },
-        }
-        config_file.write_text(json.dumps(config))
+    @property
+    def name(self) -> str:
+        return "Lockstep" + (f", ZeRO {self.zero}" if self.zero else "")
 
-        program = str(self.program)
-        mpirun = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(self.ranks)]
-        run_together(
-            [[program, "prepare", "text", str(race.text), "-o", str(data), "--tokenizer", "bytes"]], 1
-        )
-        run_together([[*(mpirun if self.ranks > 1 else []), program, "train", str(config_file)]], self.ranks)
+    def measure(self, race: Race) -> Measurement:
+        with race.job_folder() as folder:
+            data, config = folder / "tokens.h5", folder / "experiment.yaml"
+            config.write_text(json.dumps(experiment(race.workload, data, folder / "run")))
+            prepare = [str(self.program), "prepare", "npy", str(race.tokens), "--dataset=tokens", "-o"]
+            done = subprocess.run([*prepare, str(data)], capture_output=True, text=True, check=False)
+            if done.returncode != 0:
+                raise SystemExit(done.stderr)
 
-        lines = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
-        if any(line.get("skipped") for line in lines):
-            raise FloatingPointError("Lockstep skipped steps, so its speed means nothing")
-        return statistics.fmean(line["step_s"] for line in lines if line["step"] > workload.warmup_steps)
+            line = ["sh", "-c", 'echo $$ >> "$0" && exec "$@"', str(folder / "pids")]
+            line += [str(self.program), "train", str(config), f"parallel.zero={self.zero}", *self.overrides]
+            if self.ranks > 1:
+                line = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(self.ranks), *line]
+            return watch([line], self.threads, folder, race.workload)
 
 
 @dataclass(frozen=True)
@@ -115,23 +105,34 @@ class PyTorch:
     python: tuple[str, ...]
     mode: str
     ranks: int
+    threads: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.mode}-{self.ranks}x{self.threads}"
 
     @property
     def name(self) -> str:
-        return f"PyTorch {self.mode}" + (" + DDP" if self.ranks > 1 else "")
+        mode = "`torch.compile`" if self.mode == "compile" else self.mode
+        return f"PyTorch, {mode}" + (" with DDP" if self.ranks > 1 else "")
 
-    def seconds_per_step(self, race: Race) -> float:
-        line = [
-            *self.python,
-            str(Path(__file__).with_name("pytorch_gpt2.py")),
-            race.workload_name,
-            str(race.text),
-        ]
-        line += [
-            f"--steps={race.steps}",
-            f"--ranks={self.ranks}",
-            f"--rendezvous={race.scratch().as_uri()}/store",
-        ]
-        line += ["--compile"] if self.mode == "compile" else []
-        printed = run_together([[*line, f"--rank={rank}"] for rank in range(self.ranks)], self.ranks)
-        return float(printed.split()[-1])
+    def commands(self, race: Race, folder: Path) -> list[list[str]]:
+        (folder / "run").mkdir()
+        line = [*self.python, str(Path(__file__).with_name("pytorch_rank.py")), self.mode, race.workload.name]
+        line += [f"--folder={folder}", f"--tokens={race.tokens}", f"--steps={race.workload.steps}"]
+        return [[*line, f"--ranks={self.ranks}", f"--rank={rank}"] for rank in range(self.ranks)]
+
+    def measure(self, race: Race) -> Measurement:
+        with race.job_folder() as folder:
+            return watch(self.commands(race, folder), self.threads, folder, race.workload)
+
+
+Contender = Lockstep | PyTorch
+
+
+def gemm_rate(multiplier: PyTorch, race: Race) -> float:
+    """The FLOP/s of the shape that suits the machine best."""
+    with race.job_folder() as folder:
+        with running(multiplier.commands(race, folder), multiplier.threads, folder) as job:
+            job.finish(LONGEST_POLL_S)
+        return max(float(line["flops_per_s"]) for line in job.metrics())

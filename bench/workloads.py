@@ -1,75 +1,191 @@
-"""What the benchmark trains. Both frameworks read their sizes and settings from here."""
+"""What the benchmark trains, and its goals. Both frameworks read their sizes and settings from here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A decoder without dropout."""
+
+    family: str
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    mlp_width: int
+    vocabulary: int
+    tied: bool = True
+    rope_theta: float = 1e4
+    norm_eps: float = 1e-6
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def qkv_width(self) -> int:
+        return (self.heads + 2 * self.kv_heads) * self.head_size
+
+    def flops_per_token(self, length: int) -> int:
+        """Forward and backward: 6 for each weight in a product, and the unmasked half of attention."""
+        mlp_matrices = 2 if self.family == "gpt2" else 3
+        block = self.width * (self.qkv_width + self.width + mlp_matrices * self.mlp_width)
+        return 6 * (self.layers * block + self.vocabulary * self.width + self.layers * length * self.width)
+
+    def config(self, length: int) -> dict[str, object]:
+        """As transformers and Lockstep spell it."""
+        common: dict[str, object] = {
+            "model_type": self.family,
+            "vocab_size": self.vocabulary,
+            "max_position_embeddings": length,
+            "hidden_size": self.width,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "tie_word_embeddings": self.tied,
+        }
+        if self.family == "gpt2":
+            no_dropout = {"embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0}
+            return {**common, **no_dropout, "n_inner": self.mlp_width, "layer_norm_epsilon": self.norm_eps}
+        return common | {
+            "num_key_value_heads": self.kv_heads,
+            "intermediate_size": self.mlp_width,
+            "rope_theta": self.rope_theta,
+            "rms_norm_eps": self.norm_eps,
+        }
+
+
+def gpt2(*, layers: int, width: int, heads: int, vocabulary: int) -> Model:
+    return Model(
+        family="gpt2",
+        layers=layers,
+        width=width,
+        heads=heads,
+        kv_heads=heads,
+        mlp_width=4 * width,
+        vocabulary=vocabulary,
+        norm_eps=1e-5,
+    )
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A GPT-2 without dropout, trained with AdamW and clipping."""
+class Goals:
+    ratio: float | None = None
+    """To PyTorch's best on the CPU, and to torch.compile on a GPU."""
+    gemm_share: float | None = None
+    first_step_s: float | None = None
+    less_memory: bool = False
+    published: tuple[str, int] | None = None
+    """Another trainer, and its tokens/s on one H100."""
 
-    device: str
-    precision: str
-    layers: int
-    heads: int
-    width: int
-    vocabulary: int
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """A model trained with AdamW and clipping."""
+
+    name: str
+    model: Model
     length: int
     batch_size: int
-    warmup_steps: int
-    timed_steps: int
-    ranks: tuple[int, ...] = (1,)
+    micro_batch_size: int | None = None
+    """The samples of a pass, where a step accumulates gradients over several."""
+    device: str = "cpu"
+    precision: str = "fp32"
+    warmup_steps: int = 1
+    timed_steps: int = 3
+    ranks: tuple[int, ...] = (1, 2)
     """The numbers of data-parallel processes to try."""
-    cores: int | None = None
+    cores: int | None = 2
     """The processes share this many cores, or all of them."""
-    lr: float = 1e-3
+    compile_by_block: bool = False
+    """Lets all blocks share one compiled graph, which saves minutes where a block's products dwarf a call."""
+    goals: Goals = Goals()
+    lr: float = 3e-4
     betas: tuple[float, float] = (0.9, 0.99)
     weight_decay: float = 0.1
     clip_norm: float = 1.0
+
+    @property
+    def steps(self) -> int:
+        return self.warmup_steps + self.timed_steps
 
     @property
     def tokens_per_step(self) -> int:
         return self.batch_size * self.length
 
 
-WORKLOADS = {
-    "shakespeare": Workload(
-        device="cpu",
-        precision="fp32",
-        layers=4,
-        heads=4,
-        width=128,
-        vocabulary=256,
-        length=64,
-        batch_size=12,
-        warmup_steps=20,
-        timed_steps=200,
-        ranks=(2, 1),
-        cores=2,
-    ),
-    "gpt2-124m": Workload(
+def on_gpu(name: str, model: Model, micro_batch_size: int, published: tuple[str, int]) -> Workload:
+    return Workload(
+        name=name,
+        model=model,
+        length=1024,
+        batch_size=512,
+        micro_batch_size=micro_batch_size,
         device="cuda",
         precision="bf16",
-        layers=12,
-        heads=12,
-        width=768,
-        vocabulary=50257,
-        length=1024,
-        batch_size=16,
-        warmup_steps=10,
-        timed_steps=40,
-        lr=3e-4,
+        warmup_steps=2,
+        timed_steps=5,
+        ranks=(1,),
+        cores=None,
+        goals=Goals(ratio=1.15, published=published),
+    )
+
+
+GPT2_124M = gpt2(layers=12, width=768, heads=12, vocabulary=50257)
+LLAMA = Model(
+    family="llama", layers=6, width=384, heads=6, kv_heads=2, mlp_width=1024, vocabulary=8192, tied=False
+)
+QWEN_500M = Model(
+    family="qwen2",
+    layers=24,
+    width=896,
+    heads=14,
+    kv_heads=2,
+    mlp_width=4864,
+    vocabulary=151936,
+    rope_theta=1e6,
+)
+QWEN_1500M = replace(QWEN_500M, layers=28, width=1536, heads=12, mlp_width=8960)
+
+ON_CPU = [
+    Workload(
+        name="shakespeare",
+        model=gpt2(layers=4, width=128, heads=4, vocabulary=256),
+        length=64,
+        batch_size=12,
+        warmup_steps=5,
+        timed_steps=50,
+        goals=Goals(ratio=1.5, first_step_s=1, less_memory=True),
     ),
-    # Shows in seconds that the benchmark runs. Its figures mean nothing.
-    "smoke": Workload(
-        device="cpu",
-        precision="fp32",
-        layers=1,
-        heads=2,
-        width=16,
-        vocabulary=256,
-        length=8,
-        batch_size=2,
-        warmup_steps=1,
-        timed_steps=2,
+    Workload(
+        name="llama",
+        model=LLAMA,
+        length=512,
+        batch_size=4,
+        compile_by_block=True,
+        goals=Goals(ratio=1.35, gemm_share=0.85, less_memory=True),
     ),
-}
+    Workload(
+        name="gpt2-124m-cpu",
+        model=GPT2_124M,
+        length=64,
+        batch_size=4,
+        compile_by_block=True,
+        goals=Goals(ratio=1.3, less_memory=True),
+    ),
+]
+ON_GPU = [
+    on_gpu("gpt2-124m", GPT2_124M, micro_batch_size=64, published=("llm.c", 468_000)),
+    on_gpu("qwen2.5-0.5b", QWEN_500M, micro_batch_size=16, published=("llmq", 149_000)),
+    on_gpu("qwen2.5-1.5b", QWEN_1500M, micro_batch_size=8, published=("llmq", 58_700)),
+]
+# Takes the GPU workloads' paths on the CPU in seconds. Its figures mean nothing.
+SMOKE = replace(
+    ON_GPU[1],
+    name="smoke",
+    model=replace(QWEN_500M, layers=2, width=32, heads=4, mlp_width=48, vocabulary=250),
+    length=8,
+    batch_size=8,
+    micro_batch_size=4,
+    device="cpu",
+)
+WORKLOADS = {workload.name: workload for workload in (*ON_CPU, *ON_GPU, SMOKE)}

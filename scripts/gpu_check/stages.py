@@ -77,16 +77,18 @@ def speed(shell: Shell) -> str:
     if subprocess.call([*python, "-c", has_torch]) != 0:
         raise StageSkipped(f"{shlex.join(python)} has no torch")
     workload, mode = ("smoke", "eager") if shell.host.emulated else ("gpt2-124m", "compile")
-    command = [sys.executable, str(ROOT / "bench/compare.py"), workload, "--rounds=1", f"--modes={mode}"]
+    command = [sys.executable, str(ROOT / "bench/compare.py"), workload, f"--only=lockstep,{mode}"]
     printed = shell.run(
-        [*command, f"--program={shell.host.lockstep}", f"--torch-python={shlex.join(python)}"]
+        [*command, "--rounds=1", f"--program={shell.host.lockstep}", f"--torch-python={shlex.join(python)}"]
     )
-    if shell.host.emulated:
-        return "the benchmark runs; emulation says nothing of speed"
-    rows = [line.split() for line in printed.splitlines() if line.startswith(("Lockstep ", "PyTorch "))]
+    rows = [
+        line.split(" | ") for line in printed.splitlines() if line.startswith(("| Lockstep", "| PyTorch"))
+    ]
     if len(rows) != 2:
         raise StageFailed("the benchmark printed no table")
-    (*_, ours, _, _, ratio), (*_, theirs, _, _, _) = rows
+    (_, _, ours, _, ratio, *_), (_, _, theirs, *_) = rows
+    if shell.host.emulated:
+        return "the benchmark runs; emulation says nothing of speed"
     return f"GPT-2 124M in BF16: {ours} tokens/s, {ratio} times torch.compile's {theirs}"
 
 
