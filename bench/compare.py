@@ -22,8 +22,8 @@ METHOD = """\
 Tokens/s follow from the median step of all rounds, and the ratio is to PyTorch's best. Peak memory is
 resident and summed over the ranks, without mpirun and torch.compile's compile workers. The whole run includes
 Lockstep's final checkpoint and export, and PyTorch saves nothing. The first step is timed from launch, and
-rounds share torch.compile's cache. The GEMM rate is the best that torch.matmul showed in this run. A token
-counts as 6 × (the weights in products + layers × length × width) FLOPs."""
+rounds share torch.compile's cache. The GEMM rate is the best that torch.matmul or oneDNN showed in this
+run. A token counts as 6 × (the weights in products + layers × length × width) FLOPs."""
 
 
 def parse_options() -> argparse.Namespace:

@@ -5,6 +5,9 @@ logs the FLOP/s of matrix products, summed over the ranks.
 """
 
 import argparse
+import ctypes
+import ctypes.util
+import functools
 import json
 import os
 import time
@@ -81,7 +84,25 @@ def train(workload: Workload, tokens: Path, steps: int, ranks: int, compiled: bo
         yield {"step": step, "step_s": start - previous}
 
 
-def gemm_rate(left: Tensor, right: Tensor, ranks: int) -> float:
+def onednn_matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """The system's oneDNN, which Lockstep uses. On some processors it is far ahead of PyTorch's own BLAS."""
+    size, number = ctypes.c_int64, ctypes.c_float
+    (rows, inputs), outputs = left.shape, right.shape[1]
+    a, b, c = (ctypes.c_void_p(matrix.data_ptr()) for matrix in (left, right, out))
+    layout, stride = (b"N", outputs) if right.is_contiguous() else (b"T", inputs)
+    sizes = (size(rows), size(outputs), size(inputs))
+    flags = (ctypes.c_char(b"N"), ctypes.c_char(layout))
+    operands = (a, size(inputs), b, size(stride), number(0), c, size(outputs))
+    if onednn().dnnl_sgemm(*flags, *sizes, number(1), *operands) != 0:
+        raise RuntimeError("oneDNN could not multiply")
+
+
+@functools.cache
+def onednn() -> ctypes.CDLL:
+    return ctypes.CDLL(ctypes.util.find_library("dnnl"))
+
+
+def gemm_rate(matmul: Callable[..., object], left: Tensor, right: Tensor, ranks: int) -> float:
     """The ranks multiply during the same window, so that they compete for the machine as in training."""
     device = left.device.type
     result = torch.matmul(left, right)
@@ -91,7 +112,7 @@ def gemm_rate(left: Tensor, right: Tensor, ranks: int) -> float:
     products, start = 0, time.perf_counter()
     while (seconds := time.perf_counter() - start) < GEMM_WINDOW_S:
         for _ in range(burst := 20 if device == "cuda" else 1):
-            torch.matmul(left, right, out=result)
+            matmul(left, right, out=result)
         wait_for(device)
         products += burst
     rate = torch.tensor(2 * result.numel() * len(right) * products / seconds)
@@ -105,7 +126,11 @@ def multiply(workload: Workload, ranks: int) -> Lines:
     for rows, inputs, outputs in GEMM_SHAPES[workload.device]:
         left = torch.randn(rows, inputs, dtype=dtype, device=workload.device)
         right = torch.randn(inputs, outputs, dtype=dtype, device=workload.device)
-        rate = max(gemm_rate(left, layout, ranks) for layout in (right, right.T.contiguous().T))
+        libraries: list[Callable[..., object]] = [torch.matmul]
+        if workload.device == "cpu":
+            libraries.append(onednn_matmul)
+        layouts = (right, right.T.contiguous().T)
+        rate = max(gemm_rate(matmul, left, layout, ranks) for matmul in libraries for layout in layouts)
         yield {"shape": [rows, inputs, outputs], "flops_per_s": rate}
 
 
