@@ -3,6 +3,7 @@
 
 #include <lockstep/core/executor.h>
 #include <lockstep/core/poll.h>
+#include <lockstep/core/timeline.h>
 
 namespace lockstep {
 namespace {
@@ -73,16 +74,19 @@ void Executor::run(const Call& call) {
   slot_ = call.slot;
   Prepared& prepared = sections_.at(call.section);
   // Libraries set themselves up in the first run, which must not be captured.
-  const bool replays = std::exchange(prepared.has_run, true) && capture_;
+  const bool replays = std::exchange(prepared.has_run, true) && capture_ && timeline_ == nullptr;
   if (replays && !prepared.captured.contains(slot_))
     prepared.captured[slot_] = capture_kernels(prepared.plain);
 
   const char* name = program_.sections[call.section].name.c_str();
   activity::begin(name, activity::Depends::on_others);
   device_.begin_range(name);
+  if (timeline_ != nullptr) timeline_->begin(call);
   for (const Action& action : replays ? prepared.captured[slot_] : prepared.plain) {
     pace_.before(action.first);
+    if (timeline_ != nullptr) timeline_->before(*action.first);
     perform(action);
+    if (timeline_ != nullptr) timeline_->after(*action.first);
     pace_.after(action.last);
   }
   device_.end_range();

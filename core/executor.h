@@ -11,6 +11,8 @@
 
 namespace lockstep {
 
+class Timeline;
+
 /// Looks at memory around each kernel and collective, while the device is at rest.
 class Inspector {
  public:
@@ -39,6 +41,9 @@ class Executor {
 
   /// Queues a section. An error leaves with the name of the instruction that raised it.
   void run(const Call& call);
+
+  /// Until it is called with null, `run` captures nothing and notes each instruction on the timeline.
+  void time_on(Timeline* timeline) { timeline_ = timeline; }
 
   /// Runs a section to its end, an instruction at a time. The results are the same bits.
   void run(const Call& call, Inspector& inspector);
@@ -93,6 +98,7 @@ class Executor {
   size_t collectives_ = 0;
   int slot_ = 0;
   PaceMeter pace_;
+  Timeline* timeline_ = nullptr;
 };
 
 }  // namespace lockstep

@@ -82,6 +82,7 @@ void add_plan_command(CLI::App& app) {
   plan->add_option("--device-memory", options->device_memory, "What is free for each rank, as in 80GiB");
   plan->add_flag("--auto", options->searches, "Search for the fastest layout that fits");
   plan->add_flag("--no-data", options->has_no_data, "Open neither the data nor the weights");
+  plan->add_flag("--ops", options->lists_ops, "Count a step's calls, bytes and FLOPs for each op");
   plan->add_flag("--json", options->as_json, "Print one JSON object");
   plan->callback([source, options] { print_plan(*source, *options); });
 }

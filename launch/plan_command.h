@@ -13,6 +13,7 @@ struct PlanOptions {
   std::string device_memory;  ///< Of one rank; empty for the hardware's.
   bool searches = false;
   bool has_no_data = false;
+  bool lists_ops = false;
   bool as_json = false;
 };
 

@@ -85,6 +85,16 @@ CudaConfig read_cuda(const Settings& settings) {
   return cuda;
 }
 
+ProfileConfig read_profile(const Settings& settings, const FaultConfig& faults) {
+  ProfileConfig profile;
+  profile.steps = settings.find<int64_t>("steps", at_least(0).at_most(100)).value_or(profile.steps);
+  profile.after = settings.find<int64_t>("after", at_least(0).at_most(kCount.high)).value_or(profile.after);
+  if (profile.steps > 0 && faults.detect_anomaly)
+    settings.refuse("steps",
+                    "faults.detect_anomaly stops after each instruction, so the times would mean nothing");
+  return profile;
+}
+
 void check_combinations(const ParallelConfig& parallel, const Settings& settings) {
   if (parallel.sequence && parallel.tensor == 1) {
     settings.refuse("sequence",
@@ -161,6 +171,7 @@ Config read_config(const Settings& settings, Purpose purpose) {
   config.checkpoint = read_checkpoint(settings.section("checkpoint"));
   config.faults = read_faults(settings.section("faults"));
   config.cuda = read_cuda(settings.section("cuda"));
+  config.profile = read_profile(settings.section("profile"), config.faults);
   settings.check_unknown();
   check_combinations(config.parallel, settings.section("parallel"));
   if (purpose == Purpose::train) {

@@ -60,6 +60,11 @@ struct CudaConfig {
   int64_t reserve_bytes = 0;  ///< Left free for NCCL, CUDA graphs and the libraries' kernels.
 };
 
+struct ProfileConfig {
+  int64_t steps = 0;  ///< 0 for no profile.
+  int64_t after = 3;  ///< Steps of this job, to warm up.
+};
+
 /// A run's config, checked and typed. docs/config.md explains each key.
 struct Config {
   std::filesystem::path output;
@@ -77,6 +82,7 @@ struct Config {
   CheckpointConfig checkpoint;
   FaultConfig faults;
   CudaConfig cuda;
+  ProfileConfig profile;
 
   /// The whole tree, `model` included: for `to_yaml`, and to `refuse` a key that proves wrong later.
   Settings settings;

@@ -80,4 +80,14 @@ std::string format_size(size_t bytes) {
   return fmt::format("{:.{}f} {}", amount, unit == 0 ? 0 : 2, kNames[unit]);
 }
 
+std::string format_quantity(double amount, std::string_view unit) {
+  std::string_view prefix;
+  for (const std::string_view larger : {"k", "M", "G", "T", "P", "E"}) {
+    if (amount < 999.95) break;
+    amount /= 1000;
+    prefix = larger;
+  }
+  return fmt::format("{:.4g} {}{}", amount, prefix, unit);
+}
+
 }  // namespace lockstep

@@ -18,4 +18,7 @@ std::optional<int64_t> parse_size(std::string_view text);
 /// "1.25 GiB", in the largest unit that gives at least 1.
 std::string format_size(size_t bytes);
 
+/// "1.25 GFLOP", likewise, in powers of 1000.
+std::string format_quantity(double amount, std::string_view unit);
+
 }  // namespace lockstep

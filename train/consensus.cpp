@@ -16,7 +16,8 @@ struct Vote {
 
 }  // namespace
 
-const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pace) {
+const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pace, Timeline* timeline) {
+  note(timeline, HostTask::reading);
   activity::begin("reading its data");
   const auto start = std::chrono::steady_clock::now();
   const HostBatch* batch = nullptr;
@@ -29,6 +30,7 @@ const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pac
   Vote own{triggers_.poll(has_advanced_), own_failure_.has_value()};
   if (pace) own.busy_seconds = *pace + Seconds(std::chrono::steady_clock::now() - start).count();
 
+  note(timeline, HostTask::agreeing);
   activity::begin("the all_gather that agrees on the next batch");
   std::vector<double> busy_seconds;
   for (const Vote& vote : world_.all_gather_values(own)) {

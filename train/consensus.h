@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <lockstep/core/timeline.h>
 #include <lockstep/data/loader.h>
 #include <lockstep/distributed/world.h>
 #include <lockstep/train/slow_ranks.h>
@@ -20,7 +21,7 @@ class Consensus {
   /// This rank's next batch, or null on all ranks if any has a reason to halt. `pace` is the seconds that
   /// this rank took over some work that all ranks of its stage do, if that has been timed since the last
   /// call.
-  const HostBatch* next_batch(Loader& loader, std::optional<double> pace = {});
+  const HostBatch* next_batch(Loader& loader, std::optional<double> pace = {}, Timeline* timeline = nullptr);
 
   /// Says that this job has taken a training step.
   void note_step() { has_advanced_ = true; }

@@ -20,6 +20,7 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path model() const { return path_ / "model"; }
+  std::filesystem::path profile() const { return path_ / "profile.json"; }
   std::filesystem::path stop_file() const { return path_ / "STOP"; }
   const CheckpointShelf& checkpoints() const { return checkpoints_; }
 

@@ -25,6 +25,7 @@ Trainer::Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFol
       consensus_(consensus),
       queue_(replica.executor, *replica.program.step(), replica.program.optimizer()->state()),
       progress_(experiment_.steps),
+      profiler_(replica, start.step + 1),
       reached_(start),
       plateau_(start.plateau),
       saved_step_(is_saved ? start.step : -1) {
@@ -41,13 +42,13 @@ std::optional<StopReason> Trainer::run() {
 
   last_step_ended_ = Clock::now();
   for (int64_t step = reached_.step + 1; step <= experiment_.steps && !consensus_.halted(); ++step) {
-    activity::set_step(step);
-    if (const HostBatch* batch = consensus_.next_batch(loader, replica_.executor.take_pace()))
-      take_step(step, *batch);
+    if (const HostBatch* batch = begin_step(step, loader)) take_step(step, *batch);
   }
   finish_all_steps();
+  profiler_.stop(reached_.step);
   save();
   checkpoints_.finish();
+  profiler_.report(folder_.profile());
   consensus_.raise_failure();
 
   if (const int32_t skipped = reached_.update.skipped_in_a_row) {
@@ -73,6 +74,16 @@ Loader Trainer::loader_from(int64_t position) const {
   return {*experiment_.train_data, options};
 }
 
+const HostBatch* Trainer::begin_step(int64_t step, Loader& loader) {
+  activity::set_step(step);
+  if (profiler_.starts_with(step)) {
+    finish_all_steps();
+    profiler_.start();
+  }
+  if (Timeline* timeline = profiler_.timeline()) timeline->set_step(step);
+  return consensus_.next_batch(loader, replica_.executor.take_pace(), profiler_.timeline());
+}
+
 void Trainer::take_step(int64_t step, const HostBatch& batch) {
   consensus_.note_step();
   if (config_.faults.detect_anomaly) {
@@ -88,6 +99,11 @@ void Trainer::take_step(int64_t step, const HostBatch& batch) {
     if (queue_.is_far_enough_ahead()) finish_oldest_step();
   }
 
+  if (profiler_.ends_with(step)) {
+    finish_all_steps();
+    profiler_.stop(step);
+    profiler_.report(folder_.profile());
+  }
   if (evaluation_is_due(step)) {
     finish_all_steps();
     evaluate();
@@ -102,15 +118,20 @@ void Trainer::submit(int64_t step, const HostBatch& batch, Inspector* inspector)
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
                                  static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step),
                                  narrow<uint32_t>(replica_.program.step()->split.rows.first)};
+  note(profiler_.timeline(), HostTask::queueing);
+  replica_.executor.time_on(profiler_.timeline());
   queue_.submit(batch, {counters, static_cast<float>(rate_of(step))}, inspector);
+  replica_.executor.time_on(nullptr);
 }
 
 void Trainer::finish_oldest_step() {
+  note(profiler_.timeline(), HostTask::awaiting);
   const Milestone before = reached_;
   const int64_t samples = std::min(config_.train.batch_size, experiment_.end_position - before.position);
   reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>(), std::nullopt, plateau_};
   const UpdateState& update = reached_.update;
 
+  note(profiler_.timeline(), HostTask::reporting);
   activity::begin("writing metrics");
   const Clock::time_point now = Clock::now();
   StepMetrics metrics{.step = reached_.step,
@@ -157,6 +178,7 @@ bool Trainer::evaluation_is_due(int64_t step) const {
 }
 
 void Trainer::evaluate() {
+  note(profiler_.timeline(), HostTask::evaluating);
   const std::optional<Evaluation> evaluation = evaluator_->run(consensus_);
   if (!evaluation) return;
   reached_.eval_loss = evaluation->loss;
@@ -179,6 +201,7 @@ double Trainer::rate_of(int64_t step) const {
 
 void Trainer::save() {
   if (std::exchange(saved_step_, reached_.step) == reached_.step) return;
+  note(profiler_.timeline(), HostTask::saving);
   const Clock::time_point start = Clock::now();
   checkpoints_.save(reached_);
   checkpoint_stall_ = Seconds(Clock::now() - start).count();

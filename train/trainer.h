@@ -5,6 +5,7 @@
 
 #include <lockstep/train/checkpoint/writer.h>
 #include <lockstep/train/evaluator.h>
+#include <lockstep/train/profile/profiler.h>
 #include <lockstep/train/progress.h>
 
 namespace lockstep {
@@ -27,6 +28,7 @@ class Trainer {
   using Clock = std::chrono::steady_clock;
 
   Loader loader_from(int64_t position) const;
+  const HostBatch* begin_step(int64_t step, Loader& loader);
   void take_step(int64_t step, const HostBatch& batch);
   void submit(int64_t step, const HostBatch& batch, Inspector* inspector);
   void finish_oldest_step();
@@ -47,6 +49,7 @@ class Trainer {
   BatchQueue queue_;
   std::optional<Evaluator> evaluator_;
   Progress progress_;
+  Profiler profiler_;
 
   Milestone reached_;  // the last step whose result the host has seen
   Plateau plateau_;    // for the steps after it

@@ -1,5 +1,6 @@
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include <omp.h>
 #include <sys/mman.h>
@@ -34,7 +35,7 @@ void CpuDevice::copy(void* to, const void* from, size_t bytes) {
 Kernel CpuDevice::compile(const Op& op, const Signature& signature) {
   Context context{threads_};
   return [this, kernel = kernel_table().compile(op, signature, context)](const KernelArgs& args) {
-    advance_transfers();
+    if (!std::exchange(was_just_polled_, false)) advance_transfers();
     kernel(args);
   };
 }
@@ -56,9 +57,25 @@ Event CpuDevice::create_event() {
   return static_cast<Event>(events_.size() - 1);
 }
 
+Event CpuDevice::create_timed_event() {
+  const Event event = create_event();
+  record_of(event).is_timed = true;
+  return event;
+}
+
 void CpuDevice::record(Event event, Stream stream) {
-  record_of(event) = {stream == Stream::compute ? 0 : finished_transfers_ + transfers_.size(),
-                      std::chrono::steady_clock::now()};
+  if (record_of(event).is_timed) {
+    const auto note_time = [this, event] {
+      record_of(event).time = std::chrono::steady_clock::now();
+      return true;
+    };
+    if (stream == Stream::compute || transfers_.empty()) {
+      note_time();
+    } else {
+      transfers_.emplace_back(note_time);
+    }
+  }
+  record_of(event).transfers = stream == Stream::compute ? 0 : finished_transfers_ + transfers_.size();
 }
 
 double CpuDevice::seconds_between(Event start, Event stop) {
@@ -73,6 +90,7 @@ void CpuDevice::wait(Stream stream, Event event) {
 
 bool CpuDevice::reached(Event event) {
   advance_transfers();
+  was_just_polled_ = true;
   return finished_transfers_ >= record_of(event).transfers;
 }
 

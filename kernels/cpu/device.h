@@ -28,7 +28,7 @@ class CpuDevice final : public Device {
   void copy(void* to, const void* from, size_t bytes) override;
   Kernel compile(const Op& op, const Signature& signature) override;
   Event create_event() override;
-  Event create_timed_event() override { return create_event(); }
+  Event create_timed_event() override;
   double seconds_between(Event start, Event stop) override;
   void record(Event event, Stream stream) override;
   void wait(Stream stream, Event event) override;
@@ -38,6 +38,7 @@ class CpuDevice final : public Device {
   struct Record {
     uint64_t transfers = 0;  // how many must have finished
     std::chrono::steady_clock::time_point time;
+    bool is_timed = false;
   };
 
   Record& record_of(Event event) { return events_[static_cast<size_t>(event)]; }
@@ -46,6 +47,7 @@ class CpuDevice final : public Device {
   int threads_;
   std::deque<std::function<bool()>> transfers_;
   uint64_t finished_transfers_ = 0;
+  bool was_just_polled_ = false;  // so the next kernel need not advance the transfers
   std::vector<Record> events_;
 };
 

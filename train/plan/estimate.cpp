@@ -1,17 +1,11 @@
 #include <array>
 #include <cmath>
 
+#include <lockstep/train/plan/cost.h>
 #include <lockstep/train/plan/estimate.h>
 
 namespace lockstep {
 namespace {
-
-double bytes_sent(const Collective& collective) {
-  const auto bytes = static_cast<double>(collective.bytes());
-  const int size = collective.group.size;
-  if (collective.kind == Collective::Kind::transfer) return bytes;
-  return collective.kind == Collective::Kind::all_reduce ? 2 * bytes * (size - 1) / size : bytes * (size - 1);
-}
 
 double collective_seconds(const Collective& collective, const Cluster& cluster) {
   const Hardware& hardware = cluster.hardware;
@@ -26,21 +20,16 @@ double collective_seconds(const Collective& collective, const Cluster& cluster) 
   // A long all-reduce goes up and down a tree. The others go round a ring.
   double hops = is_transfer ? 1 : size - 1;
   if (collective.kind == Collective::Kind::all_reduce) hops = 2 * std::log2(size);
-  return hardware.hop_seconds * hops + bytes_sent(collective) / rate;
+  return hardware.hop_seconds * hops + bytes_exchanged(collective) / rate;
 }
 
-double seconds_in_products(const Instruction& kernel, const Hardware& hardware) {
-  const double flops = kernel.op->flops(kernel.signature);
-  return flops > 0 ? flops / hardware.flops_in(kernel.signature.inputs[0].dtype) : 0;
+double seconds_in_products(const Instruction& kernel, const Cost& cost, const Hardware& hardware) {
+  return cost.flops > 0 ? cost.flops / hardware.flops_in(kernel.signature.inputs[0].dtype) : 0;
 }
 
-double kernel_seconds(const Instruction& kernel, const Hardware& hardware) {
-  size_t bytes = 0;
-  for (const Access& input : kernel.inputs) bytes += input.bytes;
-  for (size_t i = 0; i < kernel.outputs.size(); ++i)
-    bytes += kernel.outputs[i].bytes * (kernel.signature.accumulates[i] ? 2 : 1);
+double kernel_seconds(const Instruction& kernel, const Cost& cost, const Hardware& hardware) {
   return hardware.launch_seconds +
-         std::max(seconds_in_products(kernel, hardware), static_cast<double>(bytes) / hardware.memory_rate);
+         std::max(seconds_in_products(kernel, cost, hardware), cost.bytes_moved() / hardware.memory_rate);
 }
 
 struct SectionTimes {
@@ -57,9 +46,10 @@ struct SectionTimes {
         clock += collective_seconds(*collective, cluster);
         count(*collective, mesh);
       } else {
-        clock += kernel_seconds(instruction, cluster.hardware);
+        const Cost cost = Cost::of(instruction);
+        clock += kernel_seconds(instruction, cost, cluster.hardware);
         if (!instruction.origin.recomputed)
-          product_seconds += seconds_in_products(instruction, cluster.hardware);
+          product_seconds += seconds_in_products(instruction, cost, cluster.hardware);
       }
     }
     item.seconds = std::ranges::max(clocks);
@@ -72,11 +62,11 @@ struct SectionTimes {
     if (collective.kind == Collective::Kind::transfer) {
       const bool sends = collective.from == mesh.pipeline.index;
       item.peer = sends ? collective.to : collective.from;
-      if (sends) sent.pipeline += bytes_sent(collective);
+      if (sends) sent.pipeline += bytes_exchanged(collective);
     } else if (stride * size <= mesh.tensor.size()) {
-      sent.tensor += bytes_sent(collective);
+      sent.tensor += bytes_exchanged(collective);
     } else {
-      (stride < mesh.pipeline.group.stride ? sent.data : sent.pipeline) += bytes_sent(collective);
+      (stride < mesh.pipeline.group.stride ? sent.data : sent.pipeline) += bytes_exchanged(collective);
     }
   }
 

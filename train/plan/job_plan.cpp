@@ -27,6 +27,7 @@ class Survey {
     if (need.peak() > plan_.memory.peak()) {
       plan_.fullest_rank = rank;
       plan_.memory = need;
+      plan_.census = Census::of(program->program(), program->routines().front()->calls);
       plan_.fits = need.peak() <= cluster_.hardware.memory_bytes;
     }
     plan_.passes = program->routines().front()->split.passes;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/train/plan/census.h>
 #include <lockstep/train/plan/estimate.h>
 #include <lockstep/train/plan/memory_need.h>
 
@@ -20,6 +21,7 @@ struct JobPlan {
   Layout layout;
   int fullest_rank = 0;
   MemoryNeed memory;  ///< Of that rank.
+  Census census;      ///< Of its step.
   bool fits = false;
   int64_t passes = 0;
   int64_t micro_batch = 0;

@@ -17,6 +17,10 @@ StepMetrics estimated_step(const JobPlan& plan, const Experiment& experiment) {
           .tokens = samples * tokens_in(*experiment.train_format)};
 }
 
+std::string format_bytes(double bytes) {
+  return format_size(static_cast<size_t>(bytes));
+}
+
 std::string describe_unopened(const SampleFormat& format) {
   return "not opened, samples of " + (tokens_in(format) > 0 ? fmt::format("{} tokens", tokens_in(format))
                                                             : to_string(format.inputs.shape));
@@ -55,9 +59,41 @@ std::string describe_traffic(const Traffic& sent) {
   std::string text;
   for (const auto& [name, bytes] :
        {std::pair{"tensor", sent.tensor}, {"data", sent.data}, {"pipeline", sent.pipeline}}) {
-    if (bytes > 0) text += fmt::format("  {:<12}{:>12}\n", name, format_size(static_cast<size_t>(bytes)));
+    if (bytes > 0) text += fmt::format("  {:<12}{:>12}\n", name, format_bytes(bytes));
   }
   return text.empty() ? "" : "\nSent by a rank in a step, at most\n" + text;
+}
+
+std::string describe_census(const Cost& step) {
+  return fmt::format(
+      "\nA step on that rank\n  {:<12}{:>12.0f}, of which one may be several CUDA launches\n  "
+      "{:<12}{:>12.0f}\n"
+      "  {:<12}{:>12}\n  {:<12}{:>12}\n  {:<12}{:>12}\n  {:<12}{:>12}\n",
+      "kernels", step.kernels, "collectives", step.collectives, "read", format_bytes(step.bytes_read),
+      "written", format_bytes(step.bytes_written), "exchanged", format_bytes(step.bytes_exchanged),
+      "products", format_quantity(step.flops, "FLOP"));
+}
+
+std::string describe_ops(const Census& census) {
+  constexpr std::string_view kLine = "  {:<32}{:>8}{:>12}{:>12}{:>12}{:>14}\n";
+  std::vector<std::pair<std::string, Cost>> ops(census.by_op.begin(), census.by_op.end());
+  std::ranges::stable_sort(ops, std::greater(), [](const auto& op) { return op.second.bytes_moved(); });
+  std::string text = "\n" + fmt::format(kLine, "op", "calls", "read", "written", "exchanged", "products");
+  for (const auto& [name, cost] : ops) {
+    text += fmt::format(kLine, name, std::llround(cost.kernels + cost.collectives),
+                        format_bytes(cost.bytes_read), format_bytes(cost.bytes_written),
+                        format_bytes(cost.bytes_exchanged), format_quantity(cost.flops, "FLOP"));
+  }
+  return text;
+}
+
+nlohmann::ordered_json cost_as_json(const Cost& cost) {
+  return {{"kernels", std::llround(cost.kernels)},
+          {"collectives", std::llround(cost.collectives)},
+          {"bytes_read", std::llround(cost.bytes_read)},
+          {"bytes_written", std::llround(cost.bytes_written)},
+          {"bytes_exchanged", std::llround(cost.bytes_exchanged)},
+          {"flops", cost.flops}};
 }
 
 std::string describe_estimate(const JobPlan& plan, const Experiment& experiment, const Cluster& cluster) {
@@ -83,8 +119,9 @@ std::string describe_ranking(std::span<const JobPlan> ranking) {
 }  // namespace
 
 std::string plan_as_text(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
-                         const Cluster& cluster) {
+                         const Cluster& cluster, bool by_op) {
   std::string text = describe_job(plan, experiment) + describe_memory(plan, cluster) +
+                     describe_census(plan.census.total) + (by_op ? describe_ops(plan.census) : "") +
                      describe_traffic(plan.estimate.sent) + describe_estimate(plan, experiment, cluster) +
                      describe_ranking(ranking);
   text.pop_back();
@@ -92,7 +129,7 @@ std::string plan_as_text(const JobPlan& plan, std::span<const JobPlan> ranking, 
 }
 
 std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
-                         const Cluster& cluster) {
+                         const Cluster& cluster, bool by_op) {
   const Traffic& sent = plan.estimate.sent;
   nlohmann::ordered_json result{
       {"fits", plan.fits},
@@ -105,6 +142,7 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
       {"micro_batch_size", plan.micro_batch},
       {"micro_batches", plan.passes},
       {"layers_by_chunk", plan.blocks_by_chunk},
+      {"step", cost_as_json(plan.census.total)},
       {"sent_bytes",
        {{"tensor", std::llround(sent.tensor)},
         {"data", std::llround(sent.data)},
@@ -116,7 +154,10 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
         {"pipeline_bubble", plan.estimate.bubble}}},
       {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides()}};
   for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;
-  return result.dump();
+  if (by_op) {
+    for (const auto& [name, cost] : plan.census.by_op) result["ops"][name] = cost_as_json(cost);
+  }
+  return result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace lockstep

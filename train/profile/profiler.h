@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include <lockstep/core/timeline.h>
+#include <lockstep/train/replica.h>
+
+namespace lockstep {
+
+/// Times the steps that the config's `profile` asks for, and reports on them. All ranks make the same calls.
+class Profiler {
+ public:
+  /// For a job that begins with `first_step`.
+  Profiler(Replica& replica, int64_t first_step);
+
+  bool starts_with(int64_t step) const { return step == first_ && first_ <= last_; }
+  bool ends_with(int64_t step) const { return step == last_ && is_timing_; }
+
+  /// No step may be in flight for these two. `stop` does nothing unless steps are being timed.
+  void start();
+  void stop(int64_t step_reached);
+
+  /// Null unless steps are being timed.
+  Timeline* timeline() { return is_timing_ ? &*timeline_ : nullptr; }
+
+  /// Writes the trace and prints the table, if `stop` has left any to report.
+  void report(const std::filesystem::path& trace_file);
+
+ private:
+  Replica& replica_;
+  int64_t first_;
+  int64_t last_;
+  std::optional<Timeline> timeline_;
+  bool is_timing_ = false;
+};
+
+}  // namespace lockstep
