@@ -7,7 +7,8 @@ add_library(lockstep_cudnn_calls OBJECT calls_test.cpp)
 target_compile_options(lockstep_cudnn_calls PRIVATE -O0)
 target_link_libraries(lockstep_cudnn_calls PRIVATE lockstep_kernels lockstep_cuda_headers lockstep_warnings GTest::gmock)
 
-lockstep_test(cudnn_tests SOURCES *graph_test.cpp LIBRARIES lockstep_cudnn_calls lockstep_cuda)
+lockstep_test(cudnn_tests SOURCES *graph_test.cpp deferred_libraries_test.cpp
+              LIBRARIES lockstep_cudnn_calls lockstep_cuda)
 
 add_executable(cudnn_tests_emulated convolution_refusal_test.cpp)
 target_compile_options(cudnn_tests_emulated PRIVATE -O0)

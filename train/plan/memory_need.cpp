@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// What the process holds before it has a tensor depends on the build: NVIDIA's libraries alone bring 200 MiB.
+// What the process holds before it has a tensor depends on the libraries that it was built with.
 // The rest is for MPI, the files' buffers, and oneDNN's packing buffers for each thread.
 const size_t kResidentAtStart = [] {
   size_t pages = 0;
