@@ -34,12 +34,17 @@ Kernel make_cast(const Cast& op, const Signature& signature, Context& context) {
   const int64_t count = signature.inputs[0].elements();
   const bool accumulates = signature.accumulates[0];
   return [=, from = signature.inputs[0].dtype, to = op.dtype, &context](const KernelArgs& args) {
-    with_pack_type(from, count, {args.inputs[0], args.outputs[0]}, [&]<class From>(From) {
-      with_element_type(to, [&]<class T>(T) {
-        using To = Pack<T, From::kSize>;
-        const int64_t packs = count / From::kSize;
-        launch(cast_packs<From, To>, one_thread_each(packs), context.stream, args.in<From>(0),
-               args.out<To>(0), packs, accumulates);
+    with_element_type(from, [&]<class Source>(Source) {
+      with_element_type(to, [&]<class Result>(Result) {
+        // A thread takes a full pack of the narrower type.
+        using Narrower = std::conditional_t<sizeof(Source) < sizeof(Result), Source, Result>;
+        with_pack_type<Narrower>(count, {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
+          using From = Pack<Source, P::kSize>;
+          using To = Pack<Result, P::kSize>;
+          const int64_t packs = count / P::kSize;
+          launch(cast_packs<From, To>, one_thread_each(packs), context.stream, args.in<From>(0),
+                 args.out<To>(0), packs, accumulates);
+        });
       });
     });
   };

@@ -50,20 +50,28 @@ __device__ WeightSlice decode_slice(Quantization format, const uint16_t* blocks,
 template <class P>
 using RunPack = Pack<typename P::Element, std::min(P::kSize, kRunWeights)>;
 
-// blocks -> matrix, in packs. A thread takes a slice.
+/// How many neighbouring slices it takes to fill packs.
+template <class P>
+constexpr int kSlicesInPack = std::max(P::kSize / kRunWeights, 1);
+
+// blocks -> matrix, in packs.
 template <class P>
 __global__ void dequantize_slices(Quantization format, const uint16_t* blocks, P* matrix, int64_t slices) {
-  const int64_t slice = thread_index();
+  const int64_t slice = thread_index() * kSlicesInPack<P>;
   if (slice >= slices) return;
-  const WeightSlice weights = decode_slice(format, blocks, slice);
+  WeightSlice weights[kSlicesInPack<P>];
 #pragma unroll
-  for (int at = 0; at < 2 * kRunWeights; at += P::kSize) {
-    const int run = at / kRunWeights;
-    const int first = at % kRunWeights;
-    Floats<P> values;
+  for (int i = 0; i < kSlicesInPack<P>; ++i) weights[i] = decode_slice(format, blocks, slice + i);
 #pragma unroll
-    for (int i = 0; i < P::kSize; ++i) values[i] = weights.runs[run][first + i];
-    matrix[(start_of_slice(slice) + (run * kRunGap + first)) / P::kSize] = from_floats<P>(values);
+  for (int run = 0; run < 2; ++run) {
+#pragma unroll
+    for (int first = 0; first < kRunWeights; first += P::kSize) {
+      Floats<P> values;
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i)
+        values[i] = weights[i / kRunWeights].runs[run][first + i % kRunWeights];
+      matrix[(start_of_slice(slice) + (run * kRunGap + first)) / P::kSize] = from_floats<P>(values);
+    }
   }
 }
 
@@ -148,10 +156,9 @@ __global__ void quantized_product(const P* x, int x_rows, QuantizedMatrix matrix
 Kernel make_dequantize(const Dequantize& op, const Signature& signature, Context& context) {
   const int64_t slices = signature.outputs[0].elements() / kBlockWeights * kBlockSlices;
   return [op, slices, &context](const KernelArgs& args) {
-    with_pack_type(op.dtype, kBlockWeights, {args.outputs[0]}, [&]<class Widest>(Widest) {
-      using P = RunPack<Widest>;
-      launch(dequantize_slices<P>, one_thread_each(slices), context.stream, op.matrix.format,
-             args.in<uint16_t>(0), args.out<P>(0), slices);
+    with_pack_type(op.dtype, kBlockWeights, {args.outputs[0]}, [&]<class P>(P) {
+      launch(dequantize_slices<P>, one_thread_each(slices / kSlicesInPack<P>), context.stream,
+             op.matrix.format, args.in<uint16_t>(0), args.out<P>(0), slices);
     });
   };
 }

@@ -12,6 +12,13 @@ struct ReductionTarget {
     y.set(index, accumulates ? y[index] + total / divisor : total / divisor);
   }
 
+  __device__ void put(int64_t first, Octet totals) const {
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) totals[i] /= divisor;
+    const AnyOutput own = y + first;
+    own.set_octet(accumulates ? own.octet(kOctet) + totals : totals, kOctet);
+  }
+
   AnyOutput y;
   float divisor = 1;
   bool accumulates = false;
@@ -59,6 +66,31 @@ __global__ void reduce_by_threads(AnyInput x, ReductionPlan plan, ReductionTarge
   target.put(item, total);
 }
 
+// The same for an octet of outputs whose terms lie side by side.
+template <class Combine>
+__global__ void reduce_by_octets(AnyInput x, ReductionPlan plan, ReductionTarget target) {
+  constexpr int kInFlight = 4;
+  const int64_t item = thread_index() * kOctet;
+  if (item >= plan.parts * plan.outputs) return;
+  const AnyInput terms = x + plan.kept.offset(item % plan.outputs);
+  Octet totals = octet_of(Combine::kIdentity);
+  for (int64_t first = item / plan.outputs; first < plan.terms; first += kInFlight * plan.parts) {
+    Octet values[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int64_t term = first + i * plan.parts;
+      values[i] = term < plan.terms ? (terms + plan.reduced.offset(term)).octet(kOctet)
+                                    : octet_of(Combine::kIdentity);
+    }
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) {
+      totals[i] = Combine()(
+          totals[i], Combine()(Combine()(values[0][i], values[1][i]), Combine()(values[2][i], values[3][i])));
+    }
+  }
+  target.put(item, totals);
+}
+
 void launch_reduction(Reduce::Kind kind, AnyInput x, const ReductionPlan& plan, const ReductionTarget& target,
                       cudaStream_t stream) {
   const bool is_sum = kind == Reduce::Kind::sum;
@@ -67,6 +99,9 @@ void launch_reduction(Reduce::Kind kind, AnyInput x, const ReductionPlan& plan, 
     const Grid grid{narrow<unsigned>(items), block_threads(plan.terms / plan.parts / kOctet),
                     kBlockReduceBytes};
     launch(is_sum ? reduce_by_blocks<Sum> : reduce_by_blocks<Largest>, grid, stream, x, plan, target);
+  } else if (plan.kept.step() == 1 && plan.kept.run() % kOctet == 0) {
+    launch(is_sum ? reduce_by_octets<Sum> : reduce_by_octets<Largest>, one_thread_each(items / kOctet),
+           stream, x, plan, target);
   } else {
     launch(is_sum ? reduce_by_threads<Sum> : reduce_by_threads<Largest>, one_thread_each(items), stream, x,
            plan, target);

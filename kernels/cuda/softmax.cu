@@ -96,10 +96,22 @@ __global__ void argmax_rows(AnyInput x, int32_t* indices, int64_t columns) {
   if (threadIdx.x == 0) indices[blockIdx.x] = static_cast<int32_t>(high * kHalf + low);
 }
 
-// indices [rows] -> y [rows, classes]. A thread makes one element.
-__global__ void one_hot_elements(const int32_t* indices, float* y, int64_t count, int64_t classes) {
-  const int64_t at = thread_index();
-  if (at < count) y[at] = indices[at / classes] == at % classes ? 1 : 0;
+// indices [rows] -> y [rows, classes]. A thread makes one octet.
+__global__ void one_hot_octets(const int32_t* indices, float* y, int64_t count, int64_t classes) {
+  const int64_t first = thread_index() * kOctet;
+  if (first >= count) return;
+  int64_t row = first / classes;
+  int64_t column = first % classes;
+  Octet values;
+#pragma unroll
+  for (int i = 0; i < kOctet; ++i) {
+    values[i] = first + i < count && indices[row] == column ? 1 : 0;
+    if (++column == classes) {
+      column = 0;
+      ++row;
+    }
+  }
+  AnyOutput{y + first, DType::f32}.set_octet(values, count - first);
 }
 
 Grid block_for_each_row(const TensorSpec& spec) {
@@ -129,8 +141,8 @@ Kernel make_argmax(const ArgMax& /*op*/, const Signature& signature, Context& co
 
 Kernel make_one_hot(const OneHot& op, const Signature& signature, Context& context) {
   return [classes = op.classes, count = signature.outputs[0].elements(), &context](const KernelArgs& args) {
-    launch(one_hot_elements, one_thread_each(count), context.stream, args.in<int32_t>(0), args.out<float>(0),
-           count, classes);
+    launch(one_hot_octets, one_thread_each(ceil_div(count, kOctet)), context.stream, args.in<int32_t>(0),
+           args.out<float>(0), count, classes);
   };
 }
 

@@ -37,6 +37,7 @@ void add_head_norm_cases(Table& table, DType t) {
   row("one_element", {1, 1, 1}, {1}, 0.5F);
   row("grouped", {4, 2, 8}, {2, 3});
   row("odd_heads", {3, 3, 37}, {1, 2});
+  row("several_to_a_warp", {3, 1, 48}, {7});
   row("qwen3", {2, 1, 128}, {1, 3});
   row("largest_heads", {1, 1, kMaxHeadDim}, {2});
   row("many_tokens", {5, 1, 4}, {67});
