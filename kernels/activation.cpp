@@ -1,5 +1,6 @@
 #include <lockstep/core/autodiff.h>
 #include <lockstep/kernels/activation.h>
+#include <lockstep/kernels/matmul.h>
 
 namespace lockstep {
 
@@ -25,7 +26,12 @@ Tensor Activation::remake(std::span<const Tensor> inputs, std::span<const Tensor
 
 std::vector<TensorSpec> ActivationBackward::infer(std::span<const TensorSpec> inputs) const {
   require(inputs.size() == 2 && inputs[0] == inputs[1], "dy and x, alike", inputs);
-  return {inputs[0]};
+  if (!sums_columns) return {inputs[0]};
+  return {inputs[0], {DType::f32, {inputs[0].columns()}}};
+}
+
+size_t ActivationBackward::workspace_bytes(const Signature& signature, const Target& target) const {
+  return sums_columns ? ColumnSum().workspace_bytes(signature, target) : 0;
 }
 
 std::vector<TensorSpec> SwiGlu::infer(std::span<const TensorSpec> inputs) const {

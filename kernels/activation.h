@@ -22,16 +22,20 @@ struct Activation final : Op {
   float leak;  ///< A leaky ReLU's slope below 0.
 };
 
-/// (dy, x) -> dy · f'(x).
+/// (dy, x) -> (dx = dy · f'(x), and with `sums_columns` the FP32 sum of the rounded dx's rows).
 struct ActivationBackward final : Op {
-  ActivationBackward(ActivationKind kind, float leak) : kind(kind), leak(leak) {}
+  ActivationBackward(ActivationKind kind, float leak, bool sums_columns = false)
+      : kind(kind), leak(leak), sums_columns(sums_columns) {}
 
   std::string_view name() const override { return Activation(kind).name(); }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
-  bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_overwrite(size_t output, size_t /*input*/) const override { return output == 0; }
+  bool can_accumulate(size_t output) const override { return output == 1; }
 
   ActivationKind kind;
   float leak;
+  bool sums_columns;
 };
 
 /// (x) -> silu(gate) · up, where each row of x is its gate half followed by its up half.

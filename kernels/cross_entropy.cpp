@@ -31,4 +31,11 @@ std::vector<TensorSpec> LogitGradient::infer(std::span<const TensorSpec> inputs)
   return {inputs[0]};
 }
 
+std::vector<TensorSpec> LogitStatsAndGradient::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 3 && logits_match(inputs[0], inputs[1], shard) &&
+              inputs[2] == TensorSpec{DType::f32, {1}},
+          "logits, an int32 target a row and the loss's gradient", inputs);
+  return {{DType::f32, {inputs[0].rows(), 2}}, inputs[0]};
+}
+
 }  // namespace lockstep

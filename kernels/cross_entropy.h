@@ -38,4 +38,16 @@ struct LogitGradient final : Op {
   VocabularyShard shard;
 };
 
+/// (logits, targets, dloss) -> (LogitStats' result, LogitGradient's), from one pass over the logits. It is
+/// for a rank that holds the whole vocabulary, and so need not wait for others' statistics.
+struct LogitStatsAndGradient final : Op {
+  explicit LogitStatsAndGradient(int32_t vocabulary) : shard{0, vocabulary} {}
+
+  std::string_view name() const override { return "cross_entropy"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  bool can_overwrite(size_t output, size_t input) const override { return output == 1 && input == 0; }
+
+  VocabularyShard shard;
+};
+
 }  // namespace lockstep

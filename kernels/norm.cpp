@@ -46,6 +46,7 @@ std::vector<TensorSpec> NormBackward::infer(std::span<const TensorSpec> inputs) 
           "dy, x, the gain, the statistics and an optional residual gradient", inputs);
   std::vector<TensorSpec> outputs{inputs[0]};
   outputs.resize(kind == NormKind::layer ? 3 : 2, {DType::f32, inputs[2].shape});
+  if (sums_columns) outputs.push_back({DType::f32, inputs[2].shape});
   return outputs;
 }
 

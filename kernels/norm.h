@@ -33,10 +33,10 @@ struct Norm final : Op {
   bool adds_residual;
 };
 
-/// (dy, x, gain, stats, [dsum]) -> (dx + dsum, dgain, [dbias]), where x is what was normalised.
-/// dgain and dbias are FP32.
+/// (dy, x, gain, stats, [dsum]) -> (dx + dsum, dgain, [dbias], [total]), where x is what was normalised.
+/// With `sums_columns`, total is the sum of the rounded first output's rows. It, dgain and dbias are FP32.
 struct NormBackward final : Op {
-  explicit NormBackward(NormKind kind) : kind(kind) {}
+  explicit NormBackward(NormKind kind, bool sums_columns = false) : kind(kind), sums_columns(sums_columns) {}
 
   std::string_view name() const override { return kind == NormKind::layer ? "layer_norm" : "rms_norm"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
@@ -45,6 +45,7 @@ struct NormBackward final : Op {
   bool can_accumulate(size_t output) const override { return output > 0; }
 
   NormKind kind;
+  bool sums_columns;
 };
 
 Tensor layer_norm(Tensor x, Tensor gain, Tensor bias, float epsilon, Where where = Where::current());

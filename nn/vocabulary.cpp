@@ -24,14 +24,15 @@ Tensor rows_of(Tensor matrix, Range rows) {
   return matrix.part(rows.first * width, {rows.count, width});
 }
 
-/// The loss, a chunk of tokens at a time. `after_chunk` sees each chunk's logits while they exist.
+/// The loss, a chunk of tokens at a time. `after_chunk` sees each chunk's logits while they exist, or their
+/// gradient if there is a `loss_gradient`.
 struct ChunkedLoss {
   struct Chunk {
     Range rows;
-    Tensor targets, logits, log_sum_exp;
+    Tensor targets, logits, gradient;
   };
 
-  Tensor operator()(const std::function<void(const Chunk&)>& after_chunk) const {
+  Tensor operator()(Tensor loss_gradient, const std::function<void(const Chunk&)>& after_chunk) const {
     const int64_t tokens = hidden.spec().rows();
     const int64_t even_size = ceil_div(tokens, ceil_div(tokens, options.loss_chunk_rows));
     const int64_t size = round_up(even_size, kRowMultiple);
@@ -40,23 +41,36 @@ struct ChunkedLoss {
       Chunk chunk{{first, std::min(size, tokens - first)}};
       chunk.targets = targets.part(first, {chunk.rows.count});
       chunk.logits = linear(rows_of(hidden, chunk.rows), weight, bias);
-      const Tensor stats =
-          all_gather(record(LogitStats(shard), {chunk.logits, chunk.targets})[0], options.tensor);
-      const auto results = record_into({{}, sum}, Write::accumulate, TokenLoss(), {stats, chunk.targets});
-      chunk.log_sum_exp = results[0];
-      sum = results[1];
+      sum = add_loss(sum, chunk, loss_gradient);
       after_chunk(chunk);
     }
     return sum;
+  }
+
+  // A rank that shares the vocabulary needs the others' statistics for the gradient, so it reads its logits
+  // twice.
+  Tensor add_loss(Tensor sum, Chunk& chunk, Tensor loss_gradient) const {
+    const bool in_one_pass = loss_gradient && options.tensor.size() == 1;
+    const auto own =
+        in_one_pass ? record(LogitStatsAndGradient(shard.count), {chunk.logits, chunk.targets, loss_gradient})
+                    : record(LogitStats(shard), {chunk.logits, chunk.targets});
+    const Tensor stats = all_gather(own[0], options.tensor);
+    const auto results = record_into({{}, sum}, Write::accumulate, TokenLoss(), {stats, chunk.targets});
+    if (in_one_pass) {
+      chunk.gradient = own[1];
+    } else if (loss_gradient) {
+      chunk.gradient =
+          record(LogitGradient(shard), {chunk.logits, results[0], chunk.targets, loss_gradient})[0];
+    }
+    return results[1];
   }
 
   // Backward makes the logits again and gets the loss on the way. So in training the forward chunks have no
   // reader and are dropped, and each product is computed once.
   void backward(Backward& pass) const {
     const Tensor hidden_gradient = Tensor::empty(hidden.graph(), hidden.spec());
-    pass.supply_output((*this)([&](const Chunk& chunk) {
-      const Tensor gradient = record(
-          LogitGradient(shard), {chunk.logits, chunk.log_sum_exp, chunk.targets, pass.output_gradient()})[0];
+    pass.supply_output((*this)(pass.output_gradient(), [&](const Chunk& chunk) {
+      const Tensor gradient = chunk.gradient;
       record_into({rows_of(hidden_gradient, chunk.rows)}, Write::replace,
                   MatMul(Transpose::none, hidden.dtype()), {gradient, weight});
       pass.add_gradient(2,
@@ -129,7 +143,7 @@ Tensor LmHead::loss(Tensor hidden, Tensor targets) const {
   const ChunkedLoss chunks{
       fan_out(hidden, options.tensor), table_->weight, bias_, targets, table_->shard, options};
   Recording& recording = scope().blueprint().recording;
-  const Tensor sum = chunks([&](const ChunkedLoss::Chunk& chunk) {
+  const Tensor sum = chunks(/*loss_gradient=*/{}, [&](const ChunkedLoss::Chunk& chunk) {
     if (!recording.counts_correct) return;
     const Tensor tops =
         all_gather(record(TopLogit(table_->shard), {chunk.logits, chunk.targets})[0], options.tensor);

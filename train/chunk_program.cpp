@@ -3,6 +3,7 @@
 #include <lockstep/core/passes.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/distributed/gather_weights.h>
+#include <lockstep/kernels/bias_gradients.h>
 #include <lockstep/kernels/norm.h>
 #include <lockstep/train/chunk_program.h>
 
@@ -35,6 +36,7 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
              {{input.storage, {.storage = {true, input_.state}, .offset = input_.offset - input.offset}}});
   }
   if (context.optimizer != nullptr) {
+    fuse_bias_gradients(graph);
     recompute_activations(graph, context.layout.recompute);
     backward_ = is_last_ ? std::exchange(graph.nodes, {}) : split_off_backward(graph, saved);
   }

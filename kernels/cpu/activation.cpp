@@ -1,4 +1,5 @@
 #include <lockstep/kernels/activation.h>
+#include <lockstep/kernels/cpu/workspace.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/activation.cpp"
 #include <lockstep/kernels/cpu/simd.h>
@@ -97,18 +98,47 @@ Kernel activation_kernel(const Activation& op, const Signature& signature, Conte
   };
 }
 
+void through_slope(const ActivationBackward& op, const KernelArgs& args, DType dtype, int64_t begin,
+                   int64_t end) {
+  const ActivationKind kind = op.kind;
+  const float leak = op.leak;
+  const Input dy(args.inputs[0], dtype);
+  const Input x(args.inputs[1], dtype);
+  const Output dx(args.outputs[0], dtype);
+  for (const Lanes at : vectors(begin, end)) dx.set(at, dy[at] * activation(kind, x[at], leak).slope);
+}
+
+/// Each row of dx is added to the sum while it is still in the cache.
+Kernel summing_backward_kernel(const ActivationBackward& op, const Signature& signature, Context& context) {
+  const DType dtype = signature.inputs[0].dtype;
+  const int64_t columns = signature.inputs[0].columns();
+  const SumParts parts = SumParts::of_rows(signature.inputs[0].rows());
+  const bool accumulates = signature.accumulates[1];
+  return [=, threads = context.threads](const KernelArgs& args) {
+    const Input dx(args.outputs[0], dtype);
+    auto* sums = Scratch(args.workspace).take<float>(parts.count() * columns);
+    in_parallel(threads, parts.count(), parts.end(0) * columns, [&](Share share) {
+      for (int64_t part = share.begin; part < share.end; ++part) {
+        float* sum = sums + part * columns;
+        clear(sum, columns);
+        for (int64_t row = parts.begin(part), end = parts.end(part); row < end; ++row) {
+          through_slope(op, args, dtype, row * columns, (row + 1) * columns);
+          add(sum, dx + row * columns, sum, columns);
+        }
+      }
+    });
+    sum_parts(threads, sums, parts.count(), columns, args.out<float>(1), accumulates);
+  };
+}
+
 Kernel activation_backward_kernel(const ActivationBackward& op, const Signature& signature,
                                   Context& context) {
+  if (op.sums_columns) return summing_backward_kernel(op, signature, context);
   const DType dtype = signature.inputs[0].dtype;
   const int64_t count = signature.inputs[0].elements();
-  return [=, kind = op.kind, leak = op.leak, threads = context.threads](const KernelArgs& args) {
-    in_parallel(threads, count, 1, [&](Share share) HWY_ATTR {
-      const Input dy(args.inputs[0], dtype);
-      const Input x(args.inputs[1], dtype);
-      const Output dx(args.outputs[0], dtype);
-      for (const Lanes at : vectors(share.begin, share.end))
-        dx.set(at, dy[at] * activation(kind, x[at], leak).slope);
-    });
+  return [=, threads = context.threads](const KernelArgs& args) {
+    in_parallel(threads, count, 1,
+                [&](Share share) { through_slope(op, args, dtype, share.begin, share.end); });
   };
 }
 

@@ -36,6 +36,13 @@ float log_sum_exp(Input logits, int64_t count) {
   return static_cast<float>(shift + std::log(total));
 }
 
+RowStats measure_logits(Input logits, int32_t target, VocabularyShard shard) {
+  RowStats stats{log_sum_exp(logits, shard.count), 0};
+  const int64_t place = int64_t{target} - shard.first;
+  if (place >= 0 && place < shard.count) copy(logits + place, &stats.target_logit, 1);
+  return stats;
+}
+
 Kernel logit_stats_kernel(const LogitStats& op, const Signature& signature, Context& context) {
   const TensorSpec& spec = signature.inputs[0];
   return [shard = op.shard, dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
@@ -43,10 +50,7 @@ Kernel logit_stats_kernel(const LogitStats& op, const Signature& signature, Cont
     in_parallel(threads, rows, columns, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
         const Input logits = Input(args.inputs[0], dtype) + row * columns;
-        RowStats& stats = args.out<RowStats>(0)[row];
-        stats = {log_sum_exp(logits, shard.count), 0};
-        const int64_t target = int64_t{args.in<int32_t>(1)[row]} - shard.first;
-        if (target >= 0 && target < shard.count) copy(logits + target, &stats.target_logit, 1);
+        args.out<RowStats>(0)[row] = measure_logits(logits, args.in<int32_t>(1)[row], shard);
       }
     });
   };
@@ -79,15 +83,16 @@ Kernel token_loss_kernel(const TokenLoss& /*op*/, const Signature& signature, Co
   };
 }
 
-/// `target` counts from the shard's first token, and can lie outside the shard.
 void logit_gradient_row(Input logits, float lse, int32_t target, float dloss, Output gradient,
-                        int64_t count) {
-  IntVec column = hn::Iota(kInts, 0);
-  for (const Lanes at : vectors(count)) {
-    const Vec one_hot = hn::IfThenElseZero(hn::RebindMask(kFloats, column == splat_int(target)), splat(1));
+                        VocabularyShard shard, int64_t columns) {
+  if (target < 0) return clear(gradient, columns);
+  IntVec token = hn::Iota(kInts, shard.first);
+  for (const Lanes at : vectors(shard.count)) {
+    const Vec one_hot = hn::IfThenElseZero(hn::RebindMask(kFloats, token == splat_int(target)), splat(1));
     gradient.set(at, (exp(logits[at] - splat(lse)) - one_hot) * splat(dloss));
-    column += splat_int(kLanes);
+    token += splat_int(kLanes);
   }
+  clear(gradient + shard.count, columns - shard.count);
 }
 
 Kernel logit_gradient_kernel(const LogitGradient& op, const Signature& signature, Context& context) {
@@ -96,15 +101,28 @@ Kernel logit_gradient_kernel(const LogitGradient& op, const Signature& signature
           threads = context.threads](const KernelArgs& args) {
     in_parallel(threads, rows, columns, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
-        const Output gradient = Output(args.outputs[0], dtype) + row * columns;
-        const int32_t target = args.in<int32_t>(2)[row];
-        if (target < 0) {
-          clear(gradient, columns);
-          continue;
-        }
         logit_gradient_row(Input(args.inputs[0], dtype) + row * columns, args.in<float>(1)[row],
-                           target - shard.first, *args.in<float>(3), gradient, shard.count);
-        clear(gradient + shard.count, columns - shard.count);
+                           args.in<int32_t>(2)[row], *args.in<float>(3),
+                           Output(args.outputs[0], dtype) + row * columns, shard, columns);
+      }
+    });
+  };
+}
+
+/// A row is still in the cache when its gradient is made.
+Kernel stats_and_gradient_kernel(const LogitStatsAndGradient& op, const Signature& signature,
+                                 Context& context) {
+  const TensorSpec& spec = signature.inputs[0];
+  return [shard = op.shard, dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
+          threads = context.threads](const KernelArgs& args) {
+    in_parallel(threads, rows, columns, [&](Share share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        const Input logits = Input(args.inputs[0], dtype) + row * columns;
+        const int32_t target = args.in<int32_t>(1)[row];
+        const RowStats stats = measure_logits(logits, target, shard);
+        args.out<RowStats>(0)[row] = stats;
+        logit_gradient_row(logits, stats.log_sum_exp, target, *args.in<float>(2),
+                           Output(args.outputs[1], dtype) + row * columns, shard, columns);
       }
     });
   };
@@ -116,6 +134,7 @@ void add_cross_entropy_kernels(KernelTable<Context>& table) {
   table.add(logit_stats_kernel);
   table.add(token_loss_kernel);
   table.add(logit_gradient_kernel);
+  table.add(stats_and_gradient_kernel);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

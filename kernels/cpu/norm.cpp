@@ -110,20 +110,29 @@ Kernel norm_backward_kernel(const NormBackward& op, const Signature& signature, 
     Scratch scratch(args.workspace);
     auto* dgains = scratch.take<float>(parts.count() * columns);
     auto* dbiases = scratch.take<float>(parts.count() * columns);
+    auto* totals = op.sums_columns ? scratch.take<float>(parts.count() * columns) : nullptr;
+    const Input dx(args.outputs[0], dtype);
     in_parallel(threads, parts.count(), parts.end(0) * columns, [&](Share share) {
       for (int64_t part = share.begin; part < share.end; ++part) {
         float* dgain = dgains + part * columns;
         float* dbias = dbiases + part * columns;
+        float* total = op.sums_columns ? totals + part * columns : nullptr;
         clear(dgain, columns);
         clear(dbias, columns);
+        if (op.sums_columns) clear(total, columns);
         for (int64_t row = parts.begin(part), end = parts.end(part); row < end; ++row) {
           norm_backward_row(op.kind, args, dtype, row, columns, dgain, dbias);
+          if (op.sums_columns) add(total, dx + row * columns, total, columns);
         }
       }
     });
     sum_parts(threads, dgains, parts.count(), columns, args.out<float>(1), accumulates[1]);
     if (op.kind == NormKind::layer) {
       sum_parts(threads, dbiases, parts.count(), columns, args.out<float>(2), accumulates[2]);
+    }
+    if (op.sums_columns) {
+      sum_parts(threads, totals, parts.count(), columns, static_cast<float*>(args.outputs.back()),
+                accumulates.back());
     }
   };
 }

@@ -1,5 +1,6 @@
 #include <lockstep/core/scratch.h>
 #include <lockstep/kernels/cpu/workspace.h>
+#include <lockstep/kernels/norm.h>
 #include <lockstep/kernels/workspace.h>
 
 namespace lockstep::cpu {
@@ -48,8 +49,8 @@ size_t workspace_bytes(const MatMul& op, const Signature& signature, int /*threa
          Scratch::bytes<float>(op.result == DType::f32 ? 0 : signature.outputs[0].elements());
 }
 
-size_t workspace_bytes(const NormBackward& /*op*/, const Signature& signature, int /*threads*/) {
-  return 2 * column_sum_bytes(signature.inputs[0]);
+size_t workspace_bytes(const NormBackward& op, const Signature& signature, int /*threads*/) {
+  return (op.sums_columns ? 3 : 2) * column_sum_bytes(signature.inputs[0]);
 }
 
 size_t workspace_bytes(const QuantizedProduct& /*op*/, const Signature& signature, int /*threads*/) {

@@ -1,3 +1,4 @@
+#include <lockstep/kernels/cuda/column_strip.h>
 #include <lockstep/kernels/cuda/column_sum.h>
 #include <lockstep/kernels/cuda/grid.h>
 #include <lockstep/kernels/cuda/kernels.h>
@@ -7,36 +8,13 @@
 namespace lockstep::cuda {
 namespace {
 
-// A strip one cache line wide leaves many threads to share its rows, and many blocks to share the columns.
-constexpr int kStripPacks = 8;
-constexpr int kRowsAtOnce = kBlockThreads / kStripPacks;
-
-// x [rows, width] in packs -> sums [gridDim.y, width] in elements. A block takes a strip of columns. Its
-// threads lie kStripPacks across and kRowsAtOnce down, and the grid's y goes on further down.
+// x [rows, width] in packs -> sums [gridDim.y, width] in elements.
 template <class P>
 __global__ void sum_columns(const P* x, float* sums, int64_t rows, int64_t width, bool accumulates) {
-  const int64_t strip = int64_t{blockIdx.x} * kStripPacks;
-  const int64_t column = strip + threadIdx.x;
-  const int64_t first_row = int64_t{blockIdx.y} * kRowsAtOnce + threadIdx.y;
+  const ColumnStrip<P> strip(rows, width);
   Floats<P> mine{};
-  if (column < width) {
-    for_strided<8>(x, first_row * width + column, rows * width, width * gridDim.y * kRowsAtOnce,
-                   [&](Floats<P> values) { mine = mine + values; });
-  }
-
-  const unsigned thread = threadIdx.y * kStripPacks + threadIdx.x;
-  auto* of_thread = shared_memory<Floats<P>>();  // [kRowsAtOnce, kStripPacks]
-  of_thread[thread] = mine;
-  __syncthreads();
-
-  // From here a thread takes one element of the strip.
-  const unsigned pack = thread / P::kSize;
-  const auto element = static_cast<int>(thread % P::kSize);
-  if (pack >= kStripPacks || strip + pack >= width) return;
-  float total = 0;
-  for (int row = 0; row < kRowsAtOnce; ++row) total += of_thread[row * kStripPacks + pack][element];
-  float& sum = sums[(blockIdx.y * width + strip) * P::kSize + thread];
-  sum = accumulates ? sum + total : total;
+  for_strided<8>(x, strip.begin, strip.end, strip.stride, [&](Floats<P> values) { mine = mine + values; });
+  strip.put(mine, sums, accumulates);
 }
 
 // row [width] -> matrix [rows, width], in packs.
@@ -52,10 +30,8 @@ void sum_in_parts(const T* x, int64_t rows, int64_t width, float* sums, int64_t 
                   cudaStream_t stream) {
   with_pack_type<T>(width, {x}, [&]<class P>(P) {
     const int64_t packs = width / P::kSize;
-    const Grid grid{{narrow<unsigned>(ceil_div(packs, kStripPacks)), narrow<unsigned>(parts)},
-                    {kStripPacks, kRowsAtOnce},
-                    kBlockThreads * sizeof(Floats<P>)};
-    launch(sum_columns<P>, grid, stream, reinterpret_cast<const P*>(x), sums, rows, packs, accumulates);
+    launch(sum_columns<P>, ColumnStrip<P>::grid(packs, parts), stream, reinterpret_cast<const P*>(x), sums,
+           rows, packs, accumulates);
   });
 }
 

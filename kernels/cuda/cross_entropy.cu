@@ -77,6 +77,27 @@ __global__ void __launch_bounds__(kLossThreads)
   if (threadIdx.x == 0) *loss = accumulates ? *loss + total : total;
 }
 
+/// Turns the logits of one row into their gradient.
+struct RowGradient {
+  /// Of the pack that starts at column `first`.
+  template <int Size>
+  __device__ Pack<float, Size> operator()(Pack<float, Size> values, int first) const {
+    // Both count from the start of this pack.
+    const int live = target >= 0 ? shard.count - first : 0;
+    const int64_t hot = int64_t{target} - shard.first - first;
+#pragma unroll
+    for (int i = 0; i < Size; ++i) {
+      const float probability = __expf(values[i] - lse);
+      values[i] = i < live ? dloss * (i == hot ? probability - 1 : probability) : 0;
+    }
+    return values;
+  }
+
+  VocabularyShard shard;
+  int32_t target;
+  float lse, dloss;
+};
+
 // logits, dlogits [rows, width] in packs; lse, targets [rows]; dloss [1]. A thread takes a pack.
 template <class P>
 __global__ void logit_gradient(const P* logits, const float* lse, const int32_t* targets, const float* dloss,
@@ -84,21 +105,61 @@ __global__ void logit_gradient(const P* logits, const float* lse, const int32_t*
   const int64_t at = thread_index();
   if (at >= rows * width) return;
   const int64_t row = at / width;
-  const int first = static_cast<int>(at % width) * P::kSize;
-  Floats<P> values = to_floats(logits[at]);
-  const int32_t target = targets[row];
-  const float row_lse = lse[row];
-  const float scale = *dloss;
+  const Floats<P> values = to_floats(logits[at]);
+  const RowGradient gradient{shard, targets[row], lse[row], *dloss};
+  dlogits[at] = from_floats<P>(gradient(values, static_cast<int>(at % width) * P::kSize));
+}
 
-  // Both count from the start of this pack.
-  const int live = target >= 0 ? shard.count - first : 0;
-  const int64_t hot = int64_t{target} - shard.first - first;
+constexpr int kMostRowThreads = 1024;
+
+// logits, dlogits [rows, width] in packs; targets [rows]; dloss [1]; stats [rows, 2]. A block takes a row,
+// and holds its first `held` packs in shared memory. Only the others are read again, soon enough to be
+// cached.
+template <class P>
+__global__ void __launch_bounds__(kMostRowThreads, 1)
+    logit_stats_and_gradient(const P* logits, const int32_t* targets, const float* dloss, float* stats,
+                             P* dlogits, int width, int held, VocabularyShard shard) {
+  const int64_t row = blockIdx.x;
+  const P* packs = logits + row * width;
+  P* results = dlogits + row * width;
+  P* kept = shared_memory<P>() + kBlockReduceBytes / sizeof(P);
+  const int32_t target = targets[row];
+  const bool reads_target = threadIdx.x == 0 && target >= 0 && target < shard.count;
+  const float target_logit =
+      reads_target ? to_float(reinterpret_cast<const typename P::Element*>(packs)[target]) : 0;
+
+  // Calls `visit(values, column)` for this thread's share of the packs `begin` to `end`.
+  const auto for_mine = [](const P* from, int begin, int end, auto visit) {
+    int column = begin + static_cast<int>(threadIdx.x);
+    for_strided<4>(from, column, end, blockDim.x, [&](Floats<P> values) {
+      visit(values, column);
+      column += static_cast<int>(blockDim.x);
+    });
+  };
+
+  LogSumExp all;
+  for_mine(packs, 0, width, [&](Floats<P> values, int column) {
+    if (column < held) kept[column] = from_floats<P>(values);
+    if (const int live = shard.count - column * P::kSize; live < P::kSize) {
 #pragma unroll
-  for (int i = 0; i < P::kSize; ++i) {
-    const float probability = __expf(values[i] - row_lse);
-    values[i] = i < live ? scale * (i == hot ? probability - 1 : probability) : 0;
+      for (int i = 0; i < P::kSize; ++i) values[i] = i < live ? values[i] : -INFINITY;
+    }
+    all.add(values);
+  });
+  all.raise_max(block_reduce<Max>(all.max));
+  all.sum = block_reduce<Sum>(all.sum);
+  const RowGradient gradient{shard, target, all.result(), *dloss};
+  if (threadIdx.x == 0) {
+    stats[2 * row] = gradient.lse;
+    stats[2 * row + 1] = target_logit;
   }
-  dlogits[at] = from_floats<P>(values);
+  __syncthreads();  // the gradient may overwrite the target's logit
+
+  const auto put = [&](Floats<P> values, int column) {
+    results[column] = from_floats<P>(gradient(values, column * P::kSize));
+  };
+  for_mine(packs, held, width, put);
+  for_mine(kept, 0, held, put);
 }
 
 Kernel make_logit_stats(const LogitStats& op, const Signature& signature, Context& context) {
@@ -136,12 +197,30 @@ Kernel make_logit_gradient(const LogitGradient& op, const Signature& signature, 
   };
 }
 
+Kernel make_stats_and_gradient(const LogitStatsAndGradient& op, const Signature& signature,
+                               Context& context) {
+  return [shard = op.shard, logits = signature.inputs[0], &context](const KernelArgs& args) {
+    with_pack_type(logits.dtype, logits.columns(), {args.inputs[0], args.outputs[1]}, [&]<class P>(P) {
+      constexpr int kPacksPerThread = 16;
+      const int width = narrow<int>(logits.columns()) / P::kSize;
+      const int held =
+          std::min(width, narrow<int>((context.max_shared_bytes - kBlockReduceBytes) / sizeof(P)));
+      const Grid grid{narrow<unsigned>(logits.rows()),
+                      block_threads(width / kPacksPerThread, kMostRowThreads),
+                      kBlockReduceBytes + held * sizeof(P)};
+      launch(logit_stats_and_gradient<P>, grid, context.stream, args.in<P>(0), args.in<int32_t>(1),
+             args.in<float>(2), args.out<float>(0), args.out<P>(1), width, held, shard);
+    });
+  };
+}
+
 }  // namespace
 
 void add_cross_entropy_kernels(KernelTable<Context>& table) {
   table.add(make_logit_stats);
   table.add(make_token_loss);
   table.add(make_logit_gradient);
+  table.add(make_stats_and_gradient);
 }
 
 }  // namespace lockstep::cuda

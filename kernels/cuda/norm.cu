@@ -89,14 +89,14 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   }
 }
 
-// dy, x, dsum, dx [rows, width]; gain [width]; stats [rows, 2]; dgain, dbias [gridDim.x, width], each the sum
-// over one block's rows. dsum may be absent, and RMS norm has no dbias.
+// dy, x, dsum, dx [rows, width]; gain [width]; stats [rows, 2]; dgain, dbias, total [gridDim.x, width], each
+// the sum over one block's rows. dsum and dx's total may be absent, and RMS norm has no dbias.
 // With n = (x - mean) · scale and g = dy · gain:  dx = scale · (g - mean(g) - n · mean(g · n)),
 // where RMS norm leaves out mean(g). The grid's y splits a row that one block cannot hold.
 template <class P>
 __global__ void __launch_bounds__(kMaxThreads, 1)
     norm_backward(const P* dy, const P* x, const P* gain, const float* stats, const P* dsum, P* dx,
-                  Floats<P>* dgain, Floats<P>* dbias, int64_t rows, int width) {
+                  Floats<P>* dgain, Floats<P>* dbias, Floats<P>* total, int64_t rows, int width) {
   const auto threads = static_cast<int>(blockDim.x);
   const int first = static_cast<int>(blockIdx.y) * kHeldBackward * threads;
   const auto for_mine = [&](auto visit) { for_held<kHeldBackward>(first, width, visit); };
@@ -105,6 +105,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   P my_gain[kHeldBackward] = {};
   Floats<P> my_dgain[kHeldBackward] = {};
   Floats<P> my_dbias[kHeldBackward] = {};
+  Floats<P> my_total[kHeldBackward] = {};
   for_mine([&](int slot, int column) { my_gain[slot] = gain[column]; });
 
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
@@ -152,7 +153,9 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
         my_dgain[slot][i] += gradients[i] * n;
         my_dbias[slot][i] += gradients[i];
       }
-      dx[start + column] = from_floats<P>(result);
+      const P rounded = from_floats<P>(result);
+      dx[start + column] = rounded;
+      my_total[slot] = my_total[slot] + to_floats(rounded);
     });
   }
 
@@ -160,6 +163,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
     const int64_t at = int64_t{blockIdx.x} * width + column;
     dgain[at] = my_dgain[slot];
     if (dbias != nullptr) dbias[at] = my_dbias[slot];
+    if (total != nullptr) total[at] = my_total[slot];
   });
 }
 
@@ -193,7 +197,7 @@ Grid backward_grid(const TensorSpec& x, int width, const Context& context) {
 
 Kernel make_norm_backward(const NormBackward& op, const Signature& signature, Context& context) {
   const bool has_bias = op.kind == NormKind::layer;
-  return [has_bias, x = signature.inputs[1], accumulates = signature.accumulates,
+  return [has_bias, has_total = op.sums_columns, x = signature.inputs[1], accumulates = signature.accumulates,
           &context](const KernelArgs& args) {
     const void* dsum = args.inputs.size() == 5 ? args.inputs[4] : nullptr;
     const Addresses operands{args.inputs[0], args.inputs[1], args.inputs[2], dsum, args.outputs[0]};
@@ -204,12 +208,18 @@ Kernel make_norm_backward(const NormBackward& op, const Signature& signature, Co
       Scratch scratch(args.workspace);
       auto* dgain = scratch.take<float>(parts * x.columns());
       auto* dbias = has_bias ? scratch.take<float>(parts * x.columns()) : nullptr;
+      auto* total = has_total ? scratch.take<float>(parts * x.columns()) : nullptr;
       launch(norm_backward<P>, grid, context.stream, args.in<P>(0), args.in<P>(1), args.in<P>(2),
              args.in<float>(3), static_cast<const P*>(dsum), args.out<P>(0),
-             reinterpret_cast<Floats<P>*>(dgain), reinterpret_cast<Floats<P>*>(dbias), x.rows(), width);
-      sum_partials(dgain, parts, x.columns(), args.out<float>(1), accumulates[1], context.stream);
-      if (has_bias)
-        sum_partials(dbias, parts, x.columns(), args.out<float>(2), accumulates[2], context.stream);
+             reinterpret_cast<Floats<P>*>(dgain), reinterpret_cast<Floats<P>*>(dbias),
+             reinterpret_cast<Floats<P>*>(total), x.rows(), width);
+      size_t output = 1;
+      for (const float* partials : {dgain, dbias, total}) {
+        if (partials == nullptr) continue;
+        sum_partials(partials, parts, x.columns(), args.out<float>(output), accumulates[output],
+                     context.stream);
+        ++output;
+      }
     });
   };
 }

@@ -35,6 +35,7 @@ ROW_NUMBERS = "a few numbers for each row"
 TOKEN_IDS = "token ids and sort keys"
 STREAMING = {
     "activation_backward": Streams(2, 1),
+    "activation_backward_summing": Streams(2, 1, 1, BLOCK_SUMS),
     "activation_forward": Streams(1, 1),
     "adamw": Streams(4, 3, 6, "the step's state, and a 16-bit copy that is 2 of an element's 30 bytes"),
     "add_channel_bias": Streams(2, 1),
@@ -53,9 +54,10 @@ STREAMING = {
     "join_parts": Streams(1, 1),
     "logit_gradient": Streams(1, 1, 3, ROW_NUMBERS),
     "logit_stats": Streams(1, 0, 5, ROW_NUMBERS),
+    "logit_stats_and_gradient": Streams(1, 1, 5, ROW_NUMBERS),
     "measure_channels": Streams(1, 0, 28, CHANNEL_NUMBERS),
     "move_units": Streams(1, 1),
-    "norm_backward": Streams(4, 3, 2, ROW_NUMBERS),
+    "norm_backward": Streams(4, 4, 2, ROW_NUMBERS),
     "norm_forward": Streams(4, 2, 2, ROW_NUMBERS),
     "normalise_strips": Streams(3, 1, 20, CHANNEL_NUMBERS),
     "normalise_strips_backward": Streams(3, 1, 36, CHANNEL_NUMBERS),

@@ -119,7 +119,9 @@ TEST_F(RankProgramTest, TheLogitsOfAWholeBatchNeverExistAndEachChunksAreMadeOnce
       return i.origin.module == "lm_head" && i.op->name() == op;
     });
   };
-  EXPECT_EQ(count("matmul"), 3 * count("logit_stats"));
+  const auto chunks = count("cross_entropy") / 2;  // one kernel for the logits, and one for the sum
+  EXPECT_GT(chunks, 1);
+  EXPECT_EQ(count("matmul"), 3 * chunks);
 }
 
 TEST_F(RankProgramTest, EveryResidualAddIsFused) {
