@@ -17,6 +17,7 @@
 
 #include <lockstep/data/hdf5_library.h>
 #include <lockstep/data/loader.h>
+#include <lockstep/data/token_dataset.h>
 
 namespace lockstep {
 namespace {

@@ -89,7 +89,8 @@ class ArrayDataset final : public Dataset {
     }
     shuffle_warning_ = plan_sample_reads(arrays, open_files_);
     sources_ = {{.samples = files_.samples()}};
-    format_ = {{DType::f32, files_.front().view().shape()}, target_spec(needs)};
+    format_.inputs.shape = files_.front().view().shape();
+    format_.targets = target_spec(needs);
   }
 
   SampleFormat format() const override { return format_; }

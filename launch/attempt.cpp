@@ -72,7 +72,7 @@ Attempt run_attempt(const std::vector<std::string>& command, const std::filesyst
     attempt.code = recorded.value_or(lost_contact ? static_cast<int>(Category::distributed) : attempt.code);
   }
   // A status that contradicts the code is that of another job, which holds the folder.
-  if (attempt.ranks_chose_code() && recorded != attempt.code) attempt.status.reset();
+  if (attempt.ranks_chose_code() && recorded.value_or(-1) != attempt.code) attempt.status.reset();
   return attempt;
 }
 

@@ -7,7 +7,6 @@
 #include <lockstep/kernels/dropout.h>
 #include <lockstep/kernels/head_norm.h>
 #include <lockstep/kernels/ops.h>
-#include <lockstep/kernels/scale.h>
 
 // The table holds only calls that are right. These are the ones that the shape rules must refuse.
 namespace lockstep::test {
