@@ -18,9 +18,9 @@ class Deadline {
       : thread_([limit, expire = std::move(expire)](const std::stop_token& stop) {
           std::mutex mutex;
           std::unique_lock lock(mutex);
-          if (!std::condition_variable_any().wait_for(lock, stop, limit,
-                                                      [&] { return stop.stop_requested(); }))
-            expire();
+          // The wait's own result does not tell a stop from the limit.
+          std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
+          if (!stop.stop_requested()) expire();
         }) {}
 
  private:

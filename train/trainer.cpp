@@ -87,6 +87,7 @@ const HostBatch* Trainer::begin_step(int64_t step, Loader& loader) {
 void Trainer::take_step(int64_t step, const HostBatch& batch) {
   consensus_.note_step();
   if (config_.faults.detect_anomaly) {
+    checkpoints_.finish();  // a finding ends the run, and must not cost it the last checkpoint
     AnomalyFinder finder(replica_);
     const float loss_scale = reached_.update.loss_scale;
     submit(step, batch, &finder);
