@@ -28,8 +28,13 @@ find_package(CUDAToolkit REQUIRED)
 get_filename_component(toolkit_root ${CUDAToolkit_BIN_DIR} DIRECTORY)
 lockstep_find_library(NVIDIA::cudnn cudnn.h cudnn ${toolkit_root})
 lockstep_find_library(NVIDIA::nccl nccl.h nccl ${toolkit_root})
-find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${PROJECT_BINARY_DIR}/cudnn-frontend
-          PATH_SUFFIXES include REQUIRED)
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h PATH_SUFFIXES include
+          HINTS ${PROJECT_BINARY_DIR}/cudnn-frontend ${PROJECT_SOURCE_DIR}/build/cudnn-frontend)
+if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
+  message(FATAL_ERROR "The CUDA back end needs the headers of cuDNN's frontend. scripts/build fetches them. So does\n"
+                      "  pip install --no-deps --target ${PROJECT_BINARY_DIR}/cudnn-frontend nvidia-cudnn-frontend==1.23.0\n"
+                      "To build for CPUs only, configure with -DLOCKSTEP_CUDA=OFF.")
+endif()
 
 # The toolkit's headers without its libraries.
 add_library(lockstep_cuda_headers INTERFACE)

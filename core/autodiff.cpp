@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -35,6 +36,7 @@ class ReversePass final : public Backward {
       graph_.origin.rule_of = node_.op->name();
       first_of_rule_ = graph_.nodes.size();
       node_.op->backward(*this);
+      restore_shared_terms();
     }
     graph_.origin = outer;
     return result_;
@@ -58,7 +60,12 @@ class ReversePass final : public Backward {
 
   void add_gradient(size_t index, Tensor term) override {
     if (!needs_gradient(index)) return;
-    expect(term.shape() == input(index).shape(), "a gradient has the shape of its tensor");
+    if (term.shape() != input(index).shape()) {
+      refuse_call(graph_, node_.op->name(),
+                  fmt::format("its rule gives the gradient {} to the input {}", to_string(term.shape()),
+                              to_string(input(index).shape())),
+                  node_.origin.source);
+    }
     const ValueId id = node_.inputs[index];
     if (const auto leaf = leaves_.find(id); leaf != leaves_.end()) {
       add_to_leaf(leaf->second, term);
@@ -66,6 +73,7 @@ class ReversePass final : public Backward {
     }
     if (const DType dtype = input(index).dtype(); term.dtype() != dtype)
       term = record(Cast(dtype), {term})[0];
+    passed_on_.insert(storage_of(term.id()));
     Tensor& sum = gradients_[id];
     sum = sum ? record(Add(), {sum, term})[0] : term;
   }
@@ -79,6 +87,14 @@ class ReversePass final : public Backward {
     Tensor tensor;
     bool written = false;
   };
+
+  struct Redirection {
+    size_t node;
+    size_t output;
+    Tensor term;
+  };
+
+  Storage storage_of(ValueId id) const { return graph_.values[id].storage; }
 
   void add_to_leaf(LeafGradient& gradient, Tensor term) {
     const Write write = std::exchange(gradient.written, true) ? Write::accumulate : Write::replace;
@@ -94,9 +110,29 @@ class ReversePass final : public Backward {
     if (index == last.outputs.size() || !last.op->can_accumulate(index) || last.accumulates[index])
       return false;
     if (std::ranges::count(last.outputs, target.id()) > 0) return false;
+    redirections_.push_back({graph_.nodes.size() - 1, index, term});
     last.outputs[index] = target.id();
     last.accumulates[index] = write == Write::accumulate;
     return true;
+  }
+
+  // A term that the rule went on to use must exist after all, and is copied to its leaf.
+  void restore_shared_terms() {
+    std::set<Storage> used = std::exchange(passed_on_, {});
+    for (size_t i = first_of_rule_; i < graph_.nodes.size(); ++i) {
+      for (const ValueId input : graph_.nodes[i].inputs) used.insert(storage_of(input));
+    }
+    for (; !redirections_.empty(); redirections_.pop_back()) {
+      const auto [position, output, term] = redirections_.back();
+      if (!used.contains(storage_of(term.id()))) continue;
+      Node& producer = graph_.nodes[position];
+      const Tensor target(graph_, std::exchange(producer.outputs[output], term.id()));
+      const Write write = producer.accumulates[output] ? Write::accumulate : Write::replace;
+      producer.accumulates[output] = false;
+      copy_into(target, term, write);
+      std::rotate(graph_.nodes.begin() + narrow<ptrdiff_t>(position) + 1, graph_.nodes.end() - 1,
+                  graph_.nodes.end());
+    }
   }
 
   Graph& graph_;
@@ -106,6 +142,8 @@ class ReversePass final : public Backward {
   std::unordered_map<ValueId, Tensor> gradients_;
   Node node_;
   size_t first_of_rule_ = 0;
+  std::vector<Redirection> redirections_;  // these two are the current rule's
+  std::set<Storage> passed_on_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <lockstep/core/op.h>
@@ -29,6 +30,12 @@ class Device {
 
   /// For people: "NVIDIA H100 80GB HBM3", "CPU, 8 threads".
   virtual std::string description() const = 0;
+
+  /// The most that its matrix products could do in a second, if that is known.
+  virtual std::optional<double> peak_flops(DType /*precision*/) const { return std::nullopt; }
+
+  /// All that is in use on a GPU, or this process's resident memory.
+  virtual size_t bytes_in_use() const { return 0; }
 
   /// Zeroed memory for kernels. Throws a `memory` error if there is not enough.
   virtual Memory allocate(size_t bytes) = 0;

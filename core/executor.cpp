@@ -127,8 +127,9 @@ void Executor::perform(const Action& action) {
     return;
   }
   const std::string& label = action.first->label;
-  // Even a launch can be waiting for another rank, behind a stream that is full.
-  activity::begin(label.c_str(), activity::Depends::on_others);
+  // On a GPU even a launch can be waiting for another rank, behind a stream that is full.
+  const bool computes_here = device_.target().kind == DeviceKind::cpu && is_kernel(*action.first);
+  activity::begin(label.c_str(), computes_here ? activity::Depends::on_itself : activity::Depends::on_others);
   try {
     device_.begin_range(label.c_str());
     action.queue();

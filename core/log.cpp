@@ -1,7 +1,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/core/log.h>
 

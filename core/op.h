@@ -16,7 +16,7 @@ namespace lockstep {
 struct Collective;
 struct RowShare;
 
-/// What a gradient rule sees of the call that it differentiates.
+/// What a gradient rule sees of the call that it differentiates. Only Lockstep derives from it.
 class Backward {
  public:
   virtual ~Backward() = default;
@@ -34,8 +34,7 @@ class Backward {
   /// The type that spares `add_gradient` a cast: FP32 for a parameter, otherwise the input's own.
   virtual DType gradient_dtype(size_t index) const = 0;
 
-  /// Adds a term, of the input's shape, to its gradient. A parameter's term that the rule has just recorded
-  /// goes straight to where its gradient is kept, so the rule must not use it afterwards.
+  /// Adds a term, of the input's shape, to its gradient.
   virtual void add_gradient(size_t index, Tensor term) = 0;
 
   /// No part of the API. Says that the rule has computed the node's first output again on its way. If that is

@@ -22,6 +22,7 @@ std::vector<Tensor> record(std::shared_ptr<const Op> op, const std::vector<Tenso
 
 std::vector<Tensor> record_into(const std::vector<Tensor>& outputs, Write write, std::shared_ptr<const Op> op,
                                 const std::vector<Tensor>& inputs, Where where) {
+  if (inputs.empty() && outputs.empty()) fail(Category::config, "{} is recorded with no input", op->name());
   Graph& graph = (inputs.empty() ? outputs : inputs).at(0).graph();
   Node node{.op = std::move(op), .origin = graph.origin};
   (node.origin.backward ? node.origin.rule : node.origin.source) = where;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <lockstep/core/settings.h>
+#include <lockstep/core/settings_text.h>
 
 namespace lockstep {
 
@@ -16,7 +17,7 @@ class Registry {
   /// A name that is taken keeps its first entry. Lockstep adds its own after a program's, so a later
   /// release's new entry cannot displace that.
   void add(std::string name, T entry) {
-    if (std::ranges::count(names_, name) > 0) return;
+    if (index_of(name) < names_.size()) return;
     names_.push_back(std::move(name));
     entries_.push_back(std::move(entry));
   }
@@ -25,11 +26,16 @@ class Registry {
   const T& choose(const Settings& settings, const Key& key,
                   std::optional<std::string_view> fallback = {}) const {
     std::optional<size_t> index;
-    if (fallback) index = std::ranges::find(names_, *fallback) - names_.begin();
+    if (fallback) index = index_of(*fallback);
     return entries_.at(settings.choose(key, {names_.begin(), names_.end()}, index));
   }
 
  private:
+  // A config may use any letter case.
+  size_t index_of(std::string_view name) const {
+    return std::ranges::find(names_, lower_case(name), lower_case) - names_.begin();
+  }
+
   std::vector<std::string> names_;
   std::vector<T> entries_;
 };

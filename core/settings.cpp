@@ -2,7 +2,7 @@
 
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings.h>
-#include <lockstep/core/settings_tree.h>
+#include <lockstep/core/settings_notes.h>
 
 namespace lockstep {
 namespace {
@@ -53,6 +53,7 @@ struct Settings::Trees {
   Setting given;
   Setting asked{.kind = Kind::mapping};  ///< A mapping for each section that was opened, a null for each key.
   Setting answers{.kind = Kind::mapping};
+  KeyNote notes{.type = KeyNote::Type::section};
 };
 
 Settings::Settings() : Settings(empty_mapping()) {}
@@ -61,13 +62,14 @@ Settings::Settings(Setting mapping) : trees_(std::make_shared<Trees>(Trees{.give
   expect(trees_->given.kind == Kind::mapping, "settings are a mapping");
 }
 
-Settings Settings::section(std::string_view key) const {
+Settings Settings::section(const Key& key) const {
   for (const Setting* value : ask(key)) {
     if (value->kind != Kind::mapping) refuse_content(*value, "must be a mapping, written {key: value}");
   }
-  asked()[key].kind = Kind::mapping;
+  asked()[key.names[0]].kind = Kind::mapping;
+  own_notes()[key].type = KeyNote::Type::section;
   Settings result = *this;
-  result.path_.emplace_back(key);
+  result.path_.push_back(key.names[0]);
   return result;
 }
 
@@ -91,20 +93,22 @@ std::vector<std::string> Settings::keys_of(std::string_view key) const {
   return keys;
 }
 
-std::optional<std::string> Settings::either(std::string_view first, std::string_view second) const {
+std::optional<std::string> Settings::either(const Key& first, const Key& second) const {
   const std::vector<const Setting*> a = ask(first);
   const std::vector<const Setting*> b = ask(second);
   if (a.empty() && b.empty()) return std::nullopt;
-  if (a.empty() || b.empty()) return std::string(a.empty() ? second : first);
+  if (a.empty() || b.empty()) return (a.empty() ? second : first).names[0];
   if (a[0]->origin.source == b[0]->origin.source) refuse_pair(*a[0], *b[0], "exclude each other");
-  return std::string(a[0]->origin.source > b[0]->origin.source ? first : second);
+  return (a[0]->origin.source > b[0]->origin.source ? first : second).names[0];
 }
 
-void Settings::accept(std::initializer_list<std::string_view> keys) const {
-  for (const std::string_view key : keys) {
+void Settings::accept(std::initializer_list<Key> keys) const {
+  for (const Key& key : keys) {
     ask(key);
-    const Setting* value = given().find(key);
-    if (value != nullptr && answers().find(key) == nullptr) answers()[key].assign(*value);
+    for (const std::string& name : key.names) {
+      const Setting* value = given().find(name);
+      if (value != nullptr && answers().find(name) == nullptr) answers()[name].assign(*value);
+    }
   }
 }
 
@@ -142,6 +146,12 @@ Setting& Settings::answers() const {
   return descend(trees_->answers, path_);
 }
 
+KeyNote& Settings::own_notes() const {
+  KeyNote* note = &trees_->notes;
+  for (const std::string& name : path_) note = &(*note)[name];
+  return *note;
+}
+
 std::string Settings::dotted(std::string_view name) const {
   std::string result;
   for (const std::string& parent : path_) result += parent + '.';
@@ -165,6 +175,7 @@ std::vector<const Setting*> Settings::lookup(const Key& key) const {
 
 std::vector<const Setting*> Settings::ask(const Key& key) const {
   for (const std::string& name : key.names) asked()[name];
+  own_notes()[key];
   return lookup(key);
 }
 

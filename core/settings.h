@@ -14,6 +14,7 @@
 
 namespace lockstep {
 
+struct KeyNote;
 struct Setting;
 
 /// The range of a number, or of each number in a list: `at_least(1)`, `above(0)`, `at_least(0).below(1)`.
@@ -43,8 +44,15 @@ struct Key {
   Key(const std::string& name) : names{name} {}
   Key(std::initializer_list<std::string_view> aliases) : names(aliases.begin(), aliases.end()) {}
 
+  // No part of the API.
   std::vector<std::string> names;
+  std::string meaning;
+  std::string when_absent;
 };
+
+/// The key with the words that `lockstep schema` and `lockstep init` give it. `when_absent` is for a default
+/// that is no one value, such as "the size of the data".
+Key about(Key key, std::string_view meaning, std::string_view when_absent = {});
 
 template <class T>
 concept SettingScalar = std::same_as<T, bool> || std::same_as<T, int64_t> || std::same_as<T, double> ||
@@ -74,9 +82,9 @@ class Settings {
 
   template <SettingType T>
   T get(const Key& key, const std::type_identity_t<T>& fallback, Bounds bounds = {}) const {
-    if (std::optional<T> value = find<T>(key, bounds)) return *std::move(value);
-    record<T>(key, fallback);
-    return fallback;
+    T value = get_unrecorded<T>(key, fallback, bounds);
+    record<T>(key, value);
+    return value;
   }
 
   template <SettingType T>
@@ -98,7 +106,7 @@ class Settings {
   }
 
   /// The mapping under `key`, which is empty if the key is absent.
-  Settings section(std::string_view key) const;
+  Settings section(const Key& key) const;
 
   /// Whether the key is given. This alone does not make it known.
   bool has(const Key& key) const;
@@ -106,11 +114,8 @@ class Settings {
   /// Whether the key is written as null, for the few keys to which that is not the same as absent.
   bool is_null(std::string_view key) const;
 
-  /// The keys of the mapping under `key`, as they are written.
-  std::vector<std::string> keys_of(std::string_view key) const;
-
   /// Allows keys that change nothing here. They reach the resolved tree as they were given.
-  void accept(std::initializer_list<std::string_view> keys) const;
+  void accept(std::initializer_list<Key> keys) const;
 
   /// Puts a value that was worked out, not read, into the resolved tree.
   template <SettingType T>
@@ -123,15 +128,18 @@ class Settings {
   [[noreturn]] void refuse_missing(const Key& key, std::string_view advice = {}) const;
 
   /// Refuses a key that nobody asked for, here or in a section below, and suggests the nearest known one.
-  /// A section of which nothing has been asked yet is left to its own reader.
-  void check_unknown() const;
-
-  /// The same, but lets pass the keys that came from a config.json.
+  /// Keys that came from a config.json pass. Lockstep does this too, once a builder has returned.
   void check_unknown_outside_json() const;
 
   // The rest is Lockstep's own, and no part of its API.
 
   explicit Settings(Setting mapping);
+
+  /// Lets no key pass. A section of which nothing has been asked yet is left to its own reader.
+  void check_unknown() const;
+
+  /// The keys of the mapping under `key`, as they are written.
+  std::vector<std::string> keys_of(std::string_view key) const;
 
   /// Parses a model folder's config.json. Bad syntax is a `data` error, and so is a key that proves to be
   /// missing, of the wrong type or out of bounds.
@@ -140,8 +148,15 @@ class Settings {
   /// Lays this mapping over `base`, in place: `model.inherit(Settings::from_json(...))`.
   void inherit(const Settings& base) const;
 
+  /// As `get`, but an absent key stays out of the resolved tree: for one that only some configs may have.
+  template <SettingType T>
+  T get_unrecorded(const Key& key, const std::type_identity_t<T>& fallback, Bounds bounds = {}) const;
+
+  /// What has been asked of this mapping so far.
+  const KeyNote& notes() const { return own_notes(); }
+
   /// Of two keys that exclude each other, the one to read, if any: an override of one replaces the other.
-  std::optional<std::string> either(std::string_view first, std::string_view second) const;
+  std::optional<std::string> either(const Key& first, const Key& second) const;
 
   /// The key's value in whatever form it was written, or null.
   const Setting* as_written(std::string_view key) const;
@@ -164,6 +179,7 @@ class Settings {
   const Setting& given() const;
   Setting& asked() const;
   Setting& answers() const;
+  KeyNote& own_notes() const;
   Setting resolve(bool keep_json_keys) const;
   std::string dotted(std::string_view name) const;
 

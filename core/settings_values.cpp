@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings.h>
+#include <lockstep/core/settings_notes.h>
 #include <lockstep/core/settings_text.h>
-#include <lockstep/core/settings_tree.h>
 
 namespace lockstep {
 namespace {
@@ -87,11 +88,21 @@ Setting write(const T& value) {
   }
 }
 
+template <class T>
+constexpr KeyNote::Type type_of_items() {
+  using enum KeyNote::Type;
+  if constexpr (kIsList<T>) return type_of_items<typename T::value_type>();
+  if (std::is_same_v<T, bool>) return boolean;
+  if (std::is_same_v<T, int64_t>) return integer;
+  return std::is_same_v<T, double> ? number : text;
+}
+
 }  // namespace
 
 template <SettingType T>
 std::optional<T> Settings::find(const Key& key, Bounds bounds) const {
   const std::vector<const Setting*> nodes = ask(key);
+  own_notes()[key].merge({.type = type_of_items<T>(), .is_list = kIsList<T>, .bounds = bounds});
   std::optional<T> result;
   for (const Setting* node : nodes) {
     T value{};
@@ -109,6 +120,12 @@ std::optional<T> Settings::find(const Key& key, Bounds bounds) const {
 }
 
 template <SettingType T>
+T Settings::get_unrecorded(const Key& key, const std::type_identity_t<T>& fallback, Bounds bounds) const {
+  own_notes()[key].merge({.fallback = write(fallback)});
+  return find<T>(key, bounds).value_or(fallback);
+}
+
+template <SettingType T>
 void Settings::record(const Key& key, const std::type_identity_t<T>& value) const {
   ask(key);
   answers()[key.names[0]].assign(write(value));
@@ -117,6 +134,9 @@ void Settings::record(const Key& key, const std::type_identity_t<T>& value) cons
 size_t Settings::choose(const Key& key, const std::vector<std::string_view>& names,
                         std::optional<size_t> fallback) const {
   const std::string options = fmt::format("{}{}", names.size() > 1 ? "one of " : "", fmt::join(names, ", "));
+  KeyNote note{.options = std::vector<std::string>(names.begin(), names.end())};
+  if (fallback) note.fallback = write(note.options.at(*fallback));
+  own_notes()[key].merge(note);
   std::optional<size_t> index = fallback;
   if (const std::optional<std::string> text = find<std::string>(key)) {
     const auto match = std::ranges::find(names, lower_case(*text), lower_case);
@@ -128,8 +148,9 @@ size_t Settings::choose(const Key& key, const std::vector<std::string_view>& nam
   return *index;
 }
 
-#define LOCKSTEP_SETTING_TYPE(T)                                         \
-  template std::optional<T> Settings::find<T>(const Key&, Bounds) const; \
+#define LOCKSTEP_SETTING_TYPE(T)                                                                    \
+  template std::optional<T> Settings::find<T>(const Key&, Bounds) const;                            \
+  template T Settings::get_unrecorded<T>(const Key&, const std::type_identity_t<T>&, Bounds) const; \
   template void Settings::record<T>(const Key&, const std::type_identity_t<T>&) const;
 
 LOCKSTEP_SETTING_TYPE(bool)

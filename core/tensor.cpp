@@ -10,7 +10,9 @@ Tensor Tensor::empty(Graph& graph, TensorSpec spec) {
 }
 
 Graph& Tensor::graph() const {
-  expect(graph_ != nullptr, "the tensor is not absent");
+  if (graph_ == nullptr)
+    fail(Category::config,
+         "an absent tensor is used, such as a bias that is off, or the targets in a prediction");
   return *graph_;
 }
 

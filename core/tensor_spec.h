@@ -26,7 +26,7 @@ struct TensorSpec {
   int64_t columns() const { return shape.empty() ? 1 : shape.back(); }
   int64_t rows() const { return elements() / columns(); }
 
-  /// The same leading dimensions with another last one.
+  /// No part of the API. The same leading dimensions with another last one.
   TensorSpec with_columns(int64_t count) const;
 
   bool operator==(const TensorSpec&) const = default;

@@ -5,6 +5,7 @@
 
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
+#include <lockstep/data/agreement.h>
 #include <lockstep/data/array_dataset.h>
 #include <lockstep/data/array_view.h>
 #include <lockstep/data/file_pattern.h>
@@ -79,7 +80,7 @@ class ArrayDataset final : public Dataset {
       arrays.push_back({&file->inputs()});
       if (Labels* labels = file->labels()) {
         arrays.back().push_back(&labels->array());
-        adopt_class_names(*labels, file->path());
+        classes_.adopt(labels->class_names(), file->path());
       }
       files_.add(std::move(file));
     }
@@ -96,7 +97,7 @@ class ArrayDataset final : public Dataset {
   SampleFormat format() const override { return format_; }
   const std::vector<MixedSource>& sources() const override { return sources_; }
   const std::string& first_file() const override { return files_.front().path(); }
-  std::vector<std::string> class_names() const override { return class_names_; }
+  std::vector<std::string> class_names() const override { return classes_.names(); }
 
   std::string description() const override {
     return fmt::format("{} of shape {} in {}", count_of_samples(samples()), to_string(format_.inputs.shape),
@@ -127,24 +128,11 @@ class ArrayDataset final : public Dataset {
     return {DType::i32, needs.targets == DataNeeds::Targets::label ? Shape{} : Shape{0}};
   }
 
-  void adopt_class_names(const Labels& labels, const std::string& path) {
-    std::vector<std::string> names = labels.class_names();
-    if (names.empty() || names == class_names_) return;
-    if (!class_names_.empty()) {
-      fail(Category::data,
-           "{} and {} number their classes differently\nPrepare both with the same list in --classes.",
-           file_with_names_, path);
-    }
-    class_names_ = std::move(names);
-    file_with_names_ = path;
-  }
-
   OpenFiles open_files_;
   FileSequence<ArrayFile> files_;
   std::vector<MixedSource> sources_;
   SampleFormat format_;
-  std::vector<std::string> class_names_;
-  std::string file_with_names_;
+  AgreedClasses classes_;
   std::string shuffle_warning_;
 
   mutable std::mutex mutex_;

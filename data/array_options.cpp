@@ -10,7 +10,9 @@ namespace {
 constexpr double kLongestImageSide = 1 << 16;
 
 std::string read_axes(const Settings& data) {
-  const std::optional<std::string> given = data.find<std::string>("axes");
+  const std::optional<std::string> given = data.find<std::string>(
+      about("axes", "Images and tables: the axes as h5py shows them, such as nhwc, nchw, nhw, nf or fn",
+            "from the shape"));
   if (!given) return {};
   std::string axes = *given;
   for (char& letter : axes) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -27,7 +29,10 @@ std::string read_axes(const Settings& data) {
 }
 
 Shape read_crop(const Settings& data) {
-  const std::optional<Shape> crop = data.find<Shape>("crop", at_least(1).at_most(kLongestImageSide));
+  const std::optional<Shape> crop = data.find<Shape>(
+      about("crop", "Images: a size or [height, width], at random in training and central in evaluation",
+            "the image's size"),
+      at_least(1).at_most(kLongestImageSide));
   if (!crop) return {};
   if (crop->empty() || crop->size() > 2) data.refuse("crop", "must be one size, or [height, width]");
   return {crop->front(), crop->back()};
@@ -37,15 +42,25 @@ Shape read_crop(const Settings& data) {
 
 ArrayOptions ArrayOptions::read(const Settings& data) {
   using Numbers = std::vector<double>;
-  ArrayOptions options{.axes = read_axes(data),
-                       .scale = data.find<double>("scale", above(0)),
-                       .mean = data.find<Numbers>("mean").value_or(Numbers{}),
-                       .std = data.find<Numbers>("std", above(0)).value_or(Numbers{}),
-                       .standardize = data.find<bool>("standardize").value_or(false),
-                       .crop = read_crop(data),
-                       .pad = data.find<int64_t>("pad", at_least(0).at_most(kLongestImageSide)).value_or(0),
-                       .flip = data.find<bool>("flip").value_or(false),
-                       .settings = data};
+  ArrayOptions options{.axes = read_axes(data), .settings = data};
+  options.scale = data.find<double>(
+      about("scale", "Images and tables: multiplies the stored values", "1/255 for uint8 images, else 1"),
+      above(0));
+  options.mean = data.get_unrecorded<Numbers>(
+      about("mean",
+            "Images and tables: is subtracted after `scale`. One number, or one for each channel or column",
+            "0"),
+      {});
+  options.std = data.get_unrecorded<Numbers>(about("std", "Images and tables: then divides, likewise", "1"),
+                                             {}, above(0));
+  options.standardize = data.get_unrecorded<bool>(
+      about("standardize", "Images and tables: finds `mean` and `std` from the training data"), false);
+  options.crop = read_crop(data);
+  options.pad = data.get_unrecorded<int64_t>(
+      about("pad", "Images: zeros on each side in training, before `crop`, `mean` and `std`"), 0,
+      at_least(0).at_most(kLongestImageSide));
+  options.flip = data.get_unrecorded<bool>(
+      about("flip", "Images: mirrors half of them in training, left to right"), false);
   if (options.standardize && !(options.mean.empty() && options.std.empty())) {
     data.refuse(options.mean.empty() ? "std" : "mean",
                 "data.standardize finds it from the data: keep one of them");

@@ -2,7 +2,7 @@
 #include <cctype>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/chat_record.h>

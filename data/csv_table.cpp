@@ -3,11 +3,10 @@
 #include <limits>
 #include <utility>
 
-#include <strings.h>
-
 #include <lockstep/core/error.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/csv_table.h>
+#include <lockstep/data/table_columns.h>
 #include <lockstep/data/utf8.h>
 
 namespace lockstep {
@@ -15,21 +14,6 @@ namespace {
 
 constexpr const char* kTitleHint =
     "If there are lines above the table, give --skip-lines; see also --delimiter.";
-
-std::string listed_columns(const std::vector<std::string>& names) {
-  constexpr size_t kShown = 20;
-  std::string list;
-  for (size_t index = 0; index < std::min(names.size(), kShown); ++index)
-    list += (index > 0 ? ", " : "") + quoted_excerpt(names[index]);
-  return names.size() > kShown ? fmt::format("{} and {} more", list, names.size() - kShown) : list;
-}
-
-std::optional<size_t> column_numbered(const std::string& text, size_t columns) {
-  const double number = csv_number(text, false).value_or(0);
-  if (number == 0 || std::trunc(number) != number || std::abs(number) > static_cast<double>(columns))
-    return std::nullopt;
-  return static_cast<size_t>(number > 0 ? number - 1 : static_cast<double>(columns) + number);
-}
 
 }  // namespace
 
@@ -74,18 +58,7 @@ bool CsvTable::first_row_is_header() const {
 }
 
 size_t CsvTable::column_called(const std::string& name) const {
-  const auto is_exact = [&](const std::string& other) { return other == name; };
-  const auto is_alike = [&](const std::string& other) {
-    return strcasecmp(other.c_str(), name.c_str()) == 0;
-  };
-  const bool exact = std::ranges::any_of(names_, is_exact);
-  const auto matches = [&](const std::string& other) { return exact ? is_exact(other) : is_alike(other); };
-  const auto count = std::ranges::count_if(names_, matches);
-  if (count == 1) return std::ranges::find_if(names_, matches) - names_.begin();
-  if (count > 1)
-    fail(Category::data, "{}: {} columns are named {}\nGive the number of one.", reader_.where(), count,
-         quoted_excerpt(name));
-  if (const auto column = column_numbered(name, names_.size())) return *column;
+  if (const auto column = find_column(names_, names_.size(), name, reader_.where())) return *column;
   fail(Category::data, "{}: there is no column {}, only {}\n{}", reader_.where(), quoted_excerpt(name),
        listed_columns(names_), kTitleHint);
 }

@@ -6,8 +6,10 @@
 #include <vector>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/data/hdf5_library.h>
+#include <lockstep/data/library_version.h>
 #include <lockstep/data/lzf_filter.h>
 
 namespace lockstep {
@@ -61,6 +63,15 @@ Hdf5Id::~Hdf5Id() {
   if (!valid()) return;
   const auto lock = lock_hdf5();
   H5Idec_ref(id_);
+}
+
+std::string hdf5_version() {
+  const auto lock = lock_hdf5();
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  H5get_libversion(&major, &minor, &release);
+  return fmt::format("HDF5 {}.{}.{}", major, minor, release);
 }
 
 std::string hdf5_reason() {

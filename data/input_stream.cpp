@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include <lockstep/core/error.h>
+#include <lockstep/core/settings_text.h>
 #include <lockstep/data/file.h>
 #include <lockstep/data/input_stream.h>
 
@@ -65,6 +66,16 @@ void InputStream::begin_text() {
     fail(Category::data, "{} is UTF-16, where UTF-8 was expected\n`iconv -f UTF-16 -t UTF-8` converts it.",
          name_);
   }
+}
+
+std::string extension_under_gzip(const std::filesystem::path& path) {
+  const std::filesystem::path name = lower_case(path.filename().string());
+  return (name.extension() == ".gz" ? name.stem() : name).extension();
+}
+
+bool has_json_name(const std::filesystem::path& path) {
+  const std::string extension = extension_under_gzip(path);
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 
 }  // namespace lockstep

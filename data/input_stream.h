@@ -61,4 +61,8 @@ class InputStream {
   int64_t line_ = 1;
 };
 
+/// The end of a file's name in lower case, such as ".csv" for train.CSV.gz.
+std::string extension_under_gzip(const std::filesystem::path& path);
+bool has_json_name(const std::filesystem::path& path);
+
 }  // namespace lockstep

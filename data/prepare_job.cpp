@@ -5,7 +5,6 @@
 
 #include <xxhash.h>
 
-#include <lockstep/core/settings_text.h>
 #include <lockstep/data/prepare_job.h>
 #include <lockstep/data/prepared_format.h>
 
@@ -37,16 +36,6 @@ int64_t decimal_ceiling(double value) {
 }
 
 }  // namespace
-
-std::string extension_under_gzip(const std::filesystem::path& path) {
-  const std::filesystem::path name = lower_case(path.filename().string());
-  return (name.extension() == ".gz" ? name.stem() : name).extension();
-}
-
-bool has_json_name(const std::filesystem::path& path) {
-  const std::string extension = extension_under_gzip(path);
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-}
 
 PrepareJob::PrepareJob(const InputPaths& inputs, const std::filesystem::path& output,
                        const PrepareOptions& options)

@@ -13,10 +13,6 @@
 
 namespace lockstep {
 
-/// The end of a file's name in lower case, such as ".csv" for train.CSV.gz.
-std::string extension_under_gzip(const std::filesystem::path& path);
-bool has_json_name(const std::filesystem::path& path);
-
 /// What all kinds of `prepare` share: checked paths, progress, the validation split and the outputs.
 class PrepareJob {
  public:

@@ -4,20 +4,13 @@
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings_text.h>
 #include <lockstep/data/sentence_table.h>
+#include <lockstep/data/table_columns.h>
 #include <lockstep/data/utf8.h>
 
 namespace lockstep {
 namespace {
 
-constexpr size_t kShownTextColumns = 12;
 constexpr const char* kQuotingHint = "If the table's quotes are part of its text, give --no-quoting.";
-
-std::string listed_text_columns(const std::vector<std::string>& row) {
-  std::string list;
-  for (size_t column = 0; column < std::min(row.size(), kShownTextColumns); ++column)
-    list += (column > 0 ? ", " : "") + quoted_excerpt(row[column]);
-  return row.size() > kShownTextColumns ? list + " and more" : list;
-}
 
 }  // namespace
 
@@ -42,23 +35,12 @@ SentenceTable::SentenceTable(InputStream& input, const Fields& columns, const Cs
 }
 
 size_t SentenceTable::column_called(const std::string& name, size_t field, bool has_header) const {
-  std::vector<std::string> names = has_header ? row_ : std::vector<std::string>{};
-  const bool is_exact = std::ranges::count(names, name) > 0;
-  if (!is_exact) std::ranges::transform(names, names.begin(), lower_case);
-  const std::string wanted = is_exact ? name : lower_case(name);
-  const auto count = std::ranges::count(names, wanted);
-  if (count == 1) return std::ranges::find(names, wanted) - names.begin();
-  if (count > 1) {
-    fail(Category::data, "{}: {} columns are named {}\nGive the number of one.", where(), count,
-         quoted_excerpt(name));
-  }
-  const int64_t number = parse_integer(name).value_or(0);
-  const int64_t column = number > 0 ? number - 1 : std::ssize(row_) + number;
-  if (column >= 0 && column < std::ssize(row_)) return column;
+  const std::vector<std::string> names = has_header ? row_ : std::vector<std::string>{};
+  if (const auto column = find_column(names, row_.size(), name, where())) return *column;
   fail(Category::data,
        "{}: there is no column {}, only {}\nGive {} a column's name, or its number from 1; see also "
        "--delimiter and --skip-lines.",
-       where(), quoted_excerpt(name), listed_text_columns(row_), kSentenceFieldOptions[field]);
+       where(), quoted_excerpt(name), listed_columns(row_), kSentenceFieldOptions[field]);
 }
 
 bool SentenceTable::read_row() {
@@ -82,7 +64,7 @@ bool SentenceTable::next(Fields& values) {
   while (row_.size() > width_ && row_.back().empty()) row_.pop_back();
   if (row_.size() != width_) {
     fail(Category::data, "{}: there are {} fields, where the first row has {}: {}\n{}", where(), row_.size(),
-         width_, listed_text_columns(row_),
+         width_, listed_columns(row_),
          row_.size() < width_ && quoted_
              ? kQuotingHint
              : "A text that holds the delimiter must be quoted; see also --delimiter.");

@@ -3,6 +3,7 @@
 
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
+#include <lockstep/data/agreement.h>
 #include <lockstep/data/file_pattern.h>
 #include <lockstep/data/file_sequence.h>
 #include <lockstep/data/text_file.h>
@@ -115,7 +116,7 @@ class TextDataset final : public Dataset {
   const std::string& first_file() const override {
     return tokenizer_ ? tokenizer_file_ : files_.front().path();
   }
-  std::vector<std::string> class_names() const override { return class_names_; }
+  std::vector<std::string> class_names() const override { return classes_.names(); }
 
  private:
   int64_t texts_in_a_sample() const { return std::ssize(files_.front().texts()); }
@@ -126,7 +127,7 @@ class TextDataset final : public Dataset {
       has_token_types_ = has_token_types_ || rows.has_types();
       if (const auto& identity = rows.attributes().tokenizer) adopt_tokenizer(*identity, file.path());
     }
-    adopt_class_names(file.class_names(), file.path());
+    classes_.adopt(file.class_names(), file.path());
   }
 
   void adopt_tokenizer(const std::string& identity, const std::string& path) {
@@ -134,17 +135,7 @@ class TextDataset final : public Dataset {
       tokenizer_ = identity;
       tokenizer_file_ = path;
     }
-    if (identity == *tokenizer_) return;
-    fail(Category::data, "{} was made with the tokenizer {}, but {} with {}\nPrepare both with the same one.",
-         path, identity, tokenizer_file_, *tokenizer_);
-  }
-
-  void adopt_class_names(const std::vector<std::string>& names, const std::string& path) {
-    if (class_names_.empty()) class_names_ = names;
-    if (names.empty() || names == class_names_) return;
-    fail(Category::data,
-         "{} numbers its classes otherwise than the files before it\nPrepare all with the same --classes.",
-         path);
+    check_tokenizers(tokenizer_file_, tokenizer_, path, identity);
   }
 
   void learn_special_tokens(const TextSource& source) {
@@ -163,7 +154,7 @@ class TextDataset final : public Dataset {
   bool has_token_types_ = false;
   std::optional<std::string> tokenizer_;
   std::string tokenizer_file_;
-  std::vector<std::string> class_names_;
+  AgreedClasses classes_;
   std::string shuffle_warning_;
 
   mutable std::mutex mutex_;

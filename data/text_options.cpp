@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <fmt/format.h>
+
 #include <lockstep/core/error.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/text_options.h>
@@ -8,14 +10,30 @@
 namespace lockstep {
 
 TextOptions TextOptions::read(const Settings& data) {
-  return {.attention_mask = data.find<std::string>("attention_mask"),
-          .token_types = data.find<std::string>("token_types"),
-          .pairs = data.find<std::string>("pairs"),
-          .pair_attention_mask = data.find<std::string>("pair_attention_mask"),
-          .mask_probability = data.find<double>("mask_probability", above(0).at_most(1)),
-          .mask_token = data.find<int64_t>("mask_token", at_least(0)),
-          .special_tokens = data.find<std::vector<int64_t>>("special_tokens", at_least(0)),
-          .settings = data};
+  TextOptions options{.settings = data};
+  options.attention_mask = data.find<std::string>(about(
+      "attention_mask", "Encoders: a dataset shaped like the inputs, 1 for each token and then 0 for padding",
+      "`attention_mask`, if the file has it"));
+  options.token_types = data.find<std::string>(
+      about("token_types", "Encoders: a dataset shaped like the inputs, with each token's segment",
+            "`token_type_ids`, if the file has it"));
+  options.pairs = data.find<std::string>(
+      about("pairs", "Embeddings: the dataset of each row's second text", "`pair_tokens`"));
+  options.pair_attention_mask = data.find<std::string>(about(
+      "pair_attention_mask", "Embeddings: the mask of `pairs`", "`pair_attention_mask`, if the file has it"));
+  options.mask_probability =
+      data.find<double>(about("mask_probability", "Masked language models: the share of tokens to predict",
+                              fmt::to_string(TokenMasking().probability)),
+                        above(0).at_most(1));
+  options.mask_token = data.find<int64_t>(
+      about("mask_token", "Masked language models: the id of [MASK]", "the recorded tokenizer's"),
+      at_least(0));
+  options.special_tokens = data.find<std::vector<int64_t>>(
+      about("special_tokens",
+            "Encoders: the ids that are never masked, and that truncation keeps at a text's end",
+            "the recorded tokenizer's"),
+      at_least(0));
+  return options;
 }
 
 bool masks_tokens(const TextSource& source, const DataNeeds& needs) {

@@ -3,16 +3,9 @@
 #include <algorithm>
 
 #include <lockstep/data/text_rows.h>
+#include <lockstep/data/token_checks.h>
 
 namespace lockstep {
-namespace {
-
-std::string shape_of_texts(const Hdf5Array& array) {
-  const Hdf5Layout& layout = array.layout();
-  return fmt::format("shape {}{}", to_string(layout.shape), layout.varying_rows ? " of varying rows" : "");
-}
-
-}  // namespace
 
 TextRows::TextRows(hid_t file, const std::string& path, const TextDatasets& names, const TextRules& rules,
                    OpenFiles& files)
@@ -26,7 +19,7 @@ TextRows::TextRows(hid_t file, const std::string& path, const TextDatasets& name
   types_ = array(names.types);
   labels_ = array(names.labels);
   check_shapes();
-  check_vocabulary();
+  check_vocabulary(attributes_, *tokens_, labels_.get(), rules_.needs.vocabulary);
 }
 
 std::vector<Hdf5Array*> TextRows::arrays() const {
@@ -41,11 +34,7 @@ int64_t TextRows::stride() const {
 }
 
 void TextRows::check_shapes() const {
-  const Shape& shape = tokens_->layout().shape;
-  if (shape.size() > (is_varying() ? 1U : 2U) || (shape.size() == 2 && shape[1] == 0)) {
-    fail(Category::data, "{} has {}, where a 1-D stream, 2-D rows or a list of varying rows was expected",
-         tokens_->where(), shape_of_texts(*tokens_));
-  }
+  check_token_shapes(*tokens_, arrays());
   const DataNeeds& needs = rules_.needs;
   if (is_stream() &&
       (needs.inputs == DataNeeds::Inputs::text_pair || needs.targets == DataNeeds::Targets::label ||
@@ -55,45 +44,10 @@ void TextRows::check_shapes() const {
          "`lockstep prepare sentences` writes such rows.",
          tokens_->where());
   }
-  for (const Hdf5Array* array : arrays()) {
-    if (array->layout().shape == shape && array->layout().varying_rows == is_varying()) continue;
-    fail(Category::data, "{} has {}, where the tokens' {} was expected", array->where(),
-         shape_of_texts(*array), shape_of_texts(*tokens_));
-  }
-}
-
-void TextRows::check_vocabulary() const {
-  const int64_t vocabulary = rules_.needs.vocabulary;
-  if (attributes_.vocabulary && *attributes_.vocabulary > vocabulary) {
-    fail(Category::data,
-         "{} was prepared for a vocabulary of {}, but the model's is {}\n"
-         "Raise model.vocab_size, or prepare the file with the model's tokenizer.",
-         tokens_->where(), *attributes_.vocabulary, vocabulary);
-  }
-  for (Hdf5Array* array : {tokens_.get(), labels_.get()}) {
-    if (array == nullptr) continue;
-    for (const Hdf5Array* store : array->stores()) {
-      const std::optional<int64_t> limit = store->layout().number.exact_up_to();
-      if (!limit || *limit >= vocabulary - 1) continue;
-      fail(Category::data,
-           "{} holds floats that round whole numbers above {}, and the vocabulary is {}\n"
-           "Write the tokens again as integers.",
-           store->where(), *limit, vocabulary);
-    }
-  }
 }
 
 int64_t TextRows::own_length() const {
-  if (is_stream()) {
-    fail(Category::config, "data.seq_len is needed to cut samples from the token stream in {}",
-         tokens_->where());
-  }
-  if (!is_varying()) return stride();
-  if (!attributes_.longest_row) {
-    fail(Category::config, "data.seq_len is needed to pad the rows of varying length in {}",
-         tokens_->where());
-  }
-  return std::max<int64_t>(*attributes_.longest_row, 1);
+  return std::max<int64_t>(longest_row_of(*tokens_, attributes_), 1);
 }
 
 void TextRows::check_length() const {

@@ -66,7 +66,6 @@ class TextRows {
  private:
   bool is_varying() const { return tokens_->layout().varying_rows; }
   void check_shapes() const;
-  void check_vocabulary() const;
   [[noreturn]] void fail_too_long(int64_t length, const std::string& row) const;
 
   std::string where(const Hdf5Array& array, int64_t sample, int64_t index) const;

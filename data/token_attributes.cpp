@@ -1,6 +1,6 @@
 #include <limits>
-#include <memory>
 
+#include <lockstep/data/prepared_attributes.h>
 #include <lockstep/data/prepared_format.h>
 #include <lockstep/data/token_attributes.h>
 
@@ -25,18 +25,8 @@ class AttributeReader {
 
   std::optional<std::string> text(const char* name) const {
     if (H5Aexists(dataset_, name) <= 0) return std::nullopt;
-    const Hdf5Check check = check_for(name);
-    const Hdf5Id attribute = open(name, H5T_STRING, "string");
-    const Hdf5Id type(check(H5Aget_type(attribute)));
-    if (check(H5Tis_variable_str(type)) > 0) {
-      char* letters = nullptr;
-      check(H5Aread(attribute, type, static_cast<void*>(&letters)));
-      const std::unique_ptr<char, herr_t (*)(void*)> owner(letters, H5free_memory);
-      return letters != nullptr ? letters : "";
-    }
-    std::string padded(H5Tget_size(type), '\0');
-    check(H5Aread(attribute, type, padded.data()));
-    return padded.substr(0, padded.find('\0'));
+    open(name, H5T_STRING, "string");
+    return prepared_text_attribute(dataset_, name);
   }
 
  private:
@@ -72,9 +62,9 @@ TokenAttributes TokenAttributes::of(hid_t dataset, const std::string& where) {
   }
   return {.tokenizer = attributes.text(kTokenizerAttribute),
           .vocabulary = attributes.integer(kVocabularyAttribute),
-          .end_of_text = attributes.integer("end_of_text"),
-          .longest_row = attributes.integer("longest_row"),
-          .mask = attributes.text("mask")};
+          .end_of_text = attributes.integer(kEndOfTextAttribute),
+          .longest_row = attributes.integer(kLongestRowAttribute),
+          .mask = attributes.text(kMaskAttribute)};
 }
 
 }  // namespace lockstep

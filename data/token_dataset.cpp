@@ -3,9 +3,11 @@
 #include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
+#include <lockstep/data/agreement.h>
 #include <lockstep/data/file_pattern.h>
 #include <lockstep/data/read_plan.h>
 #include <lockstep/data/token_dataset.h>
@@ -67,13 +69,6 @@ int64_t seq_len_of_rows(const std::vector<FileList>& sources) {
        source.name.empty() ? "the data set" : "the source " + source.name, first.sample_length(),
        first.tokens().where(), to_string(first.tokens().layout().shape),
        files.size() > 1 ? "\nNo other file has enough either, and samples never span files." : "");
-}
-
-void check_tokenizers(const std::string& first_path, const std::optional<std::string>& first,
-                      const std::string& second_path, const std::optional<std::string>& second) {
-  if (!first || !second || *first == *second) return;
-  fail(Category::data, "{} was made with the tokenizer {}, but {} with {}\nPrepare both with the same one.",
-       second_path, *second, first_path, *first);
 }
 
 std::vector<FileReads> reads_of_tokens(const FileSequence<TokenFile>& files) {

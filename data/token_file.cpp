@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
+#include <lockstep/data/token_checks.h>
 #include <lockstep/data/token_file.h>
 
 namespace lockstep {
-namespace {
-
-std::string describe_shape(const Hdf5Layout& layout) {
-  return fmt::format("shape {}{}", to_string(layout.shape), layout.varying_rows ? " of varying rows" : "");
-}
-
-}  // namespace
 
 TokenFile::TokenFile(std::string path, const DataSource& source, OpenFiles& files)
     : path_(std::move(path)),
@@ -31,7 +25,7 @@ TokenFile::TokenFile(std::string path, const DataSource& source, OpenFiles& file
     mask_ = array(*attributes_.mask);
   }
   check_shapes();
-  check_vocabulary();
+  check_vocabulary(attributes_, *tokens_, labels_.get(), source_.vocabulary);
 }
 
 std::vector<Hdf5Array*> TokenFile::arrays() const {
@@ -46,54 +40,15 @@ TokenFile::Form TokenFile::form() const {
 }
 
 void TokenFile::check_shapes() const {
-  const Hdf5Layout& inputs = tokens_->layout();
-  if (inputs.shape.size() > (inputs.varying_rows ? 1U : 2U)) {
-    fail(Category::data, "{} has {}, where a 1-D stream, 2-D rows or a list of varying rows was expected",
-         tokens_->where(), describe_shape(inputs));
-  }
-  for (const Hdf5Array* array : arrays()) {
-    if (array->layout().shape == inputs.shape && array->layout().varying_rows == inputs.varying_rows)
-      continue;
-    fail(Category::data, "{} has {}, where the inputs' {} was expected", array->where(),
-         describe_shape(array->layout()), describe_shape(inputs));
-  }
-  if (form() == Form::equal_rows && inputs.shape[1] <= lookahead_) {
+  check_token_shapes(*tokens_, arrays());
+  if (form() == Form::equal_rows && tokens_->layout().shape[1] <= lookahead_) {
     fail(Category::data, "{} has {}, but a row needs at least 2 tokens: one to read and one to predict",
-         tokens_->where(), describe_shape(inputs));
-  }
-}
-
-void TokenFile::check_vocabulary() const {
-  if (attributes_.vocabulary && *attributes_.vocabulary > source_.vocabulary) {
-    fail(Category::data,
-         "{} was prepared for a vocabulary of {}, but the model's is {}\n"
-         "Raise model.vocab_size, or prepare the file with the model's tokenizer.",
-         path_, *attributes_.vocabulary, source_.vocabulary);
-  }
-  for (Hdf5Array* array : arrays()) {
-    if (array == mask_.get()) continue;
-    for (const Hdf5Array* store : array->stores()) {
-      const std::optional<int64_t> limit = store->layout().number.exact_up_to();
-      if (!limit || *limit >= source_.vocabulary - 1) continue;
-      fail(Category::data,
-           "{} holds floats that round whole numbers above {}, and the vocabulary is {}\n"
-           "Write the tokens again as integers.",
-           store->where(), *limit, source_.vocabulary);
-    }
+         tokens_->where(), describe_shape(*tokens_));
   }
 }
 
 int64_t TokenFile::own_seq_len() const {
-  if (form() == Form::equal_rows) return tokens_->layout().shape[1] - lookahead_;
-  if (form() == Form::stream) {
-    fail(Category::config, "data.seq_len is needed to cut samples from the token stream in {}",
-         tokens_->where());
-  }
-  if (!attributes_.longest_row) {
-    fail(Category::config, "data.seq_len is needed to pad the rows of varying length in {}",
-         tokens_->where());
-  }
-  return std::max<int64_t>(*attributes_.longest_row - lookahead_, 1);
+  return std::max<int64_t>(longest_row_of(*tokens_, attributes_) - lookahead_, 1);
 }
 
 void TokenFile::cut_samples(int64_t seq_len) {

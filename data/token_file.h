@@ -46,7 +46,6 @@ class TokenFile {
 
  private:
   void check_shapes() const;
-  void check_vocabulary() const;
   [[noreturn]] void fail_too_long(int64_t length, const std::string& row) const;
 
   bool in_vocabulary(int64_t value) const { return value >= 0 && value < source_.vocabulary; }

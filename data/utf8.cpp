@@ -1,7 +1,7 @@
 #include <cstdint>
 #include <optional>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/data/utf8.h>
 

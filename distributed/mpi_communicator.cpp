@@ -163,6 +163,14 @@ class MpiCommunicator final : public Communicator {
 
 }  // namespace
 
+std::string mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string_view whole = text.data();
+  return std::string(whole.substr(0, whole.find_first_of(",\n")));
+}
+
 std::unique_ptr<Communicator> make_mpi_communicator(const World& world, cpu::CpuDevice& device) {
   return std::make_unique<MpiCommunicator>(world.rank(), device);
 }

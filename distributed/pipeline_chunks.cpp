@@ -17,11 +17,15 @@ std::vector<int> share_out_blocks(int blocks, int head_blocks, int chunks) {
   return counts;
 }
 
-std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> blocks_by_chunk) {
-  std::vector<size_t> chunk_of_block;
-  for (size_t chunk = 0; chunk < blocks_by_chunk.size(); ++chunk)
-    chunk_of_block.insert(chunk_of_block.end(), blocks_by_chunk[chunk], chunk);
+std::vector<int> chunk_of_each_block(std::span<const int> blocks_by_chunk) {
+  std::vector<int> chunks;
+  for (int chunk = 0; chunk < std::ssize(blocks_by_chunk); ++chunk)
+    chunks.insert(chunks.end(), blocks_by_chunk[chunk], chunk);
+  return chunks;
+}
 
+std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> blocks_by_chunk) {
+  const std::vector<int> chunk_of_block = chunk_of_each_block(blocks_by_chunk);
   std::vector<Chunk> chunks(blocks_by_chunk.size());
   std::map<Storage, size_t> writers;  // the first chunk that writes each
   std::map<ValueId, size_t> makers;   // of the nodes' results, views included

@@ -20,6 +20,8 @@ struct Chunk {
 /// `head_blocks` more. Later chunks get the odd ones, since fewer micro-batches wait there.
 std::vector<int> share_out_blocks(int blocks, int head_blocks, int chunks);
 
+std::vector<int> chunk_of_each_block(std::span<const int> blocks_by_chunk);
+
 /// Cuts a forward graph. Refuses a model that passes anything but one tensor from a chunk to the next.
 std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> blocks_by_chunk);
 

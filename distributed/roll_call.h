@@ -6,7 +6,7 @@
 
 #include <lockstep/core/activity.h>
 #include <lockstep/core/error.h>
-#include <lockstep/distributed/deadline.h>
+#include <lockstep/core/seconds.h>
 
 namespace lockstep {
 

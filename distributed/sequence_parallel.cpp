@@ -1,8 +1,8 @@
 #include <map>
 #include <utility>
 
-#include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/core/record.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/distributed/sequence_parallel.h>
 #include <lockstep/kernels/ops.h>

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <lockstep/core/log.h>
+#include <lockstep/distributed/deadline.h>
 #include <lockstep/distributed/mailbox.h>
 #include <lockstep/distributed/watchdog.h>
 

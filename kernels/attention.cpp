@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <lockstep/core/autodiff.h>
+#include <lockstep/core/record.h>
 #include <lockstep/kernels/attention.h>
 #include <lockstep/kernels/dropout.h>
 #include <lockstep/kernels/workspace.h>

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <lockstep/core/autodiff.h>
+#include <lockstep/core/record.h>
 #include <lockstep/kernels/columns.h>
 
 namespace lockstep {

@@ -1,3 +1,4 @@
+#include <lockstep/core/record.h>
 #include <lockstep/kernels/ops.h>
 
 namespace lockstep {
@@ -22,6 +23,8 @@ Tensor detach(Tensor x) {
 
 Tensor with_gradient(Tensor result, const std::vector<Tensor>& inputs, std::function<void(Backward&)> rule,
                      Where where) {
+  if (!std::ranges::is_partitioned(inputs, [](Tensor input) { return static_cast<bool>(input); }))
+    refuse_call(result.graph(), "with_gradient", "only its last inputs may be absent", where);
   std::vector<Tensor> operands{result};
   operands.insert(operands.end(), inputs.begin(), inputs.end());
   return record(CustomGradient(std::move(rule)), operands, where)[0];

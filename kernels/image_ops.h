@@ -27,7 +27,7 @@ Tensor conv2d(Tensor x, Tensor weight, Tensor bias, const ConvOptions& options =
 
 struct PoolOptions {
   Pair window = 2;
-  Pair stride = 2;
+  Pair stride = window;
   Pair padding = 0;  ///< At most half of the window.
 };
 

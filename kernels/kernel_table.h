@@ -28,6 +28,8 @@ class KernelTable {
     return own;
   }
 
+  size_t size() const { return makers_.size(); }
+
  private:
   std::unordered_map<std::type_index, std::function<Kernel(const Op&, const Signature&, Context&)>> makers_;
 };

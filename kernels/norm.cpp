@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/core/record.h>
 #include <lockstep/kernels/norm.h>
 #include <lockstep/kernels/workspace.h>
 

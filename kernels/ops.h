@@ -19,6 +19,7 @@ struct Operand {
   }
   Operand(double number, Where where = Where::current()) : number(number), where(where) {}
 
+  // No part of the API.
   Tensor tensor;  ///< Absent for a number.
   double number = 0;
   Where where;
@@ -123,7 +124,7 @@ Tensor cast(Tensor x, DType dtype, Where where = Where::current());
 Tensor detach(Tensor x);
 
 /// Returns `result`, differentiated by `rule` and not through the ops that made it. The rule sees
-/// `inputs[i]` as its input i + 1.
+/// `inputs[i]` as its input i + 1. Only the last inputs may be absent.
 Tensor with_gradient(Tensor result, const std::vector<Tensor>& inputs, std::function<void(Backward&)> rule,
                      Where where = Where::current());
 

@@ -1,4 +1,4 @@
-#include <lockstep/core/autodiff.h>
+#include <lockstep/core/record.h>
 #include <lockstep/kernels/rope.h>
 
 namespace lockstep {

@@ -66,13 +66,13 @@ Attempt run_attempt(const std::vector<std::string>& command, const std::filesyst
   if (status_version(folder) != earlier_status) attempt.status = read_status(folder);
 
   // The ranks may have had their last word before something killed them or mpirun.
-  const std::optional<int> recorded = attempt.status ? code_for(*attempt.status) : std::nullopt;
+  const int recorded = attempt.status ? code_for(*attempt.status).value_or(-1) : -1;
   if (!attempt.ranks_chose_code()) {
-    const bool lost_contact = mpirun.log().ranks_lost_contact();
-    attempt.code = recorded.value_or(lost_contact ? static_cast<int>(Category::distributed) : attempt.code);
+    if (mpirun.log().ranks_lost_contact()) attempt.code = static_cast<int>(Category::distributed);
+    if (recorded >= 0) attempt.code = recorded;
   }
   // A status that contradicts the code is that of another job, which holds the folder.
-  if (attempt.ranks_chose_code() && recorded.value_or(-1) != attempt.code) attempt.status.reset();
+  if (attempt.ranks_chose_code() && recorded != attempt.code) attempt.status.reset();
   return attempt;
 }
 

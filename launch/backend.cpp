@@ -35,7 +35,8 @@ DeviceKind choose_kind(DeviceChoice choice) {
   const std::optional<std::string> reason = choice == DeviceChoice::cuda ? "device is cuda" : sign_of_gpus();
   if (!reason) return DeviceKind::cpu;
   fail(Category::device,
-       "{}, but no GPU can be used: {}\nTo do without, set device=cpu, or for generate --device cpu.",
+       "{}, but no GPU can be used: {}\nTo do without, set device=cpu, or --device cpu where there is no "
+       "config.",
        *reason, *obstacle);
 }
 

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include <lockstep/core/log.h>
+#include <lockstep/launch/aid_commands.h>
 #include <lockstep/launch/job.h>
 #include <lockstep/launch/main.h>
 #include <lockstep/launch/model_commands.h>
@@ -133,15 +134,20 @@ int report(const Error& error) {
 int main(int argc, char** argv) {
   CLI::App app("Lockstep trains neural networks on many GPUs or CPUs.", "lockstep");
   int exit_code = 0;
+  // Sums made in the NVLink switch can round differently from call to call. Users may turn them back on. It
+  // is set here because no other thread is reading the environment yet.
+  setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
   try {
     app.set_version_flag("--version", LOCKSTEP_VERSION);
     app.require_subcommand(1);
+    app.footer("Example: lockstep init && lockstep train experiment.yaml\nEach command has its own --help.");
     add_job_commands(app, exit_code);
     add_launch_command(app, cut_off_mpirun_options(argc, argv), exit_code);
     add_plan_command(app);
     add_sbatch_command(app);
     add_prepare_command(app);
     add_model_commands(app, exit_code);
+    add_aid_commands(app, exit_code);
     app.parse(argc, argv);
     return exit_code;
   } catch (const CLI::Success& request) {

@@ -5,16 +5,24 @@
 #include <map>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <omp.h>
 #include <sched.h>
 #include <unistd.h>
 
+#include <lockstep/core/log.h>
 #include <lockstep/distributed/mesh.h>
 #include <lockstep/launch/cores.h>
 
 namespace lockstep {
 namespace {
+
+cpu_set_t cpus_of(pid_t process) {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  sched_getaffinity(process, sizeof(cpus), &cpus);
+  return cpus;
+}
 
 // Left to itself, mpirun binds each of two ranks to a single core, however many the host has. Unless the user
 // chose the binding, the cores to share are all those that mpirun itself may use.
@@ -26,10 +34,7 @@ cpu_set_t allowed_cpus() {
           std::array{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
                      "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_orte_rankfile"},
           is_set);
-  cpu_set_t cpus;
-  CPU_ZERO(&cpus);
-  sched_getaffinity(bound_by_default ? getppid() : 0, sizeof(cpus), &cpus);
-  return cpus;
+  return cpus_of(bound_by_default ? getppid() : 0);
 }
 
 // In the order of the sockets, so that a rank's share lies near one memory.
@@ -97,6 +102,10 @@ int claim_cores(const World& world) {
   }
 
   const std::vector<Core> cores = physical_cores(allowed);
+  // Open MPI 5 does not tell its ranks whether it was the user who chose their binding.
+  if (std::getenv("PRTE_LAUNCHED") != nullptr && cores.size() == 1 &&
+      physical_cores(cpus_of(getppid())).size() >= 2 * world.local_ranks().size())
+    warn("mpirun has bound each rank to one core, and others are idle\nTo use them, give it --bind-to none.");
   if (std::getenv("OMP_NUM_THREADS") != nullptr) {
     bind_to(cores);
     return omp_get_max_threads();

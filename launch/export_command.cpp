@@ -1,6 +1,7 @@
 #include <lockstep/core/log.h>
 #include <lockstep/launch/export_command.h>
 #include <lockstep/train/checkpoint/reader.h>
+#include <lockstep/train/checkpoint/shelf.h>
 
 namespace lockstep {
 
@@ -10,7 +11,7 @@ void export_checkpoint(const ExportRequest& request) {
   if (folder.empty()) fail(Category::config, "DIR is empty: name the folder to write");
   if (!request.base.empty() && !fs::is_directory(request.base))
     fail(Category::data, "--base is {}, but there is no such folder", request.base);
-  if (exists(folder / Manifest::kFileName) || exists(folder / "checkpoints")) {
+  if (CheckpointShelf::is_run_or_checkpoint(folder)) {
     fail(Category::config, "{} is a run or a checkpoint\nExport to another folder.", request.folder);
   }
   if (exists(folder) && !is_directory(folder))

@@ -1,6 +1,7 @@
 #include <map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/data/safetensors.h>
 #include <lockstep/data/weight_folder.h>

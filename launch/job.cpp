@@ -2,6 +2,8 @@
 #include <variant>
 
 #include <lockstep/core/log.h>
+#include <lockstep/distributed/deadline.h>
+#include <lockstep/launch/doctor_command.h>
 #include <lockstep/launch/job.h>
 #include <lockstep/launch/predictions.h>
 #include <lockstep/launch/same_on_all_ranks.h>
@@ -110,6 +112,10 @@ int run_embed_job(const EmbedRequest& request) {
   return run_job([&] { return request.config(); }, to_its_end([&](RankJob& job, Config config) {
                    write_embeddings(job, std::move(config), request);
                  }));
+}
+
+int run_doctor_job(DeviceChoice device) {
+  return run_job([=] { return Config{.device = device, .faults = {.timeout = 2min}}; }, to_its_end(examine));
 }
 
 }  // namespace lockstep

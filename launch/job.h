@@ -20,5 +20,6 @@ int run_train_job(const ConfigSource& source);
 int run_eval_job(const ConfigSource& source);
 int run_predict_job(const ConfigSource& source, const std::string& output);
 int run_embed_job(const EmbedRequest& request);
+int run_doctor_job(DeviceChoice device);
 
 }  // namespace lockstep

@@ -1,5 +1,3 @@
-#include <CLI/CLI.hpp>
-
 #include <lockstep/core/log.h>
 #include <lockstep/data/describe_file.h>
 #include <lockstep/data/utf8.h>
@@ -8,35 +6,12 @@
 #include <lockstep/launch/inspect_command.h>
 #include <lockstep/launch/job.h>
 #include <lockstep/launch/model_commands.h>
+#include <lockstep/launch/options.h>
 #include <lockstep/launch/predictions.h>
 #include <lockstep/train/config_units.h>
 
 namespace lockstep {
 namespace {
-
-/// An option that names one of some values. The first is the default.
-template <class T>
-void add_choice(CLI::App& command, const std::string& name, const std::string& purpose, T& value,
-                std::vector<std::pair<std::string, T>> choices) {
-  std::vector<std::string> names(choices.size());
-  std::ranges::transform(choices, names.begin(), &std::pair<std::string, T>::first);
-  const auto set = [&value, choices](const std::string& chosen) {
-    value = std::ranges::find(choices, chosen, &std::pair<std::string, T>::first)->second;
-  };
-  command.add_option_function<std::string>(name, set, purpose)
-      ->transform(CLI::IsMember(names, CLI::ignore_case))
-      ->default_str(names[0]);
-}
-
-void add_dtype(CLI::App& command, const std::string& name, const std::string& purpose, DType& dtype) {
-  add_choice(command, name, purpose, dtype,
-             {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
-}
-
-void add_device(CLI::App& command, DeviceChoice& device) {
-  add_choice(command, "--device", "What to run on", device,
-             {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}});
-}
 
 void add_export_command(CLI::App& app) {
   const auto request = std::make_shared<ExportRequest>();

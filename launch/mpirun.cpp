@@ -50,6 +50,7 @@ struct Pipe {
 Mpirun::Mpirun(const std::vector<std::string>& command) {
   std::vector<char*> argv(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) argv[i] = const_cast<char*>(command[i].c_str());
+  std::signal(SIGCHLD, SIG_DFL);     // if our own parent ignores it, no exit code would be kept for us
   prctl(PR_SET_CHILD_SUBREAPER, 1);  // ranks that outlive mpirun become our children
 
   const Pipe messages;

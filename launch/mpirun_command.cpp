@@ -3,9 +3,10 @@
 #include <cstring>
 #include <initializer_list>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
+#include <lockstep/core/settings_text.h>
 #include <lockstep/launch/mpirun_command.h>
 
 namespace lockstep {
@@ -22,7 +23,8 @@ bool is_chosen(const std::vector<std::string>& options, std::initializer_list<st
     if (std::ranges::count(names, option.substr(0, option.find('='))) > 0) return true;
   }
   return std::ranges::any_of(names, [](std::string_view name) {
-    return std::getenv(fmt::format("OMPI_MCA_{}", name).c_str()) != nullptr;
+    return std::getenv(fmt::format("OMPI_MCA_{}", name).c_str()) != nullptr ||
+           std::getenv(fmt::format("PRTE_MCA_{}", name).c_str()) != nullptr;
   });
 }
 
@@ -38,10 +40,14 @@ bool travels(std::string_view variable) {
 std::vector<std::string> mpirun_command(int ranks, const std::vector<std::string>& options,
                                         const std::vector<std::string>& command) {
   std::vector<std::string> words{"mpirun", "-n", std::to_string(ranks), "--allow-run-as-root"};
-  if (!is_chosen(options, {"oversubscribe", "nooversubscribe"})) words.emplace_back("--oversubscribe");
+  const auto oversubscribes = [](const std::string& option) {
+    return lower_case(option).find("oversubscribe") != std::string::npos;
+  };
+  if (std::ranges::none_of(options, oversubscribes)) words.emplace_back("--oversubscribe");
   if (!is_chosen(options, {"bind-to", "bind-to-core", "bind-to-socket", "map-by", "cpu-list", "cpu-set",
                            "cpus-per-proc", "cpus-per-rank", "rankfile", "rf", "hwloc_base_binding_policy",
-                           "rmaps_base_mapping_policy"})) {
+                           "rmaps_base_mapping_policy", "hwloc_default_binding_policy",
+                           "hwloc_default_cpu_list", "rmaps_default_mapping_policy"})) {
     words.insert(words.end(), {"--bind-to", "none"});  // the ranks share out their host's cores themselves
   }
   for (char** entry = environ; *entry != nullptr; ++entry) {

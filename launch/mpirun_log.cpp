@@ -31,6 +31,7 @@ std::optional<MpirunLog::KilledRank> find_killed_rank(const std::string& line) {
 
 void MpirunLog::add(std::string_view text) {
   for (const char letter : text) {
+    if (letter == '\0') continue;  // Open MPI 5 ends its banners with one
     partial_line_ += letter;
     if (letter == '\n') add_line(std::exchange(partial_line_, {}));
   }
@@ -50,6 +51,8 @@ void MpirunLog::add_line(const std::string& line) {
     const std::optional<KilledRank> killed = find_killed_rank(line);
     if (killed) killed_rank_ = killed;
     in_needless_banner_ = killed || has(line, "Primary job  terminated normally") ||
+                          has(line, "MPI_ABORT was invoked") ||
+                          has(line, " has exited due to process rank ") ||
                           has(line, " detected that one or more processes exited with non-zero status");
     if (in_needless_banner_) return;
     show(rule);

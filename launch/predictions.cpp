@@ -34,7 +34,7 @@ BlockSource open_embedder(RankJob& job, Config config, const std::string& name) 
   try {
     return job.open_model(std::move(config), Purpose::predict, Experiment::Data::given_later);
   } catch (const Error& error) {
-    if (error.message.find("model.task") == std::string::npos) throw;
+    if (error.category != Category::config || error.message.find("model.task") == std::string::npos) throw;
     fail(Category::config, "{} is not a model that can embed texts, as BERT can", name);  // the key is ours
   }
 }

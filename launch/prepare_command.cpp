@@ -177,6 +177,7 @@ void add_prepare_command(CLI::App& app) {
   const auto arguments = std::make_shared<PrepareArguments>();
   CLI::App& prepare =
       *app.add_subcommand("prepare", "Turn files into an HDF5 data set")->require_subcommand(1);
+  prepare.footer("Example: lockstep prepare text book.txt -o train.h5 --eval-output val.h5");
   add_text_kinds(prepare, arguments);
   add_sentences_kind(prepare, arguments);
   add_csv_kind(prepare, arguments);

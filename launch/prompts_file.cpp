@@ -2,7 +2,7 @@
 
 #include <lockstep/core/error.h>
 #include <lockstep/data/json_records.h>
-#include <lockstep/data/utf8.h>
+#include <lockstep/data/line_reader.h>
 #include <lockstep/launch/prompts_file.h>
 
 namespace lockstep {
@@ -21,16 +21,9 @@ std::vector<std::string> prompts_in_records(InputStream& input) {
 
 std::vector<std::string> prompts_in_lines(InputStream& input) {
   std::vector<std::string> prompts;
-  input.begin_text();
-  while (input.peek() != InputStream::kEnd) {
-    const int64_t number = input.line();
-    std::string line;
-    for (int letter = input.get(); letter != InputStream::kEnd && letter != '\n' && letter != '\r';
-         letter = input.get())
-      line += static_cast<char>(letter);
-    if (valid_utf8_bytes(line) < line.size())
-      fail(Category::data, "{}, line {} is not UTF-8 text", input.name(), number);
-    if (line.find_first_not_of(" \t") != std::string::npos) prompts.push_back(std::move(line));
+  LineReader lines(input);
+  for (std::string line; lines.next(line);) {
+    if (line.find_first_not_of(" \t") != std::string::npos) prompts.push_back(line);
   }
   return prompts;
 }
@@ -43,11 +36,8 @@ std::vector<std::string> read_prompts(const std::filesystem::path& file) {
     if (bytes > kMostBytes)
       fail(Category::data, "{} has more than 256 MiB of prompts\nSplit it.", file.string());
   });
-  std::string extension = (file.extension() == ".gz" ? file.stem() : file).extension();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
   std::vector<std::string> prompts =
-      extension.find("json") != std::string::npos ? prompts_in_records(input) : prompts_in_lines(input);
+      has_json_name(file) ? prompts_in_records(input) : prompts_in_lines(input);
   if (prompts.empty()) fail(Category::data, "{} has no prompt", file.string());
   return prompts;
 }

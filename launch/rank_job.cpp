@@ -107,12 +107,17 @@ void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data d
   if (world_.is_first()) check_tokenizers(*experiment_);
 }
 
-void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
+const Backend& RankJob::open_device(DeviceChoice choice) {
   activity::begin("opening its device");
-  if (!backend_.device) backend_ = open_backend(experiment_->config.device, world_);
+  if (!backend_.device) backend_ = open_backend(choice, world_);
   if (backend_.communicator && backend_.device->target().kind == DeviceKind::cuda) {
     watchdog_.on_exit([this] { backend_.communicator->abort(); });
   }
+  return backend_;
+}
+
+void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
+  open_device(experiment_->config.device);
   const Budget budget(*experiment_, layout_, world_, backend_);
   program_ = budget.build(recorded_micro_batch);
   if (program_->step()) {

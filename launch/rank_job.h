@@ -31,6 +31,9 @@ class RankJob {
   TensorSpec open_predictor(const BlockSource& weights, std::shared_ptr<const Dataset> data = {});
   void predict(const Predictor::Sink& sink);
 
+  /// Opens this rank's device, unless it is open. All ranks call it.
+  const Backend& open_device(DeviceChoice choice);
+
   const World& world() const { return world_; }
   const Experiment& experiment() const { return *experiment_; }
 

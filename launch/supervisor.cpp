@@ -1,10 +1,7 @@
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <cstring>
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <lockstep/core/arithmetic.h>
@@ -14,6 +11,7 @@
 #include <lockstep/launch/supervisor.h>
 #include <lockstep/launch/train_command.h>
 #include <lockstep/train/checkpoint/shelf.h>
+#include <lockstep/train/run_lock.h>
 
 namespace lockstep {
 namespace {
@@ -127,15 +125,11 @@ class Supervisor {
 
   // The folder may be another job's by now, and then status.json is not ours to write.
   void record(const RunStatus& status) const {
-    std::error_code ignored;
-    std::filesystem::create_directories(config_.output, ignored);
-    const int lock = open((config_.output / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     try {
-      if (flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) write_status(config_.output, status);
+      RunLock::if_free(config_.output, [&] { write_status(config_.output, status); });
     } catch (const Error& error) {
       warn(error.message);
     }
-    close(lock);
   }
 
   StopRequests requests_;  // first, so that a signal is safe from here on

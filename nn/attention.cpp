@@ -41,6 +41,10 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
     fail(Category::config, "{} needs heads, key/value heads and their size, and is causal if it has a window",
          scope.path());
   }
+  if (!options.rope_frequencies.empty() && 2 * std::ssize(options.rope_frequencies) != head_dim) {
+    fail(Category::config, "{} has {} rope frequencies, but needs one for each pair of a head's {} elements",
+         scope.path(), options.rope_frequencies.size(), head_dim);
+  }
   if (heads % ranks.size() != 0) {
     fail(Category::config, "parallel.tensor is {}, but it must divide the model's {} attention heads",
          ranks.size(), heads);

@@ -17,6 +17,7 @@ LogicalTensor Blueprint::classified(LogicalTensor tensor) const {
 
 Parameter Blueprint::declare(ParameterSpec spec) {
   for (const LogicalTensor& tensor : logical_tensors({&spec, 1})) {
+    tensor.check_shape();
     // Checkpoints put an @ between a name and a block's place.
     if (tensor.name.empty() || tensor.name.find('@') != std::string::npos)
       fail(Category::config, "a parameter is named '{}', but a name must not be empty or have an @",

@@ -13,9 +13,9 @@ constexpr Bounds kLossWeight = at_least(0).at_most(1e30);
 /// A config's list with a number for each output, or nothing.
 class OutputWeights {
  public:
-  OutputWeights(const Settings& settings, const char* key, Scope scope)
+  OutputWeights(const Settings& settings, const Key& key, Scope scope)
       : settings_(settings),
-        key_(key),
+        key_(key.names[0]),
         scope_(std::move(scope)),
         values_(settings.find<std::vector<double>>(key, kLossWeight)) {}
 
@@ -30,7 +30,7 @@ class OutputWeights {
 
  private:
   Settings settings_;
-  const char* key_;
+  std::string key_;
   Scope scope_;
   std::optional<std::vector<double>> values_;
 };
@@ -55,8 +55,10 @@ Loss on_values(std::function<Losses(Tensor predictions, Tensor targets)> compute
 }
 
 Loss cross_entropy_loss(const Settings& settings, const Scope& scope) {
-  const double smoothing = settings.find<double>("label_smoothing", at_least(0).at_most(1)).value_or(0);
-  const OutputWeights class_weights(settings, "class_weights", scope);
+  const double smoothing = settings.get_unrecorded<double>(
+      about("label_smoothing", "The share of each target that is spread over all classes"), 0,
+      at_least(0).at_most(1));
+  const OutputWeights class_weights(settings, about("class_weights", "A number for each class"), scope);
   return {Loss::Targets::classes, [=](Tensor logits, const Batch& batch) {
             expect_targets_like({logits.shape().begin(), logits.shape().end() - 1}, logits, batch);
             const int64_t classes = logits.size(-1);
@@ -75,7 +77,8 @@ Loss cross_entropy_loss(const Settings& settings, const Scope& scope) {
 }
 
 Loss binary_cross_entropy_loss(const Settings& settings, const Scope& scope) {
-  const OutputWeights positive_weights(settings, "pos_weight", scope);
+  const OutputWeights positive_weights(
+      settings, about("pos_weight", "For each output, the weight of a positive target"), scope);
   return on_values([=](Tensor logits, Tensor targets) {
     const Tensor weights = positive_weights.for_outputs_of(logits);
     const Tensor positive = weights ? targets * weights : targets;
@@ -96,7 +99,8 @@ Loss absolute_error_loss(const Settings& /*settings*/, const Scope& /*scope*/) {
 }
 
 Loss huber_loss(const Settings& settings, const Scope& /*scope*/) {
-  const double delta = settings.get<double>("delta", 1, above(0).at_most(1e18));
+  const double delta = settings.get<double>(
+      about("delta", "The error at which the loss turns from square to linear"), 1, above(0).at_most(1e18));
   return on_values([delta](Tensor predictions, Tensor targets) {
     const Tensor distance = abs(predictions - targets);
     const Tensor near = minimum(distance, delta);
@@ -114,8 +118,10 @@ Loss kl_loss(const Settings& /*settings*/, const Scope& /*scope*/) {
 }
 
 Loss info_nce_loss(const Settings& settings, const Scope& scope) {
-  const double temperature = settings.get<double>("temperature", 0.05, at_least(1e-4));
-  const bool is_symmetric = settings.get<bool>("symmetric", false);
+  const double temperature =
+      settings.get<double>(about("temperature", "Divides the cosine similarities"), 0.05, at_least(1e-4));
+  const bool is_symmetric =
+      settings.get<bool>(about("symmetric", "Whether second texts also rank first texts"), false);
   const AllSamples all(scope / "info_nce");
   return {Loss::Targets::pairs, [=](Tensor vectors, const Batch& batch) {
             const int64_t rows = batch.present.size(0);

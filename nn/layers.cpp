@@ -79,6 +79,7 @@ AllSamples::AllSamples(const Scope& scope) : Module(scope) {
 
 Tensor AllSamples::forward(Tensor x) const {
   const Axis replicas = scope().blueprint().options.data;
+  if (!is_floating(x.dtype())) x = cast(x, DType::f32);
   if (replicas.size() == 1) return x;
   const auto sum_own_rows = [replicas](Backward& pass) {
     pass.add_gradient(1, reduce_scatter(pass.output_gradient(), replicas));

@@ -69,7 +69,7 @@ class PositionEmbedding final : public Module {
 
 /// Takes a tensor whose first axis is the batch, and gives the rows of all data-parallel ranks, this rank's
 /// own first. Gradients flow back to all. It is the one way for a sample to see others with the same result
-/// on any layout. Padding rows come too: pass `Batch::present` through it to tell them.
+/// on any layout. Padding rows come too: pass `Batch::present` through it to tell them. int32 becomes FP32.
 class AllSamples final : public Module {
  public:
   explicit AllSamples(const Scope& scope);

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/core/record.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/columns.h>
 #include <lockstep/kernels/matmul.h>
@@ -16,7 +16,7 @@ namespace {
 // `block` is of the [outputs, inputs] matrix, whichever way round files hold it.
 Piece weight_piece(const Scope& layer, int64_t outputs, int64_t inputs, Block block, int64_t offset,
                    const LinearOptions& options) {
-  const Init init = options.deviation ? Init::normal(*options.deviation) : Init::for_inputs(inputs);
+  const Init init = options.init.value_or(Init::for_inputs(inputs));
   Piece piece{{(layer / "weight").path(), {outputs, inputs}, init, options.stored_transposed}, block, offset};
   if (options.stored_transposed) {
     std::swap(piece.tensor.shape[0], piece.tensor.shape[1]);
@@ -26,7 +26,7 @@ Piece weight_piece(const Scope& layer, int64_t outputs, int64_t inputs, Block bl
 }
 
 LogicalTensor bias_of(const Scope& layer, int64_t outputs, int64_t inputs, const LinearOptions& options) {
-  return {(layer / "bias").path(), {outputs}, options.deviation ? Init() : Init::for_inputs(inputs)};
+  return {(layer / "bias").path(), {outputs}, options.init ? Init() : Init::for_inputs(inputs)};
 }
 
 Parameter declare_whole_bias(const Scope& layer, int64_t outputs, int64_t inputs,

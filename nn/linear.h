@@ -15,8 +15,8 @@
 namespace lockstep {
 
 struct LinearOptions {
-  /// Fresh weights are normal with this deviation, and biases zero. By default both are drawn as in PyTorch.
-  std::optional<float> deviation;
+  /// Of fresh weights; biases then start at zero. By default both are drawn as in PyTorch.
+  std::optional<Init> init;
   bool bias = true;
   bool stored_transposed = false;  ///< Files hold [inputs, outputs], as for GPT-2.
 };

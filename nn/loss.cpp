@@ -22,9 +22,10 @@ void register_loss(std::string name, LossBuilder build) {
   registered_losses().add(std::move(name), std::move(build));
 }
 
-const Registry<LossBuilder>& loss_registry() {
+const LossBuilder& choose_loss(const Settings& settings, std::string_view fallback) {
   register_built_in_losses();
-  return registered_losses();
+  return registered_losses().choose(settings, about("type", "What is minimised", "that of `model.task`"),
+                                    fallback);
 }
 
 }  // namespace lockstep

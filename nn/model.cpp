@@ -10,7 +10,9 @@ namespace {
 // The task of the class that a folder was saved from, as far as its name tells.
 std::optional<Task> task_of_folder(const Settings& settings) {
   const auto names = settings.find<std::vector<std::string>>("architectures");
-  const std::string problem = settings.find<std::string>("problem_type").value_or("");
+  const std::string problem =
+      settings.find<std::string>(about("problem_type", "As transformers saves it. It implies a `task`"))
+          .value_or("");
   const std::string name = names && !names->empty() ? names->front() : "";
   if (name.ends_with("ForMaskedLM") || name.ends_with("ForPreTraining")) return Task::masked_lm;
   if (name.ends_with("Model")) return Task::embedding;
@@ -47,7 +49,9 @@ Task read_task(const Settings& settings, const std::vector<Task>& offered) {
   std::ranges::transform(offered, names.begin(), [](Task task) { return name_of(task); });
   const auto implied =
       offered.size() > 1 ? std::ranges::find(offered, task_of_folder(settings)) : offered.end();
-  return offered.at(settings.choose("task", names, implied == offered.end() ? 0 : implied - offered.begin()));
+  return offered.at(
+      settings.choose(about("task", "What the model predicts. A folder's own task is the default for it"),
+                      names, implied == offered.end() ? 0 : implied - offered.begin()));
 }
 
 int64_t read_label_count(const Settings& settings, Task task) {
@@ -60,13 +64,17 @@ int64_t read_label_count(const Settings& settings, Task task) {
   }
   const auto named = static_cast<int64_t>(settings.keys_of("id2label").size());
   const int64_t usual = task == Task::regression ? 1 : 2;
-  return settings.get<int64_t>("num_labels", named > 0 ? named : usual, at_least(1).at_most(1 << 24));
+  return settings.get<int64_t>(about("num_labels", "The outputs of a classifier or a regressor",
+                                     "the size of `id2label`; else 2, or 1 for regression"),
+                               named > 0 ? named : usual, at_least(1).at_most(1 << 24));
 }
 
 Shape read_input_shape(const Settings& settings, const Scope& root, Inputs inputs) {
   constexpr int64_t kMostElements = int64_t{1} << 28;
   Blueprint& blueprint = root.blueprint();
-  std::optional<Shape> shape = settings.find<Shape>("input_shape", at_least(1).at_most(kMostElements));
+  std::optional<Shape> shape = settings.find<Shape>(
+      about("input_shape", "One sample's shape. `plan --no-data` needs it", "the data's"),
+      at_least(1).at_most(kMostElements));
   if (!shape && blueprint.options.shape_of_data) shape = blueprint.options.shape_of_data(inputs);
   if (!shape) settings.refuse_missing("input_shape", "Without the data, only it tells a sample's shape.");
   if (inputs == Inputs::images && shape->size() != 3)

@@ -22,6 +22,7 @@ struct Init {
   /// PyTorch's default for the weight and the bias of a layer in which an output sums this many inputs.
   static Init for_inputs(int64_t inputs);
 
+  // No part of the API.
   float mean = 0;
   float deviation = 0;
   bool is_uniform = false;
@@ -32,9 +33,11 @@ struct Init {
 class Parameter {
  public:
   Parameter() = default;
-  Parameter(const Blueprint& blueprint, size_t index) : blueprint_(&blueprint), index_(index) {}
 
   operator Tensor() const;
+
+  /// No part of the API.
+  Parameter(const Blueprint& blueprint, size_t index) : blueprint_(&blueprint), index_(index) {}
 
  private:
   const Blueprint* blueprint_ = nullptr;
@@ -45,8 +48,6 @@ class Parameter {
 /// transformers: `scope / "layers" / 2 / "mlp"` is "layers.2.mlp".
 class Scope {
  public:
-  explicit Scope(Blueprint& blueprint) : blueprint_(&blueprint) {}
-
   Scope operator/(std::string_view child) const;
   Scope operator/(int64_t index) const { return *this / std::to_string(index); }
 
@@ -61,7 +62,8 @@ class Scope {
   /// While recording: an FP32 table. One name and shape must always have the same values.
   Tensor constant(std::string_view name, const Shape& shape, std::vector<float> values) const;
 
-  /// No part of the API.
+  // These two are no part of the API.
+  explicit Scope(Blueprint& blueprint) : blueprint_(&blueprint) {}
   Blueprint& blueprint() const { return *blueprint_; }
 
  private:

@@ -43,7 +43,7 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
     : model_(model), blueprint_(blueprint) {
   const ModelTraits& traits = model.traits();
   const size_t parameters = blueprint.parameters.size();
-  const LossBuilder& build = loss_registry().choose(settings, "type", usual_loss(traits.task));
+  const LossBuilder& build = choose_loss(settings, usual_loss(traits.task));
   loss_ = build(settings, Scope(blueprint) / "loss");
   settings.check_unknown();
   if (blueprint.parameters.size() > parameters)

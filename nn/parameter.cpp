@@ -78,9 +78,13 @@ void Piece::extract(const float* parameter, float* block_values) const {
   copy_matrix(parameter + offset, block_values, block.columns.count, block.rows.count, tensor.is_transposed);
 }
 
+void LogicalTensor::check_shape() const {
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 1; }))
+    fail(Category::config, "{} would have the shape {}", name, to_string(shape));
+}
+
 ParameterSpec ParameterSpec::replicated(const LogicalTensor& tensor, bool is_partial) {
-  if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 1; }))
-    fail(Category::config, "{} would have the shape {}", tensor.name, to_string(tensor.shape));
+  tensor.check_shape();
   return {
       tensor.shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}, /*sharded=*/false, is_partial};
 }

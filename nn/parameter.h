@@ -14,6 +14,9 @@ namespace lockstep {
 
 /// A weight as files hold it, whatever the layout: the unit of initialisation, loading and saving.
 struct LogicalTensor {
+  /// Refuses a size below 1.
+  void check_shape() const;
+
   std::string name;  ///< As in transformers.
   Shape shape;       ///< It is stored as a matrix of its first axis by all others.
   Init init;

@@ -10,7 +10,7 @@ std::string_view name_of(Task task);
 
 Registry<ModelBuilder>& model_registry();
 
-/// With the built-in losses, which come after all that have been registered by the first call.
-const Registry<LossBuilder>& loss_registry();
+/// The loss that the section names. The built-in ones come after all that are registered by the first call.
+const LossBuilder& choose_loss(const Settings& settings, std::string_view fallback);
 
 }  // namespace lockstep

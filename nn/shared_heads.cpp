@@ -1,5 +1,5 @@
-#include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/core/record.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/columns.h>
 #include <lockstep/kernels/ops.h>

@@ -29,7 +29,7 @@ bool any_matches(const std::vector<std::string>& patterns, const std::string& na
   return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, name); });
 }
 
-std::vector<std::string> read_patterns(const Settings& settings, const char* key) {
+std::vector<std::string> read_patterns(const Settings& settings, const Key& key) {
   return settings.find<std::vector<std::string>>(key).value_or(std::vector<std::string>());
 }
 
@@ -43,15 +43,25 @@ void check_patterns(const Settings& settings, const char* key, std::span<const L
 }
 
 Tuning Tuning::read(const Settings& settings) {
-  Tuning tuning{read_patterns(settings, "freeze"), read_patterns(settings, "trainable")};
+  Tuning tuning{
+      read_patterns(settings, about("freeze", "Patterns of tensors that are not trained")),
+      read_patterns(
+          settings,
+          about("trainable", "Patterns of the only tensors that are, besides adapters. `freeze` wins"))};
   if (settings.has("trainable") && tuning.trainable.empty() && !settings.has("lora"))
     settings.refuse("trainable", "that leaves nothing to train");
-  const Settings lora = settings.section("lora");
-  const std::optional<int64_t> rank = lora.find<int64_t>({"rank", "r"}, at_least(1).at_most(4096));
-  const std::optional<double> alpha = lora.find<double>({"alpha", "lora_alpha"}, above(0).at_most(1e6));
+  const Settings lora =
+      settings.section(about("lora", "Gives linear layers LoRA adapters, and freezes all else"));
+  const std::optional<int64_t> rank =
+      lora.find<int64_t>(about({"rank", "r"}, "Of each adapter", "required"), at_least(1).at_most(4096));
+  const std::optional<double> alpha = lora.find<double>(
+      about({"alpha", "lora_alpha"}, "The update is scaled by alpha / rank", "twice the rank"),
+      above(0).at_most(1e6));
   std::vector<std::string> targets =
-      lora.find<std::vector<std::string>>({"targets", "target_modules"}).value_or(std::vector<std::string>());
-  if (lora.find<double>({"dropout", "lora_dropout"}).value_or(0) != 0)
+      read_patterns(lora, about({"targets", "target_modules"}, "Patterns of the layers that get one",
+                                "all linear layers of the blocks"));
+  if (lora.find<double>(about({"dropout", "lora_dropout"}, "Must be 0: adapters have no dropout"))
+          .value_or(0) != 0)
     lora.refuse({"dropout", "lora_dropout"}, "adapters have no dropout");
   if (!rank && settings.has("lora")) {
     lora.check_unknown();
@@ -62,10 +72,13 @@ Tuning Tuning::read(const Settings& settings) {
     tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets};
     lora.record<double>("alpha", tuning.lora->alpha);
   }
-  if (settings.find<std::string>("quantize")) {
+  const Key quantize =
+      about("quantize",
+            "Holds the blocks' frozen linear layers in GGUF's blocks of 32, at 8.5 or 4.5 bits a weight");
+  if (settings.find<std::string>(quantize)) {
     using Choice = std::optional<Quantization>;
     tuning.quantization = settings.choice<Choice>(
-        "quantize", {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
+        quantize, {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
   }
   return tuning;
 }

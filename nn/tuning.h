@@ -46,7 +46,7 @@ struct Tuning {
 bool any_matches(const std::vector<std::string>& patterns, const std::string& name);
 
 /// The key's patterns, if it has any.
-std::vector<std::string> read_patterns(const Settings& settings, const char* key);
+std::vector<std::string> read_patterns(const Settings& settings, const Key& key);
 
 /// Refuses one of the key's patterns that matches none of the tensors.
 void check_patterns(const Settings& settings, const char* key, std::span<const LogicalTensor> tensors);

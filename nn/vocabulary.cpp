@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include <lockstep/core/arithmetic.h>
-#include <lockstep/core/autodiff.h>
 #include <lockstep/core/basic_ops.h>
+#include <lockstep/core/record.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/accuracy.h>
 #include <lockstep/kernels/cross_entropy.h>

@@ -23,8 +23,13 @@ void register_built_in_methods() {
   register_optimizer("lion", lion_rule);
   register_optimizer("lamb", lamb_rule);
   method_registry().add("muon", [](const Settings& settings) {
-    return Method{.rule = muon_rule(settings),
-                  .rest = Method::Rest{read_adam(settings), settings.find<double>("adamw_lr", kFactor)}};
+    return Method{
+        .rule = muon_rule(settings),
+        .rest = Method::Rest{
+            read_adam(settings),
+            settings.find<double>(
+                about("adamw_lr", "The rate of vectors, embeddings and the LM head, which get AdamW", "`lr`"),
+                kFactor)}};
   });
 }
 
@@ -38,7 +43,7 @@ void register_optimizer(std::string name, std::function<UpdateRule(const Setting
 
 Method Method::read(const Settings& settings) {
   register_built_in_methods();
-  Method method = method_registry().choose(settings, "type", "adamw")(settings);
+  Method method = method_registry().choose(settings, about("type", "The update rule"), "adamw")(settings);
   for (const std::string& name : method.rule.state) {
     const bool is_plain =
         !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;

@@ -22,13 +22,20 @@ ParameterGroup read_group(const Settings& settings, const std::string& name, Par
                           double lr) {
   group.name = name;
   group.settings = settings;
-  group.match = read_patterns(settings, "match");
-  group.except = read_patterns(settings, "except");
-  if (settings.find<std::string>("type")) group.method = Method::read(settings);
-  group.lr_factor = factor_for(settings, "lr", settings.find<double>("lr", kFactor), lr);
-  group.weight_decay =
-      static_cast<float>(settings.find<double>("weight_decay", kFactor).value_or(group.weight_decay));
-  group.decays_vectors = settings.find<bool>("decay_vectors").value_or(group.decays_vectors);
+  group.match = read_patterns(settings, about("match", "Patterns of the group's tensors", "required"));
+  group.except = read_patterns(settings, about("except", "Patterns of those to leave out"));
+  const Key type =
+      about("type", "Makes the group an optimizer of its own, with that type's keys and defaults",
+            "the optimizer's");
+  if (settings.find<std::string>(type)) group.method = Method::read(settings);
+  group.lr_factor = factor_for(
+      settings, "lr",
+      settings.find<double>(about("lr", "Follows the schedule in proportion", "the optimizer's"), kFactor),
+      lr);
+  group.weight_decay = static_cast<float>(settings.get_unrecorded<double>(
+      about("weight_decay", "The group's decay", "the optimizer's"), group.weight_decay, kFactor));
+  group.decays_vectors = settings.get_unrecorded<bool>(
+      about("decay_vectors", "Applies it to gains and biases too", "the optimizer's"), group.decays_vectors);
   settings.check_unknown();
   if (group.match.empty()) settings.refuse_missing("match", "It lists patterns of the group's tensors.");
   return group;
@@ -39,21 +46,29 @@ ParameterGroup read_group(const Settings& settings, const std::string& name, Par
 OptimizerConfig OptimizerConfig::read(const Settings& settings) {
   OptimizerConfig config;
   ParameterGroup usual{.method = Method::read(settings), .settings = settings};
-  config.lr = settings.get<double>("lr", config.lr, kFactor);
-  usual.weight_decay = static_cast<float>(settings.get<double>("weight_decay", 0, kFactor));
-  usual.decays_vectors = settings.find<bool>("decay_vectors").value_or(false);
-  config.clip_norm = static_cast<float>(settings.get<double>("clip_norm", 0, kFactor));
-  config.ema_decay = settings.find<double>("ema_decay", at_least(0).below(1));
+  config.lr = settings.get<double>(about("lr", "The peak learning rate"), config.lr, kFactor);
+  usual.weight_decay = static_cast<float>(settings.get<double>(
+      about("weight_decay", "Applies to tensors of two or more dimensions"), 0, kFactor));
+  usual.decays_vectors = settings.get_unrecorded<bool>(
+      about("decay_vectors", "Applies the decay to gains and biases too"), false);
+  config.clip_norm = static_cast<float>(settings.get<double>(
+      about("clip_norm", "The limit on the global gradient norm; 0 for none"), 0, kFactor));
+  config.ema_decay = settings.find<double>(
+      about("ema_decay",
+            "Keeps a moving average of the weights, which evaluation, `predict` and exports use"),
+      at_least(0).below(1));
   config.groups = {usual};
 
   if (settings.has("groups") && settings.as_written("groups")->kind != Setting::Kind::mapping)
     settings.refuse("groups", "must name its groups, as in {head: {match: classifier, lr: 1e-3}}");
-  const Settings named = settings.section("groups");
+  const Settings named =
+      settings.section(about("groups", "Other settings for some tensors, under names of your choice"));
   const std::vector<std::string> names = settings.keys_of("groups");
   if (names.size() > kMostGroups)
     settings.refuse("groups", fmt::format("the limit is {} groups", kMostGroups));
   for (const std::string& name : names) {
-    if (const Settings section = named.section(name); named.has(name))
+    if (const Settings section = named.section(about(name, "A group. A tensor may be in only one"));
+        named.has(name))
       config.groups.push_back(read_group(section, name, usual, config.lr));
   }
 

@@ -10,7 +10,8 @@ namespace {
 constexpr Bounds kBeta = at_least(0).below(1);
 
 std::pair<double, double> read_betas(const Settings& settings, double first, double second) {
-  const auto betas = settings.get<std::vector<double>>("betas", {first, second}, kBeta);
+  const auto betas = settings.get<std::vector<double>>(
+      about("betas", "The two decay rates of the moving averages"), {first, second}, kBeta);
   if (betas.size() != 2) settings.refuse("betas", "must be two numbers, such as [0.9, 0.95]");
   return {betas[0], betas[1]};
 }
@@ -46,12 +47,15 @@ AdamWOptions read_adam(const Settings& settings) {
   const auto [beta1, beta2] = read_betas(settings, 0.9, 0.999);
   // With an epsilon that FP32 flushes to 0, a gradient of 0 would make its weight NaN.
   return {beta1, beta2,
-          static_cast<float>(settings.get<double>("eps", 1e-8, at_least(1e-37).at_most(kFactor.high)))};
+          static_cast<float>(settings.get<double>(about("eps", "Is added to the root of the second moment"),
+                                                  1e-8, at_least(1e-37).at_most(kFactor.high)))};
 }
 
 UpdateRule sgd_rule(const Settings& settings) {
-  const double momentum = settings.get<double>("momentum", 0, kBeta);
-  const bool nesterov = settings.get<bool>("nesterov", false);
+  const double momentum =
+      settings.get<double>(about("momentum", "The share of the last direction that is kept"), 0, kBeta);
+  const bool nesterov =
+      settings.get<bool>(about("nesterov", "Looks one step ahead. It needs a momentum"), false);
   if (nesterov && momentum == 0) settings.refuse("nesterov", "it needs a momentum above 0");
   UpdateRule rule{.apply = [=](Update& update) {
     Tensor direction = plus_decay(update.gradient, update);
@@ -92,11 +96,15 @@ UpdateRule lamb_rule(const Settings& settings) {
 }
 
 UpdateRule muon_rule(const Settings& settings) {
-  const double kept = settings.get<double>("momentum", 0.95, kBeta);
-  const bool nesterov = settings.get<bool>("nesterov", true);
-  const int64_t iterations = settings.get<int64_t>("ns_steps", 5, at_least(1).at_most(100));
+  const double kept =
+      settings.get<double>(about("momentum", "The decay rate of the gradient's average"), 0.95, kBeta);
+  const bool nesterov = settings.get<bool>(about("nesterov", "Looks one step ahead"), true);
+  const int64_t iterations =
+      settings.get<int64_t>(about("ns_steps", "The Newton-Schulz iterations that orthogonalise each matrix"),
+                            5, at_least(1).at_most(100));
   const bool matches_adamw =
-      settings.choice<bool>("scaling", {{"original", false}, {"match_rms_adamw", true}}, false);
+      settings.choice<bool>(about("scaling", "Of each matrix's update. The second suits AdamW's rates"),
+                            {{"original", false}, {"match_rms_adamw", true}}, false);
   const auto direction_of = [=](Tensor matrix) {
     const auto rows = static_cast<double>(matrix.size(0));
     const auto columns = static_cast<double>(matrix.size(1));

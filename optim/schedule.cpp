@@ -36,21 +36,31 @@ double one_cycle_rate(const Schedule& schedule, double peak, int64_t step) {
 void read_keys_of_type(const Settings& settings, Schedule& schedule) {
   using enum Schedule::Type;
   // All are checked, but a default is noted only where it counts.
-  const auto read = [&]<class T>(const char* key, T& value, Bounds bounds, bool is_used) {
-    value = is_used ? settings.get<T>(key, value, bounds) : settings.find<T>(key, bounds).value_or(value);
+  const auto read = [&]<class T>(const Key& key, T& value, Bounds bounds, bool is_used) {
+    value = is_used ? settings.get<T>(key, value, bounds) : settings.get_unrecorded<T>(key, value, bounds);
   };
   const Schedule::Type type = schedule.type;
-  read("step_size", schedule.step_size, at_least(1), false);
-  read("gamma", schedule.gamma, above(0).at_most(1), type == step);
-  read("pct_start", schedule.pct_start, at_least(0).below(1), type == one_cycle);
-  read("div_factor", schedule.div_factor, at_least(1), type == one_cycle);
-  read("final_div_factor", schedule.final_div_factor, at_least(1), type == one_cycle);
+  read(about("step_size", "`step`: the steps between cuts", "required"), schedule.step_size, at_least(1),
+       false);
+  read(about("gamma",
+             "`step`: multiplies the rate at each cut. `exponential` needs it, and cuts at every step"),
+       schedule.gamma, above(0).at_most(1), type == step);
+  read(about("pct_start", "`one_cycle`: the share of `decay_steps` in which the rate rises"),
+       schedule.pct_start, at_least(0).below(1), type == one_cycle);
+  read(about("div_factor", "`one_cycle`: the peak rate over the first"), schedule.div_factor, at_least(1),
+       type == one_cycle);
+  read(about("final_div_factor", "`one_cycle`: the first rate over the last"), schedule.final_div_factor,
+       at_least(1), type == one_cycle);
   double factor = 0.1;
-  read("factor", factor, above(0).below(1), type == plateau);
+  read(about("factor", "`plateau`: multiplies the rate when the evaluation loss stalls"), factor,
+       above(0).below(1), type == plateau);
   if (type == plateau) schedule.gamma = factor;
-  read("patience", schedule.patience, at_least(0), type == plateau);
-  read("threshold", schedule.threshold, at_least(0).below(1), type == plateau);
-  read("cooldown", schedule.cooldown, at_least(0), type == plateau);
+  read(about("patience", "`plateau`: the evaluations without progress that it lets pass"), schedule.patience,
+       at_least(0), type == plateau);
+  read(about("threshold", "`plateau`: the least relative fall that counts as progress"), schedule.threshold,
+       at_least(0).below(1), type == plateau);
+  read(about("cooldown", "`plateau`: the evaluations that it ignores after a cut"), schedule.cooldown,
+       at_least(0), type == plateau);
   if (type == step && !settings.has("step_size"))
     settings.refuse_missing("step_size", "It is the steps between cuts.");
   if (type == exponential && !settings.has("gamma"))
@@ -61,7 +71,7 @@ void read_keys_of_type(const Settings& settings, Schedule& schedule) {
 
 Schedule Schedule::read(const Settings& settings) {
   Schedule schedule;
-  schedule.type = settings.choice<Type>("type",
+  schedule.type = settings.choice<Type>(about("type", "How the rate changes after the warm-up"),
                                         {{"constant", Type::constant},
                                          {"linear", Type::linear},
                                          {"cosine", Type::cosine},
@@ -72,10 +82,16 @@ Schedule Schedule::read(const Settings& settings) {
                                          {"one_cycle", Type::one_cycle},
                                          {"plateau", Type::plateau}},
                                         schedule.type);
-  schedule.warmup_steps = settings.get<int64_t>("warmup_steps", schedule.warmup_steps, at_least(0));
-  schedule.min_lr = settings.get<double>("min_lr", schedule.min_lr, kFactor);
-  schedule.decay_steps = settings.find<int64_t>("decay_steps", at_least(1));
-  schedule.cooldown_steps = settings.find<int64_t>("cooldown_steps", at_least(1));
+  schedule.warmup_steps = settings.get<int64_t>(
+      about("warmup_steps", "The rate rises linearly over these. They may outlast the run"),
+      schedule.warmup_steps, at_least(0));
+  schedule.min_lr =
+      settings.get<double>(about("min_lr", "The rate that the decay ends at"), schedule.min_lr, kFactor);
+  schedule.decay_steps = settings.find<int64_t>(
+      about("decay_steps", "The step that reaches `min_lr`", "the first run's length"), at_least(1));
+  schedule.cooldown_steps = settings.find<int64_t>(
+      about("cooldown_steps", "`wsd`: the length of the final decay", "a fifth of `decay_steps`, rounded up"),
+      at_least(1));
   read_keys_of_type(settings, schedule);
   return schedule;
 }

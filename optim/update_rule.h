@@ -14,7 +14,7 @@ namespace lockstep {
 ///
 /// The vectors here are FP32 and flat. They hold whichever elements of some parameters this rank updates,
 /// with zeros between them. So a rule works element by element, and learns about whole tensors through the
-/// two functions, which are right under any sharding.
+/// two functions, which are right under any sharding. Only Lockstep derives from it.
 class Update {
  public:
   virtual ~Update() = default;

@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 build_packages=(
   g++ cmake ninja-build
   libopenmpi-dev openmpi-bin libhdf5-dev libdnnl-dev libhwy-dev libxxhash-dev zlib1g-dev
-  libfmt-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev
+  libfmt-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev libprotobuf-dev protobuf-compiler
 )
 
 is_installed() {
@@ -16,7 +16,9 @@ is_installed() {
 # and goes on, because a cluster may provide the same libraries as modules.
 install_packages() {
   local package missing=() as_root=()
-  for package in "${build_packages[@]}" "$@"; do
+  local wanted=("$@")
+  [[ -f ${CONDA_PREFIX:-/no-conda}/include/dnnl.h ]] || wanted+=("${build_packages[@]}") # see environment.yml
+  for package in "${wanted[@]}"; do
     is_installed "$package" || missing+=("$package")
   done
   ((EUID == 0)) || as_root=(sudo)
@@ -61,5 +63,5 @@ configure() {
     provide_nvidia_library cudnn '9.19.*'
     provide_nvidia_library nccl '2.28.*'
   fi
-  cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON "$@"
+  cmake -S . -B build -G Ninja "$@"
 }

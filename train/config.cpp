@@ -14,7 +14,7 @@ constexpr Bounds kCount = at_least(1).at_most(2147483647);
 constexpr Bounds kStages = at_least(1).at_most(4096);
 constexpr Seconds kLongestTime = std::chrono::days(36500);
 
-Seconds to_duration(const Settings& settings, std::string_view key, const std::string& text) {
+Seconds to_duration(const Settings& settings, const Key& key, const std::string& text) {
   const std::optional<Seconds> duration = parse_duration(text);
   if (!duration && text.find(':') != std::string::npos) {
     settings.refuse(key, "a time with colons is ambiguous: give units, as in 10m, 10h or 3h50m");
@@ -28,67 +28,106 @@ Seconds to_duration(const Settings& settings, std::string_view key, const std::s
 
 TrainConfig read_train(const Settings& settings) {
   TrainConfig train;
-  const std::optional<std::string> length = settings.either("steps", "epochs");
-  if (length) (*length == "steps" ? train.steps : train.epochs) = settings.find<int64_t>(*length, kCount);
-  train.batch_size = settings.find<int64_t>("batch_size", kCount).value_or(0);
-  train.micro_batch_size = settings.find<int64_t>("micro_batch_size", kCount);
-  train.allow_accumulation = settings.find<bool>("allow_accumulation").value_or(false);
-  train.eval_every = settings.get<int64_t>("eval_every", train.eval_every, at_least(0));
+  const Key steps =
+      about("steps", "The run's length. An override of it replaces `epochs`", "it or `epochs` is required");
+  const Key epochs = about("epochs", "The run's length, in passes over the data");
+  if (const std::optional<std::string> length = settings.either(steps, epochs))
+    (*length == "steps" ? train.steps : train.epochs) = settings.find<int64_t>(*length, kCount);
+  train.batch_size = settings.get_unrecorded<int64_t>(
+      about("batch_size", "Samples a step, over all ranks", "required"), 0, kCount);
+  train.micro_batch_size = settings.find<int64_t>(
+      about("micro_batch_size", "The most samples in one pass on a rank. It changes memory and rounding only",
+            "what fits"),
+      kCount);
+  train.allow_accumulation = settings.get_unrecorded<bool>(
+      about("allow_accumulation",
+            "Lets a model that couples samples take a batch in several passes, which changes the result"),
+      false);
+  train.eval_every = settings.get<int64_t>(
+      about("eval_every", "Steps between evaluations. There is always one at the end; 0 means only that one"),
+      train.eval_every, at_least(0));
   train.recompute = settings.choice<Recompute>(
-      "recompute",
+      about("recompute", "Which activations backward makes again, to save memory"),
       {{"none", Recompute::none}, {"selective", Recompute::selective}, {"full", Recompute::full}},
       train.recompute);
-  if (const std::optional<std::string> text = settings.find<std::string>("time_limit")) {
-    train.time_limit = to_duration(settings, "time_limit", *text);
-  }
+  const Key time_limit =
+      about("time_limit", "A duration, such as 3h50m, after which the run stops with a checkpoint");
+  if (const std::optional<std::string> text = settings.find<std::string>(time_limit))
+    train.time_limit = to_duration(settings, time_limit, *text);
   return train;
 }
 
 ParallelConfig read_parallel(const Settings& settings) {
   ParallelConfig parallel;
-  parallel.tensor = static_cast<int>(settings.get<int64_t>("tensor", parallel.tensor, kCount));
-  parallel.pipeline = static_cast<int>(settings.get<int64_t>("pipeline", parallel.pipeline, kStages));
-  parallel.interleave = static_cast<int>(settings.get<int64_t>("interleave", parallel.interleave, kStages));
-  parallel.zero = static_cast<int>(settings.get<int64_t>("zero", parallel.zero, at_least(0).at_most(3)));
-  parallel.sequence = settings.get<bool>("sequence", parallel.sequence);
-  parallel.bucket_bytes = parse_size(settings.get<std::string>("bucket_size", "32MiB")).value_or(0);
+  const auto read = [&](int& value, const Key& key, Bounds bounds) {
+    value = static_cast<int>(settings.get<int64_t>(key, value, bounds));
+  };
+  read(parallel.tensor, about("tensor", "The ranks that share each layer"), kCount);
+  read(parallel.pipeline, about("pipeline", "The stages that share the layers"), kStages);
+  read(parallel.interleave, about("interleave", "The chunks of layers on each stage"), kStages);
+  read(
+      parallel.zero,
+      about("zero", "1 shards the optimizer state over the replicas, 2 the gradients too, 3 the weights too"),
+      at_least(0).at_most(3));
+  parallel.sequence = settings.get<bool>(
+      about("sequence", "Whether a tensor group also shares the tokens between the layers' products"),
+      parallel.sequence);
+  const Key bucket_size =
+      about("bucket_size", "Of the gradients that are reduced together. Under ZeRO 3 a bucket is a layer");
+  parallel.bucket_bytes = parse_size(settings.get<std::string>(bucket_size, "32MiB")).value_or(0);
   if (parallel.bucket_bytes == 0) {
-    settings.refuse("bucket_size", "must be a size above 0, such as 512KiB, 32MiB or 25MB");
+    settings.refuse(bucket_size, "must be a size above 0, such as 512KiB, 32MiB or 25MB");
   }
   return parallel;
 }
 
 CheckpointConfig read_checkpoint(const Settings& settings) {
   CheckpointConfig checkpoint;
-  checkpoint.every = settings.get<int64_t>("every", checkpoint.every, at_least(0));
-  checkpoint.keep = settings.get<int64_t>("keep", checkpoint.keep, at_least(1));
+  checkpoint.every = settings.get<int64_t>(
+      about("every", "Steps between checkpoints. There is always one at the end; 0 means only that one"),
+      checkpoint.every, at_least(0));
+  checkpoint.keep = settings.get<int64_t>(about("keep", "How many of the newest are kept, besides the best"),
+                                          checkpoint.keep, at_least(1));
   return checkpoint;
 }
 
 FaultConfig read_faults(const Settings& settings) {
   FaultConfig faults;
-  faults.timeout = to_duration(settings, "timeout", settings.get<std::string>("timeout", "10m"));
+  const Key timeout = about("timeout", "How long the job may make no progress before it ends");
+  faults.timeout = to_duration(settings, timeout, settings.get<std::string>(timeout, "10m"));
   faults.on_nonfinite = settings.choice<OnNonfinite>(
-      "on_nonfinite", {{"skip", OnNonfinite::skip}, {"stop", OnNonfinite::stop}}, faults.on_nonfinite);
-  faults.max_skipped = settings.get<int64_t>("max_skipped", faults.max_skipped, kCount);
-  faults.detect_anomaly = settings.get<bool>("detect_anomaly", faults.detect_anomaly);
+      about("on_nonfinite", "On a NaN or an infinity, whether to skip the step's update or stop the run"),
+      {{"skip", OnNonfinite::skip}, {"stop", OnNonfinite::stop}}, faults.on_nonfinite);
+  faults.max_skipped = settings.get<int64_t>(
+      about("max_skipped", "Skipped steps in a row before the run gives up"), faults.max_skipped, kCount);
+  faults.detect_anomaly = settings.get<bool>(
+      about("detect_anomaly", "Checks every op of every step, and stops at the first NaN or infinity"),
+      faults.detect_anomaly);
   return faults;
 }
 
 CudaConfig read_cuda(const Settings& settings) {
   CudaConfig cuda;
-  cuda.graphs = settings.get<bool>("graphs", cuda.graphs);
-  cuda.cudnn_dropout = settings.get<bool>("cudnn_dropout", cuda.cudnn_dropout);
-  const std::optional<int64_t> reserve = parse_size(settings.get<std::string>("reserve", "2GiB"));
-  if (!reserve) settings.refuse("reserve", "must be a size, such as 512MiB or 2GiB");
-  cuda.reserve_bytes = *reserve;
+  cuda.graphs = settings.get<bool>(about("graphs", "Replays steps as CUDA graphs"), cuda.graphs);
+  cuda.cudnn_dropout = settings.get<bool>(about("cudnn_dropout",
+                                                "Lets cuDNN run attention with dropout. It draws its own "
+                                                "masks, so results then depend on the layout"),
+                                          cuda.cudnn_dropout);
+  const Key reserve =
+      about("reserve", "The GPU memory that the budget leaves for NCCL, graphs and libraries");
+  const std::optional<int64_t> bytes = parse_size(settings.get<std::string>(reserve, "2GiB"));
+  if (!bytes) settings.refuse(reserve, "must be a size, such as 512MiB or 2GiB");
+  cuda.reserve_bytes = *bytes;
   return cuda;
 }
 
 ProfileConfig read_profile(const Settings& settings, const FaultConfig& faults) {
   ProfileConfig profile;
-  profile.steps = settings.find<int64_t>("steps", at_least(0).at_most(100)).value_or(profile.steps);
-  profile.after = settings.find<int64_t>("after", at_least(0).at_most(kCount.high)).value_or(profile.after);
+  profile.steps = settings.get_unrecorded<int64_t>(about("steps", "Times each instruction of so many steps"),
+                                                   profile.steps, at_least(0).at_most(100));
+  profile.after =
+      settings.get_unrecorded<int64_t>(about("after", "The steps that this job takes first, to warm up"),
+                                       profile.after, at_least(0).at_most(kCount.high));
   if (profile.steps > 0 && faults.detect_anomaly)
     settings.refuse("steps",
                     "faults.detect_anomaly stops after each instruction, so the times would mean nothing");
@@ -127,7 +166,7 @@ void check_for_training(const Config& config) {
 
 }  // namespace
 
-std::optional<std::string> find_name(const Settings& settings, std::string_view key) {
+std::optional<std::string> find_name(const Settings& settings, const Key& key) {
   std::optional<std::string> name = settings.find<std::string>(key);
   if (name && name->empty()) settings.refuse(key, "must not be empty");
   return name;
@@ -150,28 +189,42 @@ void Config::resolve_micro_batch_size(int64_t samples) {
 
 Config read_config(const Settings& settings, Purpose purpose) {
   Config config{.settings = settings};
-  config.output = expand_home(find_name(settings, "output").value_or(""));
-  config.seed = static_cast<uint64_t>(settings.get<int64_t>("seed", 0, at_least(0)));
+  config.output =
+      expand_home(find_name(settings, about("output", "The run folder", "required")).value_or(""));
+  config.seed = static_cast<uint64_t>(settings.get<int64_t>(
+      about("seed", "Seeds the initial weights, dropout and the order of samples"), 0, at_least(0)));
   config.device = settings.choice<DeviceChoice>(
-      "device", {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
+      about("device", "What the ranks run on"),
+      {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
       config.device);
   config.precision = settings.choice<DType>(
-      "precision", {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}}, config.precision);
-  config.model = settings.section("model");
+      about("precision", "Of activations and products. Master weights and optimizer state are always FP32"),
+      {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}}, config.precision);
+  config.model =
+      settings.section(about("model", "The keys of a Hugging Face config.json, with transformers' defaults"));
   if (const Setting* loss = settings.as_written("loss");
       loss != nullptr && loss->kind == Setting::Kind::scalar)
     settings.refuse("loss", fmt::format("must be a mapping, as in {{type: {}}}", loss->text));
-  config.loss = settings.section("loss");
-  config.tuning = Tuning::read(settings.section("finetune"));
-  config.data = read_data(settings.section("data"));
-  config.train = read_train(settings.section("train"));
-  config.optimizer = OptimizerConfig::read(settings.section("optimizer"));
-  config.schedule = Schedule::read(settings.section("schedule"));
-  config.parallel = read_parallel(settings.section("parallel"));
-  config.checkpoint = read_checkpoint(settings.section("checkpoint"));
-  config.faults = read_faults(settings.section("faults"));
-  config.cuda = read_cuda(settings.section("cuda"));
-  config.profile = read_profile(settings.section("profile"), config.faults);
+  config.loss = settings.section(about("loss", "Each is PyTorch's, with the mean over the global batch"));
+  config.tuning = Tuning::read(settings.section(about("finetune", "Trains part of a model")));
+  config.data = read_data(settings.section(
+      about("data", "The HDF5 files, and how they are read. A key for another kind of model is refused")));
+  config.train = read_train(settings.section(about("train", "The length of the run and of its batches")));
+  config.optimizer =
+      OptimizerConfig::read(settings.section(about("optimizer", "How gradients change the weights")));
+  config.schedule = Schedule::read(settings.section(
+      about("schedule", "The learning rate over the run. A type ignores the keys that it does not use")));
+  config.parallel = read_parallel(settings.section(
+      about("parallel",
+            "The layout. The ranks divided by `tensor` and `pipeline` are the data-parallel replicas")));
+  config.checkpoint =
+      read_checkpoint(settings.section(about("checkpoint", "What the same command resumes from")));
+  config.faults = read_faults(
+      settings.section(about("faults", "What happens when a rank hangs or a number is not finite")));
+  config.cuda = read_cuda(settings.section(about("cuda", "For GPUs only")));
+  config.profile =
+      read_profile(settings.section(about("profile", "A trace of all ranks, and a table of the time by op")),
+                   config.faults);
   settings.check_unknown();
   check_combinations(config.parallel, settings.section("parallel"));
   if (purpose == Purpose::train) {

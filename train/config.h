@@ -65,7 +65,7 @@ struct ProfileConfig {
   int64_t after = 3;  ///< Steps of this job, to warm up.
 };
 
-/// A run's config, checked and typed. docs/config.md explains each key.
+/// A run's config, checked and typed. docs/keys.md explains each key.
 struct Config {
   std::filesystem::path output;
   uint64_t seed = 0;
@@ -96,7 +96,7 @@ struct Config {
 Config read_config(const Settings& settings, Purpose purpose = Purpose::train);
 
 /// The key's text, which must not be empty.
-std::optional<std::string> find_name(const Settings& settings, std::string_view key);
+std::optional<std::string> find_name(const Settings& settings, const Key& key);
 
 /// Replaces a leading `~/`, which the shell does not in a file or in `data.train=~/x`.
 std::string expand_home(const std::string& path);

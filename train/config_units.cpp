@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/core/settings_text.h>
 #include <lockstep/train/config_units.h>

@@ -11,6 +11,7 @@ namespace {
 struct Vote {
   std::optional<StopReason> stop;
   bool failed = false;
+  Usage usage;
   std::optional<double> busy_seconds;
 };
 
@@ -27,15 +28,19 @@ const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pac
     own_failure_ = error;
     if (const int64_t step = activity::snapshot().step; step > 0) own_failure_->step = step;
   }
-  Vote own{triggers_.poll(has_advanced_), own_failure_.has_value()};
+  const Seconds waited = std::chrono::steady_clock::now() - start;
+  Vote own{triggers_.poll(has_advanced_), own_failure_.has_value(), {waited.count(), memory_bytes_}};
   if (pace) own.busy_seconds = *pace + Seconds(std::chrono::steady_clock::now() - start).count();
 
   note(timeline, HostTask::agreeing);
   activity::begin("the all_gather that agrees on the next batch");
   std::vector<double> busy_seconds;
+  usage_ = {};
   for (const Vote& vote : world_.all_gather_values(own)) {
     stop_reason_ = std::max(stop_reason_, vote.stop);
     some_rank_failed_ |= vote.failed;
+    usage_ = {std::max(usage_.data_wait, vote.usage.data_wait),
+              std::max(usage_.memory_bytes, vote.usage.memory_bytes)};
     if (vote.busy_seconds) busy_seconds.push_back(*vote.busy_seconds);
   }
   const Seconds step = start - std::exchange(last_vote_, start);

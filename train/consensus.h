@@ -5,6 +5,7 @@
 #include <lockstep/core/timeline.h>
 #include <lockstep/data/loader.h>
 #include <lockstep/distributed/world.h>
+#include <lockstep/train/metrics.h>
 #include <lockstep/train/slow_ranks.h>
 #include <lockstep/train/stop_triggers.h>
 
@@ -23,6 +24,12 @@ class Consensus {
   /// call.
   const HostBatch* next_batch(Loader& loader, std::optional<double> pace = {}, Timeline* timeline = nullptr);
 
+  /// Gives this rank's part of the next `usage`.
+  void note_memory(size_t bytes) { memory_bytes_ = bytes; }
+
+  /// As of the latest batch.
+  const Usage& usage() const { return usage_; }
+
   /// Says that this job has taken a training step.
   void note_step() { has_advanced_ = true; }
 
@@ -39,6 +46,8 @@ class Consensus {
   bool has_advanced_ = false;
   bool some_rank_failed_ = false;
   std::optional<Error> own_failure_;
+  size_t memory_bytes_ = 0;
+  Usage usage_;
   SlowRanks slow_ranks_;
   std::chrono::steady_clock::time_point last_vote_ = std::chrono::steady_clock::now();
 };

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/core/settings_tree.h>
 #include <lockstep/train/config.h>
@@ -26,22 +26,39 @@ void read_choice(const Settings& settings, DatasetChoice& choice) {
   const auto unless_none = [](const std::string& name) {
     return name == kNoDataset ? std::nullopt : std::optional(name);
   };
-  choice.inputs = find_name(settings, "inputs").value_or(choice.inputs);
-  if (const auto name = find_name(settings, "targets")) choice.targets = unless_none(*name);
-  if (const auto name = find_name(settings, "mask")) {
+  choice.inputs = find_name(settings, about("inputs", "The dataset that the model reads",
+                                            "`tokens`; `inputs` for images and tables"))
+                      .value_or(choice.inputs);
+  const Key targets = about(
+      "targets", "The dataset of labels. A language model's are aligned with the inputs, and -100 is ignored",
+      "`labels`; none for a language model");
+  const Key mask = about("mask",
+                         "Next-token models: a dataset shaped like the inputs, 0 where that token is not to "
+                         "be predicted, or `none`",
+                         "what `prepare` recorded");
+  const Key is_shifted = about(
+      "targets_shifted", "Next-token models: whether the file's writer has already shifted the targets");
+  if (const auto name = find_name(settings, targets)) choice.targets = unless_none(*name);
+  if (const auto name = find_name(settings, mask)) {
     choice.mask = unless_none(*name);
     choice.prepared_mask = choice.mask.has_value();
   }
-  if (const auto shifted = settings.find<bool>("targets_shifted")) {
+  if (const auto shifted = settings.find<bool>(is_shifted)) {
     if (*shifted && !choice.targets) settings.refuse("targets_shifted", "`targets` names no dataset of them");
     choice.targets_shifted = shifted;
   }
-  choice.truncate = settings.find<bool>("truncate").value_or(choice.truncate);
+  choice.truncate = settings.get_unrecorded<bool>(
+      about("truncate", "Whether a row that is too long for `seq_len` loses its end, and is not an error"),
+      choice.truncate);
 }
 
 SourceConfig read_source(const Settings& settings, const std::string& name, const DatasetChoice& defaults) {
-  SourceConfig source{defaults, name, find_paths(settings, {"files", "path"})};
-  const std::optional<double> weight = settings.find<double>("weight", at_least(0).at_most(1e30));
+  SourceConfig source{defaults, name,
+                      find_paths(settings, about({"files", "path"},
+                                                 "An HDF5 file, a glob, or a list of either", "required"))};
+  const std::optional<double> weight =
+      settings.find<double>(about("weight", "Sources give samples in the ratio of their weights", "required"),
+                            at_least(0).at_most(1e30));
   read_choice(settings, source);
   settings.check_unknown();
   if (source.files.empty()) settings.refuse_missing("files", "It is an HDF5 file, a list or a glob.");
@@ -60,7 +77,8 @@ std::vector<SourceConfig> read_mixture(const Settings& data, const DatasetChoice
   std::vector<SourceConfig> sources;
   for (const Setting& entry : written.children) {
     if (entry.key.empty()) data.refuse("mixture", "a source's name must not be empty");
-    const Settings source = data.section("mixture").section(entry.key);
+    const Settings source =
+        data.section("mixture").section(about(entry.key, "A source. What it does not set is as in `data`"));
     if (entry.kind != Setting::Kind::null) sources.push_back(read_source(source, entry.key, defaults));
   }
   std::erase_if(sources, [](const SourceConfig& source) { return source.weight == 0; });
@@ -82,20 +100,34 @@ std::vector<std::string> read_training_files(const Settings& data) {
 
 DataConfig read_data(const Settings& settings) {
   DataConfig data;
-  const std::optional<std::string> training = settings.either("train", "mixture");
+  const std::optional<std::string> training =
+      settings.either(about("train", "The files to train on. A path, a glob, or a list of either",
+                            "it or `mixture` is required"),
+                      about("mixture", "Next-token models: named sources with weights, in place of `train`"));
   if (training == "train") data.train = read_training_files(settings);
-  data.eval = find_paths(settings, "eval");
+  data.eval = find_paths(settings, about("eval", "The files to evaluate on"));
   read_choice(settings, data);
   settings.record<std::string>("inputs", data.inputs);
   if (training == "mixture") data.mixture = read_mixture(settings, data);
-  data.seq_len = settings.find<int64_t>("seq_len", at_least(1).at_most(kLargestInt32));
-  data.shuffle = settings.get<bool>("shuffle", data.shuffle);
-  data.isolate_documents = settings.find<bool>("isolate_documents").value_or(false);
-  if (const auto token = settings.find<int64_t>("document_end", at_least(0).at_most(kLargestInt32))) {
+  data.seq_len = settings.find<int64_t>(
+      about("seq_len", "The tokens that the model reads a sample. A stream needs it. Texts are padded to it",
+            "from the rows"),
+      at_least(1).at_most(kLargestInt32));
+  data.shuffle = settings.get<bool>(about("shuffle", "Whether each epoch takes the samples in a new order"),
+                                    data.shuffle);
+  data.isolate_documents = settings.get_unrecorded<bool>(
+      about(
+          "isolate_documents",
+          "Next-token models: whether attention stops at the borders of the documents packed into a sample"),
+      false);
+  const Key document_end =
+      about("document_end", "Next-token models: the token that ends a document", "what `prepare` recorded");
+  if (const auto token = settings.find<int64_t>(document_end, at_least(0).at_most(kLargestInt32))) {
     data.document_end = static_cast<int32_t>(*token);
   }
-  data.label_offset =
-      settings.find<int64_t>("label_offset", at_least(-kLargestInt32).at_most(kLargestInt32)).value_or(0);
+  data.label_offset = settings.get_unrecorded<int64_t>(
+      about("label_offset", "Classifiers: the stored label of the first class"), 0,
+      at_least(-kLargestInt32).at_most(kLargestInt32));
   data.arrays = ArrayOptions::read(settings);
   data.texts = TextOptions::read(settings);
   data.settings = settings;

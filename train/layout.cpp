@@ -48,7 +48,7 @@ std::vector<std::string> Layout::overrides() const {
 }
 
 void check_tensor_groups_fit(const Config& config, int ranks, int ranks_per_node) {
-  if (ranks <= ranks_per_node || ranks_per_node % config.parallel.tensor == 0) return;
+  if (tensor_groups_fit(config.parallel.tensor, ranks, ranks_per_node)) return;
   config.settings.section("parallel")
       .refuse("tensor",
               fmt::format("must divide the {} rank{} of a node: a tensor group talks too much to span nodes",

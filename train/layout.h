@@ -29,7 +29,12 @@ struct Layout {
   std::optional<int64_t> micro_batch;  ///< The most samples in a pass. Absent while it is still to be chosen.
 };
 
-/// Refuses tensor groups that would span nodes, if each node runs that many consecutive ranks.
+/// Whether no tensor group spans nodes, if each node runs that many consecutive ranks.
+constexpr bool tensor_groups_fit(int tensor, int ranks, int ranks_per_node) {
+  return ranks <= ranks_per_node || ranks_per_node % tensor == 0;
+}
+
+/// Refuses the config unless they do.
 void check_tensor_groups_fit(const Config& config, int ranks, int ranks_per_node);
 
 }  // namespace lockstep

@@ -13,9 +13,16 @@ std::string to_json(const StepMetrics& metrics) {
                               {"lr", metrics.learning_rate},
                               {"step_s", metrics.seconds},
                               {metrics.unit() + "_per_s", metrics.speed()}};
+  line["flops_per_s"] = metrics.flops / metrics.seconds;
+  if (metrics.peak_flops) line["mfu"] = metrics.flops / metrics.seconds / *metrics.peak_flops;
+  line["memory_bytes"] = metrics.usage.memory_bytes;
+  line["data_wait_s"] = metrics.usage.data_wait;
+  line["skipped_steps"] = metrics.skipped_steps;
+  line["time"] = metrics.time;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   if (metrics.checkpoint_stall) line["checkpoint_stall_s"] = *metrics.checkpoint_stall;
   if (metrics.skipped) line["skipped"] = true;
+  if (metrics.resumed) line["resumed"] = true;
   return line.dump();
 }
 

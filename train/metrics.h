@@ -6,6 +6,12 @@
 
 namespace lockstep {
 
+/// The most that any rank had, as it fetched a step's batch.
+struct Usage {
+  double data_wait = 0;  ///< Seconds.
+  size_t memory_bytes = 0;
+};
+
 struct StepMetrics {
   /// What speed is measured in, and how many of those the step had.
   std::string unit() const { return tokens > 0 ? "tokens" : "samples"; }
@@ -20,6 +26,12 @@ struct StepMetrics {
   int64_t samples = 0;
   int64_t tokens = 0;  ///< 0 if the samples are not made of tokens.
   bool skipped = false;
+  int64_t skipped_steps = 0;  ///< In the whole run.
+  bool resumed = false;       ///< Whether it is the first after a restart.
+  double time = 0;            ///< Of its end, since 1970.
+  double flops = 0;           ///< See ModelFlops.
+  std::optional<double> peak_flops;
+  Usage usage;
   std::optional<double> checkpoint_stall;  ///< The seconds of it that went on starting a checkpoint.
   std::optional<float> loss_scale;         ///< The one that this step ran with, in FP16.
 };

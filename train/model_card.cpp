@@ -143,7 +143,8 @@ ModelCard ModelCard::of(const Experiment& experiment) {
                  .frozen_fingerprint = lockstep::frozen_fingerprint(
                      experiment.model_folder, experiment.config.seed, experiment.model)};
   const Dataset& data = *experiment.train_data;
-  if (data.tokenizer()) card.tokenizer = TokenizerFiles::of_prepared_file(data.first_file(), "tokens");
+  if (data.tokenizer())
+    card.tokenizer = TokenizerFiles::of_prepared_file(data.first_file(), experiment.config.data.inputs);
   const bool generates = experiment.model.traits.task == Task::causal_lm;
   const std::optional<int32_t> turn_end = generates ? end_of_turn(data, card.tokenizer) : std::nullopt;
   if (generates) card.generation = generation_of(experiment, config, turn_end);

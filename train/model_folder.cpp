@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 #include <strings.h>
 
@@ -6,6 +7,7 @@
 #include <lockstep/core/settings_text.h>
 #include <lockstep/core/settings_tree.h>
 #include <lockstep/data/file.h>
+#include <lockstep/train/checkpoint/shelf.h>
 #include <lockstep/train/config.h>
 #include <lockstep/train/model_folder.h>
 
@@ -42,7 +44,7 @@ Settings read_model_config(const std::filesystem::path& folder) {
             "is no folder\n`hf download NAME --local-dir FOLDER` makes one of a model on the Hub.");
   refuse_if(exists(folder / "adapter_config.json"),
             "is a PEFT adapter, and a whole model is needed\nExport its run without --adapter.");
-  refuse_if(exists(folder / "manifest.json") || exists(folder / "checkpoints"),
+  refuse_if(CheckpointShelf::is_run_or_checkpoint(folder),
             "is a checkpoint or a run, and not a model\n`lockstep export` makes a model of it.");
   const Settings config = read_json_settings(file);
   if (const std::optional<std::string> pooling = sentence_pooling(folder)) {
@@ -53,7 +55,8 @@ Settings read_model_config(const std::filesystem::path& folder) {
 }
 
 std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) {
-  std::optional<std::string> folder = model.find<std::string>("from");
+  std::optional<std::string> folder = model.find<std::string>(
+      about("from", "A Hugging Face folder to start from. The other keys then override its config.json"));
   if (!folder) return std::nullopt;
   folder = expand_home(*folder);
   if (!std::filesystem::is_directory(*folder)) {

@@ -84,9 +84,8 @@ int ModelGraph::head_in_blocks() const {
 }
 
 std::vector<std::optional<ParameterUse>> ModelGraph::uses_on(const Axis& pipeline) const {
-  std::vector<int> chunk_after{0};  // indexed by block + 1
-  for (int chunk = 0; chunk < std::ssize(chunks); ++chunk)
-    chunk_after.insert(chunk_after.end(), blocks_by_chunk[chunk], chunk);
+  std::vector<int> chunk_after = chunk_of_each_block(blocks_by_chunk);
+  chunk_after.insert(chunk_after.begin(), 0);  // so it is indexed by block + 1
   const int last_chunk = narrow<int>(chunks.size()) - 1;
   chunk_after.push_back(last_chunk);
 

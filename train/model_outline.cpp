@@ -36,7 +36,8 @@ void check_traits(const Settings& settings, const ModelTraits& traits, const Blu
 
 std::unique_ptr<Model> build_model(const Settings& settings, Blueprint& blueprint) {
   register_built_in_models();
-  const ModelBuilder& build = model_registry().choose(settings, "model_type");
+  const ModelBuilder& build =
+      model_registry().choose(settings, about("model_type", "The family", "that of `from`"));
   for (const std::string_view key : kInertModelKeys) settings.accept({key});
   if (settings.has("quantization_config"))
     settings.refuse("quantization_config", "quantized folders cannot be trained");

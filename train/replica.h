@@ -8,6 +8,11 @@ namespace lockstep {
 
 /// What a rank runs on.
 struct Backend {
+  /// For the tensors of this rank.
+  size_t available_bytes() const {
+    return device->target().kind == DeviceKind::cuda ? free_gpu_bytes : host_bytes;
+  }
+
   std::unique_ptr<Device> device;
   std::unique_ptr<Communicator> communicator;  ///< Null for a job of one rank.
   size_t free_gpu_bytes = 0;

@@ -1,7 +1,3 @@
-#include <fstream>
-
-#include <nlohmann/json.hpp>
-
 #include <lockstep/core/log.h>
 #include <lockstep/train/run_folder.h>
 
@@ -12,16 +8,13 @@ constexpr std::chrono::seconds kStatusInterval{10};
 
 // How many bytes of a metrics file describe the run up to `milestone`.
 int64_t bytes_up_to(const std::filesystem::path& file, const Milestone& milestone) {
-  std::ifstream lines(file);
   int64_t kept = 0;
-  for (std::string text; std::getline(lines, text) && !lines.eof();) {
-    const auto line = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-    if (!line.contains("step") || !line["step"].is_number_integer()) continue;
-    const bool is_repeated =
-        line["step"] == milestone.step && line.contains("eval_loss") && !milestone.eval_loss;
-    if (line["step"] > milestone.step || is_repeated) break;
-    kept = lines.tellg();
-  }
+  read_metrics(file, [&](const MetricsLine& line, int64_t end) {
+    const bool is_repeated = line.step == milestone.step && line.find("eval_loss") && !milestone.eval_loss;
+    if (line.step > milestone.step || is_repeated) return false;
+    kept = end;
+    return true;
+  });
   return kept;
 }
 
@@ -39,14 +32,14 @@ void RunFolder::set_micro_batch_size(int64_t samples) {
 
 void RunFolder::begin(std::string_view config_yaml, const std::optional<Milestone>& resumed) {
   if (writes_) {
-    const std::filesystem::path metrics = path_ / "metrics.jsonl";
-    if (!resumed && std::filesystem::exists(metrics)) {
+    if (!resumed && std::filesystem::exists(metrics())) {
       notice(fmt::format("{} holds an earlier run but no checkpoint, so training starts from step 0",
                          path_.string()));
     }
     checkpoints_.sweep();
-    write_file_atomically(path_ / "config.yaml", config_yaml);
-    metrics_.emplace(metrics, resumed ? bytes_up_to(metrics, *resumed) : 0);
+    write_file_atomically(config(), config_yaml);
+    metrics_.emplace(metrics(), resumed ? bytes_up_to(metrics(), *resumed) : 0);
+    events_.emplace(path_ / "tensorboard", metrics());
   }
   const std::lock_guard lock(status_mutex_);
   status_.step = resumed ? resumed->step : 0;
@@ -54,7 +47,10 @@ void RunFolder::begin(std::string_view config_yaml, const std::optional<Mileston
 }
 
 void RunFolder::add_metrics(int64_t step, const std::string& json_line) {
-  if (writes_) metrics_->write(json_line + "\n");
+  if (writes_) {
+    metrics_->write(json_line + "\n");
+    events_->add(MetricsLine::parse(json_line).value());
+  }
   const std::lock_guard lock(status_mutex_);
   status_.step = step;
   if (std::chrono::steady_clock::now() - status_written_at_ > kStatusInterval)

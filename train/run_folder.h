@@ -8,17 +8,21 @@
 
 #include <lockstep/data/file.h>
 #include <lockstep/train/checkpoint/shelf.h>
+#include <lockstep/train/report/event_file.h>
 #include <lockstep/train/run_status.h>
 
 namespace lockstep {
 
-/// The files through which a run reports: config.yaml, metrics.jsonl and status.json.
+/// The files through which a run reports: config.yaml, metrics.jsonl, its copy for TensorBoard and
+/// status.json.
 class RunFolder {
  public:
   /// Only the rank that `writes` touches the files, except to record a failure.
   RunFolder(std::filesystem::path path, bool writes);
 
   const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path config() const { return path_ / "config.yaml"; }
+  std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
   std::filesystem::path model() const { return path_ / "model"; }
   std::filesystem::path profile() const { return path_ / "profile.json"; }
   std::filesystem::path stop_file() const { return path_ / "STOP"; }
@@ -47,6 +51,7 @@ class RunFolder {
   bool writes_;
   CheckpointShelf checkpoints_;
   std::optional<OutputFile> metrics_;
+  std::optional<EventFile> events_;
   std::chrono::steady_clock::time_point status_written_at_;
   std::mutex status_mutex_;
   RunStatus status_;

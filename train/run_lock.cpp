@@ -60,17 +60,30 @@ RunLock::RunLock(const fs::path& folder, const World& world) {
   }
 }
 
-void RunLock::acquire(const fs::path& folder) {
+void RunLock::if_free(const fs::path& folder, const std::function<void()>& work) {
+  RunLock lock;
+  lock.open_in(folder);
+  if (lock.try_to_lock() != EWOULDBLOCK) work();
+}
+
+void RunLock::open_in(const fs::path& folder) {
   std::error_code problem;
   fs::create_directories(folder, problem);
   if (problem) fail(Category::io, "cannot make the output folder {}: {}", folder.string(), problem.message());
   descriptor_ = open((folder / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor_ < 0)
     fail(Category::io, "cannot write in the output folder {}: {}", folder.string(), std::strerror(errno));
+}
 
+int RunLock::try_to_lock() const {
+  return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+}
+
+void RunLock::acquire(const fs::path& folder) {
+  open_in(folder);
   int code = 0;
   const auto settled = [&] {
-    code = flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    code = try_to_lock();
     return code != EWOULDBLOCK;
   };
   if (!succeeds_soon(settled)) {

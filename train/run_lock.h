@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include <lockstep/distributed/world.h>
 
@@ -17,7 +18,14 @@ class RunLock {
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
 
+  /// Holds the folder for one piece of work, which is left undone if a job has it.
+  static void if_free(const std::filesystem::path& folder, const std::function<void()>& work);
+
  private:
+  RunLock() = default;
+
+  void open_in(const std::filesystem::path& folder);
+  int try_to_lock() const;  ///< The error number, or 0.
   void acquire(const std::filesystem::path& folder);
 
   int descriptor_ = -1;

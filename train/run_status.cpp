@@ -46,6 +46,10 @@ Error error_from_json(const Json& json) {
 
 }  // namespace
 
+std::string name_of(RunStatus::State state) {
+  return Json(state);
+}
+
 void write_status(const std::filesystem::path& folder, const RunStatus& status) {
   Json json{{"version", kStatusVersion}, {"state", status.state}, {"step", status.step}};
   if (status.micro_batch_size) json["micro_batch_size"] = *status.micro_batch_size;
@@ -59,6 +63,7 @@ void write_status(const std::filesystem::path& folder, const RunStatus& status) 
 std::optional<RunStatus> read_status(const std::filesystem::path& folder) {
   try {
     const Json json = Json::parse(std::ifstream(folder / "status.json"));
+    if (json.at("version") != kStatusVersion) return std::nullopt;
     RunStatus status{json.at("state").get<RunStatus::State>(), json.at("step").get<int64_t>()};
     if (json.contains("micro_batch_size")) status.micro_batch_size = json["micro_batch_size"].get<int64_t>();
     if (json.contains("reason")) status.reason = json["reason"].get<StopReason>();

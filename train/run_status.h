@@ -25,6 +25,8 @@ struct RunStatus {
   std::optional<Error> error;               ///< If failed.
 };
 
+std::string name_of(RunStatus::State state);
+
 /// Replaces the folder's status.json atomically.
 void write_status(const std::filesystem::path& folder, const RunStatus& status);
 

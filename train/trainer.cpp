@@ -26,9 +26,11 @@ Trainer::Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFol
       queue_(replica.executor, *replica.program.step(), replica.program.optimizer()->state()),
       progress_(experiment_.steps),
       profiler_(replica, start.step + 1),
+      flops_(replica),
       reached_(start),
       plateau_(start.plateau),
-      saved_step_(is_saved ? start.step : -1) {
+      saved_step_(is_saved ? start.step : -1),
+      has_just_resumed_(is_saved) {
   if (replica.program.evaluation()) evaluator_.emplace(replica);
   if (start.eval_loss) follow_evaluation();
 }
@@ -81,11 +83,13 @@ const HostBatch* Trainer::begin_step(int64_t step, Loader& loader) {
     profiler_.start();
   }
   if (Timeline* timeline = profiler_.timeline()) timeline->set_step(step);
+  consensus_.note_memory(replica_.executor.device().bytes_in_use());
   return consensus_.next_batch(loader, replica_.executor.take_pace(), profiler_.timeline());
 }
 
 void Trainer::take_step(int64_t step, const HostBatch& batch) {
   consensus_.note_step();
+  usages_.push(consensus_.usage());
   if (config_.faults.detect_anomaly) {
     checkpoints_.finish();  // a finding ends the run, and must not cost it the last checkpoint
     AnomalyFinder finder(replica_);
@@ -143,7 +147,14 @@ void Trainer::finish_oldest_step() {
                       .samples = samples,
                       .tokens = samples * tokens_in(*experiment_.train_format),
                       .skipped = update.skip != 0,
+                      .skipped_steps = reached_.step - update.updates,
+                      .resumed = std::exchange(has_just_resumed_, false),
+                      .time = unix_time(),
+                      .flops = flops_.per_sample * static_cast<double>(samples),
+                      .peak_flops = flops_.peak,
+                      .usage = usages_.front(),
                       .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
+  usages_.pop();
   if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;
   folder_.add_metrics(reached_.step, to_json(metrics));
   progress_.show(metrics);

@@ -2,9 +2,11 @@
 
 #include <chrono>
 #include <optional>
+#include <queue>
 
 #include <lockstep/train/checkpoint/writer.h>
 #include <lockstep/train/evaluator.h>
+#include <lockstep/train/model_flops.h>
 #include <lockstep/train/profile/profiler.h>
 #include <lockstep/train/progress.h>
 
@@ -50,10 +52,13 @@ class Trainer {
   std::optional<Evaluator> evaluator_;
   Progress progress_;
   Profiler profiler_;
+  ModelFlops flops_;
 
   Milestone reached_;  // the last step whose result the host has seen
   Plateau plateau_;    // for the steps after it
   int64_t saved_step_;
+  bool has_just_resumed_;
+  std::queue<Usage> usages_;  // of the steps that the device has yet to finish
   Clock::time_point last_step_ended_;
   std::optional<double> checkpoint_stall_;
   bool warned_of_empty_batch_ = false;

@@ -144,10 +144,14 @@ Settings parse_yaml(const std::string& text, const std::string& file,
 }
 
 std::string to_yaml(const Settings& settings) {
+  return to_yaml(settings.resolved()) + '\n';
+}
+
+std::string to_yaml(const Setting& value) {
   YAML::Emitter out;
-  emit(out, settings.resolved());
+  emit(out, value);
   expect(out.good(), "the resolved config can be written as YAML");
-  return std::string(out.c_str()) + '\n';
+  return out.c_str();
 }
 
 }  // namespace lockstep

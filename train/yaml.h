@@ -18,4 +18,7 @@ Settings parse_yaml(const std::string& text, const std::string& file,
 /// The resolved tree as a YAML document that reads back to the same values.
 std::string to_yaml(const Settings& settings);
 
+/// One value, with no line break at its end.
+std::string to_yaml(const Setting& value);
+
 }  // namespace lockstep

@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <exception>
 #include <map>
 
@@ -138,8 +137,6 @@ class NcclCommunicator final : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> make_nccl_communicator(const World& world, cuda::CudaDevice& device) {
-  // Sums made in the NVLink switch can round differently from call to call. Users may turn them back on.
-  setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
   return std::make_unique<NcclCommunicator>(world, device.native(Stream::communication));
 }
 

@@ -2,26 +2,13 @@
 #include <map>
 #include <mutex>
 
-#include <omp.h>
-
 #include <lockstep/kernels/cpu/convolution_descriptors.h>
 #include <lockstep/kernels/cpu/convolution_dnnl.h>
+#include <lockstep/kernels/cpu/dnnl_threads.h>
 
 namespace lockstep::cpu {
 namespace dnnl {
 namespace {
-
-/// oneDNN has no argument for the number of threads: it asks OpenMP, both when it chooses and when it runs.
-class ThreadCount {
- public:
-  explicit ThreadCount(int threads) { omp_set_num_threads(threads); }
-  ~ThreadCount() { omp_set_num_threads(earlier_); }
-  ThreadCount(const ThreadCount&) = delete;
-  ThreadCount& operator=(const ThreadCount&) = delete;
-
- private:
-  int earlier_ = omp_get_max_threads();
-};
 
 /// oneDNN lists sizes as PyTorch does whatever the layout, and gives groups an axis of their own.
 ConvLayouts conv_layouts(const ConvProblem& problem, dnnl_format_tag_t images, bool any_weight) {

@@ -1,22 +1,43 @@
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <utility>
 
+#include <dnnl.h>
 #include <omp.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <lockstep/core/poll.h>
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/kernels/cpu/kernels.h>
 
 namespace lockstep::cpu {
 
-CpuDevice::CpuDevice(int threads) : threads_(threads) {
+std::string library_versions() {
+  const dnnl_version_t& version = *dnnl_version();
+  return fmt::format("oneDNN {}.{}.{}, CPU kernels for {}", version.major, version.minor, version.patch,
+                     instruction_set());
+}
+
+CpuDevice::CpuDevice(int threads, const KernelTable<Context>& kernels)
+    : threads_(threads), kernels_(kernels) {
   omp_set_num_threads(threads);
 }
 
 std::string CpuDevice::description() const {
   return fmt::format("CPU, {} thread{}", threads_, threads_ == 1 ? "" : "s");
+}
+
+// Every precision is multiplied as FP32.
+std::optional<double> CpuDevice::peak_flops(DType /*precision*/) const {
+  return threads_ * measure_peak_flops();
+}
+
+size_t CpuDevice::bytes_in_use() const {
+  size_t mapped_pages = 0;
+  size_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * static_cast<size_t>(sysconf(_SC_PAGESIZE));
 }
 
 Memory CpuDevice::allocate(size_t bytes) {
@@ -34,7 +55,7 @@ void CpuDevice::copy(void* to, const void* from, size_t bytes) {
 
 Kernel CpuDevice::compile(const Op& op, const Signature& signature) {
   Context context{threads_};
-  return [this, kernel = kernel_table().compile(op, signature, context)](const KernelArgs& args) {
+  return [this, kernel = kernels_.compile(op, signature, context)](const KernelArgs& args) {
     if (!std::exchange(was_just_polled_, false)) advance_transfers();
     kernel(args);
   };

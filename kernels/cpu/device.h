@@ -7,15 +7,19 @@
 #include <vector>
 
 #include <lockstep/core/device.h>
+#include <lockstep/kernels/cpu/kernels.h>
 
 namespace lockstep::cpu {
+
+/// "oneDNN 2.6.3, CPU kernels for AVX2"
+std::string library_versions();
 
 /// The host as a device. The compute stream is the calling thread and its OpenMP team, so its work is done
 /// when a call returns. The communication stream is a queue of transfers that advances between kernels and
 /// during waits: a thread of its own would take a core from the kernels.
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads);
+  explicit CpuDevice(int threads, const KernelTable<Context>& kernels = kernel_table());
 
   /// Queues work on the communication stream. `advance` is called, once all earlier work is done, until it
   /// returns true. It must not block.
@@ -23,6 +27,8 @@ class CpuDevice final : public Device {
 
   Target target() const override { return {DeviceKind::cpu, threads_}; }
   std::string description() const override;
+  std::optional<double> peak_flops(DType precision) const override;
+  size_t bytes_in_use() const override;
   Memory allocate(size_t bytes) override;
   Memory allocate_staging(size_t bytes) override { return allocate(bytes); }
   void copy(void* to, const void* from, size_t bytes) override;
@@ -45,6 +51,7 @@ class CpuDevice final : public Device {
   void advance_transfers();
 
   int threads_;
+  const KernelTable<Context>& kernels_;
   std::deque<std::function<bool()>> transfers_;
   uint64_t finished_transfers_ = 0;
   bool was_just_polled_ = false;  // so the next kernel need not advance the transfers

@@ -65,6 +65,10 @@ const KernelTable<Context>* target_kernels() {
   return &kernels;
 }
 
+const char* target_name() {
+  return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
+}
+
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -72,9 +76,18 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::cpu {
 
 HWY_EXPORT(target_kernels);
+HWY_EXPORT(target_name);
 
 const KernelTable<Context>& kernel_table() {
   return *HWY_DYNAMIC_DISPATCH(target_kernels)();
+}
+
+const KernelTable<Context>& plain_kernel_table() {
+  return *HWY_STATIC_DISPATCH(target_kernels)();
+}
+
+const char* instruction_set() {
+  return HWY_DYNAMIC_DISPATCH(target_name)();
 }
 
 }  // namespace lockstep::cpu

@@ -10,6 +10,16 @@ struct Context {
   int threads = 1;
 };
 
+/// For the best instruction set that the processor has.
 const KernelTable<Context>& kernel_table();
+
+/// For the one that the compiler may take for granted. Matrix products are oneDNN's in both.
+const KernelTable<Context>& plain_kernel_table();
+
+/// "AVX2"
+const char* instruction_set();
+
+/// The FP32 multiply-adds of one thread, timed for a few milliseconds, in FLOP/s.
+double measure_peak_flops();
 
 }  // namespace lockstep::cpu

@@ -1,8 +1,7 @@
 #include <atomic>
 
-#include <dnnl.h>
-#include <omp.h>
-
+#include <lockstep/kernels/cpu/convolution_descriptors.h>
+#include <lockstep/kernels/cpu/dnnl_threads.h>
 #include <lockstep/kernels/cpu/workspace.h>
 #include <lockstep/kernels/matmul.h>
 
@@ -45,20 +44,10 @@ dnnl_status_t sgemm(Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b
                     a.data, a.stride, b.data, b.stride, accumulates ? 1 : 0, c, n);
 }
 
-void check_sgemm(dnnl_status_t status, MatMul::Sizes sizes) {
-  if (status == dnnl_success) return;
-  const auto [m, n, k] = sizes;
-  fail(status == dnnl_out_of_memory ? Category::memory : Category::device,
-       "oneDNN could not multiply [{}, {}] by [{}, {}]: status {}", m, k, k, n, static_cast<int>(status));
-}
-
 void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c,
           bool accumulates) {
-  // oneDNN has no argument for this.
-  omp_set_num_threads(sizes.m * sizes.n * sizes.k < kFewProducts ? 1 : threads);
-  const dnnl_status_t status = sgemm(transpose, sizes, a, b, c, accumulates);
-  omp_set_num_threads(threads);
-  check_sgemm(status, sizes);
+  const dnnl::ThreadCount team(sizes.m * sizes.n * sizes.k < kFewProducts ? 1 : threads);
+  dnnl::check(sgemm(transpose, sizes, a, b, c, accumulates), "multiply matrices");
 }
 
 /// The same for `count` matrices that follow each other. Threads take whole ones, unless those are few and
@@ -68,7 +57,7 @@ void batched_gemm(int threads, Transpose transpose, int64_t count, MatMul::Sizes
   const int64_t products = sizes.m * sizes.n * sizes.k;
   const bool shares_matrices = products >= kFewProducts && count < int64_t{4} * threads;
   std::atomic<dnnl_status_t> failure = dnnl_success;
-  omp_set_num_threads(shares_matrices ? threads : 1);
+  const dnnl::ThreadCount team(shares_matrices ? threads : 1);
   in_parallel(shares_matrices ? 1 : threads, count, products, [&](Share share) {
     for (int64_t i = share.begin; i < share.end; ++i) {
       const dnnl_status_t status =
@@ -77,8 +66,7 @@ void batched_gemm(int threads, Transpose transpose, int64_t count, MatMul::Sizes
       if (status != dnnl_success) failure = status;
     }
   });
-  omp_set_num_threads(threads);
-  check_sgemm(failure, sizes);
+  dnnl::check(failure, "multiply matrices");
 }
 
 Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& context) {

@@ -23,6 +23,7 @@ CudaDevice::CudaDevice(int ordinal) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
   name_ = properties.name;
+  total_bytes_ = properties.totalGlobalMem;
   for (const char byte : properties.uuid.bytes)
     uuid_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   context_.compute_capability = properties.major * 10 + properties.minor;
@@ -63,6 +64,25 @@ size_t CudaDevice::free_bytes() const {
   size_t total = 0;
   check(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
   return available;
+}
+
+// From NVIDIA's data sheets, without sparsity. The first name that matches counts.
+std::optional<double> CudaDevice::peak_flops(DType precision) const {
+  struct Peak {
+    const char* name;
+    double fp32, half;
+  };
+  for (const Peak& peak : {Peak{"H100 PCIe", 51e12, 756e12},
+                           {"H100 NVL", 60e12, 835e12},
+                           {"H200 NVL", 60e12, 835e12},
+                           {"H100", 67e12, 989e12},
+                           {"H200", 67e12, 989e12},
+                           {"A100-", 19.5e12, 312e12},
+                           {"A100 ", 19.5e12, 312e12}}) {
+    if (name_.find(peak.name) != std::string::npos && name_.find("MIG") == std::string::npos)
+      return precision == DType::f32 ? peak.fp32 : peak.half;
+  }
+  return std::nullopt;
 }
 
 Memory CudaDevice::allocate(size_t bytes) {

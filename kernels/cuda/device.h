@@ -35,6 +35,8 @@ class CudaDevice final : public Device {
 
   Target target() const override { return {DeviceKind::cuda}; }
   std::string description() const override { return name_; }
+  std::optional<double> peak_flops(DType precision) const override;
+  size_t bytes_in_use() const override { return total_bytes_ - free_bytes(); }
   Memory allocate(size_t bytes) override;
   Memory allocate_staging(size_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
@@ -54,6 +56,7 @@ class CudaDevice final : public Device {
 
   std::string name_;
   std::string uuid_;
+  size_t total_bytes_ = 0;
   Context context_;
   cudaStream_t communication_ = nullptr;
   std::vector<cudaEvent_t> events_;

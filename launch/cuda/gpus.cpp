@@ -1,5 +1,8 @@
 #include <cstdlib>
 
+#include <cudnn.h>
+#include <nccl.h>
+
 #include <lockstep/distributed/cuda/nccl_communicator.h>
 #include <lockstep/launch/cuda/gpus.h>
 
@@ -26,6 +29,20 @@ std::optional<std::string> obstacle_to_gpus() {
   const cuda::Inventory gpus = cuda::find_gpus();
   if (gpus.count > 0) return std::nullopt;
   return gpus.problem.empty() ? "CUDA sees none" : gpus.problem;
+}
+
+std::string gpu_library_versions() {
+  int driver = 0;
+  int nccl = 0;
+  cudaDriverGetVersion(&driver);
+  ncclGetVersion(&nccl);
+  const auto of_cuda = [](int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); };
+  const auto of_library = [](size_t version) {
+    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  };
+  return fmt::format("CUDA {}, {}, cuDNN {}, NCCL {}", of_cuda(CUDART_VERSION),
+                     driver > 0 ? "a driver for CUDA " + of_cuda(driver) : "no driver",
+                     of_library(cudnnGetVersion()), of_library(nccl));
 }
 
 Backend open_gpu(const World& world) {

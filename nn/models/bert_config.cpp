@@ -1,6 +1,6 @@
 #include "bert_config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common_keys.h"
 
@@ -34,24 +34,32 @@ BertConfig::BertConfig(const Settings& settings)
                                 Task::embedding})) {
   if (task == Task::embedding) {
     pooling = settings.choice<Pooling>(
-        "pooling", {{"mean", Pooling::mean}, {"cls", Pooling::cls}, {"max", Pooling::max}}, pooling);
+        about("pooling", "For embeddings: how a text's tokens become one vector"),
+        {{"mean", Pooling::mean}, {"cls", Pooling::cls}, {"max", Pooling::max}}, pooling);
   } else if (task != Task::masked_lm) {
     labels = read_label_count(settings, task);
   }
-  vocabulary = settings.get<int64_t>("vocab_size", 30522, kTableRows);
-  positions = settings.get<int64_t>("max_position_embeddings", 512, kTableRows);
-  token_types = settings.get<int64_t>("type_vocab_size", 2, kTableRows);
-  width = settings.get<int64_t>("hidden_size", 768, kWidth);
-  layers = settings.get<int64_t>("num_hidden_layers", 12, kLayerCount);
-  heads = static_cast<int>(settings.get<int64_t>("num_attention_heads", 12, kHeadCount));
-  inner_width = settings.get<int64_t>("intermediate_size", 3072, kWidth);
+  vocabulary = settings.get<int64_t>(kVocabularyKey, 30522, kTableRows);
+  positions = settings.get<int64_t>(kPositionsKey, 512, kTableRows);
+  token_types = settings.get<int64_t>(about("type_vocab_size", "The number of token types"), 2, kTableRows);
+  width = settings.get<int64_t>(kWidthKey, 768, kWidth);
+  layers = settings.get<int64_t>(kLayersKey, 12, kLayerCount);
+  heads = static_cast<int>(settings.get<int64_t>(kHeadsKey, 12, kHeadCount));
+  inner_width = settings.get<int64_t>(kInnerWidthKey, 3072, kWidth);
   activation = read_activation(settings, "hidden_act", ActivationKind::gelu_erf);
-  hidden_dropout = settings.get<double>("hidden_dropout_prob", 0.1, kProbability);
-  attention_dropout = settings.get<double>("attention_probs_dropout_prob", 0.1, kProbability);
-  classifier_dropout = settings.find<double>("classifier_dropout", kProbability).value_or(hidden_dropout);
-  norm_epsilon = settings.get<double>("layer_norm_eps", 1e-12, above(0));
-  deviation = static_cast<float>(settings.get<double>("initializer_range", 0.02, at_least(0)));
-  tied = settings.get<bool>("tie_word_embeddings", true);
+  hidden_dropout = settings.get<double>(
+      about("hidden_dropout_prob", "Dropout after the embeddings and each sublayer"), 0.1, kProbability);
+  attention_dropout = settings.get<double>(
+      about("attention_probs_dropout_prob", "Dropout of the attention weights"), 0.1, kProbability);
+  classifier_dropout =
+      settings
+          .find<double>(about("classifier_dropout", "Dropout before a classifier", "`hidden_dropout_prob`"),
+                        kProbability)
+          .value_or(hidden_dropout);
+  norm_epsilon =
+      settings.get<double>(about("layer_norm_eps", "Is added to the variance in each norm"), 1e-12, above(0));
+  deviation = static_cast<float>(settings.get<double>(kDeviationKey, 0.02, at_least(0)));
+  tied = settings.get<bool>(kTiedKey, true);
 
   if (settings.find<std::string>("position_embedding_type").value_or("absolute") != "absolute")
     settings.refuse("position_embedding_type", "only absolute positions are supported");

@@ -11,7 +11,7 @@ struct BertConfig {
   explicit BertConfig(const Settings& settings);
 
   ModelTraits traits() const;
-  LinearOptions linear() const { return {.deviation = deviation}; }
+  LinearOptions linear() const { return {.init = Init::normal(deviation)}; }
 
   /// Without a head, as for embeddings, transformers' names have no prefix.
   Scope base(const Scope& root) const { return task == Task::embedding ? root : root / "bert"; }

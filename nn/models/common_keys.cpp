@@ -1,24 +1,30 @@
 #include "common_keys.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace lockstep {
 
+Key also_named(std::string name, Key key) {
+  key.names.insert(key.names.begin(), std::move(name));
+  return key;
+}
+
 ActivationKind read_activation(const Settings& settings, const Key& key, ActivationKind fallback) {
   using enum ActivationKind;
-  return settings.choice<ActivationKind>(key,
-                                         {{"gelu_new", gelu_tanh},
-                                          {"gelu_pytorch_tanh", gelu_tanh},
-                                          {"gelu_fast", gelu_tanh},
-                                          {"gelu", gelu_erf},
-                                          {"relu", relu},
-                                          {"silu", silu},
-                                          {"swish", silu},
-                                          {"leaky_relu", leaky_relu},
-                                          {"sigmoid", sigmoid},
-                                          {"tanh", tanh},
-                                          {"mish", mish}},
-                                         fallback);
+  return settings.choice<ActivationKind>(
+      about(key, "The activation function. `gelu` is exact, and the other GELUs use tanh"),
+      {{"gelu_new", gelu_tanh},
+       {"gelu_pytorch_tanh", gelu_tanh},
+       {"gelu_fast", gelu_tanh},
+       {"gelu", gelu_erf},
+       {"relu", relu},
+       {"silu", silu},
+       {"swish", silu},
+       {"leaky_relu", leaky_relu},
+       {"sigmoid", sigmoid},
+       {"tanh", tanh},
+       {"mish", mish}},
+      fallback);
 }
 
 std::vector<int64_t> read_widths(const Settings& settings, const Key& key,

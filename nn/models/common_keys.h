@@ -12,6 +12,20 @@ constexpr Bounds kWidth = at_least(1).at_most(1 << 20);
 constexpr Bounds kTableRows = at_least(1).at_most(1 << 26);
 constexpr Bounds kProbability = at_least(0).below(1);
 
+// The keys that several families have.
+inline const Key kVocabularyKey = about("vocab_size", "The number of different tokens");
+inline const Key kPositionsKey = about("max_position_embeddings", "The longest sequence");
+inline const Key kWidthKey = about("hidden_size", "The width of the residual stream");
+inline const Key kInnerWidthKey = about("intermediate_size", "The width inside each MLP");
+inline const Key kLayersKey = about("num_hidden_layers", "The number of blocks");
+inline const Key kHeadsKey =
+    about("num_attention_heads", "The query heads of a block, each of at most 256 elements");
+inline const Key kDeviationKey = about("initializer_range", "The standard deviation of the initial weights");
+inline const Key kTiedKey = about("tie_word_embeddings", "Whether the head shares the embedding's weights");
+
+/// The same key for a family that has its own name for it.
+Key also_named(std::string name, Key key);
+
 /// By transformers' names.
 ActivationKind read_activation(const Settings& settings, const Key& key, ActivationKind fallback);
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common_keys.h"
 #include "dense_layers.h"
@@ -15,10 +15,14 @@ struct ConvNetConfig {
   ConvNetConfig(const Settings& settings, const Scope& root)
       : task(read_task(settings, {Task::classification, Task::multi_label, Task::regression})),
         labels(read_label_count(settings, task)),
-        channels(read_widths(settings, "channels", {32, 64})),
-        norm(settings.choice<Norm>(
-            "norm", {{"batch", Norm::batch}, {"group", Norm::group}, {"none", Norm::none}}, Norm::batch)),
-        groups(static_cast<int>(settings.get<int64_t>("num_groups", 8, kWidth))),
+        channels(read_widths(
+            settings,
+            about("channels", "Of each stage: a 3 x 3 convolution, a norm, the activation and a pooling"),
+            {32, 64})),
+        norm(settings.choice<Norm>(about("norm", "What follows each convolution"),
+                                   {{"batch", Norm::batch}, {"group", Norm::group}, {"none", Norm::none}},
+                                   Norm::batch)),
+        groups(static_cast<int>(settings.get<int64_t>(about("num_groups", "Of group norm"), 8, kWidth))),
         dense(settings),
         image(read_input_shape(settings, root, Inputs::images)) {
     if (channels.empty() || channels.size() > 30 || std::min(image[0], image[1]) >> channels.size() == 0) {

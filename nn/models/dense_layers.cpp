@@ -5,9 +5,11 @@
 namespace lockstep {
 
 DenseConfig::DenseConfig(const Settings& settings)
-    : hidden_sizes(read_widths(settings, "hidden_sizes", {})),
+    : hidden_sizes(
+          read_widths(settings, about("hidden_sizes", "The widths of the hidden linear layers"), {})),
       activation(read_activation(settings, {"hidden_act", "activation"}, ActivationKind::relu)),
-      dropout(settings.get<double>("dropout", 0, kProbability)) {}
+      dropout(settings.get<double>(about("dropout", "Dropout before each linear layer but an MLP's first"), 0,
+                                   kProbability)) {}
 
 Stack dense_layers(const Scope& root, const DenseConfig& config, int64_t inputs, int64_t outputs) {
   std::vector<int64_t> sizes = config.hidden_sizes;

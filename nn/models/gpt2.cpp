@@ -7,13 +7,13 @@ namespace lockstep {
 namespace {
 
 LinearOptions conv1d(const Gpt2Config& c) {
-  return {.deviation = c.deviation, .bias = true, .stored_transposed = true};
+  return {.init = Init::normal(c.deviation), .bias = true, .stored_transposed = true};
 }
 
 // Layers that write to the residual stream start smaller, so that its variance does not grow with depth.
 LinearOptions residual_conv1d(const Gpt2Config& c) {
   LinearOptions options = conv1d(c);
-  *options.deviation /= std::sqrt(2 * static_cast<float>(c.layers));
+  options.init = Init::normal(c.deviation / std::sqrt(2 * static_cast<float>(c.layers)));
   return options;
 }
 

@@ -15,8 +15,8 @@ class LlamaAttention final : public Module {
                         .head_norm_epsilon = c.head_norm_epsilon}),
         qkv_(scope, c.width,
              {{"q_proj", c.query_width()}, {"k_proj", c.key_width()}, {"v_proj", c.key_width()}},
-             {c.deviation, c.qkv_bias}),
-        output_(scope / "o_proj", c.query_width(), c.width, {c.deviation, c.output_bias}) {}
+             {Init::normal(c.deviation), c.qkv_bias}),
+        output_(scope / "o_proj", c.query_width(), c.width, {Init::normal(c.deviation), c.output_bias}) {}
 
  private:
   Tensor forward(Tensor x) const override { return output_(attend_(qkv_(x))); }
@@ -31,8 +31,8 @@ class LlamaMlp final : public Module {
   LlamaMlp(const Scope& scope, const LlamaConfig& c)
       : Module(scope),
         gate_and_up_(scope, c.width, {{"gate_proj", c.inner_width}, {"up_proj", c.inner_width}},
-                     {c.deviation, c.mlp_bias}),
-        down_(scope / "down_proj", c.inner_width, c.width, {c.deviation, c.mlp_bias}) {}
+                     {Init::normal(c.deviation), c.mlp_bias}),
+        down_(scope / "down_proj", c.inner_width, c.width, {Init::normal(c.deviation), c.mlp_bias}) {}
 
  private:
   Tensor forward(Tensor x) const override { return down_(swiglu(gate_and_up_(x))); }

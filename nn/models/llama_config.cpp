@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common_keys.h"
 #include "rope_config.h"
@@ -10,20 +10,27 @@
 namespace lockstep {
 namespace {
 
+const Key kWindowKey =
+    about("sliding_window", "How many of the latest tokens attention sees; null for all", "4096");
+
 // transformers tells a null, which is no window, from an absent key, which is the default.
 int read_window(const Settings& settings) {
-  settings.accept({"sliding_window"});
+  settings.accept({kWindowKey});
   if (settings.is_null("sliding_window")) return 0;
-  return static_cast<int>(settings.get<int64_t>("sliding_window", 4096, kTableRows));
+  return static_cast<int>(settings.get<int64_t>(kWindowKey, 4096, kTableRows));
 }
 
 /// Qwen's windows: off unless asked for, and then on the later layers or on those that are listed.
 struct QwenWindows {
   explicit QwenWindows(const Settings& settings)
-      : size(settings.get<bool>("use_sliding_window", false) ? read_window(settings) : 0),
-        full_layers(settings.get<int64_t>("max_window_layers", 28, at_least(0))),
-        types(settings.find<std::vector<std::string>>("layer_types")) {
-    settings.accept({"sliding_window"});
+      : size(settings.get<bool>(about("use_sliding_window", "Whether some layers have a window"), false)
+                 ? read_window(settings)
+                 : 0),
+        full_layers(settings.get<int64_t>(about("max_window_layers", "The first layers, which have none"), 28,
+                                          at_least(0))),
+        types(settings.find<std::vector<std::string>>(about(
+            "layer_types", "In place of that, `full_attention` or `sliding_attention` for each layer"))) {
+    settings.accept({kWindowKey});
   }
 
   void apply(const Settings& settings, std::vector<int>& windows) const {
@@ -47,8 +54,9 @@ struct QwenWindows {
 }  // namespace
 
 LlamaConfig LlamaConfig::llama(const Settings& settings) {
-  const bool attention_bias = settings.get<bool>("attention_bias", false);
-  const bool mlp_bias = settings.get<bool>("mlp_bias", false);
+  const bool attention_bias =
+      settings.get<bool>(about("attention_bias", "Whether attention's projections have biases"), false);
+  const bool mlp_bias = settings.get<bool>(about("mlp_bias", "Whether the MLP's layers have biases"), false);
   settings.accept({"pretraining_tp"});
   LlamaConfig config(settings, {"LlamaForCausalLM", 32000, 2048, 11008});
   // transformers refuses this even if head_dim is given, and so would not load the result.
@@ -76,7 +84,8 @@ LlamaConfig LlamaConfig::qwen2(const Settings& settings) {
 
 LlamaConfig LlamaConfig::qwen3(const Settings& settings) {
   const QwenWindows windows(settings);
-  const bool attention_bias = settings.get<bool>("attention_bias", false);
+  const bool attention_bias =
+      settings.get<bool>(about("attention_bias", "Whether attention's projections have biases"), false);
   LlamaConfig config(settings, {"Qwen3ForCausalLM", 151936, 32768, 22016, 32, 128});
   windows.apply(settings, config.windows);
   config.qkv_bias = config.output_bias = attention_bias;
@@ -87,20 +96,28 @@ LlamaConfig LlamaConfig::qwen3(const Settings& settings) {
 LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
     : architecture(defaults.architecture) {
   read_task(settings, {Task::causal_lm});
-  vocabulary = settings.get<int64_t>("vocab_size", defaults.vocabulary, kTableRows);
-  positions = settings.get<int64_t>("max_position_embeddings", defaults.positions, kTableRows);
-  width = settings.get<int64_t>("hidden_size", 4096, kWidth);
-  inner_width = settings.get<int64_t>("intermediate_size", defaults.inner_width, kWidth);
-  layers = settings.get<int64_t>("num_hidden_layers", 32, kLayerCount);
-  const auto heads = settings.get<int64_t>("num_attention_heads", 32, kHeadCount);
-  const auto kv_heads =
-      settings.get<int64_t>("num_key_value_heads", defaults.kv_heads.value_or(heads), kHeadCount);
-  const auto head_dim = settings.get<int64_t>("head_dim", defaults.head_dim.value_or(width / heads), kWidth);
-  settings.choice<bool>("hidden_act", {{"silu", true}, {"swish", true}}, true);
-  attention_dropout = settings.get<double>("attention_dropout", 0, kProbability);
-  norm_epsilon = settings.get<double>("rms_norm_eps", 1e-6, above(0));
-  deviation = static_cast<float>(settings.get<double>("initializer_range", 0.02, at_least(0)));
-  tied = settings.get<bool>("tie_word_embeddings", false);
+  vocabulary = settings.get<int64_t>(kVocabularyKey, defaults.vocabulary, kTableRows);
+  positions = settings.get<int64_t>(kPositionsKey, defaults.positions, kTableRows);
+  width = settings.get<int64_t>(kWidthKey, 4096, kWidth);
+  inner_width = settings.get<int64_t>(kInnerWidthKey, defaults.inner_width, kWidth);
+  layers = settings.get<int64_t>(kLayersKey, 32, kLayerCount);
+  const auto heads = settings.get<int64_t>(kHeadsKey, 32, kHeadCount);
+  const auto kv_heads = settings.get<int64_t>(
+      about("num_key_value_heads", "The key and value heads, which the query heads share",
+            defaults.kv_heads ? "" : "`num_attention_heads`"),
+      defaults.kv_heads.value_or(heads), kHeadCount);
+  const auto head_dim =
+      settings.get<int64_t>(about("head_dim", "The elements of a head",
+                                  defaults.head_dim ? "" : "`hidden_size` / `num_attention_heads`"),
+                            defaults.head_dim.value_or(width / heads), kWidth);
+  settings.choice<bool>(about("hidden_act", "The activation function of the MLP's gate"),
+                        {{"silu", true}, {"swish", true}}, true);
+  attention_dropout =
+      settings.get<double>(about("attention_dropout", "Dropout of the attention weights"), 0, kProbability);
+  norm_epsilon =
+      settings.get<double>(about("rms_norm_eps", "Is added to the mean square in each norm"), 1e-6, above(0));
+  deviation = static_cast<float>(settings.get<double>(kDeviationKey, 0.02, at_least(0)));
+  tied = settings.get<bool>(kTiedKey, false);
   const RopeConfig rope(settings);
 
   settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows

@@ -14,15 +14,23 @@ struct ResNetConfig {
   explicit ResNetConfig(const Settings& settings)
       : task(read_task(settings, {Task::classification, Task::multi_label, Task::regression})),
         labels(read_label_count(settings, task)),
-        channels(settings.get<int64_t>("num_channels", 3, kWidth)),
-        stem_width(settings.get<int64_t>("embedding_size", 64, kWidth)),
-        widths(read_widths(settings, "hidden_sizes", {256, 512, 1024, 2048})),
-        depths(settings.get<std::vector<int64_t>>("depths", {3, 4, 6, 3}, kLayerCount)),
-        is_bottleneck(settings.choice<bool>("layer_type", {{"bottleneck", true}, {"basic", false}}, true)),
+        channels(settings.get<int64_t>(about("num_channels", "Of the images"), 3, kWidth)),
+        stem_width(settings.get<int64_t>(about("embedding_size", "The channels after the stem"), 64, kWidth)),
+        widths(read_widths(settings, about("hidden_sizes", "The channels of each stage"),
+                           {256, 512, 1024, 2048})),
+        depths(settings.get<std::vector<int64_t>>(about("depths", "The blocks of each stage"), {3, 4, 6, 3},
+                                                  kLayerCount)),
+        is_bottleneck(settings.choice<bool>(about("layer_type", "The kind of block"),
+                                            {{"bottleneck", true}, {"basic", false}}, true)),
         activation(read_activation(settings, "hidden_act", ActivationKind::relu)),
-        halves_in_first_stage(settings.get<bool>("downsample_in_first_stage", false)),
-        halves_in_bottleneck(settings.get<bool>("downsample_in_bottleneck", false)) {
-    settings.accept({"out_features", "out_indices", "stage_names", "input_shape"});
+        halves_in_first_stage(settings.get<bool>(
+            about("downsample_in_first_stage", "Whether the first stage halves the image too"), false)),
+        halves_in_bottleneck(settings.get<bool>(
+            about("downsample_in_bottleneck",
+                  "Whether a bottleneck's stride is in its first convolution, and not its second"),
+            false)) {
+    settings.accept({"out_features", "out_indices", "stage_names",
+                     about("input_shape", "One sample's shape. `plan --no-data` needs it", "the data's")});
     settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
     if (widths.empty() || depths.size() != widths.size())
       settings.refuse("depths", "must have a number for each of hidden_sizes, and at least one");

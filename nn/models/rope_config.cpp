@@ -4,13 +4,14 @@
 #include <cmath>
 #include <numbers>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace lockstep {
 
 RopeConfig::RopeConfig(const Settings& model) {
   read_theta(model);
-  model.accept({"rope_scaling", "rope_parameters"});
+  model.accept({about("rope_scaling", "As in transformers, with the `rope_type` default, linear or llama3"),
+                about("rope_parameters", "Its name in transformers 5, where it also holds `rope_theta`")});
   // As in transformers 5, the older spelling wins.
   if (model.has("rope_scaling")) {
     read_scaling(model.section("rope_scaling"));
@@ -21,7 +22,9 @@ RopeConfig::RopeConfig(const Settings& model) {
 }
 
 void RopeConfig::read_theta(const Settings& model) {
-  std::optional<double> theta = model.find<double>("rope_theta", above(0));
+  std::optional<double> theta = model.find<double>(
+      about("rope_theta", "The base of the rotary positions' wavelengths", fmt::format("{}", theta_)),
+      above(0));
   for (const char* name : {"rope_parameters", "rope_scaling"}) {
     if (!model.has(name)) continue;
     const Settings section = model.section(name);

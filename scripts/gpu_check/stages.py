@@ -15,6 +15,11 @@ from training import FAMILIES, OTHER_FAMILIES, expect_close, expect_same_bits, t
 SANITIZED_OPS = "attention.*:*_norm.*:cross_entropy.*:embedding.*:sum_squares.*:column_sum.*-*.large*"
 
 
+def doctor(shell: Shell) -> str:
+    shell.run([str(shell.host.lockstep), "doctor", "--device", "cuda"])
+    return "every kernel agrees with the CPU"
+
+
 def op_cases(shell: Shell) -> str:
     return f"{shell.run_tests()} cases equal the CPU's"
 
@@ -101,7 +106,8 @@ class Stage:
 
 
 STAGES = [
-    Stage("ops", 70, op_cases),
+    Stage("doctor", 15, doctor),
+    Stage("ops", 55, op_cases),
     Stage("cudnn", 20, cudnn_calls),
     Stage("graphs", 30, graph_replay),
     Stage("train-fp32", 30, partial(against_cpu, "fp32")),

@@ -1,6 +1,7 @@
 // Each of these computes what something built in does, or else makes a mistake that a user might.
 
 #include <cstring>
+#include <thread>
 
 #ifdef LOCKSTEP_HAS_CUDA
 #include <cuda_runtime_api.h>
@@ -38,6 +39,14 @@ struct Copy final : Op {
   bool has_gpu_kernel;
 };
 
+struct Endless final : Op {
+  std::string_view name() const override { return "own_loop"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override { return {inputs[0]}; }
+  Kernel kernel(const Signature& /*signature*/, const KernelContext& /*context*/) const override {
+    return [](const KernelArgs& /*args*/) { std::this_thread::sleep_for(std::chrono::hours(1)); };
+  }
+};
+
 /// The built-in MLP's regressor with one hidden layer, from bare parameters and general ops.
 class OwnMlp final : public Model {
  public:
@@ -51,12 +60,16 @@ class OwnMlp final : public Model {
     add_layer(root / "layers.0", element_count(read_input_shape(settings, root, Inputs::values)), hidden,
               true);
     add_layer(root / (mistake_ == "same_name" ? "layers.0" : "layers.1"), hidden, traits().outputs, false);
+    if (mistake_ == "no_inputs") layers_.add(Linear(root / "empty", 0, 2, {.bias = false}));
+    if (mistake_ == "rope")
+      layers_.add(SelfAttention(root / "attention", {.layout = {1, 1, 8}, .rope_frequencies = {1, 2}}));
   }
 
   Tensor predict(const Batch& batch) const override {
     const Tensor y = record(Copy(mistake_ != "no_gpu_kernel"), {layers_(batch.inputs)})[0];
     if (mistake_ == "one_dropout_twice")
       return y * 0 + (dropout_(detach(y) * 0 + 1) - dropout_(detach(y) * 0 + 1));
+    if (mistake_ == "endless") return y + record(Endless(), {detach(y)})[0];
     if (mistake_ == "shapes") return y + batch.inputs;
     if (mistake_ == "skips_a_block") return y + sum(first_result_, {1}) + sum(detach(y), {1});
     return mistake_ == "drops_an_axis" ? reshape(y, {-1}) : y;

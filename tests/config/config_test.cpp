@@ -117,9 +117,9 @@ train:
   recompute: none
 optimizer:
   type: adamw
-  lr: 0.001
   betas: [0.9, 0.999]
   eps: 1.0e-08
+  lr: 0.001
   weight_decay: 0.0
   clip_norm: 0.0
 schedule:
@@ -212,7 +212,7 @@ TEST(Config, BadValuesAreRefused) {
       {"train.time_limit=10:00",
        "train.time_limit is '10:00', but a time with colons is ambiguous: give units"},
       {"train.time_limit=soon", "train.time_limit is 'soon', but must be a duration, such as 90s"},
-      {"optimizer.type=sgd", "optimizer.type is 'sgd', but must be adamw"},
+      {"optimizer.type=sdg", "optimizer.type is 'sdg', but must be one of adamw, adam, sgd"},
       {"optimizer.lr=.nan", "optimizer.lr is '.nan', but must be a finite number"},
       {"optimizer.lr=1e39", "optimizer.lr is 1e39, but must be at most 1e+38"},
       {"optimizer.lr=0,001",

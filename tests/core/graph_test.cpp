@@ -87,6 +87,36 @@ TEST_F(GraphTest, AnOpWithoutAGradientIsRefused) {
               }).message.starts_with("column_sum has no gradient"));
 }
 
+TEST_F(GraphTest, ATermThatARuleGivesToTwoLeavesReachesBoth) {
+  const Leaf first = leaf({8});
+  const Leaf second = leaf({8});
+  const Tensor y = with_gradient(state({4, 8}), {first.value, second.value}, [](Backward& pass) {
+    const Tensor term = record(ColumnSum(), {pass.output_gradient()})[0];
+    pass.add_gradient(1, term);
+    pass.add_gradient(2, term);
+  });
+  differentiate(y, state({4, 8}), {first, second});
+  ASSERT_EQ(ops(), (Names{"custom_gradient", "column_sum", "cast", "cast"}));
+  for (const auto& [copy, gradient] : {std::pair{2, first.gradient}, {3, second.gradient}}) {
+    EXPECT_EQ(graph.nodes[copy].inputs, graph.nodes[1].outputs);
+    EXPECT_EQ(graph.nodes[copy].outputs[0], gradient.id());
+  }
+}
+
+TEST_F(GraphTest, AUsersMistakeInARuleIsAConfigError) {
+  const Leaf x = leaf({4});
+  const auto rule = [&](Backward& pass) { pass.add_gradient(1, state({5})); };
+  const auto is_refused = [](const auto& action, std::string_view words) {
+    const Error error = failure_of(action);
+    EXPECT_EQ(error.category, Category::config);
+    return mentions(error, words);
+  };
+  EXPECT_TRUE(is_refused([&] { differentiate(with_gradient(state({4}), {x.value}, rule), state({4}), {x}); },
+                         "[5] to the input [4]"));
+  EXPECT_TRUE(is_refused([&] { with_gradient(state({4}), {Tensor(), x.value}, rule); }, "last inputs"));
+  EXPECT_TRUE(is_refused([] { relu(Tensor()); }, "absent"));
+}
+
 TEST_F(GraphTest, AResultThatBackwardSuppliesLeavesItsForwardNodesDead) {
   const Leaf x = leaf({4});
   const Tensor y = with_gradient(cast(x.value, DType::bf16), {x.value}, [&](Backward& pass) {

@@ -96,6 +96,8 @@ class TwoHosts:
         self.hostfile.write_text("".join(f"{address} slots=2\n" for address in self.ADDRESSES.values()))
         self.env = {
             "OMPI_MCA_plm_rsh_agent": str(shell),
+            "PRTE_MCA_plm_ssh_agent": str(shell),  # Open MPI 5 has other names
+            "PRTE_MCA_prte_if_include": "wire",
             "OMPI_MCA_btl": "self,vader,tcp",
             "OMPI_MCA_oob_tcp_if_include": "wire",
         }

@@ -223,7 +223,8 @@ class Experiment:
             check=False,
         )
         seconds = time.monotonic() - start
-        return Run(self.folder / output, done.returncode, done.stdout.decode(), done.stderr.decode(), seconds)
+        messages = done.stderr.decode().replace("\0", "")  # Open MPI 5 ends its banners with one
+        return Run(self.folder / output, done.returncode, done.stdout.decode(), messages, seconds)
 
     def invocation(self, *overrides, verb="train", layout=ONE_RANK, output=None, emulated=False, env=None):
         """Writes the config, and returns the arguments of `execute` that run it."""

@@ -11,6 +11,7 @@ QUICK_STAGES = [
     "graphs",
     "train-fp32",
     "train-bf16",
+    "bert-conv",
     "nccl-data",
     "nccl-tensor",
     "nccl-zero",
@@ -32,7 +33,7 @@ def rehearse(logs, *options):
 def test_the_rehearsal_passes(tmp_path):
     code, verdicts = rehearse(tmp_path, "--bin-dir", BIN, "--skip", "ops")
     assert verdicts == {
-        **dict.fromkeys(QUICK_STAGES, "passed"),
+        **dict.fromkeys(["doctor", *QUICK_STAGES], "passed"),
         **dict.fromkeys(["ops", "memcheck", "racecheck"], "skipped"),
         "speed": "passed" if importlib.util.find_spec("torch") else "skipped",
     }
@@ -41,5 +42,5 @@ def test_the_rehearsal_passes(tmp_path):
 
 def test_it_goes_on_past_failures_and_then_fails(tmp_path):
     code, verdicts = rehearse(tmp_path, "--bin-dir", tmp_path / "nothing-built", "--skip", "speed")
-    assert [stage for stage in verdicts if verdicts[stage] == "failed"] == ["ops", *QUICK_STAGES]
+    assert [stage for stage in verdicts if verdicts[stage] == "failed"] == ["doctor", "ops", *QUICK_STAGES]
     assert code == 1

@@ -6,6 +6,7 @@
 
 #include "harness/checks.h"
 #include "references.h"
+#include "support/faulty_device.h"
 
 // The checks are only worth their time if they catch what they are for, so each meets a planted fault here.
 namespace lockstep::test {
@@ -22,44 +23,14 @@ struct Site {
 };
 using Fault = void (*)(const Site&);
 
-// The CPU, with a fault that follows each call of one op's kernels.
-class FaultyDevice final : public Device {
- public:
-  FaultyDevice(std::string_view op, Fault fault) : op_(op), fault_(fault) {}
-
-  Kernel compile(const Op& op, const Signature& signature) override {
-    const bool backward = dynamic_cast<const ActivationBackward*>(&op) != nullptr;
-    return [=, kernel = cpu_.compile(op, signature),
-            fault = op.name() == op_ ? fault_ : nullptr](const KernelArgs& args) {
-      kernel(args);
-      if (fault != nullptr) fault({args, backward});
-    };
-  }
-
-  Target target() const override { return cpu_.target(); }
-  std::string description() const override { return cpu_.description(); }
-  Memory allocate(size_t bytes) override { return cpu_.allocate(bytes); }
-  Memory allocate_staging(size_t bytes) override { return cpu_.allocate_staging(bytes); }
-  void copy(void* to, const void* from, size_t bytes) override { cpu_.copy(to, from, bytes); }
-  Event create_event() override { return cpu_.create_event(); }
-  Event create_timed_event() override { return cpu_.create_timed_event(); }
-  double seconds_between(Event start, Event stop) override { return cpu_.seconds_between(start, stop); }
-  void record(Event event, Stream stream) override { cpu_.record(event, stream); }
-  void wait(Stream stream, Event event) override { cpu_.wait(stream, event); }
-  bool reached(Event event) override { return cpu_.reached(event); }
-
- private:
-  cpu::CpuDevice cpu_{1};
-  std::string_view op_;
-  Fault fault_;
-};
-
 // Runs SiLU, whose gradient reaches the leaf through a cast, and returns the checks' complaint.
 std::string complaint(std::string_view op, Fault fault, DType dtype = DType::f32, bool with_peer = false) {
   Table table;
   const Trial trial(table.add("silu", just(Activation(ActivationKind::silu)), {normal(dtype, {kSize})},
                               reference::activation(ActivationKind::silu)));
-  FaultyDevice device(op, fault);
+  FaultyDevice device(op, [fault](const Op& called, const Signature& /*signature*/, const KernelArgs& args) {
+    if (fault != nullptr) fault({args, dynamic_cast<const ActivationBackward*>(&called) != nullptr});
+  });
   cpu::CpuDevice peer(1);
   try {
     trial.check(device, with_peer ? &peer : nullptr);

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>

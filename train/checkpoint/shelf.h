@@ -14,6 +14,11 @@ class CheckpointShelf {
  public:
   explicit CheckpointShelf(std::filesystem::path run_folder) : run_folder_(std::move(run_folder)) {}
 
+  /// Whether the folder is a run with a shelf, or one checkpoint.
+  static bool is_run_or_checkpoint(const std::filesystem::path& folder) {
+    return exists(folder / Manifest::kFileName) || exists(CheckpointShelf(folder).shelf());
+  }
+
   std::filesystem::path path_of(int64_t step) const;
 
   /// The newest first.

@@ -30,8 +30,7 @@ Decoder::Decoder(const Settings& model, const BlockSource& weights, const Option
   plan_memory(program_);
   for (int section = 0; section < std::ssize(passes_); ++section) verify_memory(program_, {{section}});
 
-  if (const size_t available = is_gpu ? backend.free_gpu_bytes : backend.host_bytes;
-      program_.arena_bytes > available) {
+  if (const size_t available = backend.available_bytes(); program_.arena_bytes > available) {
     fail(Category::memory,
          "the model and its cache need {}, and {} has {}\nLower --batch-size or --max-tokens, or use "
          "--quantize or --precision bf16.",

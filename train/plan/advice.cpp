@@ -3,6 +3,7 @@
 #include <map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/train/config_units.h>
 #include <lockstep/train/plan/advice.h>

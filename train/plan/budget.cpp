@@ -11,8 +11,7 @@ Budget::Budget(const Experiment& experiment, const Layout& layout, const World& 
       layout_(layout),
       world_(world),
       backend_(backend),
-      available_(backend.device->target().kind == DeviceKind::cuda ? backend.free_gpu_bytes
-                                                                   : backend.host_bytes) {}
+      available_(backend.available_bytes()) {}
 
 std::vector<int64_t> Budget::shortfalls(const RankProgram& program) const {
   const size_t needed = MemoryNeed::of(program, experiment_.config).peak();

@@ -20,6 +20,10 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return runtime_call(__func__, [&] { *count = gpu().settings.gpus; });
 }
 
+cudaError_t cudaDriverGetVersion(int* driverVersion) {
+  return runtime_call(__func__, [&] { *driverVersion = CUDART_VERSION; });
+}
+
 cudaError_t cudaSetDevice(int device) {
   return runtime_call(__func__, [&] {
     require_device(device);

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "emulator/gpu/threads.h"
 

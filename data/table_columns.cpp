@@ -1,0 +1,39 @@
+#include <algorithm>
+
+#include <lockstep/core/error.h>
+#include <lockstep/core/settings_text.h>
+#include <lockstep/data/table_columns.h>
+#include <lockstep/data/utf8.h>
+
+namespace lockstep {
+
+std::optional<size_t> column_numbered(const std::string& text, size_t columns) {
+  const auto count = static_cast<int64_t>(columns);
+  const int64_t number = parse_integer(text).value_or(0);
+  if (number == 0 || number > count || number < -count) return std::nullopt;
+  return number > 0 ? number - 1 : count + number;
+}
+
+std::optional<size_t> find_column(const std::vector<std::string>& names, size_t columns,
+                                  const std::string& name, const std::string& where) {
+  const bool is_exact = std::ranges::count(names, name) > 0;
+  const auto matches = [&](const std::string& other) {
+    return is_exact ? other == name : lower_case(other) == lower_case(name);
+  };
+  const auto count = std::ranges::count_if(names, matches);
+  if (count > 1)
+    fail(Category::data, "{}: {} columns are named {}\nGive the number of one.", where, count,
+         quoted_excerpt(name));
+  if (count == 1) return std::ranges::find_if(names, matches) - names.begin();
+  return column_numbered(name, columns);
+}
+
+std::string listed_columns(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 20;
+  std::string list;
+  for (size_t index = 0; index < std::min(names.size(), kShown); ++index)
+    list += (index > 0 ? ", " : "") + quoted_excerpt(names[index]);
+  return names.size() > kShown ? fmt::format("{} and {} more", list, names.size() - kShown) : list;
+}
+
+}  // namespace lockstep

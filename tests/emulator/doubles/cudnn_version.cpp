@@ -1,0 +1,5 @@
+#include <cudnn.h>
+
+size_t cudnnGetVersion() {
+  return CUDNN_VERSION;
+}

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include <lockstep/train/replica.h>
+
+namespace lockstep {
+
+/// What a step's speed is measured against. All ranks construct theirs together.
+struct ModelFlops {
+  explicit ModelFlops(const Replica& replica);
+
+  /// Of the products that the model's forward and backward passes need, over all ranks. Work that is done
+  /// again to save memory does not count, nor does the optimizer's.
+  double per_sample = 0;
+  std::optional<double> peak;  ///< A second, of all ranks' devices, if it is known for each.
+};
+
+}  // namespace lockstep
