@@ -91,6 +91,16 @@ def test_the_example_is_short():
     assert len((EXAMPLE / "softsign_net.cpp").read_text().splitlines()) < 100
 
 
+def test_a_moved_installation_runs_and_has_the_examples_and_the_manual(installed, experiment):
+    example = installed / "share/lockstep/examples/quickstart.yaml"
+    experiment("gpt2").execute(
+        [installed / "bin/lockstep", "plan", example, "--ranks", "2", "--no-data"]
+    ).succeeded()
+    assert {"LICENSE", "README.md", "docs"} <= {
+        file.name for file in (installed / "share/doc/lockstep").iterdir()
+    }
+
+
 def test_the_example_trains_on_every_layout(installed, experiment, tmp_path):
     program = classifier(build_example(installed, tmp_path), experiment)
     zero = Layout(data=2, zero=3)
@@ -196,6 +206,8 @@ def test_a_programs_own_model_takes_the_place_of_a_built_in_one(extended):
         ("model.mistake=shapes", ["fp32[8, 2]", "fp32[8, 6]", "extensions.cpp:"]),
         ("model.mistake=same_name", ["declares layers.0.weight twice"]),
         ("model.mistake=drops_an_axis", ["predicts [16]", "targets [8, 2]"]),
+        ("model.mistake=no_inputs", ["empty.weight would have the shape [2, 0]"]),
+        ("model.mistake=rope", ["attention has 2 rope frequencies"]),
         ("model.hiden=3", ["unknown key model.hiden", "model.hidden"]),
         ("loss={type: own_mse, facter: 2}", ["unknown key loss.facter", "loss.factor"]),
         ("loss.type=nothing", ["own_mse", "cross_entropy"]),
@@ -203,6 +215,12 @@ def test_a_programs_own_model_takes_the_place_of_a_built_in_one(extended):
 )
 def test_a_mistake_is_named(extended, override, words):
     extended.attempt(override).failed("config", *words)
+
+
+def test_a_kernel_that_never_returns_is_named(extended):
+    extended.attempt("model.mistake=endless", "faults.timeout=1").failed(
+        "distributed", "is stuck in own_loop"
+    )
 
 
 def test_a_pipeline_refuses_a_tensor_that_skips_a_block(extended):
