@@ -51,3 +51,20 @@ def test_a_version_1_checkpoint_exports(experiment):
         whole = exported[tensor].reshape(len(exported[tensor]), -1)
         assert_array_equal(whole[row : row + block.shape[0], column : column + block.shape[1]], block)
     assert json.loads((run.output / "model/config.json").read_text())["n_inner"] == 12
+
+
+@pytest.mark.parametrize("kind", ["averaged", "adapted"])
+def test_version_1_checkpoints_of_other_kinds_resume_on_version_1_data(experiment, kind):
+    job = experiment("gpt2")
+    shutil.copy(FIXTURE / kind / "data.h5", job.folder)
+    shutil.copytree(FIXTURE / kind / "checkpoints", job.folder / "resumed/checkpoints")
+    resumed, whole = (
+        job.command(
+            "train", FIXTURE / kind / "experiment.yaml", f"output={output}", output=output
+        ).succeeded()
+        for output in ("resumed", "whole")
+    )
+    for key in ("loss", "lr"):
+        assert_allclose(resumed[key], whole[key][SAVED_STEP:], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
+    for name, values in whole.weights().items():
+        assert_allclose(resumed.weights()[name], values, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
