@@ -2,6 +2,7 @@
 #include <new>
 
 #include <lockstep/core/error.h>
+#include <lockstep/core/indent.h>
 
 namespace lockstep {
 
@@ -48,12 +49,7 @@ std::string Error::report() const {
   std::string text = fmt::format("error[{}]", name_of(category));
   if (rank) text += fmt::format(" rank {}", *rank);
   if (step) text += fmt::format("{} step {}", rank ? "," : "", *step);
-  text += ": ";
-  for (const char letter : operation.empty() ? message : message + "\nin " + operation) {
-    text += letter;
-    if (letter == '\n') text += "  ";
-  }
-  return text;
+  return text + ": " + with_hanging_indent(operation.empty() ? message : message + "\nin " + operation);
 }
 
 void fail_invariant(std::string_view invariant, std::source_location where) {

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <lockstep/core/indent.h>
 #include <lockstep/core/log.h>
 
 namespace lockstep {
@@ -40,7 +41,7 @@ void notice(std::string_view message) {
 }
 
 void warn(std::string_view message) {
-  emit(stderr, "warning: ", message);
+  emit(stderr, "warning: ", with_hanging_indent(message));
 }
 
 void announce_error(std::string_view report) {

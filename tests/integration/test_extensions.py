@@ -108,7 +108,7 @@ def test_the_example_trains_on_every_layout(installed, experiment, tmp_path):
     # One step of plain SGD shows the gradient, and finite differences say what it should be.
     start = program.train("train.steps=1", "optimizer.lr=0").weights()
     start = {name: tensor.astype(np.float64) for name, tensor in start.items()}
-    stepped = program.train("train.steps=1", layout=zero)
+    stepped = program.train("train.steps=1", "data.eval=null", layout=zero)
     batch = program.inputs[:BATCH], program.labels[:BATCH]
     assert_allclose(stepped["loss"], [softsign_net_loss(start, *batch)], rtol=0, atol=FP32_TOLERANCE)
     for name, tensor in stepped.weights().items():

@@ -144,7 +144,7 @@ def test_every_commands_help_has_an_example_of_it(job):
     commands, seen = [()], 0
     for command in commands:
         text = job.command(*command, "--help").succeeded().stdout
-        assert re.search(rf"Example: .*{' '.join(['lockstep', *command])} ", text), command
+        assert re.search(rf"Example: .*{' '.join(['lockstep', *command])}\b", text), command
         listed = re.split(r"(?im)^subcommands:$", text)[1:]
         commands += [(*command, name) for part in listed for name in re.findall(r"(?m)^  (\w+) ", part)]
         seen += 1

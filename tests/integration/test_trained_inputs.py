@@ -51,7 +51,7 @@ def test_predictions_are_normalised_as_the_training_data_was(job, overrides, out
     weights = job.run.weights()
     inputs = (ROWS[:6] * 3 - ROWS.mean(0)) / ROWS.std(0)
     expected = inputs @ weights["layers.0.weight"].T + weights["layers.0.bias"]
-    assert_allclose(read(job.folder / "out.h5")["predictions"], expected, rtol=0, atol=FP32_TOLERANCE)
+    assert_allclose(read(job.folder / "out.h5", "predictions"), expected, rtol=0, atol=FP32_TOLERANCE)
 
 
 def test_another_normalisation_gets_a_warning(job):

@@ -1,7 +1,6 @@
 """What a run tells while it goes: its metrics, and their copy for TensorBoard."""
 
 import math
-import os
 import time
 
 import numpy as np
@@ -62,7 +61,7 @@ def test_steps_that_run_again_appear_once_to_a_new_reader_and_to_a_running_one(e
         first.checkpoint(step).rename(job.folder / f"lost-{step}")
     run = job.train("checkpoint.every=4", "optimizer.lr=1e-3", output="run")
     assert [line["step"] for line in run.metrics("resumed")] == [5]
-    assert len(list((run.output / "tensorboard").iterdir())) == 1
+    assert sum(file.stat().st_size > 0 for file in (run.output / "tensorboard").iterdir()) == 1
     assert_board_tells_the_metrics(board_of(run), run)
     assert_board_tells_the_metrics(running.Reload(), run)
 
@@ -71,9 +70,9 @@ def test_other_event_files_stay(experiment):
     job = experiment("gpt2")
     theirs = job.folder / "run/tensorboard/events.out.tfevents.1.laptop"
     theirs.parent.mkdir(parents=True)
-    theirs.touch()
+    theirs.write_text("theirs")
     job.train("train.steps=1", output="run")
-    assert theirs.exists()
+    assert theirs.read_text() == "theirs"
 
 
 def test_skipped_steps_are_counted_through_a_resume(experiment):
@@ -99,7 +98,7 @@ def test_flops_are_those_that_the_model_needs_on_any_layout(experiment, layout):
 
     length = cases.LENGTH
     weights = LAYERS * (4 * WIDTH * WIDTH + 3 * WIDTH * INNER) + WIDTH * VOCABULARY
-    scores = LAYERS * length * (length + 1) // 2
+    scores = LAYERS * length * length / 2
     forward = 2 * weights * length + 4 * WIDTH * scores
     assert_allclose(np.multiply(run["flops_per_s"], run["step_s"]), 3 * forward * cases.TRAIN["batch_size"])
     assert all(0 < share < 1 for share in run["mfu"])
@@ -111,7 +110,7 @@ def test_memory_and_times_are_in_their_ranges(experiment):
     start = time.time()
     run = job.train("train.steps=3", "data.eval=null")
     held = 16 * sum(tensor.size for tensor in run.weights().values())  # weights, gradients and two moments
-    assert held < run["memory_bytes"][-1] < 2 * held + (os.environ.get("ASAN_OPTIONS") is not None) * 2**30
+    assert held < run["memory_bytes"][-1] < 2 * held
     assert all(0 <= line["data_wait_s"] <= line["step_s"] for line in run.metrics("loss"))
     assert sorted(times := [start, *run["time"], time.time()]) == times
 

@@ -132,9 +132,10 @@ void rehearse_images(Props& props) {
   };
   Tensor x = conv2d(props.trained({4, 12, 12, 8}), props.trained({kChannels, 8, 3, 3}, 0.2F), gain(),
                     {.padding = 1});
-  x = batch_norm(x, gain(), gain(), props.uniform({DType::f32, {4}}, 1, 1), 1e-5F, of_one_rank).y;
+  // Without the ReLU the bias before would have a gradient of 0, and only its rounding would be compared.
+  x = batch_norm(relu(x), gain(), gain(), props.uniform({DType::f32, {4}}, 1, 1), 1e-5F, of_one_rank).y;
   x = group_norm(max_pool2d(x), 4, gain(), gain(), 1e-5F);
-  props.go_backward_from(avg_pool2d(relu(x)));
+  props.go_backward_from(avg_pool2d(x));
 }
 
 void rehearse_general_ops(Props& props) {

@@ -46,12 +46,12 @@ std::optional<std::string> tag_of(const std::string& key) {
   return (is_about_speed ? "perf/" : "train/") + key;
 }
 
-// A TensorBoard that is running moves on only to a file whose name sorts later.
+// A TensorBoard that is running moves on only to a name that sorts later, and only while its file exists.
 std::filesystem::path replace_event_files(const std::filesystem::path& folder, double now) {
   create_directories(folder);
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(kEventFileStart) && name.ends_with(kEventFileEnd)) remove(entry.path());
+    if (name.starts_with(kEventFileStart) && name.ends_with(kEventFileEnd)) resize_file(entry.path(), 0);
   }
   return folder / fmt::format("{}{:.6f}{}", kEventFileStart, now, kEventFileEnd);
 }

@@ -8,7 +8,7 @@ namespace lockstep {
 /// A run's metrics for TensorBoard.
 class EventFile {
  public:
-  /// Starts a file in `folder` with all that `metrics` holds, and removes those of earlier jobs. So after any
+  /// Starts a file in `folder` with all that `metrics` holds, and empties those of earlier jobs. So after any
   /// crash and resume both tell the same story.
   EventFile(const std::filesystem::path& folder, const std::filesystem::path& metrics);
 
