@@ -4,6 +4,7 @@
 
 #include <lockstep/distributed/mpi.h>
 #include <lockstep/distributed/mpi_communicator.h>
+#include <lockstep/distributed/shared_sum.h>
 
 namespace lockstep {
 namespace {
@@ -146,10 +147,18 @@ class MpiCommunicator final : public Communicator {
     mpi::check(MPI_Comm_split(MPI_COMM_WORLD, takes_part ? group.member(rank_, 0) : MPI_UNDEFINED, rank_,
                               &comms_[group]),
                "MPI_Comm_split");
+    if (takes_part) shared_sums_[group] = SharedSum::among(comms_[group]);
   }
 
   void start(const Collective& collective, const void* send, void* receive) override {
     const Group& group = collective.group;
+    if (SharedSum* shared = shared_sums_.at(group).get();
+        shared && collective.kind == Collective::Kind::all_reduce) {
+      return device_.enqueue_transfer([=] {
+        return shared->advance(collective, static_cast<const std::byte*>(send),
+                               static_cast<std::byte*>(receive));
+      });
+    }
     device_.enqueue_transfer(
         MpiExchange(comms_.at(group), group.index_of(rank_), collective, send, receive, scratch_.data()));
   }
@@ -159,6 +168,7 @@ class MpiCommunicator final : public Communicator {
   cpu::CpuDevice& device_;
   std::vector<float> scratch_;  // the stream runs one collective at a time
   std::map<Group, MPI_Comm> comms_;
+  std::map<Group, std::unique_ptr<SharedSum>> shared_sums_;
 };
 
 }  // namespace

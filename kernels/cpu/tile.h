@@ -45,33 +45,41 @@ inline void transpose(const Tile from, float factor, const Tile to) {
 
 enum class Product { assign, add };
 
+template <Product kProduct, int64_t kRows>
+HWY_INLINE void multiply_rows(const Tile a, const Tile b, const Tile c, int64_t row) {
+  for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
+    Vec left[kRows];
+    Vec right[kRows];
+    for (int64_t i = 0; i < kRows; ++i) {
+      left[i] = kProduct == Product::add ? load(c.row(row + i) + column) : splat(0);
+      right[i] = kProduct == Product::add ? load(c.row(row + i) + column + kLanes) : splat(0);
+    }
+    HWY_UNROLL(2)
+    for (int64_t k = 0; k < a.columns; ++k) {
+      const Vec b_left = load(b.row(k) + column);
+      const Vec b_right = load(b.row(k) + column + kLanes);
+      for (int64_t i = 0; i < kRows; ++i) {
+        const Vec factor = splat(a.row(row + i)[k * a.column_step]);
+        left[i] = hn::MulAdd(factor, b_left, left[i]);
+        right[i] = hn::MulAdd(factor, b_right, right[i]);
+      }
+    }
+    for (int64_t i = 0; i < kRows; ++i) {
+      store(c.row(row + i) + column, left[i]);
+      store(c.row(row + i) + column + kLanes, right[i]);
+    }
+  }
+}
+
 /// c = a·b or c += a·b. Only `a` can be transposed.
 template <Product kProduct>
 HWY_NOINLINE void multiply(const Tile a, const Tile b, const Tile c) {
-  for (int64_t row = 0; row < c.rows; row += kBlockRows) {
-    for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
-      Vec left[kBlockRows];
-      Vec right[kBlockRows];
-      for (int64_t i = 0; i < kBlockRows; ++i) {
-        left[i] = kProduct == Product::add ? load(c.row(row + i) + column) : splat(0);
-        right[i] = kProduct == Product::add ? load(c.row(row + i) + column + kLanes) : splat(0);
-      }
-      HWY_UNROLL(2)
-      for (int64_t k = 0; k < a.columns; ++k) {
-        const Vec b_left = load(b.row(k) + column);
-        const Vec b_right = load(b.row(k) + column + kLanes);
-        for (int64_t i = 0; i < kBlockRows; ++i) {
-          const Vec factor = splat(a.row(row + i)[k * a.column_step]);
-          left[i] = hn::MulAdd(factor, b_left, left[i]);
-          right[i] = hn::MulAdd(factor, b_right, right[i]);
-        }
-      }
-      for (int64_t i = 0; i < kBlockRows; ++i) {
-        store(c.row(row + i) + column, left[i]);
-        store(c.row(row + i) + column + kLanes, right[i]);
-      }
-    }
+  int64_t row = 0;
+  if constexpr (HWY_TARGET == HWY_AVX3) {  // which has the registers for two blocks
+    for (; row + 2 * kBlockRows <= c.rows; row += 2 * kBlockRows)
+      multiply_rows<kProduct, 2 * kBlockRows>(a, b, c, row);
   }
+  for (; row < c.rows; row += kBlockRows) multiply_rows<kProduct, kBlockRows>(a, b, c, row);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

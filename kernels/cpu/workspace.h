@@ -28,12 +28,7 @@ struct SumParts {
 struct GemmOperand {
   /// `walks_down` says that the sum runs down the operand's columns, and `uses` how often each element is
   /// used.
-  GemmOperand(const TensorSpec& spec, bool walks_down, int64_t uses)
-      : dtype(spec.dtype), rows(spec.rows()), columns(spec.columns()), stride(columns) {
-    // oneDNN reads small operands in place. If rows are a multiple of 512 bytes long, a column then falls
-    // into a few cache sets, which costs up to a third of the speed: far more than a padded copy does.
-    if (walks_down && columns % 128 == 0 && uses >= 64 && spec.elements() <= 1 << 20) stride += 16;
-  }
+  GemmOperand(const TensorSpec& spec, bool walks_down, int64_t uses);
 
   static GemmOperand a(const MatMul& op, const Signature& signature) {
     return {signature.inputs[0], op.transpose == Transpose::a, op.sizes(signature.inputs).n};

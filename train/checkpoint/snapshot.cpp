@@ -9,25 +9,34 @@
 
 namespace lockstep {
 
-size_t Snapshot::bytes(const Optimizer& optimizer) {
+size_t Snapshot::bytes(const RankProgram& program, const Config& config) {
+  if (program.target().kind == DeviceKind::cpu && config.checkpoint.every == 0) return 0;
   size_t elements = 0;
-  for (const LastingPart& part : optimizer.lasting()) elements += part.bucket().duty.count;
+  for (const LastingPart& part : program.optimizer()->lasting()) elements += part.bucket().duty.count;
   return elements * sizeof(float);
 }
 
-Snapshot::Snapshot(Replica& replica, bool often)
-    : replica_(replica), optimizer_(*replica.program.optimizer()) {
+Snapshot::Snapshot(Replica& replica) : replica_(replica), optimizer_(*replica.program.optimizer()) {
+  const Config& config = replica.experiment.config;
+  if (const size_t size = bytes(replica.program, config); size > 0) {
+    memory_ = replica.executor.device().allocate_staging(size);
+    if (config.checkpoint.every > 0) std::memset(memory_.get(), 0, size);  // spares training the page faults
+  }
   int64_t elements = 0;
   for (const LastingPart& part : optimizer_.lasting()) {
-    for (const Piece& piece : part.store->pieces_in(part.index, part.bucket().duty))
-      entries_.emplace_back(Entry{part.kind, piece}).piece.offset += elements;
-    elements += part.bucket().duty.count;
+    const Range duty = part.bucket().duty;
+    if (duty.count == 0) continue;
+    const float* start = is_copy()
+                             ? values() + elements
+                             : reinterpret_cast<const float*>(replica.executor.address_of(part.part(duty)));
+    for (const Piece& piece : part.store->pieces_in(part.index, duty))
+      entries_.push_back({part.kind, start, piece});
+    elements += duty.count;
   }
-  memory_ = replica.executor.device().allocate_staging(bytes(optimizer_));
-  if (often) std::memset(memory_.get(), 0, bytes(optimizer_));
 }
 
 void Snapshot::take() {
+  if (!is_copy()) return;
   Executor& executor = replica_.executor;
   float* to = values();
   for (const LastingPart& part : optimizer_.lasting()) {
@@ -42,7 +51,7 @@ void Snapshot::take() {
 
 void Snapshot::write(const std::filesystem::path& file) const {
   std::vector<SafetensorsWriter::Entry> header;
-  for (const auto& [kind, piece] : entries_) {
+  for (const auto& [kind, start, piece] : entries_) {
     const auto [rows, columns] = piece.block;
     const BlockName name{fmt::format("{}/{}", kind, piece.tensor.name), rows.first, columns.first};
     header.push_back({name.to_string(), {DType::f32, {rows.count, columns.count}}});
@@ -50,8 +59,8 @@ void Snapshot::write(const std::filesystem::path& file) const {
 
   SafetensorsWriter writer(file, header);
   std::vector<float> transposed;
-  for (const auto& [kind, piece] : entries_) {
-    std::span<const float> block(values() + piece.offset, piece.block.elements());
+  for (const auto& [kind, start, piece] : entries_) {
+    std::span<const float> block(start + piece.offset, piece.block.elements());
     if (!std::ranges::all_of(block, [](float value) { return std::isfinite(value); })) {
       fail(Category::numerical,
            "{}/{} holds a NaN or an infinity, so no checkpoint is written\n"
@@ -60,7 +69,7 @@ void Snapshot::write(const std::filesystem::path& file) const {
     }
     if (piece.tensor.is_transposed) {
       transposed.resize(block.size());
-      piece.extract(values(), transposed.data());
+      piece.extract(start, transposed.data());
       block = transposed;
     }
     writer.append(std::as_bytes(block));

@@ -11,13 +11,16 @@ namespace lockstep {
 /// what they hold alike, so all ranks write in parallel.
 class Snapshot {
  public:
-  static size_t bytes(const Optimizer& optimizer);
+  /// Of the copy. A CPU that saves only as its job ends needs none, and writes from where the values are.
+  static size_t bytes(const RankProgram& program, const Config& config);
 
-  /// If it will be taken `often`, the memory is touched now, which spares training the page faults.
-  Snapshot(Replica& replica, bool often);
+  explicit Snapshot(Replica& replica);
 
   /// Copies from the device. It is a plain copy, since training waits for it; `write` does the rest.
   void take();
+
+  /// If not, nothing may run between `take` and the end of `write`.
+  bool is_copy() const { return memory_ != nullptr; }
 
   /// Writes a shard file and waits until it is on disk. Refuses values that are not finite. Any thread may
   /// call it.
@@ -26,7 +29,8 @@ class Snapshot {
  private:
   struct Entry {
     std::string_view kind;
-    Piece piece;  ///< With its offset among all values.
+    const float* values;  ///< What the piece's offset counts from.
+    Piece piece;
   };
 
   float* values() const { return reinterpret_cast<float*>(memory_.get()); }

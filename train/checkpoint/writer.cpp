@@ -14,7 +14,7 @@ CheckpointWriter::CheckpointWriter(Replica& replica, RunFolder& folder, RunIdent
       card_(std::move(card)),
       watchdog_(watchdog),
       keep_(replica.experiment.config.checkpoint.keep),
-      snapshot_(replica, replica.experiment.config.checkpoint.every > 0),
+      snapshot_(replica),
       world_(replica.world.duplicate()) {}
 
 void CheckpointWriter::save(const Milestone& milestone) {
@@ -33,6 +33,7 @@ void CheckpointWriter::save(const Milestone& milestone) {
       watchdog_.fail(error);
     }
   });
+  if (!snapshot_.is_copy()) finish();
 }
 
 void CheckpointWriter::record_evaluation(const Milestone& milestone) {

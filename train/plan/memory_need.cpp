@@ -35,7 +35,7 @@ MemoryNeed MemoryNeed::of(const RankProgram& program, const Config& config) {
                   .optimizer = bytes_for(State::Use::optimizer),
                   .inputs = bytes_for(State::Use::inputs),
                   .reserve = is_on_gpu ? config.cuda.reserve_bytes : cpu_reserve(program.target().threads),
-                  .snapshot = program.step() ? Snapshot::bytes(*program.optimizer()) : 0,
+                  .snapshot = program.step() ? Snapshot::bytes(program, config) : 0,
                   .is_on_gpu = is_on_gpu};
   need.activations =
       program.program().arena_bytes - need.weights - need.gradients - need.optimizer - need.inputs;
