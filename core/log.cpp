@@ -1,8 +1,11 @@
+#include <cerrno>
 #include <cstdio>
 #include <mutex>
+#include <system_error>
 
 #include <fmt/format.h>
 
+#include <lockstep/core/error.h>
 #include <lockstep/core/indent.h>
 #include <lockstep/core/log.h>
 
@@ -34,6 +37,17 @@ void say(std::string_view line) {
 
 void say_briefly(std::string_view line) {
   emit(stdout, "", line, Output::brief_line);
+}
+
+void print_now(std::string_view text) {
+  const std::lock_guard lock(mutex);
+  if (silent) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0)
+    fail(Category::io, "cannot write the output: {}", std::generic_category().message(errno));
+}
+
+void print_line(std::string_view line) {
+  print_now(fmt::format("{}\n", line));
 }
 
 void notice(std::string_view message) {

@@ -11,6 +11,10 @@ void say(std::string_view line);
 /// The same, for a terminal, where the next message of any kind takes its place.
 void say_briefly(std::string_view line);
 
+/// Text that is a command's result, on standard output. If it cannot be written, that is an `io` error.
+void print_now(std::string_view text);
+void print_line(std::string_view line);
+
 /// Something that needs no action, on standard error.
 void notice(std::string_view message);
 

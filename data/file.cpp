@@ -135,6 +135,25 @@ void StagedFile::publish() {
   sync_directory(destination_.parent_path());
 }
 
+void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {
+  std::error_code absent;
+  const std::filesystem::file_status found = status(output, absent);
+  if (!output.has_filename() || (exists(found) && !is_regular_file(found))) {
+    fail(Category::config, "the output \"{}\" is {}", output.string(),
+         is_directory(found) ? "a folder, not a regular file" : "not a regular file's name");
+  }
+  for (const std::filesystem::path& input : inputs) {
+    if (equivalent(input, output, absent))
+      fail(Category::config, "the output {} would replace the input {}", output.string(), input.string());
+  }
+}
+
+void make_folder_of(const std::filesystem::path& file) {
+  std::error_code error;
+  if (file.has_parent_path()) create_directories(file.parent_path(), error);
+  if (error) fail(Category::io, "cannot make the folder of {}: {}", file.string(), error.message());
+}
+
 void write_file_atomically(const std::filesystem::path& path, std::string_view text) {
   StagedFile staged(path);
   OutputFile file(staged.path());

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep {
 
@@ -90,6 +91,13 @@ class StagedFile {
   std::filesystem::path destination_;
   std::filesystem::path path_;
 };
+
+/// Throws a `config` error unless a user's `output` may be replaced: it is no folder, no device and none of
+/// the inputs.
+void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs = {});
+
+/// Makes the folders above a file.
+void make_folder_of(const std::filesystem::path& file);
 
 /// Replaces a file so that a reader, or a restart after a crash, finds all of the old text or all of the new.
 void write_file_atomically(const std::filesystem::path& path, std::string_view text);

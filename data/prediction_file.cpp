@@ -1,5 +1,6 @@
 #include <lockstep/core/arithmetic.h>
 #include <lockstep/core/log.h>
+#include <lockstep/data/file.h>
 #include <lockstep/data/prediction_file.h>
 #include <lockstep/data/prepared_file.h>
 #include <lockstep/data/prepared_format.h>
@@ -13,13 +14,8 @@ constexpr size_t kMostRecordedClasses = 4000;
 }  // namespace
 
 PredictionFile::PredictionFile(const std::filesystem::path& path, int64_t samples) : samples_(samples) {
-  // Renaming the finished file would fail over a folder, and replace a device.
-  std::error_code ignored;
-  const std::filesystem::file_status found = status(path, ignored);
-  if (!path.has_filename() || (exists(found) && !is_regular_file(found))) {
-    fail(Category::io, "cannot write {}: it is {}", path.string(),
-         is_directory(found) ? "a folder" : "not the name of a regular file");
-  }
+  check_output(path);
+  make_folder_of(path);
   const auto lock = lock_hdf5();
   file_ = std::make_unique<PreparedFile>(path);
 }

@@ -11,18 +11,6 @@
 namespace lockstep {
 namespace {
 
-void check_prepare_output(const std::filesystem::path& output, const InputPaths& inputs) {
-  if (!output.has_filename() || (exists(output) && !is_regular_file(output))) {
-    fail(Category::config, "the output \"{}\" is not a regular file's name", output.string());
-  }
-  if (!exists(output)) return;
-  for (const std::filesystem::path& input : inputs) {
-    if (equivalent(input, output)) {
-      fail(Category::config, "the output {} would replace the input {}", output.string(), input.string());
-    }
-  }
-}
-
 void check_dataset_name(const std::string& name) {
   const std::filesystem::path path = std::filesystem::path(name).relative_path();
   if (!path.has_filename() || path.filename() == "." || *path.begin() == kTokenizerGroup) {
@@ -46,10 +34,10 @@ PrepareJob::PrepareJob(const InputPaths& inputs, const std::filesystem::path& ou
     bytes_before_.push_back(bytes_before_.back() + InputFile(input).size());
   }
   std::ranges::for_each(options.datasets, check_dataset_name);
-  check_prepare_output(output, inputs);
+  check_output(output, inputs);
   if (options.eval_output.empty()) return;
 
-  check_prepare_output(options.eval_output, inputs);
+  check_output(options.eval_output, inputs);
   if (weakly_canonical(absolute(output)) == weakly_canonical(absolute(options.eval_output))) {
     fail(Category::config, "the training and held-out data cannot both go to {}", output.string());
   }

@@ -9,9 +9,7 @@ namespace lockstep {
 
 Spool::Spool(const std::filesystem::path& output)
     : output_(output), file_(nullptr, [](std::FILE* file) { std::fclose(file); }) {
-  std::error_code error;
-  if (output.has_parent_path()) std::filesystem::create_directories(output.parent_path(), error);
-  if (error) fail(Category::io, "cannot make the folder of {}: {}", output_, error.message());
+  make_folder_of(output);
   const StagedFile name(output_ + ".spool");
   file_.reset(std::fopen(name.path().c_str(), "w+bxe"));
   check(file_ != nullptr);

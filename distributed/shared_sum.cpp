@@ -23,9 +23,11 @@ std::unique_ptr<SharedSum> SharedSum::among(MPI_Comm ranks) {
   // MPI_Finalize frees the window, as it does the communicators.
   void* start = nullptr;
   MPI_Win window = MPI_WIN_NULL;
-  mpi::check(MPI_Win_allocate_shared(sizeof(Board) + alignof(Board), 1, MPI_INFO_NULL, ranks,
-                                     static_cast<void*>(&start), &window),
-             "MPI_Win_allocate_shared");
+  bool all_have_it = MPI_Win_allocate_shared(sizeof(Board) + alignof(Board), 1, MPI_INFO_NULL, ranks,
+                                             static_cast<void*>(&start), &window) == MPI_SUCCESS;
+  mpi::check(MPI_Allreduce(MPI_IN_PLACE, &all_have_it, 1, MPI_C_BOOL, MPI_LAND, ranks), "MPI_Allreduce");
+  if (!all_have_it) return nullptr;
+
   auto sum = std::make_unique<SharedSum>();
   for (int member = 0; member < size; ++member) {
     MPI_Aint bytes = 0;

@@ -14,8 +14,8 @@ namespace lockstep {
 /// fits the cache and adds up everyone's in the same order, so a tensor is read and written once.
 class SharedSum {
  public:
-  /// Null if the ranks are on several hosts, or so many that reading every one's piece would not pay. All of
-  /// them call it.
+  /// Null if the ranks are on several hosts, so many that reading every one's piece would not pay, or under
+  /// an MPI that is set up without shared windows. All of them call it.
   static std::unique_ptr<SharedSum> among(MPI_Comm ranks);
 
   /// Does what it can of the all-reduce without waiting, and says whether that has ended.

@@ -4,6 +4,7 @@
 #include <lockstep/launch/job.h>
 #include <lockstep/launch/options.h>
 #include <lockstep/train/report/page.h>
+#include <lockstep/train/run_folder.h>
 #include <lockstep/train/schema/documents.h>
 
 namespace lockstep {
@@ -18,9 +19,18 @@ struct InitRequest {
 void write_starter(const InitRequest& request) {
   constexpr std::string_view kSchemaFile = "lockstep.schema.json";
   const std::filesystem::path file = request.file;
+  if (file.filename() == kSchemaFile)
+    fail(Category::config, "{} is the name of the schema that goes beside the config\nGive another.",
+         kSchemaFile);
+  if (!file.has_extension() && std::ranges::count(starter_families(), request.file) > 0) {
+    fail(Category::config, "{0} is a family, where the config's name was expected\nWrite --model {0}.",
+         request.file);
+  }
+  check_output(file);
   if (exists(file) && !request.force)
     fail(Category::config, "{} exists\nGive another name, or --force to replace it.", request.file);
   const KeySurvey survey = KeySurvey::take();
+  make_folder_of(file);
   write_file_atomically(file, starter_config(survey, request.family, kSchemaFile));
   write_file_atomically(file.parent_path() / kSchemaFile, json_schema(survey) + '\n');
   say(fmt::format("Wrote {}, whose first lines say what to do next, and beside it {} for editors.",
@@ -44,7 +54,8 @@ void add_schema_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("schema", "Print every config key, as a JSON Schema")
                            ->footer("Example: lockstep schema > lockstep.schema.json");
   command.add_flag("--markdown", *as_markdown, "Print a reference for people instead");
-  command.callback([as_markdown] { say((*as_markdown ? key_reference : json_schema)(KeySurvey::take())); });
+  command.callback(
+      [as_markdown] { print_line((*as_markdown ? key_reference : json_schema)(KeySurvey::take())); });
 }
 
 void add_doctor_command(CLI::App& app, int& exit_code) {
@@ -63,7 +74,10 @@ void add_report_command(CLI::App& app) {
   command.add_option("RUN", *runs, "Run folders, finished or not")->required();
   command.add_option("-o,--output", *output, "The page to write")->capture_default_str();
   command.callback([runs, output] {
-    write_file_atomically(*output, report_page(*runs));
+    for (const std::string& run : *runs) check_output(*output, RunFolder(run, /*writes=*/false).records());
+    const std::string page = report_page(*runs);
+    make_folder_of(*output);
+    write_file_atomically(*output, page);
     say("Wrote " + *output);
   });
 }

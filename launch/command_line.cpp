@@ -104,7 +104,7 @@ void add_sbatch_command(CLI::App& app) {
   sbatch->add_option("--max-restarts", options->max_restarts, "Restarts in a row with no new checkpoint")
       ->capture_default_str()
       ->check(count_from(0));
-  sbatch->callback([source, options] { say(batch_script(*source, *options)); });
+  sbatch->callback([source, options] { print_line(batch_script(*source, *options)); });
 }
 
 // CLI11 would take what follows `--` for more overrides.

@@ -76,6 +76,13 @@ int threads_on(const std::vector<Core>& cores, int64_t sharers, int64_t ranks_on
       std::max<int64_t>(std::min(std::ssize(cores) / sharers, cpus_in_quota() / ranks_on_host), 1));
 }
 
+// oneDNN's barriers wait for as many threads as it asked for, so it must get them all.
+int settle_on_threads(int wanted) {
+  omp_set_dynamic(0);
+  omp_set_num_threads(std::min(wanted, omp_get_thread_limit()));
+  return omp_get_max_threads();
+}
+
 }  // namespace
 
 std::vector<Core> share_cores(const std::vector<Core>& cores, int index, int sharers) {
@@ -108,11 +115,10 @@ int claim_cores(const World& world) {
     warn("mpirun has bound each rank to one core, and others are idle\nTo use them, give it --bind-to none.");
   if (std::getenv("OMP_NUM_THREADS") != nullptr) {
     bind_to(cores);
-    return omp_get_max_threads();
+    return settle_on_threads(omp_get_max_threads());
   }
   bind_to(share_cores(cores, index, sharers));
-  omp_set_num_threads(threads_on(cores, sharers, std::ssize(world.local_ranks())));
-  return omp_get_max_threads();
+  return settle_on_threads(threads_on(cores, sharers, std::ssize(world.local_ranks())));
 }
 
 }  // namespace lockstep

@@ -1,5 +1,3 @@
-#include <cerrno>
-#include <cstring>
 #include <map>
 
 #include <nlohmann/json.hpp>
@@ -86,12 +84,6 @@ std::string as_json(const std::string& prompt, const std::string& text, const Co
       {"tokens", completion.tokens},
       {"end", std::array{"", "end_token", "max_tokens", "context"}.at(static_cast<size_t>(completion.end))}};
   return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-void print_now(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0) {
-    fail(Category::io, "cannot write the output: {}", std::strerror(errno));
-  }
 }
 
 }  // namespace

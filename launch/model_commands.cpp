@@ -102,7 +102,7 @@ void add_inspect_command(CLI::App& app) {
     const bool is_data = !std::filesystem::is_directory(*path) && !path->ends_with(".safetensors");
     if (!is_data && command.parse_order().size() > 1)
       fail(Category::config, "the options are for an HDF5 file, and {} is none", *path);
-    say(is_data ? describe_data_file(*path, *options) : terminal_safe_lines(describe_weights(*path)));
+    print_line(is_data ? describe_data_file(*path, *options) : terminal_safe_lines(describe_weights(*path)));
   });
 }
 

@@ -68,7 +68,8 @@ void print_plan(const ConfigSource& source, const PlanOptions& options) {
   std::vector<JobPlan> ranking;
   if (options.searches) ranking = fastest_layouts(experiment, given, cluster);
   const JobPlan plan = JobPlan::verified(experiment, ranking.empty() ? given : ranking[0].layout, cluster);
-  say((options.as_json ? plan_as_json : plan_as_text)(plan, ranking, experiment, cluster, options.lists_ops));
+  print_line(
+      (options.as_json ? plan_as_json : plan_as_text)(plan, ranking, experiment, cluster, options.lists_ops));
   if (!plan.fits) refuse_for_memory(experiment, given, cluster, plan.memory, cluster.hardware.memory_bytes);
 }
 

@@ -3,6 +3,7 @@
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
 #include <lockstep/core/settings_tree.h>
+#include <lockstep/data/file.h>
 #include <lockstep/data/file_pattern.h>
 #include <lockstep/data/prediction_file.h>
 #include <lockstep/data/text_lines.h>
@@ -13,11 +14,6 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-void refuse_to_overwrite(const fs::path& output, const fs::path& input) {
-  if (std::error_code absent; fs::equivalent(output, input, absent))
-    fail(Category::config, "-o is {}, which is an input\nName another file.", output.string());
-}
 
 // Of the first of each row's largest logits. A single logit is that of class 1.
 std::vector<int32_t> likeliest_classes(std::span<const float> logits, int64_t width) {
@@ -61,11 +57,10 @@ TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) 
 }  // namespace
 
 void write_predictions(RankJob& job, Config config, const fs::path& output) {
-  for (const std::string& input : expand_patterns(config.data.eval)) refuse_to_overwrite(output, input);
+  for (const std::string& input : expand_patterns(config.data.eval)) check_output(output, {input});
   for (const std::string& pattern : config.data.train) {
-    if (fnmatch(pattern.c_str(), output.c_str(), FNM_PATHNAME) == 0 && exists(output))
-      refuse_to_overwrite(output, output);
-    refuse_to_overwrite(output, pattern);  // not expanded, since the training files may be gone
+    if (fnmatch(pattern.c_str(), output.c_str(), FNM_PATHNAME) == 0) check_output(output, {output});
+    check_output(output, {pattern});  // not expanded, since the training files may be gone
   }
   const BlockSource weights = job.open_model(std::move(config), Purpose::predict, Experiment::Data::open);
   const Experiment& experiment = job.experiment();
@@ -107,7 +102,7 @@ Config EmbedRequest::config() const {
 }
 
 void write_embeddings(RankJob& job, Config config, const EmbedRequest& request) {
-  refuse_to_overwrite(request.output, request.texts);
+  check_output(request.output, {request.texts});
   const BlockSource weights = open_embedder(job, std::move(config), request.model);
   const TextLines lines = read_lines(request, job.experiment());
   std::optional<PredictionFile> file;

@@ -67,7 +67,7 @@ void RankJob::evaluate(Config config) {
   const std::optional<Evaluation> evaluation =
       evaluator_.emplace(*replica_).run(consensus_.emplace(world_, StopTriggers()));
   consensus_->raise_failure();
-  say(to_json(*evaluation, std::nullopt));
+  print_line(to_json(*evaluation, std::nullopt));
 }
 
 TensorSpec RankJob::open_predictor(const BlockSource& weights, std::shared_ptr<const Dataset> data) {

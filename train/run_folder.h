@@ -23,6 +23,7 @@ class RunFolder {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path config() const { return path_ / "config.yaml"; }
   std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
+  std::vector<std::filesystem::path> records() const { return {config(), metrics(), path_ / "status.json"}; }
   std::filesystem::path model() const { return path_ / "model"; }
   std::filesystem::path profile() const { return path_ / "profile.json"; }
   std::filesystem::path stop_file() const { return path_ / "STOP"; }

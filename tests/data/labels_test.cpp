@@ -120,8 +120,9 @@ TEST_F(PredictionFileTest, TakesSamplesInAnyOrder) {
 }
 
 TEST_F(PredictionFileTest, AppearsWholeOrNotAtAll) {
-  EXPECT_TRUE(fails(Category::io, {"gone/a.h5", "No such file"}, [] { PredictionFile("gone/a.h5", 1); }));
-  EXPECT_TRUE(fails(Category::io, {"a folder"}, [] { PredictionFile(".", 1); }));
+  EXPECT_TRUE(
+      fails(Category::io, {"the folder of /dev/null/a.h5"}, [] { PredictionFile("/dev/null/a.h5", 1); }));
+  EXPECT_TRUE(fails(Category::config, {"a folder"}, [] { PredictionFile(".", 1); }));
 
   write_text("a.h5", "old");
   const auto write = [](int64_t samples) {

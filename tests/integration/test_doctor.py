@@ -45,6 +45,15 @@ def test_too_many_threads_get_advice(job):
     assert any("lower OMP_NUM_THREADS" in warning for warning in run.logged("warning"))
 
 
+@pytest.mark.parametrize("setting", [{"OMP_THREAD_LIMIT": "1"}, {"OMP_DYNAMIC": "true"}], ids=str)
+def test_openmp_settings_that_withhold_threads_hang_no_kernel(job, setting):
+    job.command("doctor", "--device", "cpu", env={"OMP_NUM_THREADS": "3"} | setting).succeeded()
+
+
+def test_sums_are_right_under_an_mpi_without_shared_windows(job):
+    job.command("doctor", "--device", "cpu", ranks=2, env={"OMPI_MCA_osc": "^sm"}).succeeded()
+
+
 @pytest.mark.skipif(os.cpu_count() < 2, reason="it needs a CPU to leave idle")
 def test_a_narrow_binding_gets_advice(job):
     line = [

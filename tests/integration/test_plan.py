@@ -249,6 +249,14 @@ def test_advice_fits_to_the_byte_on_every_rank(job):
     assert plan_json(job, *arguments, *change, config=GPT2_124M)["fits"]
 
 
+def test_a_cpu_job_that_lacks_only_its_snapshot_is_told_so(job):
+    arguments = ("device=cpu", "train.micro_batch_size=1", "--ranks", "1", "--no-data")
+    peak = plan_json(job, *arguments, "checkpoint.every=0", config=GPT2_124M)["peak_bytes"]
+    for memory, is_told in ((peak, True), (peak - 1, False)):
+        run = plan(job, *arguments, "checkpoint.every=5", "--device-memory", f"{memory}B", config=GPT2_124M)
+        assert ("checkpoint.every=0" in run.failed("memory").stderr) == is_told
+
+
 def test_long_evaluation_samples_get_smaller_passes(experiment):
     job = experiment("llama")
     job.write_samples(np.zeros((2, 2049), np.uint8), file="eval.h5")

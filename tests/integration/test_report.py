@@ -1,6 +1,8 @@
 """`lockstep report`."""
 
 import json
+import os
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -119,4 +121,27 @@ def test_a_version_1_run_folder_is_reported(job):
 def test_what_is_no_run_is_refused(job):
     job.command("report", "model").failed("data", "model is not a run")
     job.command("report", *["model"] * 13).failed("config", "at most 12")
-    job.command("report", OLD_RUN, "-o", "nowhere/page.html").failed("io", "nowhere")
+
+
+def test_the_page_replaces_no_record_and_gets_its_folder(job):
+    write_metrics(job.folder / "run", [{"step": 1, "loss": 2}])
+    job.command("report", "run", "-o", "run/metrics.jsonl").failed("config", "would replace")
+    job.command("report", "run", "-o", "run").failed("config", "a folder")
+    os.mkfifo(job.folder / "pipe")
+    job.command("report", "run", "-o", "pipe").failed("config", "regular file")
+    job.command("report", "run", "-o", "new/page.html").succeeded()
+    assert "unknown at step 1" in Page(job.folder / "new/page.html").text
+
+
+def test_a_run_that_failed_before_its_first_step_shows_why(job):
+    shutil.copytree(OLD_RUN, job.folder / "run", ignore=shutil.ignore_patterns("metrics.jsonl"))
+    assert any(text.startswith("error[numerical]") for text in report(job, "run").text)
+
+
+def test_damaged_records_are_named_and_the_rest_is_shown(job):
+    write_metrics(job.folder / "run", [{"step": 1, "loss": 2}, "noise", {"step": 3, "loss": 1}])
+    (job.folder / "run/config.yaml").write_text("model: [")
+    metrics, config = job.command("report", "run").succeeded().logged("warning")
+    assert "metrics.jsonl" in metrics
+    assert "config.yaml" in config
+    assert len(Page(job.folder / "report.html").lines("Loss")[0]) == 2

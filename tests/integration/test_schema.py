@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from harness import BIN, ROOT, Experiment
+from harness import BIN, BIN, ROOT, Experiment
 from task_cases import TASK_CASES
 from variants import ALL_CASES
 
@@ -128,6 +128,18 @@ def test_init_replaces_a_file_only_by_force(job):
     assert (job.folder / "experiment.yaml").read_text() == "mine"
     job.command("init", "--force").succeeded()
     assert "model_type: llama" in (job.folder / "experiment.yaml").read_text()
+
+
+def test_init_makes_the_folder_and_refuses_names_that_mislead(job):
+    job.command("init", "new/start.yaml").succeeded()
+    assert (job.folder / "new/lockstep.schema.json").exists()
+    job.command("init", "new", "--force").failed("config", "a folder")
+    job.command("init", "lockstep.schema.json").failed("config", "schema")
+    job.command("init", "bert").failed("config", "--model bert")
+
+
+def test_a_result_that_cannot_be_written_is_an_error(job):
+    job.execute(["sh", "-c", '"$0" schema > /dev/full', BIN / "lockstep"]).failed("io", "No space left")
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda file: file.stem)

@@ -1,6 +1,5 @@
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <set>
 #include <typeindex>
 
@@ -76,8 +75,12 @@ double allowed_difference(DType precision) {
 
 std::optional<std::string> first_difference(const std::vector<float>& got, const std::vector<float>& wanted,
                                             double allowed) {
-  const double squares = std::inner_product(wanted.begin(), wanted.end(), wanted.begin(), 0.0);
-  const double typical = std::sqrt(squares / static_cast<double>(wanted.size()));
+  // Not the mean size: a few rows of attention's gradients are far larger than the rest, and so are their
+  // errors.
+  float largest = 0;
+  for (const float number : wanted)
+    largest = std::isfinite(number) ? std::max(largest, std::abs(number)) : largest;
+  const double typical = largest / 4;
   for (size_t i = 0; i < got.size(); ++i) {
     if (got[i] == wanted[i] || std::abs(got[i] - wanted[i]) <= allowed * (std::abs(wanted[i]) + typical))
       continue;

@@ -102,7 +102,8 @@ std::optional<std::vector<std::string>> smallest_change(const Experiment& experi
 void refuse_for_memory(const Experiment& experiment, const Layout& given, const Cluster& cluster,
                        const MemoryNeed& need, size_t available) {
   const auto change = smallest_change(experiment, given, cluster);
-  fail(Category::memory, "the job does not fit: a rank needs {} ({} bytes), and {} {} ({} bytes)\n{}\n{}",
+  const bool fits_without_snapshot = !need.is_on_gpu && need.peak() - need.snapshot <= available;
+  fail(Category::memory, "the job does not fit: a rank needs {} ({} bytes), and {} {} ({} bytes)\n{}\n{}{}",
        format_size(need.peak()), need.peak(),
        need.is_on_gpu ? "its GPU has" : "its share of the host's memory is", format_size(available),
        available, need.description(),
@@ -112,7 +113,10 @@ void refuse_for_memory(const Experiment& experiment, const Layout& given, const 
                             given.ranks, given.ranks == 1 ? "" : "s",
                             experiment.needs_one_pass()           ? "batch, or train.allow_accumulation=true"
                             : are_arrays(experiment.needs.inputs) ? "smaller samples"
-                                                                  : "data.seq_len"));
+                                                                  : "data.seq_len"),
+       fits_without_snapshot
+           ? "\nIt fits with checkpoint.every=0, but a crash then loses all steps since the last stop."
+           : "");
 }
 
 }  // namespace lockstep

@@ -28,15 +28,19 @@ std::optional<double> MetricsLine::find(std::string_view key) const {
   return std::nullopt;
 }
 
-void read_metrics(const std::filesystem::path& file,
-                  const std::function<bool(const MetricsLine&, int64_t)>& visit) {
+int64_t read_metrics(const std::filesystem::path& file,
+                     const std::function<bool(const MetricsLine&, int64_t)>& visit) {
   std::ifstream lines(file);
   int64_t end = 0;
+  int64_t damaged = 0;
   for (std::string text; std::getline(lines, text) && !lines.eof();) {
     activity::beat();
     end += std::ssize(text) + 1;
-    if (const std::optional<MetricsLine> line = MetricsLine::parse(text); line && !visit(*line, end)) return;
+    const std::optional<MetricsLine> line = MetricsLine::parse(text);
+    if (line && !visit(*line, end)) break;
+    damaged += line ? 0 : 1;
   }
+  return damaged;
 }
 
 }  // namespace lockstep

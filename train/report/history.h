@@ -21,7 +21,8 @@ struct MetricsLine {
 };
 
 /// Shows `visit` each whole line in turn, with the file's size up to its end, until that returns false.
-void read_metrics(const std::filesystem::path& file,
-                  const std::function<bool(const MetricsLine&, int64_t end)>& visit);
+/// Returns how many it passed over as damaged.
+int64_t read_metrics(const std::filesystem::path& file,
+                     const std::function<bool(const MetricsLine&, int64_t end)>& visit);
 
 }  // namespace lockstep

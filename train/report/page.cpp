@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include <lockstep/core/log.h>
 #include <lockstep/data/utf8.h>
 #include <lockstep/train/config_units.h>
 #include <lockstep/train/report/chart.h>
@@ -66,19 +67,25 @@ void flatten_config(const Setting& node, const std::string& prefix,
 
 ReportedRun::ReportedRun(const std::string& folder) : name(folder), status(read_status(folder)) {
   const RunFolder files(folder, /*writes=*/false);
-  if (!is_regular_file(files.metrics())) {
+  if (!status && !is_regular_file(files.metrics())) {
     fail(Category::data, "{} is not a run: it has no {}\nGive the folder that a config names as its output.",
          folder, files.metrics().filename().string());
   }
-  read_metrics(files.metrics(), [&](const MetricsLine& line, int64_t /*end*/) {
+  const int64_t damaged = read_metrics(files.metrics(), [&](const MetricsLine& line, int64_t /*end*/) {
     const auto step = static_cast<double>(last_step = line.step);
     for (const auto& [key, value] : line.values) series[key].push_back({step, value});
     if (line.find("resumed")) restarts.push_back(step);
     return true;
   });
-  if (exists(files.config()))
+  if (damaged > 0)
+    warn(fmt::format("{} has damaged lines, which are left out: {}", files.metrics().string(), damaged));
+  if (!exists(files.config())) return;
+  try {
     flatten_config(parse_yaml_tree(std::string(MappedFile(files.config()).text()), {.file = files.config()}),
                    "", config);
+  } catch (const Error& error) {
+    warn(fmt::format("the config of {} is left out: {}", folder, error.message));
+  }
 }
 
 std::vector<double> ReportedRun::values(const std::string& key) const {
