@@ -1,12 +1,15 @@
 """Every way of asking a job to stop gives one agreed step, one checkpoint and exit code 75."""
 
+import contextlib
 import errno
+import os
 import signal
+import time
 
 import pytest
 
 import cases
-from harness import ONE_RANK, STOPPED, TWO_BY_TWO, assert_same_bits, needs_emulator
+from harness import ONE_RANK, STOPPED, TIME_LIMIT_S, TWO_BY_TWO, assert_same_bits, needs_emulator
 from interruptions import (
     ENDLESS,
     TWO_RANKS,
@@ -45,6 +48,22 @@ def test_a_signal_to_one_rank_stops_all(job, number, rank, layout, emulated):
     assert len(run.checkpoints()) == 1
     assert not (run.output / "model").exists()
     assert_carries_on(job, run, layout=layout, emulated=emulated)
+
+
+def test_signals_in_the_middle_of_products_damage_nothing(job):
+    """With AVX-512, oneDNN keeps its stack pointer on the heap during a long product."""
+    job.config["model"] = {"model_type": "gpt2", "n_embd": 256, "n_layer": 2, "n_head": 4, "vocab_size": 512}
+    job.config["train"] |= {"batch_size": 64, "micro_batch_size": 4}
+    job.config["data"]["eval"] = None
+    with BackgroundJob(job, ENDLESS) as background:
+        background.await_step(1)
+        deadline = time.monotonic() + TIME_LIMIT_S
+        while background.process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(background.process.pid, signal.SIGUSR1)
+            time.sleep(1e-4)
+        run = background.end().stopped("signal")
+    assert_carries_on(job, run)
 
 
 def test_mpirun_passes_sigusr1_on(job):
