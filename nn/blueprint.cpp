@@ -32,7 +32,8 @@ Parameter Blueprint::declare(ParameterSpec spec) {
 }
 
 DropoutSite Blueprint::dropout_site(double probability) {
-  if (!(probability >= 0 && probability < 1))
+  const bool is_in_range = probability >= 0 && probability < 1;  // and so no NaN
+  if (!is_in_range)
     fail(Category::config, "a dropout probability is {}, but must be at least 0 and below 1", probability);
   return {static_cast<float>(probability), dropout_sites++};
 }

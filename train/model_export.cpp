@@ -134,7 +134,7 @@ bool belongs_to_a_model(const std::string& name) {
       name.starts_with("model") || name.starts_with("pytorch_model") || name.starts_with("adapter_model");
   return (is_weights && has_their_name) || name == "config.json" || name == "generation_config.json" ||
          name == "adapter_config.json" || name == "modules.json" || name == "1_Pooling" ||
-          TokenizerFiles::is_known_name(name);
+         TokenizerFiles::is_known_name(name);
 }
 
 }  // namespace

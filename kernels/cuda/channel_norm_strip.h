@@ -86,7 +86,7 @@ class ChannelStrip {
     for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
       if (threadIdx.y >= half && threadIdx.y < 2 * half) *own = mine;
       __syncthreads();
-      if (threadIdx.y < half) mine.absorb(own[half * blockDim.x]);
+      if (threadIdx.y < half) mine.absorb(own[size_t{half} * blockDim.x]);
     }
     return threadIdx.y == 0 && exists();
   }

@@ -47,6 +47,10 @@ DROPOUT = {
 needs_emulator = pytest.mark.skipif(
     not (BIN / "lockstep_emulated").exists(), reason="a build without CUDA has no lockstep_emulated"
 )
+measures_memory = pytest.mark.skipif(
+    re.search(r"lib[at]san", subprocess.check_output(["ldd", BIN / "lockstep"], text=True)) is not None,
+    reason="a sanitizer's own memory would be counted",
+)
 
 
 @dataclass(frozen=True)

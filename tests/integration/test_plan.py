@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from harness import ROOT, Layout, assert_same_bits, needs_emulator
+from harness import ROOT, Layout, assert_same_bits, measures_memory, needs_emulator
 
 GIB = 2**30
 LLAMA_70B = ROOT / "examples/llama-70b.yaml"
@@ -51,6 +51,7 @@ def test_the_plan_is_the_jobs_own_arena(job):
     assert f"with {arena / 2**20:.1f} MiB of tensors" in job.train(layout=layout).stdout
 
 
+@measures_memory
 def test_zero_3_ranks_stay_within_their_plan_from_start_to_export(job):
     model = {
         "hidden_size": 768,

@@ -14,7 +14,7 @@ OLD_RUN = Path(__file__).parent / "fixtures/version-1/reported"
 
 
 class Page(HTMLParser):
-    """Its text, and the elements with their attributes under each figure's caption, or under "" before any."""
+    """Its text, and the elements and attributes under each figure's caption, or under "" before any."""
 
     def __init__(self, file):
         super().__init__()

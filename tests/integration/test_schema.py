@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from harness import BIN, BIN, ROOT, Experiment
+from harness import BIN, ROOT, Experiment
 from task_cases import TASK_CASES
 from variants import ALL_CASES
 

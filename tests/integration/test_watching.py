@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cases
-from harness import ONE_RANK, Layout, needs_emulator
+from harness import ONE_RANK, Layout, measures_memory, needs_emulator
 
 WIDTH, INNER, LAYERS, VOCABULARY = 32, 48, 2, 128
 SMALL_LLAMA = {
@@ -104,6 +104,7 @@ def test_flops_are_those_that_the_model_needs_on_any_layout(experiment, layout):
     assert all(0 < share < 1 for share in run["mfu"])
 
 
+@measures_memory
 def test_memory_and_times_are_in_their_ranges(experiment):
     job = experiment("llama")
     job.config["model"] = SMALL_LLAMA | {"hidden_size": 512, "intermediate_size": 2048}

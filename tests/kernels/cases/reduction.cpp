@@ -48,7 +48,7 @@ void add_reduction_cases(Table& table, DType t) {
       const auto call = [=, op = reduction.second](const Tensors& inputs) {
         return op(inputs[0], axes, Where::current());
       };
-      std::string name = how + "." + variant + "over";
+      std::string name = fmt::format("{}.{}over", how, variant);
       for (const int axis : axes) name += axis < 0 ? "_last" : fmt::format("_{}", axis);
       OpCase& added = table.add(name, giving(call), {x}, reduced_over(axes, how));
       return how == "max" ? added.within(kExact) : added;
