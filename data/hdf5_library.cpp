@@ -81,6 +81,7 @@ std::string hdf5_reason() {
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &reason);
+  H5Eclear2(H5E_DEFAULT);  // a thread that ends does not free its stack's texts
 
   // A failed system call is described with its time, descriptor and buffer address. One part helps.
   constexpr std::string_view kMarker = "error message = '";

@@ -13,9 +13,13 @@ namespace {
 thread_local size_t allocations = 0;
 }  // namespace
 
-void* operator new(size_t bytes) {
+void* operator new(size_t bytes, const std::nothrow_t& /*unused*/) noexcept {
   ++allocations;
-  if (void* block = std::malloc(bytes)) return block;
+  return std::malloc(bytes);
+}
+
+void* operator new(size_t bytes) {
+  if (void* block = operator new(bytes, std::nothrow)) return block;
   throw std::bad_alloc();
 }
 
