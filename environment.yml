@@ -8,6 +8,7 @@ dependencies:
   - gcc=14
   - gxx=14
   - cmake
+  - make
   - ninja
   - openmpi=5
   - hdf5=*=nompi_*
