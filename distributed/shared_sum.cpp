@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <chrono>
 
 #include <lockstep/distributed/mpi.h>
 #include <lockstep/distributed/shared_sum.h>
@@ -45,6 +46,7 @@ std::unique_ptr<SharedSum> SharedSum::among(MPI_Comm ranks) {
 bool SharedSum::advance(const Collective& sum, const std::byte* send, std::byte* receive) {
   constexpr int64_t kTile = 1024;
   const size_t element = size_of(sum.dtype);
+  std::chrono::steady_clock::time_point stay_until;
   for (; first_ < sum.count; first_ += kPiece, ++summed_) {
     const int64_t count = std::min(kPiece, sum.count - first_);
     const size_t place = summed_ % 2;
@@ -52,7 +54,9 @@ bool SharedSum::advance(const Collective& sum, const std::byte* send, std::byte*
       convert(send + first_ * element, sum.dtype, own_->pieces[place], DType::f32, count);
       own_->posted = summed_ + 1;
     }
-    if (other_->posted <= summed_) return false;
+    while (other_->posted <= summed_) {
+      if (std::chrono::steady_clock::now() > stay_until) return false;
+    }
 
     for (int64_t done = 0; done < count; done += kTile) {
       const int64_t size = std::min(kTile, count - done);
@@ -61,6 +65,8 @@ bool SharedSum::advance(const Collective& sum, const std::byte* send, std::byte*
       std::transform(own, own + size, other_->pieces[place] + done, sums.begin(), std::plus<>());
       convert(sums.data(), DType::f32, receive + (first_ + done) * element, sum.dtype, size);
     }
+    // The next piece is probably on its way, and a caller that has waited long sleeps between its calls.
+    stay_until = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
   }
   first_ = 0;
   return true;

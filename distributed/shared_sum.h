@@ -17,7 +17,7 @@ class SharedSum {
   /// Null unless they are two on one host, under an MPI that has shared windows. All of them call it.
   static std::unique_ptr<SharedSum> among(MPI_Comm ranks);
 
-  /// Does what it can of the all-reduce without waiting, and says whether that has ended.
+  /// Does what it can of the all-reduce with next to no waiting, and says whether that has ended.
   bool advance(const Collective& sum, const std::byte* send, std::byte* receive);
 
  private:
