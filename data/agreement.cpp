@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include <lockstep/core/error.h>
 #include <lockstep/data/agreement.h>
+#include <lockstep/data/utf8.h>
 
 namespace lockstep {
 
@@ -8,6 +11,15 @@ void check_tokenizers(const std::string& first_path, const std::optional<std::st
   if (!first || !second || *first == *second) return;
   fail(Category::data, "{} was made with the tokenizer {}, but {} with {}\nPrepare both with the same one.",
        second_path, *second, first_path, *first);
+}
+
+void check_column_order(const std::string& first_path, const std::vector<std::string>& first,
+                        const std::string& second_path, const std::vector<std::string>& second) {
+  if (first == second || !std::ranges::is_permutation(first, second)) return;
+  const auto [expected, found] = std::ranges::mismatch(first, second);
+  fail(Category::data,
+       "{} has the column {} where {} has {}\nPut the tables' columns in one order, and prepare them again.",
+       second_path, quoted_excerpt(*found), first_path, quoted_excerpt(*expected));
 }
 
 void AgreedClasses::adopt(const std::vector<std::string>& names, const std::string& path) {

@@ -10,6 +10,8 @@
 #include <lockstep/data/array_view.h>
 #include <lockstep/data/file_pattern.h>
 #include <lockstep/data/file_sequence.h>
+#include <lockstep/data/prepared_attributes.h>
+#include <lockstep/data/prepared_format.h>
 #include <lockstep/data/sample_array.h>
 
 namespace lockstep {
@@ -29,7 +31,11 @@ class ArrayFile {
     const Hdf5Id file = open_hdf5_file(files.at(path).path());
     auto inputs = std::make_unique<SampleArray>(file, path, source.inputs, files);
     if (element_count(inputs->layout().shape) == 0) return nullptr;
-    return std::make_unique<ArrayFile>(path, std::move(inputs), source, needs, files);
+    auto opened = std::make_unique<ArrayFile>(path, std::move(inputs), source, needs, files);
+    const Hdf5Id dataset = open_hdf5_dataset(file, path, source.inputs);
+    if (H5Aexists(dataset, kFormatAttribute) > 0)
+      opened->columns_ = attribute_as_texts(dataset, kColumnsAttribute);
+    return opened;
   }
 
   ArrayFile(std::string path, std::unique_ptr<SampleArray> inputs, const ArraySource& source,
@@ -43,6 +49,7 @@ class ArrayFile {
   int64_t samples() const { return inputs_->samples(); }
   SampleArray& inputs() const { return *inputs_; }
   const ArrayView& view() const { return view_; }
+  const std::vector<std::string>& columns() const { return columns_; }
   Labels* labels() { return labels_ ? &*labels_ : nullptr; }
 
   void check_like(const ArrayFile& first) const {
@@ -50,6 +57,7 @@ class ArrayFile {
       fail(Category::data, "{} has samples of shape {}, but those in {} have shape {}", inputs_->where(),
            to_string(inputs_->sample_shape()), first.path_, to_string(first.inputs_->sample_shape()));
     }
+    check_column_order(first.path_, first.columns_, path_, columns_);
     if (view_.scale() != first.view_.scale()) {
       fail(Category::data,
            "only one of {} and {} holds uint8 images, which are divided by 255\n"
@@ -63,6 +71,7 @@ class ArrayFile {
   std::unique_ptr<SampleArray> inputs_;
   ArrayView view_;
   std::optional<Labels> labels_;
+  std::vector<std::string> columns_;
 };
 
 class ArrayDataset final : public Dataset {
@@ -98,6 +107,7 @@ class ArrayDataset final : public Dataset {
   const std::vector<MixedSource>& sources() const override { return sources_; }
   const std::string& first_file() const override { return files_.front().path(); }
   std::vector<std::string> class_names() const override { return classes_.names(); }
+  std::vector<std::string> column_names() const override { return files_.front().columns(); }
 
   std::string description() const override {
     return fmt::format("{} of shape {} in {}", count_of_samples(samples()), to_string(format_.inputs.shape),

@@ -98,6 +98,9 @@ class Dataset {
 
   /// The name of each class, if the files record them.
   virtual std::vector<std::string> class_names() const { return {}; }
+
+  /// The name of each column of a table, if the first file records them.
+  virtual std::vector<std::string> column_names() const { return {}; }
 };
 
 /// Refuses two data sets that record different tokenizers.

@@ -6,12 +6,6 @@
 #include <lockstep/data/prepared_format.h>
 
 namespace lockstep {
-namespace {
-
-// An HDF5 attribute takes up to 64 KiB, and 16 bytes for each string.
-constexpr size_t kMostRecordedClasses = 4000;
-
-}  // namespace
 
 PredictionFile::PredictionFile(const std::filesystem::path& path, int64_t samples) : samples_(samples) {
   check_output(path);
@@ -49,9 +43,9 @@ void PredictionFile::write(const std::string& name, int64_t first_sample,
 
 void PredictionFile::set_class_names(const std::string& name, const std::vector<std::string>& names) {
   if (names.empty()) return;
-  if (names.size() > kMostRecordedClasses) {
+  if (names.size() > kMostRecordedNames) {
     warn(fmt::format("the predictions will not record the names of their {} classes: HDF5 has room for {}",
-                     names.size(), kMostRecordedClasses));
+                     names.size(), kMostRecordedNames));
     return;
   }
   const auto lock = lock_hdf5();

@@ -2,6 +2,7 @@
 
 #include <lockstep/data/csv_table.h>
 #include <lockstep/data/prepare_labels.h>
+#include <lockstep/data/prepared_format.h>
 #include <lockstep/data/utf8.h>
 
 namespace lockstep {
@@ -46,6 +47,7 @@ Prepared prepare_csv(const InputPaths& inputs, const std::filesystem::path& outp
   return job.write("rows", [&](size_t part, PreparedFile& file) {
     const Shape shape = {features[part].size() / kCsvFloat.bytes / std::ssize(columns), std::ssize(columns)};
     file.add_array(name, kCsvFloat, shape, features[part].from(0));
+    if (columns.size() <= kMostRecordedNames) file.set(kColumnsAttribute, columns);
     std::string summary = fmt::format("/{} float32{}", name, to_string(shape));
     if (!csv.label.empty()) summary += ", " + labels.write(part, file);
     return PreparedOutput{shape.front(), summary};

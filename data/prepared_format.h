@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace lockstep {
@@ -22,6 +23,12 @@ inline constexpr const char* kPairsDataset = "pair_tokens";
 
 /// On labels that were text: the name of each class.
 inline constexpr const char* kClassesAttribute = "classes";
+
+/// On a table's inputs: the name of each column.
+inline constexpr const char* kColumnsAttribute = "columns";
+
+/// An HDF5 attribute takes up to 64 KiB, and 16 bytes for each string.
+inline constexpr size_t kMostRecordedNames = 4000;
 
 /// A group with the tokenizer's files as datasets of bytes. The byte tokenizer needs none.
 inline constexpr const char* kTokenizerGroup = "tokenizer";

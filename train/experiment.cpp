@@ -1,4 +1,5 @@
 #include <lockstep/core/log.h>
+#include <lockstep/data/agreement.h>
 #include <lockstep/nn/objective.h>
 #include <lockstep/train/experiment.h>
 #include <lockstep/train/model_folder.h>
@@ -113,6 +114,8 @@ void Experiment::open_files() {
   if (!train_data || !eval_data) return;
   check_same_tokenizer(*train_data, *eval_data);
   check_class_names(*eval_data, train_data->class_names(), train_data->first_file());
+  check_column_order(train_data->first_file(), train_data->column_names(), eval_data->first_file(),
+                     eval_data->column_names());
 }
 
 void Experiment::set_eval_data(std::shared_ptr<const Dataset> data) {

@@ -37,7 +37,6 @@ std::string_view syntax_advice(std::string_view line, std::string_view text) {
   if (line.find('\t') < line.find_first_not_of(" \t")) return "YAML is indented with spaces, not tabs.";
   if (holds(line, "*")) return "A value that starts with * is an alias. If it is a glob, put it in quotes.";
   if (holds(text, "\u00a0")) return "The text has a no-break space, as from a web page: type a plain one.";
-  if (holds(text, "\r") && !holds(text, "\n")) return "Save the file with LF or CRLF line ends, not CR.";
   return "Check the indentation, the brackets and the space after each colon, here and on the line before.";
 }
 
@@ -189,6 +188,9 @@ class TreeBuilder : public YAML::EventHandler {
 }  // namespace
 
 Setting parse_yaml_tree(const std::string& text, const Origin& origin) {
+  // yaml-cpp would read one line, and so nothing at all if that starts with a comment.
+  if (text.find('\r') != std::string::npos && text.find('\n') == std::string::npos)
+    refuse(origin, "invalid YAML: its lines end in CR", "Save the file with LF or CRLF line ends, not CR.");
   try {
     // Without the end marker, yaml-cpp lets an unclosed quote swallow the rest of the file.
     std::istringstream stream(text + "\n...\n");

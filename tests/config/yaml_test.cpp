@@ -69,6 +69,7 @@ TEST(Yaml, SyntaxErrorsComeWithALineAndAdvice) {
   EXPECT_THAT(why_refused("a:\n\tb: 1\n"), AllOf(HasSubstr("run.yaml, line 2"), HasSubstr("not tabs")));
   EXPECT_THAT(why_refused("a: 1\ntrain: *.h5\n"), AllOf(HasSubstr("line 2"), HasSubstr("put it in quotes")));
   EXPECT_THAT(why_refused("a: 1\nb:\u00a0x\nc: 3\n"), HasSubstr("no-break space"));
+  EXPECT_THAT(why_refused("# comment\ra: 1\r"), HasSubstr("not CR"));
   EXPECT_THAT(why_refused("a: 1\nb: c: d\n"), HasSubstr("near \"b: c: d\"\nfrom run.yaml, line 2"));
   EXPECT_THAT(why_refused("a: [1, 2\n"),
               HasSubstr("config: invalid YAML: a quote or a bracket is still open"));

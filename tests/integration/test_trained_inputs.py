@@ -102,3 +102,16 @@ def test_a_plateau_does_not_compare_losses_on_different_data(job):
     job.train(*plateau, output="plateau")
     run = job.train(*plateau, "train.steps=6", "data.eval=harder.h5", output="plateau")
     assert_allclose(run["lr"], 1e-9 * 0.5 ** np.array([0, 0, 1, 2, 2, 3]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("override", ["data.eval=other.h5", "data.train=[table.h5, other.h5]"])
+def test_tables_with_their_columns_in_another_order_are_refused(job, override):
+    def prepare_other(header):
+        rows = (job.folder / "table.csv").read_text().splitlines()[1:]
+        (job.folder / "other.csv").write_text("\n".join([header, *rows]))
+        job.command("prepare", "csv", "other.csv", "--label", "kind", "-o", "other.h5").succeeded()
+
+    prepare_other("a,c,b,kind")
+    job.attempt(override).failed("data", 'other.h5 has the column "c" where table.h5 has "b"')
+    prepare_other("A,B,C,kind")
+    job.train(override)
