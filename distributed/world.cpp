@@ -47,6 +47,9 @@ World::World() : hosts_{host_name()} {
   if (!launched_with_peers()) return;
   // Our own message says why a job ends; Open MPI's banners about MPI_Abort would bury it.
   setenv("OMPI_MCA_orte_execute_quiet", "1", /*replace=*/0);
+  // Our only windows are shared memory. Asked for one, the UCX component prints an error where it has no
+  // device.
+  setenv("OMPI_MCA_osc", "sm", /*replace=*/0);
   int granted = 0;
   mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted), "MPI_Init_thread");
   started_mpi_ = true;

@@ -122,6 +122,10 @@ ssize_t pread(int descriptor, void* bytes, size_t count, off_t offset) {
   return fails("read", descriptor) ? -1 : call(descriptor, bytes, count, offset);
 }
 
+ssize_t pread64(int descriptor, void* bytes, size_t count, off64_t offset) {  // which HDF5 2 calls
+  return pread(descriptor, bytes, count, offset);
+}
+
 ssize_t write(int descriptor, const void* bytes, size_t count) {
   static auto* const call = original<decltype(write)>("write");
   return fails("write", descriptor) ? -1 : call(descriptor, bytes, count);
