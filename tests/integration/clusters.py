@@ -88,7 +88,7 @@ class TwoHosts:
         # Like ssh, it gives a fresh environment, and killing it does not reach what it started.
         shell = folder / "remote-shell"
         shell.write_text(
-            '#!/bin/sh\nshift\ncd /\nexec env -i PATH="$PATH" TEST_JOB="$TEST_JOB" '
+            '#!/bin/sh\nshift\ncd /\nexec env -i HOME="$HOME" PATH="$PATH" TEST_JOB="$TEST_JOB" '
             'ASAN_OPTIONS="$ASAN_OPTIONS" setsid --fork --wait '
             f'ip netns exec {self.prefix}right unshare --uts sh -c "hostname right; $*"\n'
         )
