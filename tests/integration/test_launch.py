@@ -12,7 +12,7 @@ import pytest
 
 from clusters import MarkedJob, wait_for
 from harness import BIN, STOPPED, assert_same_bits, command_line, needs_emulator
-from interruptions import ENDLESS, QUICK_END, TWO_RANKS
+from interruptions import ENDLESS, QUICK_END, TWO_RANKS, file_fault
 
 
 @pytest.fixture
@@ -116,9 +116,9 @@ def test_a_signal_during_start_up_is_a_stop(job, processes):
 
 
 def test_a_second_ctrl_c_ends_a_job_that_cannot_stop(job):
-    with start(job, ENDLESS) as launched:
+    # A rank that is merely frozen would not do: Open MPI 5 wakes it, and it finishes the checkpoint.
+    with start(job, ENDLESS, env=file_fault("^write .*/shard-", rank=1, delay_ms=100_000)) as launched:
         launched.await_step(3)
-        os.kill(launched.ranks()[1], signal.SIGSTOP)
         wait_for(lambda: launched.process.send_signal(signal.SIGINT) or "stopping" in launched.stderr())
         time.sleep(0.3)
         launched.process.send_signal(signal.SIGINT)
