@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 PATIENCE_S = 120
 
 Line = dict[str, Any]
+Found = TypeVar("Found")
 
 
 class Failure(Exception):
@@ -85,23 +86,24 @@ class Job:
                 if int(session) == self.mpirun.pid and state != "Z":
                     yield int(stat.parent.name)
 
-    def pid_of(self, rank: int) -> int:
-        """0 until the rank has started."""
+    def pid_of(self, rank: int) -> int | None:
+        """None unless the rank is running."""
         for pid in self.pids():
             with contextlib.suppress(OSError):
                 environment = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
                 if f"OMPI_COMM_WORLD_RANK={rank}".encode() in environment:
                     return pid
-        return 0
+        return None
 
-    def run_until(self, condition: Callable[[], object]) -> None:
+    def run_until(self, condition: Callable[[], Found | None]) -> Found:
         deadline = time.monotonic() + PATIENCE_S
-        while not condition():
+        while not (found := condition()):
             if self.mpirun.poll() is not None:
                 raise self.failure(f"ended by itself, with code {self.mpirun.returncode}")
             if time.monotonic() > deadline:
                 raise self.failure("hangs")
             time.sleep(0.002)
+        return found
 
     def wait(self) -> int:
         code = self.mpirun.wait()

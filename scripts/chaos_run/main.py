@@ -79,8 +79,7 @@ def strike(job: Job, run: RunFolder, stale: bytes, kill: Kill) -> str:
         line = run.last_line()
         return line not in (b"", stale) and json.loads(line)["step"] >= step
 
-    job.run_until(lambda: job.pid_of(kill.rank))
-    pid = job.pid_of(kill.rank)
+    pid = job.run_until(lambda: job.pid_of(kill.rank))
     if (step := kill.after_step) is not None:
         job.run_until(lambda: has_reached(step))
     time.sleep(kill.delay_s)
