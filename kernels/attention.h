@@ -2,6 +2,7 @@
 
 #include <lockstep/core/record.h>
 #include <lockstep/kernels/dropout_mask.h>
+#include <lockstep/kernels/packed_rows.h>
 
 namespace lockstep {
 
@@ -28,6 +29,7 @@ struct AttentionOptions {
   bool in_documents = false;   ///< Rows hold several documents, and a query sees only its own.
   bool bidirectional = false;  ///< A query sees later keys too. Goes with neither a window nor documents.
   bool padded = false;         ///< Rows end in padding, which no query sees. Only if `bidirectional`.
+  Packing packing;             ///< Takes the place of `padded`.
 
   /// The first key that a query sees, given how many tokens of its document come before it. A count that the
   /// row cannot hold is clamped, so that no kernel strays out of bounds.
@@ -45,12 +47,15 @@ LOCKSTEP_HOST_DEVICE inline int unpadded_length(const int32_t* lengths, int64_t 
 }
 
 /// Self-attention with no sequence-by-sequence matrix in memory.
-///   (qkv [batch, length, packed width], [counters], [positions or lengths])
+///   (qkv [batch, length, packed width], [counters], [positions or lengths], [packed rows])
 ///     -> (out [batch, length, heads · head_dim], lse)
 /// lse is FP32 [batch, heads, length]: the natural logarithm of each row's softmax denominator.
 /// The counters are present exactly if dropout is active, and the positions exactly if `in_documents`. They
 /// are int32 [batch, length]: each token's index in its document, which is 0 at the start of a row.
 /// The lengths, int32 [batch], are present exactly if `padded`. Padding has zeros in out, lse and dqkv.
+/// With packing the batch is 1, and the table of PackedRow cuts it into rows that lie end to end from token 0.
+/// Each gets what it would get as row `sample` of a batch that is padded to `packing.row_length`, dropout
+/// included. The tokens after the last row are padding.
 struct Attention final : Op {
   explicit Attention(const AttentionOptions& options) : options(options) {}
 
@@ -63,7 +68,7 @@ struct Attention final : Op {
   AttentionOptions options;
 };
 
-/// (qkv, out, lse, dout, [counters], [positions or lengths]) -> dqkv.
+/// (qkv, out, lse, dout, [counters], [positions or lengths], [packed rows]) -> dqkv.
 struct AttentionBackward final : Op {
   explicit AttentionBackward(const AttentionOptions& options) : options(options) {}
 
@@ -77,12 +82,12 @@ struct AttentionBackward final : Op {
 
 /// Without counters, as in evaluation, there is no dropout. Without positions, each row is one document.
 Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters, Tensor positions = {},
-                        Where where = Where::current());
+                        Tensor packed_rows = {}, Where where = Where::current());
 
 /// Every query sees the keys 0 to `lengths[sample] - 1`. The lengths are int32 [batch], and are clamped to
 /// between 1 and the row's; without them, rows are whole. Later tokens are padding: their output is zeros,
 /// and they neither get a gradient nor pass one on. cuDNN needs their values to be finite.
 Tensor bidirectional_attention(Tensor qkv, AttentionOptions options, Tensor counters, Tensor lengths,
-                               Where where = Where::current());
+                               Tensor packed_rows = {}, Where where = Where::current());
 
 }  // namespace lockstep
