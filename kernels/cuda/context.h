@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <lockstep/kernels/fast_routes.h>
 #include <lockstep/kernels/kernel_table.h>
 
 struct cublasLtContext;
@@ -25,6 +26,8 @@ struct Context {
   size_t max_shared_bytes = 0;  ///< For one block, after opting in.
 
   std::shared_ptr<CudnnConvolutions> convolutions;  ///< Their handle and plans, made as `cudnn` is.
+
+  RouteSwitch routes;  ///< Every kernel with a fast route asks it, and the route check sets it.
 };
 
 /// Throws a `memory` or `device` error that names the call.

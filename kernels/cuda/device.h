@@ -33,6 +33,8 @@ class CudaDevice final : public Device {
 
   size_t free_bytes() const;
 
+  RouteSwitch& routes() { return context_.routes; }
+
   Target target() const override { return {DeviceKind::cuda}; }
   std::string description() const override { return name_; }
   std::optional<double> peak_flops(DType precision) const override;
