@@ -17,8 +17,8 @@ double product_flops(const AttentionOptions& options, const TensorSpec& qkv) {
   const int64_t corner = options.window > 0 ? std::max<int64_t>(length - options.window, 0) : 0;
   const int64_t twice_the_scores =
       options.bidirectional ? 2 * length * length : length * length - corner * corner;
-  return static_cast<double>(qkv.rows()) / static_cast<double>(length) * static_cast<double>(twice_the_scores) *
-         options.layout.heads * options.layout.head_dim;
+  return static_cast<double>(qkv.rows()) / static_cast<double>(length) *
+         static_cast<double>(twice_the_scores) * options.layout.heads * options.layout.head_dim;
 }
 
 // Whether the inputs after the first `always` are the counters, positions, lengths and packed rows that the
@@ -74,8 +74,10 @@ double Attention::flops(const Signature& signature) const {
 }
 
 std::vector<TensorSpec> AttentionBackward::infer(std::span<const TensorSpec> inputs) const {
-  require(has_optional_inputs(options, inputs, 4) && inputs[1] == inputs[3],
-          "qkv, out, lse and dout, then its counters with dropout, then positions or lengths, then packed rows", inputs);
+  require(
+      has_optional_inputs(options, inputs, 4) && inputs[1] == inputs[3],
+      "qkv, out, lse and dout, then its counters with dropout, then positions or lengths, then packed rows",
+      inputs);
   return {inputs[0]};
 }
 
@@ -91,8 +93,8 @@ Tensor causal_attention(Tensor qkv, AttentionOptions options, Tensor counters, T
                         Tensor packed_rows, Where where) {
   if (!counters) options.dropout = {};
   options.in_documents = static_cast<bool>(positions);
-  return record(Attention(options), {qkv, options.dropout.active() ? counters : Tensor(), positions, packed_rows},
-                where)[0];
+  return record(Attention(options),
+                {qkv, options.dropout.active() ? counters : Tensor(), positions, packed_rows}, where)[0];
 }
 
 Tensor bidirectional_attention(Tensor qkv, AttentionOptions options, Tensor counters, Tensor lengths,
@@ -100,7 +102,8 @@ Tensor bidirectional_attention(Tensor qkv, AttentionOptions options, Tensor coun
   if (!counters) options.dropout = {};
   options.bidirectional = true;
   options.padded = static_cast<bool>(lengths);
-  return record(Attention(options), {qkv, options.dropout.active() ? counters : Tensor(), lengths, packed_rows}, where)[0];
+  return record(Attention(options),
+                {qkv, options.dropout.active() ? counters : Tensor(), lengths, packed_rows}, where)[0];
 }
 
 }  // namespace lockstep

@@ -53,8 +53,8 @@ LOCKSTEP_HOST_DEVICE inline int unpadded_length(const int32_t* lengths, int64_t 
 /// The counters are present exactly if dropout is active, and the positions exactly if `in_documents`. They
 /// are int32 [batch, length]: each token's index in its document, which is 0 at the start of a row.
 /// The lengths, int32 [batch], are present exactly if `padded`. Padding has zeros in out, lse and dqkv.
-/// With packing the batch is 1, and the table of PackedRow cuts it into rows that lie end to end from token 0.
-/// Each gets what it would get as row `sample` of a batch that is padded to `packing.row_length`, dropout
+/// With packing the batch is 1, and the table of PackedRow cuts it into rows that lie end to end from token
+/// 0. Each gets what it would get as row `sample` of a batch that is padded to `packing.row_length`, dropout
 /// included. The tokens after the last row are padding.
 struct Attention final : Op {
   explicit Attention(const AttentionOptions& options) : options(options) {}

@@ -51,56 +51,90 @@ class OnlineSoftmax {
   float sum_[kQueries] = {};
 };
 
-void drop_weights(const AttentionHead& head, int64_t first_key, ScoreTile& weights) {
+void drop_weights(const QueryMask& mask, KeyRun keys, ScoreTile& weights) {
   ScoreTile factors;
-  head.draw_dropout(first_key, factors);
-  for (int64_t key = 0; key < head.keys_from(first_key); ++key) {
+  mask.draw_dropout(keys, factors);
+  for (int64_t key = 0; key < keys.count(); ++key) {
     for (int64_t query = 0; query < kQueries; query += kLanes) {
       store(&weights.at[key][query], load(&weights.at[key][query]) * load(&factors.at[key][query]));
     }
   }
 }
 
-void attend(AttentionHead& head, Output out, float* lse) {
-  const Tile out_t = head.take_columns();
-  ScoreTile weights;
-  for (int64_t first_query = 0; first_query < head.length(); first_query += kQueries) {
-    head.read_queries(first_query);
-    clear(out_t.data, out_t.rows * kQueries);
-    OnlineSoftmax softmax;
-    for (int64_t first_key = head.first_key(); first_key < head.end_of_keys(); first_key += kKeys) {
-      const int64_t keys = head.keys_from(first_key);
-      head.score(first_key, weights);
-      softmax.absorb(weights, keys, out_t);
-      if (head.has_dropout()) drop_weights(head, first_key, weights);
-      multiply<Product::add>(head.values().slice(first_key, keys).transposed(), weights.first(keys), out_t);
-    }
-    softmax.normalise(out_t);
+/// What a tile of queries keeps from one block of keys to the next. Tiles whose names end in `_t` have a
+/// column for each query.
+struct QueryState {
+  Tile queries_t;
+  Tile out_t;
+  OnlineSoftmax softmax;
+};
 
-    const Tile out_rows = head.queries();  // which are not needed again
-    transpose(out_t, 1, out_rows);
-    head.slices().out.write(out_rows, out, first_query);
-    for (int64_t query = 0; query < std::min(kQueries, head.length() - first_query); ++query) {
-      lse[first_query + query] = softmax.log_sum_exp(query);
+void attend(const AttentionHead& head, const AttentionBlock& block, HeadTiles tiles, Input qkv, Output out,
+            float* lse) {
+  QueryState states[AttentionBlock::kSize / kQueries];
+  const int64_t count = ceil_div(block.end() - block.first(), kQueries);
+  const auto first_query = [&](int64_t tile) { return block.first() + tile * kQueries; };
+  const Tile rows = tiles.rows(kQueries);
+  for (int64_t tile = 0; tile < count; ++tile) {
+    QueryState& state = states[tile];
+    state.queries_t = tiles.columns(kQueries);
+    state.out_t = tiles.columns(kQueries);
+    head.query.read(qkv, first_query(tile), rows);
+    transpose(rows, head.options.scale, state.queries_t);
+    clear(state.out_t.data, state.out_t.rows * kQueries);
+  }
+
+  ScoreTile weights;
+  const int64_t last = head.options.bidirectional ? block.blocks_in_row() - 1 : block.index;
+  for (int64_t index = head.first_key(block.first()) / AttentionBlock::kSize; index <= last; ++index) {
+    HeadTiles spare = tiles;
+    const KeyBlock seen(head, block.sibling(index), qkv, spare);
+    for (int64_t tile = 0; tile < count; ++tile) {
+      QueryState& state = states[tile];
+      const QueryMask mask(head, first_query(tile));
+      for (const KeyRun keys : mask.keys_in(seen)) {
+        multiply<Product::assign>(keys.of(seen.keys), state.queries_t, weights.first(keys.count()));
+        mask.hide(keys, weights);
+        state.softmax.absorb(weights, keys.count(), state.out_t);
+        if (mask.has_dropout()) drop_weights(mask, keys, weights);
+        multiply<Product::add>(keys.of(seen.values).transposed(), weights.first(keys.count()), state.out_t);
+      }
     }
   }
-  head.slices().out.clear_padding(out);
-  std::fill(lse + head.length(), lse + head.slices().out.row_length, 0.0F);
+
+  for (int64_t tile = 0; tile < count; ++tile) {
+    const QueryState& state = states[tile];
+    const int64_t first = first_query(tile);
+    state.softmax.normalise(state.out_t);
+    transpose(state.out_t, 1, rows);
+    head.out.write(rows, out, first);
+    for (int64_t query = 0; query < std::min(kQueries, head.length - first); ++query)
+      lse[head.first_lse + first + query] = state.softmax.log_sum_exp(query);
+  }
 }
 
 Kernel attention_kernel(const Attention& op, const Signature& signature, Context& context) {
   const DType dtype = signature.inputs[0].dtype;
-  const AttentionTiling tiling(op.options.layout, signature.inputs[0]);
+  const AttentionTiling tiling(op.options, signature.inputs);
   return [=, options = op.options, threads = context.threads](const KernelArgs& args) {
-    const OptionalInputs optional(options, args, 1);
-    auto* scratch = Scratch(args.workspace).take<float>(threads * tiling.forward_floats());
-    in_parallel(threads, tiling.tasks, tiling.length * tiling.padded_dim * 8, [&](Share share) {
-      for (int64_t task = share.begin; task < share.end; ++task) {
-        AttentionHead head(options, tiling, task, {args.inputs[0], dtype}, optional,
-                           scratch + share.thread * tiling.forward_floats());
-        attend(head, {args.outputs[0], dtype}, args.out<float>(1) + task * tiling.length);
-      }
-    });
+    Scratch workspace(args.workspace);
+    const AttentionRows rows(options, tiling, args, 1, workspace);
+    const Output out(args.outputs[0], dtype);
+    auto* lse = args.out<float>(1);
+    auto* scratch = workspace.take<float>(threads * tiling.forward_floats());
+    const int64_t width = tiling.heads * tiling.head_dim;
+    for (const TokenRun padding : rows.padding) {
+      clear(out + padding.first * width, padding.length * width);
+      for (int64_t head = 0; head < tiling.heads; ++head)
+        clear(lse + tiling.lse_index(padding.first, head), padding.length);
+    }
+    share_tasks(threads, std::ssize(rows.blocks) * tiling.heads, tiling.block_floats() * 8,
+                [&](int64_t task, int thread) {
+                  const AttentionBlock& block = rows.blocks[task / tiling.heads];
+                  attend({options, tiling, rows, block, task % tiling.heads}, block,
+                         {tiling, scratch + thread * tiling.forward_floats()}, {args.inputs[0], dtype}, out,
+                         lse);
+                });
   };
 }
 

@@ -1,6 +1,7 @@
 #include <hwy/targets.h>
 
 #include <lockstep/core/scratch.h>
+#include <lockstep/kernels/cpu/attention_blocks.h>
 #include <lockstep/kernels/cpu/workspace.h>
 #include <lockstep/kernels/norm.h>
 #include <lockstep/kernels/workspace.h>
@@ -27,14 +28,14 @@ size_t column_sum_bytes(const TensorSpec& x) {
 }  // namespace
 
 size_t workspace_bytes(const Attention& op, const Signature& signature, int threads) {
-  const AttentionTiling tiling(op.options.layout, signature.inputs[0]);
-  return Scratch::bytes<float>(threads * tiling.forward_floats());
+  const AttentionTiling tiling(op.options, signature.inputs);
+  return AttentionRows::scratch_bytes(tiling) + Scratch::bytes<float>(threads * tiling.forward_floats());
 }
 
 size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int threads) {
-  const AttentionTiling tiling(op.options.layout, signature.inputs[0]);
-  return Scratch::bytes<float>(threads * tiling.backward_floats()) +
-         Scratch::bytes<float>(tiling.key_gradient_floats(threads));
+  const AttentionTiling tiling(op.options, signature.inputs);
+  return AttentionRows::scratch_bytes(tiling) + Scratch::bytes<float>(threads * tiling.backward_floats()) +
+         Scratch::bytes<float>(tiling.gradient_sum_floats);
 }
 
 size_t workspace_bytes(const CachedAttention& op, const Signature& signature, int threads) {

@@ -45,39 +45,45 @@ struct GemmOperand {
   int64_t stride;
 };
 
-/// Attention works on FP32 copies of one head, padded with zeros to whole tiles and vectors.
+/// Attention cuts rows into blocks, and works on FP32 copies of one head's part of a block, padded with zeros
+/// to whole tiles and vectors.
 struct AttentionTiling {
   static constexpr int64_t kQueries = 32;  ///< In one tile of scores.
   static constexpr int64_t kKeys = 64;
+  static constexpr int64_t kBlock = 256;
 
-  AttentionTiling(const HeadLayout& layout, const TensorSpec& qkv)
-      : batch(qkv.shape[0]),
-        length(qkv.shape[1]),
-        tasks(batch * layout.heads),
-        group(layout.heads / layout.kv_heads),
-        padded_length(round_up(length, kQueries)),
-        padded_dim(round_up<int64_t>(layout.head_dim, 32)) {}
+  AttentionTiling(const AttentionOptions& options, std::span<const TensorSpec> inputs)
+      : batch(inputs[0].shape[0]),
+        length(inputs[0].shape[1]),
+        rows(options.packing.active() ? inputs.back().rows() : batch),
+        longest(options.packing.active() ? std::min<int64_t>(options.packing.row_length, length) : length),
+        heads(options.layout.heads),
+        group(heads / options.layout.kv_heads),
+        head_dim(options.layout.head_dim),
+        gradient_sum_floats(longest > kBlock ? inputs[0].elements() : 0) {}
 
-  /// The floats in a head's keys, or in its values.
-  int64_t sequence_floats() const { return padded_length * padded_dim; }
-  /// The floats in one tile's queries, or in anything else that has a head's row for each of them.
-  int64_t tile_floats() const { return kQueries * padded_dim; }
-
-  /// For each thread: keys and values; the queries both ways round and the output.
-  int64_t forward_floats() const { return 2 * sequence_floats() + 3 * tile_floats(); }
-  /// For each thread: keys and values; the queries and the output's gradient both ways round, and dq.
-  int64_t backward_floats() const { return 2 * sequence_floats() + 5 * tile_floats(); }
-  /// The gradients of keys and values. Query heads that share them keep theirs until all are done.
-  int64_t key_gradient_floats(int threads) const {
-    return (group > 1 ? tasks : threads) * 2 * sequence_floats();
+  /// `token` counts through the whole batch.
+  int64_t lse_index(int64_t token, int64_t head) const {
+    return (token / length * heads + head) * length + token % length;
   }
+
+  /// The floats in one tile's queries, or in anything else that has a head's row for each of them.
+  int64_t tile_floats() const { return kQueries * round_up<int64_t>(head_dim, 32); }
+  int64_t block_floats() const { return ceil_div(std::min(longest, kBlock), kQueries) * tile_floats(); }
+
+  /// For each thread: a block's keys, values, queries and output, and a tile to transpose through.
+  int64_t forward_floats() const { return 4 * block_floats() + tile_floats(); }
+  /// For each thread: keys, values and their gradients; the queries and dout both ways round, and dq.
+  int64_t backward_floats() const { return 4 * block_floats() + 5 * tile_floats(); }
 
   int64_t batch;
   int64_t length;
-  int64_t tasks;  ///< One for each query head of each sample.
+  int64_t rows;     ///< The most that there can be.
+  int64_t longest;  ///< That a row can be.
+  int64_t heads;
   int64_t group;  ///< Query heads for each key/value head.
-  int64_t padded_length;
-  int64_t padded_dim;
+  int64_t head_dim;
+  int64_t gradient_sum_floats;  ///< Where rows of several blocks gather dqkv.
 };
 
 /// Cached attention takes a wave of tokens at a time, and cuts each slot into spans at fixed positions. Each

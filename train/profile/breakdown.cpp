@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-struct PackedRow {
+struct RowHeader {
   Breakdown::Part part;
   Breakdown::Row row;
   size_t name_bytes;  // which follow
@@ -76,7 +76,7 @@ Breakdown Breakdown::of(const Timeline& timeline, int64_t steps) {
 std::vector<char> Breakdown::pack() const {
   std::vector<char> bytes;
   for (const auto& [key, row] : rows) {
-    const PackedRow packed{key.first, row, key.second.size()};
+    const RowHeader packed{key.first, row, key.second.size()};
     const auto* first = reinterpret_cast<const char*>(&packed);
     bytes.insert(bytes.end(), first, first + sizeof(packed));
     bytes.insert(bytes.end(), key.second.begin(), key.second.end());
@@ -87,7 +87,7 @@ std::vector<char> Breakdown::pack() const {
 Breakdown Breakdown::unpack(std::span<const char> bytes) {
   Breakdown breakdown;
   while (!bytes.empty()) {
-    PackedRow packed{};
+    RowHeader packed{};
     std::memcpy(&packed, bytes.data(), sizeof(packed));
     breakdown.rows[{packed.part, {bytes.data() + sizeof(packed), packed.name_bytes}}] = packed.row;
     bytes = bytes.subspan(sizeof(packed) + packed.name_bytes);

@@ -6,17 +6,6 @@
 namespace lockstep::test {
 namespace {
 
-/// Positions for rows of `length` tokens, from the lengths of the documents that fill them.
-Input document_positions(int64_t length, const std::vector<int>& documents) {
-  Values positions;
-  for (const int document : documents) {
-    for (int position = 0; position < document; ++position) positions.push_back(position);
-  }
-  Input input = constant(DType::i32, positions);
-  input.spec.shape = {exact_div<int64_t>(std::ssize(positions), length), length};
-  return input;
-}
-
 struct MaskedAttention {
   const char* name;
   int64_t length;

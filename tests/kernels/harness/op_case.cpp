@@ -51,6 +51,16 @@ Input tokens(Shape shape, int lowest, int highest) {
       /*varies=*/false};
 }
 
+Input document_positions(int64_t length, const std::vector<int>& documents) {
+  Values positions;
+  for (const int document : documents) {
+    for (int position = 0; position < document; ++position) positions.push_back(position);
+  }
+  Input input = constant(DType::i32, positions);
+  input.spec.shape = {exact_div<int64_t>(std::ssize(positions), length), length};
+  return input;
+}
+
 Input dropout_counters(int first_sample) {
   return constant(DType::i32, {-123456789, 987654321, 4242, static_cast<double>(first_sample)});
 }

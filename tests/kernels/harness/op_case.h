@@ -45,6 +45,9 @@ Input tokens(Shape shape, int lowest, int highest);
 /// DropoutCounters with no word zero.
 Input dropout_counters(int first_sample);
 
+/// Positions for rows of `length` tokens, from the lengths of the documents that fill them.
+Input document_positions(int64_t length, const std::vector<int>& documents);
+
 using Tensors = std::vector<Tensor>;
 using Recorder = std::function<Tensors(const Tensors& inputs)>;
 using Results = std::vector<Values>;
