@@ -1,41 +1,51 @@
 """Finds code whose meaning changes when sources are combined, because it sees another file's private names.
 
 The compiler refuses two definitions of a name. It accepts an overload that fits better than the one that was
-meant, and a name that hides one of an outer namespace.
+meant, and a name that hides one of an outer namespace. A query cannot compare two files, so clang-tidy lists
+every use of a private name, in the same pass as its other checks.
 """
 
+import json
 import re
-import subprocess
 from pathlib import Path
 
 QUERIES = [
-    "set traversal IgnoreUnlessSpelledInSource",
-    "set bind-root false",
     """let private namedDecl(unless(hasExternalFormalLinkage()),
                              hasDeclContext(anyOf(namespaceDecl(), translationUnitDecl(), enumDecl())),
                              isExpansionInFileMatching("[.](cpp|cu)$")).bind("declared")""",
     """match expr(anyOf(declRefExpr(to(private)), unresolvedLookupExpr(hasAnyDeclaration(private))),
-                  unless(isExpansionInSystemHeader())).bind("used")""",
-    """match elaboratedTypeLoc(loc(qualType(hasDeclaration(private))),
-                               unless(isExpansionInSystemHeader())).bind("used")""",
+                  unless(isInTemplateInstantiation())).bind("used")""",
+    """match typeLoc(loc(qualType(hasDeclaration(private))),
+                     unless(hasAncestor(decl(isInstantiated())))).bind("used")""",
 ]
-PLACE = re.compile(r'^(.+?)(:\d+:\d+): note: "(declared|used)" binds here$', re.MULTILINE)
+CHECK = {
+    "Name": "private-name",
+    "Query": "\n".join(" ".join(query.split()) for query in QUERIES),
+    "Diagnostic": [
+        {"BindName": "used", "Message": "used", "Level": "Warning"},
+        {"BindName": "declared", "Message": "declared", "Level": "Note"},
+    ],
+}
+SETTINGS = f"CustomChecks: {json.dumps([CHECK])}\n"
+OPTIONS = ["--experimental-custom-checks", "--checks=custom-*", "--warnings-as-errors=-custom-*"]
+
+DIAGNOSTIC = re.compile(r"^(?=.+:\d+:\d+: (?:warning|error): )", re.MULTILINE)
+USE = re.compile(r"(.+?)(:\d+:\d+): warning: used \[custom-private-name\]\n")
+DECLARATION = re.compile(r"^(.+?)(:\d+:\d+): note: declared$", re.MULTILINE)
 
 
-def borrowed_names(main_file: Path, flags: tuple[str, ...]) -> list[str]:
-    """An error message for each use of a name that is private to another source."""
-    queries = [f"-c={' '.join(query.split())}" for query in QUERIES]
-    command = ["clang-query-19", *queries, str(main_file), "--", *flags]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    messages = set()
-    for match in re.split(r"^Match #\d+:$", output, flags=re.MULTILINE):
-        places = {role: (Path(file).resolve(), position) for file, position, role in PLACE.findall(match)}
-        if len(places) < 2:  # code that the compiler wrote has no place
-            continue
-        (user, use), (owner, declaration) = places["used"], places["declared"]
-        if user != owner:
-            messages.add(
-                f"{user}{use}: error: with the target's sources combined, this refers to the private name"
-                f" at {owner}{declaration}: rename that one"
-            )
-    return sorted(messages)
+def keep_borrowed_names(output: str) -> str:
+    """clang-tidy's output, with an error for each use of another source's name and without the other uses."""
+    kept = []
+    for diagnostic in DIAGNOSTIC.split(output):
+        use, declaration = USE.match(diagnostic), DECLARATION.search(diagnostic)
+        if not use:
+            kept.append(diagnostic)
+        elif declaration:  # code that the compiler wrote has no place
+            user, owner = Path(use[1]).resolve(), Path(declaration[1]).resolve()
+            if user != owner:
+                kept.append(
+                    f"{user}{use[2]}: error: with the target's sources combined, this refers to the private"
+                    f" name at {owner}{declaration[2]}: rename that one\n"
+                )
+    return "".join(kept)

@@ -9,10 +9,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from private_names import borrowed_names
+import private_names
 from units import Unit, translation_units
 
-PROGRAM = "clang-tidy-19"
+# From version 22 on, checks leave out the system's headers, and take little longer than parsing does.
+PROGRAM = "clang-tidy-22"
 
 
 class Tidy:
@@ -20,6 +21,7 @@ class Tidy:
         self.root = root
         self.build = build
         self.folder = build / "lint"
+        self.combined_settings = self.folder / "combined.yaml"
         self.version = subprocess.run([PROGRAM, "--version"], capture_output=True, check=True).stdout
 
     def passes(self, files: list[Path], jobs: int) -> bool:
@@ -34,6 +36,8 @@ class Tidy:
             flush=True,
         )
         self.folder.mkdir(exist_ok=True)
+        self.combined_settings.write_text((self.root / ".clang-tidy").read_text() + private_names.SETTINGS)
+        stale.sort(key=lambda unit: len(unit.sources), reverse=True)  # so that no long one is left for last
         with ThreadPoolExecutor(jobs) as pool:
             return all(list(pool.map(self.check, stale)))
 
@@ -57,20 +61,18 @@ class Tidy:
         main_file = unit.main_file(self.folder)
         is_combined = len(unit.sources) > 1
         # clang-tidy looks for its settings above the main file, and the build folder may be anywhere.
-        settings = [f"--config-file={self.root / '.clang-tidy'}"] if is_combined else []
+        settings = [f"--config-file={self.combined_settings}", *private_names.OPTIONS] if is_combined else []
         start = time.time()
         with tempfile.NamedTemporaryFile("r") as rule:
             # clang-tidy drops -MMD, unless it is addressed to the preprocessor.
             flags = [*unit.flags, f"-Wp,-MMD,{rule.name}"]
             command = [PROGRAM, "--quiet", *settings, str(main_file), "--", *flags]
             result = subprocess.run(command, capture_output=True, text=True, check=False)
-            if result.returncode != 0:
-                print(result.stdout + result.stderr, end="", flush=True)
+            findings = private_names.keep_borrowed_names(result.stdout)
+            if result.returncode != 0 or "error: " in findings:
+                print(findings + result.stderr, end="", flush=True)
                 return False
             inputs = shlex.split(Path(rule.name).read_text().replace("\\\n", " "))[1:]
-        if is_combined and (messages := borrowed_names(main_file, unit.flags)):
-            print("\n".join(messages), flush=True)
-            return False
 
         # A file that was saved during the check may not be the one that passed.
         if all(Path(name).stat().st_mtime < start for name in inputs):

@@ -4,12 +4,15 @@ import hashlib
 import json
 import re
 import shlex
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 EXTRA_FLAGS = (
     "-w",  # The compiler's own warnings are the build's business, and its options for them are g++'s.
     "-DHWY_COMPILE_ONLY_STATIC",  # Highway would repeat the same source for every instruction set.
+    # clang's own omp.h is in a package that would remove the OpenMP of any other clang.
+    f"-idirafter{subprocess.getoutput('g++ -print-file-name=include')}",
 )
 
 
