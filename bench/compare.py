@@ -49,6 +49,11 @@ def parse_options() -> argparse.Namespace:
         default=2,
         help="how many of PyTorch's fastest go on after the first round (default: 2)",
     )
+    parser.add_argument(
+        "--precision",
+        choices=["fp32", "bf16"],
+        help="of both sides; PyTorch's BF16 is autocast (default: fp32 on the CPU, bf16 on a GPU)",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also gets every measurement")
     parser.add_argument(
         "--torch-python",
@@ -119,7 +124,8 @@ def main() -> None:
     comparisons = []
     try:
         for workload in (WORKLOADS[name] for name in options.workloads):
-            with race_on(replace(workload, timed_steps=options.steps or workload.timed_steps)) as race:
+            steps, precision = options.steps or workload.timed_steps, options.precision or workload.precision
+            with race_on(replace(workload, timed_steps=steps, precision=precision)) as race:
                 comparisons.append(compare(race, options))
     finally:
         # A failure does not lose the workloads before it.

@@ -120,6 +120,7 @@ class PyTorch:
         (folder / "run").mkdir()
         line = [*self.python, str(Path(__file__).with_name("pytorch_rank.py")), self.mode, race.workload.name]
         line += [f"--folder={folder}", f"--tokens={race.tokens}", f"--steps={race.workload.steps}"]
+        line.append(f"--precision={race.workload.precision}")
         return [[*line, f"--ranks={self.ranks}", f"--rank={rank}"] for rank in range(self.ranks)]
 
     def measure(self, race: Race) -> Measurement:

@@ -1,4 +1,4 @@
-"""The options that compare.py and scaling.py share."""
+"""The options that compare.py, chats.py and scaling.py share."""
 
 import argparse
 from pathlib import Path
@@ -16,13 +16,13 @@ def program(text: str) -> Path:
     return Path(text).resolve()
 
 
-def common_parser(description: str | None) -> argparse.ArgumentParser:
+def common_parser(description: str | None, rounds: int = 2) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     built = Path(__file__).resolve().parents[1] / "build/bin/lockstep"
     parser.add_argument("--program", type=program, default=str(built), help="default: build/bin/lockstep")
-    parser.add_argument("--rounds", type=positive, default=2, help="default: 2")
+    parser.add_argument("--rounds", type=positive, default=rounds, help=f"default: {rounds}")
     parser.add_argument("--steps", type=positive, help="timed steps in a round (default: the workload's)")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="overrides Lockstep's config"

@@ -13,6 +13,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -127,7 +128,7 @@ def multiply(workload: Workload, ranks: int) -> Lines:
         left = torch.randn(rows, inputs, dtype=dtype, device=workload.device)
         right = torch.randn(inputs, outputs, dtype=dtype, device=workload.device)
         libraries: list[Callable[..., object]] = [torch.matmul]
-        if workload.device == "cpu":
+        if workload.device == "cpu" and dtype == torch.float32:
             libraries.append(onednn_matmul)
         layouts = (right, right.T.contiguous().T)
         rate = max(gemm_rate(matmul, left, layout, ranks) for matmul in libraries for layout in layouts)
@@ -141,6 +142,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, required=True, help="that all ranks share")
     parser.add_argument("--tokens", type=Path, required=True)
     parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--precision", required=True)
     parser.add_argument("--rank", type=int, default=0)
     parser.add_argument("--ranks", type=int, default=1)
     options = parser.parse_args()
@@ -151,7 +153,7 @@ def main() -> None:
     if options.ranks > 1:
         store = (options.folder / "store").as_uri()
         distributed.init_process_group("gloo", store, world_size=options.ranks, rank=options.rank)
-    workload = WORKLOADS[options.workload]
+    workload = replace(WORKLOADS[options.workload], precision=options.precision)
     if options.mode == "gemm":
         lines = multiply(workload, options.ranks)
     else:

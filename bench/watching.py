@@ -41,10 +41,11 @@ class Measurement:
 
 
 class Job:
-    def __init__(self, commands: Sequence[Sequence[str]], threads: int, folder: Path) -> None:
+    def __init__(self, commands: Sequence[Sequence[str]], threads: int | None, folder: Path) -> None:
+        """Without `threads`, each framework chooses."""
         self.commands, self.folder = commands, folder
         self.peaks: dict[str, int] = {}
-        environment = ONE_HOST | os.environ | {"OMP_NUM_THREADS": str(threads)}
+        environment = ONE_HOST | os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
         self.launched = time.monotonic()
         with (folder / "printed").open("w") as printed:
             self.processes = [
@@ -95,7 +96,7 @@ class Job:
 
 
 @contextmanager
-def running(commands: Sequence[Sequence[str]], threads: int, folder: Path) -> Iterator[Job]:
+def running(commands: Sequence[Sequence[str]], threads: int | None, folder: Path) -> Iterator[Job]:
     job = Job(commands, threads, folder)
     try:
         yield job

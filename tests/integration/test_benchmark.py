@@ -1,5 +1,6 @@
 """The benchmark is fair only if both frameworks train the same models."""
 
+import importlib.util
 import json
 import subprocess
 import sys
@@ -135,3 +136,21 @@ def test_lockstep_is_measured_without_torch(tmp_path):
     assert f"| Lockstep | 2 × 1 | {result['tokens_per_s']:,.0f} |" in printed
     # Each rank holds over 800,000 weights, with their gradients and two moments.
     assert 2 * 16 * 800_000 < measured["training_peak_bytes"] <= measured["run_peak_bytes"]
+
+
+def test_the_chats_have_the_lengths_that_were_asked_for_and_speed_counts_real_tokens(tmp_path):
+    sides = ["lockstep", *(["single", "padded"] if importlib.util.find_spec("peft") else [])]
+    command = [sys.executable, ROOT / "bench/chats.py", "lora-fp32", "--model=tiny", "--batch-size=5"]
+    command += ["--chats=15", "--median=30", "--longest=700", "--steps=2", f"--only={','.join(sides)}"]
+    command += [f"--program={BIN / 'lockstep'}", f"--keep={tmp_path}", f"--json={tmp_path / 'report.json'}"]
+    subprocess.run(command, check=True)
+
+    # The tiny model has a token for each word, and three more for each message.
+    chats = [json.loads(line)["messages"] for line in (tmp_path / "chats.jsonl").read_text().splitlines()]
+    lengths = [sum(len(message["content"].split()) + 3 for message in chat) for chat in chats]
+    assert (len(lengths), np.median(lengths), max(lengths)) == (15, 30, 700)
+    results = json.loads((tmp_path / "report.json").read_text())["lora-fp32"]["contenders"]
+    assert list(results) == sides
+    for result in results.values():
+        seconds = sum(step["step_s"] for step in result["steps"][1:])
+        assert result["tokens_per_s"] == pytest.approx(sum(length - 1 for length in lengths[5:]) / seconds)
