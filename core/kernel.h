@@ -14,7 +14,8 @@ enum class DeviceKind { cpu, cuda };
 /// What planning must know about a device. Needs no device to be present.
 struct Target {
   DeviceKind kind = DeviceKind::cpu;
-  int threads = 1;  ///< CPU kernels run on this many.
+  int threads = 1;              ///< CPU kernels run on this many.
+  int compute_capability = 90;  ///< A GPU's: 90 for sm_90.
 };
 
 /// The device that a kernel is being made for.

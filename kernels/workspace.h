@@ -32,8 +32,8 @@ size_t workspace_bytes(const SumSquares& op, const Signature& signature, int thr
 }  // namespace cpu
 
 namespace cuda {
-size_t workspace_bytes(const Attention& op, const Signature& signature);
-size_t workspace_bytes(const AttentionBackward& op, const Signature& signature);
+size_t workspace_bytes(const Attention& op, const Signature& signature, int compute_capability);
+size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int compute_capability);
 size_t workspace_bytes(const CachedAttention& op, const Signature& signature);
 size_t workspace_bytes(const ColumnSum& op, const Signature& signature);
 size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature);
@@ -46,8 +46,12 @@ size_t workspace_bytes(const SumSquares& op, const Signature& signature);
 
 template <class SomeOp>
 size_t workspace_on(const Target& target, const SomeOp& op, const Signature& signature) {
-  return target.kind == DeviceKind::cpu ? cpu::workspace_bytes(op, signature, target.threads)
-                                        : cuda::workspace_bytes(op, signature);
+  if (target.kind == DeviceKind::cpu) return cpu::workspace_bytes(op, signature, target.threads);
+  if constexpr (requires { cuda::workspace_bytes(op, signature); }) {
+    return cuda::workspace_bytes(op, signature);
+  } else {
+    return cuda::workspace_bytes(op, signature, target.compute_capability);
+  }
 }
 
 }  // namespace lockstep

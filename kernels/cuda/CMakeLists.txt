@@ -1,6 +1,6 @@
 # Host code is compiled once. The program links it with NVIDIA's libraries, and the tests with doubles.
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER host_sources EXCLUDE REGEX "(workspace|/cudnn_[a-z_]*|/deferred_libraries)\\.cpp$")
+list(FILTER host_sources EXCLUDE REGEX "(workspace|/attention_route|/cudnn_[a-z_]*|/deferred_libraries)\\.cpp$")
 add_library(lockstep_cuda_host OBJECT ${host_sources})
 target_link_libraries(lockstep_cuda_host PUBLIC lockstep_kernels lockstep_cuda_headers ${CMAKE_DL_LIBS}
                                          PRIVATE lockstep_warnings)

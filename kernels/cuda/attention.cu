@@ -6,6 +6,7 @@
 #include <lockstep/core/log.h>
 #include <lockstep/kernels/cuda/attention.h>
 #include <lockstep/kernels/cuda/attention_padding.h>
+#include <lockstep/kernels/cuda/attention_route.h>
 #include <lockstep/kernels/cuda/attention_tiled.h>
 #include <lockstep/kernels/cuda/cudnn_attention.h>
 #include <lockstep/kernels/cuda/launch.h>
@@ -52,28 +53,23 @@ __global__ void draw_seed(SdpaSeed* result, const DropoutCounters* counters, uin
   *result = {uint64_t{bits.word[1]} << 32 | bits.word[0], 0};
 }
 
-AttentionTensors tensors_of(const AttentionProblem& problem, Direction direction, const KernelArgs& args) {
-  const size_t first_optional = direction == Direction::forward ? 1 : 4;
-  const auto* counters =
-      problem.options.dropout.active() ? args.in<DropoutCounters>(first_optional) : nullptr;
-  const auto* positions = problem.options.in_documents ? args.in<int32_t>(args.inputs.size() - 1) : nullptr;
-  const auto* lengths = problem.options.padded ? args.in<int32_t>(args.inputs.size() - 1) : nullptr;
+AttentionTensors tensors_of(const AttentionOptions& options, Direction direction, const KernelArgs& args) {
+  AttentionTensors tensors{.qkv = args.inputs[0]};
+  size_t next = 1;
   if (direction == Direction::forward) {
-    return {.qkv = args.inputs[0],
-            .out = args.outputs[0],
-            .lse = args.out<float>(1),
-            .counters = counters,
-            .positions = positions,
-            .lengths = lengths};
+    tensors.out = args.outputs[0];
+    tensors.lse = args.out<float>(1);
+  } else {
+    tensors.out = const_cast<void*>(args.inputs[next++]);
+    tensors.lse = const_cast<float*>(args.in<float>(next++));
+    tensors.dout = args.inputs[next++];
+    tensors.dqkv = args.outputs[0];
   }
-  return {.qkv = args.inputs[0],
-          .out = const_cast<void*>(args.inputs[1]),
-          .lse = const_cast<float*>(args.in<float>(2)),
-          .dout = args.inputs[3],
-          .dqkv = args.outputs[0],
-          .counters = counters,
-          .positions = positions,
-          .lengths = lengths};
+  if (options.dropout.active()) tensors.counters = args.in<DropoutCounters>(next++);
+  if (options.in_documents) tensors.positions = args.in<int32_t>(next++);
+  if (options.padded) tensors.lengths = args.in<int32_t>(next++);
+  if (options.packing.active()) tensors.packed_rows = args.in<PackedRow>(next);
+  return tensors;
 }
 
 bool aligned_for_cudnn(const AttentionTensors& tensors) {
@@ -88,7 +84,7 @@ void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOpti
                const AttentionTensors& tensors, Scratch scratch, cudaStream_t stream) {
   auto* seed = scratch.take<SdpaSeed>(1);
   const int64_t samples = calls.sdpa.q.dims[0];
-  auto* lengths = options.padded ? scratch.take<int32_t>(samples) : nullptr;
+  auto* lengths = calls.sdpa.padded ? scratch.take<int32_t>(samples) : nullptr;
   void* workspace = scratch.take<std::byte>(narrow<int64_t>(calls.sdpa.workspace_bytes));
   const auto at = [](const void* tensor, size_t offset) -> void* {
     return tensor ? static_cast<std::byte*>(const_cast<void*>(tensor)) + offset : nullptr;
@@ -98,9 +94,9 @@ void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOpti
       launch(draw_seed, {1, 1}, stream, seed, tensors.counters, options.dropout.id, slice.sample,
              options.first_head + slice.head);
     }
-    if (options.padded) {
-      clamp_lengths(tensors.lengths + slice.sample, samples, narrow<int>(calls.sdpa.q.dims[2]), lengths,
-                    stream);
+    if (calls.sdpa.padded) {
+      clamp_lengths(options.padded ? tensors.lengths + slice.sample : nullptr, samples,
+                    narrow<int>(calls.sdpa.q.dims[2]), lengths, stream);
     }
     plan.run({.q = at(tensors.qkv, slice.q),
               .k = at(tensors.qkv, slice.k),
@@ -119,7 +115,7 @@ void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOpti
 
 Kernel tiled_kernel(const AttentionProblem& problem, Direction direction, cudaStream_t stream) {
   return [=](const KernelArgs& args) {
-    const AttentionTensors tensors = tensors_of(problem, direction, args);
+    const AttentionTensors tensors = tensors_of(problem.options, direction, args);
     clear_padding(problem, direction, tensors, stream);
     if (direction == Direction::forward) return tiled_attention(problem, tensors, stream);
     tiled_attention_backward(problem, tensors, Scratch(args.workspace).take<float>(problem.queries()),
@@ -128,11 +124,11 @@ Kernel tiled_kernel(const AttentionProblem& problem, Direction direction, cudaSt
 }
 
 Kernel compile_forward(const Attention& op, const Signature& signature, Context& context) {
-  return compile_attention({op.options, signature.inputs[0]}, Direction::forward, context);
+  return compile_attention({op.options, signature, context.compute_capability}, Direction::forward, context);
 }
 
 Kernel compile_backward(const AttentionBackward& op, const Signature& signature, Context& context) {
-  return compile_attention({op.options, signature.inputs[0]}, Direction::backward, context);
+  return compile_attention({op.options, signature, context.compute_capability}, Direction::backward, context);
 }
 
 }  // namespace
@@ -140,21 +136,23 @@ Kernel compile_backward(const AttentionBackward& op, const Signature& signature,
 Kernel compile_attention(const AttentionProblem& problem, Direction direction, Context& context,
                          size_t matrix_budget) {
   Kernel tiled = tiled_kernel(problem, direction, context.stream);
-  if (!problem.is_for_cudnn()) return tiled;
+  if (attention_route(problem, direction, context.routes.allowed).route != AttentionRoute::cudnn)
+    return tiled;
 
   if (!context.cudnn) context.cudnn = std::make_shared<Cudnn>(context);
   const auto accepts = [&](Direction asked) {
     return context.cudnn->plan(sdpa_calls(problem, asked, matrix_budget).sdpa).run != nullptr;
   };
-  // Without dropout, one direction can be cuDNN's and the other ours. With it, they must draw the same masks.
-  const bool dropout = problem.options.dropout.active();
+  const bool dropout =
+      problem.options.dropout.active();  // for which both directions must draw the same masks
   if (dropout ? !accepts(Direction::backward) || !accepts(Direction::forward) : !accepts(direction)) {
     return tiled;
   }
 
+  context.routes.take(FastRoute::cudnn_attention);
   const SdpaCalls calls = sdpa_calls(problem, direction, matrix_budget);
   return [=, plan = context.cudnn->plan(calls.sdpa), stream = context.stream](const KernelArgs& args) {
-    const AttentionTensors tensors = tensors_of(problem, direction, args);
+    const AttentionTensors tensors = tensors_of(problem.options, direction, args);
     if (aligned_for_cudnn(tensors)) {
       run_cudnn(plan, calls, problem.options, tensors, Scratch(args.workspace), stream);
       return clear_padding(problem, direction, tensors, stream);

@@ -11,7 +11,7 @@ namespace lockstep::cuda {
 void clear_padding(const AttentionProblem& problem, Direction direction, const AttentionTensors& tensors,
                    cudaStream_t stream);
 
-/// Queues a copy of `count` lengths that cuDNN can trust.
+/// Queues a copy of `count` lengths that cuDNN can trust. If `lengths` is null, rows are whole.
 void clamp_lengths(const int32_t* lengths, int64_t count, int row_length, int32_t* clamped,
                    cudaStream_t stream);
 

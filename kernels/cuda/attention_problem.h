@@ -11,17 +11,28 @@ enum class Direction { forward, backward };
 
 /// What Attention and AttentionBackward know before they run.
 struct AttentionProblem {
-  AttentionProblem(const AttentionOptions& options, const TensorSpec& qkv)
+  AttentionProblem(const AttentionOptions& options, const TensorSpec& qkv,
+                   int compute_capability = Target().compute_capability)
       : options(options),
         dtype(qkv.dtype),
         batch(narrow<int>(qkv.shape[0])),
-        length(narrow<int>(qkv.shape[1])) {}
+        length(narrow<int>(qkv.shape[1])),
+        compute_capability(compute_capability) {}
 
-  /// cuDNN has no FP32 attention, and its dropout masks are not ours. It takes documents only as a ragged
-  /// batch, for which not every GPU has a deterministic backward pass.
-  bool is_for_cudnn() const {
-    return dtype != DType::f32 && !options.in_documents &&
-           (!options.dropout.active() || options.vendor_dropout);
+  AttentionProblem(const AttentionOptions& options, const Signature& signature, int compute_capability)
+      : AttentionProblem(options, signature.inputs[0], compute_capability) {
+    if (options.packing.active()) packed_rows = narrow<int>(signature.inputs.back().rows());
+  }
+
+  /// Of the padded batch, in which dropout counts.
+  LOCKSTEP_HOST_DEVICE int row_length() const {
+    return options.packing.active() ? options.packing.row_length : length;
+  }
+
+  /// How many tiles of `tokens` the rows can need, if each starts a new one.
+  LOCKSTEP_HOST_DEVICE int64_t most_tiles(int tokens) const {
+    if (options.packing.active()) return length / tokens + packed_rows;
+    return int64_t{batch} * ((length + tokens - 1) / tokens);
   }
 
   /// The elements of lse.
@@ -31,6 +42,8 @@ struct AttentionProblem {
   DType dtype;
   int batch;
   int length;
+  int compute_capability;
+  int packed_rows = 0;  ///< The lines of their table.
 };
 
 /// The operands of one call. The backward pass only reads `out` and `lse`.
@@ -43,6 +56,7 @@ struct AttentionTensors {
   const DropoutCounters* counters = nullptr;
   const int32_t* positions = nullptr;
   const int32_t* lengths = nullptr;
+  const PackedRow* packed_rows = nullptr;
 };
 
 }  // namespace lockstep::cuda

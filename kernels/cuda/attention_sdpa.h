@@ -15,9 +15,16 @@ namespace lockstep::cuda {
 /// What cuDNN assumes of every address.
 constexpr size_t kSdpaAlignment = 16;
 
-/// cuDNN's deterministic backward pass keeps a length-by-length matrix for every head that it is given. So it
-/// is given a few at a time: as many as fit in this, but at least those that share a key and value head.
+/// cuDNN's deterministic backward pass keeps a length-by-length matrix for every head that it is given,
+/// except on sm_100. So it is given a few at a time: as many as fit in this, but at least those that share a
+/// key and value head.
 constexpr size_t kSdpaMatrixBudget = size_t{1} << 30;
+
+/// Where even those need more than this, our own kernel is worth its lower speed.
+constexpr size_t kSdpaMatrixLimit = size_t{4} << 30;
+
+/// The matrices of the smallest call that the problem can be cut into.
+size_t least_sdpa_matrix_bytes(const AttentionProblem& problem);
 
 /// Sizes and strides in elements, in the order sample, head, token, column.
 struct SdpaView {
@@ -35,7 +42,9 @@ struct Sdpa {
   float dropout;
   int window;  ///< The left bound, which counts the query's own key. 0 for none.
   bool causal;
-  bool padded;             ///< Each sample has a length, which holds for its queries and its keys.
+  /// Each sample has a length, which holds for its queries and its keys. So it is whenever attention is not
+  /// causal: without lengths, sm_90 gives NaNs in dq for a length of 64 modulo 128.
+  bool padded;
   size_t workspace_bytes;  ///< The most that the plan may use.
 
   auto operator<=>(const Sdpa&) const = default;

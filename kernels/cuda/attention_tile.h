@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/kernels/cuda/attention_problem.h>
+#include <lockstep/kernels/cuda/attention_rows.h>
 #include <lockstep/kernels/cuda/reduce.h>
 
 // The steps that the tiled attention kernels are made of.
@@ -40,31 +40,12 @@ struct Head {
   int length, width, stride;
 };
 
-/// Where one sample's heads are.
-struct Sample {
-  const AttentionProblem& problem;
-  int index;
-  int length;  ///< Without its padding, which is neither read nor written.
-
+/// Where one row's heads are.
+struct Sample : Sequence {
   __device__ Head query(const void* qkv, int head) const { return packed(qkv, head); }
   __device__ Head key(const void* qkv, int kv_head) const { return packed(qkv, layout().heads + kv_head); }
   __device__ Head value(const void* qkv, int kv_head) const { return key(qkv, layout().kv_heads + kv_head); }
   __device__ Head output(const void* out, int head) const { return one_of(layout().heads, out, head); }
-
-  /// Where a head starts in lse.
-  __device__ int64_t first_query(int head) const {
-    return (int64_t{index} * layout().heads + head) * problem.length;
-  }
-
-  /// The first key that a query sees, which never falls from one query to the next. A query beyond the length
-  /// has the last one's. `positions` is null without documents.
-  __device__ int first_key(const int32_t* positions, int query) const {
-    const int token = query < problem.length ? query : problem.length - 1;
-    return problem.options.first_key(token,
-                                     positions ? positions[int64_t{index} * problem.length + token] : token);
-  }
-
-  __device__ int last_key(int query) const { return problem.options.bidirectional ? length - 1 : query; }
 
   __device__ const HeadLayout& layout() const { return problem.options.layout; }
 
@@ -74,7 +55,7 @@ struct Sample {
 
   __device__ Head one_of(int heads, const void* tensor, int head) const {
     const int width = layout().head_dim;
-    const int64_t offset = (int64_t{index} * problem.length * heads + head) * width;
+    const int64_t offset = (first_token * heads + head) * width;
     return {static_cast<char*>(const_cast<void*>(tensor)) + offset * size_of(problem.dtype), problem.dtype,
             length, width, heads * width};
   }
@@ -184,13 +165,11 @@ struct Tiling {
   __device__ static void draw(Kept& kept, const Sample& sample, const DropoutCounters* counters, int head,
                               int first_query, int first_key) {
     constexpr int kGroups = kTokens / DropoutSite::kGroup;
-    const AttentionOptions& options = sample.problem.options;
     for (int index = static_cast<int>(threadIdx.x); index < kTokens * kGroups; index += kThreads) {
       const int query = first_query + index / kGroups;
       const int key = first_key + index % kGroups * DropoutSite::kGroup;
-      const uint64_t group = attention_group(options.first_head + head, query, key, sample.problem.length);
       kept[index / kGroups][index % kGroups] =
-          options.dropout.active() ? options.dropout.kept(*counters, sample.index, group) : 0xFF;
+          counters != nullptr ? sample.kept(*counters, head, query, key) : 0xFF;
     }
   }
 

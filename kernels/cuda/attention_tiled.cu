@@ -12,35 +12,15 @@ namespace {
 
 using namespace tiled;
 
-/// A block's work. Blocks start roughly in order, so those with the most columns come first.
-struct Assignment {
-  Sample sample;
-  int head;
-  int rank;  ///< 0 for the tile with the most columns.
-};
-
-__device__ Assignment assignment(const AttentionProblem& problem, const int32_t* lengths, int heads) {
-  const int block = static_cast<int>(blockIdx.x);
-  const int sample = block / heads % problem.batch;
-  return {{problem, sample, unpadded_length(lengths, sample, problem.length)},
-          block % heads,
-          block / heads / problem.batch};
-}
-
-template <class T>
-__device__ int first_query_of(const Assignment& work) {
-  return ((work.sample.problem.length - 1) / T::kTokens - work.rank) * T::kTokens;
-}
-
 /// The keys that a tile of queries sees, where those are a block's rows.
 template <class T>
 struct KeysInSight {
-  __device__ KeysInSight(const Sample& sample, const int32_t* positions, int first_query)
-      : first_tile(sample.first_key(positions, first_query) / T::kTokens * T::kTokens),
+  __device__ KeysInSight(const Sample& sample, int first_query)
+      : first_tile(sample.first_key(first_query) / T::kTokens * T::kTokens),
         last_tile(sample.last_key(first_query) / T::kTokens * T::kTokens) {
 #pragma unroll
     for (int i = 0; i < T::kRows; ++i) {
-      first_keys[i] = sample.first_key(positions, first_query + row(i));
+      first_keys[i] = sample.first_key(first_query + row(i));
       last_keys[i] = sample.last_key(first_query + row(i));
     }
   }
@@ -71,11 +51,11 @@ template <class T>
 __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, AttentionTensors tensors) {
   auto& shared = *shared_memory<ForwardMemory<T>>();
   const auto [heads, kv_heads, head_dim] = problem.options.layout;
-  const Assignment work = assignment(problem, tensors.lengths, heads);
-  const Sample& sample = work.sample;
+  const Assignment work = assignment(problem, tensors, heads, T::kTokens, TileOf::queries);
+  if (work.is_empty()) return;
+  const Sample sample{work.sequence};
   const int kv_head = work.head / (heads / kv_heads);
-  const int first_query = first_query_of<T>(work);
-  if (first_query >= sample.length) return;
+  const int first_query = work.first;
   T::load(shared.queries, sample.query(tensors.qkv, work.head), first_query);
 
   typename T::Rows out = {};
@@ -84,7 +64,7 @@ __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, At
 #pragma unroll
   for (float& value : maximum) value = Max::kIdentity;
 
-  const KeysInSight<T> sight(sample, tensors.positions, first_query);
+  const KeysInSight<T> sight(sample, first_query);
   for (int first_key = sight.first_tile; first_key <= sight.last_tile; first_key += T::kTokens) {
     T::load(shared.keys, sample.key(tensors.qkv, kv_head), first_key);
     T::load(shared.values, sample.value(tensors.qkv, kv_head), first_key);
@@ -135,11 +115,11 @@ __global__ void __launch_bounds__(kThreads)
     query_gradients(AttentionProblem problem, AttentionTensors tensors, float* deltas) {
   auto& shared = *shared_memory<BackwardMemory<T>>();
   const auto [heads, kv_heads, head_dim] = problem.options.layout;
-  const Assignment work = assignment(problem, tensors.lengths, heads);
-  const Sample& sample = work.sample;
+  const Assignment work = assignment(problem, tensors, heads, T::kTokens, TileOf::queries);
+  if (work.is_empty()) return;
+  const Sample sample{work.sequence};
   const int kv_head = work.head / (heads / kv_heads);
-  const int first_query = first_query_of<T>(work);
-  if (first_query >= sample.length) return;
+  const int first_query = work.first;
   const float scale = problem.options.scale;
   const float boost = problem.options.dropout.scale();
   T::load(shared.queries, sample.query(tensors.qkv, work.head), first_query);
@@ -160,7 +140,7 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   typename T::Rows dq = {};
-  const KeysInSight<T> sight(sample, tensors.positions, first_query);
+  const KeysInSight<T> sight(sample, first_query);
   for (int first_key = sight.first_tile; first_key <= sight.last_tile; first_key += T::kTokens) {
     T::load(shared.keys, sample.key(tensors.qkv, kv_head), first_key);
     T::load(shared.values, sample.value(tensors.qkv, kv_head), first_key);
@@ -193,11 +173,11 @@ __global__ void __launch_bounds__(kThreads)
     key_value_gradients(AttentionProblem problem, AttentionTensors tensors, const float* deltas) {
   auto& shared = *shared_memory<BackwardMemory<T>>();
   const auto [heads, kv_heads, head_dim] = problem.options.layout;
-  const Assignment work = assignment(problem, tensors.lengths, kv_heads);
-  const Sample& sample = work.sample;
+  const Assignment work = assignment(problem, tensors, kv_heads, T::kTokens, TileOf::keys);
+  if (work.is_empty()) return;
+  const Sample sample{work.sequence};
   const int group = heads / kv_heads;
-  const int first_key = work.rank * T::kTokens;
-  if (first_key >= sample.length) return;
+  const int first_key = work.first;
   const float scale = problem.options.scale;
   const float boost = problem.options.dropout.scale();
   T::load(shared.keys, sample.key(tensors.qkv, work.head), first_key);
@@ -207,7 +187,7 @@ __global__ void __launch_bounds__(kThreads)
   const int first_to_see = problem.options.bidirectional ? 0 : first_key;
   for (int head = work.head * group; head < (work.head + 1) * group; ++head) {
     for (int first_query = first_to_see; first_query < sample.length; first_query += T::kTokens) {
-      if (sample.first_key(tensors.positions, first_query) >= first_key + T::kTokens) break;
+      if (sample.first_key(first_query) >= first_key + T::kTokens) break;
       T::load(shared.queries, sample.query(tensors.qkv, head), first_query);
       T::load(shared.douts, sample.output(tensors.dout, head), first_query);
       T::draw(shared.kept, sample, tensors.counters, head, first_query, first_key);
@@ -216,7 +196,7 @@ __global__ void __launch_bounds__(kThreads)
         const int64_t query = sample.first_query(head) + first_query + token;
         shared.lse[token] = exists ? tensors.lse[query] : 0;
         shared.deltas[token] = exists ? deltas[query] : 0;
-        shared.first_keys[token] = sample.first_key(tensors.positions, first_query + token);
+        shared.first_keys[token] = sample.first_key(first_query + token);
       }
       __syncthreads();
 
@@ -257,8 +237,7 @@ void with_tiling(const AttentionProblem& problem, Function function) {
 template <class T, class Memory>
 Grid grid(const AttentionProblem& problem, int heads) {
   static_assert(sizeof(Memory) <= 99 << 10, "sm_86 and sm_89 allow a block no more");
-  const int64_t blocks = int64_t{ceil_div(problem.length, T::kTokens)} * problem.batch * heads;
-  return {static_cast<unsigned>(narrow<int>(blocks)), kThreads, sizeof(Memory)};
+  return {assigned_blocks(problem, heads, T::kTokens), kThreads, sizeof(Memory)};
 }
 
 }  // namespace

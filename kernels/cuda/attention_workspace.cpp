@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <lockstep/core/scratch.h>
+#include <lockstep/kernels/cuda/attention_route.h>
 #include <lockstep/kernels/cuda/attention_sdpa.h>
 #include <lockstep/kernels/workspace.h>
 
@@ -15,8 +16,13 @@ struct Extent {
   int samples, kv_heads;
 };
 
-size_t matrix_bytes(int64_t heads, int64_t length) {
-  const int64_t padded = round_up(length, kSdpaTile);
+int64_t heads_in(Extent extent, const HeadLayout& layout) {
+  return int64_t{extent.samples} * extent.kv_heads * (layout.heads / layout.kv_heads);
+}
+
+size_t matrix_bytes(const AttentionProblem& problem, int64_t heads) {
+  if (problem.compute_capability / 10 == 10) return 0;
+  const int64_t padded = round_up(problem.length, kSdpaTile);
   return heads * padded * padded * sizeof(uint16_t);
 }
 
@@ -27,40 +33,42 @@ Extent choose_extent(const AttentionProblem& problem, size_t matrix_budget) {
   for (int kv_heads = 1; kv_heads < layout.kv_heads; ++kv_heads) ascending.push_back({1, kv_heads});
   for (int samples = 1; samples < problem.batch; ++samples) ascending.push_back({samples, layout.kv_heads});
 
-  const auto heads = [&](Extent extent) {
-    return int64_t{extent.samples} * extent.kv_heads * (layout.heads / layout.kv_heads);
-  };
   std::erase_if(ascending, [&](Extent extent) {
-    const bool stats_stay_aligned = heads(extent) * problem.length * sizeof(float) % kSdpaAlignment == 0;
+    const bool stats_stay_aligned =
+        heads_in(extent, layout) * problem.length * sizeof(float) % kSdpaAlignment == 0;
     return problem.batch % extent.samples != 0 || layout.kv_heads % extent.kv_heads != 0 ||
            !stats_stay_aligned;
   });
   ascending.push_back({problem.batch, layout.kv_heads});
   return *std::partition_point(ascending.rbegin(), ascending.rend() - 1, [&](Extent extent) {
-    return matrix_bytes(heads(extent), problem.length) > matrix_budget;
+    return matrix_bytes(problem, heads_in(extent, layout)) > matrix_budget;
   });
 }
 
 /// An upper bound: only a GPU can say what a plan takes.
-size_t sdpa_workspace_bytes(Direction direction, const SdpaView& q) {
+size_t sdpa_workspace_bytes(const AttentionProblem& problem, Direction direction, const SdpaView& q) {
   constexpr size_t kCountersAndPadding = size_t{1} << 20;
   const auto [samples, heads, length, head_dim] = q.dims;
-  if (head_dim % 8 != 0) return 0;  // cuDNN will refuse
   if (direction == Direction::forward) return kCountersAndPadding;
 
   // Each query has an FP32 sum of dout · out, and rows of dq, and of dk and dv before their heads are added.
   const int64_t floats_per_query = 1 + 3 * round_up(head_dim, 64);
-  return kCountersAndPadding + matrix_bytes(samples * heads, length) +
+  return kCountersAndPadding + matrix_bytes(problem, samples * heads) +
          Scratch::bytes<float>(samples * heads * round_up(length, kSdpaTile) * floats_per_query);
 }
 
 size_t cudnn_workspace_bytes(const AttentionProblem& problem, Direction direction) {
-  if (!problem.is_for_cudnn()) return 0;
-  return Scratch::bytes<SdpaSeed>(1) + Scratch::bytes<int32_t>(problem.options.padded ? problem.batch : 0) +
+  if (attention_route(problem, direction).route != AttentionRoute::cudnn) return 0;
+  return Scratch::bytes<SdpaSeed>(1) +
+         Scratch::bytes<int32_t>(problem.options.bidirectional ? problem.batch : 0) +
          sdpa_calls(problem, direction).sdpa.workspace_bytes;
 }
 
 }  // namespace
+
+size_t least_sdpa_matrix_bytes(const AttentionProblem& problem) {
+  return matrix_bytes(problem, heads_in(choose_extent(problem, 0), problem.options.layout));
+}
 
 SdpaCalls sdpa_calls(const AttentionProblem& problem, Direction direction, size_t matrix_budget) {
   const auto [heads, kv_heads, head_dim] = problem.options.layout;
@@ -87,8 +95,8 @@ SdpaCalls sdpa_calls(const AttentionProblem& problem, Direction direction, size_
                    .dropout = problem.options.dropout.probability,
                    .window = problem.options.window < length ? problem.options.window : 0,
                    .causal = !problem.options.bidirectional,
-                   .padded = problem.options.padded,
-                   .workspace_bytes = sdpa_workspace_bytes(direction, q)}};
+                   .padded = problem.options.bidirectional,
+                   .workspace_bytes = sdpa_workspace_bytes(problem, direction, q)}};
 
   for (int sample = 0; sample < problem.batch; sample += extent.samples) {
     const auto offset = [&](int64_t head, int64_t width) {
@@ -108,12 +116,12 @@ SdpaCalls sdpa_calls(const AttentionProblem& problem, Direction direction, size_
   return calls;
 }
 
-size_t workspace_bytes(const Attention& op, const Signature& signature) {
-  return cudnn_workspace_bytes({op.options, signature.inputs[0]}, Direction::forward);
+size_t workspace_bytes(const Attention& op, const Signature& signature, int compute_capability) {
+  return cudnn_workspace_bytes({op.options, signature, compute_capability}, Direction::forward);
 }
 
-size_t workspace_bytes(const AttentionBackward& op, const Signature& signature) {
-  const AttentionProblem problem(op.options, signature.inputs[0]);
+size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int compute_capability) {
+  const AttentionProblem problem(op.options, signature, compute_capability);
   return std::max(cudnn_workspace_bytes(problem, Direction::backward),
                   Scratch::bytes<float>(problem.queries()));
 }

@@ -16,7 +16,8 @@ class CudnnConvolutions;
 
 /// What the kernels of one GPU share. It outlives them.
 struct Context {
-  KernelContext for_users() const { return {{DeviceKind::cuda}, stream}; }
+  Target target() const { return {.kind = DeviceKind::cuda, .compute_capability = compute_capability}; }
+  KernelContext for_users() const { return {target(), stream}; }
 
   cudaStream_t stream = nullptr;  ///< The compute stream.
   cublasLtContext* cublas = nullptr;

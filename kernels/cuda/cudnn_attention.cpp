@@ -115,20 +115,16 @@ void require_working(cudnnHandle_t handle, int compute_capability) {
   }
 }
 
-void execute(const SdpaGraph& graph, cudnnHandle_t handle, const SdpaAddresses& at) {
-  std::unordered_map<int64_t, void*> addresses{{kQ, at.q},
-                                               {kK, at.k},
-                                               {kV, at.v},
-                                               {kOut, at.out},
-                                               {kStats, at.stats},
-                                               {kDout, at.dout},
-                                               {kDq, at.dq},
-                                               {kDk, at.dk},
-                                               {kDv, at.dv},
-                                               {kSeed, &at.seed->seed},
-                                               {kOffset, &at.seed->offset},
-                                               {kQueryCounts, at.lengths},
-                                               {kKeyCounts, at.lengths}};
+/// Passes only the graph's own uids: a frontend before 1.22 would take a spare one for a tensor that it
+/// added.
+void execute(const SdpaGraph& graph, const Sdpa& sdpa, cudnnHandle_t handle, const SdpaAddresses& at) {
+  std::unordered_map<int64_t, void*> addresses{
+      {kQ, at.q}, {kK, at.k}, {kV, at.v}, {kOut, at.out}, {kStats, at.stats}};
+  if (sdpa.direction == Direction::backward) {
+    addresses.insert({{kDout, at.dout}, {kDq, at.dq}, {kDk, at.dk}, {kDv, at.dv}});
+  }
+  if (sdpa.dropout > 0) addresses.insert({{kSeed, &at.seed->seed}, {kOffset, &at.seed->offset}});
+  if (sdpa.padded) addresses.insert({{kQueryCounts, at.lengths}, {kKeyCounts, at.lengths}});
   if (const fe::error_t status = graph.execute(handle, addresses, at.workspace); status.is_bad()) {
     fail(Category::device, "cuDNN's attention failed: {}", status.err_msg);
   }
@@ -160,7 +156,7 @@ SdpaPlanner open_cudnn(cudaStream_t stream, int compute_capability) {
       require_working(handle.get(), compute_capability);
       return {.refusal = status.err_msg};
     }
-    return {.run = [handle, graph](const SdpaAddresses& at) { execute(*graph, handle.get(), at); }};
+    return {.run = [=](const SdpaAddresses& at) { execute(*graph, sdpa, handle.get(), at); }};
   };
 }
 

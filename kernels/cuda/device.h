@@ -35,7 +35,7 @@ class CudaDevice final : public Device {
 
   RouteSwitch& routes() { return context_.routes; }
 
-  Target target() const override { return {DeviceKind::cuda}; }
+  Target target() const override { return context_.target(); }
   std::string description() const override { return name_; }
   std::optional<double> peak_flops(DType precision) const override;
   size_t bytes_in_use() const override { return total_bytes_ - free_bytes(); }

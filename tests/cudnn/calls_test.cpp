@@ -30,8 +30,8 @@ struct Setting {
   size_t matrix_budget = kSdpaMatrixBudget;
   bool equal_samples = false;
 
-  AttentionProblem problem() const {
-    return {options, {dtype, {kBatch, length, options.layout.packed_width()}}};
+  AttentionProblem problem(int compute_capability = 90) const {
+    return {options, {dtype, {kBatch, length, options.layout.packed_width()}}, compute_capability};
   }
 
   /// Multiples of 1/32, which every type holds exactly.
@@ -70,7 +70,7 @@ class CudnnCalls : public testing::Test {
 
   /// The output, and the gradient of half its sum of squares.
   Results results(const Setting& setting) {
-    const AttentionProblem problem = setting.problem();
+    const AttentionProblem problem = setting.problem(context_.compute_capability);
     const Floats values = setting.qkv();
     const size_t out_count = problem.queries() * setting.options.layout.head_dim;
     std::vector<std::byte> encoded(values.size() * size_of(setting.dtype));
@@ -93,6 +93,11 @@ class CudnnCalls : public testing::Test {
     call(Direction::backward, {qkv.get(), out.get(), lse.get(), out.get()}, {dqkv.get()});
     return {download(out, setting.dtype, out_count), download(dqkv, setting.dtype, values.size())};
   }
+
+  Context& context() { return context_; }
+
+  /// Whether cuDNN has a deterministic backward pass with dropout on this GPU.
+  bool has_vendor_dropout() const { return context_.compute_capability / 10 != 10; }
 
  private:
   void copy(void* to, const void* from, size_t bytes) {
@@ -213,6 +218,7 @@ TEST_F(CudnnCalls, SlicesDoNotShareAMask) {
 }
 
 TEST_F(CudnnCalls, DropoutIsCudnnsOnlyOnRequest) {
+  if (!has_vendor_dropout()) GTEST_SKIP() << "cuDNN has no deterministic dropout on sm_100";
   Setting setting = with_vendor_dropout();
   const Floats vendors = results(setting).out;
   setting.options.vendor_dropout = false;
@@ -224,11 +230,11 @@ TEST_F(CudnnCalls, DropoutIsCudnnsOnlyOnRequest) {
 }
 
 TEST_F(CudnnCalls, ARefusalIsReportedOnceWithItsReason) {
-  const Setting refused{.options = {.layout = {2, 2, 12}}};
+  context().compute_capability = 75;  // The route foresees the refusals of the GPUs that we support.
   testing::internal::CaptureStderr();
-  for (const Setting& setting : {Setting{}, refused, refused}) results(setting);
+  for (const DType dtype : {DType::f16, DType::bf16}) results({.dtype = dtype});
   EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              testing::MatchesRegex("note: cuDNN refuses [^\n]*heads of 12[^\n]*multiple of 8[^\n]*\n"));
+              testing::MatchesRegex("note: cuDNN refuses [^\n]*heads of 16[^\n]*80[^\n]*\n"));
 }
 
 }  // namespace

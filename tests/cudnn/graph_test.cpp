@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <lockstep/kernels/cuda/attention_route.h>
 #include <lockstep/kernels/cuda/cudnn_attention.h>
 #include <lockstep/kernels/cuda/device.h>
 
@@ -58,7 +59,7 @@ TEST(CudnnGraph, ValidatesForEncodersWithAndWithoutPadding) {
           bert.options.bidirectional = true;
           bert.options.padded = padded;
           EXPECT_FALSE(sdpa_calls(bert, direction).sdpa.causal);
-          EXPECT_EQ(sdpa_calls(bert, direction).sdpa.padded, padded);
+          EXPECT_TRUE(sdpa_calls(bert, direction).sdpa.padded);
           EXPECT_EQ(refusal(bert, direction, sm), std::nullopt);
         }
       }
@@ -70,9 +71,9 @@ TEST(CudnnGraph, HasNoPartInDocumentsOrAWindowThatHidesNothing) {
   AttentionProblem shape = problem(DType::bf16, 2, 128, {4, 4, 64});
   shape.options.window = 128;
   EXPECT_EQ(sdpa_calls(shape, Direction::forward).sdpa.window, 0);
-  EXPECT_TRUE(shape.is_for_cudnn());
+  EXPECT_EQ(attention_route(shape, Direction::forward).route, AttentionRoute::cudnn);
   shape.options.in_documents = true;
-  EXPECT_FALSE(shape.is_for_cudnn());
+  EXPECT_EQ(attention_route(shape, Direction::forward).route, AttentionRoute::flash);
 }
 
 TEST(CudnnGraph, RefusesHeadsOf60AndFp32) {
@@ -96,6 +97,23 @@ TEST(CudnnGraph, SomeShapesRunOnlyForward) {
     EXPECT_NE(refusal(shape, Direction::backward, sm), std::nullopt) << sm;
   }
   EXPECT_EQ(refusal(cases[0].first, Direction::backward, 90), std::nullopt);
+}
+
+TEST(CudnnGraph, TheRouteForeseesEveryRefusal) {
+  for (const int sm : {80, 89, 90, 100, 120}) {
+    for (const int head_dim : {60, 64, 256}) {
+      for (const int length : {1, 127, 128}) {
+        for (const float dropout : {0.0F, 0.1F}) {
+          AttentionProblem shape = problem(DType::bf16, 1, length, {6, 2, head_dim}, dropout);
+          shape.compute_capability = sm;
+          const auto refused = refusal(shape, Direction::backward, sm);
+          EXPECT_EQ(attention_route(shape, Direction::backward).route == AttentionRoute::cudnn, !refused)
+              << "sm_" << sm << ", heads of " << head_dim << ", length " << length << ", dropout " << dropout
+              << ": " << refused.value_or("");
+        }
+      }
+    }
+  }
 }
 
 TEST(CudnnGraph, LongSequencesGoBackwardAFewHeadsAtATime) {

@@ -8,11 +8,12 @@ namespace lockstep {
 // The data sheets' peaks times 0.65 for products and 0.8 for memory and links. None has been measured.
 std::span<const Hardware> Hardware::gpus() {
   constexpr size_t kGiB = size_t{1} << 30;
-  constexpr Target kCuda{DeviceKind::cuda};
+  constexpr Target kHopper{.kind = DeviceKind::cuda, .compute_capability = 90};
+  constexpr Target kAmpere{.kind = DeviceKind::cuda, .compute_capability = 80};
   static constexpr std::array kGpus{
-      Hardware{"h100", kCuda, 78 * kGiB, 640e12, 44e12, 2680e9, 360e9, 40e9, 2e-6, 3e-6},
-      Hardware{"h200", kCuda, 139 * kGiB, 640e12, 44e12, 3840e9, 360e9, 40e9, 2e-6, 3e-6},
-      Hardware{"a100", kCuda, 78 * kGiB, 200e12, 13e12, 1630e9, 240e9, 20e9, 2e-6, 3e-6},
+      Hardware{"h100", kHopper, 78 * kGiB, 640e12, 44e12, 2680e9, 360e9, 40e9, 2e-6, 3e-6},
+      Hardware{"h200", kHopper, 139 * kGiB, 640e12, 44e12, 3840e9, 360e9, 40e9, 2e-6, 3e-6},
+      Hardware{"a100", kAmpere, 78 * kGiB, 200e12, 13e12, 1630e9, 240e9, 20e9, 2e-6, 3e-6},
   };
   return kGpus;
 }
