@@ -33,6 +33,22 @@ std::shared_ptr<const Op> Dropout::for_rows(const RowShare& share) const {
   return std::make_shared<Dropout>(site, Window{window_of(share.whole).sample_size, share.first * width});
 }
 
+std::vector<TensorSpec> PackedDropout::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 3 && is_floating(inputs[0].dtype) && inputs[0].elements() % width == 0 &&
+              inputs[1] == dropout_counters_spec() && inputs[2].dtype == DType::i32 &&
+              inputs[2].columns() == 2,
+          "floating-point rows, the dropout counters and int32 [rows, 2]", inputs);
+  return {inputs[0]};
+}
+
+void PackedDropout::backward(Backward& pass) const {
+  pass.add_gradient(0, record(*this, {pass.output_gradient(), pass.input(1), pass.input(2)})[0]);
+}
+
+std::shared_ptr<const Op> PackedDropout::for_rows(const RowShare& share) const {
+  return share.whole.columns() == width ? std::make_shared<PackedDropout>(site, width, share.first) : nullptr;
+}
+
 Tensor dropout(Tensor x, DropoutSite site, Tensor counters, Where where) {
   return site.active() && counters ? record(Dropout(site), {x, counters}, where)[0] : x;
 }

@@ -35,6 +35,23 @@ struct Dropout final : Op {
   std::optional<Window> window;
 };
 
+/// (x, counters, places) -> what Dropout gives for rows of x that are not where the padded batch has them.
+/// The places, int32 [rows, 2], are each row's sample and its position in that. A row has `width` elements.
+struct PackedDropout final : Op {
+  PackedDropout(DropoutSite site, int64_t width, int64_t first_row = 0)
+      : site(site), width(width), first_row(first_row) {}
+
+  std::string_view name() const override { return "dropout"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+  bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
+  std::shared_ptr<const Op> for_rows(const RowShare& share) const override;
+
+  DropoutSite site;
+  int64_t width;
+  int64_t first_row;  ///< The place of x's first row. Rows beyond the last place share that one.
+};
+
 /// x itself if the site is not active or the counters are absent, as they are in evaluation.
 Tensor dropout(Tensor x, DropoutSite site, Tensor counters, Where where = Where::current());
 

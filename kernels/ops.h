@@ -93,6 +93,9 @@ Tensor mean(Tensor x, const std::vector<int>& axes, Where where = Where::current
 /// Ties share the gradient equally, as in torch.amax.
 Tensor max(Tensor x, const std::vector<int>& axes, Where where = Where::current());
 
+/// How TextPooling makes one vector of a text's tokens.
+enum class TextPoolingKind { first, mean, max };
+
 // Products.
 
 /// [..., m, k] by [..., k, n]. The leading axes broadcast.

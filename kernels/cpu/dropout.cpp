@@ -13,7 +13,10 @@ constexpr int64_t kRun = kGroupsPerDraw * kGroup;  // elements that one call of 
 
 HWY_FLATTEN void drop_run(DropoutSite site, DropoutCounters counters, int64_t sample, int64_t first, Input x,
                           Output y, int64_t count) {
-  const DropoutMasks masks = draw_masks(site, counters, sample, first / kGroup, 1);
+  DropoutMasks masks = draw_masks(site, counters, sample, first / kGroup, 1);
+  // A run that starts inside a group has at most kRun - kGroup elements.
+  for (size_t i = 0; first % kGroup != 0 && i + 1 < masks.size(); ++i)
+    masks[i] = (masks[i + 1] << kGroup | masks[i]) >> first % kGroup & 0xFF;
   const IntVec lane_bits = splat_int(1) << hn::Iota(kInts, 0);
   const Vec scale = splat(site.scale());
   for (const Lanes at : vectors(count)) {
@@ -54,9 +57,30 @@ Kernel dropout_kernel(const Dropout& op, const Signature& signature, Context& co
   };
 }
 
+Kernel packed_dropout_kernel(const PackedDropout& op, const Signature& signature, Context& context) {
+  const TensorSpec& spec = signature.inputs[0];
+  const int64_t run = op.width % kGroup == 0 ? kRun : kRun - kGroup;
+  return [=, dtype = spec.dtype, rows = spec.elements() / op.width, places = signature.inputs[2].rows(),
+          threads = context.threads](const KernelArgs& args) {
+    const Input x(args.inputs[0], dtype);
+    const Output y(args.outputs[0], dtype);
+    in_parallel(threads, rows, op.width, [&](Share share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        const int32_t* place = args.in<int32_t>(2) + 2 * std::min(op.first_row + row, places - 1);
+        for (int64_t column = 0; column < op.width; column += run) {
+          const int64_t at = row * op.width + column;
+          drop_run(op.site, *args.in<DropoutCounters>(1), place[0], place[1] * op.width + column, x + at,
+                   y + at, std::min(run, op.width - column));
+        }
+      }
+    });
+  };
+}
+
 }  // namespace
 
 void add_dropout_kernels(KernelTable<Context>& table) {
+  table.add(packed_dropout_kernel);
   table.add(dropout_kernel);
 }
 

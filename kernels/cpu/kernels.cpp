@@ -32,6 +32,7 @@ void add_quantized_kernels(KernelTable<Context>& table);
 void add_reduction_kernels(KernelTable<Context>& table);
 void add_rope_kernels(KernelTable<Context>& table);
 void add_softmax_kernels(KernelTable<Context>& table);
+void add_text_pooling_kernels(KernelTable<Context>& table);
 void add_update_kernels(KernelTable<Context>& table);
 
 const KernelTable<Context>* target_kernels() {
@@ -59,6 +60,7 @@ const KernelTable<Context>* target_kernels() {
     add_reduction_kernels(table);
     add_rope_kernels(table);
     add_softmax_kernels(table);
+    add_text_pooling_kernels(table);
     add_update_kernels(table);
     return table;
   }();

@@ -56,9 +56,43 @@ Kernel make_dropout(const Dropout& op, const Signature& signature, Context& cont
   };
 }
 
+struct PackedDropoutShape {
+  int64_t rows, width;  ///< The width is in packs.
+  int64_t first_row, places;
+};
+
+// x, y [rows, width] and places [places, 2]. A thread takes one pack, which lies within one draw's elements.
+template <class P>
+__global__ void drop_packed_rows(const P* x, const DropoutCounters* counters, const int32_t* places, P* y,
+                                 PackedDropoutShape shape, DropoutSite site) {
+  const int64_t at = thread_index();
+  const int64_t row = at / shape.width;
+  if (row >= shape.rows) return;
+  Floats<P> values = to_floats(x[at]);
+  const int32_t* place = places + 2 * min(shape.first_row + row, shape.places - 1);
+  const int64_t element = (place[1] * shape.width + at % shape.width) * P::kSize;
+  const uint32_t kept =
+      site.kept(*counters, static_cast<uint32_t>(place[0]), element / DropoutSite::kGroup) >>
+      element % DropoutSite::kGroup;
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) values[i] = (kept >> i & 1) != 0 ? values[i] * site.scale() : 0;
+  y[at] = from_floats<P>(values);
+}
+
+Kernel make_packed_dropout(const PackedDropout& op, const Signature& signature, Context& context) {
+  return [=, x = signature.inputs[0], places = signature.inputs[2].rows(), &context](const KernelArgs& args) {
+    with_pack_type(x.dtype, op.width, {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
+      const PackedDropoutShape shape{x.elements() / op.width, op.width / P::kSize, op.first_row, places};
+      launch(drop_packed_rows<P>, one_thread_each(shape.rows * shape.width), context.stream, args.in<P>(0),
+             args.in<DropoutCounters>(1), args.in<int32_t>(2), args.out<P>(0), shape, op.site);
+    });
+  };
+}
+
 }  // namespace
 
 void add_dropout_kernels(KernelTable<Context>& table) {
+  table.add(make_packed_dropout);
   table.add(make_dropout);
 }
 

@@ -27,6 +27,7 @@ const KernelTable<Context>& kernel_table() {
     add_reduction_kernels(table);
     add_rope_kernels(table);
     add_softmax_kernels(table);
+    add_text_pooling_kernels(table);
     add_update_kernels(table);
     return table;
   }();

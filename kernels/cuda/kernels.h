@@ -27,6 +27,7 @@ void add_rearrange_kernels(KernelTable<Context>& table);
 void add_reduction_kernels(KernelTable<Context>& table);
 void add_rope_kernels(KernelTable<Context>& table);
 void add_softmax_kernels(KernelTable<Context>& table);
+void add_text_pooling_kernels(KernelTable<Context>& table);
 void add_update_kernels(KernelTable<Context>& table);
 
 }  // namespace lockstep::cuda

@@ -17,6 +17,7 @@
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/quantized.h>
 #include <lockstep/kernels/rope.h>
+#include <lockstep/kernels/text_pooling.h>
 #include <lockstep/kernels/update.h>
 #include <lockstep/train/doctor/rehearsal.h>
 
@@ -104,8 +105,13 @@ void rehearse_decoder(Props& props) {
 void rehearse_encoder(Props& props) {
   const AttentionOptions options{.layout = {2, 2, 12}, .scale = 0.3F, .dropout = {0.1F}};
   const Tensor qkv = props.trained({3, 21, options.layout.packed_width()});
-  props.go_backward_from(
-      bidirectional_attention(qkv, options, some_dropout_counters(props), props.counting({3}, 9, 21)));
+  const Tensor x =
+      bidirectional_attention(qkv, options, some_dropout_counters(props), props.counting({3}, 9, 21));
+  constexpr std::array<PackedRow, 3> kTexts{{{0, 21}, {21, 9}, {42, 18}}};
+  const Tensor texts = props.holding({DType::i32, {3, PackedRow::kWords}}, kTexts.data());
+  const Tensor pooled = record(PoolTexts(TextPoolingKind::mean), {x, texts})[0];
+  props.go_backward_from(record(PackedDropout({0.1F}, pooled.size(1)),
+                                {pooled, some_dropout_counters(props), props.counting({3, 2}, 3, 7)})[0]);
 }
 
 void rehearse_loss(Props& props) {
