@@ -1,14 +1,12 @@
 #include <algorithm>
 
-#include <lockstep/core/basic_ops.h>
 #include <lockstep/core/record.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/columns.h>
 #include <lockstep/kernels/matmul.h>
 #include <lockstep/kernels/ops.h>
-#include <lockstep/kernels/padding.h>
 #include <lockstep/nn/linear.h>
-#include <lockstep/nn/linear_parts.h>
+#include <lockstep/nn/lora.h>
 
 namespace lockstep {
 namespace {
@@ -49,7 +47,6 @@ struct StoredLayer {
   std::string name;
   int64_t features = 0;
   std::vector<Range> rows;
-  int64_t own_features = 0;
 };
 
 std::vector<StoredLayer> stored_layers(const Scope& parent,
@@ -62,7 +59,6 @@ std::vector<StoredLayer> stored_layers(const Scope& parent,
     const Range rows = share_of_features(parent / name, features);
     layer.rows.push_back({layer.features + rows.first, rows.count});
     layer.features += features;
-    layer.own_features += rows.count;
   }
   return layers;
 }
@@ -72,10 +68,6 @@ std::string joint_name(const std::vector<StoredLayer>& layers) {
   std::string name;
   for (const StoredLayer& layer : layers) name += (name.empty() ? "" : "+") + layer.name;
   return name;
-}
-
-Tensor side_by_side(const std::vector<Tensor>& parts) {
-  return parts.size() == 1 ? parts[0] : join_columns(parts);
 }
 
 }  // namespace
@@ -96,15 +88,10 @@ struct ColumnLinear::Parts {
   struct Product {
     LinearWeight weight;
     Parameter bias;
-  };
-  /// For the outputs of one name.
-  struct Update {
-    int64_t features = 0;
-    std::optional<Adapter> adapter;
+    Adapters adapters;
   };
 
   std::vector<Product> products;
-  std::vector<Update> updates;
 };
 
 ColumnLinear::ColumnLinear(const Scope& scope, int64_t inputs, int64_t outputs, const LinearOptions& options)
@@ -113,7 +100,6 @@ ColumnLinear::ColumnLinear(const Scope& scope, int64_t inputs, int64_t outputs, 
 ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vector<Output>& outputs,
                            const LinearOptions& options)
     : Module(parent / joint_name(stored_layers(parent, outputs))), parts_(std::make_shared<Parts>()) {
-  const Tuning& tuning = parent.blueprint().options.tuning;
   const auto treatment_of = [&](const StoredLayer& layer) {
     const Scope scope = parent / layer.name;
     const Blueprint& blueprint = parent.blueprint();
@@ -128,9 +114,11 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
   for (auto layer = layers.begin(); layer != layers.end();) {
     ParameterSpec weight{.shape = {0, inputs}, .sharded = true};
     ParameterSpec bias{.shape = {0}, .sharded = true};
+    std::vector<Adapters::Layer> adapted;
     for (const auto treatment = treatment_of(*layer);
          layer != layers.end() && treatment_of(*layer) == treatment; ++layer) {
       const Scope scope = parent / layer->name;
+      adapted.push_back({scope, layer->features, layer->rows});
       for (const Range& rows : layer->rows) {
         weight.pieces.push_back(weight_piece(scope, layer->features, inputs, {rows, {0, inputs}},
                                              bias.shape[0] * inputs, options));
@@ -140,36 +128,23 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
       }
     }
     parts_->products.push_back({LinearWeight(parent, std::move(weight)),
-                                options.bias ? parent.blueprint().declare(std::move(bias)) : Parameter()});
-  }
-
-  for (const StoredLayer& layer : layers) {
-    Parts::Update& update = parts_->updates.emplace_back(Parts::Update{layer.own_features});
-    const Scope scope = parent / layer.name;
-    if (tuning.adapts(scope.path()))
-      update.adapter.emplace(scope, Adapter::Share{layer.features, inputs, layer.rows});
+                                options.bias ? parent.blueprint().declare(std::move(bias)) : Parameter(),
+                                Adapters(scope(), adapted, inputs)});
   }
 }
 
 Tensor ColumnLinear::forward(Tensor x) const {
   x = fan_out(x, scope().blueprint().options.tensor);
-  const auto& [products, updates] = *parts_;
-  std::vector<Tensor> parts(products.size());
-  for (size_t i = 0; i < parts.size(); ++i) parts[i] = products[i].weight.apply(x, products[i].bias);
-  const Tensor y = side_by_side(parts);
-  if (std::ranges::none_of(updates, [](const Parts::Update& update) { return update.adapter.has_value(); }))
-    return y;
-
-  parts.clear();
-  for (const auto& [features, adapter] : updates)
-    parts.push_back(adapter ? (*adapter)(x) : zeros(x.graph(), x.spec().with_columns(features)));
-  return y + side_by_side(parts);
+  std::vector<Tensor> parts;
+  for (const auto& [weight, bias, adapters] : parts_->products)
+    parts.push_back(adapters.apply(x, weight, bias));
+  return parts.size() == 1 ? parts[0] : join_columns(parts);
 }
 
 struct RowLinear::Parts {
   LinearWeight weight;
   Parameter bias;
-  std::optional<Adapter> adapter;
+  Adapters adapters;
 };
 
 RowLinear::RowLinear(const Scope& scope, int64_t inputs, int64_t outputs, const LinearOptions& options)
@@ -180,8 +155,7 @@ RowLinear::RowLinear(const Scope& scope, int64_t inputs, int64_t outputs, const 
                      .pieces = {weight_piece(scope, outputs, inputs, {{0, outputs}, columns}, 0, options)},
                      .sharded = true}};
   parts_->bias = declare_whole_bias(scope, outputs, inputs, options);
-  if (scope.blueprint().options.tuning.adapts(scope.path()))
-    parts_->adapter.emplace(scope, Adapter::Share{outputs, inputs, {}, columns});
+  parts_->adapters = {scope, std::vector<Adapters::Layer>{{scope, outputs, {{0, outputs}}}}, inputs, columns};
 }
 
 Tensor RowLinear::forward(Tensor x) const {
@@ -191,11 +165,11 @@ Tensor RowLinear::forward(Tensor x) const {
     pass.add_gradient(1, record(ColumnSum(), {pass.output_gradient()})[0]);
   };
   const Axis& ranks = scope().blueprint().options.tensor;
-  const Tensor bias = parts_->bias;
-  Tensor partial = ranks.index == 0 || !bias
-                       ? parts_->weight.apply(x, bias)
-                       : with_gradient(parts_->weight.apply(x, {}), {bias}, as_if_added);
-  if (parts_->adapter) partial = partial + (*parts_->adapter)(x);
+  const auto& [weight, own_bias, adapters] = *parts_;
+  const Tensor bias = own_bias;
+  const Tensor partial = ranks.index == 0 || !bias
+                             ? adapters.apply(x, weight, bias)
+                             : with_gradient(adapters.apply(x, weight, {}), {bias}, as_if_added);
   return sum_partials(partial, ranks);
 }
 

@@ -58,7 +58,7 @@ struct Piece {
 std::vector<Piece> clip_all(std::span<const Piece> pieces, Range elements);
 
 /// A weight as kernels use it on this rank. It can be a shard, stack several logical tensors so that one
-/// product does the work of all, and end in rows of padding, which are zero and stay so.
+/// product does the work of all, and have rows of padding, which are zero and stay so.
 struct ParameterSpec {
   /// One that every rank holds whole. It `is_partial` if each uses it on other data.
   static ParameterSpec replicated(const LogicalTensor& tensor, bool is_partial = false);

@@ -60,16 +60,17 @@ Tuning Tuning::read(const Settings& settings) {
   std::vector<std::string> targets =
       read_patterns(lora, about({"targets", "target_modules"}, "Patterns of the layers that get one",
                                 "all linear layers of the blocks"));
-  if (lora.find<double>(about({"dropout", "lora_dropout"}, "Must be 0: adapters have no dropout"))
-          .value_or(0) != 0)
-    lora.refuse({"dropout", "lora_dropout"}, "adapters have no dropout");
+  const double dropout =
+      lora.get_unrecorded<double>(about({"dropout", "lora_dropout"},
+                                        "Of each adapter's input. Layers that share an input share its mask"),
+                                  0, at_least(0).below(1));
   if (!rank && settings.has("lora")) {
     lora.check_unknown();
     lora.refuse_missing("rank", "16 is usual.");
   }
   if (rank) {
     if (std::ranges::count(targets, "all-linear") > 0) targets.clear();
-    tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets};
+    tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets, dropout};
     lora.record<double>("alpha", tuning.lora->alpha);
   }
   const Key quantize =

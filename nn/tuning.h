@@ -32,6 +32,7 @@ struct Tuning {
     int64_t rank = 0;
     double alpha = 0;
     std::vector<std::string> targets;  ///< Empty for all linear layers of the blocks.
+    double dropout = 0;                ///< Of an adapter's input.
 
     float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
   };

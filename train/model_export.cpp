@@ -118,7 +118,7 @@ void write_adapter(const ModelCard& card, const ModelOutline& model, const Tunin
       {"base_model_name_or_path", card.base.value_or("").string()},
       {"r", tuning.lora->rank},
       {"lora_alpha", tuning.lora->alpha},
-      {"lora_dropout", 0},
+      {"lora_dropout", tuning.lora->dropout},
       {"bias", "none"},
       {"fan_in_fan_out", std::ranges::any_of(model.tensors, &LogicalTensor::is_transposed)},
       {"target_modules", adapted_layers(adapters)}};

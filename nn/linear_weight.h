@@ -1,0 +1,25 @@
+#pragma once
+
+#include <lockstep/nn/blueprint.h>
+
+namespace lockstep {
+
+/// A matrix [outputs, inputs]. If it is frozen and the tuning says so, it is held in quantized blocks.
+class LinearWeight {
+ public:
+  LinearWeight() = default;
+  LinearWeight(const Scope& scope, ParameterSpec spec);
+
+  /// x·weightᵀ + bias. The bias may be absent.
+  Tensor apply(Tensor x, Tensor bias, Where where = Where::current()) const;
+
+  /// As products take it. Quantized blocks are expanded, and are so again for backward.
+  Tensor matrix(DType dtype, Where where = Where::current()) const;
+
+ private:
+  const Blueprint* blueprint_ = nullptr;
+  Parameter weight_;
+  std::optional<QuantizedMatrix> blocks_;
+};
+
+}  // namespace lockstep
