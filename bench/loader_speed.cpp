@@ -65,9 +65,9 @@ bool read_shards(int64_t seq_len) {
   const TokenDataset dataset({.files = {"part-*.h5"}, .seq_len = seq_len, .vocabulary = kVocabulary});
   const double opened = cpu_seconds();
   const int64_t rows = std::max<int64_t>(kTokensInBatch / seq_len, 1);
-  Loader loader(dataset, {.seed = 1, .batch_size = rows, .rows = rows, .capacity = rows});
+  Loader loader(dataset, {.seed = 1, .batch_size = rows});
   int64_t tokens = 0;
-  while (cpu_seconds() < opened + kTimedSeconds) tokens += loader.next().samples * seq_len;
+  while (cpu_seconds() < opened + kTimedSeconds) tokens += std::ssize(loader.next().rows) * seq_len;
   const double rate = static_cast<double>(tokens) / (cpu_seconds() - opened);
   fmt::print("{:10.2f}{:14.1f}", opened - began, rate / 1e6);
   return rate >= kGoalTokensPerSecond;

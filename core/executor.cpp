@@ -15,10 +15,6 @@ bool is_kernel(const Instruction& instruction) {
   return instruction.kind == Instruction::Kind::run && instruction.stream == Stream::compute;
 }
 
-bool has_kernels(const Section& section) {
-  return std::ranges::any_of(section.instructions, is_kernel);
-}
-
 }  // namespace
 
 Executor::Executor(const Program& program, Device& device, Communicator* communicator, bool capture)
@@ -29,7 +25,7 @@ Executor::Executor(const Program& program, Device& device, Communicator* communi
       arena_(device.allocate(program.arena_bytes)),
       staging_(device.allocate_staging(kStagingBytes)),
       drained_(device.create_event()),
-      pace_(*std::ranges::find_if(program.sections, has_kernels), device) {
+      pace_(program, device) {
   while (communicator != nullptr && markers_.size() < kMarkers) markers_.push_back({device.create_event()});
   for (const Section& section : program.sections) {
     while (std::cmp_less(events_.size(), section.events)) events_.push_back(device.create_event());
@@ -83,6 +79,7 @@ void Executor::run(const Call& call) {
   device_.begin_range(name);
   if (timeline_ != nullptr) timeline_->begin(call);
   for (const Action& action : replays ? prepared.captured[slot_] : prepared.plain) {
+    if (!call.runs(*action.first)) continue;
     pace_.before(action.first);
     if (timeline_ != nullptr) timeline_->before(*action.first);
     perform(action);
@@ -96,6 +93,7 @@ void Executor::run(const Call& call, Inspector& inspector) {
   slot_ = call.slot;
   for (const Action& action : sections_.at(call.section).plain) {
     const Instruction& instruction = *action.first;
+    if (!call.runs(instruction)) continue;
     if (instruction.kind == Instruction::Kind::run) inspector.before(instruction);
     perform(action);
     if (instruction.kind != Instruction::Kind::run) continue;
@@ -108,7 +106,9 @@ void Executor::run(const Call& call, Inspector& inspector) {
 std::vector<Executor::Action> Executor::capture_kernels(const std::vector<Action>& actions) {
   std::vector<Action> result;
   for (auto first = actions.begin(); first != actions.end();) {
-    const auto end = std::find_if(first, actions.end(), [](const Action& a) { return !is_kernel(*a.first); });
+    const auto end = std::find_if(first, actions.end(), [&](const Action& action) {
+      return !is_kernel(*action.first) || action.first->least_targets != first->first->least_targets;
+    });
     if (end - first < 2) {
       result.push_back(*first++);
       continue;

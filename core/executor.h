@@ -59,7 +59,7 @@ class Executor {
   void read(const StateRef& state, void* to) { read(program_.address_of(state), state.spec.bytes(), to); }
   void read(size_t address, size_t bytes, void* to);
 
-  /// A recent timing of the program's first section of kernels, if there is one: see PaceMeter.
+  /// A recent timing of the program's kernels, if there is one: see PaceMeter.
   std::optional<double> take_pace() { return pace_.take(); }
 
  private:

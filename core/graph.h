@@ -101,6 +101,7 @@ struct Node {
   CallSite origin;
   bool is_pinned = false;     ///< It was put here with care, and is not to be hoisted.
   bool is_transient = false;  ///< Its results are never kept for backward, which makes them again.
+  int32_t least_targets = 0;  ///< It is skipped in a pass that has fewer: see Call::targets.
 };
 
 /// A recorded computation. Nodes take effect in list order, so a pass may reorder only those that do not

@@ -27,6 +27,7 @@ class Lowering {
     Instruction instruction{.op = node.op,
                             .signature = graph_.signature_of(node),
                             .origin = node.origin,
+                            .least_targets = node.least_targets,
                             .label = describe(node.op->name(), node.origin)};
     if (node.op->collective()) instruction.stream = Stream::communication;
     for (const ValueId input : node.inputs) instruction.inputs.push_back(access_to(input));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include <lockstep/core/program.h>
 
@@ -10,7 +11,8 @@ namespace lockstep {
 /// same time on all ranks, so this is what shows a slow one. It never holds up the host.
 class PaceMeter {
  public:
-  PaceMeter(const Section& section, Device& device);
+  /// It times the sections that have a `pace_factor`.
+  PaceMeter(const Program& program, Device& device);
 
   /// The executor calls these around each instruction or captured run of instructions.
   void before(const Instruction* first);
@@ -22,9 +24,17 @@ class PaceMeter {
  private:
   enum class Phase { idle, running, recorded };
 
+  struct Stretch {
+    const Instruction* first = nullptr;
+    const Instruction* last = nullptr;
+    double factor = 0;
+  };
+
+  static Stretch longest_in(const Section& section);
+
   Device& device_;
-  const Instruction* first_ = nullptr;
-  const Instruction* last_ = nullptr;
+  std::vector<Stretch> stretches_;
+  Stretch timed_;
   Event start_;
   Event stop_;
   Phase phase_ = Phase::idle;

@@ -36,6 +36,7 @@ struct Instruction {
   std::vector<Access> inputs;
   std::vector<Access> outputs;
   Access workspace;
+  int32_t least_targets = 0;  ///< See Call::targets.
 
   std::optional<Collective> collective() const { return op ? op->collective() : std::nullopt; }
 
@@ -57,6 +58,8 @@ struct Section {
   std::string name;
   std::vector<Instruction> instructions;
   int events = 0;
+  /// If above 0, its time shows a slow rank, once it is multiplied by this to make up for its size.
+  double pace_factor = 0;
 };
 
 constexpr int kNoMicroBatch = -1;
@@ -69,7 +72,11 @@ struct Call {
   int chunk = 0;
   int slot = 0;
   bool takes_input = false;  ///< The host first copies the micro-batch into the slot.
+  /// The micro-batch's tokens that carry a loss. The host counts them, and so can leave out the head's work
+  /// on the others.
+  int32_t targets = INT32_MAX;
 
+  bool runs(const Instruction& instruction) const { return targets >= instruction.least_targets; }
   bool operator==(const Call&) const = default;
 };
 

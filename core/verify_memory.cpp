@@ -2,6 +2,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 
 #include <lockstep/core/verify_memory.h>
 
@@ -199,12 +200,16 @@ void verify_slots(const Program& program, const Routine& routine) {
 void verify_memory(const Program& program, const Routine& routine) {
   verify_slots(program, routine);
 
-  // Other micro-batches only repeat the sections of the first two and the last.
-  const int last = std::ranges::max(routine, {}, &Call::micro_batch).micro_batch;
+  // Other micro-batches only repeat the sections of these.
+  std::set<int> telling{kNoMicroBatch, 0, 1, std::ranges::max(routine, {}, &Call::micro_batch).micro_batch};
+  std::set<int> sections;
+  for (const Call& call : routine) {
+    if (sections.insert(call.section).second) telling.insert(call.micro_batch);
+  }
   Simulation simulation(program);
   for (int step = 0; step < 2; ++step) {
     for (const Call& call : routine) {
-      if (call.micro_batch <= 1 || call.micro_batch == last) simulation.run(call);
+      if (telling.contains(call.micro_batch)) simulation.run(call);
     }
   }
 }

@@ -46,6 +46,12 @@ struct SampleFormat {
   int64_t input_words() const { return inputs.elements() * (has_token_types ? 2 : 1); }
   int64_t target_words() const { return targets.elements(); }
 
+  bool is_text() const { return inputs.dtype == DType::i32 && inputs.shape.size() == 2; }
+  int64_t texts() const { return is_text() ? inputs.rows() : 1; }  ///< A sequence counts as one.
+  bool has_token_targets() const {
+    return targets.dtype == DType::i32 && targets.shape == Shape{inputs.columns()};
+  }
+
   TensorSpec inputs;
   TensorSpec targets;
   bool has_token_types = false;  ///< Then as many of those follow the inputs, with 0 for padding.
@@ -57,6 +63,13 @@ struct SampleFormat {
 struct Draw {
   uint64_t seed = 0;
   int64_t position = 0;  ///< In the run's order of samples, through all epochs.
+};
+
+/// Where a row of tokens counts as ending.
+enum class RowEnd {
+  last_token,   ///< Where the file says.
+  last_target,  ///< Also where only one token repeats, without a target: a causal loss does not depend on
+                ///< that.
 };
 
 /// Samples of one format, numbered from 0. Several threads may read at once.
@@ -80,6 +93,12 @@ class Dataset {
   void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const {
     read_words(sample, inputs, targets, std::nullopt);
   }
+
+  /// Whether every sample is known to have no padding, and no token without a target.
+  virtual bool is_dense() const { return is_floating(format().inputs.dtype); }
+
+  /// For samples of tokens: the length of each of a sample's texts, which is at least 1.
+  virtual void measure(int64_t sample, RowEnd end, std::span<int32_t> lengths) const;
 
   /// Warns, once, if the files are stored in a way that makes reading in random order slow.
   virtual void warn_if_slow_to_shuffle() const {}

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include <lockstep/core/error.h>
 #include <lockstep/data/loader.h>
@@ -10,17 +11,10 @@ Loader::Loader(const Dataset& dataset, const LoaderOptions& options)
       format_(dataset.format()),
       options_(options),
       order_(dataset.sources(), options.seed, options.shuffle) {
-  expect(options.batch_size > 0 && options.first_row >= 0 && options.rows >= 0 &&
-             options.first_row + options.rows <= options.batch_size,
-         "a rank's rows lie within the global batch");
-  expect(options.capacity >= options.rows, "a batch has room for the rank's rows");
-  expect(options.start >= 0 && options.end >= 0, "positions are not negative");
+  expect(options.batch_size > 0 && options.start >= 0 && options.end >= 0,
+         "a batch has samples, and positions are not negative");
+  expect(options.measures || !options.trims, "rows that are trimmed are measured");
   if (options.shuffle) dataset.warn_if_slow_to_shuffle();
-  for (Slot& slot : slots_) {
-    slot.inputs.resize(options.capacity * format_.input_words());
-    slot.targets.resize(options.capacity * format_.target_words());
-    slot.batch = {.inputs = slot.inputs, .targets = slot.targets};
-  }
   thread_ = std::jthread([this](const std::stop_token& stop) { prefetch(stop); });
 }
 
@@ -53,21 +47,64 @@ void Loader::prefetch(const std::stop_token& stop) {
 }
 
 void Loader::fill(Slot& slot, int64_t index, const std::stop_token& stop) const {
-  const int64_t first = options_.start + index * options_.batch_size + options_.first_row;
-  const int64_t samples = std::clamp<int64_t>(options_.end - first, 0, options_.rows);
-  const int64_t input_words = format_.input_words();
-  const int64_t target_words = format_.target_words();
-  const std::span inputs(slot.inputs);
-  const std::span targets(slot.targets);
-  for (int64_t row = 0; row < samples && !stop.stop_requested(); ++row) {
-    dataset_.read_words(order_.sample_at(first + row), inputs.subspan(row * input_words, input_words),
-                        targets.subspan(row * target_words, target_words),
-                        options_.augments ? std::optional(Draw{options_.seed, first + row}) : std::nullopt);
+  const int64_t first = options_.start + index * options_.batch_size;
+  const int64_t samples = std::clamp<int64_t>(options_.end - first, 0, options_.batch_size);
+  const int64_t texts = format_.texts();
+  slot.lengths.resize(options_.measures ? samples * texts : 0);
+  for (int64_t place = 0; options_.measures && place < samples; ++place) {
+    if (stop.stop_requested()) return;
+    dataset_.measure(order_.sample_at(first + place), *options_.measures,
+                     std::span(slot.lengths).subspan(place * texts, texts));
   }
-  std::ranges::fill(inputs.subspan(samples * input_words), 0);
-  std::ranges::fill(targets.subspan(samples * target_words),
-                    format_.targets.dtype == DType::i32 ? kNoTarget : 0);
-  slot.batch.samples = samples;
+
+  BatchShare& share = slot.batch.share;
+  if (options_.share_out) {
+    share = options_.share_out(samples, slot.lengths);
+  } else {
+    share.places.resize(samples);
+    std::iota(share.places.begin(), share.places.end(), 0);
+  }
+  make_room(slot);
+  for (size_t row = 0; row < share.places.size() && !stop.stop_requested(); ++row)
+    read_row(slot, slot.batch.rows[row], first + share.places[row]);
+}
+
+void Loader::make_room(Slot& slot) const {
+  const auto lengths_of = [&](int64_t place) {
+    const int64_t texts = options_.measures ? format_.texts() : 0;
+    return std::span<const int32_t>(slot.lengths).subspan(place * texts, texts);
+  };
+  const auto words_of = [&](int64_t place) -> std::pair<int64_t, int64_t> {
+    if (!options_.trims) return {format_.input_words(), format_.target_words()};
+    const int64_t width = std::ranges::max(lengths_of(place));
+    return {format_.input_words() / format_.inputs.columns() * width,
+            format_.has_token_targets() ? width : format_.target_words()};
+  };
+  int64_t words = 0;
+  for (const int64_t place : slot.batch.share.places) words += words_of(place).first + words_of(place).second;
+  slot.words.resize(words);
+
+  slot.batch.rows.clear();
+  std::span<const int32_t> rest = slot.words;
+  for (const int64_t place : slot.batch.share.places) {
+    const auto [inputs, targets] = words_of(place);
+    slot.batch.rows.push_back({rest.first(inputs), rest.subspan(inputs, targets), lengths_of(place)});
+    rest = rest.subspan(inputs + targets);
+  }
+}
+
+void Loader::read_row(Slot& slot, const HostRow& row, int64_t position) const {
+  const std::span words = std::span(slot.words).subspan(row.inputs.data() - slot.words.data());
+  if (options_.trims) slot.padded.resize(format_.input_words() + format_.target_words());
+  const std::span padded = options_.trims ? std::span(slot.padded) : words;
+  const std::span targets = padded.subspan(format_.input_words(), format_.target_words());
+  dataset_.read_words(order_.sample_at(position), padded.first(format_.input_words()), targets,
+                      options_.augments ? std::optional(Draw{options_.seed, position}) : std::nullopt);
+  if (!options_.trims) return;
+  auto next = words.begin();
+  for (int64_t first = 0; first < format_.input_words(); first += format_.inputs.columns())
+    next = std::copy_n(&padded[first], std::ranges::max(row.lengths), next);
+  std::copy_n(targets.begin(), row.targets.size(), next);
 }
 
 }  // namespace lockstep

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <vector>
 
@@ -18,7 +17,7 @@ class TextLines {
   static constexpr int64_t kMaxLines = int64_t{1} << 24;
   static constexpr int64_t kMaxTokens = int64_t{1} << 28;
 
-  /// Lines of about one length, so that short ones are not padded to the longest of all.
+  /// Some of the lines. It may outlive this object.
   struct Group {
     std::shared_ptr<Dataset> texts;  ///< Its inputs are `text` and its targets `none`.
     std::vector<int64_t> lines;      ///< The line of each sample, counted from 0, in rising order.
@@ -28,23 +27,32 @@ class TextLines {
   /// Ids must be below `vocabulary`. A line for which there is no token at all is read as token 0.
   TextLines(const std::filesystem::path& file, Tokenizer& tokenizer, int64_t max_length, int64_t vocabulary);
 
-  int64_t size() const { return size_; }
+  int64_t size() const { return std::ssize(store_->starts) - 1; }
 
   /// How many lines lost tokens.
   int64_t truncated() const { return truncated_; }
 
-  /// Those of up to 16 tokens, of 17 to 32, of 33 to 64 and so on, each as long as its longest text. None is
-  /// empty, and they may outlive this object.
+  Group all() const;
+
+  /// For a model that needs padding: those of up to 16 tokens, of 17 to 32, of 33 to 64 and so on, each as
+  /// long as its longest text. None is empty.
   std::vector<Group> groups() const;
 
  private:
   class Texts;
+  struct Store {
+    std::span<const int32_t> line(int64_t index) const {
+      return std::span(ids).subspan(starts[index], starts[index + 1] - starts[index]);
+    }
 
-  void add(EncodedText text, const std::string& file, int64_t vocabulary);
+    std::string file;
+    std::vector<int32_t> ids;
+    std::vector<int64_t> starts{0};  // of each line in `ids`, and the end of the last
+  };
 
-  std::map<uint64_t, std::shared_ptr<Texts>> by_length_;
-  int64_t size_ = 0;
-  int64_t tokens_ = 0;
+  void add(EncodedText text, int64_t vocabulary);
+
+  std::shared_ptr<Store> store_ = std::make_shared<Store>();
   int64_t truncated_ = 0;
 };
 

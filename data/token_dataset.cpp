@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/core/activity.h>
+#include <lockstep/core/arithmetic.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/agreement.h>
 #include <lockstep/data/file_pattern.h>
@@ -164,6 +165,22 @@ void TokenDataset::read_words(int64_t sample, std::span<int32_t> inputs, std::sp
   const auto [file, row] = files_.locate(sample);
   const std::lock_guard lock(mutex_);
   file.read(row, values_, inputs, targets);
+}
+
+bool TokenDataset::is_dense() const {
+  return std::ranges::all_of(files_, [](const auto& file) { return file->is_dense(); });
+}
+
+void TokenDataset::measure(int64_t sample, RowEnd end, std::span<int32_t> lengths) const {
+  const auto [file, row] = files_.locate(sample);
+  if (file.form() == TokenFile::Form::varying_rows) {
+    const std::lock_guard lock(mutex_);
+    lengths[0] = narrow<int32_t>(file.length_of(row, values_));
+  } else if (file.is_dense() || file.form() == TokenFile::Form::stream) {
+    lengths[0] = narrow<int32_t>(seq_len_);
+  } else {
+    Dataset::measure(sample, end, lengths);
+  }
 }
 
 void TokenDataset::warn_if_slow_to_shuffle() const {

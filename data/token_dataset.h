@@ -35,6 +35,9 @@ class TokenDataset final : public Dataset {
   void read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,
                   std::optional<Draw> draw) const override;
 
+  bool is_dense() const override;
+  void measure(int64_t sample, RowEnd end, std::span<int32_t> lengths) const override;
+
   SampleFormat format() const override { return {{DType::i32, {seq_len_}}, {DType::i32, {seq_len_}}}; }
   const std::vector<MixedSource>& sources() const override { return sources_; }
   std::string description() const override;

@@ -25,6 +25,7 @@ class TokenFile {
   const Hdf5Array& tokens() const { return *tokens_; }
   std::vector<Hdf5Array*> arrays() const;
   Form form() const;
+  bool is_dense() const { return form() != Form::varying_rows && !labels_ && !mask_; }
 
   /// The sequence length that its rows ask for. Fails if only the config can tell.
   int64_t own_seq_len() const;
@@ -43,6 +44,9 @@ class TokenFile {
   /// As TokenDataset::read. `values` is scratch space.
   void read(int64_t sample, std::vector<int64_t>& values, std::span<int32_t> inputs,
             std::span<int32_t> targets);
+
+  /// The tokens of a sample that the model reads before its padding, or 1 if there is none.
+  int64_t length_of(int64_t sample, std::vector<int64_t>& values) const;
 
  private:
   void check_shapes() const;

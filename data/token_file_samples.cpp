@@ -46,6 +46,11 @@ void TokenFile::read(int64_t sample, std::vector<int64_t>& values, std::span<int
   }
 }
 
+int64_t TokenFile::length_of(int64_t sample, std::vector<int64_t>& values) const {
+  fetch(*tokens_, sample, values);
+  return std::clamp<int64_t>(std::ssize(values), 1, seq_len_);
+}
+
 std::string TokenFile::where(const Hdf5Array& array, int64_t sample, int64_t index) const {
   return form() == Form::varying_rows ? array.where(sample, index) : array.where(sample * stride_ + index);
 }

@@ -114,11 +114,12 @@ void generate(const GenerateOptions& options) {
   if (world.size() > 1) fail(Category::config, "generate runs on one device: start it without mpirun");
   const Backend backend = open_backend(options.device, world);
   const int64_t longest = std::ssize(*std::ranges::max_element(prompts, {}, &std::vector<int32_t>::size));
-  Decoder decoder(config, weights,
-                  {options.precision, options.quantization,
-                   narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(prompts))),
-                   narrow<int>(std::min(longest + options.max_tokens, model.traits.positions))},
-                  backend);
+  Decoder decoder(
+      config, weights,
+      {options.precision.value_or(automatic_precision(backend.device->target().kind, config)),
+       options.quantization, narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(prompts))),
+       narrow<int>(std::min(longest + options.max_tokens, model.traits.positions))},
+      backend);
   const CompletionRules rules = rules_for(options, folder, config, *tokenizer);
 
   if (options.as_json || options.prompts_file) {

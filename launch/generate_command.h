@@ -22,7 +22,7 @@ struct GenerateOptions {
   uint64_t seed = 0;
   int batch_size = 8;
   DeviceChoice device = DeviceChoice::automatic;
-  DType precision = DType::f32;
+  std::optional<DType> precision;  ///< Absent for `auto`.
   std::optional<Quantization> quantization;
 };
 

@@ -60,7 +60,7 @@ void add_generate_command(CLI::App& app) {
       ->check(CLI::Range(1, 4096));
   add_choice(command, "--quantize", "Hold the blocks' linear layers as GGUF does", options->quantization,
              {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
-  add_dtype(command, "--precision", "Of weights and activations", options->precision);
+  add_precision(command, options->precision);
   add_device(command, options->device);
   command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a model that has none");
   command.add_flag("--json", options->as_json, "Print a line of JSON for each prompt, with the tokens");
@@ -79,9 +79,11 @@ void add_embed_command(CLI::App& app, int& exit_code) {
   command
       .add_option("--max-length", request->max_length, "The most tokens of a line; by default the folder's")
       ->check(CLI::Range(1, 1 << 20));
-  command.add_option("--batch-size", request->batch_size, "Lines at a time on a rank; by default what fits")
+  command
+      .add_option("--batch-size", request->batch_size,
+                  "Room for so many of the longest lines on a rank; by default what fits")
       ->check(CLI::Range(1, 1 << 20));
-  add_dtype(command, "--precision", "Of weights and activations", request->precision);
+  add_precision(command, request->precision);
   add_device(command, request->device);
   command.callback([request, &exit_code] { exit_code = run_embed_job(*request); });
 }

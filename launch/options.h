@@ -26,6 +26,12 @@ inline void add_dtype(CLI::App& command, const std::string& name, const std::str
              {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
 }
 
+inline void add_precision(CLI::App& command, std::optional<DType>& precision) {
+  add_choice(command, "--precision", "Of weights and activations. auto is bf16 on GPUs and fp32 on CPUs",
+             precision,
+             {{"auto", std::nullopt}, {"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
+}
+
 inline void add_device(CLI::App& command, DeviceChoice& device) {
   add_choice(command, "--device", "What to run on", device,
              {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}});

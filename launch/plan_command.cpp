@@ -61,8 +61,9 @@ void print_plan(const ConfigSource& source, const PlanOptions& options) {
   const Config config = read_config(load_yaml(source.file, source.overrides));
   const Cluster cluster = cluster_for(config, options);
   const Layout given = layout_for(config, options);
-  const Experiment experiment(config, Purpose::train,
-                              options.has_no_data ? Experiment::Data::leave_closed : Experiment::Data::open);
+  Experiment experiment(config, Purpose::train,
+                        options.has_no_data ? Experiment::Data::leave_closed : Experiment::Data::open);
+  experiment.settle_precision(cluster.hardware.target.kind);
   if (!options.has_no_data) check_files(experiment);
 
   std::vector<JobPlan> ranking;

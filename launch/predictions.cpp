@@ -9,6 +9,7 @@
 #include <lockstep/data/text_lines.h>
 #include <lockstep/launch/predictions.h>
 #include <lockstep/train/model_folder.h>
+#include <lockstep/train/token_mixing.h>
 
 namespace lockstep {
 namespace {
@@ -96,7 +97,7 @@ Config EmbedRequest::config() const {
   if (pooling) set("model", "pooling", *pooling);
   if (batch_size) set("train", "micro_batch_size", std::to_string(*batch_size));
   Config config = read_config(Settings(tree), Purpose::predict);
-  config.precision = precision;
+  if (precision) config.resolve_precision(*precision);
   config.device = device;
   return config;
 }
@@ -108,8 +109,10 @@ void write_embeddings(RankJob& job, Config config, const EmbedRequest& request) 
   std::optional<PredictionFile> file;
   if (job.world().is_first()) file.emplace(request.output, lines.size());
 
-  // Shapes are static, so each group has a program of its own. The longest is first, as it may not fit.
-  const std::vector<TextLines::Group> groups = lines.groups();
+  // Padded rows have one width, so each group has a program of its own. The longest is first, as it may not
+  // fit.
+  std::vector<TextLines::Group> groups{lines.all()};
+  if (find_need_for_padding(job.experiment(), groups[0].texts->format())) groups = lines.groups();
   for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
     const TensorSpec spec = job.open_predictor(weights, group->texts);
     if (file && group == groups.rbegin()) file->add("embeddings", spec);

@@ -21,7 +21,7 @@ struct EmbedRequest {
   std::optional<std::string> pooling;
   std::optional<int64_t> max_length;
   std::optional<int64_t> batch_size;
-  DType precision = DType::f32;
+  std::optional<DType> precision;  ///< Absent for `auto`.
   DeviceChoice device = DeviceChoice::automatic;
 };
 

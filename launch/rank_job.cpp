@@ -88,7 +88,7 @@ bool RankJob::can_recover_from(const Error& error) const {
   if (error.category == Category::device) return is_training_;  // a GPU that worked until now may work again
   if (error.category == Category::memory)
     return program_ && program_->step() &&
-           program_->step()->split.micro_rows > least_micro_batch(*experiment_, layout_);
+           program_->step()->split.micro_rows() > least_micro_batch(*experiment_, layout_);
   return error.recoverable;
 }
 
@@ -117,11 +117,11 @@ const Backend& RankJob::open_device(DeviceChoice choice) {
 }
 
 void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
-  open_device(experiment_->config.device);
+  experiment_->settle_precision(open_device(experiment_->config.device).device->target().kind);
   const Budget budget(*experiment_, layout_, world_, backend_);
   program_ = budget.build(recorded_micro_batch);
   if (program_->step()) {
-    const int64_t micro_batch = program_->step()->split.micro_rows;
+    const int64_t micro_batch = program_->step()->split.micro_rows();
     if (!layout_.micro_batch) experiment_->config.resolve_micro_batch_size(micro_batch);
     folder_->set_micro_batch_size(micro_batch);
   }
@@ -149,6 +149,7 @@ BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data
     }
   }
   const std::optional<ModelCard> card = checkpoint ? checkpoint->card() : std::nullopt;
+  if (checkpoint) adopt_precision(*checkpoint, config);
   if (card) config.model.inherit(card->expected_inputs());
   // Unless some weights were frozen in training, all come from one place, and all can be quantized.
   const bool has_frozen = checkpoint && checkpoint->manifest.identity.is_tuned();

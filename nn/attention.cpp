@@ -17,6 +17,7 @@ struct SelfAttention::Parts {
 
   Tensor attend(Tensor qkv) const;
   Tensor attend_with_cache(Tensor qkv, const Recording::Cache& cache) const;
+  Tensor rotate_at(Tensor qkv, Tensor positions, int64_t limit) const;
   Tensor rope_table(int64_t length) const;
 
   Scope scope;
@@ -79,21 +80,31 @@ Tensor SelfAttention::Parts::attend(Tensor qkv) const {
                           static_cast<float>(*options.head_norm_epsilon));
   const Recording& recording = scope.blueprint().recording;
   if (recording.cache) return attend_with_cache(qkv, *recording.cache);
-  // Rope sees only the distance between two tokens, so a document need not start at angle 0.
-  if (!options.rope_frequencies.empty()) qkv = rope(qkv, rope_table(qkv.shape().at(1)), local.layout);
   AttentionOptions call = local;
   call.dropout = scope.blueprint().use(local.dropout);
+  // Rope sees only the distance between two tokens, so a document need not start at angle 0.
+  if (recording.packed) {
+    call.packing = recording.packed->packing;
+    qkv = rotate_at(qkv, recording.packed->positions, call.packing.row_length);
+  } else if (!options.rope_frequencies.empty()) {
+    qkv = rope(qkv, rope_table(qkv.shape().at(1)), local.layout);
+  }
+  const Tensor rows = recording.packed ? recording.texts : Tensor();
   if (!options.is_causal)
-    return bidirectional_attention(qkv, call, recording.dropout_counters, recording.lengths);
-  return causal_attention(qkv, call, recording.dropout_counters, recording.positions);
+    return bidirectional_attention(qkv, call, recording.dropout_counters, recording.lengths, rows);
+  return causal_attention(qkv, call, recording.dropout_counters, recording.positions, rows);
+}
+
+Tensor SelfAttention::Parts::rotate_at(Tensor qkv, Tensor positions, int64_t limit) const {
+  if (options.rope_frequencies.empty()) return qkv;
+  const Tensor angles = embed(rope_table(limit), positions, {0, narrow<int32_t>(limit)});
+  qkv.graph().nodes.back().is_transient = true;
+  return rope(qkv, angles.part(0, {qkv.shape().at(1), local.layout.head_dim}), local.layout);
 }
 
 Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Cache& cache) const {
   const Tensor positions = scope.blueprint().recording.positions;
-  if (!options.rope_frequencies.empty()) {
-    const Tensor angles = embed(rope_table(cache.capacity), positions, {0, narrow<int32_t>(cache.capacity)});
-    qkv = rope(qkv, angles.part(0, {qkv.shape().at(1), local.layout.head_dim}), local.layout);
-  }
+  qkv = rotate_at(qkv, positions, cache.capacity);
   AttentionOptions without_dropout = local;
   without_dropout.dropout = {};
   const CachedAttention op(without_dropout, cache.slot_count, cache.capacity);

@@ -8,6 +8,7 @@
 
 #include <lockstep/core/record.h>
 #include <lockstep/kernels/dropout_mask.h>
+#include <lockstep/kernels/packed_rows.h>
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/parameter.h>
 #include <lockstep/nn/tuning.h>
@@ -53,6 +54,21 @@ struct Recording {
     int64_t capacity = 0;
   };
 
+  /// In a packed pass, the tokens are one row [1, tokens] in which the `texts` lie end to end.
+  struct Packed {
+    Packing packing;
+    Tensor positions;     ///< [1, tokens]: of each token in its text.
+    Tensor token_places;  ///< These two are for PackedDropout: of each token, and of each line of `texts`.
+    Tensor text_places;
+  };
+
+  /// The tokens that carry a loss, moved to the front. All are int32 [tokens], and end in negative numbers.
+  struct Scored {
+    Tensor tokens;  ///< Where each is in the pass.
+    Tensor targets;
+    Tensor ranks;  ///< The inverse: for each token of the pass, its index in the other two.
+  };
+
   Graph* graph = nullptr;
   std::vector<Tensor> parameters;  ///< In the order of their declaration.
   Tensor dropout_counters;         ///< Absent in evaluation.
@@ -60,8 +76,11 @@ struct Recording {
   Tensor lengths;                  ///< Of each text. Absent if no row has padding.
   Tensor present;                  ///< See Batch.
   std::optional<Cache> cache;
-  bool counts_correct = false;  ///< Asks the head to set `correct`.
-  Tensor correct;               ///< FP32 [1]: the targets that are the likeliest token.
+  Tensor texts;  ///< A table of PackedRow, if the pass is packed or of an encoder's texts.
+  std::optional<Packed> packed;
+  std::optional<Scored> scored;  ///< Present if the head is to skip the other tokens.
+  bool counts_correct = false;   ///< Asks the head to set `correct`.
+  Tensor correct;                ///< FP32 [1]: the targets that are the likeliest token.
   std::set<uint32_t> used_sites;
   StateTable* states = nullptr;
   Constants* constants = nullptr;

@@ -144,9 +144,13 @@ Loss info_nce_loss(const Settings& settings, const Scope& scope) {
 
 }  // namespace
 
-bool is_plain_cross_entropy(const LossBuilder& build, const Settings& settings) {
+bool is_built_in_cross_entropy(const LossBuilder& build) {
   const auto* function = build.target<decltype(&cross_entropy_loss)>();
-  return function != nullptr && *function == cross_entropy_loss && !settings.has("class_weights") &&
+  return function != nullptr && *function == cross_entropy_loss;
+}
+
+bool is_plain_cross_entropy(const LossBuilder& build, const Settings& settings) {
+  return is_built_in_cross_entropy(build) && !settings.has("class_weights") &&
          settings.find<double>("label_smoothing").value_or(0) == 0;
 }
 

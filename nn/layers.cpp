@@ -3,10 +3,25 @@
 #include <lockstep/kernels/embedding.h>
 #include <lockstep/kernels/norm.h>
 #include <lockstep/kernels/padding.h>
+#include <lockstep/kernels/text_pooling.h>
 #include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/layers.h>
 
 namespace lockstep {
+namespace {
+
+Tensor drop_as_if_padded(Tensor x, DropoutSite site, const Recording& recording) {
+  if (!recording.packed) return dropout(x, site, recording.dropout_counters);
+  // A packed pass has room for at least two texts, so the first axis tells what x's rows are.
+  const bool has_tokens = x.size(0) == 1;
+  const Tensor places = has_tokens ? recording.packed->token_places : recording.packed->text_places;
+  if (x.size(has_tokens ? 1 : 0) != places.size(0))
+    refuse_call(x.graph(), "dropout", "its rows are neither the tokens nor the texts", Where::current());
+  return record(PackedDropout(site, x.spec().elements() / places.size(0)),
+                {x, recording.dropout_counters, places})[0];
+}
+
+}  // namespace
 
 LayerNorm::LayerNorm(const Scope& scope, int64_t width, double epsilon)
     : Module(scope),
@@ -36,11 +51,12 @@ DropoutLayer::DropoutLayer(const Scope& scope, double probability, int64_t share
 Tensor DropoutLayer::forward(Tensor x) const {
   Blueprint& blueprint = scope().blueprint();
   const DropoutSite site = blueprint.use({probability_, site_});
-  const Tensor counters = blueprint.recording.dropout_counters;
-  if (shared_features_ == 0 || !site.active() || !counters) return dropout(x, site, counters);
+  const Recording& recording = blueprint.recording;
+  if (!site.active() || !recording.dropout_counters) return x;
+  if (shared_features_ == 0) return drop_as_if_padded(x, site, recording);
   // An element's mask depends on its place among all of the features.
   const Range own = blueprint.options.tensor.share(shared_features_);
-  return slice(dropout(pad_columns(x, own.first, shared_features_), site, counters), -1, own.first,
+  return slice(drop_as_if_padded(pad_columns(x, own.first, shared_features_), site, recording), -1, own.first,
                own.count);
 }
 
@@ -62,6 +78,7 @@ PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int6
 Tensor PositionEmbedding::forward(Tensor tokens) const {
   const Blueprint& blueprint = scope().blueprint();
   if (const Tensor given = blueprint.recording.positions) return table_(given);
+  if (const auto& packed = blueprint.recording.packed) return table_(packed->positions);
   const TensorSpec spec{DType::i32, tokens.shape()};
   if (spec.columns() > positions_) {
     fail(Category::config, "{} has {} positions, but a sample has {} tokens", scope().path(), positions_,
@@ -71,6 +88,14 @@ Tensor PositionEmbedding::forward(Tensor tokens) const {
     for (int64_t i = 0; i < spec.elements(); ++i)
       static_cast<int32_t*>(elements)[i] = static_cast<int32_t>(i % spec.columns());
   }));
+}
+
+TextPooling::TextPooling(const Scope& scope, TextPoolingKind kind) : Module(scope), kind_(kind) {}
+
+Tensor TextPooling::forward(Tensor x) const {
+  const Tensor texts = scope().blueprint().recording.texts;
+  if (!texts) refuse_call(x.graph(), "TextPooling", "the model does not read texts", Where::current());
+  return record(PoolTexts(kind_), {x, texts})[0];
 }
 
 AllSamples::AllSamples(const Scope& scope) : Module(scope) {

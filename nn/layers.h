@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/kernels/ops.h>
 #include <lockstep/nn/module.h>
 
 // The small layers that every rank of a tensor group runs whole. Each computes what its namesake in PyTorch
@@ -65,6 +66,18 @@ class PositionEmbedding final : public Module {
 
   EmbeddingTable table_;
   int64_t positions_;
+};
+
+/// Takes [texts, length, width], and gives [texts, width] from each text's own tokens, without its padding.
+/// It knows where texts end, so a model that pools with it can run without padding.
+class TextPooling final : public Module {
+ public:
+  TextPooling(const Scope& scope, TextPoolingKind kind);
+
+ private:
+  Tensor forward(Tensor x) const override;
+
+  TextPoolingKind kind_;
 };
 
 /// Takes a tensor whose first axis is the batch, and gives the rows of all data-parallel ranks, this rank's

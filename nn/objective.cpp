@@ -18,8 +18,7 @@ bool suits(Loss::Targets targets, const ModelTraits& model) {
     case Loss::Targets::pairs:
       return model.task == Task::embedding && model.inputs == Inputs::tokens;
     case Loss::Targets::values:
-      return model.task != Task::causal_lm && model.task != Task::masked_lm &&
-             (model.task != Task::embedding || model.outputs > 0);
+      return !predicts_tokens(model.task) && (model.task != Task::embedding || model.outputs > 0);
     case Loss::Targets::classes:
       break;
   }
@@ -52,6 +51,7 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
     settings.refuse("type",
                     fmt::format("its targets do not suit model.task, which is {}", name_of(traits.task)));
 
+  is_cross_entropy_ = is_built_in_cross_entropy(build);
   if (is_plain_cross_entropy(build, settings)) fused_ = dynamic_cast<const LanguageModel*>(&model);
 }
 

@@ -4,6 +4,11 @@
 
 namespace lockstep {
 
+/// Whether there is a prediction for each token, and not one for each sample.
+constexpr bool predicts_tokens(Task task) {
+  return task == Task::causal_lm || task == Task::masked_lm;
+}
+
 /// What one pass adds to a step's or an evaluation's sums. Each tensor is FP32 [1].
 struct PassSums {
   Tensor loss;
@@ -22,6 +27,12 @@ class Objective {
   const Model& model() const { return model_; }
   Loss::Targets targets() const { return loss_.targets; }
 
+  /// Whether a token without a target adds nothing to the loss or to its weight. A user's loss may count it.
+  bool ignores_padding() const { return is_cross_entropy_; }
+
+  /// Whether the head is fused with the loss, and so can skip tokens.
+  bool has_fused_head() const { return fused_ != nullptr; }
+
   /// `target_count` is how many of the batch's int32 targets are not negative.
   PassSums record(const Batch& batch, Tensor target_count) const;
 
@@ -29,6 +40,7 @@ class Objective {
   const Model& model_;
   Blueprint& blueprint_;
   Loss loss_;
+  bool is_cross_entropy_ = false;
   const LanguageModel* fused_ = nullptr;
 };
 

@@ -24,25 +24,39 @@ Tensor rows_of(Tensor matrix, Range rows) {
   return matrix.part(rows.first * width, {rows.count, width});
 }
 
+// Zeros for a negative index.
+Tensor pick_rows(Tensor matrix, Tensor indices) {
+  const int64_t rows = matrix.spec().rows();
+  return embed(rows_of(matrix, {0, rows}), indices, {0, narrow<int32_t>(rows)});
+}
+
 /// The loss, a chunk of tokens at a time. `after_chunk` sees each chunk's logits while they exist, or their
 /// gradient if there is a `loss_gradient`.
 struct ChunkedLoss {
   struct Chunk {
     Range rows;
-    Tensor targets, logits, gradient;
+    Tensor hidden, targets, logits, gradient;
   };
 
   Tensor operator()(Tensor loss_gradient, const std::function<void(const Chunk&)>& after_chunk) const {
     const int64_t tokens = hidden.spec().rows();
-    const int64_t even_size = ceil_div(tokens, ceil_div(tokens, options.loss_chunk_rows));
-    const int64_t size = round_up(even_size, kRowMultiple);
+    // Smaller chunks leave less of the last one empty.
+    const int64_t most_rows = options.loss_chunk_rows / (scored ? 2 : 1);
+    const int64_t size = round_up(ceil_div(tokens, ceil_div(tokens, most_rows)), kRowMultiple);
+    std::vector<Node>& nodes = hidden.graph().nodes;
     Tensor sum;
     for (int64_t first = 0; first < tokens; first += size) {
+      const size_t first_node = nodes.size();
       Chunk chunk{{first, std::min(size, tokens - first)}};
-      chunk.targets = targets.part(first, {chunk.rows.count});
-      chunk.logits = linear(rows_of(hidden, chunk.rows), weight, bias);
+      chunk.hidden = scored ? pick_rows(hidden, scored->tokens.part(first, {chunk.rows.count}))
+                            : rows_of(hidden, chunk.rows);
+      chunk.targets = (scored ? scored->targets : targets).part(first, {chunk.rows.count});
+      chunk.logits = linear(chunk.hidden, weight, bias);
       sum = add_loss(sum, chunk, loss_gradient);
       after_chunk(chunk);
+      // The first chunk always runs, since it starts the sums that the others add to.
+      if (!scored || first == 0) continue;
+      for (Node& node : std::span(nodes).subspan(first_node)) node.least_targets = narrow<int32_t>(first + 1);
     }
     return sum;
   }
@@ -73,14 +87,15 @@ struct ChunkedLoss {
       const Tensor gradient = chunk.gradient;
       record_into({rows_of(hidden_gradient, chunk.rows)}, Write::replace,
                   MatMul(Transpose::none, hidden.dtype()), {gradient, weight});
-      pass.add_gradient(2,
-                        record(MatMul(Transpose::a, DType::f32), {gradient, rows_of(hidden, chunk.rows)})[0]);
+      pass.add_gradient(2, record(MatMul(Transpose::a, DType::f32), {gradient, chunk.hidden})[0]);
       if (bias) pass.add_gradient(3, record(ColumnSum(), {gradient})[0]);
     }));
-    pass.add_gradient(1, hidden_gradient);
+    pass.add_gradient(
+        1, scored ? pick_rows(hidden_gradient, scored->ranks).part(0, hidden.shape()) : hidden_gradient);
   }
 
   Tensor hidden, weight, bias, targets;
+  std::optional<Recording::Scored> scored;
   VocabularyShard shard;
   const LayerOptions& options;
 };
@@ -140,9 +155,14 @@ Tensor LmHead::forward(Tensor hidden) const {
 Tensor LmHead::loss(Tensor hidden, Tensor targets) const {
   const ModuleScope inside(hidden.graph(), scope().path());
   const LayerOptions& options = scope().blueprint().options;
-  const ChunkedLoss chunks{
-      fan_out(hidden, options.tensor), table_->weight, bias_, targets, table_->shard, options};
   Recording& recording = scope().blueprint().recording;
+  const ChunkedLoss chunks{fan_out(hidden, options.tensor),
+                           table_->weight,
+                           bias_,
+                           targets,
+                           recording.scored,
+                           table_->shard,
+                           options};
   const Tensor sum = chunks(/*loss_gradient=*/{}, [&](const ChunkedLoss::Chunk& chunk) {
     if (!recording.counts_correct) return;
     const Tensor tops =

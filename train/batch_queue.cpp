@@ -2,37 +2,70 @@
 
 namespace lockstep {
 
+void BatchQueue::Staging::reserve(Device& device, size_t wanted) {
+  if (wanted <= bytes) return;
+  bytes = std::max(wanted, 2 * bytes);
+  memory.reset();
+  memory = device.allocate_staging(bytes);
+}
+
 BatchQueue::BatchQueue(Executor& executor, const BatchRoutine& routine, StateRef result)
     : executor_(executor), routine_(routine), result_(std::move(result)) {
-  Device& device = executor.device();
   for (Buffers& buffers : buffers_) {
-    buffers = {device.allocate_staging(routine.split.passes * routine.input.whole().spec.bytes()),
-               device.allocate_staging(result_.spec.bytes()), device.create_event()};
-    if (routine.predictions)
-      buffers.predictions = device.allocate_staging(routine.split.passes * routine.predictions->spec.bytes());
+    buffers.result = executor.device().allocate_staging(result_.spec.bytes());
+    buffers.done = executor.device().create_event();
+    make_room(buffers, routine.typical.passes);
   }
+}
+
+// Only packed batches differ, and one that needs more than any before it is soon rare.
+void BatchQueue::make_room(Buffers& buffers, std::span<const Pass> passes) {
+  buffers.starts.assign(1, {});
+  for (const Pass& pass : passes) {
+    const Start last = buffers.starts.back();
+    const size_t predictions =
+        routine_.predictions.empty() ? 0 : routine_.predictions[pass.size].spec.bytes();
+    buffers.starts.push_back(
+        {last.input + routine_.inputs[pass.size].whole().spec.bytes(), last.predictions + predictions});
+  }
+  buffers.inputs.reserve(executor_.device(), buffers.starts.back().input);
+  buffers.predictions.reserve(executor_.device(), buffers.starts.back().predictions);
 }
 
 void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector) {
   expect(!full(), "a buffer is free");
   Device& device = executor_.device();
-  const StateRef& input = routine_.input.whole();
   Buffers& buffers = buffers_[submitted_++ % buffers_.size()];
-  const auto image_of = [&](int64_t pass) { return buffers.inputs.get() + pass * input.spec.bytes(); };
-  for (int64_t pass = 0; pass < routine_.split.passes; ++pass)
-    routine_.input.pack(batch, pass, header, image_of(pass));
-  for (const Call& call : routine_.calls) {
-    if (call.takes_input)
+  make_room(buffers, batch.share.passes);
+  const auto image_of = [&](size_t pass) { return buffers.inputs.memory.get() + buffers.starts[pass].input; };
+  work_.clear();
+  for (const Pass& pass : batch.share.passes)
+    work_.push_back(
+        {pass.size, routine_.inputs[pass.size].pack(batch, pass, header, image_of(work_.size()))});
+
+  routine_.list_calls(work_, calls_);
+  for (const Call& call : calls_) {
+    if (call.takes_input) {
+      const StateRef& input = routine_.inputs[work_[call.micro_batch].size].whole();
       device.copy(executor_.address_of(input, call.slot), image_of(call.micro_batch), input.spec.bytes());
+    }
     inspector != nullptr ? executor_.run(call, *inspector) : executor_.run(call);
-    if (routine_.predictions && call.takes_input && call.chunk == routine_.last_chunk) {
-      const size_t bytes = routine_.predictions->spec.bytes();
-      device.copy(buffers.predictions.get() + call.micro_batch * bytes,
-                  executor_.address_of(*routine_.predictions), bytes);
+    if (!routine_.predictions.empty() && call.takes_input && call.chunk == routine_.last_chunk()) {
+      const StateRef& predictions = routine_.predictions[work_[call.micro_batch].size];
+      device.copy(buffers.predictions.memory.get() + buffers.starts[call.micro_batch].predictions,
+                  executor_.address_of(predictions), predictions.spec.bytes());
     }
   }
   device.copy(buffers.result.get(), executor_.address_of(result_), result_.spec.bytes());
   device.record(buffers.done, Stream::compute);
+}
+
+std::vector<const float*> BatchQueue::take_predictions() {
+  const Buffers& buffers = await_oldest();
+  std::vector<const float*> passes;
+  for (const Start& start : std::span(buffers.starts).first(buffers.starts.size() - 1))
+    passes.push_back(reinterpret_cast<const float*>(buffers.predictions.memory.get() + start.predictions));
+  return passes;
 }
 
 const BatchQueue::Buffers& BatchQueue::await_oldest() {

@@ -34,23 +34,38 @@ class BatchQueue {
     return result;
   }
 
-  /// Waits for the oldest batch and returns its predictions, which last until the next `submit`.
-  const float* take_predictions() { return reinterpret_cast<const float*>(await_oldest().predictions.get()); }
+  /// Waits for the oldest batch and returns each pass's predictions, which last until the next `submit`.
+  std::vector<const float*> take_predictions();
 
  private:
+  struct Staging {
+    void reserve(Device& device, size_t wanted);
+
+    Memory memory;
+    size_t bytes = 0;
+  };
+  /// Where a pass's bytes are.
+  struct Start {
+    size_t input = 0;
+    size_t predictions = 0;
+  };
   struct Buffers {
-    Memory inputs;
+    Staging inputs;
+    Staging predictions;
+    std::vector<Start> starts;  // and the end of the last pass
     Memory result;
     Event done;
-    Memory predictions;
   };
 
+  void make_room(Buffers& buffers, std::span<const Pass> passes);
   const Buffers& await_oldest();
 
   Executor& executor_;
   const BatchRoutine& routine_;
   StateRef result_;
   std::array<Buffers, 2> buffers_;
+  std::vector<BatchRoutine::Work> work_;  // these two only spare a step their allocation
+  Routine calls_;
   size_t submitted_ = 0;
   size_t taken_ = 0;
 };

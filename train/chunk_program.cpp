@@ -88,8 +88,9 @@ std::string ChunkProgram::name_of(const Agenda::Item& item, Occasion occasion) c
   const int zero = context_.layout.parallel.zero;
   const bool first_differs = is_backward || is_last_ || (has_replicas && (zero == 1 || zero == 2));
   const bool last_differs = is_backward && has_replicas;
-  if (first_differs && occasion.is_first) return "first " + name;
-  return last_differs && occasion.is_last ? "last " + name : name;
+  const bool is_last = last_differs && occasion.is_last;
+  if (first_differs && occasion.is_first) return (is_last ? "only " : "first ") + name;
+  return is_last ? "last " + name : name;
 }
 
 Graph& ChunkProgram::graph_of(const Agenda::Item& item, Occasion occasion) const {

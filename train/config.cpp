@@ -36,8 +36,10 @@ TrainConfig read_train(const Settings& settings) {
   train.batch_size = settings.get_unrecorded<int64_t>(
       about("batch_size", "Samples a step, over all ranks", "required"), 0, kCount);
   train.micro_batch_size = settings.find<int64_t>(
-      about("micro_batch_size", "The most samples in one pass on a rank. It changes memory and rounding only",
-            "what fits"),
+      about(
+          "micro_batch_size",
+          "A pass on a rank has room for so many of the longest samples. It changes memory and rounding only",
+          "what fits"),
       kCount);
   train.allow_accumulation = settings.get_unrecorded<bool>(
       about("allow_accumulation",
@@ -187,6 +189,19 @@ void Config::resolve_micro_batch_size(int64_t samples) {
   settings.section("train").record<int64_t>("micro_batch_size", samples);
 }
 
+void Config::resolve_precision(DType dtype) {
+  precision = dtype;
+  precision_is_open = false;
+  settings.record<std::string>("precision", std::string(name_of(dtype)));
+}
+
+DType automatic_precision(DeviceKind device, const Settings& model) {
+  const Setting resolved = model.resolved();
+  const Setting* type = resolved.find("model_type");
+  const bool is_mlp = type != nullptr && type->text == "mlp";
+  return device == DeviceKind::cuda && !is_mlp ? DType::bf16 : DType::f32;
+}
+
 Config read_config(const Settings& settings, Purpose purpose) {
   Config config{.settings = settings};
   config.output =
@@ -197,9 +212,16 @@ Config read_config(const Settings& settings, Purpose purpose) {
       about("device", "What the ranks run on"),
       {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
       config.device);
-  config.precision = settings.choice<DType>(
-      about("precision", "Of activations and products. Master weights and optimizer state are always FP32"),
-      {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}}, config.precision);
+  using Precision = std::optional<DType>;
+  const auto precision = settings.choice<Precision>(
+      about("precision",
+            "Of activations and products. `auto` is bf16 on GPUs but for `mlp`, and fp32 on CPUs. Master "
+            "weights and "
+            "optimizer state are always FP32"),
+      {{"auto", std::nullopt}, {"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
+      std::make_optional(Precision()));
+  config.precision = precision.value_or(DType::f32);
+  config.precision_is_open = !precision;
   config.model =
       settings.section(about("model", "The keys of a Hugging Face config.json, with transformers' defaults"));
   if (const Setting* loss = settings.as_written("loss");

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <lockstep/core/dtype.h>
+#include <lockstep/core/kernel.h>
 #include <lockstep/core/recompute.h>
 #include <lockstep/core/seconds.h>
 #include <lockstep/core/settings.h>
@@ -71,6 +72,7 @@ struct Config {
   uint64_t seed = 0;
   DeviceChoice device = DeviceChoice::automatic;
   DType precision = DType::f32;
+  bool precision_is_open = false;  ///< It is `auto`, and still to be resolved.
   Tuning tuning;
   Settings model;  ///< Not yet read: the model reads it and checks it for unknown keys.
   Settings loss;   ///< Likewise.
@@ -90,7 +92,12 @@ struct Config {
   /// These set values that only the trainer can work out, here and in the resolved tree.
   void resolve_decay_steps(int64_t step);
   void resolve_micro_batch_size(int64_t samples);
+  void resolve_precision(DType dtype);
 };
+
+/// What `precision: auto` means. An MLP's inputs are measurements, which BF16 would round to two or three
+/// digits.
+DType automatic_precision(DeviceKind device, const Settings& model);
 
 /// Throws a `config` error for an unknown key, a missing one or a bad value. Evaluation needs fewer keys.
 Config read_config(const Settings& settings, Purpose purpose = Purpose::train);

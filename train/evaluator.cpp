@@ -38,7 +38,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     if (queue_.full()) add_oldest();
     const HostBatch* batch = consensus.next_batch(loader);
     if (batch == nullptr) break;
-    own.samples += batch->samples;
+    own.samples += std::ssize(batch->rows);
     queue_.submit(*batch, {});
   }
   while (!queue_.empty()) add_oldest();

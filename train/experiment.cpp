@@ -4,6 +4,7 @@
 #include <lockstep/train/experiment.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/open_data.h>
+#include <lockstep/train/token_mixing.h>
 
 namespace lockstep {
 namespace {
@@ -109,6 +110,7 @@ void Experiment::open_files() {
   if (purpose == Purpose::train) {
     train_data = open_data(config.data, DataSplit::train, needs);
     train_format = train_data->format();
+    train_rows = look_at(*train_data);
   }
   if (!config.data.eval.empty()) set_eval_data(open_data(config.data, DataSplit::eval, needs));
   if (!train_data || !eval_data) return;
@@ -121,6 +123,18 @@ void Experiment::open_files() {
 void Experiment::set_eval_data(std::shared_ptr<const Dataset> data) {
   eval_data = std::move(data);
   eval_format = eval_data->format();
+  eval_rows = look_at(*eval_data);
+}
+
+RowStatistics Experiment::look_at(const Dataset& data) {
+  const RowStatistics rows = RowStatistics::of(data, row_end());
+  if (packs(rows)) needs_padding = find_need_for_padding(*this, data.format());
+  return rows;
+}
+
+// Rows that are nearly full stay padded, since cuDNN's attention takes only those.
+bool Experiment::packs(const RowStatistics& rows) const {
+  return rows.real_share < 0.9 && !needs_padding;
 }
 
 void Experiment::check_format(const SampleFormat& format) const {
@@ -146,6 +160,10 @@ void Experiment::settle_length() {
   steps = train.steps ? *train.steps : ceil_div(end_position, train.batch_size);
   decay_steps_is_given = config.schedule.decay_steps.has_value();
   if (!decay_steps_is_given) config.resolve_decay_steps(steps);
+}
+
+void Experiment::settle_precision(DeviceKind device) {
+  if (config.precision_is_open) config.resolve_precision(automatic_precision(device, config.model));
 }
 
 int64_t Experiment::samples_in_a_step() const {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include <lockstep/data/dataset.h>
+#include <lockstep/data/row_statistics.h>
 #include <lockstep/train/config.h>
 #include <lockstep/train/model_outline.h>
 
@@ -33,11 +33,19 @@ struct Experiment {
 
   void set_eval_data(std::shared_ptr<const Dataset> data);
 
+  /// Resolves `precision: auto`. It comes before a program is built.
+  void settle_precision(DeviceKind device);
+
   /// The batch size, or all samples for an evaluation that has none.
   int64_t samples_in_a_step() const;
 
   /// Whether a batch must not be cut into micro-batches, since that would change the result.
   bool needs_one_pass() const;
+
+  RowEnd row_end() const { return purpose == Purpose::predict ? RowEnd::last_token : RowEnd::last_target; }
+
+  /// Whether such rows are laid end to end, and not padded.
+  bool packs(const RowStatistics& rows) const;
 
   /// What the config tells layers, on one rank.
   LayerOptions layer_options() const;
@@ -56,7 +64,10 @@ struct Experiment {
   std::optional<SampleFormat> eval_format;
   std::shared_ptr<const Dataset> train_data;  ///< Null unless the purpose is to train.
   std::shared_ptr<const Dataset> eval_data;
-  int64_t steps = 0;  ///< The run's length.
+  RowStatistics train_rows;
+  RowStatistics eval_rows;
+  std::optional<std::string> needs_padding;  ///< Why rows that would be packed cannot be.
+  int64_t steps = 0;                         ///< The run's length.
   /// In the order of samples, if `epochs` ends the run.
   int64_t end_position = std::numeric_limits<int64_t>::max();
   bool decay_steps_is_given = false;
@@ -64,6 +75,7 @@ struct Experiment {
  private:
   ModelOutline read_model(Data data);
   void open_files();
+  RowStatistics look_at(const Dataset& data);
   void check_format(const SampleFormat& format) const;
   void settle_length();
 };

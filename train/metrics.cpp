@@ -13,6 +13,10 @@ std::string to_json(const StepMetrics& metrics) {
                               {"lr", metrics.learning_rate},
                               {"step_s", metrics.seconds},
                               {metrics.unit() + "_per_s", metrics.speed()}};
+  if (metrics.tokens > 0) {
+    line["tokens"] = metrics.tokens;
+    line["computed_tokens"] = metrics.computed_tokens;
+  }
   line["flops_per_s"] = metrics.flops / metrics.seconds;
   if (metrics.peak_flops) line["mfu"] = metrics.flops / metrics.seconds / *metrics.peak_flops;
   line["memory_bytes"] = metrics.usage.memory_bytes;

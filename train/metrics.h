@@ -24,7 +24,8 @@ struct StepMetrics {
   double learning_rate = 0;
   double seconds = 0;  ///< Since the end of the step before.
   int64_t samples = 0;
-  int64_t tokens = 0;  ///< 0 if the samples are not made of tokens.
+  int64_t tokens = 0;           ///< Without padding. 0 if the samples are not made of tokens.
+  int64_t computed_tokens = 0;  ///< With it.
   bool skipped = false;
   int64_t skipped_steps = 0;  ///< In the whole run.
   bool resumed = false;       ///< Whether it is the first after a restart.

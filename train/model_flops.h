@@ -11,8 +11,9 @@ struct ModelFlops {
   explicit ModelFlops(const Replica& replica);
 
   /// Of the products that the model's forward and backward passes need, over all ranks. Work that is done
-  /// again to save memory does not count, nor does the optimizer's.
-  double per_sample = 0;
+  /// again to save memory does not count, nor does the optimizer's. It is for each token, or else each
+  /// sample.
+  double each = 0;
   std::optional<double> peak;  ///< A second, of all ranks' devices, if it is known for each.
 };
 

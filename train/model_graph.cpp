@@ -22,7 +22,7 @@ ModelGraph::ModelGraph(const Objective& objective, Blueprint& blueprint, const M
                .constants = recording.constants};
   const Batch batch = input.enter(recording, blueprint.options.precision, options.purpose == Purpose::train);
   if (options.purpose == Purpose::predict) {
-    record_predictions(objective.model(), batch, *recording.states);
+    record_predictions(objective.model(), batch, recording, options.room_for_predictions);
   } else {
     sums = objective.record(batch, {graph, input.target_count()});
   }
@@ -42,14 +42,17 @@ ModelGraph::ModelGraph(const Objective& objective, Blueprint& blueprint, const M
   chunks = cut_into_chunks(graph, blocks_by_chunk);
 }
 
-void ModelGraph::record_predictions(const Model& model, const Batch& batch, StateTable& states) {
+void ModelGraph::record_predictions(const Model& model, const Batch& batch, const Recording& recording,
+                                    const std::optional<StateRef>& room) {
   const Tensor result =
       model.predict({.inputs = batch.inputs, .token_types = batch.token_types, .present = batch.present});
-  if (result.shape().empty() || result.size(0) != batch.present.size(0)) {
+  const int64_t rows = recording.packed && predicts_tokens(model.traits().task) ? 1 : batch.present.size(0);
+  if (result.shape().empty() || result.size(0) != rows) {
     fail(Category::config, "the model predicts {}, but its first axis must be the batch's {} rows",
-         to_string(result.spec()), batch.present.size(0));
+         to_string(result.spec()), rows);
   }
-  predictions = states.add("predictions", {DType::f32, result.shape()});
+  predictions = room ? room->part(0, result.shape())
+                     : recording.states->add("predictions", {DType::f32, result.shape()});
   copy_into({graph, *predictions}, result);
 }
 

@@ -17,6 +17,7 @@ class ModelGraph {
     Purpose purpose = Purpose::train;
     bool sequence_parallel = false;
     int chunks = 1;
+    std::optional<StateRef> room_for_predictions;  ///< Of a larger pass. Without it they get their own.
   };
 
   /// `blueprint.recording` must say where constants go.
@@ -43,7 +44,8 @@ class ModelGraph {
   /// Where a parameter is read: in which blocks, of which `graph.blocks` stands for the head.
   using Readers = std::vector<int>;
 
-  void record_predictions(const Model& model, const Batch& batch, StateTable& states);
+  void record_predictions(const Model& model, const Batch& batch, const Recording& recording,
+                          const std::optional<StateRef>& room);
   void find_readers();
   int head_in_blocks() const;
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <queue>
 
 #include <lockstep/core/activity.h>
 #include <lockstep/train/predictor.h>
@@ -10,34 +11,72 @@ Predictor::Predictor(Replica& replica)
       routine_(*replica.program.evaluation()),
       queue_(replica.executor, routine_, replica.program.totals()) {}
 
+bool Predictor::is_by_token() const {
+  return routine_.split.packing() && predicts_tokens(replica_.experiment.model.traits.task);
+}
+
 TensorSpec Predictor::spec() const {
-  const Shape& shape = routine_.predictions->spec.shape;
-  return {DType::f32, {shape.begin() + 1, shape.end()}};
+  const Shape& shape = routine_.predictions[0].spec.shape;
+  TensorSpec one{DType::f32, {shape.begin() + 1, shape.end()}};
+  if (is_by_token()) one.shape[0] = replica_.experiment.eval_format->inputs.columns();
+  return one;
 }
 
 void Predictor::run(Consensus& consensus, const Sink& sink) {
   const Dataset& data = *replica_.experiment.eval_data;
   Loader loader(data, routine_.split.loader_options_for_each_of(data.samples()));
-  const int64_t width = spec().elements();
-  int64_t delivered = 0;
-  const auto deliver = [&](const std::vector<float>& values) {
-    const auto bad = std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
-    if (bad != values.end()) {
-      fail(Category::numerical, "the prediction for sample {} is not finite",
-           delivered + (bad - values.begin()) / width);
-    }
-    if (!values.empty()) sink(delivered, values);
-    delivered += std::ssize(values) / width;
-  };
-  for (int64_t position = 0; position < data.samples(); position += routine_.split.global_rows) {
+  const TensorSpec one = spec();
+  for (int64_t position = 0; position < data.samples(); position += routine_.split.global_rows()) {
     const HostBatch* batch = consensus.next_batch(loader);
     if (batch == nullptr) return;
     queue_.submit(*batch, {});
-    const float* own = queue_.take_predictions();
+    const std::vector<const float*> passes = queue_.take_predictions();
     activity::begin("writing predictions");
-    // Replicas are in the order of their ranks, as their shares of a batch are.
-    const int64_t samples = replica_.program.reports_totals() ? batch->samples : 0;
-    replica_.world.visit_on_first(std::vector(own, own + samples * width), deliver);
+
+    std::vector<Span> spans;
+    std::vector<float> values;
+    for (size_t pass = 0; replica_.program.reports_totals() && pass < passes.size(); ++pass) {
+      const auto [size, first, rows] = batch->share.passes[pass];
+      int64_t count = 0;
+      for (int64_t row = first; row < first + rows; ++row) {
+        spans.push_back(
+            {position + batch->share.places[row],
+             is_by_token() ? one.elements() / one.shape[0] * batch->rows[row].lengths[0] : one.elements()});
+        count += spans.back().values;
+      }
+      values.insert(values.end(), passes[pass], passes[pass] + count);
+    }
+    std::queue<std::vector<Span>> of_ranks;
+    replica_.world.visit_on_first(spans, [&](std::vector<Span> theirs) { of_ranks.push(std::move(theirs)); });
+    replica_.world.visit_on_first(values, [&](const std::vector<float>& theirs) {
+      deliver(of_ranks.front(), theirs, sink);
+      of_ranks.pop();
+    });
+  }
+}
+
+void Predictor::deliver(std::span<const Span> spans, std::span<const float> values, const Sink& sink) const {
+  const int64_t width = spec().elements();
+  std::vector<float> padded;
+  while (!spans.empty()) {
+    // Consecutive whole samples go together.
+    int64_t samples = 1;
+    while (!is_by_token() && samples < std::ssize(spans) &&
+           spans[samples].sample == spans[0].sample + samples)
+      ++samples;
+    std::span<const float> some = values.first(samples * spans[0].values);
+    values = values.subspan(some.size());
+    const auto bad = std::ranges::find_if_not(some, [](float value) { return std::isfinite(value); });
+    if (bad != some.end())
+      fail(Category::numerical, "the prediction for sample {} is not finite",
+           spans[0].sample + (bad - some.begin()) / width);
+    if (is_by_token()) {
+      padded.assign(some.begin(), some.end());
+      padded.resize(width);
+      some = padded;
+    }
+    sink(spans[0].sample, some);
+    spans = spans.subspan(samples);
   }
 }
 

@@ -8,10 +8,10 @@
 
 namespace lockstep {
 
-/// Runs the model on every evaluation sample, and brings the predictions to the first rank in order.
+/// Runs the model on every evaluation sample, and brings the predictions to the first rank.
 class Predictor {
  public:
-  /// Takes those of some consecutive samples.
+  /// Takes those of some consecutive samples. The calls come in any order.
   using Sink = std::function<void(int64_t first_sample, std::span<const float> predictions)>;
 
   explicit Predictor(Replica& replica);
@@ -24,6 +24,16 @@ class Predictor {
   void run(Consensus& consensus, const Sink& sink);
 
  private:
+  /// How many of a rank's values are one sample's.
+  struct Span {
+    int64_t sample;
+    int64_t values;
+  };
+
+  /// Whether they come for real tokens only. A sample's padding then gets zeros.
+  bool is_by_token() const;
+  void deliver(std::span<const Span> spans, std::span<const float> values, const Sink& sink) const;
+
   Replica& replica_;
   const BatchRoutine& routine_;
   BatchQueue queue_;

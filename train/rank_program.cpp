@@ -1,5 +1,7 @@
+#include <cmath>
 #include <map>
 
+#include <lockstep/core/activity.h>
 #include <lockstep/core/lower.h>
 #include <lockstep/core/planner.h>
 #include <lockstep/core/verify_memory.h>
@@ -33,25 +35,40 @@ void refuse_accumulation(const Experiment& experiment, const Layout& layout) {
 void check_size(const BatchSplit& split, const SampleFormat& format) {
   constexpr int64_t kMostTokens = int64_t{1} << 20;
   const int64_t length = tokens_in(format);
+  const int64_t rows = split.micro_rows();
   if (constexpr int64_t kMostNumbers = INT32_MAX;
-      split.micro_rows * format.inputs.elements() > kMostNumbers && length == 0) {
+      rows * format.inputs.elements() > kMostNumbers && length == 0) {
     fail(Category::config,
          "a pass of {} samples has {} numbers, and the limit is {}\nLower train.micro_batch_size, or use "
          "more ranks.",
-         split.micro_rows, split.micro_rows * format.inputs.elements(), kMostNumbers);
+         rows, rows * format.inputs.elements(), kMostNumbers);
   }
-  if (split.micro_rows * length > kMostTokens) {
+  if (rows * length > kMostTokens) {
     fail(Category::config,
          "a pass of {} samples has {} tokens, and the limit is {}\nLower train.micro_batch_size or "
          "data.seq_len.",
-         split.micro_rows, split.micro_rows * length, kMostTokens);
+         rows, rows * length, kMostTokens);
   }
-  if (split.passes > kMostPasses) {
+  if (split.padded_passes() > kMostPasses) {
     fail(Category::config,
          "a step has {} micro-batches on a rank, and the limit is {}\nLower train.batch_size, or use more "
          "ranks.",
-         split.passes, kMostPasses);
+         split.padded_passes(), kMostPasses);
   }
+}
+
+// The calls of a batch that is like the data set.
+void list_typical_calls(BatchRoutine& routine, const RowStatistics& rows) {
+  const BatchShare& share = routine.typical;
+  const double filled =
+      static_cast<double>(share.tokens) / static_cast<double>(std::max<int64_t>(share.computed_tokens, 1));
+  std::vector<BatchRoutine::Work> passes;
+  passes.reserve(share.passes.size());
+  for (const Pass& pass : share.passes) {
+    const auto room = static_cast<double>(routine.split.sizes()[pass.size].tokens);
+    passes.push_back({pass.size, static_cast<int32_t>(room * filled * rows.target_share)});
+  }
+  routine.list_calls(passes, routine.calls);
 }
 
 }  // namespace
@@ -69,16 +86,19 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
       slot_(states_.add("saved activations", {.shape = {0}}, State::Use::activations)) {
   refuse_accumulation(experiment, layout);
   if (experiment.train_format) {
-    step_ = build({experiment.config.train.batch_size, layout.micro_batch.value(), mesh_.data},
-                  *experiment.train_format, Purpose::train);
+    const SampleFormat& format = *experiment.train_format;
+    step_ = build(split_of(experiment.config.train.batch_size, layout.micro_batch.value(), format,
+                           experiment.train_rows, experiment.coupling.has_value()),
+                  format, experiment.train_rows, Purpose::train);
     Graph update;
-    optimizer_->record_update({update, step_->input.learning_rate()},
+    optimizer_->record_update({update, step_->inputs[0].learning_rate()},
                               reports_totals() ? Tensor(update, totals_.part(0, {2})) : Tensor(), mesh_);
-    step_->calls.push_back({add_section(update, "update")});
+    step_->update = {add_section(update, "update")};
+    step_->calls.push_back(*step_->update);
   }
   if (experiment.eval_format) {
-    evaluation_ =
-        build(evaluation_split(), *experiment.eval_format, step_ ? Purpose::evaluate : experiment.purpose);
+    evaluation_ = build(evaluation_split(), *experiment.eval_format, experiment.eval_rows,
+                        step_ ? Purpose::evaluate : experiment.purpose);
   }
   if (step_ && evaluation_ && experiment.config.optimizer.ema_decay) {
     Graph swap;
@@ -90,8 +110,15 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
 }
 
 void RankProgram::verify() const {
-  for (const BatchRoutine* routine : routines()) verify_memory(program_, routine->calls);
+  for (const Routine& calls : trials()) verify_memory(program_, calls);
   if (swap_) verify_memory(program_, {*swap_});
+}
+
+std::vector<Routine> RankProgram::trials() const {
+  std::vector<Routine> all;
+  for (const BatchRoutine* routine : routines())
+    std::ranges::move(routine->trial_calls(mesh_.data.index), std::back_inserter(all));
+  return all;
 }
 
 std::vector<const BatchRoutine*> RankProgram::routines() const {
@@ -101,21 +128,45 @@ std::vector<const BatchRoutine*> RankProgram::routines() const {
   return present;
 }
 
+BatchSplit RankProgram::split_of(int64_t global_rows, int64_t limit, const SampleFormat& format,
+                                 const RowStatistics& rows, bool is_coupled) const {
+  BatchSplit::Options options{global_rows, limit, mesh_.data, tokens_in(format), is_coupled};
+  if (rows.real_share < 1) options.measures = experiment_.row_end();
+  if (!experiment_.packs(rows)) return BatchSplit(options);
+
+  const int64_t most_rows = EvenPasses(global_rows, limit, mesh_.data.size()).rows;
+  PackingRules& rules =
+      options.packing.emplace(PackingRules::for_device(target_.kind, most_rows * tokens_in(format)));
+  const int stages = mesh_.pipeline.size();
+  if (stages > 1) rules.wanted_passes = kPassesToFillAStage * stages;
+  // From ZeRO 2 on, replicas meet in every pass. A stage meets its neighbours between its replicas' meetings.
+  const bool meet_in_passes = mesh_.data.size() > 1 && layout_.parallel.zero >= 2;
+  rules.same_count = meet_in_passes || stages > 1;
+  if (meet_in_passes) rules.overhead *= 4;
+  return BatchSplit(options);
+}
+
 // A pass is no larger than a training pass, whose memory it reuses. A pipeline takes enough of them at once
 // to fill it. If the result depends on which samples meet, the batches are those of training.
 BatchSplit RankProgram::evaluation_split() const {
-  const BatchSplit as_in_training(experiment_.samples_in_a_step(), layout_.micro_batch.value(), mesh_.data);
-  if (experiment_.coupling && experiment_.coupling->in_evaluation) return as_in_training;
-  int64_t rows = as_in_training.micro_rows;
-  if (step_) {
-    rows = std::clamp<int64_t>(
-        rows * size_in_tokens(*experiment_.train_format) / size_in_tokens(*experiment_.eval_format), 1, rows);
-  }
+  const SampleFormat& format = *experiment_.eval_format;
+  const RowStatistics& statistics = experiment_.eval_rows;
+  const int64_t limit = layout_.micro_batch.value();
+  if (experiment_.coupling && experiment_.coupling->in_evaluation)
+    return split_of(experiment_.samples_in_a_step(), limit, format, statistics, /*is_coupled=*/true);
+  int64_t rows = EvenPasses(experiment_.samples_in_a_step(), limit, mesh_.data.size()).rows;
+  if (step_)
+    rows = std::clamp<int64_t>(rows * size_in_tokens(*experiment_.train_format) / size_in_tokens(format), 1,
+                               rows);
   const int64_t rows_a_pass = rows * mesh_.data.size();
   int64_t passes = mesh_.pipeline.size() == 1 ? 1 : kPassesToFillAStage * mesh_.pipeline.size();
+  // Several full passes, beside which the rest of a packed batch matters little.
+  if (experiment_.packs(statistics))
+    passes = std::min(std::llround(static_cast<double>(std::max<int64_t>(passes, 4)) / statistics.real_share),
+                      4096LL);
   if (experiment_.eval_data)
     passes = std::min(passes, ceil_div(experiment_.eval_data->samples(), rows_a_pass));
-  return {passes * rows_a_pass, rows, mesh_.data};
+  return split_of(passes * rows_a_pass, rows, format, statistics, /*is_coupled=*/false);
 }
 
 void RankProgram::add_weights(const ModelGraph& model) {
@@ -154,24 +205,52 @@ void RankProgram::add_optimizer(int64_t nominal_targets) {
                      *store_, *statistics_, states_);
 }
 
-BatchRoutine RankProgram::build(const BatchSplit& split, const SampleFormat& format, Purpose purpose) {
+BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, const RowStatistics& rows,
+                                Purpose purpose) {
   check_size(split, format);
-  const bool training = purpose == Purpose::train;
-  const ParallelConfig& parallel = layout_.parallel;
-  const PipelineShape shape{parallel.pipeline, parallel.interleave, narrow<int>(split.passes)};
-  BatchRoutine routine{split, MicroBatch(split.micro_rows, format, experiment_.document_end, states_)};
+  BatchRoutine routine(std::move(split), {layout_.parallel.pipeline, layout_.parallel.interleave},
+                       mesh_.pipeline.index, purpose == Purpose::train);
+  const int64_t samples = routine.split.global_rows();
+  routine.typical = routine.split.share_out(samples, rows.typical_batch(samples));
 
-  ModelGraph model(objective_, blueprint_, routine.input, {purpose, parallel.sequence, shape.chunks()});
+  // Moving the tokens that carry a loss together costs two passes over one activation.
+  constexpr double kShareWorthSkipping = 0.95;
+  MicroBatch::Options options{format, experiment_.document_end};
+  if (routine.split.packing())
+    options.packing = {narrow<int32_t>(format.inputs.columns()), rows.typical_length};
+  options.skips_unscored =
+      purpose != Purpose::predict && objective_.has_fused_head() &&
+      rows.target_share * (routine.split.packing() ? 1 : rows.real_share) < kShareWorthSkipping;
+  const int state = states_.add("batch", {DType::i32, {0}}).state;
+  for (const PassSize& size : routine.split.sizes())
+    states_.reserve_slots(state, routine.slots(),
+                          routine.inputs.emplace_back(size, options, state).whole().spec.bytes());
+
+  // The largest comes first, and the others' predictions take a part of its room.
+  for (int size = narrow<int>(routine.inputs.size()); size-- > 0;)
+    add_sections(routine, size, format, purpose);
+  list_typical_calls(routine, rows);
+  return routine;
+}
+
+void RankProgram::add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose) {
+  activity::beat();
+  const bool training = purpose == Purpose::train;
+  const std::vector<PassSize>& sizes = routine.split.sizes();
+  const std::optional<PackingRules>& packing = routine.split.packing();
+  ModelGraph model(objective_, blueprint_, routine.inputs[size],
+                   {purpose, layout_.parallel.sequence, routine.last_chunk() + 1,
+                    routine.predictions.empty() ? std::nullopt : std::optional(routine.predictions.back())});
   if (!store_) add_weights(model);
   model.place_parameters(quantized_);
   model.place_parameters(*statistics_);
-  routine.last_chunk = shape.chunks() - 1;
-  routine.predictions = model.predictions;
-  if (training) add_optimizer(split.global_rows * model.sums.nominal_weight);
+  if (model.predictions) routine.predictions.insert(routine.predictions.begin(), *model.predictions);
+  if (training && !optimizer_) {
+    const bool is_one_sample = packing && format.has_token_targets();
+    add_optimizer(routine.split.global_rows() *
+                  (is_one_sample ? format.target_words() : model.sums.nominal_weight));
+  }
 
-  const Agenda agenda = agenda_of(mesh_.pipeline.index,
-                                  training ? training_schedule(shape) : evaluation_schedule(shape), shape);
-  states_.reserve_slots(routine.input.whole().state, agenda.slots);
   const ChunkProgram::Context context{layout_,
                                       mesh_,
                                       {*store_, model.place_parameters(*store_)},
@@ -180,24 +259,35 @@ BatchRoutine RankProgram::build(const BatchSplit& split, const SampleFormat& for
                                       slot_,
                                       totals_};
   std::map<int, ChunkProgram> chunks;
-  for (int index = mesh_.pipeline.index; index < shape.chunks(); index += shape.stages) {
+  for (int index = mesh_.pipeline.index; index <= routine.last_chunk(); index += mesh_.pipeline.size()) {
     const ChunkProgram& chunk = chunks.try_emplace(index, model, index, context).first->second;
-    states_.reserve_slots(slot_.state, agenda.slots, chunk.slot_bytes());
+    states_.reserve_slots(slot_.state, routine.slots(), chunk.slot_bytes());
   }
 
+  std::string suffix;
+  if (sizes.size() > 1)
+    suffix =
+        packing ? fmt::format(", {} tokens", sizes[size].tokens) : fmt::format(", {} rows", sizes[size].rows);
   std::map<std::string, int> sections;
-  for (const Agenda::Item& item : agenda.items) {
-    const auto [is_backward, index, micro_batch] = item.task;
-    const ChunkProgram& chunk = chunks.at(index);
-    if (!chunk.has_graph(item)) continue;
-    const Occasion occasion{micro_batch == 0, micro_batch == shape.micro_batches - 1};
-    const auto [section, is_new] = sections.try_emplace(chunk.name_of(item, occasion));
-    if (is_new) section->second = add_section(chunk.graph_of(item, occasion), section->first);
-    const bool goes_forward =
-        item.kind == Agenda::Item::Kind::compute && (!is_backward || index == shape.chunks() - 1);
-    routine.calls.push_back({section->second, micro_batch, index, item.slot, goes_forward});
+  for (const std::vector<BatchRoutine::Work>& passes : routine.trials(0)) {
+    for (const BatchRoutine::Task& task : routine.tasks_of(passes)) {
+      const ChunkProgram& chunk = chunks.at(task.item.task.chunk);
+      if (task.size != size || !chunk.has_graph(task.item)) continue;
+      const auto [section, is_new] = sections.try_emplace(chunk.name_of(task.item, task.occasion));
+      if (is_new)
+        section->second = add_section(chunk.graph_of(task.item, task.occasion), section->first + suffix);
+      routine.set_section(task, section->second);
+
+      // A step's first kernels are timed. Replicas' packed passes differ in size, so their times are scaled.
+      const bool opens = task.occasion.is_first && task.item.kind == Agenda::Item::Kind::compute &&
+                         task.item.task.chunk == mesh_.pipeline.index &&
+                         task.item.task.is_backward == (task.item.task.chunk == routine.last_chunk());
+      if (!training || !opens) continue;
+      const int64_t overhead = packing ? packing->overhead : 0;
+      program_.sections[section->second].pace_factor = static_cast<double>(sizes.back().amount() + overhead) /
+                                                       static_cast<double>(sizes[size].amount() + overhead);
+    }
   }
-  return routine;
 }
 
 int RankProgram::add_section(Graph& graph, std::string name) {

@@ -5,7 +5,7 @@
 #include <lockstep/core/program.h>
 #include <lockstep/nn/objective.h>
 #include <lockstep/optim/optimizer.h>
-#include <lockstep/train/batch.h>
+#include <lockstep/train/batch_routine.h>
 #include <lockstep/train/experiment.h>
 #include <lockstep/train/layout.h>
 #include <lockstep/train/lone_weight.h>
@@ -13,15 +13,6 @@
 namespace lockstep {
 
 class ModelGraph;
-
-/// A routine that consumes one batch, in `split.passes` micro-batches that arrive in `input`.
-struct BatchRoutine {
-  BatchSplit split;
-  MicroBatch input;
-  Routine calls;
-  int last_chunk = 0;
-  std::optional<StateRef> predictions;  ///< Where each pass through that chunk leaves them, if it predicts.
-};
 
 /// What `RankProgram::totals` holds.
 struct Totals {
@@ -43,6 +34,10 @@ class RankProgram {
 
   /// Checks for races and overwritten buffers.
   void verify() const;
+
+  /// Lists of calls that between them run every section of its routines. All ranks have equally many, and
+  /// those with the same index can run together.
+  std::vector<Routine> trials() const;
 
   const Layout& layout() const { return layout_; }
   const Mesh& mesh() const { return mesh_; }
@@ -73,7 +68,11 @@ class RankProgram {
   std::vector<const BatchRoutine*> routines() const;
 
  private:
-  BatchRoutine build(const BatchSplit& split, const SampleFormat& format, Purpose purpose);
+  BatchRoutine build(BatchSplit split, const SampleFormat& format, const RowStatistics& rows,
+                     Purpose purpose);
+  void add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose);
+  BatchSplit split_of(int64_t global_rows, int64_t limit, const SampleFormat& format,
+                      const RowStatistics& rows, bool is_coupled) const;
   void add_weights(const ModelGraph& model);
   void add_optimizer(int64_t nominal_targets);
   BatchSplit evaluation_split() const;

@@ -62,8 +62,8 @@ Replica::Replica(const Experiment& experiment, const RankProgram& program, const
       program(program),
       executor(make_executor(experiment, program, backend)) {
   program.verify();
-  for (const BatchRoutine* routine : program.routines())
-    verify_across_ranks(world, itinerary_of(program.program(), routine->calls));
+  for (const Routine& calls : program.trials())
+    verify_across_ranks(world, itinerary_of(program.program(), calls));
   if (backend.communicator) connect_groups(world, program.program(), *backend.communicator);
   fill_constants(executor, program.constants());
 }

@@ -1,6 +1,7 @@
 #include <lockstep/core/activity.h>
 #include <lockstep/core/log.h>
 #include <lockstep/train/model_import.h>
+#include <lockstep/train/plan/slow_routes.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/weights.h>
 
@@ -22,10 +23,18 @@ void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelO
 
 }  // namespace
 
+void adopt_precision(const Checkpoint& checkpoint, Config& config) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (config.precision_is_open && checkpoint.manifest.identity.find("precision") == name_of(dtype))
+      config.resolve_precision(dtype);
+  }
+}
+
 void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity) {
   Config& config = experiment.config;
   const RunIdentity& saved = checkpoint.manifest.identity;
   const Milestone& reached = checkpoint.manifest.milestone;
+  adopt_precision(checkpoint, config);
   // A longer run keeps the decay that it began with, so that the rate does not jump.
   if (const auto decay_steps = saved.find("schedule.decay_steps");
       decay_steps && !experiment.decay_steps_is_given) {
@@ -109,13 +118,19 @@ void introduce(const Replica& replica, const std::optional<Checkpoint>& checkpoi
   const Experiment& experiment = replica.experiment;
   const BatchSplit& split = replica.program.step()->split;
   say("Model: " + experiment.description());
-  say(fmt::format("Data:  {}; batches of {}, as {} x {} on a rank", experiment.train_data->description(),
-                  split.global_rows, split.passes, split.micro_rows));
+  say(fmt::format("Data:  {}; batches of {}, as {} on a rank", experiment.train_data->description(),
+                  split.global_rows(), split.description()));
   say(fmt::format("Ranks: {}, each on {} with {:.1f} MiB of tensors", replica.program.layout().description(),
                   replica.executor.device().description(),
                   static_cast<double>(replica.program.program().arena_bytes) / (1 << 20)));
   if (replica.program.layout().parallel.tensor > 1 && !experiment.model.is_tensor_parallel)
     warn("this model has no layer that a tensor group can share, so parallel.tensor only repeats its work");
+  const Target& target = replica.program.target();
+  Hardware hardware =
+      target.kind == DeviceKind::cuda ? Hardware::gpus()[0] : Hardware::cpu(target.threads, 0);
+  hardware.target = target;
+  for (const SlowRoute& route : slow_routes_of(replica.program, experiment, hardware))
+    say("Slow:  " + route.description);
   if (checkpoint) say(fmt::format("Resuming from {}", checkpoint->path.string()));
 }
 

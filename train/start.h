@@ -8,6 +8,9 @@
 // How a job gets from its config and its run folder to the first step that it takes.
 namespace lockstep {
 
+/// Gives `precision: auto` the precision that the checkpoint's run began with.
+void adopt_precision(const Checkpoint& checkpoint, Config& config);
+
 /// Takes over what an earlier job settled and the config leaves open, and refuses a checkpoint of another
 /// run. It comes before the program is built.
 void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity);

@@ -89,7 +89,9 @@ const HostBatch* Trainer::begin_step(int64_t step, Loader& loader) {
 
 void Trainer::take_step(int64_t step, const HostBatch& batch) {
   consensus_.note_step();
-  usages_.push(consensus_.usage());
+  begun_.push({.tokens = batch.share.tokens,
+               .computed_tokens = batch.share.computed_tokens,
+               .usage = consensus_.usage()});
   if (config_.faults.detect_anomaly) {
     checkpoints_.finish();  // a finding ends the run, and must not cost it the last checkpoint
     AnomalyFinder finder(replica_);
@@ -121,8 +123,7 @@ void Trainer::take_step(int64_t step, const HostBatch& batch) {
 
 void Trainer::submit(int64_t step, const HostBatch& batch, Inspector* inspector) {
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
-                                 static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step),
-                                 narrow<uint32_t>(replica_.program.step()->split.rows.first)};
+                                 static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step)};
   note(profiler_.timeline(), HostTask::queueing);
   replica_.executor.time_on(profiler_.timeline());
   queue_.submit(batch, {counters, static_cast<float>(rate_of(step))}, inspector);
@@ -145,16 +146,17 @@ void Trainer::finish_oldest_step() {
                       .learning_rate = rate_of(reached_.step),
                       .seconds = Seconds(now - std::exchange(last_step_ended_, now)).count(),
                       .samples = samples,
-                      .tokens = samples * tokens_in(*experiment_.train_format),
+                      .tokens = begun_.front().tokens,
+                      .computed_tokens = begun_.front().computed_tokens,
                       .skipped = update.skip != 0,
                       .skipped_steps = reached_.step - update.updates,
                       .resumed = std::exchange(has_just_resumed_, false),
                       .time = unix_time(),
-                      .flops = flops_.per_sample * static_cast<double>(samples),
                       .peak_flops = flops_.peak,
-                      .usage = usages_.front(),
+                      .usage = begun_.front().usage,
                       .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
-  usages_.pop();
+  begun_.pop();
+  metrics.flops = flops_.each * metrics.amount();
   if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;
   folder_.add_metrics(reached_.step, to_json(metrics));
   progress_.show(metrics);

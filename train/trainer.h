@@ -58,7 +58,7 @@ class Trainer {
   Plateau plateau_;    // for the steps after it
   int64_t saved_step_;
   bool has_just_resumed_;
-  std::queue<Usage> usages_;  // of the steps that the device has yet to finish
+  std::queue<StepMetrics> begun_;  // what is known of the steps that the device has yet to finish
   Clock::time_point last_step_ended_;
   std::optional<double> checkpoint_stall_;
   bool warned_of_empty_batch_ = false;

@@ -6,10 +6,6 @@
 namespace lockstep {
 namespace {
 
-Tensor first_tokens(Tensor hidden) {
-  return reshape(slice(hidden, 1, 0, 1), {hidden.size(0), -1});
-}
-
 class BertForMaskedLm final : public LanguageModel {
  public:
   BertForMaskedLm(const Scope& root, const Scope& head, const BertConfig& c)
@@ -38,16 +34,18 @@ class BertClassifier final : public Model {
   BertClassifier(const Scope& root, const BertConfig& c)
       : Model(c.traits()),
         encoder_(c.base(root), c),
+        first_token_(c.base(root) / "pooler", TextPoolingKind::first),
         pooler_(c.base(root) / "pooler.dense", c.width, c.width, c.linear()),
         dropout_(root / "dropout", c.classifier_dropout),
         classifier_(root / "classifier", c.width, c.labels, c.linear()) {}
 
   Tensor predict(const Batch& batch) const override {
-    return classifier_(dropout_(tanh(pooler_(first_tokens(encoder_(batch))))));
+    return classifier_(dropout_(tanh(pooler_(first_token_(encoder_(batch))))));
   }
 
  private:
   BertEncoder encoder_;
+  TextPooling first_token_;
   Linear pooler_;
   DropoutLayer dropout_;
   Linear classifier_;
@@ -57,27 +55,17 @@ class BertEmbedder final : public Model {
  public:
   BertEmbedder(const Scope& root, const BertConfig& c)
       : Model(c.traits()),
-        pooling_(c.pooling),
+        pool_(root / "pooling", c.pooling),
         encoder_(c.base(root), c),
         unused_pooler_(c.base(root) / "pooler.dense", c.width, c.width, c.linear()) {}
 
   Tensor predict(const Batch& batch) const override {
-    const Tensor pooled = pool(cast(encoder_(batch), DType::f32), batch.inputs);
+    const Tensor pooled = pool_(cast(encoder_(batch), DType::f32));
     return pooled / sqrt(maximum(sum(pooled * pooled, {-1}), 1e-24));
   }
 
  private:
-  Tensor pool(Tensor hidden, Tensor tokens) const {
-    if (pooling_ == BertConfig::Pooling::cls) return first_tokens(hidden);
-    const int64_t texts = tokens.size(0);
-    const Tensor is_token = greater(reshape(tokens, {texts, -1, 1}), -1);
-    const Tensor pooled = pooling_ == BertConfig::Pooling::mean
-                              ? sum(hidden * is_token, {1}) / sum(is_token, {1})
-                              : max(if_else(is_token, hidden, -1e9), {1});
-    return reshape(pooled, {texts, -1});
-  }
-
-  BertConfig::Pooling pooling_;
+  TextPooling pool_;
   BertEncoder encoder_;
   Linear unused_pooler_;  // transformers' BertModel expects it in a folder
 };

@@ -9,22 +9,22 @@ namespace {
 
 // With these, sentence-transformers pools and normalises as Lockstep does.
 std::map<std::string, std::string> sentence_transformer_files(const BertConfig& c) {
-  using enum BertConfig::Pooling;
-  return {
-      {"modules.json", R"([
+  using enum TextPoolingKind;
+  return {{"modules.json", R"([
   {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
   {"idx": 1, "name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
   {"idx": 2, "name": "2", "path": "2_Normalize", "type": "sentence_transformers.models.Normalize"}
 ]
 )"},
-      {"1_Pooling/config.json", fmt::format(R"({{
+          {"1_Pooling/config.json",
+           fmt::format(R"({{
   "word_embedding_dimension": {},
   "pooling_mode_mean_tokens": {},
   "pooling_mode_cls_token": {},
   "pooling_mode_max_tokens": {}
 }}
 )",
-                                            c.width, c.pooling == mean, c.pooling == cls, c.pooling == max)}};
+                       c.width, c.pooling == mean, c.pooling == first, c.pooling == max)}};
 }
 
 }  // namespace
@@ -33,9 +33,10 @@ BertConfig::BertConfig(const Settings& settings)
     : task(read_task(settings, {Task::masked_lm, Task::classification, Task::multi_label, Task::regression,
                                 Task::embedding})) {
   if (task == Task::embedding) {
-    pooling = settings.choice<Pooling>(
+    pooling = settings.choice<TextPoolingKind>(
         about("pooling", "For embeddings: how a text's tokens become one vector"),
-        {{"mean", Pooling::mean}, {"cls", Pooling::cls}, {"max", Pooling::max}}, pooling);
+        {{"mean", TextPoolingKind::mean}, {"cls", TextPoolingKind::first}, {"max", TextPoolingKind::max}},
+        pooling);
   } else if (task != Task::masked_lm) {
     labels = read_label_count(settings, task);
   }

@@ -6,8 +6,6 @@ namespace lockstep {
 
 /// transformers' BertConfig with its defaults, and the head that `task` asks for.
 struct BertConfig {
-  enum class Pooling { mean, cls, max };
-
   explicit BertConfig(const Settings& settings);
 
   ModelTraits traits() const;
@@ -18,7 +16,7 @@ struct BertConfig {
 
   Task task;
   int64_t labels = 0;
-  Pooling pooling = Pooling::mean;
+  TextPoolingKind pooling = TextPoolingKind::mean;
   int64_t vocabulary, positions, token_types, width, layers, inner_width;
   int heads;
   ActivationKind activation;

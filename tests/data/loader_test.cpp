@@ -106,14 +106,23 @@ class LoaderTest : public InTemporaryFolder {
   }
 
   static LoaderOptions whole_batches(int64_t size, bool shuffle) {
-    return {.seed = 5, .shuffle = shuffle, .batch_size = size, .rows = size, .capacity = size};
+    return {.seed = 5, .shuffle = shuffle, .batch_size = size};
+  }
+
+  static LoaderOptions only_rows(LoaderOptions options, int64_t first, int64_t count) {
+    options.share_out = [=](int64_t samples, std::span<const int32_t> /*lengths*/) {
+      BatchShare share;
+      for (int64_t place = first; place < std::min(first + count, samples); ++place)
+        share.places.push_back(place);
+      return share;
+    };
+    return options;
   }
 
   static Values take(Loader& loader, int batches = 1) {
     Values samples;
     for (int taken = 0; taken < batches; ++taken) {
-      const HostBatch& batch = loader.next();
-      for (int64_t row = 0; row < batch.samples; ++row) samples.push_back(batch.inputs[2 * row] / 2);
+      for (const HostRow& row : loader.next().rows) samples.push_back(row.inputs[0] / 2);
     }
     return samples;
   }
@@ -130,16 +139,15 @@ TEST_F(LoaderTest, RunsOnIntoTheNextEpoch) {
   EXPECT_EQ(take(shuffled), epoch_of(kSamples, 5, 1));
 }
 
-TEST_F(LoaderTest, PadsSpareRowsAndPositionsPastTheEnd) {
+TEST_F(LoaderTest, ReadsNoPositionPastTheEnd) {
   const TokenDataset dataset(source());
-  Loader loader(dataset,
-                {.shuffle = false, .batch_size = 3, .first_row = 1, .rows = 2, .capacity = 3, .end = 17});
+  Loader loader(dataset, only_rows({.shuffle = false, .batch_size = 3, .end = 17}, 1, 2));
   EXPECT_EQ(take(loader, 5), (Values{1, 2, 4, 5, 7, 8, 10, 11, 13, 14}));
-  const HostBatch& last = loader.next();
-  EXPECT_EQ(last.samples, 1);
-  EXPECT_EQ(Tokens(last.inputs.begin(), last.inputs.end()), (Tokens{32, 33, 0, 0, 0, 0}));
-  EXPECT_EQ(Tokens(last.targets.begin(), last.targets.end()), (Tokens{33, 34, -100, -100, -100, -100}));
-  EXPECT_EQ(loader.next().samples, 0);
+  const std::vector<HostRow>& last = loader.next().rows;
+  ASSERT_EQ(last.size(), 1U);
+  EXPECT_EQ(Tokens(last[0].inputs.begin(), last[0].inputs.end()), (Tokens{32, 33}));
+  EXPECT_EQ(Tokens(last[0].targets.begin(), last[0].targets.end()), (Tokens{33, 34}));
+  EXPECT_TRUE(loader.next().rows.empty());
 }
 
 TEST_F(LoaderTest, AnySplitIntoRanksGivesTheSameGlobalBatches) {
@@ -149,11 +157,10 @@ TEST_F(LoaderTest, AnySplitIntoRanksGivesTheSameGlobalBatches) {
     options.end = pick(0, 100);
     Loader whole(dataset, options);
     std::vector<std::unique_ptr<Loader>> ranks;
-    for (int64_t left = pick(1, 4); left > 0; --left, options.first_row += options.rows) {
-      const int64_t unassigned = options.batch_size - options.first_row;
-      options.rows = left == 1 ? unassigned : pick(0, unassigned);
-      options.capacity = options.rows + pick(0, 2);
-      ranks.push_back(std::make_unique<Loader>(dataset, options));
+    for (int64_t left = pick(1, 4), first = 0; left > 0; --left) {
+      const int64_t rows = left == 1 ? options.batch_size - first : pick(0, options.batch_size - first);
+      ranks.push_back(std::make_unique<Loader>(dataset, only_rows(options, first, rows)));
+      first += rows;
     }
     for (int step = 0; step < 5; ++step) {
       Values joined;
@@ -191,8 +198,8 @@ TEST_F(LoaderTest, ReusesAFewBuffersButNeverTheOneInUse) {
   for (int step = 0; step < kSamples; ++step) {
     const HostBatch& batch = loader.next();
     std::this_thread::sleep_for(std::chrono::milliseconds(2));  // Lets it run as far ahead as it will.
-    EXPECT_EQ(batch.inputs[0], 2 * step);
-    buffers.insert(batch.inputs.data());
+    EXPECT_EQ(batch.rows[0].inputs[0], 2 * step);
+    buffers.insert(batch.rows[0].inputs.data());
   }
   EXPECT_LE(buffers.size(), 4U);
 }

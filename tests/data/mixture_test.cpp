@@ -91,9 +91,11 @@ TEST_F(MixedFilesTest, SourcesOfDifferentFormsRepeatAtTheirOwnPace) {
   const TokenDataset dataset(sources);
   EXPECT_EQ(dataset.description(),
             "6 samples of 2 tokens in text (4 samples) at 1/2, chat (2 samples) at 1/2");
-  Loader loader(dataset, {.shuffle = false, .batch_size = 5, .rows = 5, .capacity = 5, .start = 4});
-  const HostBatch& batch = loader.next();
-  EXPECT_EQ(Tokens(batch.targets.begin(), batch.targets.end()), (Tokens{5, 6, 21, -100, 7, 8, 31, 32, 1, 2}));
+  Loader loader(dataset, {.shuffle = false, .batch_size = 5, .start = 4});
+  Tokens targets;
+  for (const HostRow& row : loader.next().rows)
+    targets.insert(targets.end(), row.targets.begin(), row.targets.end());
+  EXPECT_EQ(targets, (Tokens{5, 6, 21, -100, 7, 8, 31, 32, 1, 2}));
 
   for (DataSource& source : sources) source.seq_len = 9;
   EXPECT_TRUE(

@@ -178,11 +178,9 @@ class MemoryTest : public InTemporaryFolder {
 
   static void read_epoch(const std::string& path, bool shuffle) {
     const TokenDataset dataset({.files = {path}, .seq_len = 256, .vocabulary = 256});
-    Loader loader(
-        dataset,
-        {.shuffle = shuffle, .batch_size = 64, .rows = 64, .capacity = 64, .end = dataset.samples()});
+    Loader loader(dataset, {.shuffle = shuffle, .batch_size = 64, .end = dataset.samples()});
     int64_t samples = 0;
-    while (samples < dataset.samples()) samples += loader.next().samples;
+    while (samples < dataset.samples()) samples += std::ssize(loader.next().rows);
   }
 };
 

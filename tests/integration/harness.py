@@ -238,6 +238,8 @@ class Experiment:
         settings = [f"output={output}", *layout.overrides, *overrides]
         if emulated:
             settings.append("device=cuda")
+            if "precision" not in self.config and not any(key.startswith("precision=") for key in settings):
+                settings.append("precision=fp32")  # that of the runs which it is compared with
             env = {"LOCKSTEP_EMULATED_GPUS": str(layout.ranks)} | (env or {})
         line = command_line(verb, "experiment.yaml", *settings, ranks=layout.ranks, emulated=emulated)
         return line, output, env

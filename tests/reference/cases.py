@@ -17,6 +17,7 @@ VOCABULARY = 67  # Odd, so that tensor-parallel ranks hold unequal parts.
 LENGTH = 19
 IGNORED = -100
 DOCUMENT_END = 5
+LONGEST = 150  # Of uneven rows: enough for passes of several sizes.
 
 TRAIN = {"steps": 12, "batch_size": 7, "eval_every": 6}
 # Some gradients, such as that of GPT-2's key bias, are zero but for rounding. Adam would blow that noise up
@@ -77,7 +78,7 @@ LLAMA = {
 @dataclass(frozen=True)
 class Case:
     model: dict
-    data: str = "masked"  # masked | targets | stream | documents | seen
+    data: str = "masked"  # masked | targets | stream | documents | seen | uneven
     finetune: dict = field(default_factory=dict)  # Lockstep's section.
     trains: str = "."  # What that should train, as a regular expression for PyTorch's names.
 
@@ -204,11 +205,28 @@ def uneven_mask(random, rows):
     return mask.astype(np.uint8)
 
 
+def uneven_rows(split):
+    """Tokens and masks, a row each. A row's first third is its prompt, and some have no target."""
+    random = generator(f"uneven {split}")
+    lengths = np.clip(random.lognormal(3.3, 0.9, 30 if split == "train" else 11).astype(int), 2, LONGEST + 1)
+    lengths[[1, 4]] = LONGEST + 1, 1
+    masks = [(np.arange(length) >= length // 3).astype(np.uint8) for length in lengths]
+    masks[2][:] = 0
+    # Few distinct tokens make gradients large enough to be clipped.
+    return [tokens(random, (length,)) % 11 for length in lengths], masks
+
+
 def data_files(kind, split):
     """{file name: {dataset name: array}} for the "train" or "eval" split, in reading order."""
     if kind == "seen":
         # Only on its training data does a model get enough right for its accuracy to tell anything.
         return {f"{split}.h5": data_files("masked", "train")["train.h5"]}
+    if kind == "uneven":
+        inputs, mask = (
+            np.stack([np.pad(row, (0, LONGEST + 1 - len(row))) for row in rows])
+            for rows in uneven_rows(split)
+        )
+        return {f"{split}.h5": {"tokens": inputs, "loss_mask": mask}}
     random = generator(f"{kind} {split}")
     if kind == "stream":
         # One file ends exactly on a sample, one is a token short of another, and one has a long tail.

@@ -1,6 +1,6 @@
 """Further reference cases, each of which runs only on the layouts that put it to the test."""
 
-from cases import CASES, GPT2, LLAMA, Case
+from cases import CASES, GPT2, LLAMA, LONGEST, Case
 
 PLAIN = {key: value for key, value in LLAMA.items() if key not in ("head_dim", "rope_scaling")}
 MISTRAL = PLAIN | {"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": 5}
@@ -71,4 +71,16 @@ FINETUNING = {
     "llama_q4": tuned(LLAMA, "k_proj|norm", trainable=["k_proj", "*norm"], quantize="q4_0"),
 }
 
-ALL_CASES = CASES | FAMILIES | DOCUMENTS | FINETUNING
+LONG_LLAMA = LLAMA | {"max_position_embeddings": LONGEST}
+UNEVEN = {
+    "gpt2_uneven": Case(GPT2 | {"n_positions": LONGEST}, data="uneven"),
+    "llama_uneven": Case(LONG_LLAMA | {"num_hidden_layers": 4}, data="uneven"),
+    "lora_uneven": Case(
+        MISTRAL | {"max_position_embeddings": LONGEST, "sliding_window": 40},
+        data="uneven",
+        finetune={"lora": {"rank": 4, "alpha": 10}},
+        trains="lora_",
+    ),
+}
+
+ALL_CASES = CASES | FAMILIES | DOCUMENTS | FINETUNING | UNEVEN

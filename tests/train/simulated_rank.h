@@ -48,10 +48,9 @@ class SimulatedRank {
   void advance(size_t stream) {
     const Work& work = streams_[stream][done_[stream]++];
     if (work.instruction == nullptr) {
-      const MicroBatch& input = built_.step()->input;
-      const DropoutCounters counters{1, 0, static_cast<uint32_t>(work.step),
-                                     static_cast<uint32_t>(built_.step()->split.rows.first)};
-      input.pack(batch_, work.call.micro_batch, {counters, 1e-2F},
+      const Pass& pass = batch_.share.passes[work.call.micro_batch];
+      const MicroBatch& input = built_.step()->inputs[pass.size];
+      input.pack(batch_, pass, {{1, 0, static_cast<uint32_t>(work.step)}, 1e-2F},
                  arena_.get() + program_.address_of(input.whole(), work.call.slot));
       return;
     }

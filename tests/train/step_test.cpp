@@ -89,24 +89,6 @@ TEST_F(StepTest, ALossInSeveralChunksEqualsOneInASingleChunk) {
   }
 }
 
-TEST(BatchSplit, EveryRowHasOneRankAndAllRanksRunTheSamePasses) {
-  for (int64_t batch = 1; batch <= 20; ++batch) {
-    for (int ranks = 1; ranks <= 6; ++ranks) {
-      const BatchSplit first(batch, 3, Mesh(0, ranks, 1).data);
-      int64_t next_row = 0;
-      for (int rank = 0; rank < ranks; ++rank) {
-        const BatchSplit split(batch, 3, Mesh(rank, ranks, 1).data);
-        EXPECT_EQ(split.rows.first, next_row);
-        EXPECT_EQ(split.passes, first.passes);
-        EXPECT_LE(split.micro_rows, 3);
-        EXPECT_GE(split.passes * split.micro_rows, split.rows.count);
-        next_row = split.rows.end();
-      }
-      EXPECT_EQ(next_row, batch);
-    }
-  }
-}
-
 TEST(Cores, RanksGetEqualSharesThatDoNotOverlap) {
   const std::vector<Core> cores{{0, 8}, {1, 9}, {2, 10}, {3, 11}, {4, 12}, {5, 13}, {6, 14}};
   EXPECT_EQ(share_cores(cores, 0, 3), (std::vector<Core>{{0, 8}, {1, 9}}));

@@ -6,6 +6,10 @@
 
 namespace lockstep {
 
+/// The kernels and collectives that these calls run, each with how often. One can be listed several times.
+std::vector<std::pair<const Instruction*, double>> count_runs(const Program& program,
+                                                              std::span<const Call> calls);
+
 /// What one run of a routine does.
 struct Census {
   static Census of(const Program& program, const Routine& routine);

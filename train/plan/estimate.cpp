@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <map>
 
 #include <lockstep/train/plan/cost.h>
 #include <lockstep/train/plan/estimate.h>
@@ -23,20 +24,12 @@ double collective_seconds(const Collective& collective, const Cluster& cluster) 
   return hardware.hop_seconds * hops + bytes_exchanged(collective) / rate;
 }
 
-double seconds_in_products(const Instruction& kernel, const Cost& cost, const Hardware& hardware) {
-  return cost.flops > 0 ? cost.flops / hardware.flops_in(kernel.signature.inputs[0].dtype) : 0;
-}
-
-double kernel_seconds(const Instruction& kernel, const Cost& cost, const Hardware& hardware) {
-  return hardware.launch_seconds +
-         std::max(seconds_in_products(kernel, cost, hardware), cost.bytes_moved() / hardware.memory_rate);
-}
-
 struct SectionTimes {
-  SectionTimes(const Section& section, const Mesh& mesh, const Cluster& cluster) {
+  SectionTimes(const Section& section, const Call& call, const Mesh& mesh, const Cluster& cluster) {
     std::array<double, kStreamCount> clocks{};
     std::vector<double> events(section.events);
     for (const Instruction& instruction : section.instructions) {
+      if (!call.runs(instruction)) continue;
       double& clock = clocks[static_cast<size_t>(instruction.stream)];
       if (instruction.kind == Instruction::Kind::record) {
         events[instruction.event] = clock;
@@ -47,9 +40,11 @@ struct SectionTimes {
         count(*collective, mesh);
       } else {
         const Cost cost = Cost::of(instruction);
-        clock += kernel_seconds(instruction, cost, cluster.hardware);
+        const double seconds = cluster.hardware.kernel_seconds(instruction, cost);
+        clock += seconds;
+        if (instruction.origin.module.ends_with(".lora")) adapter_seconds += seconds;
         if (!instruction.origin.recomputed)
-          product_seconds += seconds_in_products(instruction, cost, cluster.hardware);
+          product_seconds += cluster.hardware.product_seconds(instruction, cost);
       }
     }
     item.seconds = std::ranges::max(clocks);
@@ -72,19 +67,21 @@ struct SectionTimes {
 
   StageTimes::Item item;
   double product_seconds = 0;
+  double adapter_seconds = 0;
   Traffic sent;
 };
 
 }  // namespace
 
 StageTimes StageTimes::of(const RankProgram& program, const Cluster& cluster) {
-  std::vector<SectionTimes> sections;
-  for (const Section& section : program.program().sections)
-    sections.emplace_back(section, program.mesh(), cluster);
+  std::map<std::pair<int, int32_t>, SectionTimes> known;
   StageTimes times;
   for (const Call& call : program.routines().front()->calls) {
-    const auto& [item, product_seconds, sent] = sections[call.section];
+    const Section& section = program.program().sections[call.section];
+    const auto& [item, product_seconds, adapter_seconds, sent] =
+        known.try_emplace({call.section, call.targets}, section, call, program.mesh(), cluster).first->second;
     times.product_seconds += product_seconds;
+    times.adapter_seconds += adapter_seconds;
     times.sent = {times.sent.tensor + sent.tensor, times.sent.data + sent.data,
                   times.sent.pipeline + sent.pipeline};
     if (call.micro_batch == kNoMicroBatch) {
@@ -124,6 +121,7 @@ Estimate Estimate::of(std::span<const StageTimes> stages) {
   for (const StageTimes& stage : stages) {
     estimate.step_seconds = std::max(estimate.step_seconds, passes_seconds + stage.update_seconds);
     estimate.ideal_seconds += stage.product_seconds / static_cast<double>(stages.size());
+    estimate.adapter_seconds += stage.adapter_seconds / static_cast<double>(stages.size());
     Traffic& most = estimate.sent;
     most = {std::max(most.tensor, stage.sent.tensor), std::max(most.data, stage.sent.data),
             std::max(most.pipeline, stage.sent.pipeline)};

@@ -28,6 +28,7 @@ struct StageTimes {
   std::vector<Item> passes;
   double update_seconds = 0;
   double product_seconds = 0;  ///< In the matrix products that it could not do without.
+  double adapter_seconds = 0;  ///< In LoRA's kernels.
   Traffic sent;
 };
 
@@ -36,9 +37,10 @@ struct Estimate {
   static Estimate of(std::span<const StageTimes> stages);
 
   double step_seconds = 0;
-  double ideal_seconds = 0;  ///< If the stages shared those products evenly and did nothing else.
-  double bubble = 0;         ///< The share of the passes' time in which the average stage waits for another.
-  Traffic sent;              ///< The most of each kind that any stage sends.
+  double ideal_seconds = 0;    ///< If the stages shared those products evenly and did nothing else.
+  double adapter_seconds = 0;  ///< Of the average stage.
+  double bubble = 0;  ///< The share of the passes' time in which the average stage waits for another.
+  Traffic sent;       ///< The most of each kind that any stage sends.
 };
 
 }  // namespace lockstep

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include <lockstep/core/op.h>
+#include <lockstep/train/plan/cost.h>
 
 namespace lockstep {
 
@@ -20,6 +20,11 @@ struct Hardware {
 
   double flops_in(DType dtype) const { return dtype == DType::f32 ? fp32_flops : half_flops; }
 
+  /// The time of a kernel's products on the route that it takes, and that of the whole kernel: the longer of
+  /// its products and its memory traffic.
+  double product_seconds(const Instruction& kernel, const Cost& cost) const;
+  double kernel_seconds(const Instruction& kernel, const Cost& cost) const;
+
   std::string_view name;
   Target target;
   size_t memory_bytes = 0;  ///< What a process finds free.
@@ -30,6 +35,7 @@ struct Hardware {
   double network_rate = 0;
   double launch_seconds = 0;  ///< For each kernel.
   double hop_seconds = 0;     ///< For each round of a collective.
+  double flash_flops = 0;     ///< Of our own attention on a GPU's tensor cores.
 };
 
 /// What a job is planned for.

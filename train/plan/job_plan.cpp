@@ -1,4 +1,3 @@
-#include <array>
 #include <deque>
 #include <map>
 
@@ -28,10 +27,12 @@ class Survey {
       plan_.fullest_rank = rank;
       plan_.memory = need;
       plan_.census = Census::of(program->program(), program->routines().front()->calls);
+      plan_.slow_routes = slow_routes_of(*program, experiment_, cluster_.hardware);
       plan_.fits = need.peak() <= cluster_.hardware.memory_bytes;
     }
-    plan_.passes = program->routines().front()->split.passes;
-    plan_.micro_batch = program->routines().front()->split.micro_rows;
+    const BatchRoutine& routine = *program->routines().front();
+    plan_.split = routine.split;
+    plan_.typical = routine.typical;
     plan_.blocks_by_chunk = program->blocks_by_chunk();
     if (program->mesh().tensor.is_last())
       stages_[program->mesh().pipeline.index] = StageTimes::of(*program, cluster_);
@@ -76,30 +77,37 @@ std::optional<JobPlan> sketch_as_given(const Experiment& experiment, const Layou
 JobPlan verify_as_given(const Experiment& experiment, const Layout& layout, const Cluster& cluster) {
   Survey survey(experiment, layout, cluster);
   std::deque<Itinerary> itineraries;
-  std::array<std::vector<const Itinerary*>, 2> by_routine;
+  std::vector<std::vector<const Itinerary*>> by_trial;
   const int replicas = layout.replicas();
   for (int stage = 0; stage < layout.parallel.pipeline; ++stage) {
     for (int replica = 0; replica < replicas; ++replica) {
       for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group) {
         if (replica > 0 && replica < replicas - 1) {
-          for (auto& ranks : by_routine) {
-            if (!ranks.empty()) ranks.push_back(ranks[survey.rank_at(stage, 0, in_group)]);
-          }
+          for (auto& ranks : by_trial) ranks.push_back(ranks[survey.rank_at(stage, 0, in_group)]);
           continue;
         }
         const std::unique_ptr<RankProgram> program = survey.add(survey.rank_at(stage, replica, in_group));
         program->verify();
-        for (size_t i = 0; const BatchRoutine* routine : program->routines())
-          by_routine.at(i++).push_back(
-              &itineraries.emplace_back(itinerary_of(program->program(), routine->calls)));
+        const std::vector<Routine> trials = program->trials();
+        by_trial.resize(trials.size());
+        for (size_t i = 0; i < trials.size(); ++i)
+          by_trial[i].push_back(&itineraries.emplace_back(itinerary_of(program->program(), trials[i])));
       }
     }
   }
-  for (const auto& ranks : by_routine) verify_collectives(ranks);
+  for (const auto& ranks : by_trial) verify_collectives(ranks);
   return survey.finish();
 }
 
 }  // namespace
+
+double JobPlan::real_share() const {
+  if (typical.tokens > 0)
+    return static_cast<double>(typical.tokens) / static_cast<double>(typical.computed_tokens);
+  int64_t rows = 0;
+  for (const Pass& pass : typical.passes) rows += split->sizes()[pass.size].rows * layout.replicas();
+  return static_cast<double>(split->global_rows()) / static_cast<double>(rows);
+}
 
 JobPlan JobPlan::verified(const Experiment& experiment, const Layout& layout, const Cluster& cluster) {
   const auto fits = [&](const Layout& tried) {

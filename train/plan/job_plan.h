@@ -3,6 +3,7 @@
 #include <lockstep/train/plan/census.h>
 #include <lockstep/train/plan/estimate.h>
 #include <lockstep/train/plan/memory_need.h>
+#include <lockstep/train/plan/slow_routes.h>
 
 namespace lockstep {
 
@@ -18,13 +19,20 @@ struct JobPlan {
   static std::optional<JobPlan> sketch(const Experiment& experiment, const Layout& layout,
                                        const Cluster& cluster);
 
+  int64_t passes() const { return std::ssize(typical.passes); }
+  int64_t micro_batch() const { return split->micro_rows(); }
+
+  /// The share of a step's work that is not on padding.
+  double real_share() const;
+
   Layout layout;
   int fullest_rank = 0;
   MemoryNeed memory;  ///< Of that rank.
   Census census;      ///< Of its step.
+  std::vector<SlowRoute> slow_routes;
   bool fits = false;
-  int64_t passes = 0;
-  int64_t micro_batch = 0;
+  std::optional<BatchSplit> split;
+  BatchShare typical;  ///< The step that the census and the estimate are of.
   std::vector<int> blocks_by_chunk;
   Estimate estimate;
 };

@@ -1,4 +1,4 @@
-#include <lockstep/train/batch.h>
+#include <lockstep/train/batch_split.h>
 #include <lockstep/train/plan/micro_batch.h>
 
 namespace lockstep {
@@ -27,7 +27,7 @@ Layout with_micro_batch(Layout layout, const Experiment& experiment, DeviceKind 
                         const std::function<bool(const Layout&)>& fits, std::optional<int64_t> recorded) {
   if (layout.micro_batch) return layout;
   const auto up_to = [&](int64_t limit) -> const Layout& {
-    layout.micro_batch = BatchSplit(experiment.samples_in_a_step(), limit, layout.mesh(0).data).micro_rows;
+    layout.micro_batch = EvenPasses(experiment.samples_in_a_step(), limit, layout.replicas()).rows;
     return layout;
   };
   int64_t enough = least_micro_batch(experiment, layout);

@@ -12,10 +12,9 @@ namespace {
 constexpr size_t kLayoutsShown = 5;
 
 StepMetrics estimated_step(const JobPlan& plan, const Experiment& experiment) {
-  const int64_t samples = experiment.samples_in_a_step();
   return {.seconds = plan.estimate.step_seconds,
-          .samples = samples,
-          .tokens = samples * tokens_in(*experiment.train_format)};
+          .samples = experiment.samples_in_a_step(),
+          .tokens = plan.typical.tokens};
 }
 
 std::string format_bytes(double bytes) {
@@ -28,18 +27,14 @@ std::string describe_unopened(const SampleFormat& format) {
 }
 
 std::string describe_job(const JobPlan& plan, const Experiment& experiment) {
-  std::string text =
-      fmt::format("Model: {}\nData:  {}; batches of {}, as {} x {} on a rank\nRanks: {} as {}\n",
-                  experiment.description(),
-                  experiment.train_data ? experiment.train_data->description()
-                                        : describe_unopened(*experiment.train_format),
-                  experiment.samples_in_a_step(), plan.passes, plan.micro_batch, plan.layout.ranks,
-                  plan.layout.description());
-  if (const int64_t rows = plan.passes * plan.micro_batch * plan.layout.replicas();
-      rows > experiment.samples_in_a_step()) {
-    text += fmt::format("       {} of the {} rows of a step are padding\n",
-                        rows - experiment.samples_in_a_step(), rows);
-  }
+  std::string text = fmt::format("Model: {}\nData:  {}; batches of {}, as {} on a rank\nRanks: {} as {}\n",
+                                 experiment.description(),
+                                 experiment.train_data ? experiment.train_data->description()
+                                                       : describe_unopened(*experiment.train_format),
+                                 experiment.samples_in_a_step(), plan.split->description(), plan.layout.ranks,
+                                 plan.layout.description());
+  if (plan.real_share() < 1)
+    text += fmt::format("       {:.1f}% of a step's work is on padding\n", 100 * (1 - plan.real_share()));
   if (plan.blocks_by_chunk.size() > 1)
     text += fmt::format("       layers in each chunk: {}\n", fmt::join(plan.blocks_by_chunk, " "));
   return text + "       checked: no race, no mismatched collective, no deadlock\n";
@@ -104,6 +99,11 @@ std::string describe_estimate(const JobPlan& plan, const Experiment& experiment,
                   estimated_step(plan, experiment).speed(), estimated_step(plan, experiment).unit());
   if (plan.layout.parallel.pipeline > 1)
     text += fmt::format("  pipeline bubble {:.1f}%\n", 100 * plan.estimate.bubble);
+  if (experiment.config.tuning.lora)
+    text += fmt::format("  adapters {:.1f}% of it\n",
+                        100 * plan.estimate.adapter_seconds / plan.estimate.step_seconds);
+  for (const SlowRoute& route : plan.slow_routes)
+    text += fmt::format("  slow route, which costs {:.3g} s: {}\n", route.lost_seconds, route.description);
   return text;
 }
 
@@ -140,8 +140,9 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
       {"memory_bytes", nlohmann::ordered_json::object()},
       {"snapshot_bytes", plan.memory.snapshot},
       {"parameters", count_elements(experiment.model.tensors)},
-      {"micro_batch_size", plan.micro_batch},
-      {"micro_batches", plan.passes},
+      {"micro_batch_size", plan.micro_batch()},
+      {"micro_batches", plan.passes()},
+      {"real_share", plan.real_share()},
       {"layers_by_chunk", plan.blocks_by_chunk},
       {"step", cost_as_json(plan.census.total)},
       {"sent_bytes",
@@ -152,9 +153,14 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
        {{"hardware", cluster.hardware.name},
         {"step_s", plan.estimate.step_seconds},
         {estimated_step(plan, experiment).unit() + "_per_s", estimated_step(plan, experiment).speed()},
+        {"adapter_s", plan.estimate.adapter_seconds},
         {"pipeline_bubble", plan.estimate.bubble}}},
+      {"precision", name_of(experiment.config.precision)},
+      {"slow_routes", nlohmann::ordered_json::array()},
       {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides()}};
   for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;
+  for (const SlowRoute& route : plan.slow_routes)
+    result["slow_routes"].push_back({{"description", route.description}, {"cost_s", route.lost_seconds}});
   if (by_op) {
     for (const auto& [name, cost] : plan.census.by_op) result["ops"][name] = cost_as_json(cost);
   }

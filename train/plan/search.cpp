@@ -31,7 +31,8 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, c
     for (layout.parallel.zero = least_zero; layout.parallel.zero <= most_zero; ++layout.parallel.zero) {
       const std::optional<JobPlan> plan = consider(layout);
       // Very small passes are slow, so saving more can pay until they have a few thousand tokens.
-      if (plan && (plan->passes == 1 || plan->micro_batch * size_in_tokens(*experiment.train_format) >= 2048))
+      if (plan &&
+          (plan->passes() == 1 || plan->micro_batch() * size_in_tokens(*experiment.train_format) >= 2048))
         most_zero = layout.parallel.zero - 1;
     }
   }
@@ -77,8 +78,7 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
       continue;
     const std::optional<JobPlan> plan = fastest_on(mesh, experiment, cluster);
     if (!plan) continue;
-    work_seconds = plan->estimate.ideal_seconds * static_cast<double>(experiment.samples_in_a_step()) /
-                   static_cast<double>(plan->passes * plan->micro_batch * mesh.replicas());
+    work_seconds = plan->estimate.ideal_seconds * plan->real_share();
     blocks = std::reduce(plan->blocks_by_chunk.begin(), plan->blocks_by_chunk.end());
     const bool saves_little = plan->layout.recompute == Recompute::none && plan->layout.parallel.zero <= 1;
     if (saves_little && !plans.empty() && plan->estimate.step_seconds > plans[0].estimate.step_seconds)

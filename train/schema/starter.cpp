@@ -51,7 +51,7 @@ constexpr std::string_view kStarterKeys = R"(
 output: runs/{}
 seed: 1
 device: auto
-precision: fp32{}
+precision: auto{}
 parallel: {{tensor: 1, zero: 0}}
 checkpoint: {{every: 500, keep: 3}})";
 

@@ -1,0 +1,13 @@
+# Fine-tunes SmolLM2-135M-Instruct on chats, with LoRA. With the model's folder beside the data:
+#   lockstep prepare chat chats.jsonl -o train.h5 --tokenizer SmolLM2-135M-Instruct
+#   mpirun -n 2 lockstep train examples/chat-finetune.yaml
+# Precision, passes and kernels are chosen for the device. For a full fine-tune, drop `finetune` and divide the
+# rate by ten.
+output: runs/chat-finetune
+model: {from: SmolLM2-135M-Instruct}
+finetune: {lora: {rank: 16}}
+data: {train: train.h5}
+train: {epochs: 1, batch_size: 16}
+optimizer: {type: adamw, lr: 2e-4, weight_decay: 0, clip_norm: 1.0}
+schedule: {type: cosine, warmup_steps: 10}
+checkpoint: {every: 100}

@@ -1,0 +1,156 @@
+// Records the model on a packed pass, and follows the tensors that have a row for each token. They may go
+// only through ops that work token by token, or that know where texts end.
+
+#include <set>
+
+#include <lockstep/core/basic_ops.h>
+#include <lockstep/kernels/activation.h>
+#include <lockstep/kernels/arithmetic.h>
+#include <lockstep/kernels/columns.h>
+#include <lockstep/kernels/dropout.h>
+#include <lockstep/kernels/embedding.h>
+#include <lockstep/kernels/head_norm.h>
+#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/norm.h>
+#include <lockstep/kernels/rearrange.h>
+#include <lockstep/kernels/reduction.h>
+#include <lockstep/kernels/rope.h>
+#include <lockstep/kernels/softmax.h>
+#include <lockstep/kernels/text_pooling.h>
+#include <lockstep/nn/objective.h>
+#include <lockstep/train/batch.h>
+#include <lockstep/train/token_mixing.h>
+
+namespace lockstep {
+namespace {
+
+template <class... Ops>
+bool is_one_of(const Op& op) {
+  return (... || (dynamic_cast<const Ops*>(&op) != nullptr));
+}
+
+/// The model on one packed pass. Its capacity is a prime, so that the axis of tokens is known by its size.
+class PackedTrial {
+ public:
+  PackedTrial(const Experiment& experiment, const SampleFormat& format, int64_t tokens)
+      : tokens_(tokens), blueprint_{.options = experiment.layer_options()} {
+    const std::unique_ptr<Model> model = build_model(experiment.config.model, blueprint_);
+    const Objective objective(*model, experiment.config.loss, blueprint_);
+    Recording& recording = blueprint_.recording;
+    recording = {.graph = &graph_, .states = &states_, .constants = &constants_};
+    for (const ParameterSpec& spec : blueprint_.parameters)
+      recording.parameters.push_back(Tensor::empty(graph_, spec.held_as(blueprint_.options.precision)));
+    const MicroBatch input({kRows, tokens},
+                           {format, std::nullopt, {narrow<int32_t>(format.inputs.columns())}},
+                           states_.add("batch", {}).state);
+    batch_ = input.whole().state;
+    const Batch batch =
+        input.enter(recording, blueprint_.options.precision, experiment.purpose == Purpose::train);
+
+    const bool predicts = experiment.purpose == Purpose::predict;
+    const auto* language_model = dynamic_cast<const LanguageModel*>(model.get());
+    Tensor result;
+    if (!predicts_tokens(model->traits().task)) {
+      result =
+          predicts ? model->predict(batch) : objective.record(batch, {graph_, input.target_count()}).loss;
+      if (predicts && result.size(0) != kRows) problem = "the model's predictions are not one for each text";
+    } else if (language_model == nullptr) {
+      problem = "the model is no LanguageModel, so its loss may count padding";
+    } else if (!predicts && !objective.ignores_padding()) {
+      problem = "its loss is not the built-in cross_entropy, and so may count padding";
+    } else {
+      language_model->hidden(batch);
+    }
+    for (const Node& node : graph_.nodes) follow(node);
+    if (!problem && result && is_of_tokens(result.id())) problem = "the model does not end in TextPooling";
+  }
+
+  std::optional<std::string> problem;
+  std::vector<std::pair<float, const Node*>> numbers;  ///< All that its arithmetic takes from the host.
+
+ private:
+  static constexpr int64_t kRows = 5;
+
+  bool is_of_tokens(ValueId id) const {
+    const Value& value = graph_.values[id];
+    return of_tokens_.contains(value.storage) ||
+           (value.storage == Storage{true, batch_} && has_token_axis(id));
+  }
+
+  bool has_token_axis(ValueId id) const {
+    return std::ranges::any_of(graph_.values[id].spec.shape,
+                               [&](int64_t size) { return size % tokens_ == 0; });
+  }
+
+  // [1, tokens, ...] or [tokens, ...], with at least so many further axes.
+  bool is_token_by_token(ValueId id, size_t further_axes) const {
+    const Shape& shape = graph_.values[id].spec.shape;
+    const size_t axis = !shape.empty() && shape[0] == 1 ? 1 : 0;
+    return shape.size() > axis + further_axes && shape[axis] == tokens_ &&
+           std::none_of(shape.begin() + narrow<ptrdiff_t>(axis) + 1, shape.end(),
+                        [&](int64_t size) { return size % tokens_ == 0; });
+  }
+
+  bool keeps_tokens_apart(const Node& node) const {
+    const Op& op = *node.op;
+    const bool takes_vectors =
+        is_one_of<MatMul, Norm, SwiGlu, Softmax, ArgMax, JoinColumns, HeadNorm, Rope, Attention>(op);
+    const bool takes_elements =
+        is_one_of<Add, Cast, Elementwise, Activation, PackedDropout, Embedding, OneHot, Reduce, Rearrange>(
+            op);
+    if (!takes_vectors && !takes_elements) return false;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
+      const bool is_table = is_one_of<Embedding>(op) ? i == 0 : is_one_of<MatMul>(op) && i > 0;
+      if (is_of_tokens(input) ? is_table || !is_token_by_token(input, takes_vectors && i == 0 ? 1 : 0)
+                              : has_token_axis(input))
+        return false;
+    }
+    return is_token_by_token(node.outputs[0], 0);
+  }
+
+  void follow(const Node& node) {
+    if (const auto* arithmetic = dynamic_cast<const Elementwise*>(node.op.get())) {
+      for (const Elementwise::Slot& slot : arithmetic->slots)
+        numbers.emplace_back(slot.number.value_or(0), &node);
+    }
+    if (problem || std::ranges::none_of(node.inputs, [&](ValueId input) { return is_of_tokens(input); }))
+      return;
+    if (is_one_of<PoolTexts>(*node.op) || node.op->name() == "custom_gradient") return;
+    if (!keeps_tokens_apart(node)) {
+      problem = describe_with_source(node.op->name(), node.origin) + ", may mix the tokens of different rows";
+    } else if (!node.op->is_view()) {
+      for (const ValueId output : node.outputs) of_tokens_.insert(graph_.values[output].storage);
+    }
+  }
+
+  int64_t tokens_;
+  StateTable states_;
+  Constants constants_;
+  Blueprint blueprint_;
+  Graph graph_;
+  int batch_ = 0;
+  std::set<Storage> of_tokens_;
+};
+
+}  // namespace
+
+std::optional<std::string> find_need_for_padding(const Experiment& experiment, const SampleFormat& format) {
+  try {
+    const PackedTrial one(experiment, format, 1009);
+    if (one.problem) return one.problem;
+    const PackedTrial other(experiment, format, 2003);
+    const auto number = &std::pair<float, const Node*>::first;
+    const auto [ours, theirs] = std::ranges::mismatch(one.numbers, other.numbers, {}, number, number);
+    if (ours == one.numbers.end())
+      return theirs == other.numbers.end() ? other.problem : "the model depends on the rows' length";
+    return describe_with_source(ours->second->op->name(), ours->second->origin) +
+           ", depends on the rows' length";
+  } catch (const Error& error) {
+    // If padded rows do not suit the model either, building its program says so.
+    return (error.operation.empty() ? "the model" : error.operation + ",") +
+           " needs the shape of a padded batch";
+  }
+}
+
+}  // namespace lockstep
