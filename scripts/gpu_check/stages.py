@@ -1,22 +1,48 @@
-"""The checks, in order. Each returns a line for the table, or raises StageFailed or StageSkipped."""
+"""The checks, and the order of all stages. Each returns a line for the table, or raises StageFailed or
+StageSkipped."""
 
-import shlex
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
-from host import ROOT, Shell, StageFailed, StageSkipped
+import timings
+from host import Shell, StageFailed, StageSkipped, advice_on, libraries_of
 from training import FAMILIES, OTHER_FAMILIES, expect_close, expect_same_bits, train
 
 # The ops whose kernels share memory between threads or index by their data, at their small sizes.
-SANITIZED_OPS = "attention.*:*_norm.*:cross_entropy.*:embedding.*:sum_squares.*:column_sum.*-*.large*"
+SANITIZED_OPS = "*attention.*:*_norm.*:cross_entropy.*:embedding.*:sum_squares.*:column_sum.*-*.large*"
+
+# Each family with the key for its positions, and what takes it through a route of attention.
+LONG_ROWS = [
+    ("llama", "max_position_embeddings", ["precision=bf16"]),
+    (
+        "llama",
+        "max_position_embeddings",
+        ["precision=bf16", "data.isolate_documents=true", "data.document_end=35"],
+    ),
+    ("gpt2", "n_positions", ["precision=bf16"]),
+    ("gpt2", "n_positions", ["precision=fp32"]),
+    ("bert", "max_position_embeddings", ["precision=bf16"]),
+]
+
+
+def libraries(shell: Shell) -> str:
+    """Names all that is missing at once, where each later stage names only what stopped it."""
+    host = shell.host
+    programs = [host.lockstep, host.kernel_tests, host.cudnn_tests]
+    if absent := [Path(program).name for program in programs if not Path(program).exists()]:
+        raise StageFailed(f"{host.bin_dir} has no {', '.join(absent)}: scripts/test builds them")
+    missing = sorted({name for one in programs for name, path in libraries_of(one).items() if not path})
+    if missing := missing + ([] if shutil.which("mpirun") else ["mpirun"]):
+        raise StageFailed(advice_on(missing))
+    return f"Lockstep {shell.run([host.lockstep, '--version']).strip()} has all that it links, and mpirun"
 
 
 def doctor(shell: Shell) -> str:
-    shell.run([str(shell.host.lockstep), "doctor", "--device", "cuda"])
+    printed = shell.run([shell.host.lockstep, "doctor", "--device", "cuda"])
+    shell.report("Versions, by `lockstep doctor`", printed, verbatim=True)
     return "every kernel agrees with the CPU"
 
 
@@ -25,7 +51,7 @@ def op_cases(shell: Shell) -> str:
 
 
 def cudnn_calls(shell: Shell) -> str:
-    shell.run([str(shell.host.bin_dir / ("cudnn_tests_emulated" if shell.host.emulated else "cudnn_tests"))])
+    shell.run([shell.host.cudnn_tests])
     return "slices, dropout seeds and the fallback work"
 
 
@@ -35,9 +61,10 @@ def sanitizer(tool: str, shell: Shell) -> str:
     program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     if not program:
         raise StageSkipped("compute-sanitizer is not installed")
-    # Our kernels only: NVIDIA's would use up the time.
+    # Our kernels only: NVIDIA's would use up the time, and so would compiling cuDNN's plans.
     under = [program, "--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=lockstep"]
-    return f"{shell.run_tests(f'--gtest_filter={SANITIZED_OPS}', under=under)} cases are clean"
+    passed = shell.run_tests("--without-cudnn", f"--gtest_filter={SANITIZED_OPS}", under=under)
+    return f"{passed} cases are clean"
 
 
 def graph_replay(shell: Shell) -> str:
@@ -54,6 +81,15 @@ def against_cpu(precision: str, shell: Shell) -> str:
         largest = max(largest, expect_close(result, train(shell, family, setting, device="cpu"), precision))
         expect_same_bits(result, train(shell, family, setting))
     return f"within {largest:.0e} of the CPU; the same bits twice"
+
+
+def long_rows(shell: Shell) -> str:
+    """Only many blocks that add to the same place can show an order of atomics."""
+    length = 16 if shell.host.emulated else 4096
+    for family, positions, settings in LONG_ROWS:
+        overrides = (*settings, f"model.{positions}={length}", f"data.seq_len={length}", "train.steps=3")
+        expect_same_bits(train(shell, family, *overrides), train(shell, family, *overrides))
+    return f"the same bits twice on rows of {length:,} tokens, by each route of attention"
 
 
 def other_families(shell: Shell) -> str:
@@ -76,48 +112,41 @@ def two_ranks(layout: list[str], shell: Shell) -> str:
     return f"within {largest:.0e} of one rank; {placement}"
 
 
-def speed(shell: Shell) -> str:
-    python = shell.host.torch_python
-    has_torch = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
-    if subprocess.call([*python, "-c", has_torch]) != 0:
-        raise StageSkipped(f"{shlex.join(python)} has no torch")
-    workload, mode = ("smoke", "eager") if shell.host.emulated else ("gpt2-124m", "compile")
-    command = [sys.executable, str(ROOT / "bench/compare.py"), workload, f"--only=lockstep,{mode}"]
-    printed = shell.run(
-        [*command, "--rounds=1", f"--program={shell.host.lockstep}", f"--torch-python={shlex.join(python)}"]
-    )
-    rows = [
-        line.split(" | ") for line in printed.splitlines() if line.startswith(("| Lockstep", "| PyTorch"))
-    ]
-    if len(rows) != 2:
-        raise StageFailed("the benchmark printed no table")
-    (_, _, ours, _, ratio, *_), (_, _, theirs, *_) = rows
-    if shell.host.emulated:
-        return "the benchmark runs; emulation says nothing of speed"
-    return f"GPT-2 124M in BF16: {ours} tokens/s, {ratio} times torch.compile's {theirs}"
-
-
 @dataclass(frozen=True)
 class Stage:
     name: str
     share_s: int
-    """Of the whole check's time. What a stage leaves over goes to those after it."""
+    """Of its group's time. What a stage leaves over goes to those after it."""
     check: Callable[[Shell], str]
 
 
-STAGES = [
-    Stage("doctor", 15, doctor),
-    Stage("ops", 55, op_cases),
-    Stage("cudnn", 20, cudnn_calls),
+# Each group takes under 10 minutes. The doctor is the first to read NVIDIA's gigabyte of libraries.
+CHECKS = [
+    Stage("libraries", 15, libraries),
+    Stage("doctor", 60, doctor),
+    Stage("ops", 90, op_cases),
+    Stage("cudnn", 40, cudnn_calls),
     Stage("graphs", 30, graph_replay),
     Stage("train-fp32", 30, partial(against_cpu, "fp32")),
     Stage("train-bf16", 35, partial(against_cpu, "bf16")),
-    Stage("bert-conv", 25, other_families),
+    Stage("long-rows", 50, long_rows),
+    Stage("bert-conv", 30, other_families),
     Stage("nccl-data", 20, partial(two_ranks, [])),
     Stage("nccl-tensor", 20, partial(two_ranks, ["parallel.tensor=2", "parallel.sequence=true"])),
     Stage("nccl-zero", 20, partial(two_ranks, ["parallel.zero=3", "train.recompute=full"])),
     Stage("nccl-pipeline", 20, partial(two_ranks, ["parallel.pipeline=2"])),
-    Stage("memcheck", 40, partial(sanitizer, "memcheck")),
-    Stage("racecheck", 35, partial(sanitizer, "racecheck")),
-    Stage("speed", 110, speed),
+    Stage("memcheck", 55, partial(sanitizer, "memcheck")),
+    Stage("racecheck", 55, partial(sanitizer, "racecheck")),
 ]
+TIMINGS = [
+    Stage("device", 20, timings.device),
+    Stage("attention", 45, timings.attention),
+    Stage("products", 40, timings.products),
+    Stage("reserve", 15, timings.reserve),
+    Stage("torch-kernels", 55, timings.torch_kernels),
+    Stage("speed", 110, partial(timings.speed, "gpt2-124m", 5)),
+    Stage("chat-lora", 125, timings.chat_lora),
+    Stage("speed-qwen", 170, partial(timings.speed, "qwen2.5-1.5b", 1)),
+]
+GROUPS = {"checks": CHECKS, "timings": TIMINGS}
+STAGES = [*CHECKS, *TIMINGS]

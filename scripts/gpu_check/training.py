@@ -1,12 +1,14 @@
-"""Short training runs on the checkout's own text, and ways to compare two of them."""
+"""Short training runs on the manual's text, and ways to compare two of them."""
 
 import hashlib
 import json
 import random
+import shutil
 import struct
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from host import ROOT, Shell, StageFailed
 
@@ -22,6 +24,14 @@ TOLERANCES = {
 
 # NCCL refuses two ranks on one GPU unless it takes them for separate hosts, which then talk over sockets.
 SHARED_GPU = ["NCCL_NET=Socket", "NCCL_IB_DISABLE=1", "NCCL_NVLS_ENABLE=0"]
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Path
+    output: Path
+    printed: str
+    steps: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,7 @@ def config(family: str, tiny: bool) -> dict[str, object]:
         "convnet": {"train": "images.h5", "crop": 4 if tiny else 28},
     }
     return {
+        "precision": "fp32",
         "model": {"model_type": family}
         | models[family]
         | ({} if family == "convnet" else {"vocab_size": 259}),
@@ -78,8 +89,8 @@ def config(family: str, tiny: bool) -> dict[str, object]:
 
 def prepare_text(shell: Shell) -> None:
     if not (shell.host.scratch / "text.h5").exists():
-        headers = sorted(map(str, ROOT.glob("core/*.h")))
-        shell.run([shell.host.lockstep, "prepare", "text", *headers, "-o", "text.h5", "--tokenizer", "bytes"])
+        pages = sorted(map(str, ROOT.glob("docs/*.md")))
+        shell.run([shell.host.lockstep, "prepare", "text", *pages, "-o", "text.h5", "--tokenizer", "bytes"])
 
 
 def prepare_images(shell: Shell) -> None:
@@ -104,24 +115,28 @@ def on_ranks(command: list[str], ranks: int, gpus: int) -> list[str]:
     return mpirun[:-1]
 
 
-def train(shell: Shell, family: str, *overrides: str, device: str = "cuda", ranks: int = 1) -> Result:
+def launch(shell: Shell, family: str, *overrides: str, device: str = "cuda", ranks: int = 1) -> Job:
     (prepare_images if family == "convnet" else prepare_text)(shell)
     folder = Path(tempfile.mkdtemp(dir=shell.host.scratch))
     file, output = folder / "experiment.yaml", folder / "run"
     file.write_text(json.dumps(config(family, tiny=shell.host.emulated)))
     command = [shell.host.lockstep, "train", str(file), f"output={output}", f"device={device}", *overrides]
-    shell.run(on_ranks(command, ranks, shell.host.gpus))
+    printed = shell.run(on_ranks(command, ranks, shell.host.gpus))
+    shutil.rmtree(output / "checkpoints")  # those of the timed models take gigabytes
 
-    label = " ".join([family, *overrides])
     metrics = (output / "metrics.jsonl").read_text()
     shell.note(metrics)
     steps = [json.loads(line) for line in metrics.splitlines()]
     if not steps or any(step.get("skipped") for step in steps):
-        raise StageFailed(f"{label} skipped steps on {device}")
-    curves = {key: [step[key] for step in steps] for key in ("loss", "grad_norm")}
-    return Result(
-        label, curves, hashlib.sha256((output / "model/model.safetensors").read_bytes()).hexdigest()
-    )
+        raise StageFailed(f"{' '.join([family, *overrides])} skipped steps on {device}")
+    return Job(file, output, printed, steps)
+
+
+def train(shell: Shell, family: str, *overrides: str, device: str = "cuda", ranks: int = 1) -> Result:
+    job = launch(shell, family, *overrides, device=device, ranks=ranks)
+    curves = {key: [step[key] for step in job.steps] for key in ("loss", "grad_norm")}
+    digest = hashlib.sha256((job.output / "model/model.safetensors").read_bytes()).hexdigest()
+    return Result(" ".join([family, *overrides]), curves, digest)
 
 
 def expect_same_bits(result: Result, other: Result) -> None:

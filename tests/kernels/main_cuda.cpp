@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <string_view>
+
 #include <lockstep/kernels/cuda/device.h>
 
 #include "harness/suite.h"
@@ -11,5 +14,10 @@ int main(int argc, char** argv) {
     return kSkipped;
   }
   auto device = std::make_shared<cuda::CudaDevice>(0);
+  // compute-sanitizer is for our own kernels, and cuDNN would spend its time compiling plans.
+  if (std::find(argv, argv + argc, std::string_view("--without-cudnn")) != argv + argc) {
+    device->routes().allowed.remove(FastRoute::cudnn_attention);
+    device->routes().allowed.remove(FastRoute::cudnn_convolution);
+  }
   return test::run_table(argc, argv, {{device->description(), [&] { return device; }}});
 }
