@@ -40,7 +40,7 @@ def write_tokenizer(folder: Path) -> None:
     tokens = dict.fromkeys(["<unknown>", "<start>", "<end>", "user", "assistant", *WORDS])
     backend = Tokenizer(models.WordLevel({token: id for id, token in enumerate(tokens)}, "<unknown>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer = PreTrainedTokenizerFast(  # type: ignore[no-untyped-call]
+    tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token="<start>", eos_token="<end>", chat_template=TEMPLATE
     )
     tokenizer.save_pretrained(folder)

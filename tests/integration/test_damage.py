@@ -237,6 +237,7 @@ def test_an_error_in_the_evaluation_data_saves_first(experiment):
     job.assert_matches_pytorch(resume(job, run, layout=TWO_RANKS))
 
 
+@pytest.mark.alone
 def test_corrupt_data_on_rank_1_alone_ends_all_ranks_within_seconds(experiment):
     job = experiment("llama")
     job.corrupt_training_sample(21)
@@ -255,7 +256,13 @@ def test_corrupt_data_on_rank_1_alone_ends_all_ranks_within_seconds(experiment):
         ("illegal_address:rank=1:launch={kernels_run}", TWO_RANKS, "device", ["rank 1", "illegal"]),
         ("nccl_error:rank=1:collective={collectives}", TWO_RANKS, "distributed", ["NCCL"]),
         ("nccl_error:collective={collectives}", TWO_RANKS, "distributed", ["NCCL"]),
-        ("nccl_hang:rank=1:collective={collectives}", TWO_RANKS, "distributed", ["all_reduce"]),
+        pytest.param(
+            "nccl_hang:rank=1:collective={collectives}",
+            TWO_RANKS,
+            "distributed",
+            ["all_reduce"],
+            marks=pytest.mark.alone,
+        ),
     ],
     ids=str,
 )

@@ -217,6 +217,7 @@ def test_a_mistake_is_named(extended, override, words):
     extended.attempt(override).failed("config", *words)
 
 
+@pytest.mark.alone
 def test_a_kernel_that_never_returns_is_named(extended):
     extended.attempt("model.mistake=endless", "faults.timeout=1").failed(
         "distributed", "is stuck in own_loop"

@@ -10,6 +10,8 @@ import pytest
 from harness import TWO_BY_TWO, Layout, needs_emulator
 from interruptions import ENDLESS, TWO_RANKS, BackgroundJob, assert_carries_on, file_fault
 
+pytestmark = pytest.mark.alone
+
 TIMEOUT_S = 2
 TIMEOUT = f"faults.timeout={TIMEOUT_S}s"
 FOR_EVER_MS = 1_000_000

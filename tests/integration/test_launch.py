@@ -14,6 +14,8 @@ from clusters import MarkedJob, wait_for
 from harness import BIN, STOPPED, assert_same_bits, command_line, needs_emulator
 from interruptions import ENDLESS, QUICK_END, TWO_RANKS, file_fault
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def job(experiment):

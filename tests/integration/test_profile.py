@@ -131,6 +131,7 @@ def test_kernels_still_run_while_a_collective_is_under_way(job):
     )
 
 
+@pytest.mark.alone
 def test_a_slow_reader_is_data_wait_on_its_rank_and_holds_up_the_other(job):
     slow = file_fault("^read .*/train.h5", rank=1, delay_ms=20)
     run = job.train("profile.steps=3", layout=TWO_RANKS, env=slow)

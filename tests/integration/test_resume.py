@@ -91,6 +91,7 @@ def test_a_snapshot_of_a_gpu_holds_exactly_its_step(experiment):
     assert_same_bits(resume(job, killed_after(job, 3, **gpus), **gpus), job.train(**gpus))
 
 
+@pytest.mark.alone
 def test_a_slow_disk_does_not_mix_later_steps_into_a_checkpoint(experiment):
     job = experiment("llama")
     slow = file_fault("^create .*/shard-", delay_ms=300)

@@ -40,6 +40,7 @@ def job(experiment):
     ],
     ids=lambda value: getattr(value, "name", str(value)),
 )
+@pytest.mark.alone
 def test_a_signal_to_one_rank_stops_all(job, number, rank, layout, emulated):
     with BackgroundJob(job, ENDLESS, layout=layout, emulated=emulated) as background:
         background.await_step(2)
@@ -50,6 +51,7 @@ def test_a_signal_to_one_rank_stops_all(job, number, rank, layout, emulated):
     assert_carries_on(job, run, layout=layout, emulated=emulated)
 
 
+@pytest.mark.alone
 def test_signals_in_the_middle_of_products_damage_nothing(job):
     """With AVX-512, oneDNN keeps its stack pointer on the heap during a long product."""
     job.config["model"] = {"model_type": "gpt2", "n_embd": 256, "n_layer": 2, "n_head": 4, "vocab_size": 512}
@@ -82,6 +84,7 @@ def test_a_stop_file_stops_the_job_once(job):
     assert_carries_on(job, run, layout=TWO_RANKS)
 
 
+@pytest.mark.alone
 def test_a_time_limit_stops_each_start_anew(job):
     steps = []
     for _ in range(2):
