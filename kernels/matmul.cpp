@@ -109,10 +109,7 @@ std::vector<TensorSpec> BatchedMatMul::infer(std::span<const TensorSpec> inputs)
 
 size_t BatchedMatMul::workspace_bytes(const Signature& signature, const Target& target) const {
   if (target.kind == DeviceKind::cuda) return MatMul(transpose, result).workspace_bytes(signature, target);
-  const auto as_floats = [](const TensorSpec& x) {
-    return Scratch::bytes<float>(x.dtype == DType::f32 ? 0 : x.elements());
-  };
-  return as_floats(signature.inputs[0]) + as_floats(signature.inputs[1]) + as_floats(signature.outputs[0]);
+  return cpu::workspace_bytes(*this, signature, target.threads);
 }
 
 double BatchedMatMul::flops(const Signature& signature) const {

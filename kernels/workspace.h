@@ -9,6 +9,7 @@ namespace lockstep {
 
 struct Attention;
 struct AttentionBackward;
+struct BatchedMatMul;
 struct CachedAttention;
 struct ColumnSum;
 struct EmbeddingBackward;
@@ -21,6 +22,7 @@ struct SumSquares;
 namespace cpu {
 size_t workspace_bytes(const Attention& op, const Signature& signature, int threads);
 size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int threads);
+size_t workspace_bytes(const BatchedMatMul& op, const Signature& signature, int threads);
 size_t workspace_bytes(const CachedAttention& op, const Signature& signature, int threads);
 size_t workspace_bytes(const ColumnSum& op, const Signature& signature, int threads);
 size_t workspace_bytes(const EmbeddingBackward& op, const Signature& signature, int threads);

@@ -33,9 +33,9 @@ class OnlineSoftmax {
     }
   }
 
-  void normalise(const Tile out_t) const {
+  void normalise(const Tile out_t, float factor) const {
     for (int64_t query = 0; query < kQueries; query += kLanes) {
-      scale_columns(out_t, query, splat(1) / load(sum_ + query));
+      scale_columns(out_t, query, splat(factor) / load(sum_ + query));
     }
   }
 
@@ -51,9 +51,10 @@ class OnlineSoftmax {
   float sum_[kQueries] = {};
 };
 
+/// The kept ones are scaled last of all, so that the largest is still 1, which no rounding changes.
 void drop_weights(const QueryMask& mask, KeyRun keys, ScoreTile& weights) {
   ScoreTile factors;
-  mask.draw_dropout(keys, factors);
+  mask.draw_dropout(keys, 1, factors);
   for (int64_t key = 0; key < keys.count(); ++key) {
     for (int64_t query = 0; query < kQueries; query += kLanes) {
       store(&weights.at[key][query], load(&weights.at[key][query]) * load(&factors.at[key][query]));
@@ -74,39 +75,43 @@ void attend(const AttentionHead& head, const AttentionBlock& block, HeadTiles ti
   QueryState states[AttentionBlock::kSize / kQueries];
   const int64_t count = ceil_div(block.end() - block.first(), kQueries);
   const auto first_query = [&](int64_t tile) { return block.first() + tile * kQueries; };
-  const Tile rows = tiles.rows(kQueries);
   for (int64_t tile = 0; tile < count; ++tile) {
     QueryState& state = states[tile];
-    state.queries_t = tiles.columns(kQueries);
+    state.queries_t = tiles.right_t(head.query.tokens(qkv, first_query(tile), kQueries));
     state.out_t = tiles.columns(kQueries);
-    head.query.read(qkv, first_query(tile), rows);
-    transpose(rows, head.options.scale, state.queries_t);
     clear(state.out_t.data, state.out_t.rows * kQueries);
   }
 
+  const Multiplier multiplier = tiles.multiplier();
   ScoreTile weights;
+  ScoreTile pairs;
   const int64_t last = head.options.bidirectional ? block.blocks_in_row() - 1 : block.index;
   for (int64_t index = head.first_key(block.first()) / AttentionBlock::kSize; index <= last; ++index) {
     HeadTiles spare = tiles;
-    const KeyBlock seen(head, block.sibling(index), qkv, spare);
+    const KeyBlock seen(block.sibling(index), multiplier);
+    const Tile all_keys = spare.left(head.key.tokens(qkv, seen.first, seen.count), seen.count);
+    const Tile values_t = spare.left_t(head.value.tokens(qkv, seen.first, seen.count), seen.count);
     for (int64_t tile = 0; tile < count; ++tile) {
       QueryState& state = states[tile];
       const QueryMask mask(head, first_query(tile));
       for (const KeyRun keys : mask.keys_in(seen)) {
-        multiply<Product::assign>(keys.of(seen.keys), state.queries_t, weights.first(keys.count()));
+        multiplier.assign(keys.rows_of(all_keys), state.queries_t, weights.first(keys.count()),
+                          head.options.scale);
         mask.hide(keys, weights);
         state.softmax.absorb(weights, keys.count(), state.out_t);
         if (mask.has_dropout()) drop_weights(mask, keys, weights);
-        multiply<Product::add>(keys.of(seen.values).transposed(), weights.first(keys.count()), state.out_t);
+        multiplier.add(keys.columns_of(values_t, multiplier),
+                       weights.as_right(multiplier, keys.count(), pairs), state.out_t);
       }
     }
   }
 
+  const Tile rows = tiles.rows(kQueries);
   for (int64_t tile = 0; tile < count; ++tile) {
     const QueryState& state = states[tile];
     const int64_t first = first_query(tile);
-    state.softmax.normalise(state.out_t);
-    transpose(state.out_t, 1, rows);
+    state.softmax.normalise(state.out_t, head.options.dropout.scale());
+    transpose(state.out_t, rows);
     head.out.write(rows, out, first);
     for (int64_t query = 0; query < std::min(kQueries, head.length - first); ++query)
       lse[head.first_lse + first + query] = state.softmax.log_sum_exp(query);
@@ -116,6 +121,7 @@ void attend(const AttentionHead& head, const AttentionBlock& block, HeadTiles ti
 Kernel attention_kernel(const Attention& op, const Signature& signature, Context& context) {
   const DType dtype = signature.inputs[0].dtype;
   const AttentionTiling tiling(op.options, signature.inputs);
+  const Multiplier multiplier(dtype, context.bf16_unit);
   return [=, options = op.options, threads = context.threads](const KernelArgs& args) {
     Scratch workspace(args.workspace);
     const AttentionRows rows(options, tiling, args, 1, workspace);
@@ -132,8 +138,8 @@ Kernel attention_kernel(const Attention& op, const Signature& signature, Context
                 [&](int64_t task, int thread) {
                   const AttentionBlock& block = rows.blocks[task / tiling.heads];
                   attend({options, tiling, rows, block, task % tiling.heads}, block,
-                         {tiling, scratch + thread * tiling.forward_floats()}, {args.inputs[0], dtype}, out,
-                         lse);
+                         {tiling, multiplier, scratch + thread * tiling.forward_floats()},
+                         {args.inputs[0], dtype}, out, lse);
                 });
   };
 }

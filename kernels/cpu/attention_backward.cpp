@@ -13,28 +13,27 @@ struct QueryStats {
   float out_dot_dout[kQueries] = {};
 };
 
-QueryStats measure_queries(const HeadSlice& slice, Input out, const float* lse, int64_t first,
-                           const Tile douts) {
+QueryStats measure_queries(const Matrix& outs, const Matrix& douts, const float* lse) {
   QueryStats stats;
-  for (int64_t query = 0; query < std::min(kQueries, slice.length - first); ++query) {
-    const Input row = out + slice.offset(first + query);
+  for (int64_t query = 0; query < outs.rows; ++query) {
+    const Input out = outs.data + query * outs.step;
+    const Input dout = douts.data + query * douts.step;
     Vec dot = splat(0);
-    for (const Lanes at : vectors(slice.head_dim))
-      dot = hn::MulAdd(row[at], load(douts.row(query) + at.index), dot);
+    for (const Lanes at : vectors(outs.columns)) dot = hn::MulAdd(out[at], dout[at], dot);
     stats.out_dot_dout[query] = sum_of_lanes(dot);
-    stats.lse[query] = lse[first + query];
+    stats.lse[query] = lse[query];
   }
   return stats;
 }
 
 /// Turns `scores` into the weights that forward used, and `gradients` from those weights' into q·k's.
-void softmax_backward(const QueryMask& mask, KeyRun run, const QueryStats& stats, float score_scale,
-                      ScoreTile& scores, ScoreTile& gradients) {
+void softmax_backward(const QueryMask& mask, KeyRun run, const QueryStats& stats,
+                      const AttentionOptions& options, ScoreTile& scores, ScoreTile& gradients) {
   const int64_t keys = run.count();
   const bool has_dropout = mask.has_dropout();
-  const Vec scale = splat(score_scale);
+  const Vec scale = splat(options.scale);
   ScoreTile factors;
-  if (has_dropout) mask.draw_dropout(run, factors);
+  if (has_dropout) mask.draw_dropout(run, options.dropout.scale(), factors);
   for (int64_t query = 0; query < kQueries; query += kLanes) {
     const Vec lse = load(stats.lse + query);
     const Vec out_dot_dout = load(stats.out_dot_dout + query);
@@ -68,12 +67,15 @@ class BlockPair {
       : tensors_(tensors),
         block_(queries),
         is_last_(queries.index == keys.index),
-        seen_(head, keys, tensors.qkv, tiles),
+        seen_(keys, tiles.multiplier()),
+        keys_(tiles.left(head.key.tokens(tensors.qkv, seen_.first, seen_.count), seen_.count)),
+        keys_t_(tiles.left_t(head.key.tokens(tensors.qkv, seen_.first, seen_.count), seen_.count)),
+        values_(tiles.left(head.value.tokens(tensors.qkv, seen_.first, seen_.count), seen_.count)),
         dkeys_(tiles.rows(seen_.count)),
         dvalues_(tiles.rows(seen_.count)),
         spare_(tiles) {
-    resume(head.key, seen_.first, dkeys_);
-    resume(head.value, seen_.first, dvalues_);
+    Multiplier().pack_left(gathered(head.key, seen_.first, seen_.count), dkeys_);
+    Multiplier().pack_left(gathered(head.value, seen_.first, seen_.count), dvalues_);
   }
 
   void add_head(const AttentionHead& head) const {
@@ -88,50 +90,54 @@ class BlockPair {
  private:
   Output target() const { return is_last_ ? tensors_.dqkv : Output(tensors_.sums); }
 
-  /// Starts `tile` from what earlier pairs have gathered.
-  void resume(const HeadSlice& slice, int64_t first, const Tile tile) const {
-    if (block_.blocks_in_row() > 1) return slice.read(tensors_.sums, first, tile);
-    clear(tile.data, tile.rows * tile.row_step);
+  /// The gradients that earlier pairs have left, of which a row of one block has none.
+  Matrix gathered(const HeadSlice& slice, int64_t first, int64_t count) const {
+    return block_.blocks_in_row() > 1 ? slice.tokens(tensors_.sums, first, count)
+                                      : Matrix(tensors_.sums, 0, 0, 0);
   }
 
   void add_queries(const AttentionHead& head, int64_t first) const {
     const QueryMask mask(head, first);
     if (!is_last_ && mask.keys_in(seen_).left <= 0) return;
     HeadTiles tiles = spare_;
-    const Tile queries = tiles.rows(kQueries);
-    const Tile douts = tiles.rows(kQueries);
-    const Tile queries_t = tiles.columns(kQueries);
-    const Tile douts_t = tiles.columns(kQueries);
+    const Multiplier multiplier = tiles.multiplier();
+    const Matrix query_rows = head.query.tokens(tensors_.qkv, first, kQueries);
+    const Matrix dout_rows = head.out.tokens(tensors_.dout, first, kQueries);
+    const Tile queries = tiles.right(query_rows);
+    const Tile douts = tiles.right(dout_rows);
+    const Tile queries_t = tiles.right_t(query_rows);
+    const Tile douts_t = tiles.right_t(dout_rows);
     const Tile dqueries_t = tiles.columns(kQueries);
-    resume(head.query, first, queries);
-    transpose(queries, 1, dqueries_t);
-    head.query.read(tensors_.qkv, first, queries);
-    transpose(queries, head.options.scale, queries_t);
-    head.out.read(tensors_.dout, first, douts);
-    transpose(douts, 1, douts_t);
-    const QueryStats stats =
-        measure_queries(head.out, tensors_.out, tensors_.lse + head.first_lse, first, douts);
+    Multiplier().pack_right(gathered(head.query, first, kQueries).transposed(), dqueries_t);
+    const QueryStats stats = measure_queries(head.out.tokens(tensors_.out, first, kQueries), dout_rows,
+                                             tensors_.lse + head.first_lse + first);
 
     ScoreTile weights;
     ScoreTile gradients;
+    ScoreTile pairs;
     for (const KeyRun keys : mask.keys_in(seen_)) {
       const int64_t count = keys.count();
-      multiply<Product::assign>(keys.of(seen_.keys), queries_t, weights.first(count));
+      multiplier.assign(keys.rows_of(keys_), queries_t, weights.first(count), head.options.scale);
       mask.hide(keys, weights);
-      multiply<Product::assign>(keys.of(seen_.values), douts_t, gradients.first(count));
-      softmax_backward(mask, keys, stats, head.options.scale, weights, gradients);
-      multiply<Product::add>(weights.first(count), douts, keys.of(dvalues_));
-      multiply<Product::add>(gradients.first(count), queries, keys.of(dkeys_));
-      multiply<Product::add>(keys.of(seen_.keys).transposed(), gradients.first(count), dqueries_t);
+      multiplier.assign(keys.rows_of(values_), douts_t, gradients.first(count));
+      softmax_backward(mask, keys, stats, head.options, weights, gradients);
+      multiplier.add(weights.as_left(multiplier, count, pairs), douts, keys.rows_of(dvalues_));
+      multiplier.add(gradients.as_left(multiplier, count, pairs), queries, keys.rows_of(dkeys_));
+      multiplier.add(keys.columns_of(keys_t_, multiplier), gradients.as_right(multiplier, count, pairs),
+                     dqueries_t);
     }
-    transpose(dqueries_t, 1, queries);
-    head.query.write(queries, target(), first);
+    const Tile dqueries = tiles.rows(kQueries);
+    transpose(dqueries_t, dqueries);
+    head.query.write(dqueries, target(), first);
   }
 
   const BackwardTensors& tensors_;
   const AttentionBlock& block_;  // of queries
   bool is_last_;                 // of the pairs that either block is in
   KeyBlock seen_;
+  Tile keys_;
+  Tile keys_t_;
+  Tile values_;
   Tile dkeys_;
   Tile dvalues_;
   HeadTiles spare_;
@@ -143,6 +149,7 @@ class BlockPair {
 Kernel attention_backward_kernel(const AttentionBackward& op, const Signature& signature, Context& context) {
   const DType dtype = signature.inputs[0].dtype;
   const AttentionTiling tiling(op.options, signature.inputs);
+  const Multiplier multiplier(dtype, context.bf16_unit);
   return [=, options = op.options, threads = context.threads](const KernelArgs& args) {
     Scratch workspace(args.workspace);
     const AttentionRows rows(options, tiling, args, 4, workspace);
@@ -173,7 +180,7 @@ Kernel attention_backward_kernel(const AttentionBackward& op, const Signature& s
                     const AttentionHead first(options, tiling, rows, queries, task % kv_heads * tiling.group);
                     if (keys.end() <= first.first_key(queries.first())) return;
                     const BlockPair pair(tensors, first, queries, keys,
-                                         {tiling, scratch + thread * tiling.backward_floats()});
+                                         {tiling, multiplier, scratch + thread * tiling.backward_floats()});
                     for (int64_t member = 0; member < tiling.group; ++member)
                       pair.add_head({options, tiling, rows, queries, first.head + member});
                     pair.finish(first);

@@ -17,18 +17,27 @@ constexpr int64_t kKeys = AttentionTiling::kKeys;
 struct ScoreTile {
   Tile first(int64_t keys) { return {&at[0][0], keys, kQueries, kQueries}; }
 
+  // The first `keys` rows as an operand: themselves, or rounded to pairs in `spare`.
+  Tile as_left(Multiplier multiplier, int64_t keys, ScoreTile& spare) {
+    if (!multiplier.takes_pairs()) return first(keys);
+    const Tile pairs{&spare.at[0][0], keys, kQueries / 2, kQueries / 2};
+    multiplier.pack_left(first(keys), pairs);
+    return pairs;
+  }
+  Tile as_right(Multiplier multiplier, int64_t keys, ScoreTile& spare) {
+    if (!multiplier.takes_pairs()) return first(keys);
+    multiplier.pack_right(first(keys), spare.first(keys / 2));
+    return spare.first(keys / 2);
+  }
+
   alignas(64) float at[kKeys][kQueries];
 };
 
 /// One head's part of each token of a row, inside a packed tensor.
 struct HeadSlice {
-  /// Fills `to` with the tokens from `first` on. What is beyond the row or the head becomes zero.
-  void read(Input tensor, int64_t first, const Tile to) const {
-    const int64_t tokens = std::min(to.rows, length - first);
-    const int64_t whole = head_dim < to.columns ? 0 : tokens;
-    clear(to.row(whole), (to.rows - whole) * to.row_step);
-    for (int64_t token = 0; token < tokens; ++token)
-      copy(tensor + offset(first + token), to.row(token), head_dim);
+  /// As many as the row has of `count` tokens.
+  Matrix tokens(Input tensor, int64_t first, int64_t count) const {
+    return {tensor + offset(first), std::min(count, length - first), head_dim, token_step};
   }
 
   void write(const Tile from, Output tensor, int64_t first) const {
@@ -44,21 +53,57 @@ struct HeadSlice {
   int64_t head_dim;
 };
 
-/// Hands out one thread's scratch memory as tiles that have a head's row, or column, for each token.
+/// Hands out one thread's scratch memory as tiles that have a head's row, or column, for each of some tokens.
 class HeadTiles {
  public:
-  HeadTiles(const AttentionTiling& tiling, float* scratch)
-      : width_(round_up(tiling.head_dim, std::max(kBlockRows, kBlockColumns))), next_(scratch) {}
+  HeadTiles(const AttentionTiling& tiling, Multiplier multiplier, float* scratch)
+      : multiplier_(multiplier),
+        width_(round_up(tiling.head_dim, multiplier.unit() == ProductUnit::amx ? kAmxBlock : kPanelColumns)),
+        next_(scratch) {}
 
-  Tile rows(int64_t tokens) {
-    const Tile tile{next_, tokens, width_, width_};
-    next_ += tokens * width_;
+  Multiplier multiplier() const { return multiplier_; }
+
+  // For FP32 sums.
+  Tile rows(int64_t tokens) { return take(tokens, width_, width_); }
+  Tile columns(int64_t tokens) { return take(width_, tokens, tokens); }
+
+  // Operands that hold `of`, with zeros up to `tokens`.
+
+  Tile left(const Matrix& of, int64_t tokens) {
+    const int64_t words = round_up(multiplier_.words(width_), kLanes);
+    const Tile tile = take(tokens, words, words);
+    multiplier_.pack_left(of, tile);
     return tile;
   }
 
-  Tile columns(int64_t tokens) { return {rows(tokens).data, width_, tokens, tokens}; }
+  Tile left_t(const Matrix& of, int64_t tokens) {
+    const int64_t words = round_up(multiplier_.words(tokens), kLine);
+    const Tile tile =
+        take(width_, words, words + kLine);  // so that rows fall into different sets of the cache
+    multiplier_.pack_left(of.transposed(), tile);
+    return tile;
+  }
+
+  Tile right(const Matrix& of) {
+    const Tile tile = rows(multiplier_.words(kQueries));
+    multiplier_.pack_right(of, tile);
+    return tile;
+  }
+
+  Tile right_t(const Matrix& of) {
+    const Tile tile = take(round_up(multiplier_.words(width_), kLine), kQueries, kQueries);
+    multiplier_.pack_right(of.transposed(), tile);
+    return tile.slice(0, multiplier_.words(of.columns));
+  }
 
  private:
+  Tile take(int64_t rows, int64_t columns, int64_t row_step) {
+    const Tile tile{next_, rows, columns, row_step};
+    next_ += rows * row_step;
+    return tile;
+  }
+
+  Multiplier multiplier_;
   int64_t width_;
   float* next_;
 };
@@ -102,28 +147,27 @@ struct AttentionHead {
   HeadSlice query{}, key{}, value{}, out{};
 };
 
-/// A block's keys and values, in FP32.
+/// A block's keys, with the zeros that make them whole groups.
 struct KeyBlock {
-  KeyBlock(const AttentionHead& head, const AttentionBlock& block, Input qkv, HeadTiles& tiles)
-      : first(block.first()),
-        count(round_up(block.end() - first, DropoutSite::kGroup)),
-        keys(tiles.rows(count)),
-        values(tiles.rows(count)) {
-    static_assert(DropoutSite::kGroup % kBlockRows == 0);
-    head.key.read(qkv, first, keys);
-    head.value.read(qkv, first, values);
+  KeyBlock(const AttentionBlock& block, Multiplier multiplier)
+      : group(multiplier.unit() == ProductUnit::amx ? kAmxBlock : DropoutSite::kGroup),
+        first(block.first()),
+        count(round_up(block.end() - first, group)) {
+    static_assert(DropoutSite::kGroup % kBlockRows == 0 && kAmxBlock % DropoutSite::kGroup == 0);
   }
 
+  int64_t group;  ///< Neither dropout nor the unit can take fewer.
   int64_t first;
-  int64_t count;  ///< With the zeros that make it whole groups.
-  Tile keys;
-  Tile values;
+  int64_t count;
 };
 
 /// Up to kKeys keys of a block. It is its own iterator, over those that are left.
 struct KeyRun {
   int64_t count() const { return std::min(left, kKeys); }
-  Tile of(const Tile block) const { return block.slice(in_block, count()); }
+  Tile rows_of(const Tile& block) const { return block.slice(in_block, count()); }
+  Tile columns_of(const Tile& block, Multiplier multiplier) const {
+    return {block.data + multiplier.words(in_block), block.rows, multiplier.words(count()), block.row_step};
+  }
 
   KeyRun begin() const { return *this; }
   std::nullptr_t end() const { return nullptr; }
@@ -145,8 +189,7 @@ class QueryMask {
 
   /// The block's keys that any of the queries sees, in whole groups.
   KeyRun keys_in(const KeyBlock& block) const {
-    const int64_t begin =
-        std::max<int64_t>(first_keys_[0] - first_keys_[0] % DropoutSite::kGroup, block.first);
+    const int64_t begin = std::max<int64_t>(first_keys_[0] - first_keys_[0] % block.group, block.first);
     int64_t end = block.first + block.count;
     if (!head_.options.bidirectional) end = std::min(end, first_ + kQueries);
     return {begin, begin - block.first, end - begin};
@@ -181,11 +224,11 @@ class QueryMask {
 
   bool has_dropout() const { return head_.counters != nullptr; }
 
-  /// What dropout multiplies the weights on those keys by.
-  HWY_FLATTEN void draw_dropout(KeyRun keys, ScoreTile& factors) const {
+  /// Gives `if_kept` to the weights on those keys that dropout keeps, and 0 to the others.
+  HWY_FLATTEN void draw_dropout(KeyRun keys, float if_kept, ScoreTile& factors) const {
     static_assert(kQueries == kGroupsPerDraw);
     const DropoutSite site = head_.options.dropout;
-    const Vec scale = splat(site.scale());
+    const Vec scale = splat(if_kept);
     const uint64_t groups_per_query = attention_group(0, 1, 0, head_.padded_length);
     for (int64_t key = 0; key < keys.count(); key += DropoutSite::kGroup) {
       const uint64_t group = attention_group(head_.options.first_head + head_.head, first_, keys.in_row + key,

@@ -99,7 +99,7 @@ class SpanAttention {
       copy(call_.packed_head(token_of(row), head_of(row)), queries_.row(row), head_dim_);
     }
     for (int page = first_page; page < keys.end; page += kPage) {
-      multiply<Product::assign>(queries_, keys_t(page), scores_of(page));
+      Multiplier().assign(queries_, keys_t(page), scores_of(page));
     }
     for (int64_t row = 0; row < rows_; ++row) {
       if (!seen_in(row).empty()) call_.softmaxes[partial_of(row)] = weigh(row);
@@ -172,21 +172,21 @@ class SpanAttention {
     const Tile page_values = values(page);
     const KeyRange common = call_.seen_by_all(run_);
     if (common.begin <= page && page + kPage <= common.end) {
-      return multiply<Product::add>(scores_of(page), page_values, outs_);
+      return Multiplier().add(scores_of(page), page_values, outs_);
     }
     for (int64_t row = 0; row < rows_; ++row) {
       const KeyRange seen = seen_in(row).within({page, page + kPage});
       const float* weights = scores_of(page).row(row);
       for (int64_t column = 0; column < outs_.columns; column += kBlockColumns) {
         float* out = outs_.row(row) + column;
-        Vec left = load(out);
-        Vec right = load(out + kLanes);
+        Vec left = splat(0);
+        Vec right = splat(0);
         for (int key = seen.begin - page; key < seen.end - page; ++key) {
           left = hn::MulAdd(splat(weights[key]), load(page_values.row(key) + column), left);
           right = hn::MulAdd(splat(weights[key]), load(page_values.row(key) + column + kLanes), right);
         }
-        store(out, left);
-        store(out + kLanes, right);
+        store(out, load(out) + left);
+        store(out + kLanes, load(out + kLanes) + right);
       }
     }
   }

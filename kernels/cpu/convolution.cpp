@@ -7,9 +7,9 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The tensor itself if it is FP32, and otherwise a widened copy.
-const float* as_floats(int threads, Input from, int64_t count, Scratch& scratch) {
-  if (from.dtype() == DType::f32) return static_cast<const float*>(from.data());
+/// The tensor itself if it has the type, and otherwise a copy that is widened to FP32.
+const void* as_type(DType wanted, int threads, Input from, int64_t count, Scratch& scratch) {
+  if (from.dtype() == wanted) return from.data();
   auto* to = scratch.take<float>(count);
   in_parallel(threads, count, 1,
               [&](Share share) { copy(from + share.begin, to + share.begin, share.size()); });
@@ -21,11 +21,13 @@ Kernel convolution_kernel(const SomeOp& op, const Signature& signature, Context&
   const ConvProblem problem = op.problem(signature.inputs);
   const DType result_dtype = signature.outputs[0].dtype;
   const bool accumulates = signature.accumulates[0];
+  const DType operands = dnnl_convolution_needs(problem, context.threads).operands;
   return [=, convolve = compile_dnnl_convolution(problem, context.threads),
           threads = context.threads](const KernelArgs& args) {
     Scratch scratch(args.workspace);
     const auto input = [&](size_t index, int64_t count) {
-      return as_floats(threads, {args.inputs[index], problem.dtype}, count, scratch);
+      return as_type(index < 2 ? operands : DType::f32, threads, {args.inputs[index], problem.dtype}, count,
+                     scratch);
     };
     const std::array inputs{input(0, problem.input_elements()[0]), input(1, problem.input_elements()[1]),
                             problem.has_bias ? input(2, problem.shape.out_channels) : nullptr};
@@ -56,13 +58,13 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::cpu {
 
 size_t workspace_bytes(const ConvProblem& problem, int threads) {
-  const bool widens = problem.dtype != DType::f32;
-  size_t bytes = dnnl_convolution_bytes(problem, threads);
-  if (widens) {
+  const bool is_narrow = problem.dtype != DType::f32;
+  auto [operands, bytes] = dnnl_convolution_needs(problem, threads);
+  if (operands != problem.dtype) {
     for (const int64_t elements : problem.input_elements()) bytes += Scratch::bytes<float>(elements);
-    if (problem.has_bias) bytes += Scratch::bytes<float>(problem.shape.out_channels);
   }
-  if (widens || problem.pass == ConvPass::weight_gradient)
+  if (is_narrow && problem.has_bias) bytes += Scratch::bytes<float>(problem.shape.out_channels);
+  if (is_narrow || problem.pass == ConvPass::weight_gradient)
     bytes += Scratch::bytes<float>(problem.result_elements());
   return bytes;
 }

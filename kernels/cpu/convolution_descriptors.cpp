@@ -84,15 +84,16 @@ dnnl_engine_t engine() {
   return host;
 }
 
-Layout make_layout(std::span<const int64_t> sizes, dnnl_format_tag_t tag) {
+Layout make_layout(std::span<const int64_t> sizes, DType dtype, dnnl_format_tag_t tag) {
+  const dnnl_data_type_t type = dtype == DType::bf16 ? dnnl_bf16 : dnnl_f32;
   const auto rank = static_cast<int>(sizes.size());
 #if DNNL_VERSION_MAJOR >= 3
   dnnl_memory_desc_t layout = nullptr;
-  check(dnnl_memory_desc_create_with_tag(&layout, rank, sizes.data(), dnnl_f32, tag), "describe a tensor");
+  check(dnnl_memory_desc_create_with_tag(&layout, rank, sizes.data(), type, tag), "describe a tensor");
   return {layout, dnnl_memory_desc_destroy};
 #else
   const auto layout = std::make_shared<dnnl_memory_desc_t>();
-  check(dnnl_memory_desc_init_by_tag(layout.get(), rank, sizes.data(), dnnl_f32, tag), "describe a tensor");
+  check(dnnl_memory_desc_init_by_tag(layout.get(), rank, sizes.data(), type, tag), "describe a tensor");
   return layout;
 #endif
 }
@@ -120,7 +121,9 @@ Choice choose_convolution(ConvPass pass, const ConvShape& shape, const ConvLayou
                             .padding = {shape.height.padding, shape.width.padding},
                             .attributes = attributes.get()};
   dnnl_primitive_desc_t chosen = nullptr;
-  check(request.submit(&chosen), "plan a convolution");
+  const dnnl_status_t status = request.submit(&chosen);
+  if (status == dnnl_unimplemented) return nullptr;
+  check(status, "plan a convolution");
   return {chosen, dnnl_primitive_desc_destroy};
 }
 

@@ -10,7 +10,7 @@
 // Describes convolutions to oneDNN. All that differs between its versions 2 and 3 is behind this.
 namespace lockstep::cpu::dnnl {
 
-/// How an FP32 tensor lies in memory.
+/// A tensor's type, and how it lies in memory.
 using Layout =
     std::shared_ptr<const std::remove_pointer_t<decltype(dnnl_primitive_desc_query_md({}, {}, 0))>>;
 
@@ -26,8 +26,8 @@ void check(dnnl_status_t status, const char* action);
 
 dnnl_engine_t engine();
 
-/// With the tag `dnnl_format_tag_any`, the convolution decides.
-Layout make_layout(std::span<const int64_t> sizes, dnnl_format_tag_t tag);
+/// With the tag `dnnl_format_tag_any`, the convolution decides. The type is FP32 or BF16.
+Layout make_layout(std::span<const int64_t> sizes, DType dtype, dnnl_format_tag_t tag);
 
 /// The layout in which the implementation takes one of its DNNL_ARG_* arguments.
 Layout layout_of(const Choice& choice, int argument);
@@ -37,6 +37,7 @@ std::string_view implementation_of(const Choice& choice);
 
 // Both take their scratchpad from the caller, and never compute in a narrower type.
 
+/// Null if oneDNN has no implementation for these types and layouts.
 Choice choose_convolution(ConvPass pass, const ConvShape& shape, const ConvLayouts& layouts);
 Choice choose_reorder(const Layout& from, const Layout& to);
 

@@ -5,10 +5,13 @@
 #include <lockstep/kernels/cpu/convolution_descriptors.h>
 #include <lockstep/kernels/cpu/convolution_dnnl.h>
 #include <lockstep/kernels/cpu/dnnl_threads.h>
+#include <lockstep/kernels/cpu/product_unit.h>
 
 namespace lockstep::cpu {
 namespace dnnl {
 namespace {
+
+constexpr int kWidestVector = 16;
 
 /// oneDNN lists sizes as PyTorch does whatever the layout, and gives groups an axis of their own.
 ConvLayouts conv_layouts(const ConvProblem& problem, dnnl_format_tag_t images, bool any_weight) {
@@ -18,19 +21,28 @@ ConvLayouts conv_layouts(const ConvProblem& problem, dnnl_format_tag_t images, b
       groups == 1 ? shape.weight()
                   : Shape{groups, shape.group_outputs(), shape.group_inputs(), height.kernel, width.kernel};
   const dnnl_format_tag_t dense = groups == 1 ? dnnl_oihw : dnnl_goihw;
-  return {.x = make_layout(Shape{batch, in_channels, height.input, width.input}, images),
-          .weight = make_layout(weight, any_weight ? dnnl_format_tag_any : dense),
-          .bias = problem.has_bias ? make_layout(Shape{out_channels}, dnnl_x) : nullptr,
-          .y = make_layout(Shape{batch, out_channels, height.output, width.output}, images)};
+  const auto type_of = [&](ConvPass as_result) {
+    return problem.pass == as_result ? DType::f32 : problem.dtype;
+  };
+  return {.x = make_layout(Shape{batch, in_channels, height.input, width.input},
+                           type_of(ConvPass::input_gradient), images),
+          .weight = make_layout(weight, type_of(ConvPass::weight_gradient),
+                                any_weight ? dnnl_format_tag_any : dense),
+          .bias = problem.has_bias ? make_layout(Shape{out_channels}, DType::f32, dnnl_x) : nullptr,
+          .y = make_layout(Shape{batch, out_channels, height.output, width.output},
+                           type_of(ConvPass::forward), images)};
 }
 
 /// For the weight's gradient of a strided 1 by 1 convolution on NHWC images, oneDNN 2.6 gives wrong sums and
 /// writes out of bounds if the channels do not fill whole vectors.
 bool is_safe_in_nhwc(const ConvProblem& problem) {
-  constexpr int kWidestVector = 16;
   const ConvShape& shape = problem.shape;
   return problem.pass != ConvPass::weight_gradient || shape.taps() > 1 ||
          (shape.height.stride == 1 && shape.width.stride == 1) || shape.group_inputs() % kWidestVector == 0;
+}
+
+bool is_fast(const Choice& choice) {
+  return choice && !implementation_of(choice).starts_with("ref");
 }
 
 /// Blocked images seldom gain as much as their reorders cost, so images stay as they are unless that leaves
@@ -42,9 +54,19 @@ Choice choose_fastest(const ConvProblem& problem) {
   };
   if (is_safe_in_nhwc(problem)) {
     Choice in_place = choose_for(dnnl_nhwc);
-    if (!implementation_of(in_place).starts_with("ref")) return in_place;
+    if (is_fast(in_place)) return in_place;
   }
   return choose_for(dnnl_format_tag_any);
+}
+
+/// The problem with the type that oneDNN is to take. BF16 gains little on channels that do not fill vectors.
+ConvProblem as_given(ConvProblem problem) {
+  const ConvShape& shape = problem.shape;
+  const bool is_native = problem.dtype == DType::bf16 && has_native_bf16() && shape.groups == 1 &&
+                         shape.in_channels % kWidestVector == 0 && shape.out_channels % kWidestVector == 0 &&
+                         is_fast(choose_fastest(problem));
+  if (!is_native) problem.dtype = DType::f32;
+  return problem;
 }
 
 /// Where a step finds an argument: in one of the caller's tensors, or in a copy in scratch memory.
@@ -66,6 +88,7 @@ class Recipe {
   static constexpr size_t kScratchpad = 4;
 
   explicit Recipe(const ConvProblem& problem) : convolution_{choose_fastest(problem)} {
+    if (!convolution_.choice) check(dnnl_unimplemented, "plan a convolution");
     const ConvLayouts ours = conv_layouts(problem, dnnl_nhwc, /*any_weight=*/false);
     if (problem.pass == ConvPass::forward) {
       read(0, DNNL_ARG_SRC, ours.x);
@@ -176,13 +199,13 @@ std::shared_ptr<dnnl_stream> make_stream() {
 
 DnnlConvolution compile_dnnl_convolution(const ConvProblem& problem, int threads) {
   const dnnl::ThreadCount while_choosing(threads);
-  const dnnl::Recipe recipe(problem);
+  const dnnl::Recipe recipe(dnnl::as_given(problem));
   return [threads, stream = dnnl::make_stream(), sizes = recipe.scratch_bytes(),
           primitives = std::vector<dnnl::Primitive>(recipe.steps().begin(), recipe.steps().end())](
-             std::array<const float*, 3> inputs, float* result, Scratch scratch) {
+             std::array<const void*, 3> inputs, float* result, Scratch scratch) {
     std::array<void*, 9> buffers{};  // with a copy of every operand
     std::ranges::transform(inputs, buffers.begin(),
-                           [](const float* input) { return const_cast<float*>(input); });
+                           [](const void* input) { return const_cast<void*>(input); });
     buffers[dnnl::Recipe::kResult] = result;
     for (size_t i = 0; i < sizes.size(); ++i)
       buffers[dnnl::Recipe::kScratchpad + i] = scratch.take<std::byte>(sizes[i]);
@@ -192,18 +215,19 @@ DnnlConvolution compile_dnnl_convolution(const ConvProblem& problem, int threads
   };
 }
 
-size_t dnnl_convolution_bytes(const ConvProblem& problem, int threads) {
+DnnlNeeds dnnl_convolution_needs(const ConvProblem& problem, int threads) {
   // Planning asks again for every layer, micro-batch and layout that it tries.
   static std::mutex mutex;
-  static std::map<std::pair<ConvProblem, int>, size_t> known;
+  static std::map<std::pair<ConvProblem, int>, DnnlNeeds> known;
   const std::scoped_lock lock(mutex);
   if (const auto found = known.find({problem, threads}); found != known.end()) return found->second;
 
   const dnnl::ThreadCount while_choosing(threads);
-  const dnnl::Recipe recipe(problem);
+  const ConvProblem given = dnnl::as_given(problem);
+  const dnnl::Recipe recipe(given);
   size_t total = 0;
   for (const int64_t bytes : recipe.scratch_bytes()) total += Scratch::bytes<std::byte>(bytes);
-  return known[{problem, threads}] = total;
+  return known[{problem, threads}] = {given.dtype, total};
 }
 
 }  // namespace lockstep::cpu

@@ -15,12 +15,15 @@ namespace lockstep::cpu {
 
 std::string library_versions() {
   const dnnl_version_t& version = *dnnl_version();
-  return fmt::format("oneDNN {}.{}.{}, CPU kernels for {}", version.major, version.minor, version.patch,
-                     instruction_set());
+  const char* bf16 = native_bf16_unit() == ProductUnit::amx ? " with AMX"
+                     : has_native_bf16()                    ? " with BF16"
+                                                            : "";
+  return fmt::format("oneDNN {}.{}.{}, CPU kernels for {}{}", version.major, version.minor, version.patch,
+                     instruction_set(), bf16);
 }
 
-CpuDevice::CpuDevice(int threads, const KernelTable<Context>& kernels)
-    : threads_(threads), kernels_(kernels) {
+CpuDevice::CpuDevice(int threads, const KernelTable<Context>& kernels, ProductUnit bf16_unit)
+    : threads_(threads), kernels_(kernels), bf16_unit_(bf16_unit) {
   omp_set_num_threads(threads);
 }
 
@@ -28,9 +31,12 @@ std::string CpuDevice::description() const {
   return fmt::format("CPU, {} thread{}", threads_, threads_ == 1 ? "" : "s");
 }
 
-// Every precision is multiplied as FP32.
-std::optional<double> CpuDevice::peak_flops(DType /*precision*/) const {
-  return threads_ * measure_peak_flops();
+std::optional<double> CpuDevice::peak_flops(DType precision) const {
+  // A dot product does two multiply-adds in each lane. AMX does 512 a cycle, to AVX-512's 32.
+  const int gain = precision != DType::bf16 || bf16_unit_ == ProductUnit::fma ? 1
+                   : bf16_unit_ == ProductUnit::amx                           ? 16
+                                                                              : 2;
+  return gain * threads_ * measure_peak_flops();
 }
 
 size_t CpuDevice::bytes_in_use() const {
@@ -54,7 +60,7 @@ void CpuDevice::copy(void* to, const void* from, size_t bytes) {
 }
 
 Kernel CpuDevice::compile(const Op& op, const Signature& signature) {
-  Context context{threads_};
+  Context context{threads_, bf16_unit_};
   return [this, kernel = kernels_.compile(op, signature, context)](const KernelArgs& args) {
     if (!std::exchange(was_just_polled_, false)) advance_transfers();
     kernel(args);

@@ -19,7 +19,9 @@ std::string library_versions();
 /// during waits: a thread of its own would take a core from the kernels.
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads, const KernelTable<Context>& kernels = kernel_table());
+  explicit CpuDevice(int threads) : CpuDevice(threads, kernel_table(), native_bf16_unit()) {}
+  /// Kernels for AVX-512 need the processor to have `bf16_unit`. Any others imitate it.
+  CpuDevice(int threads, const KernelTable<Context>& kernels, ProductUnit bf16_unit = ProductUnit::fma);
 
   /// Queues work on the communication stream. `advance` is called, once all earlier work is done, until it
   /// returns true. It must not block.
@@ -52,6 +54,7 @@ class CpuDevice final : public Device {
 
   int threads_;
   const KernelTable<Context>& kernels_;
+  ProductUnit bf16_unit_;
   std::deque<std::function<bool()>> transfers_;
   uint64_t finished_transfers_ = 0;
   bool was_just_polled_ = false;  // so the next kernel need not advance the transfers

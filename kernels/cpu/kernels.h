@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/kernels/cpu/product_unit.h>
 #include <lockstep/kernels/kernel_table.h>
 
 namespace lockstep::cpu {
@@ -8,12 +9,13 @@ struct Context {
   KernelContext for_users() const { return {{DeviceKind::cpu, threads}}; }
 
   int threads = 1;
+  ProductUnit bf16_unit = ProductUnit::fma;
 };
 
 /// For the best instruction set that the processor has.
 const KernelTable<Context>& kernel_table();
 
-/// For the one that the compiler may take for granted. Matrix products are oneDNN's in both.
+/// For the one that the compiler may take for granted. What goes to oneDNN is the same in both.
 const KernelTable<Context>& plain_kernel_table();
 
 /// "AVX2"

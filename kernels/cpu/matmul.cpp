@@ -2,29 +2,24 @@
 
 #include <lockstep/kernels/cpu/convolution_descriptors.h>
 #include <lockstep/kernels/cpu/dnnl_threads.h>
-#include <lockstep/kernels/cpu/workspace.h>
 #include <lockstep/kernels/matmul.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/matmul.cpp"
-#include <lockstep/kernels/cpu/simd.h>
+#include <lockstep/kernels/cpu/gemm.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-void copy_in_parallel(int threads, Input from, Output to, int64_t count) {
-  in_parallel(threads, count, 1,
-              [&](Share share) { copy(from + share.begin, to + share.begin, share.size()); });
-}
-
-struct Matrix {
+/// An operand for oneDNN.
+struct Floats {
   const float* data;
   int64_t stride;
 };
 
-Matrix prepare(int threads, const GemmOperand& operand, const void* data, Scratch& scratch) {
+Floats prepare(int threads, const GemmOperand& operand, const void* data, Scratch& scratch) {
   if (operand.copied_floats() == 0) return {static_cast<const float*>(data), operand.stride};
-  const Input from(data, operand.dtype);
+  const Input from(data, DType::f32);
   auto* to = scratch.take<float>(operand.copied_floats());
   in_parallel(threads, operand.rows, operand.columns, [&](Share rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -34,10 +29,8 @@ Matrix prepare(int threads, const GemmOperand& operand, const void* data, Scratc
   return {to, operand.stride};
 }
 
-constexpr int64_t kFewProducts = 1 << 19;  // not worth waking threads for
-
 /// c = a·b, or c += a·b, on as many threads as OpenMP is set to use.
-dnnl_status_t sgemm(Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c, int64_t c_stride,
+dnnl_status_t sgemm(Transpose transpose, MatMul::Sizes sizes, Floats a, Floats b, float* c, int64_t c_stride,
                     bool accumulates) {
   const auto [m, n, k] = sizes;
   return dnnl_sgemm(transpose == Transpose::a ? 'T' : 'N', transpose == Transpose::b ? 'T' : 'N', m, n, k, 1,
@@ -46,8 +39,8 @@ dnnl_status_t sgemm(Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b
 
 /// Each thread takes a band of the result's longer side, which is up to a quarter faster than oneDNN's own
 /// partition. Only if the bands would be thin is that left to it.
-void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, Matrix a, Matrix b, float* c,
-          bool accumulates) {
+void banded_sgemm(int threads, Transpose transpose, MatMul::Sizes sizes, Floats a, Floats b, float* c,
+                  bool accumulates) {
   constexpr int64_t kUnit = 16;
   constexpr int64_t kThinnestBand = 64;
   const int64_t longer = std::max(sizes.m, sizes.n);
@@ -71,12 +64,16 @@ void gemm(int threads, Transpose transpose, MatMul::Sizes sizes, Matrix a, Matri
   dnnl::check(failure, "multiply matrices");
 }
 
-/// The same for `count` matrices that follow each other. Threads take whole ones, unless those are few and
-/// large.
-void batched_gemm(int threads, Transpose transpose, int64_t count, MatMul::Sizes sizes, Matrix a, Matrix b,
-                  float* c, bool accumulates) {
+/// Whether threads share each matrix of a batch. Otherwise they take whole ones.
+bool are_few_and_large(int64_t count, MatMul::Sizes sizes, int threads) {
+  return sizes.m * sizes.n * sizes.k >= kFewProducts && count < int64_t{4} * threads;
+}
+
+/// For `count` matrices that follow each other.
+void batched_sgemm(int threads, Transpose transpose, int64_t count, MatMul::Sizes sizes, Floats a, Floats b,
+                   float* c, bool accumulates) {
   const int64_t products = sizes.m * sizes.n * sizes.k;
-  const bool shares_matrices = products >= kFewProducts && count < int64_t{4} * threads;
+  const bool shares_matrices = are_few_and_large(count, sizes, threads);
   std::atomic<dnnl_status_t> failure = dnnl_success;
   const dnnl::ThreadCount team(shares_matrices ? threads : 1);
   in_parallel(shares_matrices ? 1 : threads, count, products, [&](Share share) {
@@ -90,51 +87,72 @@ void batched_gemm(int threads, Transpose transpose, int64_t count, MatMul::Sizes
   dnnl::check(failure, "multiply matrices");
 }
 
+/// Our own product, for a MatMul or for each matrix of a BatchedMatMul.
+Kernel gemm_kernel(Transpose transpose, MatMul::Sizes sizes, const Signature& signature,
+                   const Context& context) {
+  const DType dtype = signature.inputs[0].dtype;
+  const DType result = signature.outputs[0].dtype;
+  const int64_t count = signature.outputs[0].elements() / (sizes.m * sizes.n);
+  const bool accumulates = signature.accumulates[0];
+  const Multiplier multiplier(dtype, context.bf16_unit);
+  return [=, threads = context.threads](const KernelArgs& args) {
+    const int64_t thread_floats = GemmTiling(sizes).thread_floats();
+    auto* scratch = Scratch(args.workspace).take<float>(threads * thread_floats);
+    const auto operand = [&](size_t input, int64_t index, int64_t rows, int64_t columns, bool is_transposed) {
+      const Input data = Input(args.inputs[input], dtype) + index * rows * columns;
+      return is_transposed ? Matrix(data, columns, rows, rows).transposed()
+                           : Matrix(data, rows, columns, columns);
+    };
+    const bool shares_matrices = are_few_and_large(count, sizes, threads);
+    in_parallel(shares_matrices ? 1 : threads, count, sizes.m * sizes.n * sizes.k, [&](Share share) {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const Gemm gemm{.multiplier = multiplier,
+                        .a = operand(0, i, sizes.m, sizes.k, transpose == Transpose::a),
+                        .b = operand(1, i, sizes.k, sizes.n, transpose == Transpose::b),
+                        .c = Output(args.outputs[0], result) + i * sizes.m * sizes.n,
+                        .bias = {args.inputs.size() == 3 ? args.inputs[2] : nullptr, dtype},
+                        .accumulates = accumulates};
+        gemm.run(shares_matrices ? threads : 1, scratch + share.thread * thread_floats);
+      }
+    });
+  };
+}
+
 Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& context) {
   const MatMul::Sizes sizes = op.sizes(signature.inputs);
-  const GemmOperand a_operand = GemmOperand::a(op, signature);
-  const GemmOperand b_operand = GemmOperand::b(op, signature);
   const bool has_bias = signature.inputs.size() == 3;
   const bool accumulates = signature.accumulates[0];
   expect(!(has_bias && accumulates), "only the product without a bias accumulates");
-  return [=, threads = context.threads](const KernelArgs& args) {
-    const int64_t count = sizes.m * sizes.n;
-    const bool rounds = op.result != DType::f32;
-    const Output result(args.outputs[0], op.result);
-    Scratch scratch(args.workspace);
-    const Matrix a = prepare(threads, a_operand, args.inputs[0], scratch);
-    const Matrix b = prepare(threads, b_operand, args.inputs[1], scratch);
-    float* c = rounds ? scratch.take<float>(count) : args.out<float>(0);
+  if (!goes_to_onednn(signature)) return gemm_kernel(op.transpose, sizes, signature, context);
 
+  const GemmOperand a_operand = GemmOperand::a(op, signature);
+  const GemmOperand b_operand = GemmOperand::b(op, signature);
+  return [=, threads = context.threads](const KernelArgs& args) {
+    Scratch scratch(args.workspace);
+    const Floats a = prepare(threads, a_operand, args.inputs[0], scratch);
+    const Floats b = prepare(threads, b_operand, args.inputs[1], scratch);
+    auto* c = args.out<float>(0);
     if (has_bias) {
       in_parallel(threads, sizes.m, sizes.n, [&](Share rows) {
-        const Input bias(args.inputs[2], op.result);
-        for (int64_t row = rows.begin; row < rows.end; ++row) copy(bias, c + row * sizes.n, sizes.n);
+        for (int64_t row = rows.begin; row < rows.end; ++row)
+          copy(args.in<float>(2), c + row * sizes.n, sizes.n);
       });
     }
-    if (accumulates && rounds) copy_in_parallel(threads, result, c, count);
-    gemm(threads, op.transpose, sizes, a, b, c, has_bias || accumulates);
-    if (rounds) copy_in_parallel(threads, c, result, count);
+    banded_sgemm(threads, op.transpose, sizes, a, b, c, has_bias || accumulates);
   };
 }
 
 Kernel batched_matmul_kernel(const BatchedMatMul& op, const Signature& signature, Context& context) {
   const MatMul::Sizes sizes = op.sizes(signature.inputs);
-  const GemmOperand a_operand(signature.inputs[0], /*walks_down=*/false, sizes.n);
-  const GemmOperand b_operand(signature.inputs[1], /*walks_down=*/false, sizes.m);
-  const int64_t count = signature.outputs[0].elements();
+  if (!goes_to_onednn(signature)) return gemm_kernel(op.transpose, sizes, signature, context);
+
+  const int64_t a_stride = signature.inputs[0].columns();
+  const int64_t b_stride = signature.inputs[1].columns();
+  const int64_t count = signature.outputs[0].elements() / (sizes.m * sizes.n);
   const bool accumulates = signature.accumulates[0];
   return [=, threads = context.threads](const KernelArgs& args) {
-    const bool rounds = op.result != DType::f32;
-    const Output result(args.outputs[0], op.result);
-    Scratch scratch(args.workspace);
-    const Matrix a = prepare(threads, a_operand, args.inputs[0], scratch);
-    const Matrix b = prepare(threads, b_operand, args.inputs[1], scratch);
-    float* c = rounds ? scratch.take<float>(count) : args.out<float>(0);
-
-    if (accumulates && rounds) copy_in_parallel(threads, result, c, count);
-    batched_gemm(threads, op.transpose, count / (sizes.m * sizes.n), sizes, a, b, c, accumulates);
-    if (rounds) copy_in_parallel(threads, c, result, count);
+    batched_sgemm(threads, op.transpose, count, sizes, {args.in<float>(0), a_stride},
+                  {args.in<float>(1), b_stride}, args.out<float>(0), accumulates);
   };
 }
 

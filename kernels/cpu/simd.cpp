@@ -7,8 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-// Highway's own conversions truncate to bf16 and, where they are emulated, lose fp16's infinities.
-constexpr hn::Rebind<uint16_t, FloatTag> kHalves;
+// Highway's own conversions, where they are emulated, lose fp16's infinities.
 constexpr int32_t kHalfNan = 0x7FFF;
 constexpr int32_t kF16Infinity = 0x7C00;
 constexpr int32_t kExponentGap = (127 - 15) << 23;  // between the biases of fp32 and fp16
@@ -39,15 +38,14 @@ HWY_INLINE IntVec f16_magnitude(Vec magnitude) {
 }
 
 HWY_INLINE void widen_vector(const uint16_t* from, DType dtype, float* to) {
-  const IntVec half = hn::PromoteTo(kInts, hn::LoadU(kHalves, from));
-  store(to, dtype == DType::bf16 ? hn::BitCast(kFloats, hn::ShiftLeft<16>(half)) : from_f16(half));
+  store(to,
+        dtype == DType::bf16 ? load_bf16(from) : from_f16(hn::PromoteTo(kInts, hn::LoadU(kHalves, from))));
 }
 
 HWY_INLINE void round_vector(const float* from, uint16_t* to, DType dtype) {
   const Vec values = load(from);
-  const Vec magnitude = hn::Abs(values);
-  const IntVec rounded =
-      dtype == DType::bf16 ? round_off<16>(hn::BitCast(kInts, magnitude)) : f16_magnitude(magnitude);
+  if (dtype == DType::bf16) return store_bf16(to, values);
+  const IntVec rounded = f16_magnitude(hn::Abs(values));
   const IntVec sign = hn::ShiftRight<16>(hn::BitCast(kInts, values)) & splat_int(0x8000);
   const auto is_nan = hn::RebindMask(kInts, hn::IsNaN(values));
   hn::StoreU(hn::DemoteTo(kHalves, hn::IfThenElse(is_nan, splat_int(kHalfNan), sign | rounded)), kHalves, to);
@@ -85,6 +83,18 @@ void round_to(const float* from, void* to, DType dtype, int64_t count) {
   std::copy(from + whole, from + count, rest);
   round_vector(rest, rounded, dtype);
   std::copy_n(rounded, count - whole, halves + whole);
+}
+
+Vec widen_lanes(const void* from, DType dtype, int64_t count) {
+  float widened[kLanes] = {};
+  widen(from, dtype, widened, count);
+  return load(widened);
+}
+
+void round_lanes(Vec values, void* to, DType dtype, int64_t count) {
+  float unrounded[kLanes];
+  store(unrounded, values);
+  round_to(unrounded, to, dtype, count);
 }
 
 void copy(Input from, Output to, int64_t count) {

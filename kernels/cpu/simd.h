@@ -111,15 +111,42 @@ inline Lanes vectors(int64_t begin, int64_t end) {
   return {begin, end - begin};
 }
 
+/// The nearest BF16 number, with ties to even. Any NaN becomes the one that `lockstep::convert` gives.
+HWY_INLINE Vec nearest_bf16(Vec values) {
+  const hn::RebindToUnsigned<FloatTag> words;
+  const auto bits = hn::BitCast(words, values);
+  const auto rounded = bits + hn::Set(words, 0x7FFF) + (hn::ShiftRight<16>(bits) & hn::Set(words, 1));
+  const Vec nan = hn::BitCast(kFloats, splat_int(0x7FFF0000));
+  return hn::IfThenElse(hn::IsNaN(values), nan, hn::BitCast(kFloats, rounded & hn::Set(words, 0xFFFF0000)));
+}
+
+// Highway's own conversions truncate to bf16.
+constexpr hn::Rebind<uint16_t, FloatTag> kHalves;
+
+HWY_INLINE Vec load_bf16(const uint16_t* from) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kInts, hn::LoadU(kHalves, from))));
+}
+
+HWY_INLINE void store_bf16(uint16_t* to, Vec values) {
+  const hn::Rebind<int16_t, FloatTag> halves;
+  const IntVec bits = hn::ShiftRight<16>(hn::BitCast(kInts, nearest_bf16(values)));
+  hn::StoreU(hn::BitCast(kHalves, hn::DemoteTo(halves, bits)), kHalves, to);
+}
+
 /// Convert to and from FP32 as `lockstep::convert` does: to nearest even, keeping infinities and NaNs.
 void widen(const void* from, DType dtype, float* to, int64_t count);
 void round_to(const float* from, void* to, DType dtype, int64_t count);
+
+/// The same for at most a vector's worth. They are calls so that loops stay small.
+Vec widen_lanes(const void* from, DType dtype, int64_t count);
+void round_lanes(Vec values, void* to, DType dtype, int64_t count);
 
 /// An array of any floating-point type, seen as FP32: loads widen and stores round. The type is a branch that
 /// is always predicted, not a template argument, so that each kernel is compiled once for all types.
 template <class Void>
 class View {
   using Float = std::conditional_t<std::is_const_v<Void>, const float, float>;
+  using Half = std::conditional_t<std::is_const_v<Void>, const uint16_t, uint16_t>;
   using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
 
  public:
@@ -141,19 +168,18 @@ class View {
   /// Lanes past the array's end are zero.
   HWY_INLINE Vec operator[](Lanes at) const {
     if (HWY_LIKELY(dtype_ == DType::f32 && at.full())) return load(static_cast<Float*>(data_) + at.index);
-    float widened[kLanes] = {};
-    widen((*this + at.index).data_, dtype_, widened, at.count());
-    return load(widened);
+    if (dtype_ == DType::bf16 && at.full()) return load_bf16(static_cast<Half*>(data_) + at.index);
+    return widen_lanes((*this + at.index).data_, dtype_, at.count());
   }
 
   HWY_INLINE void set(Lanes at, Vec values) const {
     if (HWY_LIKELY(dtype_ == DType::f32 && at.full())) {
       store(static_cast<Float*>(data_) + at.index, values);
-      return;
+    } else if (dtype_ == DType::bf16 && at.full()) {
+      store_bf16(static_cast<Half*>(data_) + at.index, values);
+    } else {
+      round_lanes(values, (*this + at.index).data_, dtype_, at.count());
     }
-    float unrounded[kLanes];
-    store(unrounded, values);
-    round_to(unrounded, (*this + at.index).data_, dtype_, at.count());
   }
 
  private:

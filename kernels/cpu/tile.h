@@ -1,86 +1,116 @@
-// Small FP32 matrices that stay in the cache, and their product. Included once for each target: see simd.h.
+// Small matrices that stay in the cache, and their product. Their elements are 32-bit words: FP32 numbers or,
+// in the operands of a BF16 unit, pairs of BF16 numbers that follow each other in the sum. Included once for
+// each target: see simd.h.
 
-#include <cstring>
-
+#include <lockstep/core/arithmetic.h>
 #include <lockstep/kernels/cpu/simd.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-/// The block of a product that is kept in registers. Tiles are padded to whole blocks.
+/// The least block of a product that is kept in registers. Tiles are padded to whole blocks.
 constexpr int64_t kBlockRows = 4;
 constexpr int64_t kBlockColumns = 2 * kLanes;
+/// AMX's block has this many rows, and sums this many numbers at a time.
+constexpr int64_t kAmxBlock = 32;
+/// The words in a line of the cache. Operands are transposed in squares of this side.
+constexpr int64_t kLine = 16;
+constexpr int64_t kPanelColumns = std::max(kBlockColumns, kLine);
 
 /// A matrix that does not own its elements.
 struct Tile {
-  float* row(int64_t index) const { return data + index * row_step; }
-
-  Tile slice(int64_t first_row, int64_t count) const {
-    return {row(first_row), count, columns, row_step, column_step};
+  /// One whose panels each lie in one piece, which is how a product walks its right operand.
+  static Tile in_panels(float* data, int64_t rows, int64_t columns) {
+    return {data, rows, columns, kPanelColumns, rows * kPanelColumns};
   }
 
-  /// The same memory with rows and columns exchanged.
-  Tile transposed() const { return {data, columns, rows, column_step, row_step}; }
+  float* row(int64_t index) const { return data + index * row_step; }
+  float* at(int64_t row_index, size_t column) const {
+    return row(row_index) + column / kPanelColumns * panel_step + column % kPanelColumns;
+  }
+
+  Tile slice(int64_t first_row, int64_t count) const {
+    return {row(first_row), count, columns, row_step, panel_step};
+  }
 
   float* data;
   int64_t rows;
   int64_t columns;
   int64_t row_step;
-  int64_t column_step = 1;
+  int64_t panel_step = kPanelColumns;  ///< From a word to the one that is kPanelColumns to its right.
 };
 
-/// Writes `from` · `factor` to `to` with its elements moved, so that rows become columns.
-inline void transpose(const Tile from, float factor, const Tile to) {
-  for (int64_t row = 0; row < from.rows; row += 4) {
-    for (int64_t column = 0; column < from.columns; column += kLanes) {
-      const auto scaled = [&](int64_t i)
-                              HWY_ATTR { return load(from.row(row + i) + column) * splat(factor); };
-      float columns[kLanes][4];
-      hn::StoreInterleaved4(scaled(0), scaled(1), scaled(2), scaled(3), kFloats, &columns[0][0]);
-      for (int64_t i = 0; i < kLanes; ++i)
-        std::memcpy(to.row(column + i) + row, columns[i], sizeof(columns[i]));
-    }
+/// A matrix of numbers of any type, to be read.
+struct Matrix {
+  Matrix(Input data, int64_t rows, int64_t columns, int64_t step)
+      : data(data), rows(rows), columns(columns), step(step) {}
+  Matrix(const Tile& floats) : Matrix(floats.data, floats.rows, floats.columns, floats.row_step) {}
+
+  Matrix transposed() const {
+    Matrix result = *this;
+    std::swap(result.rows, result.columns);
+    result.is_transposed = !is_transposed;
+    return result;
   }
-}
+
+  /// As much as there is of so many rows and columns, from a corner on.
+  Matrix part(int64_t row, int64_t most_rows, int64_t column, int64_t most_columns) const {
+    Matrix result = *this;
+    result.rows = std::clamp<int64_t>(rows - row, 0, most_rows);
+    result.columns = std::clamp<int64_t>(columns - column, 0, most_columns);
+    if (result.rows > 0 && result.columns > 0)
+      result.data = data + (is_transposed ? column * step + row : row * step + column);
+    return result;
+  }
+
+  Input data;
+  int64_t rows;
+  int64_t columns;
+  int64_t step;  ///< Between rows, or between columns if it is transposed.
+  bool is_transposed = false;
+};
+
+/// Fills `to` with the transpose of `from`, whose rows and columns are multiples of kLine.
+void transpose(const Tile& from, const Tile& to);
 
 enum class Product { assign, add };
 
-template <Product kProduct, int64_t kRows>
-HWY_INLINE void multiply_rows(const Tile a, const Tile b, const Tile c, int64_t row) {
-  for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
-    Vec left[kRows];
-    Vec right[kRows];
-    for (int64_t i = 0; i < kRows; ++i) {
-      left[i] = kProduct == Product::add ? load(c.row(row + i) + column) : splat(0);
-      right[i] = kProduct == Product::add ? load(c.row(row + i) + column + kLanes) : splat(0);
-    }
-    HWY_UNROLL(2)
-    for (int64_t k = 0; k < a.columns; ++k) {
-      const Vec b_left = load(b.row(k) + column);
-      const Vec b_right = load(b.row(k) + column + kLanes);
-      for (int64_t i = 0; i < kRows; ++i) {
-        const Vec factor = splat(a.row(row + i)[k * a.column_step]);
-        left[i] = hn::MulAdd(factor, b_left, left[i]);
-        right[i] = hn::MulAdd(factor, b_right, right[i]);
-      }
-    }
-    for (int64_t i = 0; i < kRows; ++i) {
-      store(c.row(row + i) + column, left[i]);
-      store(c.row(row + i) + column + kLanes, right[i]);
-    }
-  }
-}
+/// Multiplies tiles on one unit. A target that lacks the unit's instructions does the same arithmetic slowly.
+class Multiplier {
+ public:
+  /// For operands of this type.
+  explicit Multiplier(DType dtype = DType::f32, ProductUnit bf16_unit = ProductUnit::fma)
+      : unit_(dtype == DType::bf16 ? bf16_unit : ProductUnit::fma) {}
 
-/// c = a·b or c += a·b. Only `a` can be transposed.
-template <Product kProduct>
-HWY_NOINLINE void multiply(const Tile a, const Tile b, const Tile c) {
-  int64_t row = 0;
-  if constexpr (HWY_TARGET == HWY_AVX3) {  // which has the registers for two blocks
-    for (; row + 2 * kBlockRows <= c.rows; row += 2 * kBlockRows)
-      multiply_rows<kProduct, 2 * kBlockRows>(a, b, c, row);
+  ProductUnit unit() const { return unit_; }
+  bool takes_pairs() const { return unit_ != ProductUnit::fma; }
+  int64_t numbers_in_word() const { return takes_pairs() ? 2 : 1; }
+
+  /// The words that a sum of so many terms takes, padded as the unit needs.
+  int64_t words(int64_t terms) const {
+    return ceil_div(unit_ == ProductUnit::amx ? round_up(terms, kAmxBlock) : terms, numbers_in_word());
   }
-  for (; row < c.rows; row += kBlockRows) multiply_rows<kProduct, kBlockRows>(a, b, c, row);
-}
+  int64_t padded_rows(int64_t rows) const {
+    return round_up(rows, unit_ == ProductUnit::amx ? kAmxBlock : kBlockRows);
+  }
+
+  // These fill `to` with an operand, and with zeros beyond it. `to` has whole vectors in a row, and if the
+  // operand is transposed, multiples of kLine both ways. Only a right operand may be in panels.
+  void pack_left(const Matrix& a, const Tile& to) const;
+  void pack_right(const Matrix& b, const Tile& to) const;
+
+  /// c = factor · a·b, or c += a·b. The sum is as long as `b` has rows, and starts from zero for each
+  /// element.
+  void assign(const Tile& a, const Tile& b, const Tile& c, float factor = 1) const {
+    multiply(Product::assign, a, b, c, factor);
+  }
+  void add(const Tile& a, const Tile& b, const Tile& c) const { multiply(Product::add, a, b, c, 1); }
+
+ private:
+  void multiply(Product product, const Tile& a, const Tile& b, const Tile& c, float factor) const;
+
+  ProductUnit unit_;
+};
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -9,7 +9,7 @@
 namespace lockstep::cpu {
 
 GemmOperand::GemmOperand(const TensorSpec& spec, bool walks_down, int64_t uses)
-    : dtype(spec.dtype), rows(spec.rows()), columns(spec.columns()), stride(columns) {
+    : rows(spec.rows()), columns(spec.columns()), stride(columns) {
   // oneDNN often reads operands in place. If rows are a multiple of 512 bytes long, a column then falls into
   // a few sets of the first cache, which costs its AVX2 kernels up to a third of their speed. At 8 KiB the
   // same happens in the second, and halves the AVX-512 kernels' speed. A padded copy costs far less.
@@ -25,6 +25,10 @@ size_t column_sum_bytes(const TensorSpec& x) {
   return Scratch::bytes<float>(SumParts::of_rows(x.rows()).count() * x.columns());
 }
 
+size_t gemm_bytes(MatMul::Sizes sizes, int threads) {
+  return Scratch::bytes<float>(threads * GemmTiling(sizes).thread_floats());
+}
+
 }  // namespace
 
 size_t workspace_bytes(const Attention& op, const Signature& signature, int threads) {
@@ -36,6 +40,11 @@ size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, 
   const AttentionTiling tiling(op.options, signature.inputs);
   return AttentionRows::scratch_bytes(tiling) + Scratch::bytes<float>(threads * tiling.backward_floats()) +
          Scratch::bytes<float>(tiling.gradient_sum_floats);
+}
+
+size_t workspace_bytes(const BatchedMatMul& op, const Signature& signature, int threads) {
+  const MatMul::Sizes sizes = op.sizes(signature.inputs);
+  return goes_to_onednn(signature) ? 0 : gemm_bytes(sizes, threads);
 }
 
 size_t workspace_bytes(const CachedAttention& op, const Signature& signature, int threads) {
@@ -58,10 +67,11 @@ size_t workspace_bytes(const HeadNormBackward& /*op*/, const Signature& signatur
   return 2 * Scratch::bytes<float>(parts * signature.outputs[1].elements());
 }
 
-size_t workspace_bytes(const MatMul& op, const Signature& signature, int /*threads*/) {
+size_t workspace_bytes(const MatMul& op, const Signature& signature, int threads) {
+  const MatMul::Sizes sizes = op.sizes(signature.inputs);
+  if (!goes_to_onednn(signature)) return gemm_bytes(sizes, threads);
   return Scratch::bytes<float>(GemmOperand::a(op, signature).copied_floats()) +
-         Scratch::bytes<float>(GemmOperand::b(op, signature).copied_floats()) +
-         Scratch::bytes<float>(op.result == DType::f32 ? 0 : signature.outputs[0].elements());
+         Scratch::bytes<float>(GemmOperand::b(op, signature).copied_floats());
 }
 
 size_t workspace_bytes(const NormBackward& op, const Signature& signature, int /*threads*/) {

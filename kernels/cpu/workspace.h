@@ -24,7 +24,14 @@ struct SumParts {
   int64_t shortest;
 };
 
-/// How oneDNN is given an operand of a product: as it is, or as an FP32 copy whose rows are `stride` apart.
+constexpr int64_t kFewProducts = 1 << 19;  ///< Not worth waking threads for.
+
+/// FP32 products are oneDNN's. The others are our own Gemm's, which needs no widened copy of a whole operand.
+inline bool goes_to_onednn(const Signature& product) {
+  return product.inputs[0].dtype == DType::f32;
+}
+
+/// How oneDNN is given an operand of a product: as it is, or as a copy whose rows are `stride` apart.
 struct GemmOperand {
   /// `walks_down` says that the sum runs down the operand's columns, and `uses` how often each element is
   /// used.
@@ -37,12 +44,41 @@ struct GemmOperand {
     return {signature.inputs[1], op.transpose != Transpose::b, op.sizes(signature.inputs).m};
   }
 
-  int64_t copied_floats() const { return dtype == DType::f32 && stride == columns ? 0 : rows * stride; }
+  int64_t copied_floats() const { return stride == columns ? 0 : rows * stride; }
 
-  DType dtype;
   int64_t rows;
   int64_t columns;
   int64_t stride;
+};
+
+/// The blocks of our own Gemm, in 32-bit words. The sizes suffice for any unit and instruction set.
+struct GemmTiling {
+  static constexpr int64_t kStep = 32;    ///< Columns are cut at its multiples.
+  static constexpr int64_t kStrips = 96;  ///< And rows at this one's: it is whole strips for every unit.
+  static constexpr int64_t kRows = 6 * kStrips;
+  static constexpr int64_t kColumns = 768;
+  static constexpr int64_t kDepth = 576;
+  static constexpr int64_t kRightWords = 64 * 1024;  ///< Half of a small second-level cache.
+  static constexpr int64_t kRightColumns = 384;
+
+  explicit GemmTiling(MatMul::Sizes sizes)
+      : rows(std::min(round_up(sizes.m, kStep), kRows)),
+        columns(std::min(round_up(sizes.n, kStep), kColumns)),
+        depth(std::min(round_up(sizes.k, kStep), kDepth)),
+        is_deep(sizes.k > kDepth) {}
+
+  // Rows have a line to spare, so that those of a power of two do not crowd into a few sets of the cache.
+  int64_t left_floats() const { return rows * (depth + 16); }
+  int64_t right_floats() const { return std::min(depth * columns, kRightWords); }
+  int64_t sums_step() const { return columns + 16; }
+  int64_t thread_floats() const {
+    return left_floats() + right_floats() + (is_deep ? rows : kStep) * sums_step();
+  }
+
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  bool is_deep;  ///< The sum takes several blocks, between which all of a block's sums are kept.
 };
 
 /// Attention cuts rows into blocks, and works on FP32 copies of one head's part of a block, padded with zeros
@@ -69,12 +105,14 @@ struct AttentionTiling {
 
   /// The floats in one tile's queries, or in anything else that has a head's row for each of them.
   int64_t tile_floats() const { return kQueries * round_up<int64_t>(head_dim, 32); }
-  int64_t block_floats() const { return ceil_div(std::min(longest, kBlock), kQueries) * tile_floats(); }
+  /// The same for a block's tokens, and for the line to spare in each row of their transpose.
+  int64_t block_floats() const { return (ceil_div(std::min(longest, kBlock), kQueries) + 1) * tile_floats(); }
 
   /// For each thread: a block's keys, values, queries and output, and a tile to transpose through.
   int64_t forward_floats() const { return 4 * block_floats() + tile_floats(); }
-  /// For each thread: keys, values and their gradients; the queries and dout both ways round, and dq.
-  int64_t backward_floats() const { return 4 * block_floats() + 5 * tile_floats(); }
+  /// For each thread: keys both ways round, values and two gradients; the queries and dout both ways round,
+  /// dq, and a tile to transpose through.
+  int64_t backward_floats() const { return 5 * block_floats() + 6 * tile_floats(); }
 
   int64_t batch;
   int64_t length;

@@ -71,11 +71,16 @@ void add_convolution_cases(Table& table, DType t) {
       {.stride = {2, 1}, .padding = {1, 2}, .dilation = {1, 3}});
   // cuDNN's stand-in refuses the gradients of this one.
   row("strided_and_dilated_", {1, 9, 8, 2}, 3, 3, kBias, {.stride = 2, .padding = 1, .dilation = 2});
+  if (t == DType::f16) return;
+
+  // With channels in multiples of 16, a CPU that has BF16 takes it as it is.
+  row("native_", {2, 4, 3, 16}, 32, 3, kBias, {.padding = 1});
+  row("native_strided_", {1, 5, 6, 32}, 16, 3, kNoBias, {.stride = 2, .padding = 1});
+  row("shortcut_", {2, 4, 4, 16}, 16, 1, kNoBias, {.stride = 2});
   if (t != DType::f32) return;
 
   row("one_pixel_", {1, 1, 1, 1}, 1, 1, kBias, {});
   row("stem_", {1, 10, 10, 3}, 8, 7, kNoBias, {.stride = 2, .padding = 3});
-  row("shortcut_", {2, 4, 4, 16}, 8, 1, kNoBias, {.stride = 2});
   row("shortcut_of_few_channels_", {3, 18, 18, 2}, 8, 1, kNoBias,
       {.stride = 2});  // oneDNN needs blocked images
   row("depthwise_", {2, 5, 5, 12}, 12, 3, kBias, {.stride = 2, .padding = 1, .groups = 12});

@@ -19,9 +19,10 @@ class Row : public testing::Test {
   void TestBody() override {
     const Trial trial(case_);
     for (const Backend& backend : backends_) {
+      if (backend.takes && !backend.takes(case_)) continue;
       const std::shared_ptr<Device> device = backend.open();
       std::optional<cpu::CpuDevice> peer;
-      if (device->target().kind != DeviceKind::cpu) peer.emplace(peer_threads());
+      if (device->target().kind != DeviceKind::cpu) peer.emplace(peer_threads(), cpu::kernel_table());
       try {
         trial.check(*device, peer ? &*peer : nullptr);
       } catch (const Error& error) {

@@ -7,12 +7,16 @@
 
 #include <lockstep/core/device.h>
 
+#include "op_case.h"
+
 namespace lockstep::test {
 
 struct Backend {
   std::string name;
   /// Called before each case, because a CPU's threads and instruction set are settings of the process.
   std::function<std::shared_ptr<Device>()> open;
+  /// Whether a row concerns it. If this is empty, all do.
+  std::function<bool(const OpCase&)> takes{};
 };
 
 /// A test program's `main`: makes each row of the table a test named "op.variant_shape_type", which checks it

@@ -1,0 +1,126 @@
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <lockstep/kernels/attention.h>
+#include <lockstep/kernels/cpu/device.h>
+#include <lockstep/kernels/matmul.h>
+
+#include "harness/guarded_call.h"
+#include "harness/op_case.h"
+
+// The CPU's kernels at sizes that take several of their blocks, which the table's references are too slow
+// for.
+namespace lockstep::test {
+namespace {
+
+using cpu::ProductUnit;
+
+Bytes random_bytes(const TensorSpec& spec, const std::function<double(Random&)>& draw) {
+  Random random(to_string(spec));
+  Values values(spec.elements());
+  for (double& value : values) value = draw(random);
+  return encode(values, spec.dtype);
+}
+
+Call call_of(const Op& op, const std::vector<TensorSpec>& specs, std::vector<Bytes> inputs) {
+  Call call{&op, {specs, op.infer(specs)}, std::move(inputs)};
+  for (const TensorSpec& output : call.signature.outputs) call.outputs.emplace_back(output.bytes());
+  call.signature.accumulates.resize(call.outputs.size());
+  return call;
+}
+
+class CpuBlocks : public testing::TestWithParam<ProductUnit> {
+ protected:
+  void SetUp() override {
+    hwy::SetSupportedTargetsForTest(0);
+    if (cpu::native_bf16_unit() < GetParam())
+      hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~HWY_AVX3);
+  }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
+  static std::vector<Bytes> run(const Call& call, int threads) {
+    cpu::CpuDevice device(threads, cpu::kernel_table(), GetParam());
+    return GuardedCall(device, call).run();
+  }
+};
+
+// Sums of small integers are exact in FP32, in any order. So this compares with oneDNN's FP32 product,
+// rounded once.
+TEST_P(CpuBlocks, ProductsOfIntegersAreExactUntilTheyAreRoundedOnce) {
+  const auto integer = [](Random& random) { return static_cast<int>(random.uniform() * 15) - 7; };
+  const MatMul::Sizes sizes[] = {{611, 32, 37}, {37, 801, 35}, {101, 160, 1190}};
+  for (const auto& [m, n, k] : sizes) {
+    for (const Transpose transpose : {Transpose::none, Transpose::a, Transpose::b}) {
+      const TensorSpec a{DType::f32, transpose == Transpose::a ? Shape{k, m} : Shape{m, k}};
+      const TensorSpec b{DType::f32, transpose == Transpose::b ? Shape{n, k} : Shape{k, n}};
+      const MatMul wide(transpose, DType::f32);
+      Call exact = call_of(wide, {a, b}, {random_bytes(a, integer), random_bytes(b, integer)});
+      const auto as = [](DType dtype, const Bytes& floats) {
+        return encode(decode(floats, DType::f32), dtype);
+      };
+      for (const bool accumulates : {false, true}) {
+        exact.signature.accumulates[0] = accumulates;
+        exact.outputs[0] = random_bytes(exact.signature.outputs[0], integer);
+        const Bytes wanted = run(exact, 1)[0];
+        for (const DType result : {DType::f32, DType::bf16}) {
+          const MatMul op(transpose, result);
+          Call call = call_of(op, {{DType::bf16, a.shape}, {DType::bf16, b.shape}},
+                              {as(DType::bf16, exact.inputs[0]), as(DType::bf16, exact.inputs[1])});
+          call.signature.accumulates[0] = accumulates;
+          call.outputs[0] = as(result, exact.outputs[0]);
+          EXPECT_TRUE(decode(run(call, accumulates ? 1 : 4)[0], result) == decode(as(result, wanted), result))
+              << to_string(a) << " by " << to_string(b) << " to " << to_string(call.signature.outputs[0])
+              << (accumulates ? ", accumulating" : "");
+        }
+      }
+    }
+  }
+}
+
+TEST_P(CpuBlocks, APackedRowHasTheBitsOfTheRowAloneOnAnyThreads) {
+  constexpr int kBefore = 7;
+  constexpr int kLength = 530;
+  constexpr int kTokens = kBefore + kLength + 3;
+  const DType dtype = GetParam() == ProductUnit::fma ? DType::f32 : DType::bf16;
+  const auto normal = [](Random& random) { return random.normal(); };
+  const Bytes all_qkv = random_bytes({dtype, {kTokens, 32}}, normal);
+  const Bytes all_dout = random_bytes({dtype, {kTokens, 16}}, normal);
+  const auto long_row_of = [](const Bytes& all) {
+    const int64_t token_bytes = std::ssize(all) / kTokens;
+    return Bytes(all.begin() + kBefore * token_bytes, all.begin() + (kBefore + kLength) * token_bytes);
+  };
+
+  for (const bool bidirectional : {false, true}) {
+    const auto out_and_dqkv = [&](const Bytes& qkv, const Bytes& dout, const Values& table, int threads) {
+      const AttentionOptions options{.layout = {2, 1, 8},
+                                     .scale = 0.3F,
+                                     .bidirectional = bidirectional,
+                                     .packing = {table.empty() ? 0 : 1000}};
+      const auto run_with_table = [&](const Op& op, std::vector<TensorSpec> specs,
+                                      std::vector<Bytes> inputs) {
+        if (!table.empty()) {
+          specs.push_back({DType::i32, {2, PackedRow::kWords}});
+          inputs.push_back(encode(table, DType::i32));
+        }
+        return run(call_of(op, specs, std::move(inputs)), threads);
+      };
+      const int64_t tokens = table.empty() ? kLength : kTokens;
+      const TensorSpec spec{dtype, {1, tokens, 32}};
+      const TensorSpec out = spec.with_columns(16);
+      const std::vector<Bytes> forward = run_with_table(Attention(options), {spec}, {qkv});
+      return std::pair(forward[0], run_with_table(AttentionBackward(options),
+                                                  {spec, out, {DType::f32, {1, 2, tokens}}, out},
+                                                  {qkv, forward[0], forward[1], dout})[0]);
+    };
+    const auto [out, dqkv] = out_and_dqkv(all_qkv, all_dout, {0, kBefore, 0, kBefore, kLength, 1}, 3);
+    const auto [out_alone, dqkv_alone] = out_and_dqkv(long_row_of(all_qkv), long_row_of(all_dout), {}, 1);
+    EXPECT_TRUE(long_row_of(out) == out_alone);
+    EXPECT_TRUE(long_row_of(dqkv) == dqkv_alone);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Units, CpuBlocks,
+                         testing::Values(ProductUnit::fma, ProductUnit::bf16_dot, ProductUnit::amx));
+
+}  // namespace
+}  // namespace lockstep::test
