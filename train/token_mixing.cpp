@@ -34,13 +34,37 @@ class PackedTrial {
  public:
   PackedTrial(const Experiment& experiment, const SampleFormat& format, int64_t tokens)
       : tokens_(tokens), blueprint_{.options = experiment.layer_options()} {
+    Tensor result;
+    try {
+      result = record_model(experiment, format);
+    } catch (const Error& error) {
+      // If padded rows do not suit the model either, building its program says so.
+      problem = (error.operation.empty() ? "the model" : error.operation + ",") +
+                " needs the shape of a padded batch";
+    }
+    for (const Node& node : graph_.nodes) {
+      if (follow(node)) continue;
+      problem = describe_with_source(node.op->name(), node.origin) + ", may mix the tokens of different rows";
+      break;
+    }
+    if (!problem && result && is_of_tokens(result.id())) problem = "the model does not end in TextPooling";
+  }
+
+  std::optional<std::string> problem;
+  std::vector<std::pair<float, const Node*>> numbers;  ///< All that its arithmetic takes from the host.
+
+ private:
+  static constexpr int64_t kRows = 5;
+
+  // Returns what must no longer have a row for each token, if anything.
+  Tensor record_model(const Experiment& experiment, const SampleFormat& format) {
     const std::unique_ptr<Model> model = build_model(experiment.config.model, blueprint_);
     const Objective objective(*model, experiment.config.loss, blueprint_);
     Recording& recording = blueprint_.recording;
     recording = {.graph = &graph_, .states = &states_, .constants = &constants_};
     for (const ParameterSpec& spec : blueprint_.parameters)
       recording.parameters.push_back(Tensor::empty(graph_, spec.held_as(blueprint_.options.precision)));
-    const MicroBatch input({kRows, tokens},
+    const MicroBatch input({kRows, tokens_},
                            {format, std::nullopt, {narrow<int32_t>(format.inputs.columns())}},
                            states_.add("batch", {}).state);
     batch_ = input.whole().state;
@@ -61,15 +85,8 @@ class PackedTrial {
     } else {
       language_model->hidden(batch);
     }
-    for (const Node& node : graph_.nodes) follow(node);
-    if (!problem && result && is_of_tokens(result.id())) problem = "the model does not end in TextPooling";
+    return result;
   }
-
-  std::optional<std::string> problem;
-  std::vector<std::pair<float, const Node*>> numbers;  ///< All that its arithmetic takes from the host.
-
- private:
-  static constexpr int64_t kRows = 5;
 
   bool is_of_tokens(ValueId id) const {
     const Value& value = graph_.values[id];
@@ -109,19 +126,18 @@ class PackedTrial {
     return is_token_by_token(node.outputs[0], 0);
   }
 
-  void follow(const Node& node) {
+  // False if the node could mix rows.
+  bool follow(const Node& node) {
     if (const auto* arithmetic = dynamic_cast<const Elementwise*>(node.op.get())) {
       for (const Elementwise::Slot& slot : arithmetic->slots)
         numbers.emplace_back(slot.number.value_or(0), &node);
     }
-    if (problem || std::ranges::none_of(node.inputs, [&](ValueId input) { return is_of_tokens(input); }))
-      return;
-    if (is_one_of<PoolTexts>(*node.op) || node.op->name() == "custom_gradient") return;
-    if (!keeps_tokens_apart(node)) {
-      problem = describe_with_source(node.op->name(), node.origin) + ", may mix the tokens of different rows";
-    } else if (!node.op->is_view()) {
-      for (const ValueId output : node.outputs) of_tokens_.insert(graph_.values[output].storage);
+    if (std::ranges::none_of(node.inputs, [&](ValueId input) { return is_of_tokens(input); })) return true;
+    if (is_one_of<PoolTexts>(*node.op) || node.op->name() == "custom_gradient") return true;
+    for (const ValueId output : node.outputs) {
+      if (!node.op->is_view()) of_tokens_.insert(graph_.values[output].storage);
     }
+    return keeps_tokens_apart(node);
   }
 
   int64_t tokens_;
@@ -136,21 +152,15 @@ class PackedTrial {
 }  // namespace
 
 std::optional<std::string> find_need_for_padding(const Experiment& experiment, const SampleFormat& format) {
-  try {
-    const PackedTrial one(experiment, format, 1009);
-    if (one.problem) return one.problem;
-    const PackedTrial other(experiment, format, 2003);
-    const auto number = &std::pair<float, const Node*>::first;
-    const auto [ours, theirs] = std::ranges::mismatch(one.numbers, other.numbers, {}, number, number);
-    if (ours == one.numbers.end())
-      return theirs == other.numbers.end() ? other.problem : "the model depends on the rows' length";
-    return describe_with_source(ours->second->op->name(), ours->second->origin) +
-           ", depends on the rows' length";
-  } catch (const Error& error) {
-    // If padded rows do not suit the model either, building its program says so.
-    return (error.operation.empty() ? "the model" : error.operation + ",") +
-           " needs the shape of a padded batch";
-  }
+  const PackedTrial one(experiment, format, 1009);
+  if (one.problem) return one.problem;
+  const PackedTrial other(experiment, format, 2003);
+  if (other.problem) return other.problem;
+  const auto number = &std::pair<float, const Node*>::first;
+  const auto [ours, theirs] = std::ranges::mismatch(one.numbers, other.numbers, {}, number, number);
+  if (ours == one.numbers.end() && theirs == other.numbers.end()) return std::nullopt;
+  const Node& node = *(ours != one.numbers.end() ? ours : theirs)->second;
+  return describe_with_source(node.op->name(), node.origin) + ", depends on the rows' length";
 }
 
 }  // namespace lockstep

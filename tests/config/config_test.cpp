@@ -105,7 +105,7 @@ TEST(Config, Defaults) {
   EXPECT_EQ(to_yaml(read(kMinimal).settings), R"(output: runs/a
 seed: 0
 device: auto
-precision: fp32
+precision: auto
 data:
   train: [a.h5]
   inputs: tokens
@@ -196,7 +196,7 @@ TEST(Config, BadValuesAreRefused) {
       {"seed=-1", "seed is -1, but must be at least 0"},
       {"seed=9223372036854775808", "seed is 9223372036854775808, but must be a whole number below 2^63"},
       {"device=gpu", "device is 'gpu', but must be one of auto, cpu, cuda"},
-      {"precision=16", "precision is 16, but must be one of fp32, bf16, fp16"},
+      {"precision=16", "precision is 16, but must be one of auto, fp32, bf16, fp16"},
       {"model=gpt2", "model is 'gpt2', but must be a mapping"},
       {"data.train=[]", "data.train is required"},
       {"data.eval=['']", "data.eval is [''], but a path must not be empty"},

@@ -113,7 +113,8 @@ def test_bf16_departs_from_transformers_only_at_a_near_tie(generator, name):
 def test_an_emulated_gpu_gives_transformers_tokens(generator, case):
     name, format = [*case.split(), "none"][:2]
     generator.use(name)
-    options = ("--device", "cuda", "--batch-size", 2, "--quantize", format, "--max-tokens", 6)
+    options = ("--device", "cuda", "--precision", "fp32", "--batch-size", 2, "--quantize", format)
+    options += ("--max-tokens", 6)
     lines = generator.many(PROMPTS[1:4], *options, emulated=True, env={"LOCKSTEP_EMULATED_GPUS": "1"})
     assert [line["tokens"] for line in lines] == [tokens[:6] for tokens in expected(case)["tokens"][1:4]]
 

@@ -207,7 +207,7 @@ def test_the_status_of_another_job_is_not_believed(job, code, script):
 
 @needs_emulator
 def test_a_memory_error_halves_the_micro_batch(job):
-    short = ("train.steps=2", "train.batch_size=8", "cuda.reserve=0")
+    short = ("precision=fp32", "train.steps=2", "train.batch_size=8", "cuda.reserve=0")
 
     def mebibytes(micro_batch):
         run = job.train(*short, f"train.micro_batch_size={micro_batch}", emulated=True)

@@ -11,6 +11,7 @@ import pytest
 from harness import ROOT, Layout, assert_same_bits, measures_memory, needs_emulator
 
 GIB = 2**30
+LLAMA_8B = ROOT / "examples/llama-8b.yaml"
 LLAMA_70B = ROOT / "examples/llama-70b.yaml"
 PLAIN = (
     "parallel={tensor: 8, sequence: false, pipeline: 1, interleave: 1, zero: 0}",
@@ -115,7 +116,7 @@ def test_the_text_labels_its_estimate(job):
     )
     for words in ("2 data x 1 tensor x 2 pipeline", "optimizer", "it fits", "no deadlock", "pipeline bubble"):
         assert words in text
-    assert "An estimate, not a measurement, for a100: 13 TFLOP/s" in text
+    assert "An estimate, not a measurement, for a100: 200 TFLOP/s" in text
 
 
 @pytest.mark.parametrize(
@@ -179,6 +180,36 @@ def test_plan_refuses_what_the_job_would(job, arguments, category, words):
     plan(job, *arguments).failed(category, *words)
 
 
+def test_slow_routes_are_named_and_priced(job):
+    def plan_8b(*overrides):
+        sizes = ("model.num_hidden_layers=2", "data.seq_len=2048", "train.batch_size=1")
+        return plan_json(job, *sizes, *overrides, "--ranks", "1", "--no-data", config=LLAMA_8B)
+
+    fast = plan_8b("precision=auto")
+    assert (fast["precision"], fast["slow_routes"]) == ("bf16", [])
+    for override, words in (
+        ("precision=fp32", "fp32 uses no tensor"),
+        ("model.head_dim=126", "no multiple of 8"),
+    ):
+        slow = plan_8b(override)
+        (route,) = slow["slow_routes"]
+        assert words in route["description"]
+        loss = slow["estimate"]["step_s"] - fast["estimate"]["step_s"]
+        assert route["cost_s"] == pytest.approx(loss, rel=0.2)
+    # Dropout leaves cuDNN for our own kernel, which is slower but still on tensor cores.
+    dropped = plan_8b("model.attention_dropout=0.1")
+    assert dropped["slow_routes"] == []
+    assert 1 < dropped["estimate"]["step_s"] / fast["estimate"]["step_s"] < 1.1
+
+
+def test_lora_takes_no_pass_of_its_own_over_the_activations(job):
+    lora = ("finetune.lora.rank=16", "data.seq_len=2048", "train.batch_size=32")
+    result = plan_json(job, *lora, "--ranks", "1", "--no-data", "--ops", config=LLAMA_8B)
+    assert [op for op in result["ops"] if op.startswith(("add", "join_columns"))] == []
+    assert 0 < result["estimate"]["adapter_s"] < 0.1 * result["estimate"]["step_s"]
+    assert result["real_share"] == 1
+
+
 def test_plan_reads_samples_unless_told_not_to(job):
     job.corrupt_training_sample(3)
     plan(job, "--ranks", "1").failed("data", "train.h5")
@@ -196,7 +227,7 @@ def test_the_examples_fit(job, example, ranks):
 
 @needs_emulator
 def test_the_micro_batch_shrinks_to_fit_and_is_kept_while_it_does(job):
-    gpu = ("cuda.reserve=0", "train.steps=3", "train.batch_size=12")
+    gpu = ("precision=fp32", "cuda.reserve=0", "train.steps=3", "train.batch_size=12")
 
     def memory_for(rows):
         arguments = (*gpu, "device=cuda", f"train.micro_batch_size={rows}", "--ranks", "1")
@@ -212,7 +243,7 @@ def test_the_micro_batch_shrinks_to_fit_and_is_kept_while_it_does(job):
 
 @needs_emulator
 def test_a_job_that_does_not_fit_stops_before_it_allocates(job):
-    layout, gpu = Layout(data=2, micro_batch=1), ("cuda.reserve=1MiB", "train.steps=2")
+    layout, gpu = Layout(data=2, micro_batch=1), ("precision=fp32", "cuda.reserve=1MiB", "train.steps=2")
     needed = plan_json(job, *gpu, *layout.overrides, "device=cuda", "--ranks", "2")["peak_bytes"]
     options = {"layout": layout, "emulated": True, "env": {"LOCKSTEP_EMULATED_MEMORY": str(needed - 1)}}
     run = job.attempt(*gpu, **options).failed(

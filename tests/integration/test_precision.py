@@ -12,7 +12,9 @@ from harness import (
     Layout,
     assert_same_weights,
     assert_within_rounding,
+    needs_emulator,
 )
+from tasks import Task
 
 INITIAL_LOSS_SCALE = 65536
 
@@ -85,3 +87,26 @@ def test_a_step_that_is_not_finite_is_skipped_and_logged_as_null(exploding):
 def test_steps_that_are_not_finite_end_the_run_when_asked(exploding, policy):
     run = exploding.attempt(policy, layout=Layout(data=2)).failed("numerical", "step")
     assert run.status()["error"]["category"] == "numerical"
+
+
+def precision_of(run):
+    return run.stdout.split("\n")[0].rsplit(", ", 1)[1]
+
+
+@needs_emulator
+def test_auto_is_bf16_on_gpus_and_a_run_keeps_what_it_began_with(experiment, tmp_path):
+    job = experiment("llama")
+    job.config["precision"] = "auto"
+    on_gpu, on_cpu = job.train("train.steps=1", emulated=True), job.train("train.steps=1")
+    assert (precision_of(on_gpu), precision_of(on_cpu)) == ("bf16", "fp32")
+    assert "Slow:" not in on_gpu.stdout + on_cpu.stdout
+    assert "precision: bf16" in (on_gpu.output / "config.yaml").read_text()
+
+    assert precision_of(job.train("train.steps=2", output=on_gpu.output.name)) == "bf16"
+    moved = job.train("train.steps=2", output=on_cpu.output.name, emulated=True)
+    assert precision_of(moved) == "fp32"
+    assert "Slow:  fp32 uses no tensor cores" in moved.stdout
+
+    table = Task("mlp_classifier", tmp_path).train("precision=auto", "train.steps=1", emulated=True)
+    assert precision_of(table) == "fp32"
+    assert "Slow:" not in table.stdout

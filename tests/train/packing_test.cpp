@@ -151,11 +151,13 @@ class TokenMixing : public TinyExperiment {
   }
 
   std::string need_with(const Mixer& mix) const {
-    register_model("mixing", [mix](const Settings& settings, const Scope& root) {
+    static int count = 0;
+    const std::string name = fmt::format("mixing_{}", count++);
+    register_model(name, [mix](const Settings& settings, const Scope& root) {
       settings.accept({"vocab_size"});
       return std::make_unique<MixingClassifier>(root, mix);
     });
-    return need_of({"model.model_type=mixing"});
+    return need_of({"model.model_type=" + name});
   }
 };
 
@@ -192,11 +194,7 @@ TEST_F(TokenMixing, WhateverCouldTellPackedRowsFromPaddedOnesIsNamed) {
          return x + scope.constant("ramp", {x.size(1), 1}, std::vector<float>(x.size(1)));
        }},
       {"padded batch", [](Tensor x, const Scope&) { return reshape(x, {-1, 16, 8}); }}};
-  for (const auto& [word, mix] : mixers) {
-    const std::string need = need_with(mix);
-    EXPECT_TRUE(need.find(word) != std::string::npos || need.find("padded batch") != std::string::npos)
-        << word << ": " << need;
-  }
+  for (const auto& [word, mix] : mixers) EXPECT_THAT(need_with(mix), testing::HasSubstr(word));
 }
 
 }  // namespace

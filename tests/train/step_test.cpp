@@ -49,8 +49,13 @@ class Stepper {
     replica_.executor.write(replica_.program.optimizer()->state(), &initial);
   }
 
-  UpdateState step() {
-    queue_.submit(loader_.next(), {.learning_rate = 1e-2F});
+  UpdateState step() { return step_on(next_batch(), 1e-2F); }
+
+  const HostBatch& next_batch() { return loader_.next(); }
+
+  /// Dropout draws the same masks every time.
+  UpdateState step_on(const HostBatch& batch, float rate) {
+    queue_.submit(batch, {.learning_rate = rate});
     return queue_.take<UpdateState>();
   }
 
@@ -86,6 +91,22 @@ TEST_F(StepTest, ALossInSeveralChunksEqualsOneInASingleChunk) {
     const UpdateState wanted = plain.step();
     EXPECT_NEAR(got.loss, wanted.loss, 1e-5);
     EXPECT_NEAR(got.gradient_norm, wanted.gradient_norm, 1e-5 * wanted.gradient_norm);
+  }
+}
+
+// A small step of plain SGD lowers the loss by the rate times the gradient's squared norm.
+TEST_F(StepTest, LoraWithDropoutHasTheGradientOfItsLoss) {
+  for (const char* groups : {"seed=1", "optimizer.groups={apart: {match: v_proj}}"}) {
+    Stepper stepper(
+        config({kLlama, "model.initializer_range=0.3", "finetune.lora={rank: 2, dropout: 0.5}",
+                "optimizer={type: sgd, momentum: 0, weight_decay: 0}", groups, "train.micro_batch_size=5"}));
+    const HostBatch& batch = stepper.next_batch();
+    for (int i = 0; i < 5; ++i) stepper.step_on(batch, 0.1F);  // until B is not zero, and A has a gradient
+    constexpr float kRate = 2e-3F;
+    const UpdateState before = stepper.step_on(batch, kRate);
+    const UpdateState after = stepper.step_on(batch, 0);
+    const float predicted = kRate * before.gradient_norm * after.gradient_norm;
+    EXPECT_NEAR(before.loss - after.loss, predicted, 0.005 * predicted);
   }
 }
 
