@@ -46,7 +46,8 @@ class Stepper {
         loader_(*experiment_.train_data, replica_.program.step()->split.loader_options()) {
     fill_weights(replica_, starting_weights({}, 1, experiment_.model));
     const UpdateState initial = replica_.program.optimizer()->initial_state();
-    replica_.executor.write(replica_.program.optimizer()->state(), &initial);
+    for (const StateRef& state : program_.optimizer()->group_states())
+      replica_.executor.write(state, &initial);
   }
 
   UpdateState step() { return step_on(next_batch(), 1e-2F); }

@@ -1,6 +1,7 @@
 #include <array>
 
 #include <lockstep/core/error.h>
+#include <lockstep/kernels/cpu/product_unit.h>
 #include <lockstep/kernels/cuda/attention_route.h>
 #include <lockstep/train/plan/hardware.h>
 
@@ -21,18 +22,22 @@ std::span<const Hardware> Hardware::gpus() {
   return kGpus;
 }
 
-// A Zen 3 core with AVX2, on 10 Gb/s Ethernet. The 16-bit types are converted to FP32 on the way.
+// A Zen 3 core with AVX2, on 10 Gb/s Ethernet. The 16-bit types are converted to FP32 on the way, unless this
+// host has arithmetic for BF16. What that gains is a guess.
 Hardware Hardware::cpu(int threads, size_t memory_bytes) {
-  return {"cpu",
-          {DeviceKind::cpu, threads},
-          memory_bytes,
-          45e9 * threads,
-          55e9 * threads,
-          std::min(10e9 * threads, 100e9),
-          3e9,
-          1e9,
-          1e-6,
-          20e-6};
+  Hardware host{"cpu",
+                {DeviceKind::cpu, threads},
+                memory_bytes,
+                45e9 * threads,
+                55e9 * threads,
+                std::min(10e9 * threads, 100e9),
+                3e9,
+                1e9,
+                1e-6,
+                20e-6};
+  if (cpu::has_native_bf16())
+    host.bf16_flops = host.fp32_flops * (cpu::native_bf16_unit() == cpu::ProductUnit::amx ? 4 : 1.5);
+  return host;
 }
 
 double Hardware::product_seconds(const Instruction& kernel, const Cost& cost) const {

@@ -18,7 +18,10 @@ struct Hardware {
   /// The name and the rates, for this precision.
   std::string description(DType precision) const;
 
-  double flops_in(DType dtype) const { return dtype == DType::f32 ? fp32_flops : half_flops; }
+  double flops_in(DType dtype) const {
+    if (dtype == DType::bf16 && bf16_flops > 0) return bf16_flops;
+    return dtype == DType::f32 ? fp32_flops : half_flops;
+  }
 
   /// The time of a kernel's products on the route that it takes, and that of the whole kernel: the longer of
   /// its products and its memory traffic.
@@ -36,6 +39,7 @@ struct Hardware {
   double launch_seconds = 0;  ///< For each kernel.
   double hop_seconds = 0;     ///< For each round of a collective.
   double flash_flops = 0;     ///< Of our own attention on a GPU's tensor cores.
+  double bf16_flops = 0;      ///< If it is not that of FP16.
 };
 
 /// What a job is planned for.
