@@ -14,6 +14,7 @@
 #define LOCKSTEP_DEFERRED_FUNCTIONS(F) \
   F(cublas, cublasStatus_t, cublasLtCreate, (cublasLtHandle_t* handle), (handle)) \
   F(cublas, cublasStatus_t, cublasLtDestroy, (cublasLtHandle_t handle), (handle)) \
+  F(cublas, size_t, cublasLtGetVersion, (), ()) \
   F(cublas, const char*, cublasLtGetStatusString, (cublasStatus_t status), (status)) \
   F(cublas, cublasStatus_t, cublasLtMatmul, \
     (cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void* alpha, const void* a, \
@@ -68,10 +69,22 @@
 namespace lockstep::cuda {
 namespace {
 
+/// NVRTC opens this by name when it first compiles. It has no RUNPATH, and ours does not serve it, but the
+/// loader gives it a copy that is already loaded. Its own version is in the name, and may be newer than ours.
+LoadedLibrary load_builtins_of(const LoadedLibrary& nvrtc) {
+  int major = 0;
+  int minor = 0;
+  nvrtc.find<decltype(::nvrtcVersion)>("nvrtcVersion")(&major, &minor);
+  const std::string soname = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  const std::filesystem::path beside = nvrtc.folder() / soname;
+  return LoadedLibrary(exists(beside) ? beside.string() : soname);
+}
+
 /// All are found at once, so that a library which lacks one is refused before any work.
 struct DeferredFunctions {
   LoadedLibrary cublas{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR)};
   LoadedLibrary nvrtc{fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000)};
+  LoadedLibrary nvrtc_builtins = load_builtins_of(nvrtc);
 
 #define LOCKSTEP_FIND(library, Result, name, parameters, arguments) \
   decltype(::name)* name = library.find<decltype(::name)>(#name);

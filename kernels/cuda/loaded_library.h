@@ -1,9 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <utility>
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <lockstep/core/error.h>
 
@@ -25,6 +27,13 @@ class LoadedLibrary {
     void* address = dlsym(handle_, name);
     if (address == nullptr) fail(Category::device, "{} has no function {}: {}", soname_, name, dlerror());
     return reinterpret_cast<Function*>(address);
+  }
+
+  /// Where it was found.
+  std::filesystem::path folder() const {
+    const link_map* loaded = nullptr;
+    expect(dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0, "a loaded library has a path");
+    return std::filesystem::path(loaded->l_name).parent_path();
   }
 
  private:

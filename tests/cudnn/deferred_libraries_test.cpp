@@ -28,6 +28,16 @@ TEST(DeferredLibraries, TheRealOnesLoadAndAnswer) {
   EXPECT_EQ(nvrtcDestroyProgram(&program), NVRTC_SUCCESS);
 }
 
+// CMakeLists.txt also runs this without the loader's cache, as on a host where only our RUNPATH has the
+// toolkit.
+TEST(DeferredLibraries, NvrtcFindsItsBuiltins) {
+  nvrtcProgram program = nullptr;
+  ASSERT_EQ(nvrtcCreateProgram(&program, "__global__ void nothing() {}", "nothing.cu", 0, nullptr, nullptr),
+            NVRTC_SUCCESS);
+  EXPECT_EQ(nvrtcCompileProgram(program, 0, nullptr), NVRTC_SUCCESS);
+  EXPECT_EQ(nvrtcDestroyProgram(&program), NVRTC_SUCCESS);
+}
+
 TEST(DeferredLibraries, AMissingLibraryOrFunctionIsADeviceErrorThatNamesIt) {
   const Error no_library = failure_of([] { const LoadedLibrary library("libcublasLt.so.0"); });
   EXPECT_EQ(no_library.category, Category::device);
