@@ -61,12 +61,13 @@ __global__ void stage_weight(const T* weight, Staged* staged, ConvShape shape) {
     staged[at] = from_float<Staged>(to_float(weight[index_in_our_weight(at, shape)]));
 }
 
-__global__ void store_weight_gradient(const float* staged, float* gradient, ConvShape shape,
+template <class Staged>
+__global__ void store_weight_gradient(const Staged* staged, float* gradient, ConvShape shape,
                                       bool accumulates) {
   const int64_t at = thread_index();
   if (at >= shape.weight_elements()) return;
   float& element = gradient[index_in_our_weight(at, shape)];
-  element = accumulates ? element + staged[at] : staged[at];
+  element = accumulates ? element + to_float(staged[at]) : to_float(staged[at]);
 }
 
 template <class P>
@@ -101,13 +102,18 @@ class StagedConvolution {
         .workspace = scratch_.take<std::byte>(narrow<int64_t>(route_.call.workspace_bytes))};
     route_.plan.run(at);
     if (problem_.has_bias) add_bias(at.result);
-    if (of_weight) {
-      launch(store_weight_gradient, one_thread_each(problem_.result_elements()), stream_,
-             static_cast<const float*>(at.result), args_.out<float>(0), problem_.shape, accumulates);
-    }
+    if (!of_weight) return;
+    if (route_.call.result().dtype == DType::f32) return store_gradient<float>(at.result, accumulates);
+    store_gradient<T>(at.result, accumulates);
   }
 
  private:
+  template <class Staged>
+  void store_gradient(const void* staged, bool accumulates) const {
+    launch(store_weight_gradient<Staged>, one_thread_each(problem_.result_elements()), stream_,
+           static_cast<const Staged*>(staged), args_.out<float>(0), problem_.shape, accumulates);
+  }
+
   bool widens() const { return route_.call.first().dtype != problem_.dtype; }
 
   const void* images(size_t input) {
@@ -161,9 +167,10 @@ Kernel make_convolution(const SomeOp& op, const Signature& signature, Context& c
   const ConvProblem problem = op.problem(signature.inputs);
   const bool accumulates = signature.accumulates[0];
   Kernel direct = direct_convolution(problem, accumulates, context.stream);
+  if (!context.routes.allows(FastRoute::cudnn_convolution)) return direct;
   if (!context.convolutions) context.convolutions = std::make_shared<CudnnConvolutions>(context);
   const CudnnConvolutions::Route& route = context.convolutions->route(problem);
-  if (!route.plan.run) return direct;
+  if (!route.plan.run || !context.routes.take(FastRoute::cudnn_convolution)) return direct;
 
   return [=, stream = context.stream](const KernelArgs& args) {
     if (!images_are_aligned(problem.pass, args)) return direct(args);

@@ -40,9 +40,10 @@ struct ConvCall {
   size_t workspace_bytes;  ///< The most that the plan may use.
 };
 
-/// The calls that would serve, the fastest first. A weight's gradient, and a sum that a bias has yet to join,
-/// must come back as FP32, and not all of cuDNN's engines give that for 16-bit operands. So the second call
-/// has those widened, and may still use tensor cores: TF32 holds every BF16 and FP16 value exactly.
+/// The calls that would serve, the fastest first. cuDNN has no FP32 weight gradient for 16-bit operands, so
+/// in BF16 it rounds that sum once, as it does for PyTorch. In FP16 the sum could overflow, so it must come
+/// back as FP32, like one that a bias has yet to join. Then a second call has the operands widened, and may
+/// still use tensor cores: TF32 holds every BF16 and FP16 value exactly.
 std::vector<ConvCall> conv_calls(const ConvProblem& problem);
 
 /// Our own kernel sums a weight's gradient over this many runs of y's pixels apart: see partials.h.

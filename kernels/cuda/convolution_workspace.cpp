@@ -11,15 +11,28 @@ ConvView channels_last(DType dtype, int64_t count, int64_t channels, int64_t hei
       dtype, {count, channels, height, width}, {height * width * channels, 1, width * channels, channels}};
 }
 
-/// A cap, since only a GPU can say what a plan takes. There is room for copies of the images with padded
-/// channels, and for the partial results of a split sum.
-size_t conv_plan_bytes(const ConvShape& shape) {
+/// Engines for tensor cores copy images whose channels do not fill 16-byte vectors, and pad them. Before
+/// sm_90, those for weight gradients also copy all FP32 images. With no room for that they are passed over.
+size_t copied_image_bytes(const ConvProblem& problem, DType operands) {
+  if (problem.dtype == DType::f32) return 0;
+  const ConvShape& shape = problem.shape;
+  const auto copy_of = [&](int64_t elements, int64_t channels) -> size_t {
+    if (channels % 8 == 0 && operands != DType::f32) return 0;
+    return elements / channels * round_up(channels, 8) * size_of(operands);
+  };
+  return copy_of(shape.x_elements(), shape.in_channels) + copy_of(shape.y_elements(), shape.out_channels);
+}
+
+/// A cap, since only cuDNN can say what a plan takes. Beside those copies, there is room for the partial
+/// results of a split sum.
+size_t conv_plan_bytes(const ConvProblem& problem, DType operands) {
   constexpr size_t kMost = size_t{256} << 20;
   constexpr size_t kCountersAndPadding = size_t{256} << 10;
   constexpr int64_t kSplits = 32;
-  return std::min(kMost,
-                  kCountersAndPadding + Scratch::bytes<float>(2 * (shape.x_elements() + shape.y_elements()) +
-                                                              kSplits * shape.weight_elements()));
+  const ConvShape& shape = problem.shape;
+  const int64_t floats = 2 * (shape.x_elements() + shape.y_elements()) + kSplits * shape.weight_elements();
+  return round_up(copied_image_bytes(problem, operands), kAlignment) +
+         std::min(kMost, kCountersAndPadding + Scratch::bytes<float>(floats));
 }
 
 ConvCall conv_call(const ConvProblem& problem, DType operands, DType result) {
@@ -36,7 +49,7 @@ ConvCall conv_call(const ConvProblem& problem, DType operands, DType result) {
           .padding = {height.padding, width.padding},
           .dilation = {height.dilation, width.dilation},
           .tensor_cores = problem.dtype != DType::f32,
-          .workspace_bytes = conv_plan_bytes(problem.shape)};
+          .workspace_bytes = conv_plan_bytes(problem, operands)};
 }
 
 /// The plan's workspace, and the copies that stand between the op's tensors and cuDNN.
@@ -55,7 +68,8 @@ size_t conv_call_bytes(const ConvProblem& problem, const ConvCall& call) {
 }  // namespace
 
 std::vector<ConvCall> conv_calls(const ConvProblem& problem) {
-  const bool needs_fp32 = problem.has_bias || problem.pass == ConvPass::weight_gradient;
+  const bool needs_fp32 =
+      problem.has_bias || (problem.pass == ConvPass::weight_gradient && problem.dtype == DType::f16);
   if (!needs_fp32 || problem.dtype == DType::f32) return {conv_call(problem, problem.dtype, problem.dtype)};
   return {conv_call(problem, problem.dtype, DType::f32), conv_call(problem, DType::f32, DType::f32)};
 }

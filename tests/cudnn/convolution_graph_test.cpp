@@ -55,7 +55,7 @@ TEST(CudnnConvGraph, SizesAreInPyTorchsOrderWithChannelsLastInMemory) {
 }
 
 TEST(CudnnConvGraph, OnlyOperandsOf16BitsReachTensorCores) {
-  for (const DType dtype : {DType::f32, DType::bf16}) {
+  for (const DType dtype : {DType::f32, DType::f16}) {
     ConvProblem problem = resnet_stem(dtype);
     problem.pass = ConvPass::weight_gradient;
     const std::vector<ConvCall> calls = conv_calls(problem);
@@ -63,9 +63,18 @@ TEST(CudnnConvGraph, OnlyOperandsOf16BitsReachTensorCores) {
     EXPECT_EQ(calls.back().x.dtype, DType::f32);
     for (const ConvCall& call : calls) {
       EXPECT_EQ(call.weight.dtype, DType::f32);
-      EXPECT_EQ(call.tensor_cores, dtype == DType::bf16);
+      EXPECT_EQ(call.tensor_cores, dtype == DType::f16);
     }
   }
+}
+
+TEST(CudnnConvGraph, ABf16WeightsGradientWidensNothing) {
+  ConvProblem problem = resnet_stem(DType::bf16);
+  problem.pass = ConvPass::weight_gradient;
+  const std::vector<ConvCall> calls = conv_calls(problem);
+  ASSERT_EQ(calls.size(), 1);
+  for (const ConvView& view : {calls[0].x, calls[0].weight, calls[0].y}) EXPECT_EQ(view.dtype, DType::bf16);
+  EXPECT_TRUE(calls[0].tensor_cores);
 }
 
 }  // namespace

@@ -9,12 +9,12 @@ namespace lockstep::cuda {
 namespace {
 
 /// What is said while a layer's three kernels are made.
-std::string notices_for_layer(Device& device, const ConvOptions& options) {
-  const TensorSpec x{DType::bf16, {2, 9, 9, 3}};
-  const TensorSpec weight{DType::bf16, {5, 3, 3, 3}};
+std::string notices_for_layer(Device& device, DType dtype, const ConvOptions& options) {
+  const TensorSpec x{dtype, {2, 9, 9, 3}};
+  const TensorSpec weight{dtype, {5, 3, 3, 3}};
   const Convolution forward(options);
   const ConvShape shape = forward.problem(std::vector{x, weight}).shape;
-  const TensorSpec y{DType::bf16, shape.y()};
+  const TensorSpec y{dtype, shape.y()};
   const auto compile = [&](const Op& op, const std::vector<TensorSpec>& inputs) {
     device.compile(op, {inputs, op.infer(inputs), {false}});
   };
@@ -29,15 +29,15 @@ TEST(CudnnConvRefusal, IsReportedOnceWithItsReason) {
   CudaDevice device(0);
   const ConvOptions refused{.stride = 2, .dilation = 2};
   EXPECT_EQ(
-      notices_for_layer(device, refused),
+      notices_for_layer(device, DType::bf16, refused),
       "note: cuDNN refuses a gradient of the bf16 convolution of [2, 9, 9, 3] by [5, 3, 3, 3], so slower "
       "kernels run it: no deterministic engine takes both a stride and a dilation\n");
-  EXPECT_EQ(notices_for_layer(device, refused), "");
+  EXPECT_EQ(notices_for_layer(device, DType::bf16, refused), "");
 }
 
 TEST(CudnnConvRefusal, IsSilentIfWidenedOperandsAreAccepted) {
   CudaDevice device(0);
-  EXPECT_EQ(notices_for_layer(device, {}), "");
+  EXPECT_EQ(notices_for_layer(device, DType::f16, {}), "");
 }
 
 }  // namespace

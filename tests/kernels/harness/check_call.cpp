@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <lockstep/kernels/convolution.h>
 #include <lockstep/kernels/matmul.h>
 
 #include "checks.h"
@@ -22,7 +23,7 @@ class CallCheck {
     check_accumulating();
     if (peer != nullptr) {
       attempt("against the CPU",
-              [&] { compare(plain_, decoded(GuardedCall(*peer, call_).run()), tolerance_); });
+              [&] { compare(plain_, decoded(GuardedCall(*peer, call_).run()), between_kernels()); });
     }
     return plain_;
   }
@@ -35,6 +36,15 @@ class CallCheck {
       error.message = how + ": " + error.message;
       throw;
     }
+  }
+
+  /// cuDNN rounds a BF16 weight's gradient to BF16 once, and other kernels keep FP32. `compare` doubles this.
+  Tolerance between_kernels() const {
+    const auto* op = dynamic_cast<const ConvolutionBackward*>(call_.op);
+    const bool rounds = op != nullptr && op->pass == ConvPass::weight_gradient &&
+                        call_.signature.inputs[0].dtype == DType::bf16 &&
+                        device_.target().kind == DeviceKind::cuda;
+    return rounds ? tolerance_.with_roundings(0.5, DType::bf16) : tolerance_;
   }
 
   Results decoded(const std::vector<Bytes>& outputs) const {
@@ -53,7 +63,7 @@ class CallCheck {
   void check_placed(const std::string& how, const Placement& placement) const {
     attempt(how, [&] {
       const std::vector<Bytes> got = GuardedCall(device_, call_, placement).run();
-      if (got != plain_) compare(got, decoded(plain_), tolerance_);
+      if (got != plain_) compare(got, decoded(plain_), between_kernels());
     });
   }
 
