@@ -13,13 +13,20 @@ if(NOT LOCKSTEP_WITH_CUDA)
   return()
 endif()
 
-# Machine code for A100 (which also runs on sm_86 and sm_89) and H100, and PTX for whatever is newer.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 80-real)  # until the compiler's version is known
+  set(lockstep_chooses_architectures ON)
 endif()
 # Targets name the runtime themselves, so that the tests can link a double in its place.
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
+if(lockstep_chooses_architectures)
+  # Machine code for A100 (which also runs on sm_86 and sm_89), H100 and B200, and PTX for whatever is newer.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real)
+  endif()
+endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows this only from 3.25.2
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
