@@ -137,6 +137,7 @@ int main(int argc, char** argv) {
   // Sums made in the NVLink switch can round differently from call to call. Users may turn them back on. It
   // is set here because no other thread is reading the environment yet.
   setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);  // so that no large collective takes memory later
   try {
     app.set_version_flag("--version", LOCKSTEP_VERSION);
     app.require_subcommand(1);

@@ -2,11 +2,13 @@
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/rank_job.h>
 #include <lockstep/launch/same_on_all_ranks.h>
+#include <lockstep/train/connect.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
 #include <lockstep/train/open_data.h>
 #include <lockstep/train/plan/budget.h>
 #include <lockstep/train/plan/micro_batch.h>
+#include <lockstep/train/routes/route_check.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/yaml.h>
 
@@ -85,7 +87,8 @@ void RankJob::predict(const Predictor::Sink& sink) {
 }
 
 bool RankJob::can_recover_from(const Error& error) const {
-  if (error.category == Category::device) return is_training_;  // a GPU that worked until now may work again
+  // A GPU that worked until now may work again.
+  if (error.category == Category::device) return is_training_ || error.recoverable;
   if (error.category == Category::memory)
     return program_ && program_->step() &&
            program_->step()->split.micro_rows() > least_micro_batch(*experiment_, layout_);
@@ -118,14 +121,18 @@ const Backend& RankJob::open_device(DeviceChoice choice) {
 
 void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
   experiment_->settle_precision(open_device(experiment_->config.device).device->target().kind);
-  const Budget budget(*experiment_, layout_, world_, backend_);
-  program_ = budget.build(recorded_micro_batch);
+  program_ = Budget(*experiment_, layout_, world_, backend_).build(recorded_micro_batch);
+  warm_up_links(world_, program_->program(), backend_);
+  const Budget budget(*experiment_, layout_, world_, backend_);  // with the memory that is left
+  if (backend_.communicator && !budget.fits(*program_)) program_ = budget.build(recorded_micro_batch);
   if (program_->step()) {
     const int64_t micro_batch = program_->step()->split.micro_rows();
     if (!layout_.micro_batch) experiment_->config.resolve_micro_batch_size(micro_batch);
     folder_->set_micro_batch_size(micro_batch);
   }
   budget.enforce(*program_);  // all ranks meet there, so status.json has that size if one lacks memory
+  check_routes(program_->program(), world_, backend_, experiment_->config.output,
+               /*writes=*/folder_ != nullptr);
   replica_.emplace(*experiment_, *program_, world_, backend_);
 }
 

@@ -4,7 +4,7 @@ add_custom_command(OUTPUT ${generated}/event.pb.cc ${generated}/event.pb.h
   COMMAND protobuf::protoc --cpp_out=${generated} event.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/report DEPENDS report/event.proto)
 
-lockstep_layer(train *.cpp checkpoint/*.cpp doctor/*.cpp generate/*.cpp plan/*.cpp profile/*.cpp report/*.cpp schema/*.cpp)
+lockstep_layer(train *.cpp checkpoint/*.cpp doctor/*.cpp generate/*.cpp plan/*.cpp profile/*.cpp report/*.cpp routes/*.cpp schema/*.cpp)
 target_sources(lockstep_train PRIVATE ${generated}/event.pb.cc)
 set_source_files_properties(${generated}/event.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -w)
 target_include_directories(lockstep_train SYSTEM PRIVATE ${generated})

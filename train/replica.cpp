@@ -1,7 +1,7 @@
 #include <list>
-#include <set>
 
 #include <lockstep/core/verify_collectives.h>
+#include <lockstep/train/connect.h>
 #include <lockstep/train/replica.h>
 
 namespace lockstep {
@@ -20,25 +20,6 @@ void verify_across_ranks(const World& world, const Itinerary& own) {
   });
   verify_collectives(ranks);
   world.barrier();
-}
-
-void connect_groups(const World& world, const Program& program, Communicator& communicator) {
-  std::set<Group> own;
-  for (const Section& section : program.sections) {
-    for (const Instruction& instruction : section.instructions) {
-      if (const std::optional<Collective> collective = instruction.collective())
-        own.insert(collective->group);
-    }
-  }
-  // All ranks go through all groups in ascending order.
-  for (auto next = own.begin();;) {
-    constexpr Group kNone{INT32_MAX};
-    const Group wanted = next != own.end() ? *next : kNone;
-    const Group least = std::ranges::min(world.all_gather_values(wanted));
-    if (least == kNone) return;
-    communicator.connect(least, least == wanted);
-    if (least == wanted) ++next;
-  }
 }
 
 Executor make_executor(const Experiment& experiment, const RankProgram& program, const Backend& backend) {

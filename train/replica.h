@@ -2,6 +2,7 @@
 
 #include <lockstep/core/executor.h>
 #include <lockstep/distributed/world.h>
+#include <lockstep/kernels/fast_routes.h>
 #include <lockstep/train/rank_program.h>
 
 namespace lockstep {
@@ -16,7 +17,9 @@ struct Backend {
   std::unique_ptr<Device> device;
   std::unique_ptr<Communicator> communicator;  ///< Null for a job of one rank.
   size_t free_gpu_bytes = 0;
-  size_t host_bytes = 0;  ///< This rank's share of its host's memory.
+  size_t host_bytes = 0;          ///< This rank's share of its host's memory.
+  RouteSwitch* routes = nullptr;  ///< The device's, if it is a GPU.
+  std::string gpu_and_versions;   ///< All that a route check's result depends on, beside the shapes.
 };
 
 /// This rank's part of the model on its device, with its program checked against those of all other ranks.

@@ -15,6 +15,13 @@ ncclDataType_t nccl_type(DType dtype) {
   return dtype == DType::f16 ? ncclFloat16 : ncclFloat32;
 }
 
+/// NCCL has one code for all of CUDA's errors, so only its last message can tell a lack of memory.
+bool tells_of_no_memory(std::string_view message) {
+  return message.find("out of memory") != std::string_view::npos ||
+         (message.find("Failed to CUDA") != std::string_view::npos &&
+          message.find("alloc") != std::string_view::npos);
+}
+
 /// One group's NCCL communicator. It is non-blocking, which is what makes it safe to abort.
 class NcclGroup {
  public:
@@ -93,6 +100,11 @@ class NcclGroup {
   void check(ncclResult_t result, const char* call) const {
     if (result == ncclSuccess) return;
     const std::string_view detail = ncclGetLastError(comm_);
+    if (result == ncclUnhandledCudaError && tells_of_no_memory(detail)) {
+      fail(Category::memory,
+           "NCCL has no room for its buffers: {}\nStop other programs on the GPU, or raise cuda.reserve.",
+           detail);
+    }
     fail(result == ncclUnhandledCudaError ? Category::device : Category::distributed,
          "{} failed in NCCL: {}\n{}", call, ncclGetErrorString(result),
          detail.empty() ? "NCCL_DEBUG=WARN shows more." : detail);

@@ -77,6 +77,9 @@ uint32_t alignment_of(const void* address, size_t stride = 0) {
   return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(address) | stride | kAlignment);
 }
 
+/// cuBLASLt takes no promise about a bias's alignment, and its epilogue may read one in vectors of this size.
+constexpr uint32_t kEpilogueAlignment = 16;
+
 /// Computes resultᵀ = bᵀ·aᵀ, since only a column-major result can have a bias epilogue. So cuBLASLt's A is
 /// our b, its B is our a, and its C and D are both the result.
 class Product {
@@ -85,6 +88,7 @@ class Product {
       : context_(context),
         signature_(signature),
         batch_(batch),
+        may_fuse_bias_(signature.inputs.size() == 3 && context.routes.take(FastRoute::bias_epilogue)),
         operation_(describe_operation(transpose)),
         a_(transposed_layout(signature.inputs[0], batch)),
         b_(transposed_layout(signature.inputs[1], batch)),
@@ -137,7 +141,7 @@ class Product {
   }
 
   Plan make_plan(const Alignments& alignments, const void* bias, size_t workspace) {
-    if (bias != nullptr) {
+    if (may_fuse_bias_ && alignments.bias >= kEpilogueAlignment) {
       set_epilogue(bias);
       if (const auto fused = best_algorithm(alignments, workspace)) return {*fused, /*fuses_bias=*/true};
     }
@@ -174,6 +178,7 @@ class Product {
   Context& context_;
   Signature signature_;
   int64_t batch_;
+  bool may_fuse_bias_;
   Owned<cublasLtMatmulDesc_t> operation_;
   Owned<cublasLtMatrixLayout_t> a_;
   Owned<cublasLtMatrixLayout_t> b_;

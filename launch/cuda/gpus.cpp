@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include <cublasLt.h>
 #include <cudnn.h>
 #include <nccl.h>
 
@@ -8,6 +9,10 @@
 
 namespace lockstep {
 namespace {
+
+std::string dotted_version(size_t version) {
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
 
 // NCCL refuses two ranks on one GPU, unless differing NCCL_HOSTIDs tell it that they are on different hosts.
 void refuse_shared_gpus(const World& world, const cuda::CudaDevice& device, int visible) {
@@ -37,12 +42,9 @@ std::string gpu_library_versions() {
   cudaDriverGetVersion(&driver);
   ncclGetVersion(&nccl);
   const auto of_cuda = [](int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); };
-  const auto of_library = [](size_t version) {
-    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-  };
   return fmt::format("CUDA {}, {}, cuDNN {}, NCCL {}", of_cuda(CUDART_VERSION),
                      driver > 0 ? "a driver for CUDA " + of_cuda(driver) : "no driver",
-                     of_library(cudnnGetVersion()), of_library(nccl));
+                     dotted_version(cudnnGetVersion()), dotted_version(nccl));
 }
 
 Backend open_gpu(const World& world) {
@@ -51,8 +53,15 @@ Backend open_gpu(const World& world) {
   auto device = std::make_unique<cuda::CudaDevice>(world.local_rank() % visible);
   refuse_shared_gpus(world, *device, visible);
   auto communicator = world.size() > 1 ? make_nccl_communicator(world, *device) : nullptr;
-  const size_t free_bytes = device->free_bytes();
-  return {std::move(device), std::move(communicator), free_bytes};
+  Backend backend{
+      .communicator = std::move(communicator),
+      .free_gpu_bytes = device->free_bytes(),
+      .routes = &device->routes(),
+      .gpu_and_versions = fmt::format("{} (sm_{}), Lockstep {}, {}, cuBLASLt {}", device->description(),
+                                      device->target().compute_capability, LOCKSTEP_VERSION,
+                                      gpu_library_versions(), dotted_version(cublasLtGetVersion()))};
+  backend.device = std::move(device);
+  return backend;
 }
 
 }  // namespace lockstep

@@ -21,17 +21,29 @@ bool is_device_memory(const void* start, size_t bytes);
 
 /// Planted faults. A number counts from 1, and 0 means never.
 struct Faults {
-  int64_t illegal_address = 0;    ///< The kernel that faults when it runs.
-  int64_t nccl_error = 0;         ///< The collective that meets a network error.
-  int64_t nccl_hang = 0;          ///< The collective that never ends.
-  bool drop_waits = false;        ///< cudaStreamWaitEvent does nothing.
-  bool no_bias_epilogue = false;  ///< cuBLASLt offers no algorithm that adds a bias.
+  int64_t illegal_address = 0;        ///< The kernel that faults when it runs.
+  int64_t nccl_error = 0;             ///< The collective that meets a network error.
+  int64_t nccl_hang = 0;              ///< The collective that never ends.
+  bool drop_waits = false;            ///< cudaStreamWaitEvent does nothing.
+  bool no_bias_epilogue = false;      ///< cuBLASLt offers no algorithm that adds a bias.
+  bool wrong_bias_epilogue = false;   ///< The epilogue leaves the bias out.
+  bool wrong_attention = false;       ///< cuDNN's backward pass gives the first value no gradient.
+  bool unsteady_attention = false;    ///< One of its bits differs from call to call.
+  bool wrong_convolution = false;     ///< cuDNN does not write the last element of a result.
+  bool failing_convolution = false;   ///< It builds plans that it then refuses to run.
+  bool crashing_convolution = false;  ///< Its kernels raise an illegal address.
 };
+
+Faults planted_faults();
+
+/// For queued work: breaks the GPU, as a kernel does that strays out of bounds.
+void raise_illegal_address();
 
 struct Settings {
   int gpus = 8;  ///< 0: there is no driver.
   int sm = 90;
   size_t memory = size_t{80} << 30;
+  size_t nccl_memory = 0;  ///< What a communicator takes of it at its first use.
   uint64_t seed = 1;
   Faults faults;
 

@@ -27,10 +27,8 @@ std::unique_ptr<RankProgram> Budget::build(std::optional<int64_t> recorded_micro
       program = std::make_unique<RankProgram>(experiment_, layout, world_.rank(), target);
     return *program;
   };
-  const auto fits = [&](const Layout& layout) {
-    return std::ranges::max(shortfalls(build_for(layout))) <= 0;
-  };
-  build_for(with_micro_batch(layout_, experiment_, target.kind, fits, recorded_micro_batch));
+  const auto layout_fits = [&](const Layout& layout) { return fits(build_for(layout)); };
+  build_for(with_micro_batch(layout_, experiment_, target.kind, layout_fits, recorded_micro_batch));
   return program;
 }
 

@@ -14,6 +14,8 @@ class Budget {
   /// `with_micro_batch`.
   std::unique_ptr<RankProgram> build(std::optional<int64_t> recorded_micro_batch) const;
 
+  bool fits(const RankProgram& program) const { return std::ranges::max(shortfalls(program)) <= 0; }
+
   /// If some rank's program does not fit, throws the `memory` error on the one that lacks the most, and
   /// returns on no rank.
   void enforce(const RankProgram& program) const;

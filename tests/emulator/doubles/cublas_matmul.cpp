@@ -22,7 +22,6 @@ constexpr uint64_t kFromHeuristic = 0x6c6f636b73746570;
 struct Algorithm {
   uint64_t origin;
   Preference preference;
-  uint32_t bias_alignment;
   uint32_t epilogue;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
@@ -131,8 +130,8 @@ void check_operands(const Gemm& gemm, const Algorithm& algorithm) {
   check_matrix(1, gemm.b, gemm.b_layout);
   if (gemm.beta != 0 || gemm.c != nullptr) check_matrix(2, gemm.c, gemm.c_layout);
   if (algorithm.epilogue == CUBLASLT_EPILOGUE_BIAS) {
-    check_operand("the bias", gemm.bias, gemm.d_layout.rows * size_of(gemm.d_layout.type),
-                  algorithm.bias_alignment);
+    // The heuristic has no preference for it, so an epilogue may rely on whole vectors.
+    check_operand("the bias", gemm.bias, gemm.d_layout.rows * size_of(gemm.d_layout.type), 16);
   }
 }
 
@@ -144,6 +143,10 @@ void scribble_on(void* workspace, size_t bytes) {
 }
 
 }  // namespace
+
+size_t cublasLtGetVersion() {
+  return CUBLAS_VERSION;
+}
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
                                               cublasLtMatmulDesc_t operationDesc,
@@ -158,8 +161,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
     *returnAlgoCount = 0;
     const Operation& operation = Operations::get(operationDesc);
     describe(operation, Adesc, Bdesc, Cdesc, Ddesc);
-    const Algorithm algorithm{kFromHeuristic, Preferences::get(preference),
-                              std::min(alignment_of(operation.bias), 16U), operation.epilogue};
+    const Algorithm algorithm{kFromHeuristic, Preferences::get(preference), operation.epilogue};
     for (const uint32_t alignment : algorithm.preference.alignments) {
       require(std::has_single_bit(alignment), kInvalid, "{} is not an alignment", alignment);
     }
@@ -199,6 +201,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     require(algorithm.origin == kFromHeuristic && algorithm.epilogue == operation.epilogue, kUnsupported,
             "the algorithm is not one that the heuristic gave for this epilogue");
     check_operands(gemm, algorithm);
+    if (gpu().settings.faults.wrong_bias_epilogue) gemm.bias = nullptr;
     const size_t needed = algorithm.preference.max_workspace_bytes;
     require(workspaceSizeInBytes >= needed, kInvalid,
             "the workspace has {} bytes, and the algorithm needs {}", workspaceSizeInBytes, needed);

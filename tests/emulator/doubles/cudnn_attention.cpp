@@ -187,6 +187,14 @@ void check_addresses(const Sdpa& sdpa, const SdpaAddresses& at) {
   check_operand("dv", at.dv, sdpa.kv, sdpa.dtype);
 }
 
+void plant_attention_faults(const Sdpa& sdpa, const SdpaAddresses& at) {
+  static uint16_t calls = 0;
+  const emulator::Faults faults = emulator::planted_faults();
+  if (sdpa.direction == Direction::forward) return;
+  if (faults.wrong_attention) std::memset(at.dv, 0, sdpa.kv.dims[3] * size_of(sdpa.dtype));
+  if (faults.unsteady_attention) *static_cast<uint16_t*>(at.dv) ^= ++calls % 2;
+}
+
 void compute(const Sdpa& sdpa, const SdpaAddresses& at) {
   std::memset(at.workspace, 0xFF, workspace_needed(sdpa));
   for (int64_t sample = 0; sample < sdpa.q.dims[0]; ++sample) {
@@ -195,6 +203,7 @@ void compute(const Sdpa& sdpa, const SdpaAddresses& at) {
       sdpa.direction == Direction::forward ? group.forward() : group.backward();
     }
   }
+  plant_attention_faults(sdpa, at);
 }
 
 }  // namespace

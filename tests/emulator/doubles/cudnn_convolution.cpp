@@ -78,7 +78,10 @@ void compute_convolution(const ConvCall& call, const ConvAddresses& at) {
     if (call.pass == ConvPass::weight_gradient) sums[weight] += first[y] * second[x];
   });
   const std::vector<float> result(sums.begin(), sums.end());
-  convert(result.data(), DType::f32, at.result, call.result().dtype, result.size());
+  const emulator::Faults faults = emulator::planted_faults();
+  convert(result.data(), DType::f32, at.result, call.result().dtype,
+          result.size() - (faults.wrong_convolution ? 1 : 0));
+  if (faults.crashing_convolution) emulator::raise_illegal_address();
 }
 
 void check_conv_addresses(const ConvCall& call, const ConvAddresses& at) {
@@ -134,6 +137,8 @@ ConvPlanner open_cudnn_convolutions(cudaStream_t stream, int compute_capability)
     if (const auto reason = missing_engine(call)) return {.refusal = *reason};
     return {.run = [=](const ConvAddresses& at) {
       check_conv_addresses(call, at);
+      if (emulator::planted_faults().failing_convolution)
+        fail(Category::device, "cuDNN's convolution failed: a planted fault");
       check(emulator::enqueue(stream, [=] { compute_convolution(call, at); }), "cuDNN's convolution");
     }};
   };

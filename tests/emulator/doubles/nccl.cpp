@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <map>
 
 #include "emulator/doubles/nccl_collective.h"
 #include "emulator/gpu/handles.h"
+#include "emulator/gpu/memory.h"
 #include "emulator/gpu/state.h"
 
 using namespace lockstep::emulator;
@@ -19,6 +21,7 @@ struct Communicator {
   Mark last_collective;
   bool finalized = false;
   std::jthread progress;
+  std::map<int, void*> buffers;  // by the peer of sends and receives, and under -1 for collectives
 };
 
 using Communicators = Handles<ncclComm_t, Communicator, ncclInvalidArgument>;
@@ -93,6 +96,13 @@ void check_reduction(ncclRedOp_t op, ncclDataType_t type) {
           ncclInvalidArgument, "only sums of FP32, BF16 and FP16 are emulated");
 }
 
+void take_buffers(Communicator& communicator, int peer) {
+  if (communicator.buffers.contains(peer)) return;
+  const size_t bytes = gpu().settings.nccl_memory;
+  require(bytes <= free_device_bytes(), ncclUnhandledCudaError, "Failed to CUDA calloc {} bytes", bytes);
+  communicator.buffers[peer] = allocate(Space::device, bytes);
+}
+
 void start_collective(ncclComm_t handle, CollectiveKind kind, ncclDataType_t type, size_t count,
                       const Operands& operands, cudaStream_t stream) {
   Communicator& communicator = idle_communicator(handle);
@@ -103,6 +113,7 @@ void start_collective(ncclComm_t handle, CollectiveKind kind, ncclDataType_t typ
   if (count == 0 && !operands.peer) return;  // an empty send still needs its receive
   const CollectiveCall call{communicator.group->id, kind, type, count};
   (operands.peer ? check_transfer : check_buffers)(*communicator.group, call, operands);
+  take_buffers(communicator, operands.peer.value_or(-1));
   start_job(communicator, [=, &communicator] {
     communicator.last_collective = queue_collective(communicator.group, call, operands, stream);
     return true;
@@ -117,6 +128,7 @@ ncclResult_t close(std::string_view name, ncclComm_t handle, Body&& prepare) {
     if (handle == nullptr) return;
     prepare();
     abort_collectives(*Communicators::get(handle).group);
+    for (const auto& [peer, buffer] : Communicators::get(handle).buffers) release(Space::device, buffer);
     progress = std::move(Communicators::get(handle).progress);
     Communicators::destroy(handle);
   });

@@ -39,6 +39,15 @@ void add_fault(const std::string& text, Faults& faults) {
     return option ? option.mapped() : otherwise;
   };
 
+  const std::map<std::string, bool Faults::*> switches{
+      {"drop_waits", &Faults::drop_waits},
+      {"no_bias_epilogue", &Faults::no_bias_epilogue},
+      {"wrong_bias_epilogue", &Faults::wrong_bias_epilogue},
+      {"wrong_attention", &Faults::wrong_attention},
+      {"unsteady_attention", &Faults::unsteady_attention},
+      {"wrong_convolution", &Faults::wrong_convolution},
+      {"failing_convolution", &Faults::failing_convolution},
+      {"crashing_convolution", &Faults::crashing_convolution}};
   Faults of_other_ranks;
   Faults& target = take("rank", world_rank()) == world_rank() ? faults : of_other_ranks;
   bool known = true;
@@ -48,10 +57,8 @@ void add_fault(const std::string& text, Faults& faults) {
     target.nccl_error = take("collective", 1);
   } else if (name == "nccl_hang") {
     target.nccl_hang = take("collective", 1);
-  } else if (name == "drop_waits") {
-    target.drop_waits = true;
-  } else if (name == "no_bias_epilogue") {
-    target.no_bias_epilogue = true;
+  } else if (switches.contains(name)) {
+    target.*switches.at(name) = true;
   } else {
     known = false;
   }
@@ -68,6 +75,7 @@ Settings Settings::from_environment() {
   read_variable("LOCKSTEP_EMULATED_GPUS", settings.gpus);
   read_variable("LOCKSTEP_EMULATED_SM", settings.sm);
   read_variable("LOCKSTEP_EMULATED_MEMORY", settings.memory);
+  read_variable("LOCKSTEP_EMULATED_NCCL_MEMORY", settings.nccl_memory);
   read_variable("LOCKSTEP_EMULATED_SEED", settings.seed);
   if (const char* text = std::getenv("LOCKSTEP_EMULATED_FAULT")) {
     std::istringstream faults(text);

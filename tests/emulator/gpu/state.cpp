@@ -66,6 +66,15 @@ cudaError_t& last_error() {
   return error;
 }
 
+Faults planted_faults() {
+  const std::scoped_lock lock(gpu().mutex);
+  return gpu().settings.faults;
+}
+
+void raise_illegal_address() {
+  fail_gpu(cudaErrorIllegalAddress, "a planted illegal address");
+}
+
 Counts counts() {
   const std::scoped_lock lock(gpu().mutex);
   return gpu().counts;
