@@ -7,7 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
 /// c = a·b + bias, or c += a·b, summed in FP32 and rounded once. Operands are converted a block at a time, as
-/// they enter the cache. An element's bits depend on neither the threads nor the other rows and columns.
+/// they enter the cache. No bit depends on the threads.
 struct Gemm {
   /// `scratch` has `GemmTiling::thread_floats` for each thread.
   void run(int threads, float* scratch) const;

@@ -63,6 +63,15 @@ struct Matrix {
     return result;
   }
 
+  /// Asks for its lines of the cache. It must not be transposed.
+  HWY_INLINE void prefetch() const {
+    const auto in_line = static_cast<int64_t>(kLine * sizeof(float) / size_of(data.dtype()));
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; column += in_line)
+        __builtin_prefetch((data + (row * step + column)).data());
+    }
+  }
+
   Input data;
   int64_t rows;
   int64_t columns;

@@ -32,7 +32,12 @@ HWY_INLINE void write_words_of(Words words, const Input data, const Matrix from,
       fill_row(to, row, from.columns, [=](Lanes at) HWY_ATTR { return numbers[at]; });
     } else if (words == Words::pairs_in_row) {
       const Output halves(to.row(row), DType::bf16);
-      copy(data + row * from.step, halves, from.columns);
+      const Input numbers = data + row * from.step;
+      if (data.dtype() == DType::bf16) {
+        copy(numbers, halves, from.columns);
+      } else {
+        for (const Lanes at : vectors(from.columns)) halves.set(at, numbers[at]);
+      }
       if (from.columns < 2 * to.columns) clear(halves + from.columns, 2 * to.columns - from.columns);
     } else {
       const bool has_second = 2 * row + 1 < from.rows;
@@ -67,6 +72,8 @@ void write_transposed_words(Words words, const Matrix& from, const Tile& to) {
     for (int64_t column = 0; column < to.rows; column += kRun) {
       Tile run{buffer, kLine, std::min(kRun, to.rows - column), kRun + kLine};
       const Matrix part = from.part(row * down, kLine * down, column * along, run.columns * along);
+      // The processor cannot foresee short pieces of many rows.
+      if (to.rows < kRun) from.part((row + kLine) * down, kLine * down, 0, from.columns).prefetch();
       const bool is_words_already = down == 1 && part.data.dtype() == of_words && part.rows == kLine &&
                                     part.columns == run.columns * along && part.step % along == 0 &&
                                     reinterpret_cast<uintptr_t>(part.data.data()) % sizeof(float) == 0;

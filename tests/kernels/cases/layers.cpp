@@ -9,9 +9,9 @@ void add_matmul_cases(Table& table, DType t) {
   const auto row = [&](const char* name, const MatMul& op, std::vector<Input> inputs) -> OpCase& {
     return table.add(name, just(op), std::move(inputs), reference::matmul(op.transpose));
   };
-  const MatMul::Sizes sizes[] = {{1, 1, 1},      {1, 7, 5},     {3, 1, 2},     {7, 5, 1},
-                                 {8, 16, 24},    {33, 17, 65},  {130, 67, 19}, {2, 3, 5000},
-                                 {128, 256, 70}, {203, 45, 70}, {2048, 128, 3}};
+  const MatMul::Sizes sizes[] = {{1, 1, 1},    {1, 7, 5},      {3, 1, 2},     {7, 5, 1},
+                                 {8, 16, 24},  {33, 17, 65},   {130, 67, 19}, {2, 3, 5000},
+                                 {4, 70, 250}, {128, 256, 70}, {203, 45, 70}, {2048, 128, 3}};
   for (const auto& [m, n, k] : sizes) {
     const Input a = normal(t, {m, k});
     row("matmul.plain", {Transpose::none, t}, {a, normal(t, {k, n})});
