@@ -10,6 +10,7 @@ from pathlib import Path
 
 EXTRA_FLAGS = (
     "-w",  # The compiler's own warnings are the build's business, and its options for them are g++'s.
+    "-xc++",  # A .cu file is checked as the emulator compiles it, also when it is the only one chosen.
     "-DHWY_COMPILE_ONLY_STATIC",  # Highway would repeat the same source for every instruction set.
     # clang's own omp.h is in a package that would remove the OpenMP of any other clang.
     f"-idirafter{subprocess.getoutput('g++ -print-file-name=include')}",
