@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <lockstep/core/basic_ops.h>
 #include <lockstep/kernels/dropout.h>
 #include <lockstep/kernels/image_ops.h>
@@ -9,6 +11,13 @@
 // the CPU alone.
 namespace lockstep::test {
 namespace {
+
+/// cuDNN rounds the softmax's weights, and with grouped heads also each head's part of dk and dv. The parts
+/// may cancel, so each counts.
+Tolerance cudnn_attention_tolerance(const HeadLayout& layout, DType dtype) {
+  const int group = layout.heads / layout.kv_heads;
+  return Tolerance().with_roundings(group == 1 ? 1 : 1 + group, dtype);
+}
 
 void add_large_cases(Table& table, DType t) {
   const Input stream = normal(t, {2, 1024, 768});
@@ -34,7 +43,21 @@ void add_large_cases(Table& table, DType t) {
     table
         .add("attention.large", just(Attention(options)),
              {normal(t, {1, 1024, options.layout.packed_width()})}, {})
-        .within(Tolerance().with_roundings(1, t));
+        .within(cudnn_attention_tolerance(options.layout, t));
+  }
+
+  // Flash attention, which keeps the heads' parts in FP32.
+  for (const HeadLayout layout : {HeadLayout{9, 3, 64}, HeadLayout{8, 2, 128}, HeadLayout{2, 1, 256}}) {
+    const AttentionOptions options{.layout = layout,
+                                   .scale = 1 / std::sqrt(static_cast<float>(layout.head_dim)),
+                                   .dropout = {0.1F, 1},
+                                   .packing = {2048, 1024}};
+    Input rows = constant(DType::i32, {0, 200, 2, 200, 1500, 0, 1700, 333, 1, 2033, 0, 0});
+    rows.spec.shape = {4, PackedRow::kWords};
+    table
+        .add("attention.large_packed", just(Attention(options)),
+             {normal(t, {1, 2048, layout.packed_width()}), dropout_counters(8), rows}, {})
+        .within(Tolerance().with_roundings(2, t));
   }
 
   table

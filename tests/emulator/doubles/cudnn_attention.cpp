@@ -1,5 +1,7 @@
 // Stands in for kernels/cuda/cudnn_attention.cpp. It knows nothing of how Lockstep packs its tensors: it
 // follows the sizes, strides and addresses that cuDNN would be given, and refuses what cuDNN refuses.
+// It rounds where cuDNN does: the weights and their gradients, which tensor cores take in the operands' type,
+// and each query head's part of dk and dv, which a second kernel adds up.
 
 #include <algorithm>
 #include <cmath>
@@ -85,7 +87,7 @@ class Group {
 
         Row out = zeros_;
         for (int64_t j = leftmost(i); j <= rightmost(i); ++j)
-          add_scaled(out, std::exp(scores[j] - lse) * dropout(head, i, j), v_[j]);
+          add_scaled(out, rounded(std::exp(scores[j] - largest) * dropout(head, i, j)) / total, v_[j]);
         matrix(at_.out, sdpa_.out, head).write(i, out);
         stats(head).write(i, {lse});
       }
@@ -101,20 +103,27 @@ class Group {
       const auto out = matrix(at_.out, sdpa_.out, head).read();
       const auto dout = matrix(at_.dout, sdpa_.out, head).read();
       const auto lse = stats(head).read();
+      std::vector<Row> head_dk(length_, zeros_), head_dv(length_, zeros_);
       for (int64_t i = 0; i < length_; ++i) {
         const double delta = dot(dout[i], out[i]);
         Row dq = zeros_;
         for (int64_t j = leftmost(i); j <= rightmost(i); ++j) {
           const double weight = std::exp(sdpa_.scale * dot(q[i], k_[j]) - lse[i][0]);
           const double factor = dropout(head, i, j);
-          const double dproduct = sdpa_.scale * weight * (factor * dot(dout[i], v_[j]) - delta);
+          const double dproduct = rounded(sdpa_.scale * weight * (factor * dot(dout[i], v_[j]) - delta));
           add_scaled(dq, dproduct, k_[j]);
-          add_scaled(dk[j], dproduct, q[i]);
-          add_scaled(dv[j], weight * factor, dout[i]);
+          add_scaled(head_dk[j], dproduct, q[i]);
+          add_scaled(head_dv[j], rounded(weight * factor), dout[i]);
         }
         matrix(at_.dq, sdpa_.q, head).write(i, dq);
       }
       matrix(at_.dq, sdpa_.q, head).spoil_from(length_);
+      for (int64_t j = 0; j < length_; ++j) {
+        for (size_t i = 0; i < zeros_.size(); ++i) {
+          dk[j][i] += rounded(head_dk[j][i]);
+          dv[j][i] += rounded(head_dv[j][i]);
+        }
+      }
     }
     for (int64_t j = 0; j < length_; ++j) {
       matrix(at_.dk, sdpa_.kv, kv_head_).write(j, dk[j]);
@@ -127,6 +136,14 @@ class Group {
  private:
   Matrix matrix(void* tensor, const SdpaView& view, int64_t head) const {
     return {tensor, view, sdpa_.dtype, sample_, head};
+  }
+
+  double rounded(double value) const {
+    auto single = static_cast<float>(value);
+    uint16_t bits = 0;
+    convert(&single, DType::f32, &bits, sdpa_.dtype, 1);
+    convert(&bits, sdpa_.dtype, &single, DType::f32, 1);
+    return single;
   }
 
   Matrix stats(int64_t head) const { return {at_.stats, sdpa_.stats, DType::f32, sample_, head}; }
@@ -155,9 +172,11 @@ class Group {
 };
 
 /// NVIDIA's figure for the deterministic backward pass on sm_90, and the frontend's float for each query.
-size_t workspace_needed(const Sdpa& sdpa) {
+/// sm_100 keeps a row of dq for each query in place of the matrices.
+size_t workspace_needed(const Sdpa& sdpa, int compute_capability) {
   if (sdpa.direction == Direction::forward) return 0;
   const auto [samples, heads, length, head_dim] = sdpa.q.dims;
+  if (compute_capability / 10 == 10) return samples * heads * length * (head_dim + 1) * 4;
   return samples * heads * (round_up(length, 64) * round_up(length, 64) * 2 + length * 4);
 }
 
@@ -195,8 +214,8 @@ void plant_attention_faults(const Sdpa& sdpa, const SdpaAddresses& at) {
   if (faults.unsteady_attention) *static_cast<uint16_t*>(at.dv) ^= ++calls % 2;
 }
 
-void compute(const Sdpa& sdpa, const SdpaAddresses& at) {
-  std::memset(at.workspace, 0xFF, workspace_needed(sdpa));
+void compute(const Sdpa& sdpa, const SdpaAddresses& at, size_t workspace_bytes) {
+  std::memset(at.workspace, 0xFF, workspace_bytes);
   for (int64_t sample = 0; sample < sdpa.q.dims[0]; ++sample) {
     for (int64_t kv_head = 0; kv_head < sdpa.kv.dims[1]; ++kv_head) {
       const Group group(sdpa, at, sample, kv_head);
@@ -232,10 +251,11 @@ std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capabi
 SdpaPlanner open_cudnn(cudaStream_t stream, int compute_capability) {
   return [=](const Sdpa& sdpa) -> SdpaPlan {
     if (const auto rule = broken_sdpa_rule(sdpa, compute_capability)) return {.refusal = *rule};
-    if (workspace_needed(sdpa) > sdpa.workspace_bytes) return {.refusal = "no plan fits the workspace"};
+    const size_t needed = workspace_needed(sdpa, compute_capability);
+    if (needed > sdpa.workspace_bytes) return {.refusal = "no plan fits the workspace"};
     return {.run = [=](const SdpaAddresses& at) {
       check_addresses(sdpa, at);
-      check(emulator::enqueue(stream, [=] { compute(sdpa, at); }), "cuDNN's attention");
+      check(emulator::enqueue(stream, [=] { compute(sdpa, at, needed); }), "cuDNN's attention");
     }};
   };
 }
