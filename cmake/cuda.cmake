@@ -35,13 +35,19 @@ find_package(CUDAToolkit REQUIRED)
 get_filename_component(toolkit_root ${CUDAToolkit_BIN_DIR} DIRECTORY)
 lockstep_find_library(NVIDIA::cudnn cudnn.h cudnn ${toolkit_root})
 lockstep_find_library(NVIDIA::nccl nccl.h nccl ${toolkit_root})
-find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h PATH_SUFFIXES include
-          HINTS ${PROJECT_BINARY_DIR}/cudnn-frontend ${PROJECT_SOURCE_DIR}/build/cudnn-frontend)
-if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
-  message(FATAL_ERROR "The CUDA back end needs the headers of cuDNN's frontend. scripts/build fetches them. So does\n"
-                      "  pip install --no-deps --target ${PROJECT_BINARY_DIR}/cudnn-frontend nvidia-cudnn-frontend==1.23.0\n"
-                      "To build for CPUs only, configure with -DLOCKSTEP_CUDA=OFF.")
-endif()
+
+# Finds headers that come in one of NVIDIA's wheels, which scripts/build unpacks into build/<folder>.
+function(lockstep_find_wheel_headers variable header folder requirement)
+  find_path(${variable} ${header} PATH_SUFFIXES include cutlass_library/source/include
+            HINTS ${PROJECT_BINARY_DIR}/${folder} ${PROJECT_SOURCE_DIR}/build/${folder})
+  if(NOT ${variable})
+    message(FATAL_ERROR "The CUDA back end needs ${header}. scripts/build fetches it. So does\n"
+                        "  pip install --no-deps --target ${PROJECT_BINARY_DIR}/${folder} ${requirement}\n"
+                        "To build for CPUs only, configure with -DLOCKSTEP_CUDA=OFF.")
+  endif()
+endfunction()
+lockstep_find_wheel_headers(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h cudnn-frontend nvidia-cudnn-frontend==1.23.0)
+lockstep_find_wheel_headers(CUTLASS_INCLUDE_DIR cute/arch/mma_sm80.hpp cutlass nvidia-cutlass==4.2.0.0)
 
 # The toolkit's headers without its libraries.
 add_library(lockstep_cuda_headers INTERFACE)

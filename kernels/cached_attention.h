@@ -43,7 +43,8 @@ struct CacheLayout {
 /// window. A token with no place in the cache, as with a negative slot, is padding: it stores nothing and
 /// gets zeros.
 ///
-/// A token's result depends on nothing else in the call or the cache, to the last bit. A prompt is fastest
+/// A token's result depends on nothing else in the call or the cache, to the last bit, though a GPU takes
+/// another kernel for calls with many tokens, which needs them to be finite. A prompt is fastest
 /// with its tokens next to each other and in order.
 struct CachedAttention final : Op {
   CachedAttention(AttentionOptions options, int64_t slots, int64_t capacity)

@@ -60,6 +60,7 @@ configure() {
   PATH=$PATH:/usr/local/cuda/bin
   if command -v nvcc > /dev/null && [[ $* != *LOCKSTEP_CUDA=OFF* ]]; then
     unpack_wheel nvidia-cudnn-frontend==1.23.0 build/cudnn-frontend
+    unpack_wheel nvidia-cutlass==4.2.0.0 build/cutlass
     provide_nvidia_library cudnn '9.19.*'
     provide_nvidia_library nccl '2.28.*'
   fi

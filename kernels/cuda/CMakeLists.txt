@@ -14,7 +14,7 @@ if(CMAKE_UNITY_BUILD)  # CMake combines CUDA files itself only from 3.31
 endif()
 file(GLOB cudnn_sources CONFIGURE_DEPENDS cudnn_*.cpp)
 add_library(lockstep_cuda STATIC ${kernels} ${cudnn_sources} deferred_libraries.cpp)
-target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
+target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUTLASS_INCLUDE_DIR})
 target_compile_options(lockstep_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--threads=0;--expt-relaxed-constexpr>")
 # fmt 9 turns constexpr off under nvcc, and then does not compile as C++20.
 target_compile_definitions(lockstep_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)

@@ -5,6 +5,7 @@
 
 #include <lockstep/core/log.h>
 #include <lockstep/kernels/cuda/attention.h>
+#include <lockstep/kernels/cuda/attention_flash.h>
 #include <lockstep/kernels/cuda/attention_padding.h>
 #include <lockstep/kernels/cuda/attention_route.h>
 #include <lockstep/kernels/cuda/attention_tiled.h>
@@ -72,12 +73,12 @@ AttentionTensors tensors_of(const AttentionOptions& options, Direction direction
   return tensors;
 }
 
-bool aligned_for_cudnn(const AttentionTensors& tensors) {
+/// As cuDNN and our flash kernels need them.
+bool are_aligned(const AttentionTensors& tensors) {
   const std::array<const void*, 5> addresses{tensors.qkv, tensors.out, tensors.lse, tensors.dout,
                                              tensors.dqkv};
-  return std::ranges::all_of(addresses, [](const void* address) {
-    return reinterpret_cast<uintptr_t>(address) % kSdpaAlignment == 0;
-  });
+  static_assert(kSdpaAlignment == 16);
+  return std::ranges::all_of(addresses, is_chunk_aligned);
 }
 
 void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOptions& options,
@@ -113,14 +114,28 @@ void run_cudnn(const SdpaPlan& plan, const SdpaCalls& calls, const AttentionOpti
   }
 }
 
-Kernel tiled_kernel(const AttentionProblem& problem, Direction direction, cudaStream_t stream) {
+Kernel own_kernel(const AttentionProblem& problem, Direction direction, bool may_use_flash,
+                  cudaStream_t stream) {
   return [=](const KernelArgs& args) {
     const AttentionTensors tensors = tensors_of(problem.options, direction, args);
+    const bool flash = may_use_flash && are_aligned(tensors);
     clear_padding(problem, direction, tensors, stream);
-    if (direction == Direction::forward) return tiled_attention(problem, tensors, stream);
-    tiled_attention_backward(problem, tensors, Scratch(args.workspace).take<float>(problem.queries()),
-                             stream);
+    if (direction == Direction::forward)
+      return (flash ? flash_attention : tiled_attention)(problem, tensors, stream);
+    auto* deltas = Scratch(args.workspace).take<float>(problem.queries());
+    (flash ? flash_attention_backward : tiled_attention_backward)(problem, tensors, deltas, stream);
   };
+}
+
+bool cudnn_accepts(const AttentionProblem& problem, Direction direction, Context& context,
+                   size_t matrix_budget) {
+  if (!context.cudnn) context.cudnn = std::make_shared<Cudnn>(context);
+  const auto accepts = [&](Direction asked) {
+    return context.cudnn->plan(sdpa_calls(problem, asked, matrix_budget).sdpa).run != nullptr;
+  };
+  // With dropout both directions must draw the same masks.
+  return problem.options.dropout.active() ? accepts(Direction::backward) && accepts(Direction::forward)
+                                          : accepts(direction);
 }
 
 Kernel compile_forward(const Attention& op, const Signature& signature, Context& context) {
@@ -135,29 +150,27 @@ Kernel compile_backward(const AttentionBackward& op, const Signature& signature,
 
 Kernel compile_attention(const AttentionProblem& problem, Direction direction, Context& context,
                          size_t matrix_budget) {
-  Kernel tiled = tiled_kernel(problem, direction, context.stream);
-  if (attention_route(problem, direction, context.routes.allowed).route != AttentionRoute::cudnn)
-    return tiled;
-
-  if (!context.cudnn) context.cudnn = std::make_shared<Cudnn>(context);
-  const auto accepts = [&](Direction asked) {
-    return context.cudnn->plan(sdpa_calls(problem, asked, matrix_budget).sdpa).run != nullptr;
-  };
-  const bool dropout =
-      problem.options.dropout.active();  // for which both directions must draw the same masks
-  if (dropout ? !accepts(Direction::backward) || !accepts(Direction::forward) : !accepts(direction)) {
-    return tiled;
+  RouteSet allowed = context.routes.allowed;
+  const auto route = [&] { return attention_route(problem, direction, allowed).route; };
+  if (route() == AttentionRoute::cudnn && !cudnn_accepts(problem, direction, context, matrix_budget)) {
+    allowed.remove(FastRoute::cudnn_attention);
+  }
+  if (route() != AttentionRoute::cudnn) {
+    const bool flash = route() == AttentionRoute::flash && context.routes.take(FastRoute::flash_attention);
+    return own_kernel(problem, direction, flash, context.stream);
   }
 
   context.routes.take(FastRoute::cudnn_attention);
+  const Kernel tiled = own_kernel(problem, direction, /*may_use_flash=*/false, context.stream);
   const SdpaCalls calls = sdpa_calls(problem, direction, matrix_budget);
   return [=, plan = context.cudnn->plan(calls.sdpa), stream = context.stream](const KernelArgs& args) {
     const AttentionTensors tensors = tensors_of(problem.options, direction, args);
-    if (aligned_for_cudnn(tensors)) {
+    if (are_aligned(tensors)) {
       run_cudnn(plan, calls, problem.options, tensors, Scratch(args.workspace), stream);
       return clear_padding(problem, direction, tensors, stream);
     }
-    expect(!dropout, "attention with cuDNN's dropout is given 16-byte aligned tensors");
+    expect(!problem.options.dropout.active(),
+           "attention with cuDNN's dropout is given 16-byte aligned tensors");
     tiled(args);
   };
 }

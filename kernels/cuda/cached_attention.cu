@@ -1,11 +1,14 @@
 #include <cmath>
 
 #include <lockstep/kernels/cached_attention.h>
+#include <lockstep/kernels/cuda/attention_flash.h>
+#include <lockstep/kernels/cuda/attention_route.h>
 #include <lockstep/kernels/cuda/grid.h>
 #include <lockstep/kernels/cuda/kernels.h>
 
 // A block has one query head of one token. Its warps take the slot's pages in turn, each with an online
-// softmax of its own, and merge their results in order at the end.
+// softmax of its own, and merge their results in order at the end. Passes that hold prompts go to flash
+// attention instead.
 namespace lockstep::cuda {
 namespace {
 
@@ -14,6 +17,8 @@ static_assert(CacheLayout::kPage == kWarpSize, "each lane takes one key of a pag
 constexpr int kMostPageWarps = 16;
 constexpr int kPagesForEachWarp = 4;  // at the least, in a full slot
 constexpr int kElementsForEachLane = kMaxHeadDim / kWarpSize;
+
+constexpr int64_t kFewestPromptTokens = 64;
 
 template <class T>
 struct CachedOperands {
@@ -158,12 +163,24 @@ Kernel compile_cached_attention(const CachedAttention& op, const Signature& sign
   const Grid attending{static_cast<unsigned>(narrow<int>(tokens * heads.heads)),
                        block_threads(op.reach() / kPagesForEachWarp, kMostPageWarps * kWarpSize),
                        sizeof(CachedAttentionMemory)};
+  // A pass that only decodes has a token for each slot, and so would use one row of each tile.
+  const bool flash = tokens > op.cache.slots && tokens >= kFewestPromptTokens &&
+                     flash_obstacle(op.options, dtype).empty() &&
+                     context.routes.take(FastRoute::flash_attention);
+  const AttentionProblem problem(op.options, signature, context.compute_capability);
   return [=, stream = context.stream](const KernelArgs& args) {
     with_element_type(dtype, [&]<class T>(T) {
       const CachedOperands<T> operands{args.in<T>(0), args.in<int32_t>(1), args.in<int32_t>(2),
                                        args.out<T>(0), args.out<T>(1)};
       launch(store_in_cache<T>, storing, stream, op.cache, operands, tokens);
-      launch(attend_to_cache<T>, attending, stream, op.options, op.cache, operands);
+      if (flash &&
+          std::ranges::all_of(Addresses{operands.qkv, operands.out, operands.cache}, is_chunk_aligned)) {
+        flash_prompt_attention(
+            problem, op.cache,
+            {operands.qkv, operands.slots, operands.positions, operands.out, operands.cache}, stream);
+      } else {
+        launch(attend_to_cache<T>, attending, stream, op.options, op.cache, operands);
+      }
     });
   };
 }

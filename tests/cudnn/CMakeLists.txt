@@ -23,7 +23,8 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
   add_test(NAME default_cuda_architectures
            COMMAND ${CMAKE_COMMAND} -E env --unset=CUDAARCHS ${CMAKE_COMMAND} -G ${CMAKE_GENERATOR}
                    -S ${CMAKE_CURRENT_SOURCE_DIR}/default_build -B default_build -U CMAKE_CUDA_ARCHITECTURES
-                   -DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER} -DCUDNN_FRONTEND_INCLUDE_DIR=${CUDNN_FRONTEND_INCLUDE_DIR})
+                   -DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER} -DCUDNN_FRONTEND_INCLUDE_DIR=${CUDNN_FRONTEND_INCLUDE_DIR}
+                   -DCUTLASS_INCLUDE_DIR=${CUTLASS_INCLUDE_DIR})
   set_tests_properties(default_cuda_architectures PROPERTIES
                        PASS_REGULAR_EXPRESSION "Architectures: 80-real.90.100-real\\.")
 endif()

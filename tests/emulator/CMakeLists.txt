@@ -32,6 +32,9 @@ file(GLOB kernel_tests CONFIGURE_DEPENDS tests/*_test.cu)
 set_source_files_properties(${kernel_tests} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${emulation_options}")
 lockstep_test(emulator_test SOURCES tests/*_test.cpp tests/*_test.cu LIBRARIES lockstep_emulator)
 target_include_directories(emulator_test PRIVATE $<TARGET_PROPERTY:lockstep_kernels,INTERFACE_INCLUDE_DIRECTORIES>)
+# CuTe needs libcu++, which CUDA 13 keeps in a folder of its own.
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+target_include_directories(emulator_test SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR} ${cccl})
 
 lockstep_test_program(emulator_nccl_test SOURCES tests/nccl_ranks.cpp tests/nccl_four_ranks.cpp
                       LIBRARIES lockstep_emulator MPI::MPI_CXX)

@@ -60,6 +60,8 @@ struct Counts {
   int64_t collectives = 0;
   int64_t synchronizations = 0;  ///< Calls that block the host until the GPU has caught up.
   int64_t pageable_copies = 0;   ///< Copies to or from memory that is not pinned, which may block as well.
+  int64_t matrix_products = 0;   ///< Each mma.sync of a warp.
+  int64_t bank_conflicts = 0;    ///< The extra turns that ldmatrix, cp.async and in_shared() took.
 };
 
 Counts counts();

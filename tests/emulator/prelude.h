@@ -12,6 +12,7 @@
 
 #include "emulator/gpu/kernels.h"
 #include "emulator/intrinsics.h"
+#include "emulator/tensor_core.h"
 
 #define __launch_bounds__(...)
 

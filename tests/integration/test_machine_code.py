@@ -1,4 +1,4 @@
-"""What the compiled CUDA kernels show of their speed: spills, and the width of their accesses."""
+"""What the compiled CUDA kernels show of their speed: spills, tensor cores, and the width of their accesses."""
 
 import re
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ STREAMING = {
     "add_partials": Streams(2, 1, 4, TOKEN_IDS),
     "argmax_rows": Streams(1, 0, 33, ANY_ARRAY),
     "cast_packs": Streams(2, 1),
-    "clear_ends_of_rows": Streams(0, 1, 1, "a sample's length"),
+    "clear_ends_of_rows": Streams(0, 1, 5, "a sample's length, or the search for the last packed row"),
     "copy_to_rows": Streams(1, 1),
     "dequantize_slices": Streams(0, 1, 13, "blocks of 18 and 34 bytes, which are aligned to two"),
     "drop_elements": Streams(1, 1, 4, "the generator's counters"),
@@ -81,24 +81,26 @@ STREAMING = {
 }
 
 SMALL = "it moves a few numbers for each row or group"
-TILED_ATTENTION = "arithmetic bounds it"
+ATTENTION = "arithmetic bounds it"
+FLASH = {"flash_forward", "flash_key_value_gradients", "flash_prompt", "flash_query_gradients"}
 DIRECT_CONVOLUTION = "arithmetic bounds it, and it runs only where cuDNN refuses"
 FILTERS = "it permutes the taps of filters, which are small beside the images"
 EXEMPT = {
+    **dict.fromkeys(FLASH, ATTENTION),
     "attend_to_cache": "generation only: each lane has one key of a page, and a warp reads them side by side",
     "convolve_directly": DIRECT_CONVOLUTION,
     "copy_clamped_lengths": SMALL,
     "count_correct": SMALL,
     "draw_seed": "it writes two numbers",
-    "forward": TILED_ATTENTION,
+    "forward": ATTENTION,
     "gather_input_gradient": DIRECT_CONVOLUTION,
-    "key_value_gradients": TILED_ATTENTION,
+    "key_value_gradients": ATTENTION,
     "merge_tiles": "it sorts one key for each token",
     "move_tiles": "it transposes through shared memory, and a warp's accesses lie side by side both ways",
     "pool_group_gradients": SMALL,
     "pool_group_moments": SMALL,
     "quantized_product": "generation only: blocks of 18 and 34 bytes are aligned to two",
-    "query_gradients": TILED_ATTENTION,
+    "query_gradients": ATTENTION,
     "reduce_by_threads": "the fallback for outputs that do not come in runs of eight",
     "revise_state": "it is one thread",
     "sort_tiles": "it sorts one key for each token",
@@ -172,6 +174,17 @@ def needs_ptx(planted):
 
 def test_no_kernel_spills_or_uses_local_memory(ours):
     assert local_memory_problems(ours) == []
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+def test_flash_attention_runs_on_tensor_cores_within_its_registers(sm):
+    kernels = read_kernels(BIN / "lockstep", sm)
+    if not kernels:
+        pytest.skip(f"the build has no code for sm_{sm}")
+    flash = [kernel for kernel in kernels if kernel.name in FLASH]
+    assert {kernel.name for kernel in flash} == FLASH
+    assert [kernel for kernel in kernels if kernel.hmma] == flash
+    assert local_memory_problems(flash) == []
 
 
 def test_a_spill_and_an_indexed_array_are_caught(planted):

@@ -15,10 +15,12 @@ void write_counts() {
   const Counts& total = gpu().counts;
   std::ofstream(fmt::format("{}.{}.json", prefix, world_rank())) << fmt::format(
       R"({{"device_allocations": {}, "pinned_allocations": {}, "kernel_launches": {}, "graph_launches": {}, )"
-      R"("kernels_run": {}, "collectives": {}, "synchronizations": {}, "pageable_copies": {}}})"
+      R"("kernels_run": {}, "collectives": {}, "synchronizations": {}, "pageable_copies": {}, )"
+      R"("matrix_products": {}, "bank_conflicts": {}}})"
       "\n",
       total.device_allocations, total.pinned_allocations, total.kernel_launches, total.graph_launches,
-      total.kernels_run, total.collectives, total.synchronizations, total.pageable_copies);
+      total.kernels_run, total.collectives, total.synchronizations, total.pageable_copies,
+      total.matrix_products, total.bank_conflicts);
 }
 
 Gpu* power_on() {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <numeric>
 
+#include "emulator/gpu/banks.h"
 #include "emulator/gpu/fibres.h"
 #include "emulator/gpu/memory.h"
 #include "emulator/gpu/state.h"
@@ -17,11 +19,25 @@ namespace {
 
 constexpr size_t kSharedGuardBytes = 4096;
 
+struct PendingCopy {
+  void* to;
+  const void* from;
+  size_t bytes;
+};
+
+/// The lanes that wait in execute_as_warp.
+struct PendingInstruction {
+  WarpInstruction instruction = nullptr;
+  LaneOperands operands;
+  int arrived = 0;
+};
+
 struct Thread {
   uint3 index;
   int warp;
   int lane;
   Fibre fibre;  // null until the thread first has to wait
+  std::vector<PendingCopy> copies;
 };
 
 /// The block that is running.
@@ -29,6 +45,8 @@ struct Block {
   const std::function<void()>* body = nullptr;
   std::vector<Thread> threads;
   std::vector<Warp> warps;
+  std::vector<PendingInstruction> instructions;  // this and the next for each warp
+  std::vector<SharedAccessLog> shared_accesses;
   std::vector<int> warp_order;
   std::vector<Thread*> ready;  // a stack, so that a warp runs on until it meets a barrier
   Thread* running = nullptr;
@@ -82,7 +100,12 @@ void release_lanes(int warp, unsigned lanes) {
   }
 }
 
+void count_bank_conflicts() {
+  for (SharedAccessLog& log : block.shared_accesses) gpu().counts.bank_conflicts += log.take_conflicts();
+}
+
 void release_block() {
+  count_bank_conflicts();
   block.at_barrier = 0;
   std::ranges::shuffle(block.warp_order, gpu().random);
   for (const int warp : block.warp_order) release_lanes(warp, block.warps[warp].live());
@@ -102,6 +125,7 @@ void run_threads() {
   Thread* thread = block.running;
   do {
     (*block.body)();
+    if (!thread->copies.empty()) stop_kernel(cudaErrorLaunchFailure, "exits with a cp.async in flight");
     release_lanes(thread->warp, block.warps[thread->warp].exit(thread->lane));
     thread = take_next_thread();
   } while (thread != nullptr && thread->fibre == nullptr);
@@ -117,6 +141,11 @@ void wait_for_release() {
 }
 
 void check_all_exited() {
+  for (const PendingInstruction& pending : block.instructions) {
+    if (pending.arrived == 0) continue;
+    return fail_block(cudaErrorLaunchFailure,
+                      fmt::format("only {} lanes of a warp reach an ldmatrix or mma.sync", pending.arrived));
+  }
   for (const Warp& warp : block.warps) {
     if (warp.meetings().empty()) continue;
     const Warp::Meeting& meeting = warp.meetings().front();
@@ -156,6 +185,7 @@ void run_block() {
   take_next_thread();
   switch_fibre(block.host, block.fibres.make<run_threads>());
   block.running = nullptr;
+  count_bank_conflicts();
   if (gpu().failure == cudaSuccess) check_all_exited();
   if (gpu().failure == cudaSuccess && block.shared_in_use) check_shared_guards();
 }
@@ -172,6 +202,8 @@ void run_grid(dim3 blocks, dim3 threads, size_t shared_bytes, const std::functio
     block.threads.push_back({unflatten(id, threads), id / kWarpSize, id % kWarpSize});
   }
   block.warps.resize(block.threads.back().warp + 1);
+  block.instructions.assign(block.warps.size(), {});
+  block.shared_accesses.resize(block.warps.size());
   block.warp_order.resize(block.warps.size());
   std::iota(block.warp_order.begin(), block.warp_order.end(), 0);
 
@@ -218,6 +250,54 @@ uint64_t meet_warp(WarpOp op, unsigned mask, uint64_t value, int operand, int wi
   release_lanes(self.warp, warp.arrive(self.lane, op, mask, value, operand, width, where));
   wait_for_release();
   return warp.result(self.lane);
+}
+
+void execute_as_warp(WarpInstruction instruction, void* operands) {
+  const Thread& self = *block.running;
+  PendingInstruction& pending = block.instructions[self.warp];
+  if (pending.arrived++ == 0) pending.instruction = instruction;
+  if (instruction != pending.instruction) {
+    stop_kernel(cudaErrorIllegalInstruction, "is at another ldmatrix or mma.sync than the rest of its warp");
+  }
+  pending.operands[self.lane] = operands;
+  if (pending.arrived == kWarpSize) {
+    instruction(pending.operands);
+    pending.arrived = 0;
+    release_lanes(self.warp, ~0U);
+  }
+  wait_for_release();
+}
+
+void require_shared(const char* what, const void* address, size_t bytes) {
+  const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(block_memory());
+  if (offset >= block.shared_bytes || offset + bytes > block.shared_bytes) {
+    stop_kernel(cudaErrorIllegalAddress,
+                fmt::format("makes {} outside the {} bytes of shared memory", what, block.shared_bytes));
+  }
+  if (offset % bytes != 0) {
+    stop_misaligned(fmt::format("makes {} of {} bytes at byte {} of shared memory", what, bytes, offset));
+  }
+}
+
+void log_shared_access(const char* what, const void* address, size_t bytes) {
+  require_shared(what, address, bytes);
+  block.shared_accesses[block.running->warp].add(block.running->lane, address, bytes);
+}
+
+void start_copy(void* to, const void* from, size_t bytes) {
+  log_shared_access("a cp.async", to, bytes);
+  if (reinterpret_cast<uintptr_t>(from) % bytes != 0) {
+    stop_misaligned(fmt::format("makes a cp.async of {} bytes from {}", bytes, from));
+  }
+  std::memset(to, kPoison, bytes);
+  block.running->copies.push_back({to, from, bytes});
+}
+
+void finish_copies() {
+  for (const auto [to, from, bytes] : block.running->copies) {
+    from != nullptr ? std::memcpy(to, from, bytes) : std::memset(to, 0, bytes);
+  }
+  block.running->copies.clear();
 }
 
 void stop_misaligned(const std::string& message) {

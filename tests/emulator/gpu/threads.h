@@ -2,6 +2,7 @@
 
 // Runs a kernel's threads on the host. Kernels reach this through intrinsics.h.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -38,6 +39,22 @@ enum class WarpOp { sync, shuffle, shuffle_up, shuffle_down, shuffle_xor, ballot
 /// `operand` is a shuffle's source lane, distance or lane mask.
 uint64_t meet_warp(WarpOp op, unsigned mask, uint64_t value, int operand, int width,
                    std::source_location where);
+
+using LaneOperands = std::array<void*, kWarpSize>;
+using WarpInstruction = void (*)(const LaneOperands&);
+
+/// Waits until all 32 lanes have called this with the same instruction, which then runs once.
+void execute_as_warp(WarpInstruction instruction, void* operands);
+
+/// Ends the kernel unless the bytes lie in the block's shared memory, and are aligned to their number.
+void require_shared(const char* what, const void* address, size_t bytes);
+
+/// Also notes the access, to count the warp's bank conflicts.
+void log_shared_access(const char* what, const void* address, size_t bytes);
+
+/// cp.async. `to` holds poison until this thread calls finish_copies. A null `from` stands for zeros.
+void start_copy(void* to, const void* from, size_t bytes);
+void finish_copies();
 
 /// Ends the kernel with a misaligned-address error. Aborts the process if no kernel is running.
 [[noreturn]] void stop_misaligned(const std::string& message);

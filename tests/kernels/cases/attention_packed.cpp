@@ -65,7 +65,7 @@ struct PackedAttention {
 };
 
 void add_packed_attention_cases(Table& table, DType t) {
-  const PackedAttention cases[] = {
+  std::vector<PackedAttention> cases = {
       {"one_row", {2, 2, 8}, {9}},
       {"rows", {4, 2, 6}, {3, 1, 7, 2}},
       {"empty_lines_and_tail", {2, 1, 8}, {5, 4, 0, 0}, 3},
@@ -87,6 +87,20 @@ void add_packed_attention_cases(Table& table, DType t) {
       {"bidirectional_over_blocks", {1, 1, 4}, {3, 259}, 1, true},
       {"bidirectional_dropout", {2, 1, 8}, {35, 6, 12}, 3, true, 0, {}, {0.25F, 3}},
   };
+  // A GPU's flash kernels at each width, over several blocks. FP16's rounding hides the least.
+  if (t == DType::f16) {
+    cases.insert(cases.end(), {
+                                  {"flash_64", {2, 1, 64}, {3, 135}, 1},
+                                  {"flash_window", {1, 1, 8}, {5, 330}, 0, false, 70},
+                                  {"flash_documents", {1, 1, 8}, {2, 330}, 0, false, 0, {2, 127, 2, 32, 169}},
+                                  {"flash_bidirectional", {1, 1, 8}, {3, 161}, 1, true, 0, {}, {0.25F, 3}},
+                                  {"flash_72", {1, 1, 72}, {133, 2}, 0, false, 0, {40, 93, 2}, {0.25F, 3}},
+                                  {"flash_128", {2, 1, 128}, {1, 67}, 1, true},
+                                  {"flash_136", {1, 1, 136}, {35, 2}},
+                                  {"flash_256", {1, 1, 256}, {2, 70}, 0, false, 0, {}, {0.25F, 3}},
+                              });
+  }
+  if (t == DType::bf16) cases.push_back({"flash_128", {1, 1, 128}, {35, 2}});
   for (const PackedAttention& row : cases) {
     Values words;
     int tokens = 0;

@@ -28,6 +28,16 @@ void add_attention_path_cases(Table& table, DType t) {
   // must draw our masks.
   row("attention.vendor_dropout_refused_", 9, {2, 2, 12}, /*vendor_dropout=*/true);
   row("attention.vendor_dropout_half_refused_", 1, {16, 16, 8}, /*vendor_dropout=*/true);
+
+  // Scores of some hundreds on tensor cores: exp overflows without the running maximum.
+  if (t == DType::f16) {
+    const AttentionOptions sharp{.layout = {1, 1, 16}, .scale = 16, .dropout = {0.25F, 3}};
+    table
+        .add("attention.flash_sharp", just(Attention(sharp)), {normal(t, {1, 70, 48}), dropout_counters(5)},
+             reference::attention(sharp))
+        .within(Tolerance().with_roundings(1, t))
+        .forward_only();
+  }
 }
 
 const CaseFile kAttentionPaths(add_attention_path_cases);

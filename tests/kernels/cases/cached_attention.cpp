@@ -113,17 +113,17 @@ void add_cached_call_cases(Table& table, DType t) {
         positions.push_back(run.first + i);
       }
     }
-    table
-        .add(
-            fmt::format("cached_attention.{}", name),
-            [op](const Tensors& in) {
-              return record_into({{}, in[3]}, Write::accumulate, op, {in[0], in[1], in[2]});
-            },
-            {normal(t, {1, std::ssize(slots), layout.packed_width()}), for_each_token(slots),
-             for_each_token(positions), stale_cache(op, t, runs)},
-            [op](const Arrays& inputs) { return cached_attention_reference(op, inputs); })
-        .within({.relative = Tolerance::kArithmetic * sharpness})
-        .forward_only();
+    return &table
+                .add(
+                    fmt::format("cached_attention.{}", name),
+                    [op](const Tensors& in) {
+                      return record_into({{}, in[3]}, Write::accumulate, op, {in[0], in[1], in[2]});
+                    },
+                    {normal(t, {1, std::ssize(slots), layout.packed_width()}), for_each_token(slots),
+                     for_each_token(positions), stale_cache(op, t, runs)},
+                    [op](const Arrays& inputs) { return cached_attention_reference(op, inputs); })
+                .within({.relative = Tolerance::kArithmetic * sharpness})
+                .forward_only();
   };
   row("first_token", {1, 1, 1}, 1, 0, {{0, 0}});
   row("last_position", {2, 1, 16}, 33, 0, {{2, 32}});
@@ -139,6 +139,16 @@ void add_cached_call_cases(Table& table, DType t) {
   row("wide", {2, 1, 131}, 40, 0, {{0, 30, 5}});
   row("widest", {1, 1, 256}, 40, 0, {{1, 35, 2}});
   row("sharp", {2, 1, 16}, 300, 0, {{1, 290, 2}}, /*sharpness=*/50);  // exp overflows without the maximum
+
+  // On a GPU these take tensor cores, which round the softmax's weights.
+  if (t == DType::f32) return;
+  const Tolerance of_prompts = Tolerance().with_roundings(1, t);
+  row("prompts", {2, 1, 8}, 150, 0, {{2, 70}, {0, 50, 90}, {-1, 0, 2}, {1, 3, 2}, {1, 0, 3}})
+      ->within(of_prompts);
+  if (t == DType::bf16) return;
+  row("prompt_window", {1, 1, 72}, 160, 9, {{1, 100, 64}})->within(of_prompts);
+  row("prompt_136", {1, 1, 136}, 64, 0, {{0, 0, 63}, {3, 0}})->within(of_prompts);
+  row("prompt_widest", {1, 1, 256}, 70, 0, {{2, 5, 65}})->within(of_prompts);
 }
 
 /// A sequence that is fed in pieces gets what training's attention gives it.
