@@ -119,7 +119,7 @@ void generate(const GenerateOptions& options) {
       {options.precision.value_or(automatic_precision(backend.device->target().kind, config)),
        options.quantization, narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(prompts))),
        narrow<int>(std::min(longest + options.max_tokens, model.traits.positions))},
-      backend);
+      world, backend);
   const CompletionRules rules = rules_for(options, folder, config, *tokenizer);
 
   if (options.as_json || options.prompts_file) {

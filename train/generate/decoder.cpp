@@ -6,12 +6,13 @@
 #include <lockstep/kernels/norm.h>
 #include <lockstep/train/config_units.h>
 #include <lockstep/train/generate/decoder.h>
+#include <lockstep/train/routes/route_check.h>
 #include <lockstep/train/weights.h>
 
 namespace lockstep {
 
 Decoder::Decoder(const Settings& model, const BlockSource& weights, const Options& options,
-                 const Backend& backend)
+                 const World& world, const Backend& backend)
     : options_(options),
       blueprint_{.options = {.precision = options.precision,
                              .tuning = {.freeze = {"*"}, .quantization = options.quantization}}},
@@ -36,6 +37,7 @@ Decoder::Decoder(const Settings& model, const BlockSource& weights, const Option
          "--quantize or --precision bf16.",
          format_size(program_.arena_bytes), is_gpu ? "the GPU" : "the host", format_size(available));
   }
+  check_routes(program_, world, backend);
   executor_.emplace(program_, device, nullptr, /*capture=*/true);
   fill_constants(*executor_, constants_);
   for (const LoneWeight& weight : weights_) fill_weight(*executor_, weight, weights);

@@ -23,7 +23,8 @@ class Decoder {
   };
 
   /// Refuses, before it allocates, a model that does not fit.
-  Decoder(const Settings& model, const BlockSource& weights, const Options& options, const Backend& backend);
+  Decoder(const Settings& model, const BlockSource& weights, const Options& options, const World& world,
+          const Backend& backend);
 
   int slots() const { return options_.slots; }
   int capacity() const { return options_.capacity; }

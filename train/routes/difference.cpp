@@ -45,6 +45,7 @@ double allowed_error(DType dtype, DType precision) {
 std::optional<std::string> find_difference(std::span<const std::byte> got, std::span<const std::byte> wanted,
                                            DType dtype, DType precision) {
   const size_t elements = wanted.size() / size_of(dtype);
+  if (elements == 0) return std::nullopt;
   double squares = 0;
   for (size_t first = 0; first < elements; first += kComparedTogether)
     squares += mean_square(run_at(wanted, dtype, first));

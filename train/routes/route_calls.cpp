@@ -1,6 +1,6 @@
 #include <map>
 
-#include <lockstep/kernels/attention.h>
+#include <lockstep/kernels/cached_attention.h>
 #include <lockstep/kernels/convolution.h>
 #include <lockstep/kernels/matmul.h>
 #include <lockstep/train/routes/route_calls.h>
@@ -43,6 +43,11 @@ std::optional<RouteCall> as_route_call(const Instruction& instruction) {
     return call({cudnn_attention, flash_attention}, family_of(attention->options));
   if (const auto* attention = dynamic_cast<const AttentionBackward*>(op))
     return call({cudnn_attention, flash_attention}, family_of(attention->options));
+  if (const auto* cached = dynamic_cast<const CachedAttention*>(op)) {
+    RouteCall prompts = call({flash_attention}, family_of(cached->options) + to_string(signature.outputs[1]));
+    prompts.signature.accumulates[1] = true;
+    return prompts;
+  }
   if (const auto* convolution = dynamic_cast<const Convolution*>(op))
     return call({cudnn_convolution}, family_of(convolution->problem(signature.inputs)));
   if (const auto* convolution = dynamic_cast<const ConvolutionBackward*>(op))

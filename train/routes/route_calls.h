@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-/// One use of an op that has a fast route. It overwrites its outputs.
+/// One use of an op that has a fast route. It overwrites its outputs, but for a cache, which is not compared.
 struct RouteCall {
   /// "attention in model.layers.0.self_attn, on bf16[1, 4096, 768]".
   std::string description() const;

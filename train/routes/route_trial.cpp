@@ -167,7 +167,7 @@ RouteTrials::Results RouteTrials::results_of(const Kernel& kernel, const RouteCa
   const std::vector<Memory> outputs = launch(kernel, *call.op, call.signature, addresses);
   Results results(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const size_t bytes = call.signature.outputs[i].bytes();
+    const size_t bytes = call.signature.accumulates[i] ? 0 : call.signature.outputs[i].bytes();
     results[i].reserve(bytes);
     for (size_t done = 0; done < bytes; done += kTrialStagingBytes) {
       const size_t piece = std::min(kTrialStagingBytes, bytes - done);

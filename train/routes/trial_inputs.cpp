@@ -1,6 +1,7 @@
 #include <cmath>
 #include <random>
 
+#include <lockstep/kernels/cached_attention.h>
 #include <lockstep/train/routes/trial_inputs.h>
 
 namespace lockstep {
@@ -71,6 +72,18 @@ std::vector<int32_t> attention_integers(const AttentionOptions& options, const S
   return {11, 22, 3, 4};  // DropoutCounters
 }
 
+/// The slots or the positions of whole prompts, one for each slot, and of padding after them.
+std::vector<int32_t> prompt_integers(const CacheLayout& cache, int64_t tokens, bool of_slots) {
+  const std::vector<int32_t> table = packed_table(cache.slots, tokens, cache.capacity);
+  std::vector<int32_t> words;
+  for (size_t line = 0; line < table.size(); line += PackedRow::kWords) {
+    for (int32_t position = 0; position < table[line + 1]; ++position)
+      words.push_back(of_slots ? table[line + 2] : position);
+  }
+  words.resize(tokens, -1);
+  return words;
+}
+
 }  // namespace
 
 const AttentionOptions* attention_options(const Op& op) {
@@ -81,15 +94,19 @@ const AttentionOptions* attention_options(const Op& op) {
 
 std::vector<std::byte> trial_input(const Op& op, const Signature& signature, size_t index) {
   const TensorSpec& spec = signature.inputs[index];
-  const AttentionOptions* attention = attention_options(op);
   if (!is_floating(spec.dtype)) {
-    expect(attention != nullptr, "of the ops with a fast route, only attention reads integers");
-    const std::vector<int32_t> words = attention_integers(*attention, signature, index);
+    const AttentionOptions* attention = attention_options(op);
+    const auto* cached = dynamic_cast<const CachedAttention*>(&op);
+    expect(attention != nullptr || cached != nullptr,
+           "of the ops with a fast route, only attention reads integers");
+    const std::vector<int32_t> words = cached != nullptr
+                                           ? prompt_integers(cached->cache, spec.elements(), index == 1)
+                                           : attention_integers(*attention, signature, index);
     const std::span bytes = std::as_bytes(std::span(words));
     return {bytes.begin(), bytes.end()};
   }
   float bound = 2;  // which spreads attention's scores over a few units
-  if (attention == nullptr && index == 2) {
+  if (index == 2) {
     // A bias as large as the sums that it joins, or its loss would pass for rounding.
     const int64_t terms = signature.inputs[1].elements() / spec.elements();
     bound *= std::sqrt(static_cast<float>(terms));
