@@ -95,6 +95,11 @@ def read_kernels(path, sm=90):
     readable = subprocess.check_output(["c++filt", "--no-params"], input="\n".join(stacks), text=True)
     plain = re.sub(r"lockstep::(cuda::(flash::)?)?|\(anonymous namespace\)::", "", readable).splitlines()
     return [
-        Kernel(*re.fullmatch(r"(\w+)(.*)", name).groups(), stack, hmma[mangled], *counts.get(mangled, (None, None)))
+        Kernel(
+            *re.fullmatch(r"(\w+)(.*)", name).groups(),
+            stack,
+            hmma[mangled],
+            *counts.get(mangled, (None, None)),
+        )
         for (mangled, stack), name in zip(stacks.items(), plain, strict=True)
     ]
