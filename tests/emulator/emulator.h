@@ -29,6 +29,7 @@ struct Faults {
   bool wrong_bias_epilogue = false;   ///< The epilogue leaves the bias out.
   bool wrong_attention = false;       ///< cuDNN's backward pass gives the first value no gradient.
   bool unsteady_attention = false;    ///< One of its bits differs from call to call.
+  bool wrong_tensor_cores = false;    ///< mma.sync leaves out the last of its 16 terms.
   bool wrong_convolution = false;     ///< cuDNN does not write the last element of a result.
   bool failing_convolution = false;   ///< It builds plans that it then refuses to run.
   bool crashing_convolution = false;  ///< Its kernels raise an illegal address.

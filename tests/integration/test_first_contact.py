@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from generation_cases import MODELS, PROMPTS, weights
 from harness import (
     DROPOUT,
     Experiment,
@@ -73,6 +74,7 @@ def test_a_route_that_fails_is_replaced(gpt2: Experiment, fault: str, route: str
     assert words in note
     assert list(record(run)["replaced"]) == [route]
     assert route not in record(run)["passed"]
+    assert ("flash_attention" in record(run)["passed"]) == (route == "cudnn_attention")
     assert_within_rounding(run, gpt2.train(*BF16), "bf16")
 
 
@@ -85,6 +87,42 @@ def test_cudnns_own_dropout_masks_are_no_fault_and_hide_none(
     run = gpt2.train(*BF16, *DROPOUT["gpt2"], "cuda.cudnn_dropout=true", **planted(fault))
     assert list(record(run)["replaced"]) == replaced
     assert ("cudnn_attention" in record(run)["passed"]) == (not replaced)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "dropout"),
+    [("llama_uneven", "bf16", DROPOUT["llama"]), ("gpt2_documents", "fp16", ())],
+    ids=["packed rows with dropout", "documents"],
+)
+def test_flash_attention_passes_with_its_masks(
+    tmp_path: Path, name: str, precision: str, dropout: tuple[str, ...]
+) -> None:
+    job = Experiment(name, tmp_path)
+    overrides = ("train.steps=1", "train.batch_size=2", f"precision={precision}", *dropout)
+    run = job.train(*overrides, emulated=True)
+    assert "flash_attention" in record(run)["passed"]
+    assert record(run)["replaced"] == {}
+
+
+def test_the_route_that_replaces_another_is_checked_on_every_rank(gpt2: Experiment) -> None:
+    run = gpt2.train(
+        *BF16, layout=Layout(data=2), **planted("wrong_attention:rank=0,wrong_tensor_cores:rank=1")
+    )
+    replaced = record(run)["replaced"]
+    assert {route: reason[:6] for route, reason in replaced.items()} == {
+        "cudnn_attention": "rank 0",
+        "flash_attention": "rank 1",
+    }
+    assert_within_rounding(run, gpt2.train(*BF16), "bf16")
+
+
+@pytest.mark.parametrize(("fault", "notes"), [("", 0), ("wrong_tensor_cores", 1)])
+def test_generation_checks_the_route_of_its_prompts(gpt2: Experiment, fault: str, notes: int) -> None:
+    gpt2.write_model(MODELS["llama"], weights(MODELS["llama"]))
+    options = ("--tokenizer", "bytes", "--device", "cuda", "--max-tokens", "1", "--prompt", PROMPTS[4])
+    assert (
+        len(replacements(gpt2.command("generate", "model", *options, **planted(fault)).succeeded())) == notes
+    )
 
 
 def test_a_fault_on_one_rank_replaces_the_route_on_both(gpt2: Experiment) -> None:

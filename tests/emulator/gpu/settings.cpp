@@ -45,6 +45,7 @@ void add_fault(const std::string& text, Faults& faults) {
       {"wrong_bias_epilogue", &Faults::wrong_bias_epilogue},
       {"wrong_attention", &Faults::wrong_attention},
       {"unsteady_attention", &Faults::unsteady_attention},
+      {"wrong_tensor_cores", &Faults::wrong_tensor_cores},
       {"wrong_convolution", &Faults::wrong_convolution},
       {"failing_convolution", &Faults::failing_convolution},
       {"crashing_convolution", &Faults::crashing_convolution}};

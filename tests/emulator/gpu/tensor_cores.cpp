@@ -57,6 +57,7 @@ void execute_mma(const LaneOperands& lanes) {
   for (int k = 0; k < 16; ++k) {
     for (int column = 0; column < 8; ++column) b[k][column] = values[16 + column][k];
   }
+  if (gpu().settings.faults.wrong_tensor_cores) std::memset(b[15], 0, sizeof(b[15]));
   for (int row = 0; row < 16; ++row) {
     float sums[8] = {};
     for (int k = 0; k < 16; ++k) {
