@@ -4,9 +4,9 @@
 Lockstep runs as users run it, with no tuning keys. Both sides take the same batches with the same loss mask.
 It needs a Python with transformers, jinja2 and h5py, and for the other side torch and peft.
 
-  bench/chats.py                                       every case: about an hour on two cores
-  bench/chats.py lora-fp32 --steps 1 --only lockstep,single --model generated --layers 4       about a minute
-  bench/chats.py --survey                              only Lockstep, with a tiny model, over all the chats
+  bench/chats.py                 every case, which takes many minutes on a CPU
+  bench/chats.py lora-fp32 --steps 1 --only lockstep,single --model generated --layers 4       a quick one
+  bench/chats.py --survey        only Lockstep, with a tiny model, over all the chats
 """
 
 import argparse
