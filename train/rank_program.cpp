@@ -131,7 +131,8 @@ std::vector<const BatchRoutine*> RankProgram::routines() const {
 BatchSplit RankProgram::split_of(int64_t global_rows, int64_t limit, const SampleFormat& format,
                                  const RowStatistics& rows, bool is_coupled) const {
   BatchSplit::Options options{global_rows, limit, mesh_.data, tokens_in(format), is_coupled};
-  if (rows.real_share < 1) options.measures = experiment_.row_end();
+  constexpr double kFull = 0.99;  // measuring costs every rank a read of the global batch
+  if (rows.real_share < kFull) options.measures = experiment_.row_end();
   if (!experiment_.packs(rows)) return BatchSplit(options);
 
   const int64_t most_rows = EvenPasses(global_rows, limit, mesh_.data.size()).rows;

@@ -47,6 +47,7 @@ STREAMING = {
     "copy_to_rows": Streams(1, 1),
     "dequantize_slices": Streams(0, 1, 13, "blocks of 18 and 34 bytes, which are aligned to two"),
     "drop_elements": Streams(1, 1, 4, "the generator's counters"),
+    "drop_packed_rows": Streams(1, 1, 6, "the generator's counters, and a token's place"),
     "evaluate_octets": Streams(3, 1, 117, ANY_ARRAY),
     "gather_rows": Streams(1, 1, 1, TOKEN_IDS),
     "head_norm": Streams(2, 1),
@@ -84,6 +85,7 @@ SMALL = "it moves a few numbers for each row or group"
 ATTENTION = "arithmetic bounds it"
 FLASH = {"flash_forward", "flash_key_value_gradients", "flash_prompt", "flash_query_gradients"}
 DIRECT_CONVOLUTION = "arithmetic bounds it, and it runs only where cuDNN refuses"
+ONCE_A_PASS = "it runs once in a pass, and a warp's accesses lie side by side"
 FILTERS = "it permutes the taps of filters, which are small beside the images"
 EXEMPT = {
     **dict.fromkeys(FLASH, ATTENTION),
@@ -99,6 +101,7 @@ EXEMPT = {
     "move_tiles": "it transposes through shared memory, and a warp's accesses lie side by side both ways",
     "pool_group_gradients": SMALL,
     "pool_group_moments": SMALL,
+    "pool_texts": ONCE_A_PASS,
     "quantized_product": "generation only: blocks of 18 and 34 bytes are aligned to two",
     "query_gradients": ATTENTION,
     "reduce_by_threads": "the fallback for outputs that do not come in runs of eight",
@@ -109,6 +112,7 @@ EXEMPT = {
     "store_weight_gradient": FILTERS,
     "sum_weight_gradient": DIRECT_CONVOLUTION,
     "token_loss": SMALL,
+    "unpool_texts": ONCE_A_PASS,
 }
 
 # The variants for operands that do not divide into aligned packs.

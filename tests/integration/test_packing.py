@@ -114,6 +114,17 @@ def test_metrics_count_real_tokens_and_a_long_row_costs_only_its_own_step(experi
     )
 
 
+def test_a_bad_row_that_all_ranks_measure_gives_one_error_and_loses_no_step(experiment):
+    job = experiment("llama_uneven")
+    write_varying_rows(job)
+    with h5py.File(job.folder / "train.h5", "r+") as file:
+        row = file["tokens"][11]
+        row[0] = cases.VOCABULARY
+        file["tokens"][11] = row
+    run = job.attempt("train.batch_size=5", layout=Layout(data=2)).failed("data", "train.h5")
+    assert run.checkpoints() == [2]
+
+
 def test_predictions_for_each_token_are_the_padded_batch_s_and_zero_for_padding(experiment):
     job = experiment("llama_uneven")
 
