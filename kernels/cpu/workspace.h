@@ -58,7 +58,7 @@ struct GemmTiling {
   static constexpr int64_t kRows = 6 * kStrips;
   static constexpr int64_t kColumns = 768;
   static constexpr int64_t kDepth = 576;
-  static constexpr int64_t kRightWords = 64 * 1024;  ///< Half of a small second-level cache.
+  static constexpr int64_t kRightWords = 65536;  ///< Half of a small second-level cache.
   static constexpr int64_t kRightColumns = 384;
 
   explicit GemmTiling(MatMul::Sizes sizes)

@@ -60,7 +60,7 @@ struct HeadChunks {
 template <int Tokens>
 struct Panels {
   __device__ Chunk* at(int panel, int row, int chunk) const {
-    return start + (panel * Tokens + row) * kPanelChunks + (chunk ^ (row & 7));
+    return start + ((panel * Tokens + row) * kPanelChunks + (chunk ^ (row & 7)));
   }
 
   /// The block calls `copy(to, panel, row, chunk)` once for each chunk.
@@ -86,7 +86,7 @@ struct Panels {
   }
 
   /// Those from `row` on, which is a multiple of 8.
-  __device__ Panels from(int row) const { return {start + row * kPanelChunks, count}; }
+  __device__ Panels from(int row) const { return {at(0, row, 0), count}; }
 
   /// The 16 x 16 elements from this row and chunk on, as an `a` of multiply_add.
   __device__ Chunk a_operand(int panel, int row, int chunk) const {
@@ -107,7 +107,7 @@ struct Panels {
   /// at(panel, row + down, chunk + across), in a form that leaves `row` to the instruction's offset.
   __device__ const Chunk* in_square(int panel, int row, int chunk, int down, int across) const {
     const int own = down * kPanelChunks + (across ^ (down & 7));
-    return start + panel * Tokens * kPanelChunks + (own ^ chunk) + row * kPanelChunks;
+    return start + (panel * Tokens * kPanelChunks + (own ^ chunk) + row * kPanelChunks);
   }
 
   Chunk* start;

@@ -42,7 +42,7 @@ inline void wait_for_copies() {
 template <class T>
 T& in_shared(T& value) {
   emulator::log_shared_access("an access", &value, sizeof(T));
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): it is in shared memory
 }
 
 inline float fast_exp2(float value) {

@@ -151,7 +151,8 @@ def test_the_chats_have_the_lengths_that_were_asked_for_and_speed_counts_real_to
     assert (len(lengths), np.median(lengths), max(lengths)) == (15, 30, 700)
     results = json.loads((tmp_path / "report.json").read_text())["lora-fp32"]["contenders"]
     assert list(results) == sides
-    assert sum(step["tokens"] for step in results["lockstep"]["steps"]) == sum(lengths) - len(lengths)
+    # Only the longest row's last token is beyond the sequence length.
+    assert sum(step["tokens"] for step in results["lockstep"]["steps"]) == sum(lengths) - 1
     for result in results.values():
         seconds = sum(step["step_s"] for step in result["steps"][1:])
         assert result["tokens_per_s"] == pytest.approx(sum(length - 1 for length in lengths[5:]) / seconds)

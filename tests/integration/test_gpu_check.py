@@ -58,7 +58,7 @@ def test_the_rehearsal_passes(tmp_path):
         "Open MPI v",
         "libhdf5",
         "| Ours, on tensor cores | 8 |",
-        "matmul NT m=",
+        "matmul NN m=",
     ):
         assert words in timings
     assert "\n0 MiB beyond" in timings, "an emulated GPU has no context and no libraries"

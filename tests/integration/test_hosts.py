@@ -89,7 +89,13 @@ def train_on_gpus(job, setup):
     """Four ranks on one host, each after the shell command `setup`, which finds its number in $rank."""
     wrapper = ("sh", "-c", f'rank=$OMPI_COMM_WORLD_LOCAL_RANK; {setup}; exec "$@"', "sh")
     line = command_line(
-        "train", "experiment.yaml", "output=run", "device=cuda", "train.steps=2", emulated=True
+        "train",
+        "experiment.yaml",
+        "output=run",
+        "device=cuda",
+        "precision=fp32",
+        "train.steps=2",
+        emulated=True,
     )
     return job.execute(["mpirun", "--oversubscribe", "-n", "4", *wrapper, *line], "run", QUICK_END)
 

@@ -1,4 +1,4 @@
-"""What the compiled CUDA kernels show of their speed: spills, tensor cores, and the width of their accesses."""
+"""What the compiled CUDA kernels show of their speed: spills, tensor cores, and the width of accesses."""
 
 import re
 from dataclasses import dataclass

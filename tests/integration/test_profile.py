@@ -184,7 +184,7 @@ def test_emulated_gpus_leave_their_graphs_for_a_step_and_keep_their_bits(job):
 
 
 def test_the_census_counts_the_bytes_that_kernels_touch(job):
-    plan = json.loads(census(job, "train.micro_batch_size=3", "--json", "--ops").stdout)
+    plan = json.loads(census(job, "train.micro_batch_size=3", "data.mask=none", "--json", "--ops").stdout)
     step, ops = plan["step"], plan["ops"]
     assert (step["flops"], step["collectives"], step["bytes_exchanged"]) == (STEP_FLOPS, 0, 0)
     assert step == {key: sum(op[key] for op in ops.values()) for key in step}

@@ -147,8 +147,11 @@ def test_every_example_passes_plan(job, example):
     script = example.with_suffix(".sbatch")
     nodes = re.search(r"--nodes=(\d+)", script.read_text()) if script.exists() else None
     images = ["model.input_shape=[28, 28, 1]"] if "fashion" in example.stem else []
+    base = ["model.from=model", "data.seq_len=19"] if "finetune" in example.stem else []
     ranks = 8 * int(nodes[1]) if nodes else 2
-    run = job.command("plan", example, *images, "--ranks", str(ranks), "--no-data", "--json").succeeded()
+    run = job.command(
+        "plan", example, *images, *base, "--ranks", str(ranks), "--no-data", "--json"
+    ).succeeded()
     assert json.loads(run.stdout)["fits"]
 
 

@@ -88,7 +88,9 @@ def test_slurm_reads_an_awkward_account_as_it_was_given(slurm, job):
 
 @needs_emulator
 def test_each_gpu_gets_a_rank(slurm, job):
-    batch = BatchJob(slurm, job, "device=cuda", "train.steps=2", nodes=1, gpus=2, emulated=True)
+    batch = BatchJob(
+        slurm, job, "device=cuda", "precision=fp32", "train.steps=2", nodes=1, gpus=2, emulated=True
+    )
     run = batch.end().succeeded()
     assert "2 data x 1 tensor, each on Emulated GPU" in run.stdout
     assert_close(run, job.train("train.steps=2"))

@@ -20,8 +20,8 @@ from interruptions import (
     with_randomness,
 )
 
-# The start reads 512 samples, each in two reads, for the fingerprint.
-EVALUATING = 1200
+# The start reads 512 samples for the fingerprint, and 256 twice to measure them, each in two reads.
+EVALUATING = 2200
 
 
 @pytest.fixture

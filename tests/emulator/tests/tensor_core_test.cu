@@ -127,7 +127,8 @@ TEST_F(TensorCores, ACopyIsPoisonUntilItsOwnThreadWaits) {
 TEST_F(TensorCores, BankConflictsAreCounted) {
   // Rows 128 bytes apart start in the same bank, so each of the four matrices takes eight turns.
   const auto load = [](unsigned stride, unsigned swizzle) {
-    cuda::load_matrices<false>(cuda::shared_memory<Chunk>() + threadIdx.x * stride + threadIdx.x % swizzle);
+    cuda::load_matrices<false>(cuda::shared_memory<Chunk>() + size_t{threadIdx.x} * stride +
+                               threadIdx.x % swizzle);
   };
   EXPECT_EQ(conflicts_of(load, 1U, 1U), 0);
   EXPECT_EQ(conflicts_of(load, 8U, 1U), 4 * 7);
@@ -135,7 +136,7 @@ TEST_F(TensorCores, BankConflictsAreCounted) {
   EXPECT_EQ(conflicts_of(load, 8U, 8U), 0);
 
   const auto copy = [](const Chunk* from, unsigned stride) {
-    cuda::copy_async(cuda::shared_memory<Chunk>() + threadIdx.x * stride, from, true);
+    cuda::copy_async(cuda::shared_memory<Chunk>() + size_t{threadIdx.x} * stride, from, true);
     cuda::wait_for_copies();
   };
   EXPECT_EQ(conflicts_of(copy, allocate<Chunk>(1).data(), 1U), 0);
