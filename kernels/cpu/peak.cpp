@@ -10,9 +10,10 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 double peak_flops_of_thread() {
   constexpr int kSums = 12;
   constexpr int kRounds = 20000;
+  constexpr int kTrials = 250;  // about 10 ms: a core that was idle takes a few to reach its speed
   volatile float opaque = 0.5F;
   double best = 0;
-  for (int trial = 0; trial < 20; ++trial) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     const auto start = std::chrono::steady_clock::now();
     const Vec half = splat(opaque);
     Vec sums[kSums];
