@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -112,7 +113,16 @@ class Dataset {
   /// The token that ends a document, if all files that record one agree.
   virtual std::optional<int32_t> end_of_text() const { return std::nullopt; }
 
-  /// The first file that records a tokenizer, or else the first of all.
+  /// The tokens with which answers end, if files of chats record them.
+  virtual std::set<int32_t> ends_of_turns() const { return {}; }
+
+  /// Whether a sample is one document whatever tokens it holds, as a chat is.
+  virtual bool is_one_document(int64_t /*sample*/) const { return false; }
+
+  /// Refuses data of which truncation leaves most samples nothing to learn from.
+  virtual void check_truncation() const {}
+
+  /// The first file of chats, or else the first that records a tokenizer, or else the first of all.
   virtual const std::string& first_file() const = 0;
 
   /// The name of each class, if the files record them.

@@ -93,12 +93,14 @@ void Loader::make_room(Slot& slot) const {
   }
 }
 
-void Loader::read_row(Slot& slot, const HostRow& row, int64_t position) const {
+void Loader::read_row(Slot& slot, HostRow& row, int64_t position) const {
   const std::span words = std::span(slot.words).subspan(row.inputs.data() - slot.words.data());
   if (options_.trims) slot.padded.resize(format_.input_words() + format_.target_words());
   const std::span padded = options_.trims ? std::span(slot.padded) : words;
   const std::span targets = padded.subspan(format_.input_words(), format_.target_words());
-  dataset_.read_words(order_.sample_at(position), padded.first(format_.input_words()), targets,
+  const int64_t sample = order_.sample_at(position);
+  row.is_one_document = dataset_.is_one_document(sample);
+  dataset_.read_words(sample, padded.first(format_.input_words()), targets,
                       options_.augments ? std::optional(Draw{options_.seed, position}) : std::nullopt);
   if (!options_.trims) return;
   auto next = words.begin();

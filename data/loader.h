@@ -51,6 +51,7 @@ struct HostRow {
   std::span<const int32_t> inputs;
   std::span<const int32_t> targets;
   std::span<const int32_t> lengths;  ///< Of its texts, if they were measured.
+  bool is_one_document = false;
 };
 
 struct HostBatch {
@@ -79,7 +80,7 @@ class Loader {
   void prefetch(const std::stop_token& stop);
   void fill(Slot& slot, int64_t index, const std::stop_token& stop) const;
   void make_room(Slot& slot) const;
-  void read_row(Slot& slot, const HostRow& row, int64_t position) const;
+  void read_row(Slot& slot, HostRow& row, int64_t position) const;
 
   static constexpr int64_t kSlots = 4;
 

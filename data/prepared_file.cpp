@@ -165,6 +165,12 @@ void PreparedFile::set(const char* attribute, int64_t value) {
   write_attribute(dataset_, attribute, H5T_NATIVE_INT64, Hdf5Id(check_(H5Screate(H5S_SCALAR))), &value);
 }
 
+void PreparedFile::set(const char* attribute, const std::vector<int64_t>& values) {
+  const hsize_t count = values.size();
+  write_attribute(dataset_, attribute, H5T_NATIVE_INT64, Hdf5Id(check_(H5Screate_simple(1, &count, nullptr))),
+                  values.data());
+}
+
 void PreparedFile::set(const char* attribute, const std::string& value) {
   write_texts(dataset_, attribute, Hdf5Id(check_(H5Screate(H5S_SCALAR))), {value});
 }

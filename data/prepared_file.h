@@ -47,6 +47,7 @@ class PreparedFile {
 
   /// These set an attribute of the dataset that was added last.
   void set(const char* attribute, int64_t value);
+  void set(const char* attribute, const std::vector<int64_t>& values);
   void set(const char* attribute, const std::string& value);
   void set(const char* attribute, const std::vector<std::string>& values);
 

@@ -13,6 +13,10 @@ inline constexpr const char* kEndOfTextAttribute = "end_of_text";   ///< If the 
 inline constexpr const char* kMaskAttribute = "mask";               ///< For chats: the name of their mask.
 inline constexpr const char* kLongestRowAttribute = "longest_row";  ///< For chats and sentences.
 
+/// On the tokens of chats: those with which their answers end, and a hash of their template.
+inline constexpr const char* kEndsOfTurnsAttribute = "ends_of_turns";
+inline constexpr const char* kChatTemplateAttribute = "chat_template";
+
 /// On tokens whose rows are an encoder's texts, in which no token is predicted from those before it.
 inline constexpr const char* kContentAttribute = "content";
 inline constexpr const char* kSentencesContent = "sentences";

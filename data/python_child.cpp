@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include <poll.h>
 #include <spawn.h>
@@ -21,6 +22,14 @@ namespace lockstep {
 namespace {
 
 constexpr int kChildCheckMs = 200;
+
+// With -c, Python would import from the working directory, where a downloaded json.py may lie.
+constexpr const char* kPythonStart = R"(import sys
+sys.path[:] = filter(None, sys.path)
+for name, source in zip(sys.argv[1::2], sys.argv[2::2]):
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(source, name, "exec"), vars(module))
+module.main())";
 
 std::string chosen_python() {
   const char* chosen = std::getenv("LOCKSTEP_PYTHON");
@@ -47,7 +56,7 @@ PythonChild::Descriptor::~Descriptor() {
   if (number >= 0) close(number);
 }
 
-PythonChild::PythonChild(std::string_view script) : interpreter_(chosen_python()) {
+PythonChild::PythonChild(std::span<const PythonModule> modules) : interpreter_(chosen_python()) {
   std::array<int, 2> ends{};
   output_.number = memfd_create("python-output", MFD_CLOEXEC);
   if (output_.number < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -56,11 +65,13 @@ PythonChild::PythonChild(std::string_view script) : interpreter_(chosen_python()
   socket_.number = ends[0];
   const Descriptor far_end{ends[1]};
 
-  // With -c, Python would import from the working directory, where a downloaded json.py may lie.
-  std::string option = "-c";
-  std::string start = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())";
-  std::string code(script);
-  const std::array<char*, 5> arguments = {interpreter_.data(), option.data(), start.data(), code.data()};
+  std::vector<std::string> words = {interpreter_, "-c", kPythonStart};
+  for (const auto& [name, source] : modules) {
+    words.emplace_back(name);
+    words.emplace_back(source);
+  }
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -7,11 +8,17 @@
 
 namespace lockstep {
 
+struct PythonModule {
+  std::string_view name;
+  std::string_view source;
+};
+
 /// Runs a Python script, whose standard input is a socket for both requests and replies. The interpreter is
 /// $LOCKSTEP_PYTHON or python3. If it ends early, the next call fails with the last of what it printed.
 class PythonChild {
  public:
-  explicit PythonChild(std::string_view script);
+  /// The script is the `main` of the last module. Each can import those before it.
+  explicit PythonChild(std::span<const PythonModule> modules);
   PythonChild(const PythonChild&) = delete;
   PythonChild& operator=(const PythonChild&) = delete;
   ~PythonChild();

@@ -11,7 +11,7 @@ namespace {
 
 class PythonTokenizer final : public Tokenizer {
  public:
-  explicit PythonTokenizer(const TokenizerFiles& files) : child_(kTokenizerChildScript) {
+  explicit PythonTokenizer(const TokenizerFiles& files) : child_(kTokenizerChildModules) {
     nlohmann::json sizes = nlohmann::json::object();
     for (const auto& [name, bytes] : files.contents) {
       expect(TokenizerFiles::is_known_name(name), "a tokenizer has only files of known names");
@@ -25,7 +25,7 @@ class PythonTokenizer final : public Tokenizer {
     facts.at("before").get_to(frame_.before);
     facts.at("after").get_to(frame_.after);
     facts.at("vocabulary").get_to(vocabulary_);
-    facts.at("has_chat_template").get_to(has_chat_template_);
+    facts.at("chat_template").get_to(chat_template_);
     if (!facts.at("end_of_text").is_null()) end_of_text_ = facts.at("end_of_text").get<int32_t>();
   }
 
@@ -53,17 +53,20 @@ class PythonTokenizer final : public Tokenizer {
     std::vector<EncodedChat> encoded;
     encoded.reserve(chats.size());
     for (const nlohmann::json& chat : call("encode the chats", nlohmann::json::array({"chats", chats}))) {
+      EncodedChat& result = encoded.emplace_back();
       if (chat.contains("problem")) {
-        encoded.push_back({.problem = terminal_safe(chat.at("problem").get<std::string>())});
-      } else {
-        encoded.push_back({chat.at("ids"), chat.at("mask")});
+        result.problem = terminal_safe_lines(chat.at("problem").get<std::string>());
+        continue;
       }
+      for (const nlohmann::json& row : chat.at("rows"))
+        result.rows.push_back({row.at("ids"), row.at("mask")});
+      chat.at("ends").get_to(result.ends_of_turns);
     }
     return encoded;
   }
 
   std::vector<int32_t> encode_chat_prompt(std::string_view user_text) override {
-    if (!has_chat_template_) fail(Category::config, "the tokenizer has no chat template");
+    if (!has_chat_template()) fail(Category::config, "the tokenizer has no chat template");
     require_utf8(user_text);
     return call("apply the chat template", nlohmann::json::array({"prompt", user_text}));
   }
@@ -74,7 +77,7 @@ class PythonTokenizer final : public Tokenizer {
 
   TextFrame frame() const override { return frame_; }
   std::optional<int32_t> end_of_text() const override { return end_of_text_; }
-  bool has_chat_template() const override { return has_chat_template_; }
+  std::string chat_template() const override { return chat_template_; }
   int64_t vocabulary() const override { return vocabulary_; }
 
  private:
@@ -96,14 +99,15 @@ class PythonTokenizer final : public Tokenizer {
            child_.interpreter(), purpose, terminal_safe(reply["missing"].get<std::string>()));
     }
     fail(Category::data, "transformers cannot {}: {}", purpose,
-         reply.contains("error") ? terminal_safe(reply["error"].get<std::string>()) : quoted_excerpt(line));
+         reply.contains("error") ? terminal_safe_lines(reply["error"].get<std::string>())
+                                 : quoted_excerpt(line));
   }
 
   PythonChild child_;
   TextFrame frame_;
   std::optional<int32_t> end_of_text_;
   int64_t vocabulary_ = 0;
-  bool has_chat_template_ = false;
+  std::string chat_template_;
 };
 
 }  // namespace

@@ -23,6 +23,15 @@ class AttributeReader {
     return value;
   }
 
+  std::vector<int32_t> tokens(const char* name) const {
+    if (H5Aexists(dataset_, name) <= 0) return {};
+    const Hdf5Check check = check_for(name);
+    const Hdf5Id attribute(check(H5Aopen(dataset_, name, H5P_DEFAULT)));
+    std::vector<int32_t> values(check(H5Sget_simple_extent_npoints(Hdf5Id(H5Aget_space(attribute)))));
+    check(H5Aread(attribute, H5T_NATIVE_INT32, values.data()));
+    return values;
+  }
+
   std::optional<std::string> text(const char* name) const {
     if (H5Aexists(dataset_, name) <= 0) return std::nullopt;
     open(name, H5T_STRING, "string");
@@ -64,7 +73,9 @@ TokenAttributes TokenAttributes::of(hid_t dataset, const std::string& where) {
           .vocabulary = attributes.integer(kVocabularyAttribute),
           .end_of_text = attributes.integer(kEndOfTextAttribute),
           .longest_row = attributes.integer(kLongestRowAttribute),
-          .mask = attributes.text(kMaskAttribute)};
+          .mask = attributes.text(kMaskAttribute),
+          .chat_template = attributes.text(kChatTemplateAttribute),
+          .ends_of_turns = attributes.tokens(kEndsOfTurnsAttribute)};
 }
 
 }  // namespace lockstep

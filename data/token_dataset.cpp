@@ -9,6 +9,7 @@
 #include <lockstep/core/arithmetic.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/agreement.h>
+#include <lockstep/data/cut_rows.h>
 #include <lockstep/data/file_pattern.h>
 #include <lockstep/data/read_plan.h>
 #include <lockstep/data/token_dataset.h>
@@ -81,6 +82,18 @@ std::vector<FileReads> reads_of_tokens(const FileSequence<TokenFile>& files) {
   return reads;
 }
 
+// The tuned model is served with one template.
+void check_chat_templates(const FileSequence<TokenFile>& files) {
+  const TokenFile* first = nullptr;
+  for (const auto& file : files) {
+    if (!file->attributes().chat_template) continue;
+    if (first == nullptr) first = file.get();
+    if (file->attributes().chat_template == first->attributes().chat_template) continue;
+    fail(Category::data, "{} and {} were made with different chat templates\nPrepare both with the same one.",
+         first->path(), file->path());
+  }
+}
+
 }  // namespace
 
 TokenDataset::TokenDataset(const DataSource& source) : TokenDataset(std::vector{source}) {}
@@ -104,6 +117,7 @@ TokenDataset::TokenDataset(std::vector<DataSource> sources)
     file->check_shift_of_targets();
     activity::beat();
   }
+  check_chat_templates(files_);
 }
 
 TokenDataset::~TokenDataset() = default;
@@ -121,9 +135,10 @@ void TokenDataset::add_source(const DataSource& source, int64_t share, Files fil
 }
 
 const TokenFile& TokenDataset::first_with_tokenizer() const {
-  const auto found =
-      std::ranges::find_if(files_, [](const auto& file) { return file->attributes().tokenizer.has_value(); });
-  return found == files_.end() ? files_.front() : **found;
+  // The tokenizer in a file of chats has the template that the model learns.
+  return **std::ranges::max_element(files_, {}, [](const auto& file) {
+    return std::pair(file->attributes().tokenizer.has_value(), file->attributes().has_chats());
+  });
 }
 
 std::optional<std::string> TokenDataset::tokenizer() const {
@@ -140,6 +155,22 @@ std::optional<int32_t> TokenDataset::end_of_text() const {
     if (const auto token = file->attributes().end_of_text) recorded.insert(static_cast<int32_t>(*token));
   }
   return recorded.size() == 1 ? std::optional(*recorded.begin()) : std::nullopt;
+}
+
+std::set<int32_t> TokenDataset::ends_of_turns() const {
+  std::set<int32_t> ends;
+  for (const auto& file : files_)
+    ends.insert(file->attributes().ends_of_turns.begin(), file->attributes().ends_of_turns.end());
+  return ends;
+}
+
+bool TokenDataset::is_one_document(int64_t sample) const {
+  return files_.locate(sample).first.attributes().has_chats();
+}
+
+void TokenDataset::check_truncation() const {
+  const std::lock_guard lock(mutex_);
+  for (const MixedSource& source : sources_) check_cut_rows(files_, source);
 }
 
 std::string TokenDataset::description() const {

@@ -45,6 +45,9 @@ class TokenDataset final : public Dataset {
   std::optional<std::string> mixture() const override;
   std::optional<std::string> tokenizer() const override;
   std::optional<int32_t> end_of_text() const override;
+  std::set<int32_t> ends_of_turns() const override;
+  bool is_one_document(int64_t sample) const override;
+  void check_truncation() const override;
   const std::string& first_file() const override;
 
  private:

@@ -48,6 +48,9 @@ class TokenFile {
   /// The tokens of a sample that the model reads before its padding, or 1 if there is none.
   int64_t length_of(int64_t sample, std::vector<int64_t>& values) const;
 
+  /// Whether a row has targets, but only in the end that truncation drops.
+  bool loses_all_targets(int64_t sample) const;
+
  private:
   void check_shapes() const;
   [[noreturn]] void fail_too_long(int64_t length, const std::string& row) const;

@@ -51,6 +51,24 @@ int64_t TokenFile::length_of(int64_t sample, std::vector<int64_t>& values) const
   return std::clamp<int64_t>(std::ssize(values), 1, seq_len_);
 }
 
+bool TokenFile::loses_all_targets(int64_t sample) const {
+  if (!source_.truncate || form() == Form::stream || (!mask_ && !labels_)) return false;
+  const auto whole_row = [&](Hdf5Array* array) {
+    std::vector<int64_t> values(array != nullptr ? stride_ : 0);
+    if (array != nullptr && form() == Form::varying_rows) array->read_row(sample, values);
+    if (array != nullptr && form() == Form::equal_rows) array->read(sample * stride_, values);
+    return values;
+  };
+  const std::vector<int64_t> mask = whole_row(mask_.get());
+  const std::vector<int64_t> labels = whole_row(labels_.get());
+  for (int64_t index = lookahead_; index < std::max(std::ssize(mask), std::ssize(labels)); ++index) {
+    const bool is_masked = index < std::ssize(mask) && mask[index] == 0;
+    const bool is_unlabelled = index < std::ssize(labels) && labels[index] == kNoTarget;
+    if (!is_masked && !is_unlabelled) return index >= sample_length();
+  }
+  return false;
+}
+
 std::string TokenFile::where(const Hdf5Array& array, int64_t sample, int64_t index) const {
   return form() == Form::varying_rows ? array.where(sample, index) : array.where(sample * stride_ + index);
 }

@@ -42,7 +42,7 @@ class ByteTokenizer final : public Tokenizer {
 
   TextFrame frame() const override { return {}; }
   std::optional<int32_t> end_of_text() const override { return std::nullopt; }
-  bool has_chat_template() const override { return false; }
+  std::string chat_template() const override { return {}; }
   int64_t vocabulary() const override { return 256; }
 
  private:

@@ -18,10 +18,15 @@ struct TextFrame {
   std::vector<int32_t> after;
 };
 
-struct EncodedChat {
+struct ChatRow {
   std::vector<int32_t> ids;
-  std::vector<uint8_t> loss_mask;  ///< 1 for the assistant's turns, their end-of-turn token included.
-  std::string problem;             ///< Why there are no ids, if the template refused the chat.
+  std::vector<uint8_t> loss_mask;  ///< 1 for the answers, the tokens that end their turns included.
+};
+
+struct EncodedChat {
+  std::vector<ChatRow> rows;  ///< Each answer is in one, after the prompt that serving would give it.
+  std::vector<int32_t> ends_of_turns;
+  std::string problem;  ///< Why there are no rows, and what to do, if the chat is refused.
 };
 
 /// Texts to encode at once.
@@ -69,7 +74,8 @@ class Tokenizer {
   /// Refuses a length that the special tokens would fill.
   void check_max_length(int64_t max_length, bool has_two_segments);
 
-  /// Each chat is a JSON object with the `messages` and `tools` of transformers' apply_chat_template.
+  /// Each chat is a JSON object with the `messages` and other `options` of transformers' apply_chat_template,
+  /// and the places of the `answers` that carry loss.
   virtual std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) = 0;
 
   /// One user turn in the model's chat template, followed by the opening of the assistant's turn.
@@ -80,7 +86,10 @@ class Tokenizer {
   virtual std::string decode(std::span<const int32_t> ids) = 0;
 
   virtual std::optional<int32_t> end_of_text() const = 0;
-  virtual bool has_chat_template() const = 0;
+
+  /// Its text, or JSON if there are several by name. It is empty if there is none.
+  virtual std::string chat_template() const = 0;
+  bool has_chat_template() const { return !chat_template().empty(); }
 
   /// One more than the largest id.
   virtual int64_t vocabulary() const = 0;

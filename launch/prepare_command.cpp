@@ -97,7 +97,8 @@ void add_text_kinds(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& 
   chat->add_option("--tokenizer", arguments->tokenizer, "A model's folder")->required();
   chat->add_option("--chat-template", arguments->chat_template,
                    "A Jinja file to use instead of the model's template");
-  chat->add_option("--field", arguments->options.field, "The key of the messages")->default_str("messages");
+  chat->add_option("--field", arguments->options.field, "The key of the messages, or of the answer")
+      ->default_str("messages");
 }
 
 void add_table_options(CLI::App& kind, CsvOptions& csv) {

@@ -98,7 +98,7 @@ int32_t MicroBatch::pack(const HostBatch& batch, const Pass& pass, Header header
     // Dropout takes each row of the inputs for a sample, and a pair is two rows.
     header.dropout.first_sample = static_cast<uint32_t>(places.empty() ? 0 : places[0] * format.texts());
   }
-  if (document_positions_) number_in_documents(image);
+  if (document_positions_) number_in_documents(rows, image);
   if (scored_tokens_) list_scored(image);
 
   const auto count =
@@ -143,7 +143,7 @@ void MicroBatch::lay_end_to_end(std::span<const HostRow> rows, std::span<const i
   int32_t first = 0;
   size_t line = 0;
   for (size_t row = 0; row < rows.size(); ++row) {
-    const auto [inputs, targets, lengths] = rows[row];
+    const auto [inputs, targets, lengths, is_one_document] = rows[row];
     const int64_t width = std::ranges::max(lengths);
     std::ranges::copy(
         targets, targets_.in(image).data() + (format.has_token_targets() ? first : row * targets.size()));
@@ -163,13 +163,17 @@ void MicroBatch::lay_end_to_end(std::span<const HostRow> rows, std::span<const i
   std::ranges::fill(lines.subspan(line), PackedRow{first, 0, 0});
 }
 
-void MicroBatch::number_in_documents(std::byte* image) const {
+void MicroBatch::number_in_documents(std::span<const HostRow> rows, std::byte* image) const {
   const std::span tokens = inputs_.in(image);
   const std::span in_row = positions_.in(image);
   const std::span positions = document_positions_.in(image);
+  int64_t row = -1;
   for (int64_t i = 0; i < std::ssize(tokens); ++i) {
     const bool starts_row = (in_row.empty() ? i % inputs_.spec.columns() : in_row[i]) == 0;
-    positions[i] = starts_row || tokens[i - 1] == *options_.document_end ? 0 : positions[i - 1] + 1;
+    row += starts_row ? 1 : 0;
+    const bool has_borders = row >= std::ssize(rows) || !rows[row].is_one_document;
+    positions[i] =
+        starts_row || (has_borders && tokens[i - 1] == *options_.document_end) ? 0 : positions[i - 1] + 1;
   }
 }
 

@@ -18,7 +18,8 @@ class MicroBatch {
 
   struct Options {
     SampleFormat format;
-    std::optional<int32_t> document_end;  ///< The token after each of these starts a new document.
+    std::optional<int32_t>
+        document_end;  ///< The token after each of these starts a new document, but not in a chat.
     Packing packing;
     bool skips_unscored = false;  ///< See Recording::Scored.
   };
@@ -51,7 +52,7 @@ class MicroBatch {
   Tensor tensor_of(const Field& field, Graph& graph) const;
   void lay_padded(std::span<const HostRow> rows, std::byte* image) const;
   void lay_end_to_end(std::span<const HostRow> rows, std::span<const int64_t> places, std::byte* image) const;
-  void number_in_documents(std::byte* image) const;
+  void number_in_documents(std::span<const HostRow> rows, std::byte* image) const;
   void list_scored(std::byte* image) const;
 
   PassSize size_;

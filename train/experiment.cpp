@@ -127,6 +127,7 @@ void Experiment::set_eval_data(std::shared_ptr<const Dataset> data) {
 }
 
 RowStatistics Experiment::look_at(const Dataset& data) {
+  if (purpose != Purpose::predict) data.check_truncation();
   const RowStatistics rows = RowStatistics::of(data, row_end());
   if (packs(rows)) needs_padding = find_need_for_padding(*this, data.format());
   return rows;

@@ -3,6 +3,7 @@
 #include <lockstep/data/file.h>
 #include <lockstep/train/model_card.h>
 #include <lockstep/train/open_data.h>
+#include <lockstep/train/turn_ends.h>
 #include <lockstep/train/weight_source.h>
 
 namespace lockstep {
@@ -73,28 +74,8 @@ json read_json(std::string_view text) {
   return value.is_object() ? value : json::object();
 }
 
-// The special token with which the first chat's first answer ends, if the data is chats.
-std::optional<int32_t> end_of_turn(const Dataset& data, const TokenizerFiles& tokenizer) {
-  std::vector<int32_t> inputs(data.format().input_words());
-  std::vector<int32_t> targets(data.format().target_words());
-  try {
-    data.read(0, inputs, targets);
-  } catch (const Error&) {
-    return std::nullopt;  // reported if training reaches it
-  }
-  const auto answer = std::ranges::find_if(targets, [](int32_t target) { return target != kNoTarget; });
-  const auto file = tokenizer.contents.find("tokenizer.json");
-  if (answer == targets.begin() || answer == targets.end() || file == tokenizer.contents.end())
-    return std::nullopt;
-  const int32_t last = std::find(answer, targets.end(), kNoTarget)[-1];
-  const json added = read_json(file->second).value("added_tokens", json::array());
-  const auto is_last = [&](const json& token) {
-    return token.is_object() && token.value("id", json()) == last;
-  };
-  return std::any_of(added.begin(), added.end(), is_last) ? std::optional(last) : std::nullopt;
-}
-
-std::string generation_of(const Experiment& experiment, const json& config, std::optional<int32_t> turn_end) {
+std::string generation_of(const Experiment& experiment, const json& config,
+                          const std::set<int32_t>& turn_ends) {
   const std::filesystem::path folder = experiment.model_folder.value_or("");
   const bool has_file = experiment.model_folder && exists(folder / "generation_config.json");
   json generation =
@@ -107,11 +88,11 @@ std::string generation_of(const Experiment& experiment, const json& config, std:
     if (!id.is_null() && !keeps_the_folders) generation[key] = id;
   }
   // A base model that has learnt to chat would otherwise never stop.
-  if (turn_end) {
+  for (const int32_t turn_end : turn_ends) {
     json ends = generation.value("eos_token_id", json());
     if (!ends.is_array()) ends = ends.is_null() ? json::array() : json::array({ends});
-    if (std::find(ends.begin(), ends.end(), *turn_end) == ends.end())
-      generation["eos_token_id"] = (ends += *turn_end);
+    if (std::find(ends.begin(), ends.end(), turn_end) == ends.end())
+      generation["eos_token_id"] = (ends += turn_end);
   }
   return generation.dump(2) + "\n";
 }
@@ -146,12 +127,14 @@ ModelCard ModelCard::of(const Experiment& experiment) {
   if (data.tokenizer())
     card.tokenizer = TokenizerFiles::of_prepared_file(data.first_file(), experiment.config.data.inputs);
   const bool generates = experiment.model.traits.task == Task::causal_lm;
-  const std::optional<int32_t> turn_end = generates ? end_of_turn(data, card.tokenizer) : std::nullopt;
-  if (generates) card.generation = generation_of(experiment, config, turn_end);
+  const std::set<int32_t> turn_ends =
+      generates ? find_ends_of_turns(data, card.tokenizer) : std::set<int32_t>();
+  if (generates) card.generation = generation_of(experiment, config, turn_ends);
   if (experiment.model_folder) {
     card.base = absolute(*experiment.model_folder);
     // The data's tokenizer has the chat template that the model is learning.
-    const bool learns_template = turn_end || card.tokenizer.contents.contains("chat_template.jinja");
+    const bool learns_template =
+        !turn_ends.empty() || card.tokenizer.contents.contains("chat_template.jinja");
     if (TokenizerFiles own = TokenizerFiles::of_folder(*card.base); !own.empty() && !learns_template)
       card.tokenizer = std::move(own);
   }

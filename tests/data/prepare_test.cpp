@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/array_header.h>
-#include <lockstep/data/chat_record.h>
 #include <lockstep/data/loader.h>
 #include <lockstep/data/prepare.h>
 
@@ -108,23 +107,6 @@ TEST_F(PrepareTest, VersionOneFilesStayReadable) {
   EXPECT_EQ(sample.targets, (Tokens{'a', 'f', 0xC3, 0xA9, '\n'}));
   source.vocabulary = 200;
   EXPECT_TRUE(reading_fails(source, {"vocabulary of 256"}));
-}
-
-TEST_F(PrepareTest, AChatThatCouldBeMisreadIsRefused) {
-  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"dialog": []})", "only \"dialog\""},
-           {R"({"messages": []})", "no messages"},
-           {R"({"messages": "[]"})", "of type string"},
-           {R"({"messages": [{"role": "asistant", "content": "a"}]})", "message 1 has the role \"asistant\""},
-           {R"({"messages": [{"role": "user", "content": null}]})", "message 1 has no text"},
-           {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "not text"}}) {
-    write_text("a.jsonl", "\n" + text);
-    EXPECT_TRUE(fails(Category::data, {"a.jsonl, line 2", cause}, [] {
-      InputStream input("a.jsonl");
-      JsonRecords records(input);
-      for (JsonRecord record; records.next(record);) standard_chat(record, "", records);
-    }));
-  }
 }
 
 TEST(ArrayHeaderTest, ADamagedHeaderIsRefusedOrDescribesAPossibleArray) {
