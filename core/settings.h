@@ -48,11 +48,19 @@ struct Key {
   std::vector<std::string> names;
   std::string meaning;
   std::string when_absent;
+
+  /// What happens if a run is resumed with another value. At the top of a config, `as_section` refuses.
+  enum class OnResume { as_section, noticed, allowed } on_resume = OnResume::as_section;
 };
 
 /// The key with the words that `lockstep schema` and `lockstep init` give it. `when_absent` is for a default
 /// that is no one value, such as "the size of the data".
 Key about(Key key, std::string_view meaning, std::string_view when_absent = {});
+
+/// The same for a key or a section that may differ when a run is resumed: it does not change what is trained,
+/// or the fingerprint of the data speaks for it. Any other key is refused then.
+Key may_change(Key key, std::string_view meaning, std::string_view when_absent = {});
+Key may_change_with_notice(Key key, std::string_view meaning, std::string_view when_absent = {});
 
 template <class T>
 concept SettingScalar = std::same_as<T, bool> || std::same_as<T, int64_t> || std::same_as<T, double> ||

@@ -10,6 +10,16 @@ Key about(Key key, std::string_view meaning, std::string_view when_absent) {
   return key;
 }
 
+Key may_change(Key key, std::string_view meaning, std::string_view when_absent) {
+  key.on_resume = Key::OnResume::allowed;
+  return about(std::move(key), meaning, when_absent);
+}
+
+Key may_change_with_notice(Key key, std::string_view meaning, std::string_view when_absent) {
+  key.on_resume = Key::OnResume::noticed;
+  return about(std::move(key), meaning, when_absent);
+}
+
 const KeyNote* KeyNote::find(std::string_view name) const {
   const auto found = std::ranges::find(keys, name, &KeyNote::name);
   return found == keys.end() ? nullptr : &*found;

@@ -11,8 +11,8 @@ constexpr double kLongestImageSide = 1 << 16;
 
 std::string read_axes(const Settings& data) {
   const std::optional<std::string> given = data.find<std::string>(
-      about("axes", "Images and tables: the axes as h5py shows them, such as nhwc, nchw, nhw, nf or fn",
-            "from the shape"));
+      may_change("axes", "Images and tables: the axes as h5py shows them, such as nhwc, nchw, nhw, nf or fn",
+                 "from the shape"));
   if (!given) return {};
   std::string axes = *given;
   for (char& letter : axes) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -43,18 +43,19 @@ Shape read_crop(const Settings& data) {
 ArrayOptions ArrayOptions::read(const Settings& data) {
   using Numbers = std::vector<double>;
   ArrayOptions options{.axes = read_axes(data), .settings = data};
-  options.scale = data.find<double>(
-      about("scale", "Images and tables: multiplies the stored values", "1/255 for uint8 images, else 1"),
-      above(0));
+  options.scale = data.find<double>(may_change("scale", "Images and tables: multiplies the stored values",
+                                               "1/255 for uint8 images, else 1"),
+                                    above(0));
   options.mean = data.get_unrecorded<Numbers>(
-      about("mean",
-            "Images and tables: is subtracted after `scale`. One number, or one for each channel or column",
-            "0"),
+      may_change(
+          "mean",
+          "Images and tables: is subtracted after `scale`. One number, or one for each channel or column",
+          "0"),
       {});
-  options.std = data.get_unrecorded<Numbers>(about("std", "Images and tables: then divides, likewise", "1"),
-                                             {}, above(0));
+  options.std = data.get_unrecorded<Numbers>(
+      may_change("std", "Images and tables: then divides, likewise", "1"), {}, above(0));
   options.standardize = data.get_unrecorded<bool>(
-      about("standardize", "Images and tables: finds `mean` and `std` from the training data"), false);
+      may_change("standardize", "Images and tables: finds `mean` and `std` from the training data"), false);
   options.crop = read_crop(data);
   options.pad = data.get_unrecorded<int64_t>(
       about("pad", "Images: zeros on each side in training, before `crop`, `mean` and `std`"), 0,

@@ -1,5 +1,6 @@
 #include <cerrno>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include <fcntl.h>
@@ -27,6 +28,20 @@ void sync_path(const std::filesystem::path& path) {
   if (code != 0 && code != EINVAL) fail_call(Category::io, "write", path.native(), code);
 }
 
+bool is_link(const std::filesystem::path& path) {
+  std::error_code absent;
+  return is_symlink(path, absent);
+}
+
+// A network file system can fail a read and serve the next.
+ssize_t read_patiently(int descriptor, std::span<std::byte> bytes, int64_t offset) {
+  for (auto pause = std::chrono::milliseconds(20);; pause *= 5) {
+    const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor, bytes.data(), bytes.size(), offset));
+    if (count >= 0 || errno != EIO || pause > std::chrono::seconds(1)) return count;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
 }  // namespace
 
 // O_NONBLOCK lets a named pipe be refused rather than waited for.
@@ -48,7 +63,7 @@ InputFile::~InputFile() {
 
 void InputFile::read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, bytes.data(), bytes.size(), offset));
+    const ssize_t count = read_patiently(descriptor_, bytes, offset);
     if (count < 0) fail_call(Category::data, "read", path_);
     if (count == 0) {
       fail(Category::data, "{} has no byte {}\nWas it cut short while in use?", path_, offset);
@@ -120,7 +135,7 @@ void OutputFile::finish() {
 
 // The leading dot keeps the file out of globs.
 StagedFile::StagedFile(std::filesystem::path destination)
-    : destination_(std::move(destination)),
+    : destination_(is_link(destination) ? resolved_path(destination) : std::move(destination)),
       path_(destination_.parent_path() /
             fmt::format(".{}.{}.tmp", destination_.filename().native(), getpid())) {}
 
@@ -135,17 +150,18 @@ void StagedFile::publish() {
   sync_directory(destination_.parent_path());
 }
 
-void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {
-  std::error_code absent;
-  const std::filesystem::file_status found = status(output, absent);
-  if (!output.has_filename() || (exists(found) && !is_regular_file(found))) {
-    fail(Category::config, "the output \"{}\" is {}", output.string(),
-         is_directory(found) ? "a folder, not a regular file" : "not a regular file's name");
+std::filesystem::path resolved_path(const std::filesystem::path& path) {
+  constexpr int kMostLinks = 40;
+  std::error_code unreachable;
+  // Folders that are missing will be made, so `new/../a` is `a`. Dropping them may uncover a link.
+  std::filesystem::path place = std::filesystem::current_path() / path;
+  for (int links = 0; links < kMostLinks; ++links) {
+    std::filesystem::path next = weakly_canonical(place, unreachable);
+    if (unreachable) break;
+    if (is_symlink(next, unreachable)) next = next.parent_path() / read_symlink(next);  // to nothing yet
+    if (std::exchange(place, next) == next) break;
   }
-  for (const std::filesystem::path& input : inputs) {
-    if (equivalent(input, output, absent))
-      fail(Category::config, "the output {} would replace the input {}", output.string(), input.string());
-  }
+  return place.has_filename() ? place : place.parent_path();
 }
 
 void make_folder_of(const std::filesystem::path& file) {

@@ -6,7 +6,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace lockstep {
 
@@ -74,7 +73,7 @@ class OutputFile {
 };
 
 /// A temporary name beside `destination`, for a file that must appear whole or not at all. Whatever is
-/// written there is removed unless it is published.
+/// written there is removed unless it is published. A destination that is a link stays one.
 class StagedFile {
  public:
   explicit StagedFile(std::filesystem::path destination);
@@ -92,9 +91,8 @@ class StagedFile {
   std::filesystem::path path_;
 };
 
-/// Throws a `config` error unless a user's `output` may be replaced: it is no folder, no device and none of
-/// the inputs.
-void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs = {});
+/// One spelling for a path, with its links followed, whether or not it exists.
+std::filesystem::path resolved_path(const std::filesystem::path& path);
 
 /// Makes the folders above a file.
 void make_folder_of(const std::filesystem::path& file);

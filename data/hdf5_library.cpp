@@ -19,14 +19,9 @@ constexpr size_t kMetadataCacheBytes = size_t{256} << 10;
 constexpr size_t kMaxListedDatasets = 20;
 
 std::string list_datasets(hid_t file) {
-  std::vector<std::string> names;
-  const auto add = [](hid_t root, const char* name, const H5L_info_t*, void* list) -> herr_t {
-    auto& found = *static_cast<std::vector<std::string>*>(list);
-    if (!Hdf5Id(H5Dopen2(root, name, H5P_DEFAULT)).valid()) return H5_ITER_CONT;
-    found.push_back(found.size() < kMaxListedDatasets ? fmt::format("/{}", name) : "and more");
-    return found.size() > kMaxListedDatasets ? H5_ITER_STOP : H5_ITER_CONT;
-  };
-  H5Lvisit(file, H5_INDEX_NAME, H5_ITER_INC, add, &names);
+  std::vector<std::string> names = hdf5_datasets_in(file, kMaxListedDatasets + 1);
+  for (std::string& name : names) name.insert(0, "/");
+  if (names.size() > kMaxListedDatasets) names.back() = "and more";
   return names.empty() ? "no dataset" : fmt::format("{}", fmt::join(names, ", "));
 }
 
@@ -127,6 +122,20 @@ Hdf5Id open_hdf5_dataset(hid_t file, const std::string& path, const std::string&
                                                   describe_external_link(file, name), reason)
                                     : fmt::format("{} has no dataset {}", path, name);
   fail(Category::data, "{}\nThe file holds {}.", problem, list_datasets(file));
+}
+
+std::vector<std::string> hdf5_datasets_in(hid_t file, size_t most) {
+  struct List {
+    std::vector<std::string> names;
+    size_t most;
+  } list{{}, most};
+  const auto add = [](hid_t root, const char* name, const H5L_info_t*, void* data) -> herr_t {
+    List& found = *static_cast<List*>(data);
+    if (Hdf5Id(H5Dopen2(root, name, H5P_DEFAULT)).valid()) found.names.emplace_back(name);
+    return found.names.size() < found.most ? H5_ITER_CONT : H5_ITER_STOP;
+  };
+  H5Lvisit(file, H5_INDEX_NAME, H5_ITER_INC, add, &list);
+  return list.names;
 }
 
 std::string hdf5_path_of(hid_t object) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <hdf5.h>
 
@@ -68,6 +69,9 @@ Hdf5Id open_hdf5_file(const std::string& path);
 /// Opens a dataset, or fails with a list of those that the file at `path` does hold.
 Hdf5Id open_hdf5_dataset(hid_t file, const std::string& path, const std::string& name,
                          hid_t access = H5P_DEFAULT);
+
+/// The names of a file's datasets, in order, up to `most`.
+std::vector<std::string> hdf5_datasets_in(hid_t file, size_t most);
 
 /// The path of the file that holds an object. Behind an external link it is not the one that was opened.
 std::string hdf5_path_of(hid_t object);

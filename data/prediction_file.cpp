@@ -1,6 +1,7 @@
 #include <lockstep/core/arithmetic.h>
 #include <lockstep/core/log.h>
 #include <lockstep/data/file.h>
+#include <lockstep/data/output_guard.h>
 #include <lockstep/data/prediction_file.h>
 #include <lockstep/data/prepared_file.h>
 #include <lockstep/data/prepared_format.h>
@@ -8,7 +9,7 @@
 namespace lockstep {
 
 PredictionFile::PredictionFile(const std::filesystem::path& path, int64_t samples) : samples_(samples) {
-  check_output(path);
+  check_output(path, OutputKind::predictions());
   make_folder_of(path);
   const auto lock = lock_hdf5();
   file_ = std::make_unique<PreparedFile>(path);

@@ -5,6 +5,7 @@
 
 #include <xxhash.h>
 
+#include <lockstep/data/output_guard.h>
 #include <lockstep/data/prepare_job.h>
 #include <lockstep/data/prepared_format.h>
 
@@ -34,11 +35,11 @@ PrepareJob::PrepareJob(const InputPaths& inputs, const std::filesystem::path& ou
     bytes_before_.push_back(bytes_before_.back() + InputFile(input).size());
   }
   std::ranges::for_each(options.datasets, check_dataset_name);
-  check_output(output, inputs);
+  check_output(output, OutputKind::prepared_data(), inputs);
   if (options.eval_output.empty()) return;
 
-  check_output(options.eval_output, inputs);
-  if (weakly_canonical(absolute(output)) == weakly_canonical(absolute(options.eval_output))) {
+  check_output(options.eval_output, OutputKind::prepared_data(), inputs);
+  if (resolved_path(output) == resolved_path(options.eval_output)) {
     fail(Category::config, "the training and held-out data cannot both go to {}", output.string());
   }
   if (std::isnan(options.eval_fraction) || options.eval_fraction < 1e-12 || options.eval_fraction >= 1) {

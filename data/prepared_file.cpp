@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include <lockstep/data/hasher.h>
 #include <lockstep/data/prepared_file.h>
 #include <lockstep/data/prepared_format.h>
 
@@ -64,7 +65,6 @@ Hdf5Id PreparedFile::type_of(ElementType type) const {
   }
   check_(H5Tset_size(id, type.bytes));
   if (type.kind == ElementType::Kind::signed_integer) check_(H5Tset_sign(id, H5T_SGN_2));
-  if (type.swapped) check_(H5Tset_order(id, H5T_ORDER_BE));
   return id;
 }
 
@@ -78,7 +78,7 @@ void PreparedFile::write_block(hid_t dataset, hid_t type, const std::vector<hsiz
 
 void PreparedFile::add_unwritten(const std::string& name, ElementType type, const Shape& shape) {
   if (dataset_.valid()) check_(H5Dclose(dataset_.release()));
-  dataset_ = create_dataset(name, type_of({type.kind, type.bytes}), shape);
+  dataset_ = create_dataset(name, type_of(type), shape);
   set(kFormatAttribute, kPreparedFormat);
 }
 
@@ -110,16 +110,21 @@ void PreparedFile::add_array(const std::string& name, ElementType type, const Sh
   std::vector<hsize_t> count(shape.begin(), shape.end());
   std::fill_n(count.begin(), axis, 1);
 
-  const Hdf5Id source_type = type_of(type);
+  const Hdf5Id stored_type = type_of(type);
   std::vector<std::byte> block;
+  Hasher hash;
   for (int64_t offset = 0; offset < element_count(shape) * type.bytes; offset += std::ssize(block)) {
     int64_t step = offset / step_bytes;
     for (size_t outer = axis + 1; outer-- > 0; step /= shape[outer]) start[outer] = step % shape[outer];
     count[axis] = std::min<hsize_t>(kWrittenBlockBytes / step_bytes, shape[axis] - start[axis]);
     block.resize(count[axis] * step_bytes);
     source(offset, block);
-    write_block(dataset_, source_type, start, count, block.data());
+    for (auto element = block.begin(); type.swapped && element != block.end(); element += type.bytes)
+      std::reverse(element, element + type.bytes);
+    hash.add(block);
+    write_block(dataset_, stored_type, start, count, block.data());
   }
+  set(kContentHashAttribute, hash.hex());
 }
 
 void PreparedFile::add_rows(const std::string& name, ElementType type, const Spool& lengths,
@@ -131,19 +136,23 @@ void PreparedFile::add_rows(const std::string& name, ElementType type, const Spo
   set(kFormatAttribute, kPreparedFormat);
 
   int64_t offset = 0;
+  Hasher hash;
   for (int64_t first = 0; first < rows; first += kWrittenBlockRows) {
     std::vector<int64_t> sizes(std::min(kWrittenBlockRows, rows - first));
     lengths.read(first * kLengthBytes, std::as_writable_bytes(std::span(sizes)));
+    hash.add(sizes);
     std::vector<std::vector<std::byte>> contents(sizes.size());
     std::vector<hvl_t> block(sizes.size());
     for (size_t row = 0; row < sizes.size(); ++row) {
       contents[row].resize(sizes[row] * type.bytes);
       values.read(offset, contents[row]);
+      hash.add(contents[row]);
       offset += std::ssize(contents[row]);
       block[row] = {static_cast<size_t>(sizes[row]), contents[row].data()};
     }
     write_block(dataset_, row_type, {static_cast<hsize_t>(first)}, {block.size()}, block.data());
   }
+  set(kContentHashAttribute, hash.hex());
 }
 
 void PreparedFile::write_attribute(hid_t object, const char* name, hid_t type, hid_t space,

@@ -21,6 +21,9 @@ inline constexpr const char* kChatTemplateAttribute = "chat_template";
 inline constexpr const char* kContentAttribute = "content";
 inline constexpr const char* kSentencesContent = "sentences";
 
+/// On any dataset: a hash of its values, by which a run notices that a file was prepared again.
+inline constexpr const char* kContentHashAttribute = "content_hash";
+
 /// Datasets beside such tokens.
 inline constexpr const char* kTokenTypesDataset = "token_type_ids";
 inline constexpr const char* kPairsDataset = "pair_tokens";

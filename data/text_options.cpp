@@ -11,27 +11,27 @@ namespace lockstep {
 
 TextOptions TextOptions::read(const Settings& data) {
   TextOptions options{.settings = data};
-  options.attention_mask = data.find<std::string>(about(
+  options.attention_mask = data.find<std::string>(may_change(
       "attention_mask", "Encoders: a dataset shaped like the inputs, 1 for each token and then 0 for padding",
       "`attention_mask`, if the file has it"));
   options.token_types = data.find<std::string>(
-      about("token_types", "Encoders: a dataset shaped like the inputs, with each token's segment",
-            "`token_type_ids`, if the file has it"));
+      may_change("token_types", "Encoders: a dataset shaped like the inputs, with each token's segment",
+                 "`token_type_ids`, if the file has it"));
   options.pairs = data.find<std::string>(
-      about("pairs", "Embeddings: the dataset of each row's second text", "`pair_tokens`"));
-  options.pair_attention_mask = data.find<std::string>(about(
+      may_change("pairs", "Embeddings: the dataset of each row's second text", "`pair_tokens`"));
+  options.pair_attention_mask = data.find<std::string>(may_change(
       "pair_attention_mask", "Embeddings: the mask of `pairs`", "`pair_attention_mask`, if the file has it"));
   options.mask_probability =
       data.find<double>(about("mask_probability", "Masked language models: the share of tokens to predict",
                               fmt::to_string(TokenMasking().probability)),
                         above(0).at_most(1));
   options.mask_token = data.find<int64_t>(
-      about("mask_token", "Masked language models: the id of [MASK]", "the recorded tokenizer's"),
+      may_change("mask_token", "Masked language models: the id of [MASK]", "the recorded tokenizer's"),
       at_least(0));
   options.special_tokens = data.find<std::vector<int64_t>>(
-      about("special_tokens",
-            "Encoders: the ids that are never masked, and that truncation keeps at a text's end",
-            "the recorded tokenizer's"),
+      may_change("special_tokens",
+                 "Encoders: the ids that are never masked, and that truncation keeps at a text's end",
+                 "the recorded tokenizer's"),
       at_least(0));
   return options;
 }

@@ -1,10 +1,10 @@
 #include <lockstep/core/log.h>
 #include <lockstep/data/file.h>
+#include <lockstep/data/output_guard.h>
 #include <lockstep/launch/aid_commands.h>
 #include <lockstep/launch/job.h>
 #include <lockstep/launch/options.h>
 #include <lockstep/train/report/page.h>
-#include <lockstep/train/run_folder.h>
 #include <lockstep/train/schema/documents.h>
 
 namespace lockstep {
@@ -26,8 +26,9 @@ void write_starter(const InitRequest& request) {
     fail(Category::config, "{0} is a family, where the config's name was expected\nWrite --model {0}.",
          request.file);
   }
-  check_output(file);
-  if (exists(file) && !request.force)
+  check_output(file, OutputKind::anything());
+  check_output(file.parent_path() / kSchemaFile, OutputKind::text("Lockstep's schema", kSchemaTitle));
+  if (exists(resolved_path(file)) && !request.force)
     fail(Category::config, "{} exists\nGive another name, or --force to replace it.", request.file);
   const KeySurvey survey = KeySurvey::take();
   make_folder_of(file);
@@ -74,7 +75,7 @@ void add_report_command(CLI::App& app) {
   command.add_option("RUN", *runs, "Run folders, finished or not")->required();
   command.add_option("-o,--output", *output, "The page to write")->capture_default_str();
   command.callback([runs, output] {
-    for (const std::string& run : *runs) check_output(*output, RunFolder(run, /*writes=*/false).records());
+    check_output(*output, OutputKind::text("a report of Lockstep's", "<title>Lockstep report</title>"));
     const std::string page = report_page(*runs);
     make_folder_of(*output);
     write_file_atomically(*output, page);

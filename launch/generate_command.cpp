@@ -11,6 +11,7 @@
 #include <lockstep/train/generate/completion.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
+#include <lockstep/train/run_model.h>
 
 namespace lockstep {
 namespace {
@@ -102,7 +103,7 @@ void generate(const GenerateOptions& options) {
          model.traits.folders.architecture);
   }
   if (model.traits.positions == 0) model.traits.positions = INT32_MAX;
-  const BlockSource weights = folder_weights(folder, model);
+  BlockSource weights = folder_weights(folder, model);
   const std::vector<std::string> texts =
       options.prompts_file ? read_prompts(*options.prompts_file) : std::vector{options.prompt};
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(options, folder);
@@ -112,6 +113,7 @@ void generate(const GenerateOptions& options) {
 
   const World world;
   if (world.size() > 1) fail(Category::config, "generate runs on one device: start it without mpirun");
+  if (BlockSource newer = weights_newer_than_model(options.model, world)) weights = std::move(newer);
   const Backend backend = open_backend(options.device, world);
   const int64_t longest = std::ssize(*std::ranges::max_element(prompts, {}, &std::vector<int32_t>::size));
   Decoder decoder(

@@ -5,10 +5,12 @@
 #include <lockstep/core/settings_tree.h>
 #include <lockstep/data/file.h>
 #include <lockstep/data/file_pattern.h>
+#include <lockstep/data/output_guard.h>
 #include <lockstep/data/prediction_file.h>
 #include <lockstep/data/text_lines.h>
 #include <lockstep/launch/predictions.h>
 #include <lockstep/train/model_folder.h>
+#include <lockstep/train/run_model.h>
 #include <lockstep/train/token_mixing.h>
 
 namespace lockstep {
@@ -25,6 +27,24 @@ std::vector<int32_t> likeliest_classes(std::span<const float> logits, int64_t wi
                                  : narrow<int32_t>(std::ranges::max_element(row) - row.begin()));
   }
   return classes;
+}
+
+// Patterns are not expanded, since the training files may be gone.
+void check_prediction_output(const DataConfig& data, const fs::path& output) {
+  const std::vector<std::string> evaluated = expand_patterns(data.eval);
+  std::vector<std::string> patterns = data.train;
+  for (const SourceConfig& source : data.mixture)
+    std::ranges::copy(source.files, std::back_inserter(patterns));
+  std::vector<fs::path> inputs(evaluated.begin(), evaluated.end());
+  inputs.insert(inputs.end(), patterns.begin(), patterns.end());
+  check_output(output, OutputKind::predictions(), inputs);
+  std::ranges::copy(data.eval, std::back_inserter(patterns));
+  for (const std::string& pattern : patterns) {
+    if (fnmatch(resolved_path(pattern).c_str(), resolved_path(output).c_str(), FNM_PATHNAME | FNM_PERIOD) ==
+        0)
+      fail(Category::config, "the output {} would be read as data, since it matches {}", output.string(),
+           pattern);
+  }
 }
 
 BlockSource open_embedder(RankJob& job, Config config, const std::string& name) {
@@ -58,11 +78,7 @@ TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) 
 }  // namespace
 
 void write_predictions(RankJob& job, Config config, const fs::path& output) {
-  for (const std::string& input : expand_patterns(config.data.eval)) check_output(output, {input});
-  for (const std::string& pattern : config.data.train) {
-    if (fnmatch(pattern.c_str(), output.c_str(), FNM_PATHNAME) == 0) check_output(output, {output});
-    check_output(output, {pattern});  // not expanded, since the training files may be gone
-  }
+  if (job.world().is_first()) check_prediction_output(config.data, output);
   const BlockSource weights = job.open_model(std::move(config), Purpose::predict, Experiment::Data::open);
   const Experiment& experiment = job.experiment();
   const bool has_classes = experiment.model.traits.task == Task::classification;
@@ -103,8 +119,9 @@ Config EmbedRequest::config() const {
 }
 
 void write_embeddings(RankJob& job, Config config, const EmbedRequest& request) {
-  check_output(request.output, {request.texts});
-  const BlockSource weights = open_embedder(job, std::move(config), request.model);
+  if (job.world().is_first()) check_output(request.output, OutputKind::predictions(), {request.texts});
+  BlockSource weights = open_embedder(job, std::move(config), request.model);
+  if (BlockSource newer = weights_newer_than_model(request.model, job.world())) weights = std::move(newer);
   const TextLines lines = read_lines(request, job.experiment());
   std::optional<PredictionFile> file;
   if (job.world().is_first()) file.emplace(request.output, lines.size());

@@ -2,6 +2,7 @@
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/rank_job.h>
 #include <lockstep/launch/same_on_all_ranks.h>
+#include <lockstep/train/checkpoint/contents.h>
 #include <lockstep/train/connect.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
@@ -9,6 +10,7 @@
 #include <lockstep/train/plan/budget.h>
 #include <lockstep/train/plan/micro_batch.h>
 #include <lockstep/train/routes/route_check.h>
+#include <lockstep/train/run_guard.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/yaml.h>
 
@@ -35,19 +37,30 @@ RankJob::~RankJob() {
 }
 
 int RankJob::train(Config config, StopTriggers triggers) {
-  open_folder(config);
+  if (world_.is_first()) check_run_folder(config);
+  folder_ = std::make_shared<RunFolder>(config.output, world_.is_first());
+  // Not even a lock touches a finished run, until there proves to be work in it.
+  const bool had_finished = !world_.broadcast(has_finished(config.output) ? "yes" : "").empty();
+  if (!had_finished) claim_folder();
   open_experiment(std::move(config), Purpose::train);
-  const RunIdentity identity = RunIdentity::of(*experiment_);
+  RunIdentity identity = RunIdentity::of(*experiment_);
   require_same_on_all_ranks(world_, identity.describe());
+  if (world_.is_first()) identity.contents = contents_of(*experiment_);
   const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
-  if (checkpoint) adopt_checkpoint(*checkpoint, *experiment_, identity);
+  const std::vector<std::string> changes =
+      checkpoint ? adopt_checkpoint(*checkpoint, *experiment_, identity) : std::vector<std::string>();
+  ModelCard card = world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard();
+  if (had_finished && checkpoint && is_complete(*checkpoint, changes)) return 0;
+  if (had_finished) claim_finished_folder(checkpoint);
+  for (const std::string& change : changes) notice(change);
+  if (checkpoint) identity.contents.merge(RunIdentity::Contents(checkpoint->manifest.identity.contents));
 
   const auto recorded =
       checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
   open_replica(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
   const Milestone start = load_state(*replica_, checkpoint);
-  checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config),
-                       world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard(), watchdog_);
+  checkpoints_.emplace(*replica_, *folder_, identity.with_config(experiment_->config), std::move(card),
+                       watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
   trainer_.emplace(*replica_, start, checkpoint.has_value(), *folder_, *checkpoints_,
                    consensus_.emplace(world_, triggers, layout_.parallel.pipeline));
@@ -95,11 +108,36 @@ bool RankJob::can_recover_from(const Error& error) const {
   return error.recoverable;
 }
 
-void RankJob::open_folder(const Config& config) {
-  lock_.emplace(config.output, world_);
-  folder_ = std::make_shared<RunFolder>(config.output, world_.is_first());
+void RankJob::claim_folder() {
+  lock_.emplace(folder_->path(), world_, [this](const Error& error) {
+    watchdog_.on_failure(nullptr);  // status.json is the other job's now
+    watchdog_.fail(error);
+  });
   watchdog_.on_failure([folder = folder_](const Error& error) { folder->record_failure(error); });
   world_.barrier();  // from here on, any rank's error reaches status.json
+}
+
+void RankJob::claim_finished_folder(const std::optional<Checkpoint>& checkpoint) {
+  claim_folder();
+  if (!world_.is_first() || !checkpoint) return;
+  const int64_t newest =
+      checkpoint->damaged_steps.empty() ? checkpoint->manifest.milestone.step : checkpoint->damaged_steps[0];
+  if (folder_->checkpoints().steps().at(0) != newest)
+    fail(Category::io, "another job has just trained on in {}\nStart this one again.",
+         folder_->path().string());
+}
+
+bool RankJob::is_complete(const Checkpoint& checkpoint, const std::vector<std::string>& changes) const {
+  if (checkpoint.manifest.milestone.step < experiment_->steps) return false;
+  for (const std::string& change : changes) {
+    if (change.starts_with("train.")) continue;  // the same length in other words
+    fail(Category::config,
+         "{} has finished, so this would change nothing: {}\nSet another output, or make the run longer.",
+         folder_->path().string(), change);
+  }
+  if (world_.broadcast(exists(folder_->model() / "config.json") ? "yes" : "").empty()) return false;
+  say(fmt::format("The run had finished. The model is in {}", folder_->model().string()));
+  return true;
 }
 
 void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data data) {
@@ -183,8 +221,7 @@ BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data
     }
     return starting_weights(model, experiment_->config.seed, experiment_->model);
   }
-  check_same_model(checkpoint->manifest.identity, RunIdentity().with_config(experiment_->config),
-                   model->string());
+  check_same_model(checkpoint->manifest.identity, experiment_->config, model->string());
   if (!has_frozen) return checkpoint->final_weights();
   if (world_.is_first())
     check_frozen_weights(

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/predictor.h>
 #include <lockstep/train/run_lock.h>
 #include <lockstep/train/trainer.h>
@@ -44,7 +45,11 @@ class RankJob {
   bool can_recover_from(const Error& error) const;
 
  private:
-  void open_folder(const Config& config);
+  void claim_folder();
+  void claim_finished_folder(const std::optional<Checkpoint>& checkpoint);
+
+  /// Whether a run that had finished needs nothing more. It then says so.
+  bool is_complete(const Checkpoint& checkpoint, const std::vector<std::string>& changes) const;
   void open_experiment(Config config, Purpose purpose, Experiment::Data data = Experiment::Data::open);
   void open_replica(std::optional<int64_t> recorded_micro_batch = {});
   void set_aside(const std::vector<int64_t>& damaged_steps) const;

@@ -38,10 +38,10 @@ done
 wait $srun
 code=$?
 
-# Go on after a stop that was not asked for with a STOP file, a lost rank, or a GPU that failed in training.
+# Go on after a stop that was not asked for with a STOP file, a lost rank, or a GPU or disk that may work again.
 case $code in
   75) status_says '"reason": "stop_file"' && exit $code ;;
-  6) status_says '"recoverable": true' || exit $code ;;
+  6 | 8) status_says '"recoverable": true' || exit $code ;;
   7) ;;
   *) ((code > 128)) && ! status_says '"recoverable": false' || exit $code ;;
 esac

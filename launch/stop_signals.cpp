@@ -25,9 +25,11 @@ void leave_to_an_idle_thread(const sigset_t& signals) {
 const std::atomic<bool>& catch_stop_signals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGUSR1, SIGTERM, SIGINT}) {
-    sigaddset(&signals, number);
+  for (const int number : {SIGUSR1, SIGTERM, SIGINT, SIGHUP}) {
     struct sigaction action{};
+    sigaction(number, nullptr, &action);
+    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // under nohup
+    sigaddset(&signals, number);
     action.sa_handler = [](int /*number*/) { signalled = true; };
     action.sa_flags = static_cast<int>(SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0));
     sigaction(number, &action, nullptr);

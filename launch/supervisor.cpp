@@ -125,6 +125,7 @@ class Supervisor {
 
   // The folder may be another job's by now, and then status.json is not ours to write.
   void record(const RunStatus& status) const {
+    if (has_finished(config_.output)) return;
     try {
       RunLock::if_free(config_.output, [&] { write_status(config_.output, status); });
     } catch (const Error& error) {

@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include <lockstep/launch/train_command.h>
+#include <lockstep/train/run_guard.h>
 #include <lockstep/train/yaml.h>
 
 namespace lockstep {
@@ -16,7 +17,9 @@ Config preview_config(const ConfigSource& source) {
     fail(Category::config, "the config {} must be a file, since every rank reads it at every start",
          source.file);
   }
-  return read_config(load_yaml(source.file, source.overrides));
+  Config config = read_config(load_yaml(source.file, source.overrides));
+  check_run_folder(config);
+  return config;
 }
 
 }  // namespace lockstep

@@ -28,7 +28,8 @@ void register_built_in_methods() {
         .rest = Method::Rest{
             read_adam(settings),
             settings.find<double>(
-                about("adamw_lr", "The rate of vectors, embeddings and the LM head, which get AdamW", "`lr`"),
+                may_change_with_notice(
+                    "adamw_lr", "The rate of vectors, embeddings and the LM head, which get AdamW", "`lr`"),
                 kFactor)}};
   });
 }

@@ -30,7 +30,8 @@ ParameterGroup read_group(const Settings& settings, const std::string& name, Par
   if (settings.find<std::string>(type)) group.method = Method::read(settings);
   group.lr_factor = factor_for(
       settings, "lr",
-      settings.find<double>(about("lr", "Follows the schedule in proportion", "the optimizer's"), kFactor),
+      settings.find<double>(
+          may_change_with_notice("lr", "Follows the schedule in proportion", "the optimizer's"), kFactor),
       lr);
   group.weight_decay = static_cast<float>(settings.get_unrecorded<double>(
       about("weight_decay", "The group's decay", "the optimizer's"), group.weight_decay, kFactor));
@@ -46,7 +47,8 @@ ParameterGroup read_group(const Settings& settings, const std::string& name, Par
 OptimizerConfig OptimizerConfig::read(const Settings& settings) {
   OptimizerConfig config;
   ParameterGroup usual{.method = Method::read(settings), .settings = settings};
-  config.lr = settings.get<double>(about("lr", "The peak learning rate"), config.lr, kFactor);
+  config.lr =
+      settings.get<double>(may_change_with_notice("lr", "The peak learning rate"), config.lr, kFactor);
   usual.weight_decay = static_cast<float>(settings.get<double>(
       about("weight_decay", "Applies to tensors of two or more dimensions"), 0, kFactor));
   usual.decays_vectors = settings.get_unrecorded<bool>(

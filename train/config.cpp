@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <strings.h>
+
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings_tree.h>
 #include <lockstep/train/config.h>
@@ -28,32 +30,34 @@ Seconds to_duration(const Settings& settings, const Key& key, const std::string&
 
 TrainConfig read_train(const Settings& settings) {
   TrainConfig train;
-  const Key steps =
-      about("steps", "The run's length. An override of it replaces `epochs`", "it or `epochs` is required");
-  const Key epochs = about("epochs", "The run's length, in passes over the data");
+  const Key steps = may_change_with_notice("steps", "The run's length. An override of it replaces `epochs`",
+                                           "it or `epochs` is required");
+  const Key epochs = may_change_with_notice("epochs", "The run's length, in passes over the data");
   if (const std::optional<std::string> length = settings.either(steps, epochs))
     (*length == "steps" ? train.steps : train.epochs) = settings.find<int64_t>(*length, kCount);
   train.batch_size = settings.get_unrecorded<int64_t>(
       about("batch_size", "Samples a step, over all ranks", "required"), 0, kCount);
   train.micro_batch_size = settings.find<int64_t>(
-      about(
+      may_change(
           "micro_batch_size",
           "A pass on a rank has room for so many of the longest samples. It changes memory and rounding only",
           "what fits"),
       kCount);
   train.allow_accumulation = settings.get_unrecorded<bool>(
-      about("allow_accumulation",
-            "Lets a model that couples samples take a batch in several passes, which changes the result"),
+      may_change(
+          "allow_accumulation",
+          "Lets a model that couples samples take a batch in several passes, which changes the result"),
       false);
   train.eval_every = settings.get<int64_t>(
-      about("eval_every", "Steps between evaluations. There is always one at the end; 0 means only that one"),
+      may_change("eval_every",
+                 "Steps between evaluations. There is always one at the end; 0 means only that one"),
       train.eval_every, at_least(0));
   train.recompute = settings.choice<Recompute>(
-      about("recompute", "Which activations backward makes again, to save memory"),
+      may_change("recompute", "Which activations backward makes again, to save memory"),
       {{"none", Recompute::none}, {"selective", Recompute::selective}, {"full", Recompute::full}},
       train.recompute);
   const Key time_limit =
-      about("time_limit", "A duration, such as 3h50m, after which the run stops with a checkpoint");
+      may_change("time_limit", "A duration, such as 3h50m, after which the run stops with a checkpoint");
   if (const std::optional<std::string> text = settings.find<std::string>(time_limit))
     train.time_limit = to_duration(settings, time_limit, *text);
   return train;
@@ -86,8 +90,11 @@ ParallelConfig read_parallel(const Settings& settings) {
 CheckpointConfig read_checkpoint(const Settings& settings) {
   CheckpointConfig checkpoint;
   checkpoint.every = settings.get<int64_t>(
-      about("every", "Steps between checkpoints. There is always one at the end; 0 means only that one"),
+      about("every", "Steps between checkpoints, or 0 for none by steps. There is always one at the end"),
       checkpoint.every, at_least(0));
+  const Key interval = about("interval", "The longest time without a checkpoint, or `none`");
+  if (const auto text = settings.get<std::string>(interval, "15m"); strcasecmp(text.c_str(), "none") != 0)
+    checkpoint.interval = to_duration(settings, interval, text);
   checkpoint.keep = settings.get<int64_t>(about("keep", "How many of the newest are kept, besides the best"),
                                           checkpoint.keep, at_least(1));
   return checkpoint;
@@ -205,11 +212,11 @@ DType automatic_precision(DeviceKind device, const Settings& model) {
 Config read_config(const Settings& settings, Purpose purpose) {
   Config config{.settings = settings};
   config.output =
-      expand_home(find_name(settings, about("output", "The run folder", "required")).value_or(""));
+      expand_home(find_name(settings, may_change("output", "The run folder", "required")).value_or(""));
   config.seed = static_cast<uint64_t>(settings.get<int64_t>(
       about("seed", "Seeds the initial weights, dropout and the order of samples"), 0, at_least(0)));
   config.device = settings.choice<DeviceChoice>(
-      about("device", "What the ranks run on"),
+      may_change("device", "What the ranks run on"),
       {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
       config.device);
   using Precision = std::optional<DType>;
@@ -234,19 +241,19 @@ Config read_config(const Settings& settings, Purpose purpose) {
   config.train = read_train(settings.section(about("train", "The length of the run and of its batches")));
   config.optimizer =
       OptimizerConfig::read(settings.section(about("optimizer", "How gradients change the weights")));
-  config.schedule = Schedule::read(settings.section(
-      about("schedule", "The learning rate over the run. A type ignores the keys that it does not use")));
+  config.schedule = Schedule::read(settings.section(may_change_with_notice(
+      "schedule", "The learning rate over the run. A type ignores the keys that it does not use")));
   config.parallel = read_parallel(settings.section(
-      about("parallel",
-            "The layout. The ranks divided by `tensor` and `pipeline` are the data-parallel replicas")));
+      may_change("parallel",
+                 "The layout. The ranks divided by `tensor` and `pipeline` are the data-parallel replicas")));
   config.checkpoint =
-      read_checkpoint(settings.section(about("checkpoint", "What the same command resumes from")));
+      read_checkpoint(settings.section(may_change("checkpoint", "What the same command resumes from")));
   config.faults = read_faults(
-      settings.section(about("faults", "What happens when a rank hangs or a number is not finite")));
-  config.cuda = read_cuda(settings.section(about("cuda", "For GPUs only")));
-  config.profile =
-      read_profile(settings.section(about("profile", "A trace of all ranks, and a table of the time by op")),
-                   config.faults);
+      settings.section(may_change("faults", "What happens when a rank hangs or a number is not finite")));
+  config.cuda = read_cuda(settings.section(may_change("cuda", "For GPUs only")));
+  config.profile = read_profile(
+      settings.section(may_change("profile", "A trace of all ranks, and a table of the time by op")),
+      config.faults);
   settings.check_unknown();
   check_combinations(config.parallel, settings.section("parallel"));
   if (purpose == Purpose::train) {

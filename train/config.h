@@ -44,7 +44,8 @@ struct ParallelConfig {
 };
 
 struct CheckpointConfig {
-  int64_t every = 0;  ///< 0 for only at the end.
+  int64_t every = 0;  ///< 0 for none by steps.
+  std::optional<Seconds> interval;
   int64_t keep = 3;
 };
 

@@ -11,6 +11,7 @@ namespace {
 struct Vote {
   std::optional<StopReason> stop;
   bool failed = false;
+  bool checkpoint_is_due = false;
   Usage usage;
   std::optional<double> busy_seconds;
 };
@@ -29,7 +30,10 @@ const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pac
     if (const int64_t step = activity::snapshot().step; step > 0) own_failure_->step = step;
   }
   const Seconds waited = std::chrono::steady_clock::now() - start;
-  Vote own{triggers_.poll(has_advanced_), own_failure_.has_value(), {waited.count(), memory_bytes_}};
+  Vote own{triggers_.poll(has_advanced_),
+           own_failure_.has_value(),
+           checkpoint_is_due_,
+           {waited.count(), memory_bytes_}};
   if (pace) own.busy_seconds = *pace + Seconds(std::chrono::steady_clock::now() - start).count();
 
   note(timeline, HostTask::agreeing);
@@ -39,6 +43,7 @@ const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pac
   for (const Vote& vote : world_.all_gather_values(own)) {
     stop_reason_ = std::max(stop_reason_, vote.stop);
     some_rank_failed_ |= vote.failed;
+    checkpoint_is_due_ |= vote.checkpoint_is_due;
     usage_ = {std::max(usage_.data_wait, vote.usage.data_wait),
               std::max(usage_.memory_bytes, vote.usage.memory_bytes)};
     if (vote.busy_seconds) busy_seconds.push_back(*vote.busy_seconds);

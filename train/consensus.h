@@ -27,7 +27,11 @@ class Consensus {
   /// Gives this rank's part of the next `usage`.
   void note_memory(size_t bytes) { memory_bytes_ = bytes; }
 
+  /// The same for the next `checkpoint_is_due`, which holds if any rank's clock says so.
+  void note_checkpoint_due(bool is_due) { checkpoint_is_due_ = is_due; }
+
   /// As of the latest batch.
+  bool checkpoint_is_due() const { return checkpoint_is_due_; }
   const Usage& usage() const { return usage_; }
 
   /// Says that this job has taken a training step.
@@ -44,6 +48,7 @@ class Consensus {
   StopTriggers triggers_;
   std::optional<StopReason> stop_reason_;
   bool has_advanced_ = false;
+  bool checkpoint_is_due_ = false;
   bool some_rank_failed_ = false;
   std::optional<Error> own_failure_;
   size_t memory_bytes_ = 0;

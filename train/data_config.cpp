@@ -26,17 +26,18 @@ void read_choice(const Settings& settings, DatasetChoice& choice) {
   const auto unless_none = [](const std::string& name) {
     return name == kNoDataset ? std::nullopt : std::optional(name);
   };
-  choice.inputs = find_name(settings, about("inputs", "The dataset that the model reads",
-                                            "`tokens`; `inputs` for images and tables"))
+  choice.inputs = find_name(settings, may_change("inputs", "The dataset that the model reads",
+                                                 "`tokens`; `inputs` for images and tables"))
                       .value_or(choice.inputs);
-  const Key targets = about(
+  const Key targets = may_change(
       "targets", "The dataset of labels. A language model's are aligned with the inputs, and -100 is ignored",
       "`labels`; none for a language model");
-  const Key mask = about("mask",
-                         "Next-token models: a dataset shaped like the inputs, 0 where that token is not to "
-                         "be predicted, or `none`",
-                         "what `prepare` recorded");
-  const Key is_shifted = about(
+  const Key mask =
+      may_change("mask",
+                 "Next-token models: a dataset shaped like the inputs, 0 where that token is not to "
+                 "be predicted, or `none`",
+                 "what `prepare` recorded");
+  const Key is_shifted = may_change(
       "targets_shifted", "Next-token models: whether the file's writer has already shifted the targets");
   if (const auto name = find_name(settings, targets)) choice.targets = unless_none(*name);
   if (const auto name = find_name(settings, mask)) {
@@ -48,7 +49,8 @@ void read_choice(const Settings& settings, DatasetChoice& choice) {
     choice.targets_shifted = shifted;
   }
   choice.truncate = settings.get_unrecorded<bool>(
-      about("truncate", "Whether a row that is too long for `seq_len` loses its end, and is not an error"),
+      may_change("truncate",
+                 "Whether a row that is too long for `seq_len` loses its end, and is not an error"),
       choice.truncate);
 }
 
@@ -100,18 +102,19 @@ std::vector<std::string> read_training_files(const Settings& data) {
 
 DataConfig read_data(const Settings& settings) {
   DataConfig data;
-  const std::optional<std::string> training =
-      settings.either(about("train", "The files to train on. A path, a glob, or a list of either",
-                            "it or `mixture` is required"),
-                      about("mixture", "Next-token models: named sources with weights, in place of `train`"));
+  const std::optional<std::string> training = settings.either(
+      may_change("train", "The files to train on. A path, a glob, or a list of either",
+                 "it or `mixture` is required"),
+      may_change("mixture", "Next-token models: named sources with weights, in place of `train`"));
   if (training == "train") data.train = read_training_files(settings);
-  data.eval = find_paths(settings, about("eval", "The files to evaluate on"));
+  data.eval = find_paths(settings, may_change("eval", "The files to evaluate on"));
   read_choice(settings, data);
   settings.record<std::string>("inputs", data.inputs);
   if (training == "mixture") data.mixture = read_mixture(settings, data);
   data.seq_len = settings.find<int64_t>(
-      about("seq_len", "The tokens that the model reads a sample. A stream needs it. Texts are padded to it",
-            "from the rows"),
+      may_change("seq_len",
+                 "The tokens that the model reads a sample. A stream needs it. Texts are padded to it",
+                 "from the rows"),
       at_least(1).at_most(kLargestInt32));
   data.shuffle = settings.get<bool>(about("shuffle", "Whether each epoch takes the samples in a new order"),
                                     data.shuffle);
@@ -126,7 +129,7 @@ DataConfig read_data(const Settings& settings) {
     data.document_end = static_cast<int32_t>(*token);
   }
   data.label_offset = settings.get_unrecorded<int64_t>(
-      about("label_offset", "Classifiers: the stored label of the first class"), 0,
+      may_change("label_offset", "Classifiers: the stored label of the first class"), 0,
       at_least(-kLargestInt32).at_most(kLargestInt32));
   data.arrays = ArrayOptions::read(settings);
   data.texts = TextOptions::read(settings);

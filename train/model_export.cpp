@@ -73,8 +73,8 @@ BlockSource add_batch_counters(std::vector<LogicalTensor>& tensors, BlockSource 
   };
 }
 
-void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& tuning,
-                       const BlockSource& trained, const fs::path& folder, const ExportOptions& options) {
+BlockSource with_base(const ModelCard& card, const ModelOutline& model, const Tuning& tuning,
+                      const BlockSource& trained) {
   if (!card.frozen_fingerprint.empty() && card.base && !is_directory(*card.base)) {
     fail(Category::data, "the frozen weights are in {}, which is gone\nName where it is now with --base.",
          card.base->string());
@@ -83,9 +83,12 @@ void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& 
     fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
          card.base.value_or("").string());
   }
-  BlockSource source =
-      merged_weights(with_frozen_weights(trained, card.base, card.seed, model), model, tuning);
-  source = add_batch_counters(model.tensors, std::move(source));
+  return merged_weights(with_frozen_weights(trained, card.base, card.seed, model), model, tuning);
+}
+
+void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& tuning,
+                       const BlockSource& trained, const fs::path& folder, const ExportOptions& options) {
+  const BlockSource source = add_batch_counters(model.tensors, with_base(card, model, tuning, trained));
   std::erase_if(model.tensors, [](const LogicalTensor& tensor) { return is_adapter(tensor.name); });
   write_shards(folder, model.tensors, source, options);
 
@@ -126,17 +129,6 @@ void write_adapter(const ModelCard& card, const ModelOutline& model, const Tunin
                         config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }
 
-// What transformers or PEFT would take for part of a model.
-bool belongs_to_a_model(const std::string& name) {
-  const bool is_weights =
-      name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".index.json");
-  const bool has_their_name =
-      name.starts_with("model") || name.starts_with("pytorch_model") || name.starts_with("adapter_model");
-  return (is_weights && has_their_name) || name == "config.json" || name == "generation_config.json" ||
-         name == "adapter_config.json" || name == "modules.json" || name == "1_Pooling" ||
-         TokenizerFiles::is_known_name(name);
-}
-
 }  // namespace
 
 void write_model(const ModelCard& card, const BlockSource& trained, const fs::path& folder,
@@ -151,40 +143,10 @@ void write_model(const ModelCard& card, const BlockSource& trained, const fs::pa
   card.tokenizer.write_to(folder);
 }
 
-void replace_model(const ModelCard& card, const BlockSource& trained, const fs::path& folder) {
-  const fs::path partial = fs::path(folder) += ".partial";
-  const fs::path replaced = fs::path(folder) += ".replaced";
-  fs::remove_all(partial);
-  fs::remove_all(replaced);
-  fs::create_directories(partial);
-  write_model(card, trained, partial, {});
-  if (fs::exists(folder)) fs::rename(folder, replaced);
-  fs::rename(partial, folder);
-  sync_directory(folder.parent_path());
-  fs::remove_all(replaced);
-}
-
-void write_model_among_files(const ModelCard& card, const BlockSource& trained, const fs::path& folder,
-                             const ExportOptions& options) {
-  const bool is_new = !exists(folder);
-  const fs::path partial = folder / ".partial";
-  fs::remove_all(partial);
-  fs::create_directories(partial);
-  try {
-    write_model(card, trained, partial, options);
-  } catch (const std::exception&) {
-    fs::remove_all(is_new ? folder : partial);
-    throw;
-  }
-  const auto files_in = [](const fs::path& path) {
-    return std::vector<fs::path>(fs::directory_iterator(path), {});
-  };
-  for (const fs::path& file : files_in(folder)) {
-    if (belongs_to_a_model(file.filename())) fs::remove_all(file);
-  }
-  for (const fs::path& file : files_in(partial)) fs::rename(file, folder / file.filename());
-  fs::remove(partial);
-  sync_directory(folder);
+BlockSource whole_weights(const ModelCard& card, const BlockSource& trained) {
+  const Tuning tuning = Tuning::read(Settings::from_json(card.tuning, ModelCard::kFileName));
+  return with_base(card, outline_model(Settings::from_json(card.config, ModelCard::kFileName), tuning),
+                   tuning, trained);
 }
 
 }  // namespace lockstep

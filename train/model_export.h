@@ -17,12 +17,7 @@ struct ExportOptions {
 void write_model(const ModelCard& card, const BlockSource& trained, const std::filesystem::path& folder,
                  const ExportOptions& options);
 
-/// Writes a run's model. It takes the place of the folder that is there only once it is whole.
-void replace_model(const ModelCard& card, const BlockSource& trained, const std::filesystem::path& folder);
-
-/// Writes into a folder that may hold other things. Once the new files are whole, all of an earlier model's
-/// go.
-void write_model_among_files(const ModelCard& card, const BlockSource& trained,
-                             const std::filesystem::path& folder, const ExportOptions& options);
+/// The weights that such a folder would hold: with the frozen ones, and with adapters merged.
+BlockSource whole_weights(const ModelCard& card, const BlockSource& trained);
 
 }  // namespace lockstep

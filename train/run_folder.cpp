@@ -22,7 +22,8 @@ int64_t bytes_up_to(const std::filesystem::path& file, const Milestone& mileston
 
 RunFolder::RunFolder(std::filesystem::path path, bool writes)
     : path_(std::move(path)), writes_(writes), checkpoints_(path_) {
-  if (const std::optional<RunStatus> earlier = read_status(path_)) status_.step = earlier->step;
+  if (const std::optional<RunStatus> earlier = read_status(path_))
+    status_ = {.state = earlier->state, .step = earlier->step};
 }
 
 void RunFolder::set_micro_batch_size(int64_t samples) {
@@ -31,19 +32,20 @@ void RunFolder::set_micro_batch_size(int64_t samples) {
 }
 
 void RunFolder::begin(std::string_view config_yaml, const std::optional<Milestone>& resumed) {
-  if (writes_) {
-    if (!resumed && std::filesystem::exists(metrics())) {
-      notice(fmt::format("{} holds an earlier run but no checkpoint, so training starts from step 0",
-                         path_.string()));
-    }
-    checkpoints_.sweep();
-    write_file_atomically(config(), config_yaml);
-    metrics_.emplace(metrics(), resumed ? bytes_up_to(metrics(), *resumed) : 0);
-    events_.emplace(path_ / "tensorboard", metrics());
+  {
+    const std::lock_guard lock(status_mutex_);
+    status_.step = resumed ? resumed->step : 0;
+    set_state(RunStatus::State::running);
   }
-  const std::lock_guard lock(status_mutex_);
-  status_.step = resumed ? resumed->step : 0;
-  set_state(RunStatus::State::running);
+  if (!writes_) return;
+  if (!resumed && std::filesystem::exists(metrics())) {
+    notice(fmt::format("{} holds an earlier run but no checkpoint, so training starts from step 0",
+                       path_.string()));
+  }
+  checkpoints_.sweep();
+  metrics_.emplace(metrics(), resumed ? bytes_up_to(metrics(), *resumed) : 0);
+  write_file_atomically(config(), config_yaml);
+  events_.emplace(path_ / "tensorboard", metrics());
 }
 
 void RunFolder::add_metrics(int64_t step, const std::string& json_line) {
@@ -72,6 +74,7 @@ void RunFolder::end(std::optional<StopReason> reason) {
 void RunFolder::record_failure(const Error& error) noexcept {
   try {
     const std::lock_guard lock(status_mutex_);
+    if (status_.state == RunStatus::State::finished) return;
     status_.state = RunStatus::State::failed;
     status_.error = error;
     write_status(path_, status_);
@@ -81,8 +84,9 @@ void RunFolder::record_failure(const Error& error) noexcept {
 }
 
 void RunFolder::set_state(RunStatus::State state) {
-  if (!writes_ || status_.error) return;
+  if (status_.error) return;
   status_.state = state;
+  if (!writes_) return;
   write_status(path_, status_);
   status_written_at_ = std::chrono::steady_clock::now();
 }

@@ -23,7 +23,7 @@ class RunFolder {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path config() const { return path_ / "config.yaml"; }
   std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
-  std::vector<std::filesystem::path> records() const { return {config(), metrics(), path_ / "status.json"}; }
+  std::filesystem::path routes() const { return path_ / "routes.json"; }
   std::filesystem::path model() const { return path_ / "model"; }
   std::filesystem::path profile() const { return path_ / "profile.json"; }
   std::filesystem::path stop_file() const { return path_ / "STOP"; }
@@ -42,7 +42,8 @@ class RunFolder {
   /// Records that the run has finished, or else why it stopped.
   void end(std::optional<StopReason> reason);
 
-  /// Any thread may call it, and it never throws. Nothing is written to status.json afterwards.
+  /// Any thread may call it, and it never throws. Nothing is written to status.json afterwards. A run that
+  /// had finished stays so, unless it has begun again.
   void record_failure(const Error& error) noexcept;
 
  private:

@@ -2,18 +2,23 @@
 
 #include <filesystem>
 #include <functional>
+#include <thread>
 
+#include <lockstep/core/error.h>
 #include <lockstep/distributed/world.h>
 
 namespace lockstep {
 
-/// A job's claim on its run folder. The system drops it when the first rank's process ends, however that
-/// happens, so there is never a stale one to remove.
+/// A job's claim on its run folder, which ends with the first rank's process, however that ends.
+///
+/// `flock` keeps out other jobs of the same host. Many cluster file systems have none, or one that only a
+/// host itself sees. So the job also holds a lease: a line of `.owner` that changes every second. No clocks
+/// are compared.
 class RunLock {
  public:
   /// Makes the folder if need be. Refuses one that a live job holds, or that some rank cannot see. All ranks
-  /// call it.
-  RunLock(const std::filesystem::path& folder, const World& world);
+  /// call it. `on_loss` is called, on another thread, if this job stood still and another took the folder.
+  RunLock(const std::filesystem::path& folder, const World& world, std::function<void(const Error&)> on_loss);
   ~RunLock();
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
@@ -22,13 +27,22 @@ class RunLock {
   static void if_free(const std::filesystem::path& folder, const std::function<void()>& work);
 
  private:
-  RunLock() = default;
+  explicit RunLock(const std::filesystem::path& folder) : folder_(folder) {}
 
-  void open_in(const std::filesystem::path& folder);
-  int try_to_lock() const;  ///< The error number, or 0.
-  void acquire(const std::filesystem::path& folder);
+  std::filesystem::path owner_file() const { return folder_ / ".owner"; }
+  void open_lock_file();
 
+  /// Whether no other job is alive in the folder. One that holds the flock gets `patience` to end.
+  bool acquire(std::chrono::seconds patience);
+
+  std::string lease_line(int64_t beat) const;
+  void renew_lease(const std::stop_token& stop, const std::function<void(const Error&)>& on_loss) const;
+
+  std::filesystem::path folder_;
   int descriptor_ = -1;
+  std::string guarded_host_;  // this one, if flock works on it
+  std::string owner_;
+  std::jthread renewer_;
 };
 
 }  // namespace lockstep

@@ -74,4 +74,8 @@ std::optional<RunStatus> read_status(const std::filesystem::path& folder) {
   }
 }
 
+bool has_finished(const std::filesystem::path& folder) {
+  return read_status(folder).value_or(RunStatus()).state == RunStatus::State::finished;
+}
+
 }  // namespace lockstep

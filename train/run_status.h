@@ -33,4 +33,7 @@ void write_status(const std::filesystem::path& folder, const RunStatus& status);
 /// Nothing if the folder has no status.json that can be read.
 std::optional<RunStatus> read_status(const std::filesystem::path& folder);
 
+/// Whether the folder's latest job reached the run's end, and wrote its model.
+bool has_finished(const std::filesystem::path& folder);
+
 }  // namespace lockstep

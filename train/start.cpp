@@ -21,6 +21,23 @@ void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelO
                      frozen->name));
 }
 
+void check_rate_after_decay(const Experiment& experiment, const std::string& length) {
+  const Schedule& schedule = experiment.config.schedule;
+  if (!schedule.ends_at_decay_steps() || *schedule.decay_steps >= experiment.steps) return;
+  const bool is_cycle = schedule.type == Schedule::Type::one_cycle;
+  if (!is_cycle && schedule.min_lr > 0) {
+    notice(
+        fmt::format("the rate stays at schedule.min_lr from step {}, unless schedule.decay_steps is raised",
+                    *schedule.decay_steps));
+    return;
+  }
+  experiment.config.settings.section("train").refuse(
+      length, fmt::format("the rate is {} from step {} on, so later steps would learn nothing. Set "
+                          "schedule.decay_steps={} to stretch the schedule{}",
+                          is_cycle ? "next to 0" : "0", *schedule.decay_steps, experiment.steps,
+                          is_cycle ? "" : ", or schedule.min_lr to go on at that rate"));
+}
+
 }  // namespace
 
 void adopt_precision(const Checkpoint& checkpoint, Config& config) {
@@ -30,33 +47,32 @@ void adopt_precision(const Checkpoint& checkpoint, Config& config) {
   }
 }
 
-void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity) {
+std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment,
+                                          const RunIdentity& identity) {
   Config& config = experiment.config;
   const RunIdentity& saved = checkpoint.manifest.identity;
   const Milestone& reached = checkpoint.manifest.milestone;
   adopt_precision(checkpoint, config);
   // A longer run keeps the decay that it began with, so that the rate does not jump.
   if (const auto decay_steps = saved.find("schedule.decay_steps");
-      decay_steps && !experiment.decay_steps_is_given) {
+      decay_steps && !experiment.decay_steps_is_given)
     config.resolve_decay_steps(std::stoll(*decay_steps));
-    if (config.schedule.ends_at_decay_steps() && *config.schedule.decay_steps < experiment.steps) {
-      notice(fmt::format(
-          "the rate stays at {} from step {}, unless schedule.decay_steps is raised",
-          config.schedule.type == Schedule::Type::one_cycle ? "its last value" : "schedule.min_lr",
-          *decay_steps));
-    }
-  }
-  check_same_run(saved, identity.with_config(config), checkpoint.path.string());
+  const RunIdentity now = identity.with_config(config);
+  std::vector<std::string> changes =
+      check_same_run(saved, now, config.settings.notes(), checkpoint.path.string());
 
-  if (config.train.steps ? *config.train.steps < reached.step : experiment.end_position < reached.position) {
-    config.settings.section("train").refuse(config.train.steps ? "steps" : "epochs",
+  const std::string length = config.train.steps ? "steps" : "epochs";
+  if (config.train.steps ? *config.train.steps < reached.step : experiment.end_position < reached.position)
+    config.settings.section("train").refuse(length,
                                             fmt::format("{} is already past that", checkpoint.path.string()));
-  }
   // The earlier job's last batch may have been short.
   if (config.train.epochs) {
     experiment.steps =
         reached.step + ceil_div(experiment.end_position - reached.position, config.train.batch_size);
   }
+  if (saved.find("train." + length) != now.find("train." + length) && experiment.steps > reached.step)
+    check_rate_after_decay(experiment, length);
+  return changes;
 }
 
 BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {

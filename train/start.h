@@ -12,8 +12,9 @@ namespace lockstep {
 void adopt_precision(const Checkpoint& checkpoint, Config& config);
 
 /// Takes over what an earlier job settled and the config leaves open, and refuses a checkpoint of another
-/// run. It comes before the program is built.
-void adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment, const RunIdentity& identity);
+/// run. It comes before the program is built. Returns the changes that alter the steps to come.
+std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment,
+                                          const RunIdentity& identity);
 
 /// The checkpoint's weights with the frozen ones that go with them, or else those that a new run starts from.
 /// For any purpose but training they are the checkpoint's final ones.

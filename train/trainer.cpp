@@ -42,7 +42,7 @@ std::optional<StopReason> Trainer::run() {
     checkpoints_.record_evaluation(reached_);
   }
 
-  last_step_ended_ = Clock::now();
+  last_step_ended_ = saved_at_ = Clock::now();
   for (int64_t step = reached_.step + 1; step <= experiment_.steps && !consensus_.halted(); ++step) {
     if (const HostBatch* batch = begin_step(step, loader)) take_step(step, *batch);
   }
@@ -84,6 +84,9 @@ const HostBatch* Trainer::begin_step(int64_t step, Loader& loader) {
   }
   if (Timeline* timeline = profiler_.timeline()) timeline->set_step(step);
   consensus_.note_memory(replica_.executor.device().bytes_in_use());
+  // The save follows this step, which will take about as long as the last.
+  const Seconds unsaved = Clock::now() - saved_at_ + step_time_;
+  consensus_.note_checkpoint_due(config_.checkpoint.interval && unsaved >= *config_.checkpoint.interval);
   return consensus_.next_batch(loader, replica_.executor.take_pace(), profiler_.timeline());
 }
 
@@ -115,8 +118,10 @@ void Trainer::take_step(int64_t step, const HostBatch& batch) {
     finish_all_steps();
     evaluate();
   }
-  if (is_multiple(step, config_.checkpoint.every)) {
+  const bool is_asked_for = is_multiple(step, config_.checkpoint.every);
+  if (is_asked_for || (consensus_.checkpoint_is_due() && step < experiment_.steps)) {
     finish_all_steps();
+    reached_.is_interim = !is_asked_for && config_.checkpoint.every > 0;
     if (reached_.update.skipped_in_a_row == 0) save();  // the next good step will be a better place to resume
   }
 }
@@ -156,6 +161,7 @@ void Trainer::finish_oldest_step() {
                       .usage = begun_.front().usage,
                       .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
   begun_.pop();
+  step_time_ = Seconds(metrics.seconds);
   metrics.flops = flops_.each * metrics.amount();
   if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;
   folder_.add_metrics(reached_.step, to_json(metrics));
@@ -218,7 +224,8 @@ void Trainer::save() {
   note(profiler_.timeline(), HostTask::saving);
   const Clock::time_point start = Clock::now();
   checkpoints_.save(reached_);
-  checkpoint_stall_ = Seconds(Clock::now() - start).count();
+  saved_at_ = Clock::now();
+  checkpoint_stall_ = Seconds(saved_at_ - start).count();
 }
 
 }  // namespace lockstep

@@ -60,6 +60,8 @@ class Trainer {
   bool has_just_resumed_;
   std::queue<StepMetrics> begun_;  // what is known of the steps that the device has yet to finish
   Clock::time_point last_step_ended_;
+  Seconds step_time_{};
+  Clock::time_point saved_at_;
   std::optional<double> checkpoint_stall_;
   bool warned_of_empty_batch_ = false;
 };

@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include <xxhash.h>
-
 #include <lockstep/core/activity.h>
+#include <lockstep/data/hasher.h>
 #include <lockstep/train/model_import.h>
 
 namespace lockstep {
@@ -50,15 +49,12 @@ std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folde
   // Fresh weights can differ in their last bits between machines' mathematics libraries.
   if (!folder) return fmt::format("fresh, from seed {}", seed);
   const BlockSource source = starting_weights(folder, seed, model);
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
-  XXH3_64bits_reset(hash.get());
+  Hasher hash;
   for (const LogicalTensor& tensor : model.tensors) {
     if (!tensor.is_frozen) continue;
-    for_each_band(tensor, source, [&](std::span<const float> values) {
-      XXH3_64bits_update(hash.get(), values.data(), values.size_bytes());
-    });
+    for_each_band(tensor, source, [&](std::span<const float> values) { hash.add(values); });
   }
-  return fmt::format("{:016x}", XXH3_64bits_digest(hash.get()));
+  return hash.hex();
 }
 
 }  // namespace lockstep

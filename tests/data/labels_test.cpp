@@ -124,7 +124,6 @@ TEST_F(PredictionFileTest, AppearsWholeOrNotAtAll) {
       fails(Category::io, {"the folder of /dev/null/a.h5"}, [] { PredictionFile("/dev/null/a.h5", 1); }));
   EXPECT_TRUE(fails(Category::config, {"a folder"}, [] { PredictionFile(".", 1); }));
 
-  write_text("a.h5", "old");
   const auto write = [](int64_t samples) {
     PredictionFile file("a.h5", 4096);
     file.add("predictions", {DType::f32, {}});
@@ -132,13 +131,15 @@ TEST_F(PredictionFileTest, AppearsWholeOrNotAtAll) {
     file.write("predictions", 0, std::as_bytes(std::span(values)));
     file.publish();
   };
+  write(4096);
+  const std::string old = read_text("a.h5");
   EXPECT_TRUE(fails(Category::internal, {"written once"}, [&] { write(4095); }));
   {
     const LowerLimit full_disk(RLIMIT_FSIZE, 8192);
     EXPECT_TRUE(fails(Category::io, {"cannot write a.h5"}, [&] { write(4096); }));
   }
   EXPECT_EQ(files_in("."), std::vector<std::string>{"a.h5"});
-  EXPECT_EQ(read_text("a.h5"), "old");
+  EXPECT_EQ(read_text("a.h5"), old);
 }
 
 }  // namespace

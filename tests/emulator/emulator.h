@@ -42,6 +42,7 @@ void raise_illegal_address();
 
 struct Settings {
   int gpus = 8;  ///< 0: there is no driver.
+  int first_gpu = 0;
   int sm = 90;
   size_t memory = size_t{80} << 30;
   size_t nccl_memory = 0;  ///< What a communicator takes of it at its first use.

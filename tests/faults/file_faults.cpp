@@ -1,7 +1,7 @@
 // Preloaded into a job, this makes chosen file operations fail, wait or raise a signal.
 //
-// An operation reads "CALL ABSOLUTE_PATH". The calls are create, mkdir, read, write, fsync and rename, which
-// goes by its new name.
+// An operation reads "CALL ABSOLUTE_PATH". The calls are create, mkdir, read, write, fsync, flock and
+// rename, which goes by its new name.
 //
 //   FILE_FAULT_MATCH      An extended regular expression that chooses operations
 //   FILE_FAULT_RANK       Only this rank's are chosen (default: every rank's)
@@ -29,6 +29,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <regex.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -134,6 +135,11 @@ ssize_t write(int descriptor, const void* bytes, size_t count) {
 int fsync(int descriptor) {
   static auto* const call = original<decltype(fsync)>("fsync");
   return fails("fsync", descriptor) ? -1 : call(descriptor);
+}
+
+int flock(int descriptor, int operation) noexcept {
+  static auto* const call = original<decltype(flock)>("flock");
+  return fails("flock", descriptor) ? -1 : call(descriptor, operation);
 }
 
 int rename(const char* from, const char* to) noexcept {

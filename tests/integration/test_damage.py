@@ -177,6 +177,33 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(two_checkp
     job.assert_matches_pytorch(resumed)
 
 
+@pytest.mark.parametrize("file", ["shard-00001.safetensors", "manifest.json"])
+def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_damaged(two_checkpoints, file):
+    job, original = two_checkpoints
+    run, reading = copy_of(original, f"copy-{job.runs}"), f"^read .*/step-7/{file}"
+    failed = job.attempt(output=run.output.name, env=file_fault(reading, errno=errno.EIO)).failed("io", file)
+    assert failed.status()["error"]["recoverable"]
+    resumed = resume(job, run, after=7, env=file_fault(reading, errno=errno.EIO, once=1))
+    assert resumed.logged("warning") == []
+    assert not (run.output / "damaged").exists()
+
+
+def test_a_stale_checkpoint_with_a_higher_number_is_neither_resumed_nor_kept_for_the_new_ones(
+    two_checkpoints,
+):
+    job, original = two_checkpoints
+    run = copy_of(original, f"copy-{job.runs}")
+    shutil.copytree(run.checkpoint(6), run.checkpoint(900))
+    resumed = resume(job, run, "checkpoint.every=1", "checkpoint.keep=2", "train.eval_every=0", after=7)
+    assert "it holds step 6" in resumed.logged("warning")[0]
+    assert resumed.checkpoints()[-2:] == [11, 12]
+    assert (run.output / "damaged/step-900").exists()
+
+    other = job.train("seed=5", "train.steps=20")
+    shutil.copytree(other.checkpoint(20), run.checkpoint(20))
+    job.attempt("train.steps=30", output=run.output.name).failed("config", "step-20", "seed")
+
+
 def test_the_same_step_can_be_damaged_twice(experiment):
     job = experiment("llama")
     run = job.train("checkpoint.every=6")

@@ -167,6 +167,9 @@ def test_force_replaces_all_of_a_model_and_nothing_else(llama, finished):
     stale = ["adapter_config.json", "adapter_model.safetensors", "pytorch_model.bin", "tokenizer.json"]
     stale += ["tokenizer_config.json", "merges.txt", "chat_template.jinja"]
     own = {"README.md": b"Mine", "model_notes.txt": b"Also mine"}
+    own |= dict.fromkeys(
+        ["model_old.bin", "model.bin", "model_v1.safetensors", "pytorch_model_backup.bin"], b"Mine"
+    )
     for name, content in (dict.fromkeys(stale, b"{}") | own).items():
         (out / name).write_bytes(content)
     before = contents(out)
@@ -211,6 +214,10 @@ def test_a_bad_request_is_refused(llama, finished):
     export(llama, "model").failed("data", "model", "checkpoint")
     export(llama, finished.output, to="train.h5").failed("config", "train.h5 is a file")
     export(llama, finished.output, "--force", to=finished.output).failed("config", "is a run")
+    export(llama, finished.output, to=finished.checkpoint(12) / "hf").failed("config", "checkpoints")
+    export(llama, finished.output, "--force", to=finished.output.parent / "model").failed(
+        "config", "started from"
+    )
     export(llama, finished.output, "--adapter").failed("config", "finetune.lora")
     export(llama, finished.output, "--dtype", "int8").failed("config", "--dtype", "bf16")
     export(llama, finished.output, "--shard-size", "0").failed("config", "--shard-size")

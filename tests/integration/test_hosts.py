@@ -101,9 +101,15 @@ def train_on_gpus(job, setup):
 
 
 @needs_emulator
-def test_ranks_that_each_see_only_their_own_gpu_take_it(job):
-    # Every emulated device 0 has the same UUID. NCCL_HOSTID tells them apart.
-    run = train_on_gpus(job, "export LOCKSTEP_EMULATED_GPUS=1 NCCL_HOSTID=$rank").succeeded()
+@pytest.mark.parametrize(
+    "apart",
+    ["LOCKSTEP_EMULATED_FIRST_GPU", "NCCL_HOSTID"],
+    ids=["--gpus-per-task", "one GPU, as if of four hosts"],
+)
+def test_ranks_that_each_see_only_their_own_gpu_take_it(job, apart):
+    run = train_on_gpus(
+        job, f"export LOCKSTEP_EMULATED_GPUS=1 CUDA_VISIBLE_DEVICES=0 {apart}=$rank"
+    ).succeeded()
     assert_close(run, job.train("train.steps=2"))
 
 

@@ -138,11 +138,13 @@ def test_no_process_outlives_a_killed_launch(job, ranks):
 
 
 def test_a_killed_rank_is_restarted_and_the_result_is_the_same(job):
-    overrides = ("train.steps=300", "checkpoint.every=20")
+    """Nothing but the clock asks for checkpoints."""
+    overrides = ("train.steps=300", "checkpoint.interval=0.02s")
     with start(job, *overrides) as launched:
-        launched.await_step(50)
+        wait_for(lambda: any((job.folder / "run").glob("checkpoints/step-*")))
         launched.signal_rank(1, signal.SIGKILL)
         run = launched.end().succeeded()
+    assert "Resuming from" in run.stdout
     assert restarts(run) == ["1 of 3 in 1 s"]
     assert run.logged("error") == []
     assert_same_bits(run, job.train(*overrides, layout=TWO_RANKS, output="uninterrupted"))
@@ -200,7 +202,9 @@ def test_an_error_that_would_repeat_is_not_restarted(job):
 def test_the_status_of_another_job_is_not_believed(job, code, script):
     error = {"category": "device", "rank": 0, "message": "a GPU failed", "recoverable": True}
     (job.folder / "run").mkdir()
-    (job.folder / "run/status.json").write_text(json.dumps({"state": "failed", "step": 5, "error": error}))
+    (job.folder / "run/status.json").write_text(
+        json.dumps({"version": 1, "state": "failed", "step": 5, "error": error})
+    )
     run = launch(job, env=fake_mpirun(job, f"{script} exit {code}"))
     assert (run.code, restarts(run), run.status()["error"]) == (code, [], error)
 

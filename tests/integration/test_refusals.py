@@ -1,6 +1,9 @@
 """A job that would not continue the same experiment, or whose ranks disagree, is refused at the start."""
 
+import errno
+import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from interruptions import (
     TWO_RANKS,
     BackgroundJob,
     contents,
+    file_fault,
     killed_after,
     resume,
 )
@@ -64,10 +68,58 @@ def test_a_model_folder_whose_config_changed_is_refused(experiment):
 def test_other_initial_weights_are_refused_but_none_are_needed(experiment):
     job = experiment("gpt2")
     run = killed_after(job, 4)
-    (job.folder / "model").rename(job.folder / "other")
-    job.attempt("model.from=other", output="run").failed("config", "model.from", "other")
+    job.write_model(weights={name: values * 1.01 for name, values in job.weights.items()})
+    job.attempt(output="run").failed("data", "model.from", "weights")
     job.config["model"] = job.model
     job.assert_matches_pytorch(resume(job, run))
+
+
+def test_the_initial_weights_may_move_and_have_another_spelling(experiment):
+    job = experiment("gpt2")
+    run = resume(job, killed_after(job, 2), "train.steps=6", "model.from=./model/")
+    assert json.loads(job.attempt(verb="eval", output=run.output.name).succeeded().stdout)["eval_loss"] > 0
+    (job.folder / "model").rename(job.folder / "other")
+    job.assert_matches_pytorch(resume(job, run, "model.from=other"))
+
+
+@pytest.mark.parametrize("kind", ["small", "large", "large and prepared"])
+def test_a_finished_run_notices_one_corrected_label(experiment, kind):
+    """It is between the samples that are probed. Large data is not read whole."""
+    job = experiment("gpt2")
+    rows = 2000 if kind == "small" else 300_000
+    inputs, labels = np.zeros((rows, 2), np.float32), np.arange(rows, dtype=np.uint8) % 2
+    job.config = {
+        "device": "cpu",
+        "model": {"model_type": "mlp", "num_labels": 2, "hidden_sizes": [4]},
+        "data": {"train": "table.h5"},
+        "train": {"steps": 1, "batch_size": 4},
+    }
+
+    def attempt():
+        if kind.endswith("prepared"):
+            np.save(job.folder / "inputs.npy", inputs)
+            np.save(job.folder / "labels.npy", labels)
+            job.command("prepare", "npy", "inputs.npy", "labels.npy", "-o", "table.h5").succeeded()
+        else:
+            job.write_data("table.h5", {"inputs": inputs, "labels": labels})
+        return job.attempt(output="run")
+
+    attempt().succeeded()
+    attempt().succeeded()
+    labels[1] = 0
+    attempt().failed("data", "has changed", "samples" if kind == "small" else "/labels")
+
+
+@pytest.mark.parametrize("kind", ["cosine", "linear", "wsd", "one_cycle"])
+def test_a_run_is_not_extended_at_a_rate_of_zero(experiment, kind):
+    job = experiment("gpt2")
+    job.config["schedule"] = {"type": kind}
+    run = job.train("train.steps=5", output="run")
+    before = contents(run.output)
+    job.attempt("train.steps=9", output="run").failed("config", "train.steps", "schedule.decay_steps=9")
+    job.command("train", "run/config.yaml", "train.steps=9").failed("config", "schedule.decay_steps=9")
+    assert contents(run.output) == before
+    assert min(job.train("train.steps=9", "schedule.decay_steps=9", output="run")["lr"][5:8]) > 0
 
 
 def one_token_changed(tokens, mask):
@@ -105,17 +157,38 @@ def test_what_does_not_change_the_experiment_may_change(experiment):
     job.assert_matches_pytorch(resume(job, run, *overrides, "faults.on_nonfinite=stop"))
 
 
-def test_a_second_job_cannot_take_a_live_jobs_folder(experiment):
+def without_flock():
+    return file_fault("^flock ", errno=errno.ENOLCK)
+
+
+@pytest.mark.parametrize("has_flock", [True, False])
+def test_a_second_job_cannot_take_a_live_jobs_folder(experiment, has_flock):
     job = experiment("gpt2")
     job.config["train"]["eval_every"] = 0
-    slow = "train.batch_size=256"
-    with BackgroundJob(job, ENDLESS, slow, output="run") as first:
+    slow, env = "train.batch_size=256", QUICK_END if has_flock else without_flock()
+    with BackgroundJob(job, ENDLESS, slow, output="run", env=env) as first:
         first.await_step(1)
-        second = job.attempt(ENDLESS, slow, output="./run/", layout=TWO_RANKS, env=QUICK_END)
-        assert second.failed("io", "run").status()["state"] == "running"
+        second = job.attempt(ENDLESS, slow, output="./run/", layout=TWO_RANKS, env=env)
+        assert second.failed("io", "another job", "run").status()["state"] == "running"
         (first.output / "STOP").touch()
         run = first.end().stopped("stop_file")
     assert run.checkpoints() == [len(run["loss"])]
+    assert len((run.output / ".owner").read_text().splitlines()) == 1  # so the next job need not wait
+
+
+@pytest.mark.alone
+def test_without_flock_a_job_that_stands_still_loses_its_folder_and_ends(experiment):
+    job = experiment("gpt2")
+    job.config["train"]["eval_every"] = 0
+    with BackgroundJob(job, ENDLESS, output="run", env=without_flock()) as first:
+        first.await_step(1)
+        first.signal_rank(0, signal.SIGSTOP)
+        second = job.train("train.steps=2", output="run", env=without_flock())
+        saved = contents(second.output / "checkpoints")
+        first.signal_rank(0, signal.SIGCONT)
+        first.end().failed("io", "taken over")
+    assert contents(second.output / "checkpoints") == saved
+    assert second.status()["state"] == "finished"
 
 
 def two_unlike_ranks(job, *overrides, folder=None):

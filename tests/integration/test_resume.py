@@ -162,16 +162,6 @@ def test_step_10000_is_newer_than_step_9900(experiment):
     assert resume(job, both, after=10000).checkpoints() == [10150]
 
 
-def test_a_finished_run_is_left_as_it_is(experiment):
-    job = experiment("gpt2")
-    run = job.train(output="run")
-    before = run.metrics("step"), contents(run.output / "checkpoints"), contents(run.output / "model")
-    again = job.train(output="run", layout=TWO_RANKS)
-    after = run.metrics("step"), contents(run.output / "checkpoints"), contents(run.output / "model")
-    assert after == before
-    assert again.status().items() >= {"state": "finished", "step": 12}.items()
-
-
 def test_a_run_killed_while_exporting_exports_again(experiment):
     job = experiment("gpt2")
     run = job.attempt(
@@ -197,10 +187,10 @@ def test_a_torn_last_line_of_the_metrics_is_dropped(experiment):
     job.assert_matches_pytorch(job.train(output=run.output.name))
 
 
-def test_a_run_folder_can_be_moved_and_ignores_the_initial_weights(experiment):
+def test_a_run_folder_can_be_moved_and_does_without_the_initial_weights(experiment):
     job = experiment("gpt2")
     moved = copy_of(killed_after(job, 4), "moved")
-    job.write_model(weights={name: np.zeros_like(values) for name, values in job.weights.items()})
+    (job.folder / "model/model.safetensors").unlink()
     job.assert_matches_pytorch(resume(job, moved))
 
 
@@ -234,6 +224,13 @@ def test_another_epoch_starts_where_a_short_last_batch_ended(experiment):
 
     assert [line["step"] for line in run.metrics("loss")] == steps_to(10)
     assert_allclose(run["loss"][5:], run["loss"][:5], rtol=1e-6)
+
+
+def test_a_save_reads_no_manifest_twice(experiment):
+    job = experiment("gpt2")
+    log = job.folder / "reads"
+    job.train("checkpoint.every=1", "checkpoint.keep=6", env=file_fault("^read .*/manifest.json", log=log))
+    assert len(log.read_text().splitlines()) == 12 + 1  # the last again, for the export
 
 
 def test_a_new_rate_is_used_with_a_notice(experiment):

@@ -110,6 +110,7 @@ def test_a_starter_trains_on_what_its_first_lines_prepare(validator, job, family
     np.save(job.folder / "images.npy", random.integers(0, 256, (60, 8, 8), np.uint8))
     np.save(job.folder / "labels.npy", labels)
 
+    (job.folder / "train.h5").unlink()
     job.command("init", "start.yaml", "--model", family.upper()).succeeded()
     text = (job.folder / "start.yaml").read_text()
     validator.validate(yaml.load(text, Loader))

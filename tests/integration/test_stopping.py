@@ -9,6 +9,7 @@ import time
 import pytest
 
 import cases
+from clusters import wait_for
 from harness import ONE_RANK, STOPPED, TIME_LIMIT_S, TWO_BY_TWO, assert_same_bits, needs_emulator
 from interruptions import (
     ENDLESS,
@@ -35,6 +36,7 @@ def job(experiment):
         (signal.SIGINT, 0, ONE_RANK, False),
         (signal.SIGTERM, 0, TWO_RANKS, False),
         (signal.SIGINT, 1, TWO_RANKS, False),
+        (signal.SIGHUP, 0, ONE_RANK, False),
         (signal.SIGUSR1, 3, TWO_BY_TWO, False),
         pytest.param(signal.SIGTERM, 1, TWO_RANKS, True, marks=needs_emulator),
     ],
@@ -144,3 +146,19 @@ def test_a_stop_that_cannot_save_is_an_error(job):
         background.await_step(2)
         background.signal_rank(0, signal.SIGUSR1)
         assert background.end().failed("io", "shard-").status()["state"] == "failed"
+
+
+def test_sigterm_and_then_sigkill_during_the_slow_save_lose_no_earlier_checkpoint(job):
+    job.config["train"]["eval_every"] = 0
+    job.train("train.steps=2", "checkpoint.keep=1", output="run")
+    slow = file_fault("^fsync .*/shard-", delay_ms=60_000)
+    with BackgroundJob(job, ENDLESS, "checkpoint.keep=1", output="run", env=slow) as background:
+        background.await_step(3)
+        background.signal_rank(0, signal.SIGTERM)
+        wait_for(lambda: any(background.output.glob(".saving/*/shard-*")))
+        background.signal_rank(0, signal.SIGKILL)
+        run = background.end()
+    assert run.checkpoints() == [2]
+    assert_same_bits(
+        job.train("train.steps=4", output="run"), job.train("train.steps=4", "train.eval_every=2")
+    )

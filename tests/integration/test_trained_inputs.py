@@ -81,7 +81,7 @@ def test_a_head_that_was_never_trained_does_not_predict(job):
 @pytest.mark.parametrize("overrides", [["data.eval=ta*.h5"], ["data.train=ta*.h5", "data.eval=other.h5"]])
 def test_predictions_do_not_replace_a_file_that_a_glob_names(job, overrides):
     prepare(job, "other", ROWS[:6], "xyz")
-    predict(job, *overrides, file="table.h5").failed("config", "would replace the input")
+    predict(job, *overrides, file="table.h5").failed("config", "would replace", "table.h5")
 
 
 def test_a_classifiers_export_starts_a_regressor_with_one_output(job):

@@ -6,8 +6,8 @@
 #include <xxhash.h>
 
 #include <lockstep/core/activity.h>
-#include <lockstep/core/log.h>
-#include <lockstep/core/settings_tree.h>
+#include <lockstep/core/settings_notes.h>
+#include <lockstep/data/file.h>
 #include <lockstep/train/checkpoint/identity.h>
 
 namespace lockstep {
@@ -49,27 +49,49 @@ void flatten(const Setting& node, const std::string& key, std::map<std::string, 
     flatten(child, key.empty() ? child.key : key + "." + child.key, values);
 }
 
-enum class Change { harmless, noticed, refused };
+/// What the definitions of a dotted key and of its sections say.
+struct KeyRule {
+  KeyRule(const KeyNote& config, std::string_view key) {
+    for (const KeyNote* note = &config; !key.empty();) {
+      const auto found = std::ranges::find_if(note->keys, [&](const KeyNote& inner) {
+        return key == inner.name() || key.starts_with(inner.name() + '.');
+      });
+      if (found == note->keys.end()) return;
+      note = &*found;
+      key.remove_prefix(std::min(key.size(), note->name().size() + 1));
+      if (note->key.on_resume != Key::OnResume::as_section) on_resume = note->key.on_resume;
+      if (key.empty() && note->fallback && note->fallback->kind == Setting::Kind::scalar)
+        fallback = note->fallback->text;
+    }
+  }
 
-Change kind_of_change(const std::string& key) {
-  const auto is_under = [&](std::string_view name) {
-    return key.starts_with(name) && (key.size() == name.size() || key[name.size()] == '.');
-  };
-  const auto is_among = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::any_of(names, is_under);
-  };
-  if (is_among({"train.steps", "train.epochs", "optimizer.lr", "optimizer.adamw_lr", "schedule"}))
-    return Change::noticed;
-  if (is_under("optimizer.groups") && (key.ends_with(".lr") || key.ends_with(".adamw_lr")))
-    return Change::noticed;
-  const auto is_inert = [&](std::string_view name) { return is_under(fmt::format("model.{}", name)); };
-  if (std::ranges::any_of(kInertModelKeys, is_inert)) return Change::harmless;
-  // The data's own keys are missing here, because its fingerprint speaks for them.
-  return is_among({"seed", "precision", "model", "finetune", "loss", "data.shuffle", "data.flip", "data.pad",
-                   "data.crop", "data.mask_probability", "data.isolate_documents", "data.document_end",
-                   "train.batch_size", "optimizer"})
-             ? Change::refused
-             : Change::harmless;
+  Key::OnResume on_resume = Key::OnResume::as_section;
+  std::optional<std::string> fallback;
+};
+
+bool is_inert(const std::string& key) {
+  return std::ranges::any_of(kInertModelKeys, [&](std::string_view name) {
+    return (key + '.').starts_with(fmt::format("model.{}.", name));
+  });
+}
+
+// The checkpoint has the trained weights, so the folder that they first came from may go. Frozen weights stay
+// in that folder, and have a fingerprint of their own.
+bool has_same_base(const RunIdentity& saved, const RunIdentity& now) {
+  const std::optional<std::string> before = saved.find("model.from");
+  const std::optional<std::string> folder = now.find("model.from");
+  if (!folder || saved.is_tuned()) return true;
+  if (saved.contents.contains(RunIdentity::kBaseWeights)) return true;  // which is compared in its place
+  return before && resolved_path(expand_home(*before)) == resolved_path(expand_home(*folder));
+}
+
+std::optional<std::string> changed_content(const RunIdentity& saved, const RunIdentity& now) {
+  for (const auto& [name, hash] : now.contents) {
+    if (const auto before = saved.contents.find(name);
+        before != saved.contents.end() && before->second != hash)
+      return name;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> difference(const RunIdentity& saved_run, const RunIdentity& run) {
@@ -89,6 +111,8 @@ std::optional<std::string> difference(const RunIdentity& saved_run, const RunIde
            (run.find("model.vocab_size") ? " has other tokens, targets or masks"
                                          : " has other inputs or targets, as they are normalised");
   }
+  if (const auto name = changed_content(saved_run, run); name && name != RunIdentity::kBaseWeights)
+    return "there are other values in " + *name;
   return std::nullopt;
 }
 
@@ -158,23 +182,26 @@ std::optional<std::string> RunIdentity::find(const std::string& key) const {
   return found == config.end() ? std::nullopt : std::optional(found->second);
 }
 
-void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint) {
-  std::set<std::string> keys;
+std::vector<std::string> check_same_run(const RunIdentity& saved, const RunIdentity& now, const KeyNote& keys,
+                                        const std::string& checkpoint) {
+  std::set<std::string> names;
   for (const RunIdentity* identity : {&saved, &now}) {
-    for (const auto& [key, value] : identity->config) keys.insert(key);
+    for (const auto& [key, value] : identity->config) names.insert(key);
   }
-  // The checkpoint has the weights, so the folder that they first came from may go.
-  // Frozen weights stay in that folder, wherever it is now, and their fingerprint speaks for it.
-  if (!now.find("model.from") || saved.is_tuned()) keys.erase("model.from");
+  if (has_same_base(saved, now)) names.erase("model.from");
 
   std::string refused;
   std::vector<std::string> noticed;
-  for (const std::string& key : keys) {
-    if (saved.find(key) == now.find(key)) continue;
+  for (const std::string& key : names) {
+    if (saved.find(key) == now.find(key) || is_inert(key)) continue;
+    const KeyRule rule(keys, key);
+    // A key that is newer than the checkpoint defaults to what was done without it. No `loss.type`, though,
+    // stands for cross_entropy.
+    if (!saved.find(key) && now.find(key) == rule.fallback && key != "loss.type") continue;
     const std::string change = fmt::format("{} was {} and is now {}", key, saved.find(key).value_or("unset"),
                                            now.find(key).value_or("unset"));
-    if (kind_of_change(key) == Change::refused) refused += "\n" + change;
-    if (kind_of_change(key) == Change::noticed) noticed.push_back(change);
+    if (rule.on_resume == Key::OnResume::as_section) refused += "\n" + change;
+    if (rule.on_resume == Key::OnResume::noticed) noticed.push_back(change);
   }
   if (saved.train_data.seq_len != now.train_data.seq_len) {
     refused += fmt::format("\n{} was {} and is now {}",
@@ -190,10 +217,16 @@ void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std:
          now.find("data.mixture") ? "data.mixture" : "data.train, " + now.find("data.train").value_or(""),
          kAdvice);
   }
-  for (const std::string& change : noticed) notice(change);
+  if (changed_content(saved, now)) {
+    fail(Category::data,
+         "model.from is {}, whose weights are not those that {} started from\n"
+         "To train from these, set another output. To carry on, run its config.yaml with model.from=null.",
+         now.find("model.from").value_or(""), checkpoint);
+  }
+  return noticed;
 }
 
-void check_same_model(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint) {
+void check_same_model(const RunIdentity& saved, const Config& config, const std::string& checkpoint) {
   const auto model_of = [&](const RunIdentity& identity) {
     RunIdentity model{identity.config};
     std::erase_if(model.config, [&](const auto& entry) {
@@ -202,7 +235,8 @@ void check_same_model(const RunIdentity& saved, const RunIdentity& now, const st
     });
     return model;
   };
-  check_same_run(model_of(saved), model_of(now), checkpoint);
+  check_same_run(model_of(saved), model_of(RunIdentity().with_config(config)), config.settings.notes(),
+                 checkpoint);
 }
 
 }  // namespace lockstep

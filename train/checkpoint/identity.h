@@ -23,6 +23,10 @@ struct DataFingerprint {
 
 /// What makes a run this run and not another.
 struct RunIdentity {
+  /// Hashes, by the name of what they stand for. Two runs are compared in those that both have.
+  using Contents = std::map<std::string, std::string>;
+  static constexpr const char* kBaseWeights = "the weights of model.from";
+
   static RunIdentity of(const Experiment& experiment);
 
   /// With the values that have been resolved by now.
@@ -41,13 +45,15 @@ struct RunIdentity {
   DataFingerprint train_data;
   uint32_t eval_data = 0;  ///< A hash that says whether two evaluation losses can be compared.
   std::vector<MixedSource> train_sources;  ///< For messages: checkpoints do not store it.
+  Contents contents;                       ///< Only the first rank has them.
 };
 
-/// Throws, with the difference, unless `now` can carry on from a checkpoint of `saved`. Gives notice of the
-/// changes that are allowed but alter the result.
-void check_same_run(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint);
+/// Throws, with the difference, unless `now`, whose config has these keys, can carry on from a checkpoint of
+/// `saved`. Returns the changes that are allowed but alter the result.
+std::vector<std::string> check_same_run(const RunIdentity& saved, const RunIdentity& now, const KeyNote& keys,
+                                        const std::string& checkpoint);
 
 /// The same for the model alone, to evaluate a checkpoint.
-void check_same_model(const RunIdentity& saved, const RunIdentity& now, const std::string& checkpoint);
+void check_same_model(const RunIdentity& saved, const Config& config, const std::string& checkpoint);
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 
 #include <lockstep/core/activity.h>
 #include <lockstep/data/file.h>
+#include <lockstep/data/hasher.h>
 #include <lockstep/train/checkpoint/manifest.h>
 #include <lockstep/train/model_card.h>
 
@@ -36,6 +37,8 @@ Manifest from_version_1(const json& stored) {
     manifest.milestone.plateau = {plateau->value("best", Plateau().best), plateau->at("bad_evaluations"),
                                   plateau->at("cooldown_left"), plateau->at("cuts")};
   }
+  manifest.milestone.is_interim = stored.value("interim", false);
+  manifest.identity.contents = stored.value("contents", RunIdentity::Contents());
   const auto digest_in = [](const json& file) {
     return FileDigest{file.at("bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
   };
@@ -59,16 +62,15 @@ json parse_without_stray_floats(const std::string& text) {
 
 FileDigest FileDigest::of(const std::filesystem::path& file) {
   const InputFile input(file);
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
-  XXH3_64bits_reset(state.get());
+  Hasher hash;
   std::vector<std::byte> buffer(size_t{1} << 20);
   for (int64_t done = 0; done < input.size(); done += std::ssize(buffer)) {
     const auto piece = std::span(buffer).first(std::min(std::ssize(buffer), input.size() - done));
     input.read(done, piece);
-    XXH3_64bits_update(state.get(), piece.data(), piece.size());
+    hash.add(piece);
     activity::beat();
   }
-  return {input.size(), XXH3_64bits_digest(state.get())};
+  return {input.size(), hash.value()};
 }
 
 std::string Manifest::to_json() const {
@@ -77,6 +79,8 @@ std::string Manifest::to_json() const {
               {"position", milestone.position},
               {"optimizer", milestone.update},
               {"run", identity}};
+  if (milestone.is_interim) stored["interim"] = true;
+  if (!identity.contents.empty()) stored["contents"] = identity.contents;
   if (milestone.eval_loss) stored["eval_loss"] = *milestone.eval_loss;
   if (const Plateau& plateau = milestone.plateau; plateau != Plateau()) {
     stored["plateau"] = {{"bad_evaluations", plateau.bad_evaluations},

@@ -19,6 +19,7 @@ struct Milestone {
   UpdateState update{};             ///< Only its loss scale and counts are stored.
   std::optional<double> eval_loss;  ///< If these very weights were evaluated.
   Plateau plateau;                  ///< Before that evaluation.
+  bool is_interim = false;          ///< Saved by the clock, between those that `checkpoint.every` asks for.
 };
 
 struct FileDigest {

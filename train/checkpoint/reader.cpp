@@ -68,19 +68,27 @@ class StoredBlocks {
   std::map<std::string, std::vector<Stored>> blocks_;
 };
 
-std::string damage_to(const fs::path& file, const FileDigest& recorded) {
+// A file that cannot be read may be sound, so that is no reason to pass over its checkpoint.
+template <class Read>
+auto or_try_again_later(const Read& read) {
   try {
-    const FileDigest found = FileDigest::of(file);
-    if (found.bytes != recorded.bytes) {
-      return fmt::format("{} has {} bytes and should have {}", file.filename().string(), found.bytes,
-                         recorded.bytes);
-    }
-    return found.checksum == recorded.checksum
-               ? ""
-               : fmt::format("{} fails its checksum", file.filename().string());
-  } catch (const Error& error) {
-    return error.message;
+    return read();
+  } catch (const std::exception&) {
+    Error error(Category::io,
+                Error::from_current_exception().message +
+                    "\nThe checkpoint may be sound, so it stays. The same command tries again.");
+    error.recoverable = true;
+    throw error;
   }
+}
+
+std::string damage_to(const fs::path& file, const FileDigest& recorded) {
+  const std::string name = file.filename();
+  if (!or_try_again_later([&] { return fs::exists(file); })) return name + " is missing";
+  const FileDigest found = or_try_again_later([&] { return FileDigest::of(file); });
+  if (found.bytes != recorded.bytes)
+    return fmt::format("{} has {} bytes and should have {}", name, found.bytes, recorded.bytes);
+  return found.checksum == recorded.checksum ? "" : name + " fails its checksum";
 }
 
 // Empty if there is none.
@@ -142,8 +150,9 @@ std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, const Wo
   std::vector<std::string> complaints;
   for (int64_t step = 0; steps >> step;) {
     const fs::path path = shelf.path_of(step);
-    std::optional<Manifest> manifest =
-        Manifest::parse(world.broadcast(world.is_first() ? shelf.manifest_text(step) : ""), path);
+    const std::string text =
+        world.is_first() ? or_try_again_later([&] { return shelf.manifest_text(step); }) : "";
+    std::optional<Manifest> manifest = Manifest::parse(world.broadcast(text), path);
     std::string damage = fmt::format("{} is missing or fails its checksum", Manifest::kFileName);
     if (manifest) damage = find_damage(path, *manifest, world);
     if (damage.empty() && manifest->milestone.step != step)

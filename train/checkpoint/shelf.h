@@ -16,15 +16,19 @@ class CheckpointShelf {
 
   /// Whether the folder is a run with a shelf, or one checkpoint.
   static bool is_run_or_checkpoint(const std::filesystem::path& folder) {
-    return exists(folder / Manifest::kFileName) || exists(CheckpointShelf(folder).shelf());
+    return exists(folder / Manifest::kFileName) || exists(CheckpointShelf(folder).path());
   }
 
+  std::filesystem::path path() const { return run_folder_ / "checkpoints"; }
   std::filesystem::path path_of(int64_t step) const;
 
   /// The newest first.
   std::vector<int64_t> steps() const;
 
-  /// Empty if it cannot be read.
+  /// Whether any is Lockstep's, even a damaged one. Other trainers name their folders alike.
+  bool holds_any() const;
+
+  /// Empty if there is none. Throws if it cannot be read.
   std::string manifest_text(int64_t step) const;
 
   /// Makes an empty folder to write a checkpoint in. No other job, not even one that is still dying, knows
@@ -37,8 +41,7 @@ class CheckpointShelf {
   /// Adds the result of an evaluation that came after the save.
   void record_evaluation(int64_t step, double loss, uint32_t eval_data) const;
 
-  /// Removes all but the newest `keep`, and the one with the lowest loss on the given evaluation data.
-  void prune(int64_t keep, uint32_t eval_data) const;
+  void remove(int64_t step) const;
 
   /// Moves a checkpoint out of the way without destroying it, and returns where to.
   std::filesystem::path set_aside(int64_t step) const;
@@ -47,8 +50,8 @@ class CheckpointShelf {
   void sweep() const;
 
  private:
-  std::filesystem::path shelf() const { return run_folder_ / "checkpoints"; }
-  std::filesystem::path drafts() const { return run_folder_ / ".saving"; }
+  /// The folder of this name from which a rename reaches the shelf.
+  std::filesystem::path beside(std::string_view name) const;
 
   std::filesystem::path run_folder_;
 };

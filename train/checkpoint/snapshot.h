@@ -11,7 +11,7 @@ namespace lockstep {
 /// what they hold alike, so all ranks write in parallel.
 class Snapshot {
  public:
-  /// Of the copy. A CPU that saves only as its job ends needs none, and writes from where the values are.
+  /// Of the copy. A CPU that does not save by steps has none, and writes from where the values are.
   static size_t bytes(const RankProgram& program, const Config& config);
 
   explicit Snapshot(Replica& replica);

@@ -2,6 +2,7 @@
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/checkpoint/writer.h>
 #include <lockstep/train/model_export.h>
+#include <lockstep/train/publish_model.h>
 
 namespace lockstep {
 
@@ -13,7 +14,7 @@ CheckpointWriter::CheckpointWriter(Replica& replica, RunFolder& folder, RunIdent
       identity_(std::move(identity)),
       card_(std::move(card)),
       watchdog_(watchdog),
-      keep_(replica.experiment.config.checkpoint.keep),
+      retention_(replica.experiment.config.checkpoint.keep),
       snapshot_(replica),
       world_(replica.world.duplicate()) {}
 
@@ -58,8 +59,8 @@ void CheckpointWriter::export_model(int64_t step) {
     const CheckpointShelf& shelf = folder_.checkpoints();
     std::optional<Manifest> manifest = Manifest::parse(shelf.manifest_text(step), shelf.path_of(step));
     if (!manifest) fail(Category::io, "{} cannot be read back", shelf.path_of(step).string());
-    replace_model(card_, Checkpoint{shelf.path_of(step), *std::move(manifest)}.final_weights(),
-                  folder_.model());
+    const BlockSource weights = Checkpoint{shelf.path_of(step), *std::move(manifest)}.final_weights();
+    publish_model(folder_.model(), [&](const fs::path& draft) { write_model(card_, weights, draft, {}); });
   }
   world_.barrier();
 }
@@ -90,7 +91,7 @@ void CheckpointWriter::write(const Milestone& milestone) {
     folder_.sync_metrics();  // a resumed run will not log these steps again
     shelf.publish(draft, milestone.step);
     // Weights whose last step gave NaNs must not push good ones off the shelf.
-    if (milestone.update.skipped_in_a_row == 0) shelf.prune(keep_, identity_.eval_data);
+    if (milestone.update.skipped_in_a_row == 0) retention_.prune(shelf);
   }
   world_.barrier();
 }

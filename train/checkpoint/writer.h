@@ -4,6 +4,7 @@
 #include <future>
 
 #include <lockstep/distributed/watchdog.h>
+#include <lockstep/train/checkpoint/retention.h>
 #include <lockstep/train/checkpoint/snapshot.h>
 #include <lockstep/train/model_card.h>
 #include <lockstep/train/run_folder.h>
@@ -39,7 +40,7 @@ class CheckpointWriter {
   RunIdentity identity_;
   ModelCard card_;
   Watchdog& watchdog_;
-  int64_t keep_;
+  Retention retention_;
   Snapshot snapshot_;
   World world_;  // the background thread's own channel
   std::atomic<bool> waits_for_others_ = false;

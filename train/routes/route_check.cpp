@@ -7,6 +7,7 @@
 #include <lockstep/train/routes/route_check.h>
 #include <lockstep/train/routes/route_record.h>
 #include <lockstep/train/routes/route_trial.h>
+#include <lockstep/train/run_folder.h>
 
 namespace lockstep {
 namespace {
@@ -89,7 +90,8 @@ void try_on_all_ranks(const std::vector<RouteCall>& calls, const World& world, c
 void check_routes(const Program& program, const World& world, const Backend& backend,
                   const std::filesystem::path& run_folder, bool writes) {
   if (backend.routes == nullptr) return;
-  const std::filesystem::path file = run_folder.empty() ? run_folder : run_folder / "routes.json";
+  const std::filesystem::path file =
+      run_folder.empty() ? run_folder : RunFolder(run_folder, /*writes=*/false).routes();
   const std::vector<RouteCall> calls = calls_to_check(program);
   const std::string hash = hash_of_all_calls(world, calls);
   const RouteSet allowed_before = backend.routes->allowed;

@@ -9,6 +9,8 @@
 // What is written from the survey of the keys.
 namespace lockstep {
 
+constexpr const char* kSchemaTitle = "A Lockstep experiment";
+
 /// A JSON Schema, draft 7, for editors.
 std::string json_schema(const KeySurvey& survey);
 

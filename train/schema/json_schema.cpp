@@ -79,7 +79,7 @@ void add_variants(Schema& section, const KeyNote& selector, const KeySurvey::Cho
 }  // namespace
 
 std::string json_schema(const KeySurvey& survey) {
-  Schema schema{{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", "A Lockstep experiment"}};
+  Schema schema{{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", kSchemaTitle}};
   schema.update(schema_of_section(survey.config));
   for (const KeySurvey::Choice& choice : survey.choices) {
     const KeyNote& section = *survey.config.find(choice.section);

@@ -41,7 +41,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     *prop = {};
     fmt::format_to(prop->name, "Emulated GPU");
     std::memset(prop->uuid.bytes, 0xe0, sizeof prop->uuid.bytes);
-    std::memcpy(prop->uuid.bytes, &device, sizeof device);
+    const int in_host = gpu().settings.first_gpu + device;
+    std::memcpy(prop->uuid.bytes, &in_host, sizeof in_host);
     prop->major = gpu().settings.sm / 10;
     prop->minor = gpu().settings.sm % 10;
     prop->totalGlobalMem = gpu().settings.memory;

@@ -28,7 +28,7 @@ size_t host_hash() {
 
 Group::Group(GroupId id, int rank, int size)
     : id(id),
-      self{rank, size, world_rank(), gpu().ordinal, host_hash()},
+      self{rank, size, world_rank(), gpu().settings.first_gpu + gpu().ordinal, host_hash()},
       incoming_(Message::receive(id.root, table_tag(id))) {
   Bytes greeting;
   append<Member>(greeting, {&self, 1});

@@ -74,6 +74,7 @@ void add_fault(const std::string& text, Faults& faults) {
 Settings Settings::from_environment() {
   Settings settings;
   read_variable("LOCKSTEP_EMULATED_GPUS", settings.gpus);
+  read_variable("LOCKSTEP_EMULATED_FIRST_GPU", settings.first_gpu);
   read_variable("LOCKSTEP_EMULATED_SM", settings.sm);
   read_variable("LOCKSTEP_EMULATED_MEMORY", settings.memory);
   read_variable("LOCKSTEP_EMULATED_NCCL_MEMORY", settings.nccl_memory);

@@ -1,0 +1,57 @@
+#include <lockstep/core/activity.h>
+#include <lockstep/data/dataset_hashes.h>
+#include <lockstep/data/hasher.h>
+#include <lockstep/data/prepared_attributes.h>
+#include <lockstep/data/prepared_format.h>
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMostHashedDatasets = 32;
+constexpr int64_t kMostHashedNumbers = int64_t{1} << 24;
+
+struct DatasetTally {
+  // As doubles, so that the stored type does not matter.
+  void read(hid_t dataset) {
+    const hssize_t count = H5Sget_simple_extent_npoints(Hdf5Id(H5Dget_space(dataset)));
+    numbers += count;
+    is_whole = is_whole && count >= 0 && numbers <= kMostHashedNumbers;
+    if (!is_whole || count == 0) return;
+    std::vector<double> values(count);
+    is_whole = H5Dread(dataset, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()) >= 0;
+    hash.add(values);
+  }
+
+  Hasher hash;
+  int64_t numbers = 0;
+  size_t files = 0;
+  bool is_whole = true;
+};
+
+}  // namespace
+
+std::map<std::string, std::string> dataset_hashes(const std::vector<std::string>& files) {
+  std::map<std::string, DatasetTally> tallies;
+  for (const std::string& path : files) {
+    activity::beat();
+    const auto lock = lock_hdf5();
+    const Hdf5Id file = open_hdf5_file(path);
+    for (const std::string& name : hdf5_datasets_in(file, kMostHashedDatasets)) {
+      if (name.starts_with(std::string(kTokenizerGroup) + '/')) continue;
+      const Hdf5Id dataset = open_hdf5_dataset(file, path, name);
+      const std::string recorded = prepared_text_attribute(dataset, kContentHashAttribute);
+      // The two kinds of hash cannot be compared, so they have different names.
+      DatasetTally& tally =
+          tallies[fmt::format("{} /{}", recorded.empty() ? "dataset" : "prepared dataset", name)];
+      recorded.empty() ? tally.read(dataset) : tally.hash.add(recorded);
+      ++tally.files;
+    }
+  }
+  std::map<std::string, std::string> hashes;
+  for (const auto& [name, tally] : tallies) {
+    if (tally.is_whole && tally.files == files.size()) hashes[name] = tally.hash.hex();
+  }
+  return hashes;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <lockstep/train/checkpoint/identity.h>
+
+namespace lockstep {
+
+/// Hashes of the training data and of the weights that the run starts from. The time that they take is
+/// bounded whatever the size of either, but for opening each file.
+RunIdentity::Contents contents_of(const Experiment& experiment);
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#include <lockstep/core/settings_tree.h>
+#include <lockstep/data/output_guard.h>
+#include <lockstep/train/routes/route_record.h>
+#include <lockstep/train/run_folder.h>
+#include <lockstep/train/run_guard.h>
+
+namespace lockstep {
+
+void check_run_folder(const Config& config) {
+  namespace fs = std::filesystem;
+  const RunFolder run(resolved_path(config.output), /*writes=*/false);
+  const auto refuse = [&](const std::string& why, std::string_view or_else = "") {
+    fail(Category::config, "output is {}, but {}\nSet another output{}.", config.output.string(), why,
+         or_else);
+  };
+  std::error_code absent;
+  const auto holds = [&](const fs::path& path) { return exists(path, absent) && !is_empty(path, absent); };
+
+  check_outside_checkpoints(config.output);
+  if (!is_directory(run.path(), absent)) return;
+  if (const Setting* base = config.model.as_written("from");
+      base != nullptr && equivalent(expand_home(base->text), run.model(), absent))
+    refuse("the run's model would replace model.from");
+  if (holds(run.path() / "config.json")) refuse("that folder holds a model");
+  if (const fs::path shelf = run.checkpoints().path();
+      is_symlink(shelf, absent) && !is_directory(shelf, absent))
+    refuse("its `checkpoints` is a link to no folder", ", or make that folder");
+  if (run.checkpoints().holds_any()) return;
+
+  const bool has_status = read_status(run.path()).has_value();
+  if (has_finished(run.path()) || (has_status && holds(run.model())))
+    refuse("that run has finished, and has no checkpoint to go on from", ", or remove the folder");
+  // A job writes its status and its metrics before the others.
+  std::vector<fs::path> foreign{run.model()};
+  if (!has_status) foreign.insert(foreign.end(), {run.path() / "status.json", run.metrics()});
+  if (!has_status || !exists(run.metrics(), absent))
+    foreign.insert(foreign.end(), {run.config(), run.profile()});
+  if (holds(run.routes()) && !RouteRecord::parse(MappedFile(run.routes()).text()))
+    foreign.push_back(run.routes());
+  for (const fs::path& path : foreign) {
+    if (holds(path))
+      refuse(fmt::format("the run would replace its `{}`, which no run wrote", path.filename().string()));
+  }
+}
+
+}  // namespace lockstep
