@@ -53,17 +53,30 @@ std::optional<StopReason> Trainer::run() {
   profiler_.report(folder_.profile());
   consensus_.raise_failure();
 
-  if (const int32_t skipped = reached_.update.skipped_in_a_row) {
-    warn(fmt::format("the weights may have diverged: no update was finite since step {}",
-                     reached_.step - skipped));
-  }
   const std::optional<StopReason> reason = consensus_.stop_reason();
+  if (!reason) check_that_it_has_learnt();
   if (!reason) checkpoints_.export_model(reached_.step);
   folder_.end(reason);
   say(reason
           ? fmt::format("Stopped with a checkpoint of step {}. The same command carries on.", reached_.step)
           : fmt::format("The model is in {}", folder_.model().string()));
   return reason;
+}
+
+// A bad batch or two at the end do no harm.
+void Trainer::check_that_it_has_learnt() const {
+  const int64_t skipped = reached_.update.skipped_in_a_row;
+  if (skipped >= std::min<int64_t>(3, reached_.step)) {
+    fail(Category::numerical,
+         "no step after step {} was finite, so no model is written\n"
+         "Run it with faults.on_nonfinite=stop in another output to find the op, or lower optimizer.lr.",
+         reached_.step - skipped);
+  }
+  if (reached_.update.updates > 0) return;
+  fail(config_.precision == DType::f16 ? Category::numerical : Category::data,
+       "no step changed the weights, so no model is written\nEach had no target{}.",
+       config_.precision == DType::f16 ? ", or overflowed at its loss scale"
+                                       : ": check data.mask and data.targets");
 }
 
 Loader Trainer::loader_from(int64_t position) const {

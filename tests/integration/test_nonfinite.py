@@ -159,6 +159,17 @@ def test_all_ranks_skip_a_step_that_one_finds_bad_as_if_it_had_no_targets(experi
     assert_same_weights(run.weights(), job.train(layout=TWO_RANKS).weights())
 
 
+def test_a_run_that_has_diverged_or_learnt_nothing_writes_no_model(experiment):
+    job, tokens = with_bad_steps(experiment, [10, 11, 12])
+    assert job.train("train.steps=11").skipped_steps() == [10, 11]
+    run, message = diagnosis(job)
+    assert "after step 9" in message
+    assert not (run.output / "model").exists()
+
+    job.write_samples(tokens % RARE, np.zeros_like(tokens))
+    assert not (job.attempt().failed("data", "no target").output / "model").exists()
+
+
 @pytest.mark.parametrize("policy", [STOP, "faults.detect_anomaly=true"])
 def test_a_run_that_stopped_at_a_bad_step_can_resume_and_skip_it(experiment, policy):
     job, _ = with_bad_steps(experiment, [5])

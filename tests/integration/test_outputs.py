@@ -206,7 +206,7 @@ def test_checkpoints_come_every_15_minutes_by_default_and_take_no_memory_on_a_cp
     job = experiment("gpt2")
     assert 'interval: "15m"' in (job.train("train.steps=1").output / "config.yaml").read_text()
     plan = job.command("plan", "experiment.yaml", "output=run", "--ranks", "1", "--json").succeeded()
-    assert json.loads(plan.stdout)["memory"]["snapshot"] == 0
+    assert json.loads(plan.stdout)["snapshot_bytes"] == 0
 
 
 def test_no_more_than_an_interval_passes_without_a_checkpoint(experiment):
