@@ -4,26 +4,31 @@
 #include <string>
 #include <vector>
 
-// What files that are used together must agree on, where they record it.
+#include <lockstep/data/dataset.h>
+
+// What a model and its files must agree on, where they record it.
 namespace lockstep {
 
 void check_tokenizers(const std::string& first_path, const std::optional<std::string>& first,
                       const std::string& second_path, const std::optional<std::string>& second);
 
-/// Refuses the same names in another order. Other names may be the same columns, spelled differently.
-void check_column_order(const std::string& first_path, const std::vector<std::string>& first,
-                        const std::string& second_path, const std::vector<std::string>& second);
+/// Whether `known` has each of the names. Here and below, letter case counts only where it tells names apart.
+bool has_all_names(const std::vector<std::string>& known, const std::vector<std::string>& names);
 
-class AgreedClasses {
- public:
-  /// A file that records no names agrees with any.
-  void adopt(const std::vector<std::string>& names, const std::string& path);
+/// `known`, in which each name that it lacks takes the place of one that `names` lacks. It must have room.
+std::vector<std::string> with_new_names(std::vector<std::string> known,
+                                        const std::vector<std::string>& names);
 
-  const std::vector<std::string>& names() const { return names_; }
+/// Whether these are only the numbers that `prepare` gives the columns of a table without a header.
+bool are_column_numbers(const std::vector<std::string>& names);
 
- private:
-  std::vector<std::string> names_;
-  std::string first_path_;
-};
+/// The model's place for each column of the file at `path`, or nothing if they are taken as they come.
+/// Refuses other columns than the model's.
+std::vector<int64_t> match_columns(const std::vector<std::string>& names, const std::string& path,
+                                   const DataNeeds::Names& model);
+
+/// The same for its classes, of which the model may have more.
+std::vector<int64_t> match_classes(const std::vector<std::string>& names, const std::string& path,
+                                   const DataNeeds::Names& model);
 
 }  // namespace lockstep

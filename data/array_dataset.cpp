@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <mutex>
@@ -32,9 +33,10 @@ class ArrayFile {
     auto inputs = std::make_unique<SampleArray>(file, path, source.inputs, files);
     if (element_count(inputs->layout().shape) == 0) return nullptr;
     auto opened = std::make_unique<ArrayFile>(path, std::move(inputs), source, needs, files);
-    const Hdf5Id dataset = open_hdf5_dataset(file, path, source.inputs);
-    if (H5Aexists(dataset, kFormatAttribute) > 0)
-      opened->columns_ = attribute_as_texts(dataset, kColumnsAttribute);
+    const std::vector<std::string> columns =
+        prepared_names(open_hdf5_dataset(file, path, source.inputs), kColumnsAttribute);
+    if (std::ssize(columns) == element_count(opened->inputs().sample_shape()))
+      opened->places_ = match_columns(columns, path, needs.columns);
     return opened;
   }
 
@@ -49,15 +51,21 @@ class ArrayFile {
   int64_t samples() const { return inputs_->samples(); }
   SampleArray& inputs() const { return *inputs_; }
   const ArrayView& view() const { return view_; }
-  const std::vector<std::string>& columns() const { return columns_; }
   Labels* labels() { return labels_ ? &*labels_ : nullptr; }
+
+  /// A sample as it is stored, but with its columns in the model's order.
+  void read(int64_t row, std::vector<double>& values) const {
+    inputs_->read(row, values);
+    if (places_.empty()) return;
+    const std::vector<double> stored = values;
+    for (size_t column = 0; column < stored.size(); ++column) values[places_[column]] = stored[column];
+  }
 
   void check_like(const ArrayFile& first) const {
     if (inputs_->sample_shape() != first.inputs_->sample_shape()) {
       fail(Category::data, "{} has samples of shape {}, but those in {} have shape {}", inputs_->where(),
            to_string(inputs_->sample_shape()), first.path_, to_string(first.inputs_->sample_shape()));
     }
-    check_column_order(first.path_, first.columns_, path_, columns_);
     if (view_.scale() != first.view_.scale()) {
       fail(Category::data,
            "only one of {} and {} holds uint8 images, which are divided by 255\n"
@@ -71,14 +79,28 @@ class ArrayFile {
   std::unique_ptr<SampleArray> inputs_;
   ArrayView view_;
   std::optional<Labels> labels_;
-  std::vector<std::string> columns_;
+  std::vector<int64_t> places_;  // The model's for each column, if they differ.
 };
+
+void check_probabilities(std::span<const int32_t> words, const SampleArray& array, int64_t row) {
+  for (const int32_t word : words) {
+    const auto value = std::bit_cast<float>(word);
+    if (value >= 0 && value <= 1) continue;
+    fail(Category::data,
+         "an input is {} once it is normalised, but the autoencoder's loss takes values from 0 to 1\nin {}\n"
+         "Bring them into that range with data.scale, data.mean and data.std, or set `loss.type: mse`.",
+         value, array.where(row));
+  }
+}
 
 class ArrayDataset final : public Dataset {
  public:
   /// It opens no more files once it has `enough` samples.
   ArrayDataset(const ArraySource& source, const DataNeeds& needs,
-               int64_t enough = std::numeric_limits<int64_t>::max()) {
+               int64_t enough = std::numeric_limits<int64_t>::max())
+      : inputs_are_probabilities_(needs.targets == DataNeeds::Targets::none &&
+                                  needs.values == DataNeeds::Values::probabilities) {
+    open_files_.unpacks = source.options.unpack.value_or(true);
     if (source.files.empty()) fail(Category::config, "a data set needs at least one file");
     const std::vector<std::string> paths = expand_patterns(source.files);
     std::vector<std::vector<SampleArray*>> arrays;
@@ -87,10 +109,7 @@ class ArrayDataset final : public Dataset {
       if (!file) continue;
       if (!arrays.empty()) file->check_like(files_.front());
       arrays.push_back({&file->inputs()});
-      if (Labels* labels = file->labels()) {
-        arrays.back().push_back(&labels->array());
-        classes_.adopt(labels->class_names(), file->path());
-      }
+      if (Labels* labels = file->labels()) arrays.back().push_back(&labels->array());
       files_.add(std::move(file));
     }
     if (arrays.empty()) {
@@ -106,8 +125,6 @@ class ArrayDataset final : public Dataset {
   SampleFormat format() const override { return format_; }
   const std::vector<MixedSource>& sources() const override { return sources_; }
   const std::string& first_file() const override { return files_.front().path(); }
-  std::vector<std::string> class_names() const override { return classes_.names(); }
-  std::vector<std::string> column_names() const override { return files_.front().columns(); }
 
   std::string description() const override {
     return fmt::format("{} of shape {} in {}", count_of_samples(samples()), to_string(format_.inputs.shape),
@@ -120,8 +137,9 @@ class ArrayDataset final : public Dataset {
            "the buffers hold one sample");
     const auto [file, row] = files_.locate(sample);
     const std::lock_guard lock(mutex_);
-    file.inputs().read(row, stored_);
+    file.read(row, stored_);
     file.view().apply(stored_, draw, inputs);
+    if (inputs_are_probabilities_) check_probabilities(inputs, file.inputs(), row);
     if (Labels* labels = file.labels()) labels->read(row, targets);
   }
 
@@ -138,11 +156,11 @@ class ArrayDataset final : public Dataset {
     return {DType::i32, needs.targets == DataNeeds::Targets::label ? Shape{} : Shape{0}};
   }
 
+  bool inputs_are_probabilities_;
   OpenFiles open_files_;
   FileSequence<ArrayFile> files_;
   std::vector<MixedSource> sources_;
   SampleFormat format_;
-  AgreedClasses classes_;
   std::string shuffle_warning_;
 
   mutable std::mutex mutex_;
@@ -176,8 +194,12 @@ DataNeeds without_targets(DataNeeds needs) {
 
 }  // namespace
 
-Shape array_sample_shape(const ArraySource& source, const DataNeeds& needs) {
-  return ArrayDataset(source, without_targets(needs), 1).format().inputs.shape;
+ArrayFacts array_facts(const ArraySource& source, const DataNeeds& needs) {
+  const ArrayDataset dataset(source, needs, 1);
+  ArrayFile& file = dataset.files().front();
+  const Labels* labels = file.labels();
+  return {file.view().shape(), file.view().has_uint8_images(),
+          file.inputs().is_packed() || (labels != nullptr && labels->array().is_packed()), file.path()};
 }
 
 ArrayOptions with_statistics(const ArraySource& training, const DataNeeds& needs) {
@@ -193,7 +215,7 @@ ArrayOptions with_statistics(const ArraySource& training, const DataNeeds& needs
   std::vector<double> stored;
   for (int64_t index = 0; index < count; ++index) {
     const auto [file, row] = dataset.files().locate(index * dataset.samples() / count);
-    file.inputs().read(row, stored);
+    file.read(row, stored);
     for (int64_t element = 0; element < std::ssize(stored); ++element) {
       channels[first.view().channel_of(element)].add(stored[element]);
     }

@@ -16,13 +16,14 @@ namespace lockstep {
 
 /// The keys of `data` for images and tables. The model gets (stored * scale - mean) / std.
 struct ArrayOptions {
-  static constexpr std::array<std::string_view, 8> kKeys{"axes",        "scale", "mean", "std",
-                                                         "standardize", "crop",  "pad",  "flip"};
+  static constexpr std::array<std::string_view, 9> kKeys{"unpack",      "axes", "scale", "mean", "std",
+                                                         "standardize", "crop", "pad",   "flip"};
 
   /// A key that is absent stays out of the resolved config.
   static ArrayOptions read(const Settings& data);
 
   std::string axes;             ///< A letter for each axis of the inputs. If it is empty, their shape tells.
+  std::optional<bool> unpack;   ///< Whether netCDF's attributes apply first, as they do by default.
   std::optional<double> scale;  ///< By default 1/255 for uint8 images, and else 1.
   std::vector<double> mean;     ///< None, one for all, or one for each channel or column.
   std::vector<double> std;
@@ -42,9 +43,15 @@ struct ArraySource {
   ArrayOptions options;
 };
 
-/// The shape of one sample as the model gets it, after any crop. It needs only `needs.inputs` and
-/// `needs.channels`.
-Shape array_sample_shape(const ArraySource& source, const DataNeeds& needs);
+/// What the first file that has a sample tells of them all.
+struct ArrayFacts {
+  Shape shape;  ///< Of one sample as the model gets it, after any crop.
+  bool has_uint8_images = false;
+  bool is_packed = false;  ///< The inputs, or the targets that are needed.
+  std::string path;
+};
+
+ArrayFacts array_facts(const ArraySource& source, const DataNeeds& needs);
 
 /// Resolves `standardize` into `mean` and `std`, from a bounded number of evenly spaced training samples: the
 /// same bits on every rank. A constant column gets a `std` of 1. Without `standardize` it reads nothing, and

@@ -43,6 +43,10 @@ Shape read_crop(const Settings& data) {
 ArrayOptions ArrayOptions::read(const Settings& data) {
   using Numbers = std::vector<double>;
   ArrayOptions options{.axes = read_axes(data), .settings = data};
+  options.unpack = data.find<bool>(may_change(
+      "unpack",
+      "Images and tables: whether netCDF's `scale_factor`, `add_offset` and marks of missing values apply",
+      "true"));
   options.scale = data.find<double>(may_change("scale", "Images and tables: multiplies the stored values",
                                                "1/255 for uint8 images, else 1"),
                                     above(0));

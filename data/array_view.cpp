@@ -81,7 +81,8 @@ ArrayView::ArrayView(SampleArray& array, const ArrayOptions& options, const Data
     view_table(array, options);
   }
 
-  scale_ = options.scale.value_or(is_image && array.layout().number.is_byte() ? 1.0 / 255 : 1);
+  has_uint8_images_ = is_image && array.layout().number.is_byte() && !array.is_packed();
+  scale_ = options.scale.value_or(has_uint8_images_ ? 1.0 / 255 : 1);
   const auto for_each_channel = [&](const char* key, const std::vector<double>& given, double neutral) {
     if (given.size() <= 1) return std::vector(channels(), given.empty() ? neutral : given.front());
     if (std::ssize(given) == channels()) return given;

@@ -28,6 +28,7 @@ class ArrayView {
   /// Of a sample as the model gets it.
   const Shape& shape() const { return shape_; }
   double scale() const { return scale_; }
+  bool has_uint8_images() const { return has_uint8_images_; }
   int64_t channels() const { return sizes_.channels; }
 
   /// The channel or column of an element of a stored sample.
@@ -57,6 +58,7 @@ class ArrayView {
   Shape shape_;
   int64_t pad_;
   bool flip_;
+  bool has_uint8_images_ = false;
   double scale_ = 1;
   std::vector<double> mean_;  // One for each channel, as is the next.
   std::vector<double> std_;

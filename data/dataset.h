@@ -33,6 +33,15 @@ struct DataNeeds {
     label,   ///< int32 []: a class below `outputs`.
     values,  ///< FP32 [outputs].
   };
+  /// What the loss takes as values. Without targets, it is said of an autoencoder's inputs.
+  enum class Values { any, probabilities, distribution };
+
+  /// What the model calls its columns or its classes, in its own order, if that is known. A file that names
+  /// its own is matched to these.
+  struct Names {
+    std::vector<std::string> list;
+    std::string source;  ///< The model or the file that they come from.
+  };
 
   Inputs inputs = Inputs::sequence;
   Targets targets = Targets::tokens;
@@ -40,6 +49,10 @@ struct DataNeeds {
   int64_t vocabulary = 0;
   int64_t token_types = 0;  ///< How many the model tells apart.
   int64_t channels = 0;     ///< Of an image, if the model has a fixed number.
+  Values values = Values::any;
+  std::optional<int64_t> padding;  ///< The model's token for it, if it has one.
+  Names columns;
+  Names classes;
 };
 
 /// One sample as it is read. All elements are 32-bit words: int32, or the bits of FP32.
@@ -124,12 +137,6 @@ class Dataset {
 
   /// The first file of chats, or else the first that records a tokenizer, or else the first of all.
   virtual const std::string& first_file() const = 0;
-
-  /// The name of each class, if the files record them.
-  virtual std::vector<std::string> class_names() const { return {}; }
-
-  /// The name of each column of a table, if the first file records them.
-  virtual std::vector<std::string> column_names() const { return {}; }
 };
 
 /// Refuses two data sets that record different tokenizers.

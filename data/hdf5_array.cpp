@@ -37,7 +37,8 @@ Hdf5Array::Hdf5Array(Hdf5Id dataset, PlainFile& file, const std::string& name, O
       file_(file),
       name_(from_root(name)),
       layout_(inspect_layout(dataset, where())),
-      extents_(dataset, layout_, where(), files) {
+      extents_(dataset, layout_, where(), files),
+      packing_(files.unpacks ? PackedNumbers(dataset, layout_.number, where()) : PackedNumbers()) {
   activity::beat();
   if (layout_.shape.empty())
     fail(Category::data, "{} is a single value, where an array was expected", where());
@@ -49,6 +50,19 @@ Hdf5Array::Hdf5Array(Hdf5Id dataset, PlainFile& file, const std::string& name, O
                    [&](const std::string& path, const std::string& source) -> Hdf5Array& {
                      return source_at(path, source, depth + 1);
                    });
+  // Sources unpack themselves, each by its own scale, and the attributes here can only be a copy.
+  if (std::ranges::any_of(sources_, [](const auto& source) { return source.second->is_packed(); }))
+    packing_ = {};
+}
+
+bool Hdf5Array::is_packed() const {
+  return packing_.changes_values() ||
+         std::ranges::any_of(sources_, [](const auto& source) { return source.second->is_packed(); });
+}
+
+bool Hdf5Array::marks_missing() const {
+  return packing_.marks_missing() ||
+         std::ranges::any_of(sources_, [](const auto& source) { return source.second->marks_missing(); });
 }
 
 Hdf5Array& Hdf5Array::source_at(const std::string& path, const std::string& name, int depth) {
@@ -96,8 +110,12 @@ void Hdf5Array::read(int64_t first, std::span<int64_t> values) {
 }
 
 void Hdf5Array::read(int64_t first, std::span<double> values) {
-  if (virtual_) return read_from_sources(first, values);
-  layout_.number.widen(read_stored(first, std::ssize(values)), values);
+  if (virtual_) {
+    read_from_sources(first, values);
+  } else {
+    layout_.number.widen(read_stored(first, std::ssize(values)), values);
+  }
+  packing_.unpack(values);
 }
 
 void Hdf5Array::read_slab(size_t axis, int64_t first, int64_t count, std::span<double> values) {
@@ -119,6 +137,7 @@ void Hdf5Array::read_slab(size_t axis, int64_t first, int64_t count, std::span<d
   const auto lock = lock_hdf5();
   reader().read(first * step, box, files_.stored.data());
   layout_.number.widen(files_.stored.data(), values);
+  packing_.unpack(values);
 }
 
 const std::byte* Hdf5Array::read_stored(int64_t first, int64_t count) {

@@ -14,6 +14,7 @@
 #include <lockstep/data/hdf5_reader.h>
 #include <lockstep/data/hdf5_virtual.h>
 #include <lockstep/data/open_files.h>
+#include <lockstep/data/packed_numbers.h>
 
 namespace lockstep {
 
@@ -41,6 +42,12 @@ class Hdf5Array {
   /// The arrays that store its elements: itself, unless it is virtual.
   std::vector<Hdf5Array*> stores();
 
+  /// Whether its attributes, or its sources', give stored numbers other values.
+  bool is_packed() const;
+
+  /// Whether they say which numbers stand for a missing value.
+  bool marks_missing() const;
+
   /// Whether reading this store takes an open HDF5 dataset, and not only a descriptor.
   bool needs_library() const { return extents_.empty() && element_count(layout_.shape) > 0; }
 
@@ -50,7 +57,7 @@ class Hdf5Array {
   /// Reads from element `first` on, in row-major order. A number that is not whole is an error.
   void read(int64_t first, std::span<int64_t> values);
 
-  /// The same for any numbers.
+  /// The same for any numbers, which are unpacked. A missing one is NaN.
   void read(int64_t first, std::span<double> values);
 
   /// Reads all elements whose index along `axis` is one of the `count` from `first` on, in row-major order.
@@ -73,6 +80,7 @@ class Hdf5Array {
   std::string name_;
   Hdf5Layout layout_;
   Hdf5Extents extents_;
+  PackedNumbers packing_;
 
   int64_t cached_chunks_ = 0;
   std::unique_ptr<Hdf5Reader> reader_;

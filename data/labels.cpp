@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
+#include <lockstep/data/agreement.h>
 #include <lockstep/data/file_sequence.h>
 #include <lockstep/data/labels.h>
 #include <lockstep/data/prepared_attributes.h>
@@ -13,24 +15,31 @@ namespace lockstep {
 struct Labels::Column {
   Column(hid_t file, const std::string& path, const LabelOptions& options, const DataNeeds& needs,
          OpenFiles& files)
-      : array(file, path, options.dataset, files), offset(options.offset), needs(needs) {
-    const Hdf5Id dataset = open_hdf5_dataset(file, path, options.dataset);
-    if (H5Aexists(dataset, kFormatAttribute) > 0) names = attribute_as_texts(dataset, kClassesAttribute);
-  }
+      : array(file, path, options.dataset, files),
+        offset(options.offset),
+        needs{.inputs = needs.inputs,
+              .targets = needs.targets,
+              .outputs = needs.outputs,
+              .values = needs.values},
+        places(
+            match_classes(prepared_names(open_hdf5_dataset(file, path, options.dataset), kClassesAttribute),
+                          path, needs.classes)) {}
 
   int64_t width() const { return element_count(array.sample_shape()); }
   bool wants_class() const { return needs.targets == DataNeeds::Targets::label; }
 
   void find_samples(int64_t samples);
   void check_width() const;
+  void read_row(int64_t sample);
+  void check_values(int64_t sample) const;
   int32_t class_of_label(int64_t sample) const;
   int32_t class_of_one_hot(int64_t sample) const;
 
   SampleArray array;
   int64_t offset;
-  DataNeeds needs;
-  std::vector<std::string> names;
-  std::vector<double> row;  // The one that was read last.
+  DataNeeds needs;              // Less the names, which each of many files would copy.
+  std::vector<int64_t> places;  // The model's number for each named class, if they differ.
+  std::vector<double> row;      // The one that was read last.
 };
 
 // MATLAB writes a column as 1 x N, and N rows of K as K x N.
@@ -47,7 +56,7 @@ void Labels::Column::find_samples(int64_t samples) {
 
 void Labels::Column::check_width() const {
   const bool holds_classes = width() == 1 && (wants_class() || needs.outputs > 1);
-  if (holds_classes && !wants_class() && array.layout().number.is_floating()) {
+  if (holds_classes && !wants_class() && (array.layout().number.is_floating() || array.is_packed())) {
     fail(Category::data,
          "{} has one float for each sample, but the model has {} outputs\n"
          "Set model.num_labels to 1. If these are classes, store them as integers.",
@@ -62,6 +71,35 @@ void Labels::Column::check_width() const {
   if (!holds_classes && !wants_class() && offset != 0) {
     fail(Category::config, "data.label_offset is {}, but the targets in {} are values, not classes", offset,
          array.where());
+  }
+}
+
+void Labels::Column::read_row(int64_t sample) {
+  array.read(sample, row);
+  const double label = row.front();
+  if (places.empty() || row.size() > 1 || label == kNoTarget) return;
+  if (label < 0 || label >= static_cast<double>(places.size()) || std::trunc(label) != label)
+    fail(Category::data, "label {} is none of the file's {} classes\nin {}", label, places.size(),
+         array.where(sample));
+  row.front() = static_cast<double>(places[static_cast<size_t>(label)]);
+}
+
+// Outside these bounds the losses have no minimum, or not the one that is meant.
+void Labels::Column::check_values(int64_t sample) const {
+  constexpr double kRounding = 0.05;
+  if (needs.values == DataNeeds::Values::any) return;
+  const auto wrong = std::ranges::find_if(row, [](double value) { return value < 0 || value > 1; });
+  if (wrong != row.end()) {
+    fail(Category::data,
+         "a target is {}, but the loss takes probabilities, from 0 to 1\nin {}\n"
+         "Store no as 0 and yes as 1. To predict numbers, set `model.task: regression` and `loss.type: mse`.",
+         *wrong, array.where(sample, wrong - row.begin()));
+  }
+  const double total = std::accumulate(row.begin(), row.end(), 0.0);
+  if (needs.values == DataNeeds::Values::distribution && std::abs(total - 1) > kRounding) {
+    fail(Category::data,
+         "the targets add up to {:g}, but the loss takes a distribution\nin {}\nDivide each row by its sum.",
+         total, array.where(sample));
   }
 }
 
@@ -119,20 +157,17 @@ void Labels::read(int64_t sample, std::span<int32_t> target) {
   Column& column = *column_;
   expect(std::ssize(target) == (column.wants_class() ? 1 : column.needs.outputs),
          "the buffer holds one target");
-  column.array.read(sample, column.row);
+  column.read_row(sample);
   const auto word_of = [](double value) { return std::bit_cast<int32_t>(static_cast<float>(value)); };
   if (column.wants_class()) {
     target[0] = column.row.size() == 1 ? column.class_of_label(sample) : column.class_of_one_hot(sample);
   } else if (column.row.size() == target.size()) {
+    column.check_values(sample);
     std::ranges::transform(column.row, target.begin(), word_of);
   } else {
     std::ranges::fill(target, word_of(0));
     target[column.class_of_label(sample)] = word_of(1);
   }
-}
-
-std::vector<std::string> Labels::class_names() const {
-  return column_->names;
 }
 
 SampleArray& Labels::array() const {

@@ -27,9 +27,6 @@ class Labels {
   /// Fills the words of one sample's target. A value that is not one is an error with its row.
   void read(int64_t sample, std::span<int32_t> target);
 
-  /// The name of each class, if the file records them.
-  std::vector<std::string> class_names() const;
-
   /// For plan_sample_reads, or through its `reads()` for plan_reads.
   SampleArray& array() const;
 

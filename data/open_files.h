@@ -57,6 +57,7 @@ struct OpenFiles {
   OpenQueue descriptors;  ///< Of files that are read directly, which cost next to no memory.
   OpenQueue datasets;     ///< Those that HDF5 reads, each with its caches.
   OpenQueue windows;      ///< Samples that were read ahead.
+  bool unpacks = true;    ///< Whether PackedNumbers apply.
   std::map<std::string, PlainFile> files;
   std::vector<std::byte> stored;  ///< Scratch space for elements as a file holds them.
 };

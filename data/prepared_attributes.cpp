@@ -1,4 +1,5 @@
 #include <lockstep/data/prepared_attributes.h>
+#include <lockstep/data/prepared_format.h>
 
 namespace lockstep {
 namespace {
@@ -42,6 +43,11 @@ std::vector<std::string> attribute_as_texts(hid_t object, const char* name) {
   texts.reserve(count);
   for (const double number : numbers) texts.push_back(fmt::format("{}", number));
   return texts;
+}
+
+std::vector<std::string> prepared_names(hid_t dataset, const char* name) {
+  return H5Aexists(dataset, kFormatAttribute) > 0 ? attribute_as_texts(dataset, name)
+                                                  : std::vector<std::string>();
 }
 
 std::string prepared_text_attribute(hid_t object, const char* name) {

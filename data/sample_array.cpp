@@ -54,6 +54,12 @@ void SampleArray::read(int64_t sample, std::vector<double>& values) {
   }
   const auto fits = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
   if (const auto wrong = std::ranges::find_if_not(values, fits); wrong != values.end()) {
+    if (std::isnan(*wrong) && array_.marks_missing()) {
+      fail(Category::data,
+           "a value is missing, by the dataset's _FillValue, missing_value or valid range\nin {}\n"
+           "Fill it in, or drop the sample. `data.unpack: false` reads the stored numbers as they are.",
+           where(sample, wrong - values.begin()));
+    }
     fail(Category::data,
          "found {}, where a finite float32 was expected\nin {}\nFill it in, or drop the sample.", *wrong,
          where(sample, wrong - values.begin()));

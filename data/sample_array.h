@@ -21,6 +21,7 @@ class SampleArray {
   void set_sample_axis(size_t axis);
 
   const Hdf5Layout& layout() const { return array_.layout(); }
+  bool is_packed() const { return array_.is_packed(); }
   int64_t samples() const { return layout().shape[axis_]; }
 
   /// The dataset's shape without the axis of samples.

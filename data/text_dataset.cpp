@@ -30,20 +30,17 @@ int64_t longest_text_of(const TextFiles& files) {
        files.size() > 1 ? "\nNo other file has enough either, and samples never span files." : "");
 }
 
-void warn_of_padding(TextRows& rows, std::string_view key) {
-  const std::optional<int64_t> padding = rows.unmasked_padding();
-  if (!padding) return;
-  warn(fmt::format(
-      "the rows of {} look padded with token {}, which the model will read as text. Set data.{} to a "
-      "dataset with 1 for tokens and 0 for padding, or to none if the rows are whole.",
-      rows.tokens().where(), *padding, key));
-}
-
-// For mistakes that would train without complaint.
-void check_first_texts(std::span<TextRows> texts, const TextOptions& options) {
-  texts.front().check_labels_are_hidden();
-  if (!options.attention_mask) warn_of_padding(texts.front(), "attention_mask");
-  if (texts.size() > 1 && !options.pair_attention_mask) warn_of_padding(texts.back(), "pair_attention_mask");
+void refuse_unmasked_padding(std::span<TextRows> texts, const TextOptions& options) {
+  const auto check = [](TextRows& rows, std::string_view key) {
+    const std::optional<int64_t> padding = rows.unmasked_padding();
+    if (!padding) return;
+    fail(Category::data,
+         "the rows of {} look padded with token {}, which the model would read as text\n"
+         "Set data.{} to a dataset with 1 for tokens and 0 for padding, or to none if the rows are whole.",
+         rows.tokens().where(), *padding, key);
+  };
+  if (!options.attention_mask) check(texts.front(), "attention_mask");
+  if (texts.size() > 1 && !options.pair_attention_mask) check(texts.back(), "pair_attention_mask");
 }
 
 class TextDataset final : public Dataset {
@@ -68,7 +65,11 @@ class TextDataset final : public Dataset {
     sources_ = {{.samples = files_.samples()}};
     shuffle_warning_ = plan_reads(reads, 1, open_files_);
     learn_special_tokens(source);
-    check_first_texts(files_.front().texts(), source.options);
+    files_.front().texts().front().check_labels_are_hidden();
+    for (const auto& file : files_) {
+      refuse_unmasked_padding(file->texts(), source.options);
+      activity::beat();
+    }
   }
 
   SampleFormat format() const override {
@@ -116,7 +117,6 @@ class TextDataset final : public Dataset {
   const std::string& first_file() const override {
     return tokenizer_ ? tokenizer_file_ : files_.front().path();
   }
-  std::vector<std::string> class_names() const override { return classes_.names(); }
 
  private:
   int64_t texts_in_a_sample() const { return std::ssize(files_.front().texts()); }
@@ -127,7 +127,6 @@ class TextDataset final : public Dataset {
       has_token_types_ = has_token_types_ || rows.has_types();
       if (const auto& identity = rows.attributes().tokenizer) adopt_tokenizer(*identity, file.path());
     }
-    classes_.adopt(file.class_names(), file.path());
   }
 
   void adopt_tokenizer(const std::string& identity, const std::string& path) {
@@ -154,7 +153,6 @@ class TextDataset final : public Dataset {
   bool has_token_types_ = false;
   std::optional<std::string> tokenizer_;
   std::string tokenizer_file_;
-  AgreedClasses classes_;
   std::string shuffle_warning_;
 
   mutable std::mutex mutex_;

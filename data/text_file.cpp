@@ -29,7 +29,8 @@ TextFile::TextFile(std::string path, const TextSource& source, const TextRules& 
     if (!pairs) {
       fail(Category::data,
            "{} has no dataset /{}, and this task needs a second text for each row\n"
-           "Name its dataset with data.pairs, or give `lockstep prepare sentences` its field with --pair.",
+           "Name its dataset with data.pairs, or give `lockstep prepare sentences` its field with --pair.\n"
+           "To train a classifier, set model.num_labels.",
            path_, kPairsDataset);
     }
     add_texts({.tokens = *pairs, .mask = chosen(options.pair_attention_mask, "pair_attention_mask")});
@@ -42,10 +43,6 @@ TextFile::TextFile(std::string path, const TextSource& source, const TextRules& 
     labels_.emplace(path_, LabelOptions{source.targets.value_or("labels"), source.label_offset}, samples(),
                     needs, files);
   }
-}
-
-std::vector<std::string> TextFile::class_names() const {
-  return labels_ ? labels_->class_names() : std::vector<std::string>{};
 }
 
 FileReads TextFile::reads() const {

@@ -20,7 +20,6 @@ class TextFile {
 
   const std::string& path() const { return path_; }
   std::span<TextRows> texts() { return texts_; }
-  std::vector<std::string> class_names() const;
 
   /// Once the rules have a length, as are the two below.
   int64_t samples() const { return texts_.front().samples(); }

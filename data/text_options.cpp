@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <lockstep/core/error.h>
-#include <lockstep/core/log.h>
 #include <lockstep/data/text_options.h>
 
 namespace lockstep {
@@ -98,10 +97,10 @@ TokenMasking masking_of(const TextOptions& options, const SpecialTokens& special
          path);
   }
   if (special.all.empty() && !options.special_tokens) {
-    warn(
-        fmt::format("{} records no special tokens, so even [CLS] and [SEP] may be masked. List their ids in "
-                    "data.special_tokens, or set it to [] if there are none.",
-                    path));
+    fail(Category::config,
+         "data.special_tokens is needed, since {} records none, and even [CLS] and [SEP] would be masked\n"
+         "List their ids, or set it to [] if there are none.",
+         path);
   }
   TokenMasking masking{.mask_token = *special.mask, .special_tokens = special.all, .vocabulary = vocabulary};
   if (options.mask_probability) masking.probability = *options.mask_probability;

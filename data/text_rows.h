@@ -56,7 +56,7 @@ class TextRows {
   /// Refuses labels that the first samples show to be a copy of the tokens.
   void check_labels_are_hidden();
 
-  /// The token with which the first rows look padded, if no mask says where they end.
+  /// The token with which the rows look padded, if no mask says where they end.
   std::optional<int64_t> unmasked_padding();
 
   /// Fills the start of `tokens`, and of the others if it has their datasets. Returns the text's length.

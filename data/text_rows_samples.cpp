@@ -1,9 +1,9 @@
 // How TextRows turn stored rows into texts.
 
 #include <algorithm>
-#include <map>
 
 #include <lockstep/data/text_rows.h>
+#include <lockstep/data/token_checks.h>
 
 namespace lockstep {
 namespace {
@@ -12,10 +12,6 @@ constexpr int64_t kTextsSearched = 64;
 
 // Masking leaves one chosen token in ten as it is, so this many labels do not all equal theirs by chance.
 constexpr int64_t kTellingTextLabels = 16;
-
-// Prose seldom ends in so many of one token, and never in many rows.
-constexpr int64_t kTellingPadding = 3;
-constexpr int64_t kRowsForEachPadded = 4;
 
 }  // namespace
 
@@ -128,16 +124,7 @@ void TextRows::check_labels_are_hidden() {
 }
 
 std::optional<int64_t> TextRows::unmasked_padding() {
-  if (mask_ || is_varying() || is_stream() || stride() <= kTellingPadding) return std::nullopt;
-  const int64_t searched = std::min(samples(), kTextsSearched);
-  std::map<int64_t, int64_t> rows_ending_in;
-  for (int64_t sample = 0; sample < searched; ++sample) {
-    const std::vector<int64_t> ids = fetch(*tokens_, sample);
-    if (std::count(ids.end() - kTellingPadding, ids.end(), ids.back()) < kTellingPadding) continue;
-    const int64_t padded = ++rows_ending_in[ids.back()];
-    if (padded > 1 && padded * kRowsForEachPadded >= searched) return ids.back();
-  }
-  return std::nullopt;
+  return mask_ ? std::nullopt : apparent_padding(*tokens_, rules_.needs.padding);
 }
 
 }  // namespace lockstep

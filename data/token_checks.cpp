@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <map>
+
 #include <lockstep/data/token_checks.h>
 
 namespace lockstep {
@@ -15,6 +18,11 @@ void check_token_shapes(const Hdf5Array& tokens, const std::vector<Hdf5Array*>& 
          tokens.where(), describe_shape(tokens));
   }
   for (const Hdf5Array* array : arrays) {
+    if (array->is_packed()) {
+      fail(Category::data,
+           "{} has scale_factor, add_offset or _Unsigned, which tokens cannot have\nStore plain integers.",
+           array->where());
+    }
     if (array->layout().shape == wanted.shape && array->layout().varying_rows == wanted.varying_rows)
       continue;
     fail(Category::data, "{} has {}, where the inputs' {} was expected", array->where(),
@@ -41,6 +49,29 @@ void check_vocabulary(const TokenAttributes& attributes, Hdf5Array& tokens, Hdf5
            store->where(), *limit, vocabulary);
     }
   }
+}
+
+std::optional<int64_t> apparent_padding(Hdf5Array& tokens, std::optional<int64_t> known) {
+  // Prose seldom ends in so many of one token, and never in many rows.
+  constexpr int64_t kTellingRepeats = 3;
+  constexpr int64_t kRowsForEachPadded = 4;
+  constexpr int64_t kRowsSearched = 64;
+  const Shape& shape = tokens.layout().shape;
+  if (shape.size() != 2) return std::nullopt;
+  const int64_t searched = std::min(shape[0], kRowsSearched);
+  std::vector<int64_t> ids(shape[1]);
+  std::map<int64_t, int64_t> rows_ending_in;
+  for (int64_t index = 0; index < searched; ++index) {
+    tokens.read(index * shape[0] / searched * shape[1], ids);
+    const auto text_end =
+        std::find_if(ids.rbegin(), ids.rend(), [&](int64_t id) { return id != ids.back(); });
+    if (text_end == ids.rend()) continue;
+    if (ids.back() == known) return known;
+    if (text_end - ids.rbegin() < kTellingRepeats) continue;
+    const int64_t padded = ++rows_ending_in[ids.back()];
+    if (padded > 1 && padded * kRowsForEachPadded >= searched) return ids.back();
+  }
+  return std::nullopt;
 }
 
 int64_t longest_row_of(const Hdf5Array& tokens, const TokenAttributes& attributes) {

@@ -16,6 +16,10 @@ void check_token_shapes(const Hdf5Array& tokens, const std::vector<Hdf5Array*>& 
 void check_vocabulary(const TokenAttributes& attributes, Hdf5Array& tokens, Hdf5Array* labels,
                       int64_t vocabulary);
 
+/// The token with which some evenly spaced rows of a 2-D dataset look padded. `known` is one that no text
+/// ends in.
+std::optional<int64_t> apparent_padding(Hdf5Array& tokens, std::optional<int64_t> known);
+
 /// The tokens of the longest row. If the file does not tell, this asks for data.seq_len.
 int64_t longest_row_of(const Hdf5Array& tokens, const TokenAttributes& attributes);
 

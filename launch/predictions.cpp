@@ -89,7 +89,7 @@ void write_predictions(RankJob& job, Config config, const fs::path& output) {
   if (file) file->add("predictions", spec);
   if (file && has_classes) {
     file->add("classes", {DType::i32, {}});
-    file->set_class_names("classes", job.class_names());
+    file->set_class_names("classes", experiment.record.classes.list);
   }
   job.predict([&](int64_t first, std::span<const float> values) {
     file->write("predictions", first, std::as_bytes(values));

@@ -2,11 +2,11 @@
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/rank_job.h>
 #include <lockstep/launch/same_on_all_ranks.h>
+#include <lockstep/train/checkpoint/adopt_model.h>
 #include <lockstep/train/checkpoint/contents.h>
 #include <lockstep/train/connect.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
-#include <lockstep/train/open_data.h>
 #include <lockstep/train/plan/budget.h>
 #include <lockstep/train/plan/micro_batch.h>
 #include <lockstep/train/routes/route_check.h>
@@ -42,11 +42,11 @@ int RankJob::train(Config config, StopTriggers triggers) {
   // Not even a lock touches a finished run, until there proves to be work in it.
   const bool had_finished = !world_.broadcast(has_finished(config.output) ? "yes" : "").empty();
   if (!had_finished) claim_folder();
-  open_experiment(std::move(config), Purpose::train);
+  const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
+  open_experiment(std::move(config), Purpose::train, Experiment::Data::open, checkpoint);
   RunIdentity identity = RunIdentity::of(*experiment_);
   require_same_on_all_ranks(world_, identity.describe());
   if (world_.is_first()) identity.contents = contents_of(*experiment_);
-  const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
   const std::vector<std::string> changes =
       checkpoint ? adopt_checkpoint(*checkpoint, *experiment_, identity) : std::vector<std::string>();
   ModelCard card = world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard();
@@ -140,11 +140,16 @@ bool RankJob::is_complete(const Checkpoint& checkpoint, const std::vector<std::s
   return true;
 }
 
-void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data data) {
+void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data data,
+                              const std::optional<Checkpoint>& checkpoint,
+                              const std::optional<std::filesystem::path>& model) {
   activity::begin("opening the model and the data");
   layout_ = Layout::of(config, world_.size());
   refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
-  experiment_.emplace(std::move(config), purpose, data);
+  std::optional<ModelRecord> trained;
+  if (checkpoint) trained = adopt_model(*checkpoint, config, purpose);
+  if (model) trained = ModelRecord::of(config.model, *model);
+  experiment_.emplace(std::move(config), purpose, data, std::move(trained));
   if (world_.is_first()) check_tokenizers(*experiment_);
 }
 
@@ -193,24 +198,18 @@ BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data
       config.tuning = {};                        // and its adapters are merged
     }
   }
-  const std::optional<ModelCard> card = checkpoint ? checkpoint->card() : std::nullopt;
   if (checkpoint) adopt_precision(*checkpoint, config);
-  if (card) config.model.inherit(card->expected_inputs());
   // Unless some weights were frozen in training, all come from one place, and all can be quantized.
   const bool has_frozen = checkpoint && checkpoint->manifest.identity.is_tuned();
   if (!has_frozen && config.tuning.freeze.empty() && config.tuning.trainable.empty())
     config.tuning.freeze = {"*"};
-  open_experiment(std::move(config), purpose, data);
+  open_experiment(std::move(config), purpose, data, checkpoint, model);
   if (!model) model = checkpoint ? checkpoint->path : experiment_->model_folder;
   if (!model)
     fail(Category::data,
          "there is no model to evaluate: output names no run that has one, and model.from is not set");
   if (data == Experiment::Data::open) notice(fmt::format("evaluating {}", model->string()));
   const ModelTraits& traits = experiment_->model.traits;
-  class_names_ = class_names_in(
-      card ? Settings::from_json(card->config, ModelCard::kFileName) : experiment_->config.model,
-      traits.outputs);
-  if (experiment_->eval_data) check_class_names(*experiment_->eval_data, class_names_, model->string());
   if (!checkpoint) {
     const std::vector<LogicalTensor> missing = fresh_head(*model, experiment_->model);
     if (!missing.empty() && traits.task != Task::embedding) {

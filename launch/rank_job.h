@@ -38,9 +38,6 @@ class RankJob {
   const World& world() const { return world_; }
   const Experiment& experiment() const { return *experiment_; }
 
-  /// Those that the opened model was trained on, if it records them.
-  const std::vector<std::string>& class_names() const { return class_names_; }
-
   /// Whether another start can succeed with nothing repaired, if need be with a smaller micro-batch.
   bool can_recover_from(const Error& error) const;
 
@@ -50,7 +47,11 @@ class RankJob {
 
   /// Whether a run that had finished needs nothing more. It then says so.
   bool is_complete(const Checkpoint& checkpoint, const std::vector<std::string>& changes) const;
-  void open_experiment(Config config, Purpose purpose, Experiment::Data data = Experiment::Data::open);
+
+  /// With the run's checkpoint, or else its model's folder, if it has one.
+  void open_experiment(Config config, Purpose purpose, Experiment::Data data,
+                       const std::optional<Checkpoint>& checkpoint,
+                       const std::optional<std::filesystem::path>& model = {});
   void open_replica(std::optional<int64_t> recorded_micro_batch = {});
   void set_aside(const std::vector<int64_t>& damaged_steps) const;
 
@@ -69,7 +70,6 @@ class RankJob {
   std::optional<Trainer> trainer_;
   std::optional<Evaluator> evaluator_;
   std::optional<Predictor> predictor_;
-  std::vector<std::string> class_names_;
 };
 
 }  // namespace lockstep

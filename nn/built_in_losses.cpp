@@ -142,11 +142,23 @@ Loss info_nce_loss(const Settings& settings, const Scope& scope) {
           }};
 }
 
+bool is_builder(const LossBuilder& build, decltype(&cross_entropy_loss) built_in) {
+  const auto* function = build.target<decltype(built_in)>();
+  return function != nullptr && *function == built_in;
+}
+
 }  // namespace
 
 bool is_built_in_cross_entropy(const LossBuilder& build) {
-  const auto* function = build.target<decltype(&cross_entropy_loss)>();
-  return function != nullptr && *function == cross_entropy_loss;
+  return is_builder(build, cross_entropy_loss);
+}
+
+bool is_built_in_binary_cross_entropy(const LossBuilder& build) {
+  return is_builder(build, binary_cross_entropy_loss);
+}
+
+bool is_built_in_kl(const LossBuilder& build) {
+  return is_builder(build, kl_loss);
 }
 
 bool is_plain_cross_entropy(const LossBuilder& build, const Settings& settings) {

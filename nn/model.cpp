@@ -1,26 +1,44 @@
+#include <algorithm>
 #include <array>
 
-#include <lockstep/core/settings_tree.h>
+#include <lockstep/core/settings_origin.h>
 #include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/registries.h>
 
 namespace lockstep {
 namespace {
 
+std::string architecture_in(const Settings& settings) {
+  const auto names = settings.find<std::vector<std::string>>("architectures");
+  return names && !names->empty() ? names->front() : "";
+}
+
+std::optional<Task> task_of_problem(const Settings& settings) {
+  const std::optional<std::string> problem =
+      settings.find<std::string>(about("problem_type", "As transformers saves it. It implies a `task`"));
+  if (!problem || problem->empty()) return std::nullopt;
+  if (problem == "multi_label_classification") return Task::multi_label;
+  return problem == "regression" ? Task::regression : Task::classification;
+}
+
 // The task of the class that a folder was saved from, as far as its name tells.
 std::optional<Task> task_of_folder(const Settings& settings) {
-  const auto names = settings.find<std::vector<std::string>>("architectures");
-  const std::string problem =
-      settings.find<std::string>(about("problem_type", "As transformers saves it. It implies a `task`"))
-          .value_or("");
-  const std::string name = names && !names->empty() ? names->front() : "";
+  const std::string name = architecture_in(settings);
+  const std::optional<Task> problem = task_of_problem(settings);
   if (name.ends_with("ForMaskedLM") || name.ends_with("ForPreTraining")) return Task::masked_lm;
   if (name.ends_with("Model")) return Task::embedding;
-  if (problem == "multi_label_classification") return Task::multi_label;
-  if (problem == "regression") return Task::regression;
-  if (problem.empty() && !name.ends_with("Classification")) return std::nullopt;
-  return problem.empty() && settings.keys_of("id2label").size() == 1 ? Task::regression
-                                                                     : Task::classification;
+  if (problem || !name.ends_with("Classification")) return problem;
+  return settings.keys_of("id2label").size() == 1 ? Task::regression : Task::classification;
+}
+
+// Whoever gives labels to a model that has no use for them wants a head for them.
+std::optional<Task> implied_task(const Settings& settings) {
+  const std::optional<Task> task = task_of_folder(settings);
+  const bool has_head = task && task != Task::masked_lm && task != Task::embedding;
+  const auto is_given = [&](const char* key) { return is_the_users(settings, key); };
+  if (has_head || std::ranges::none_of(std::array{"num_labels", "id2label", "problem_type"}, is_given))
+    return task;
+  return task_of_problem(settings).value_or(Task::classification);
 }
 
 }  // namespace
@@ -48,25 +66,25 @@ Task read_task(const Settings& settings, const std::vector<Task>& offered) {
   std::vector<std::string_view> names(offered.size());
   std::ranges::transform(offered, names.begin(), [](Task task) { return name_of(task); });
   const auto implied =
-      offered.size() > 1 ? std::ranges::find(offered, task_of_folder(settings)) : offered.end();
+      offered.size() > 1 ? std::ranges::find(offered, implied_task(settings)) : offered.end();
   return offered.at(
       settings.choose(about("task", "What the model predicts. A folder's own task is the default for it"),
                       names, implied == offered.end() ? 0 : implied - offered.begin()));
 }
 
 int64_t read_label_count(const Settings& settings, Task task) {
-  const Setting* given = settings.as_written("num_labels");
-  const bool is_the_users = given != nullptr && given->origin.source != Origin::Source::model_folder;
-  if (task == Task::regression && !is_the_users && task_of_folder(settings).value_or(task) != task) {
+  if (task == Task::regression && !is_the_users(settings, "num_labels") &&
+      !is_the_users(settings, "id2label") && task_of_folder(settings).value_or(task) != task) {
     settings.accept({"num_labels"});
     settings.record<int64_t>("num_labels", 1);  // what the folder says is of another head
     return 1;
   }
   const auto named = static_cast<int64_t>(settings.keys_of("id2label").size());
   const int64_t usual = task == Task::regression ? 1 : 2;
-  return settings.get<int64_t>(about("num_labels", "The outputs of a classifier or a regressor",
-                                     "the size of `id2label`; else 2, or 1 for regression"),
-                               named > 0 ? named : usual, at_least(1).at_most(1 << 24));
+  return settings.get<int64_t>(
+      about("num_labels", "The outputs of a classifier or a regressor",
+            "the classes that the data or `id2label` names; else 2, or 1 for regression"),
+      named > 0 ? named : usual, at_least(1).at_most(1 << 24));
 }
 
 Shape read_input_shape(const Settings& settings, const Scope& root, Inputs inputs) {

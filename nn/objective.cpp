@@ -7,8 +7,13 @@
 namespace lockstep {
 namespace {
 
-std::string_view usual_loss(Task task) {
-  if (task == Task::multi_label) return "binary_cross_entropy";
+bool is_binary(const ModelTraits& model) {
+  return model.task == Task::classification && model.outputs == 1;
+}
+
+std::string_view usual_loss(const ModelTraits& model) {
+  const Task task = model.task;
+  if (task == Task::multi_label || is_binary(model)) return "binary_cross_entropy";
   if (task == Task::regression || task == Task::autoencoder) return "mse";
   return task == Task::embedding ? "info_nce" : "cross_entropy";
 }
@@ -22,7 +27,7 @@ bool suits(Loss::Targets targets, const ModelTraits& model) {
     case Loss::Targets::classes:
       break;
   }
-  return usual_loss(model.task) == "cross_entropy" || (model.task == Task::embedding && model.outputs > 0);
+  return usual_loss(model) == "cross_entropy" || (model.task == Task::embedding && model.outputs > 0);
 }
 
 // The sum over the rows that are samples.
@@ -42,15 +47,20 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
     : model_(model), blueprint_(blueprint) {
   const ModelTraits& traits = model.traits();
   const size_t parameters = blueprint.parameters.size();
-  const LossBuilder& build = choose_loss(settings, usual_loss(traits.task));
+  const LossBuilder& build = choose_loss(settings, usual_loss(traits));
   loss_ = build(settings, Scope(blueprint) / "loss");
   settings.check_unknown();
   if (blueprint.parameters.size() > parameters)
     settings.refuse("type", "that loss declares a parameter, which only a model may");
+  if (is_binary(traits) && loss_.targets == Loss::Targets::classes)
+    settings.refuse("type",
+                    "the model has one output: use binary_cross_entropy, or set model.num_labels to 2");
   if (!suits(loss_.targets, traits))
     settings.refuse("type",
                     fmt::format("its targets do not suit model.task, which is {}", name_of(traits.task)));
 
+  takes_probabilities_ = is_built_in_binary_cross_entropy(build);
+  takes_distribution_ = is_built_in_kl(build);
   is_cross_entropy_ = is_built_in_cross_entropy(build);
   if (is_plain_cross_entropy(build, settings)) fused_ = dynamic_cast<const LanguageModel*>(&model);
 }

@@ -27,6 +27,10 @@ class Objective {
   const Model& model() const { return model_; }
   Loss::Targets targets() const { return loss_.targets; }
 
+  /// Whether each target must lie from 0 to 1, and whether a sample's must add up to 1.
+  bool takes_probabilities() const { return takes_probabilities_; }
+  bool takes_distribution() const { return takes_distribution_; }
+
   /// Whether a token without a target adds nothing to the loss or to its weight. A user's loss may count it.
   bool ignores_padding() const { return is_cross_entropy_; }
 
@@ -40,6 +44,8 @@ class Objective {
   const Model& model_;
   Blueprint& blueprint_;
   Loss loss_;
+  bool takes_probabilities_ = false;
+  bool takes_distribution_ = false;
   bool is_cross_entropy_ = false;
   const LanguageModel* fused_ = nullptr;
 };

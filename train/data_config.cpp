@@ -39,7 +39,10 @@ void read_choice(const Settings& settings, DatasetChoice& choice) {
                  "what `prepare` recorded");
   const Key is_shifted = may_change(
       "targets_shifted", "Next-token models: whether the file's writer has already shifted the targets");
-  if (const auto name = find_name(settings, targets)) choice.targets = unless_none(*name);
+  if (const auto name = find_name(settings, targets)) {
+    choice.targets = unless_none(*name);
+    choice.declines_targets = !choice.targets;
+  }
   if (const auto name = find_name(settings, mask)) {
     choice.mask = unless_none(*name);
     choice.prepared_mask = choice.mask.has_value();
@@ -131,6 +134,9 @@ DataConfig read_data(const Settings& settings) {
   data.label_offset = settings.get_unrecorded<int64_t>(
       may_change("label_offset", "Classifiers: the stored label of the first class"), 0,
       at_least(-kLargestInt32).at_most(kLargestInt32));
+  data.ignored = settings.get_unrecorded<std::vector<std::string>>(
+      may_change("ignore", "Datasets of labels, masks, pairs or weights that the task may leave unread", "none"),
+      {});
   data.arrays = ArrayOptions::read(settings);
   data.texts = TextOptions::read(settings);
   data.settings = settings;
@@ -162,7 +168,36 @@ void DataConfig::check_keys_for(DataNeeds::Inputs kind) const {
   if (is_sequence || are_arrays(kind)) refuse_any(TextOptions::kKeys, "encode texts");
   if (!are_arrays(kind)) return refuse_any(ArrayOptions::kKeys, "read images or tables");
   refuse_any(Keys{"seq_len", "truncate"}, "read tokens");
-  if (!settings.has("inputs")) settings.record<std::string>("inputs", ArraySource().inputs);
+  if (!settings.has("inputs")) settings.record<std::string>("inputs", array_inputs());
+}
+
+void DataConfig::check_keys_for_loss(const DataNeeds& needs) const {
+  const bool has_labels =
+      needs.targets == DataNeeds::Targets::label || needs.targets == DataNeeds::Targets::values;
+  if (has_labels && declines_targets) settings.refuse("targets", "this task needs a target for each sample");
+  if (!has_labels && label_offset != 0)
+    settings.refuse("label_offset", "it is only for models that classify");
+  if (needs.targets != DataNeeds::Targets::none || !targets) return;
+  settings.refuse("targets",
+                  needs.inputs == DataNeeds::Inputs::text_pair
+                      ? "the loss on pairs reads no labels: it counts every pair as a match"
+                      : "an autoencoder's targets are its inputs. For others, set `model.task: regression`");
+}
+
+LabelOptions DataConfig::labels() const {
+  return {targets.value_or(LabelOptions().dataset), label_offset};
+}
+
+bool DataConfig::ignores_labels() const {
+  return declines_targets || std::ranges::count(ignored, labels().dataset) > 0;
+}
+
+std::string DataConfig::array_inputs() const {
+  return settings.has("inputs") ? inputs : ArraySource().inputs;
+}
+
+ArraySource DataConfig::array_source(DataSplit split) const {
+  return {files(split), array_inputs(), labels(), arrays};
 }
 
 }  // namespace lockstep

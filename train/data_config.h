@@ -15,6 +15,7 @@ namespace lockstep {
 struct DatasetChoice {
   std::string inputs = "tokens";
   std::optional<std::string> targets;
+  bool declines_targets = false;  ///< For `targets: none`.
   std::optional<std::string> mask;
   bool prepared_mask = true;  ///< False for `mask: none`.
   std::optional<bool> targets_shifted;
@@ -31,9 +32,22 @@ constexpr bool are_arrays(DataNeeds::Inputs inputs) {
   return inputs == DataNeeds::Inputs::image || inputs == DataNeeds::Inputs::values;
 }
 
+enum class DataSplit { train, eval };
+
 struct DataConfig : DatasetChoice {
   /// Refuses keys that are for another kind of data, and notes this kind's default for `inputs`.
   void check_keys_for(DataNeeds::Inputs kind) const;
+
+  /// Refuses keys about targets that the loss would not heed.
+  void check_keys_for_loss(const DataNeeds& needs) const;
+
+  const std::vector<std::string>& files(DataSplit split) const {
+    return split == DataSplit::eval ? eval : train;
+  }
+  LabelOptions labels() const;
+  bool ignores_labels() const;
+  std::string array_inputs() const;
+  ArraySource array_source(DataSplit split) const;
 
   std::vector<std::string> train;     ///< Paths or globs. Training has either these or a mixture.
   std::vector<SourceConfig> mixture;  ///< In the order of their names, less those of weight 0.
@@ -43,6 +57,7 @@ struct DataConfig : DatasetChoice {
   bool isolate_documents = false;       ///< Whether attention stops at the borders of packed documents.
   std::optional<int32_t> document_end;  ///< The token that ends one, if not that which the files record.
   int64_t label_offset = 0;
+  std::vector<std::string> ignored;  ///< Datasets that may stay unread.
   ArrayOptions arrays;
   TextOptions texts;
   Settings settings;

@@ -1,27 +1,22 @@
 #include <lockstep/core/log.h>
-#include <lockstep/data/agreement.h>
+#include <lockstep/data/file_survey.h>
 #include <lockstep/nn/objective.h>
+#include <lockstep/train/choose_head.h>
 #include <lockstep/train/experiment.h>
 #include <lockstep/train/model_folder.h>
+#include <lockstep/train/normalisation.h>
 #include <lockstep/train/open_data.h>
 #include <lockstep/train/token_mixing.h>
+#include <lockstep/train/unread_data.h>
 
 namespace lockstep {
 namespace {
 
-DataNeeds::Inputs inputs_to_read(Inputs inputs) {
-  return inputs == Inputs::images ? DataNeeds::Inputs::image : DataNeeds::Inputs::values;
-}
-
 // Without a loss, only what the model reads.
 DataNeeds needs_of(const ModelTraits& model, std::optional<Loss::Targets> loss) {
   using Targets = DataNeeds::Targets;
-  DataNeeds needs{inputs_to_read(model.inputs),
-                  Targets::none,
-                  model.outputs,
-                  model.vocabulary,
-                  model.token_types,
-                  model.channels};
+  DataNeeds needs{arrays_for(model.inputs), Targets::none,     model.outputs,
+                  model.vocabulary,         model.token_types, model.channels};
   if (model.inputs == Inputs::tokens) needs.inputs = DataNeeds::Inputs::text;
   if (model.task == Task::causal_lm) needs.inputs = DataNeeds::Inputs::sequence;
   if (loss == Loss::Targets::pairs) needs.inputs = DataNeeds::Inputs::text_pair;
@@ -54,10 +49,11 @@ int64_t size_in_tokens(const SampleFormat& format) {
   return tokens_in(format) > 0 ? tokens_in(format) : ceil_div(format.inputs.elements(), int64_t{16} * 16 * 3);
 }
 
-Experiment::Experiment(Config given, Purpose purpose, Data data)
+Experiment::Experiment(Config given, Purpose purpose, Data data, std::optional<ModelRecord> trained)
     : config(std::move(given)),
       purpose(purpose),
-      model_folder(inherit_from_folder(config.model)),
+      model_folder(complete_model_keys(data == Data::open && purpose != Purpose::predict && !trained)),
+      record(trained ? *std::move(trained) : ModelRecord::of(config.model, model_folder.value_or(""))),
       model(read_model(data)) {
   const Settings finetune = config.settings.section("finetune");
   config.tuning.check(model.tensors, finetune);
@@ -70,6 +66,7 @@ Experiment::Experiment(Config given, Purpose purpose, Data data)
   if (data == Data::given_later) return;
 
   config.data.check_keys_for(needs.inputs);
+  if (purpose != Purpose::predict) config.data.check_keys_for_loss(needs);
   if (data == Data::open) {
     open_files();
   } else {
@@ -86,14 +83,18 @@ Experiment::Experiment(Config given, Purpose purpose, Data data)
   if (train_data) settle_length();
 }
 
+std::optional<std::filesystem::path> Experiment::complete_model_keys(bool may_choose_head) const {
+  if (may_choose_head) choose_head(config, main_split());
+  return inherit_from_folder(config.model);
+}
+
 ModelOutline Experiment::read_model(Data data) {
   Blueprint blueprint{
       .options = {.tuning = config.tuning,
                   .group_of = std::bind_front(&OptimizerConfig::group_of, &config.optimizer)}};
   if (data == Data::open) {
     blueprint.options.shape_of_data = [&](Inputs inputs) {
-      return sample_shape(config.data, purpose == Purpose::train ? DataSplit::train : DataSplit::eval,
-                          inputs_to_read(inputs));
+      return sample_shape(config.data, main_split(), inputs);
     };
   }
   const std::unique_ptr<Model> built = build_model(config.model, blueprint);
@@ -102,22 +103,46 @@ ModelOutline Experiment::read_model(Data data) {
   if (purpose != Purpose::predict) coupling = blueprint.coupling;
   needs = needs_of(built->traits(),
                    purpose == Purpose::predict ? std::nullopt : std::optional(objective.targets()));
+  if (purpose != Purpose::predict && objective.takes_probabilities())
+    needs.values = DataNeeds::Values::probabilities;
+  if (purpose != Purpose::predict && objective.takes_distribution())
+    needs.values = DataNeeds::Values::distribution;
+  if (built->traits().inputs == Inputs::tokens) needs.padding = config.model.find<int64_t>("pad_token_id");
   return {*built, blueprint, config.model};
 }
 
+// Readers match each file to these names. Where the model has none, the files must agree with each other.
+void Experiment::settle_names() {
+  const DataConfig& data = config.data;
+  const bool trains = purpose == Purpose::train;
+  const std::vector<std::string>& files = data.files(main_split());
+  if (are_arrays(needs.inputs)) {
+    if (trains) record.learn_columns(columns_in_files(files, data.array_inputs()));
+    needs.columns =
+        record.columns.list.empty() ? columns_in_files(data.eval, data.array_inputs()) : record.columns;
+  }
+  record.forget_other_head(model.traits);
+  if (needs.targets != DataNeeds::Targets::label && needs.targets != DataNeeds::Targets::values) return;
+  if (trains) record.learn_classes(classes_in_files(files, data.labels().dataset), model.traits);
+  needs.classes =
+      record.classes.list.empty() ? classes_in_files(data.eval, data.labels().dataset) : record.classes;
+}
+
 void Experiment::open_files() {
-  settle_normalisation(config.data, config.model, purpose == Purpose::train, needs);
+  settle_names();
+  settle_normalisation(config.data, record, purpose == Purpose::train, needs);
+  const auto open = [&](DataSplit split) {
+    std::unique_ptr<Dataset> data = open_data(config.data, split, needs);
+    refuse_unread_data(*this, split);
+    return data;
+  };
   if (purpose == Purpose::train) {
-    train_data = open_data(config.data, DataSplit::train, needs);
+    train_data = open(DataSplit::train);
     train_format = train_data->format();
     train_rows = look_at(*train_data);
   }
-  if (!config.data.eval.empty()) set_eval_data(open_data(config.data, DataSplit::eval, needs));
-  if (!train_data || !eval_data) return;
-  check_same_tokenizer(*train_data, *eval_data);
-  check_class_names(*eval_data, train_data->class_names(), train_data->first_file());
-  check_column_order(train_data->first_file(), train_data->column_names(), eval_data->first_file(),
-                     eval_data->column_names());
+  if (!config.data.eval.empty()) set_eval_data(open(DataSplit::eval));
+  if (train_data && eval_data) check_same_tokenizer(*train_data, *eval_data);
 }
 
 void Experiment::set_eval_data(std::shared_ptr<const Dataset> data) {
@@ -142,8 +167,9 @@ void Experiment::check_format(const SampleFormat& format) const {
   const ModelTraits& traits = model.traits;
   const Shape& shape = format.inputs.shape;
   if (const std::optional<Shape>& wanted = model.input_shape) {
-    if (traits.inputs == Inputs::images ? shape == *wanted : element_count(shape) == element_count(*wanted))
-      return;
+    // Values may come flat, but the same axes in another order would be flattened otherwise.
+    const bool is_exact = traits.inputs == Inputs::images || shape.size() == wanted->size();
+    if (is_exact ? shape == *wanted : element_count(shape) == element_count(*wanted)) return;
     fail(Category::data, "the samples of data.{} have the shape {}, but model.input_shape is {}",
          format == train_format ? "train" : "eval", to_string(shape), to_string(*wanted));
   }
@@ -192,6 +218,12 @@ std::string Experiment::description() const {
   return fmt::format("{}, {:.2f}M parameters{}, {}", model.traits.folders.architecture, millions(false),
                      has_frozen ? fmt::format(" of which {:.2f}M are trained", millions(true)) : "",
                      name_of(config.precision));
+}
+
+void check_tokenizers(const Experiment& experiment) {
+  const bool training_records_one = experiment.train_data && experiment.train_data->tokenizer();
+  if (const auto& data = training_records_one ? experiment.train_data : experiment.eval_data)
+    experiment.record.check_tokenizer(*data);
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <lockstep/data/row_statistics.h>
 #include <lockstep/train/config.h>
 #include <lockstep/train/model_outline.h>
+#include <lockstep/train/model_record.h>
 
 namespace lockstep {
 
@@ -27,7 +28,8 @@ struct Experiment {
     given_later,   ///< Through `set_eval_data`.
   };
 
-  Experiment(Config given, Purpose purpose, Data data = Data::open);
+  /// `trained` is the record of the run's own model, if it has one by now.
+  Experiment(Config given, Purpose purpose, Data data = Data::open, std::optional<ModelRecord> trained = {});
   Experiment(const Experiment&) = delete;
   Experiment& operator=(const Experiment&) = delete;
 
@@ -56,6 +58,7 @@ struct Experiment {
   Config config;
   Purpose purpose;
   std::optional<std::filesystem::path> model_folder;  ///< `model.from`
+  ModelRecord record;  ///< For training, as it will be once this data has been learnt.
   DataNeeds needs;
   std::optional<Coupling> coupling;
   ModelOutline model;
@@ -73,11 +76,17 @@ struct Experiment {
   bool decay_steps_is_given = false;
 
  private:
+  DataSplit main_split() const { return purpose == Purpose::train ? DataSplit::train : DataSplit::eval; }
+  std::optional<std::filesystem::path> complete_model_keys(bool may_choose_head) const;
   ModelOutline read_model(Data data);
+  void settle_names();
   void open_files();
   RowStatistics look_at(const Dataset& data);
   void check_format(const SampleFormat& format) const;
   void settle_length();
 };
+
+/// Refuses data that `prepare` made with another tokenizer than the model's. It is for one rank.
+void check_tokenizers(const Experiment& experiment);
 
 }  // namespace lockstep

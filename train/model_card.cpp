@@ -2,7 +2,6 @@
 
 #include <lockstep/data/file.h>
 #include <lockstep/train/model_card.h>
-#include <lockstep/train/open_data.h>
 #include <lockstep/train/turn_ends.h>
 #include <lockstep/train/weight_source.h>
 
@@ -39,23 +38,14 @@ void describe_labels(json& config, const ModelTraits& model, const std::vector<s
                                : "single_label_classification";
 }
 
-json normalisation_of(const ArrayOptions& options) {
-  json keys = json::object();
-  if (options.scale) keys["scale"] = *options.scale;
-  if (!options.mean.empty()) keys["mean"] = options.mean;
-  if (!options.std.empty()) keys["std"] = options.std;
-  return keys;
-}
-
 json config_of(const Experiment& experiment) {
   const ModelTraits& model = experiment.model.traits;
   json config =
       json::parse(experiment.config.model.to_json({"from", "_name_or_path", "transformers_version"}));
   config["architectures"] = {model.folders.architecture};
   if (model.task == Task::classification || model.task == Task::multi_label || model.task == Task::regression)
-    describe_labels(config, model, experiment.train_data->class_names());
-  if (model.inputs != Inputs::tokens)
-    config[kNormalisationKey] = normalisation_of(experiment.config.data.arrays);
+    describe_labels(config, model, experiment.record.output_names(model));
+  config.merge_patch(json::parse(experiment.record.config_patch(model)));
   // transformers would pass the key on, whatever head it then trained. Its own keys say as much.
   const bool is_binary = model.task == Task::classification && model.outputs == 1;
   if (!model.folders.base_prefix.empty() && !is_binary) config.erase("task");
@@ -106,15 +96,6 @@ std::string from_binary(const json& value) {
 }
 
 }  // namespace
-
-Settings ModelCard::expected_inputs() const {
-  const json all = read_json(config);
-  json keys = json::object();
-  for (const char* key : {"input_shape", kNormalisationKey}) {
-    if (all.contains(key)) keys[key] = all[key];
-  }
-  return Settings::from_json(keys.dump(), kFileName);
-}
 
 ModelCard ModelCard::of(const Experiment& experiment) {
   const json config = config_of(experiment);
@@ -173,18 +154,6 @@ ModelCard ModelCard::parse(std::string_view bytes, const std::filesystem::path& 
   } catch (const json::exception& problem) {
     fail(Category::io, "{} is damaged: {}", file.string(), problem.what());
   }
-}
-
-void check_tokenizers(const Experiment& experiment) {
-  const auto& data = experiment.train_data ? experiment.train_data : experiment.eval_data;
-  if (!experiment.model_folder || !data || !data->tokenizer()) return;
-  const std::string own = TokenizerFiles::of_folder(*experiment.model_folder).identity();
-  if (own.empty() || own == *data->tokenizer()) return;
-  fail(Category::data,
-       "the data was made with another tokenizer than the model's\n{} records {}, and {} has {}\n"
-       "Run lockstep prepare again with --tokenizer {}.",
-       data->first_file(), *data->tokenizer(), experiment.model_folder->string(), own,
-       experiment.model_folder->string());
 }
 
 }  // namespace lockstep

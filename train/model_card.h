@@ -16,9 +16,6 @@ struct ModelCard {
   static ModelCard parse(std::string_view bytes, const std::filesystem::path& file);
   std::string to_bytes() const;
 
-  /// The keys of `config` that came from the training data, and which other data must suit.
-  Settings expected_inputs() const;
-
   std::string config;      ///< config.json
   std::string generation;  ///< generation_config.json, for a model that generates.
   std::string tuning;      ///< The section `finetune`, as JSON.
@@ -29,8 +26,5 @@ struct ModelCard {
   uint64_t seed = 0;
   std::string frozen_fingerprint;
 };
-
-/// Refuses data that `prepare` made with another tokenizer than that of `model.from`.
-void check_tokenizers(const Experiment& experiment);
 
 }  // namespace lockstep

@@ -72,7 +72,11 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) 
   if (!stored_type.empty() && strcasecmp(type.c_str(), stored_type.c_str()) != 0) {
     model.refuse("model_type", fmt::format("{} holds a model of the type {}", *folder, stored_type));
   }
-  model.inherit(stored);
+  // Mappings merge key by key, so the config's classes would otherwise only rename the folder's first ones.
+  const Settings base = Settings::from_json(
+      model.has("id2label") ? R"({"id2label": null, "label2id": null, "num_labels": null})" : "{}", *folder);
+  base.inherit(stored);
+  model.inherit(base);
   return *folder;
 }
 

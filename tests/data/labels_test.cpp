@@ -1,5 +1,6 @@
 #include <map>
 
+#include <lockstep/data/file_survey.h>
 #include <lockstep/data/prediction_file.h>
 #include <lockstep/data/prepared_attributes.h>
 
@@ -82,6 +83,22 @@ TEST_F(LabelsTest, ValuesAreKeptAndOnlyIntegerClassesAreExpanded) {
   EXPECT_EQ(floats_of(all_targets()), (Floats{2, 1, 2}));
 }
 
+TEST_F(LabelsTest, ProbabilitiesLieFromZeroToOne) {
+  needs_ = {.inputs = Inputs::values,
+            .targets = Targets::values,
+            .outputs = 2,
+            .values = DataNeeds::Values::probabilities};
+  write_reals("signs", {3, 2}, {1, 0, 0, 1, 1, -1});
+  EXPECT_TRUE(refused({"a target is -1", "/signs, row 2, column 1"}));
+  write_reals("soft", {3, 2}, {0.25, 0.75, 1, 0.5, 0, 1});
+  EXPECT_EQ(floats_of(all_targets()), (Floats{0.25, 0.75, 1, 0.5, 0, 1}));
+  needs_.values = DataNeeds::Values::distribution;
+  EXPECT_TRUE(refused({"add up to 1.5", "/soft, row 1"}));
+
+  needs_ = {.inputs = Inputs::values, .targets = Targets::none, .values = DataNeeds::Values::probabilities};
+  EXPECT_TRUE(refused({"an input is 2", "/inputs, row 1", "autoencoder"}));
+}
+
 class PredictionFileTest : public ArrayTest {
  protected:
   /// Three samples as `inputs` and `labels`, so that a data set can read them back.
@@ -112,11 +129,24 @@ TEST_F(PredictionFileTest, TakesSamplesInAnyOrder) {
   }
   needs_ = {.inputs = Inputs::values, .targets = Targets::label, .outputs = 2};
   EXPECT_EQ(all_targets(), (Tokens{1, 0, 1}));
-  EXPECT_EQ(open_arrays(source_, needs_)->class_names(), (std::vector<std::string>{"cat", "dog"}));
+  EXPECT_EQ(classes_in_files({"a.h5"}, "labels").list, (std::vector<std::string>{"cat", "dog"}));
+}
 
-  write_three("b.h5", {"cat", "emu"});
+TEST_F(PredictionFileTest, EachFilesClassesAreMatchedToTheModelsByName) {
+  write_three("a.h5", {"cat", "dog"});
+  write_three("b.h5", {"EMU", "cat"});
   source_.files = {"a.h5", "b.h5"};
-  EXPECT_TRUE(refused({"a.h5 and b.h5", "--classes"}));
+  needs_ = {.inputs = Inputs::values,
+            .targets = Targets::label,
+            .outputs = 3,
+            .classes = {{"emu", "dog", "cat"}, "m"}};
+  EXPECT_EQ(all_targets(), (Tokens{1, 2, 1, 2, 0, 2}));
+
+  needs_ = {
+      .inputs = Inputs::values, .targets = Targets::values, .outputs = 1, .classes = {{"dog", "cat"}, "m"}};
+  EXPECT_TRUE(refused({R"(b.h5 has the class "EMU", unlike m)", R"("dog", "cat")", "--classes"}));
+  source_.files = {"a.h5"};
+  EXPECT_EQ(floats_of(all_targets()), (Floats{0, 1, 0}));
 }
 
 TEST_F(PredictionFileTest, AppearsWholeOrNotAtAll) {

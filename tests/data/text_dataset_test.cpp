@@ -41,12 +41,6 @@ testing::AssertionResult texts_fail(const TextSource& source, std::initializer_l
   });
 }
 
-std::string warnings_of_opening(const TextSource& source, const DataNeeds& needs = kPlainTexts) {
-  testing::internal::CaptureStderr();
-  open_texts(source, needs);
-  return testing::internal::GetCapturedStderr();
-}
-
 /// Gives /tokens a BERT tokenizer as `prepare` would: [PAD], [UNK], [CLS], [SEP] and [MASK] are 0 to 4.
 void record_bert_tokenizer(const std::string& path) {
   const std::string vocabulary = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n";
@@ -159,12 +153,17 @@ TEST_F(TextDatasetTest, TruncationKeepsAFinalSpecialToken) {
                     [] { open_texts(texts_in("b.h5", "{}", 3), kPlainTexts); }));
 }
 
-TEST_F(TextDatasetTest, PaddingWithoutAMaskEarnsAWarning) {
+TEST_F(TextDatasetTest, PaddingWithoutAMaskIsRefusedInAnyFile) {
   write_array("a.h5", {.values = {5, 6, 0, 0, 0, 5, 6, 7, 8, 9, 5, 0, 0, 0, 0}, .shape = {3, 5}});
-  EXPECT_NE(warnings_of_opening(texts_in("a.h5")).find("data.attention_mask"), std::string::npos);
-  EXPECT_EQ(warnings_of_opening(texts_in("a.h5", R"({"attention_mask": "none"})")), "");
-  write_array("b.h5", {.values = {5, 6, 7, 7, 7, 5, 6, 7, 8, 3, 5, 6, 7, 8, 3}, .shape = {3, 5}});
-  EXPECT_EQ(warnings_of_opening(texts_in("b.h5")), "");
+  write_array("b.h5", {.values = {5, 6, 7, 7, 7, 5, 6, 7, 8, 3, 5, 6, 7, 3, 0}, .shape = {3, 5}});
+  EXPECT_EQ(open_texts(texts_in("a.h5", R"({"attention_mask": "none"})"), kPlainTexts)->samples(), 3);
+  TextSource source = texts_in("b.h5");
+  EXPECT_EQ(open_texts(source, kPlainTexts)->samples(), 3);
+  DataNeeds knows_its_padding = kPlainTexts;
+  knows_its_padding.padding = 0;
+  EXPECT_TRUE(texts_fail(source, {"b.h5", "padded with token 0"}, knows_its_padding));
+  source.files.emplace_back("a.h5");
+  EXPECT_TRUE(texts_fail(source, {"a.h5", "padded with token 0", "data.attention_mask"}));
 }
 
 TEST_F(TextDatasetTest, MaskingHasBertsRatesAndSparesSpecialTokens) {
@@ -238,9 +237,7 @@ TEST_F(TextDatasetTest, MaskingOptionsMustFitTheFileAndTheTask) {
   EXPECT_TRUE(refused(R"({"mask_probability": 0.2})", "only the masked_lm task", kLabelledTexts));
   EXPECT_TRUE(refused(R"({"pairs": "tokens"})", "only the embedding task", kLabelledTexts));
   EXPECT_TRUE(refused(R"({"pairs": "none"})", "second text", kPairedTexts));
-  EXPECT_NE(warnings_of_opening(texts_in("a.h5", R"({"mask_token": 99})"), kMaskedTexts)
-                .find("data.special_tokens"),
-            std::string::npos);
+  EXPECT_TRUE(refused(R"({"mask_token": 99})", "data.special_tokens is needed", kMaskedTexts));
 
   const auto dataset =
       open_texts(texts_in("a.h5", R"({"mask_token": 1, "special_tokens": [3, 0], "mask_probability": 1})"),

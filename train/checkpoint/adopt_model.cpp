@@ -1,0 +1,27 @@
+#include <nlohmann/json.hpp>
+
+#include <lockstep/core/settings_text.h>
+#include <lockstep/train/checkpoint/adopt_model.h>
+
+namespace lockstep {
+
+ModelRecord adopt_model(const Checkpoint& checkpoint, const Config& config, Purpose purpose) {
+  const RunIdentity& run = checkpoint.manifest.identity;
+  nlohmann::json keys = nlohmann::json::object();
+  const std::optional<std::string> task = run.find("model.task");
+  if (task && task != name_of(Task::causal_lm)) keys["task"] = *task;
+  if (const auto count = run.find("model.num_labels")) keys["num_labels"] = parse_integer(*count).value_or(0);
+
+  std::optional<ModelCard> card = checkpoint.card();
+  const Settings stored = card ? Settings::from_json(card->config, ModelCard::kFileName) : Settings();
+  // Training has its data, whose shape is compared with the rest of the run.
+  if (const auto shape = stored.find<Shape>("input_shape"); shape && purpose != Purpose::train)
+    keys["input_shape"] = *shape;
+  if (!keys.empty()) config.model.inherit(Settings::from_json(keys.dump(), checkpoint.path.string()));
+
+  ModelRecord record = ModelRecord::of(stored, checkpoint.path);
+  record.tokenizer = card ? std::move(card->tokenizer) : TokenizerFiles();
+  return record;
+}
+
+}  // namespace lockstep

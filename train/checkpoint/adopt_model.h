@@ -1,0 +1,11 @@
+#pragma once
+
+#include <lockstep/train/checkpoint/reader.h>
+
+namespace lockstep {
+
+/// Gives the section `model` what the checkpoint's run took from its data, where the config leaves that open,
+/// and returns the model's record.
+ModelRecord adopt_model(const Checkpoint& checkpoint, const Config& config, Purpose purpose);
+
+}  // namespace lockstep
