@@ -7,6 +7,7 @@
 #include <lockstep/core/settings_origin.h>
 #include <lockstep/data/agreement.h>
 #include <lockstep/data/file_survey.h>
+#include <lockstep/nn/registries.h>
 #include <lockstep/train/choose_head.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_outline.h>

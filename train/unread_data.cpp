@@ -6,6 +6,7 @@
 #include <lockstep/data/file_pattern.h>
 #include <lockstep/data/file_survey.h>
 #include <lockstep/data/prepared_format.h>
+#include <lockstep/nn/registries.h>
 #include <lockstep/train/unread_data.h>
 
 namespace lockstep {

@@ -93,12 +93,12 @@ TEST_F(ArrayTest, AxesDecideTheOrder) {
   write_counting({2, 2, 2, 3});
   EXPECT_EQ(input(0), (Floats{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}));
   set_options(R"("axes": "NHWC")");
-  EXPECT_EQ(array_sample_shape(source_, needs_), (Shape{3, 2, 2}));
+  EXPECT_EQ(array_facts(source_, needs_).shape, (Shape{3, 2, 2}));
   EXPECT_EQ(input(0), (Floats{0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11}));
 
   needs_.inputs = Inputs::image;
   set_options(R"("axes": "ncwh")");
-  EXPECT_EQ(array_sample_shape(source_, needs_), (Shape{3, 2, 2}));
+  EXPECT_EQ(array_facts(source_, needs_).shape, (Shape{3, 2, 2}));
   EXPECT_EQ(input(1), (Floats{12, 18, 15, 21, 13, 19, 16, 22, 14, 20, 17, 23}));
   set_options(R"("axes": "nhw")");
   EXPECT_TRUE(refused({"data.axes is 'nhw'", "[2, 2, 2, 3]"}, Category::config));
@@ -109,7 +109,7 @@ TEST_F(ArrayTest, ChannelsAreGuessedOnlyIfTheShapeTells) {
   const auto shape_for = [&](const Shape& stored, int64_t channels) {
     write_counting(stored);
     needs_.channels = channels;
-    return array_sample_shape(source_, needs_);
+    return array_facts(source_, needs_).shape;
   };
   EXPECT_EQ(shape_for({2, 5, 6}, 0), (Shape{5, 6, 1}));
   EXPECT_EQ(shape_for({2, 3, 5, 6}, 0), (Shape{5, 6, 3}));
@@ -123,7 +123,7 @@ TEST_F(ArrayTest, ChannelsAreGuessedOnlyIfTheShapeTells) {
 TEST_F(ArrayTest, EvaluationCropsTheCentreAndNormalisesEachChannel) {
   write_counting({1, 2, 5, 5});
   set_options(R"("crop": [2, 4], "pad": 1, "flip": true, "scale": 2, "mean": [20, 70], "std": 4)");
-  EXPECT_EQ(array_sample_shape(source_, needs_), (Shape{2, 2, 4}));
+  EXPECT_EQ(array_facts(source_, needs_).shape, (Shape{2, 2, 4}));
   // The offsets 1.5 and 0.5 round to 2 and 0, so the channels start at 10 and 35.
   EXPECT_EQ(input(0), (Floats{0, 0.5, 1, 1.5, 2.5, 3, 3.5, 4, 0, 0.5, 1, 1.5, 2.5, 3, 3.5, 4}));
 
@@ -157,7 +157,7 @@ TEST_F(ArrayTest, RefusesOptionsThatDoNotFit) {
   const auto objects = [&](const std::string& keys, std::initializer_list<std::string> parts) {
     return fails(Category::config, parts, [&] {
       set_options(keys);
-      array_sample_shape(source_, needs_);
+      array_facts(source_, needs_);
     });
   };
   write_counting({2, 3});

@@ -1,6 +1,7 @@
 #include <bit>
 
 #include <lockstep/core/random.h>
+#include <lockstep/data/file_survey.h>
 #include <lockstep/data/prepare.h>
 #include <lockstep/data/text_dataset.h>
 #include <lockstep/data/text_lines.h>
@@ -289,11 +290,12 @@ TEST_F(TextDatasetTest, PreparedSentencesNeedNoOptions) {
   DataNeeds needs = kLabelledTexts;
   EXPECT_TRUE(texts_fail(texts_in("a.h5"), {"vocabulary of 256"}, needs));
   needs.vocabulary = 256;
-  const auto dataset = open_texts(texts_in("a.h5"), needs);
-  EXPECT_EQ(dataset->class_names(), (std::vector<std::string>{"glad", "sad"}));
+  needs.classes = classes_in_files({"b.h5", "a.h5"}, "labels");
+  const auto dataset = open_texts(texts_in("?.h5"), needs);
+  EXPECT_EQ(needs.classes.list, (std::vector<std::string>{"glad", "sad"}));
   EXPECT_EQ(text_sample(*dataset, 0).inputs, (Tokens{'a', 'b', kEnded}));
   EXPECT_EQ(text_sample(*dataset, 0).targets, Tokens{1});
-  EXPECT_TRUE(texts_fail(texts_in("?.h5"), {"b.h5", "--classes"}, needs));
+  EXPECT_EQ(text_sample(*dataset, 2).targets, Tokens{1});  // b.h5 calls it class 0
 }
 
 TextLines byte_lines(const std::string& text, int64_t max_length = 40, int64_t vocabulary = 256) {

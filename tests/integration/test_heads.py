@@ -50,7 +50,7 @@ def test_named_classes_make_one_too_and_the_run_keeps_it(labelled):
     assert exported(run)["id2label"] == {"0": "neg", "1": "neu", "2": "pos"}
     (job.folder / "train.h5").unlink()
     assert job.evaluate(output="run")["eval_loss"] == pytest.approx(run["eval_loss"][-1], abs=FP32_TOLERANCE)
-    job.attempt("data.train=eval.h5", "model.num_labels=2", verb="plan").failed(
+    job.attempt("data.train=eval.h5", "model.num_labels=2", "--ranks=1", verb="plan").failed(
         "config", "eval.h5 has 3 classes"
     )
 
@@ -103,6 +103,14 @@ def test_one_output_gets_binary_cross_entropy_on_labels_0_and_1_and_else_regress
     run = job.train()
     assert run["loss"][0] == pytest.approx(expected, abs=FP32_TOLERANCE)
     assert exported(run)["problem_type"] == "multi_label_classification"  # transformers' name for that loss
+
+
+def test_a_run_keeps_the_loss_that_it_began_with(reranker):
+    job = reranker
+    job.rewrite_data(lambda file: {"labels": (file["labels"] > 0).astype(np.float32)})
+    job.use_constant_rate(1e-12)
+    job.train("model.task=regression", output="run")
+    assert exported(job.train("train.steps=2", output="run"))["problem_type"] == "regression"
 
 
 def test_one_output_remembers_which_of_two_classes_it_stands_for(reranker):

@@ -88,7 +88,7 @@ def test_other_columns_and_classes_are_refused(job):
     prepare(job, "other", ROWS, "wxy")
     words = ('other.h5 has the class "w"', '"x", "y", "z"')
     job.attempt("data.eval=other.h5", verb="eval", output="run").failed("data", *words)
-    job.attempt("data.train=[table.h5, other.h5]", verb="plan").failed("data", *words)
+    job.attempt("data.train=[table.h5, other.h5]", "--ranks=1", verb="plan").failed("data", *words)
 
 
 def test_a_table_of_another_width_is_refused(job):
@@ -107,7 +107,9 @@ def test_images_of_another_type_or_order_of_axes_are_refused(experiment):
         job.write_data(f"{name}.h5", {"inputs": inputs, "labels": [0, 1]})
     job.config |= {"model": {"model_type": "mlp"}, "data": {"train": "bytes.h5"}}
     weights = job.train("train.steps=1", output="run").weights()
-    job.attempt("data.eval=floats.h5", verb="plan").failed("data", "uint8", "floats.h5", "bytes.h5")
+    job.attempt("data.eval=floats.h5", "--ranks=1", verb="plan").failed(
+        "data", "uint8", "floats.h5", "bytes.h5"
+    )
     predict(job, "data.eval=floats.h5").failed("data", "uint8", "data.scale")
     predict(job, "data.eval=turned.h5").failed("data", "[3, 4, 5]", "[4, 5, 3]")
     predict(job, "data.eval=floats.h5", f"data.scale={1 / 255}").succeeded()
@@ -124,7 +126,18 @@ def test_packed_numbers_are_unpacked_unless_that_may_have_been_done_by_hand(job)
     weights, inputs = job.run.weights(), (counts * 0.01 + 7 - ROWS.mean(0)) / ROWS.std(0)
     expected = inputs @ weights["layers.0.weight"].T + weights["layers.0.bias"]
     assert_allclose(read(job.folder / "out.h5", "predictions"), expected, rtol=0, atol=FP32_TOLERANCE)
-    job.attempt("data.train=packed.h5", "data.scale=0.01", verb="plan").failed("config", "data.unpack")
+    job.attempt("data.train=packed.h5", "data.scale=0.01", "--ranks=1", verb="plan").failed(
+        "config", "data.unpack"
+    )
+
+    # An export that does not say may have been trained on the stored numbers.
+    file = job.run.output / "model/config.json"
+    config = json.loads(file.read_text())
+    del config["input_normalization"]["unpack"]
+    file.write_text(json.dumps(config))
+    job.attempt("data.train=packed.h5", "model.from=run/model", "--ranks=1", verb="plan").failed(
+        "config", "data.unpack"
+    )
 
 
 def test_a_model_trained_from_scratch_refuses_another_tokenizers_data(experiment):

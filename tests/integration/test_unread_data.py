@@ -12,7 +12,7 @@ NO_TARGETS = ("data.targets=null", *MASKING)
 
 def plan(job, *overrides):
     """It checks the files as training does, and starts sooner."""
-    return job.attempt(*overrides, verb="plan")
+    return job.attempt(*overrides, "--ranks=1", verb="plan")
 
 
 def for_each_row(name):

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/settings_text.h>
+#include <lockstep/nn/registries.h>
 #include <lockstep/train/checkpoint/adopt_model.h>
 
 namespace lockstep {
