@@ -135,7 +135,8 @@ DataConfig read_data(const Settings& settings) {
       may_change("label_offset", "Classifiers: the stored label of the first class"), 0,
       at_least(-kLargestInt32).at_most(kLargestInt32));
   data.ignored = settings.get_unrecorded<std::vector<std::string>>(
-      may_change("ignore", "Datasets of labels, masks, pairs or weights that the task may leave unread", "none"),
+      may_change("ignore", "Datasets of labels, masks, pairs or weights that the task may leave unread",
+                 "none"),
       {});
   data.arrays = ArrayOptions::read(settings);
   data.texts = TextOptions::read(settings);
