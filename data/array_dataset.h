@@ -10,14 +10,15 @@
 
 #include <lockstep/core/settings.h>
 #include <lockstep/data/dataset.h>
+#include <lockstep/data/image_resize.h>
 #include <lockstep/data/labels.h>
 
 namespace lockstep {
 
 /// The keys of `data` for images and tables. The model gets (stored * scale - mean) / std.
 struct ArrayOptions {
-  static constexpr std::array<std::string_view, 9> kKeys{"unpack",      "axes", "scale", "mean", "std",
-                                                         "standardize", "crop", "pad",   "flip"};
+  static constexpr std::array<std::string_view, 11> kKeys{
+      "unpack", "axes", "scale", "mean", "std", "standardize", "resize", "resample", "crop", "pad", "flip"};
 
   /// A key that is absent stays out of the resolved config.
   static ArrayOptions read(const Settings& data);
@@ -28,7 +29,9 @@ struct ArrayOptions {
   std::vector<double> mean;     ///< None, one for all, or one for each channel or column.
   std::vector<double> std;
   bool standardize = false;  ///< Whether with_statistics has yet to find `mean` and `std`.
-  Shape crop;                ///< Empty, or the height and the width.
+  Shape resize;              ///< Empty, or the shorter side, or the height and the width.
+  Resample resample = Resample::bicubic;
+  Shape crop;  ///< Empty, or the height and the width.
   int64_t pad = 0;
   bool flip = false;
 

@@ -38,6 +38,17 @@ Shape read_crop(const Settings& data) {
   return {crop->front(), crop->back()};
 }
 
+Shape read_resize(const Settings& data) {
+  const Shape sides = data.get_unrecorded<Shape>(
+      about("resize",
+            "Images: the shorter side or [height, width] to which each is first resized, or 0 for none",
+            "the folder's, unless `crop` is given"),
+      {}, at_least(0).at_most(kLongestImageSide));
+  if (sides.size() > 2 || (sides.size() == 2 && std::ranges::min(sides) == 0))
+    data.refuse("resize", "must be one size, or [height, width]");
+  return sides == Shape{0} ? Shape() : sides;
+}
+
 }  // namespace
 
 ArrayOptions ArrayOptions::read(const Settings& data) {
@@ -60,6 +71,13 @@ ArrayOptions ArrayOptions::read(const Settings& data) {
       may_change("std", "Images and tables: then divides, likewise", "1"), {}, above(0));
   options.standardize = data.get_unrecorded<bool>(
       may_change("standardize", "Images and tables: finds `mean` and `std` from the training data"), false);
+  options.resize = read_resize(data);
+  const Key resample =
+      about("resample", "Images: Pillow's filter for `resize`", "the folder's, or else bicubic");
+  if (data.find<std::string>(resample)) {
+    options.resample =
+        data.choice<Resample>(resample, {{"bilinear", Resample::bilinear}, {"bicubic", Resample::bicubic}});
+  }
   options.crop = read_crop(data);
   options.pad = data.get_unrecorded<int64_t>(
       about("pad", "Images: zeros on each side in training, before `crop`, `mean` and `std`"), 0,

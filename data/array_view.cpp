@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include <lockstep/core/random.h>
 #include <lockstep/data/array_view.h>
@@ -13,6 +14,7 @@ namespace {
 constexpr uint64_t kAugmentTag = 0x4155474D454E5421;
 
 constexpr int64_t kMostGuessedChannels = 4;
+constexpr int64_t kMostResizedElements = int64_t{1} << 28;
 
 std::string with_its_shape(const SampleArray& array) {
   return fmt::format("{} has shape {}", array.where(), to_string(array.layout().shape));
@@ -20,6 +22,7 @@ std::string with_its_shape(const SampleArray& array) {
 
 /// The first key that is set of those that only images take.
 const char* image_key_in(const ArrayOptions& options) {
+  if (!options.resize.empty()) return "resize";
   return !options.crop.empty() ? "crop" : options.pad > 0 ? "pad" : options.flip ? "flip" : nullptr;
 }
 
@@ -106,6 +109,8 @@ void ArrayView::view_image(const SampleArray& array, std::string axes, const Arr
   std::erase(axes, 'n');
   for (size_t axis = 0; axis < axes.size(); ++axis)
     axis_named(axes[axis], sizes_) = array.sample_shape()[axis];
+  stored_channel_step_ = steps_in_order(axes, sizes_).channels;
+  if (!options.resize.empty()) plan_resize(array, axes, options);
   stored_steps_ = steps_in_order(axes, sizes_);
   if (needs.channels > 0 && channels() != needs.channels) {
     fail(Category::data,
@@ -126,9 +131,30 @@ void ArrayView::view_image(const SampleArray& array, std::string axes, const Arr
   steps_ = steps_in_order(order, crop_);
 }
 
+// The width comes first, as in Pillow.
+void ArrayView::plan_resize(const SampleArray& array, const std::string& axes, const ArrayOptions& options) {
+  is_resized_ = true;
+  const int64_t shorter = std::min(sizes_.height, sizes_.width);
+  ImageAxes wanted = options.resize.size() == 2 ? ImageAxes{options.resize[0], options.resize[1]}
+                                                : ImageAxes{sizes_.height * options.resize[0] / shorter,
+                                                            sizes_.width * options.resize[0] / shorter};
+  if (std::max(wanted.height, sizes_.height) > kMostResizedElements / wanted.width / channels()) {
+    options.settings.refuse("resize", fmt::format("the images in {} would become {} x {}, which is too large",
+                                                  array.where(), wanted.height, wanted.width));
+  }
+  for (const char letter : {'w', 'h'}) {
+    ImageAxes steps = steps_in_order(axes, sizes_);
+    const int64_t size = axis_named(letter, wanted);
+    if (const int64_t stored = std::exchange(axis_named(letter, sizes_), size); stored != size)
+      resizes_.emplace_back(stored, size, axis_named(letter, steps), options.resample,
+                            array.layout().number.is_byte());
+  }
+}
+
 ArrayView::Placement ArrayView::place(std::optional<Draw> draw) const {
   const int64_t spare_rows = sizes_.height - crop_.height;
   const int64_t spare_columns = sizes_.width - crop_.width;
+  if (!draw && is_resized_) return {spare_rows / 2, spare_columns / 2};  // as transformers' processors do
   if (!draw) return {central_offset(spare_rows), central_offset(spare_columns)};
   const auto position = static_cast<uint64_t>(draw->position);
   const Words4 bits =
@@ -143,6 +169,11 @@ ArrayView::Placement ArrayView::place(std::optional<Draw> draw) const {
 
 void ArrayView::apply(std::span<const double> stored, std::optional<Draw> draw,
                       std::span<int32_t> words) const {
+  thread_local std::array<std::vector<double>, 2> resized;
+  for (size_t pass = 0; pass < resizes_.size(); ++pass) {
+    resizes_[pass].apply(stored, resized.at(pass));
+    stored = resized.at(pass);
+  }
   const auto [top, left, flipped] = place(draw);
   // The columns of the crop that lie in the image, counted before the flip.
   const int64_t first = std::max<int64_t>(-left, 0);

@@ -19,7 +19,8 @@ struct ImageAxes {
   int64_t channels = 1;
 };
 
-/// How a stored sample becomes what the model gets: padded, cropped, flipped, normalised and reordered.
+/// How a stored sample becomes what the model gets: resized, padded, cropped, flipped, normalised and
+/// reordered.
 class ArrayView {
  public:
   /// Settles what the axes of `array` mean, and refuses options that do not fit them.
@@ -32,7 +33,7 @@ class ArrayView {
   int64_t channels() const { return sizes_.channels; }
 
   /// The channel or column of an element of a stored sample.
-  int64_t channel_of(int64_t element) const { return element / stored_steps_.channels % sizes_.channels; }
+  int64_t channel_of(int64_t element) const { return element / stored_channel_step_ % sizes_.channels; }
 
   /// Fills `words` with FP32. A resumed run must see the same crops and flips, so the way in which they
   /// follow from the draw is a file format: it must never change.
@@ -49,9 +50,13 @@ class ArrayView {
   void view_table(const SampleArray& array, const ArrayOptions& options);
   void view_image(const SampleArray& array, std::string axes, const ArrayOptions& options,
                   const DataNeeds& needs);
+  void plan_resize(const SampleArray& array, const std::string& axes, const ArrayOptions& options);
   Placement place(std::optional<Draw> draw) const;
 
-  ImageAxes sizes_;
+  int64_t stored_channel_step_ = 1;
+  std::vector<AxisResize> resizes_;
+  bool is_resized_ = false;
+  ImageAxes sizes_;  // After any resizing, as is the next.
   ImageAxes stored_steps_;
   ImageAxes crop_;
   ImageAxes steps_;

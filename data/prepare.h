@@ -35,9 +35,10 @@ struct CsvOptions {
 
 /// Each field is a JSON record's key, or a column as in CsvOptions. Empty ones are not read.
 struct SentenceOptions {
-  std::string text;    ///< By default `text`.
-  std::string second;  ///< A second segment, joined to the first in its row.
-  std::string pair;    ///< A second text, in a row of its own.
+  std::string text;                   ///< By default `text`.
+  std::string second;                 ///< A second segment, joined to the first in its row.
+  std::string pair;                   ///< A second text, in a row of its own.
+  std::optional<std::string> prompt;  ///< Goes before `text` and `pair`.
   std::optional<int64_t> max_length;
   bool has_quotes = true;  ///< Whether a table's fields may be quoted. If not, a quote is like any letter.
 };

@@ -4,6 +4,7 @@
 
 #include <lockstep/data/prepare_labels.h>
 #include <lockstep/data/prepared_format.h>
+#include <lockstep/data/prepared_prompt.h>
 #include <lockstep/data/sentence_reader.h>
 
 namespace lockstep {
@@ -100,13 +101,14 @@ Prepared prepare_sentences(const InputPaths& inputs, const std::filesystem::path
   SentenceRows texts(job, *tokenizer, sentences.max_length, !sentences.second.empty());
   SentenceRows pairs(job, *tokenizer, sentences.max_length, false);
 
+  const std::string prompt = sentences.prompt.value_or("");
   int64_t samples = 0;
   for (size_t index = 0; index < inputs.size(); ++index) {
     InputStream input = job.open(index);
     const std::unique_ptr<SentenceReader> reader = SentenceReader::open(input, sentences, csv);
     for (SentenceReader::Fields values; reader->next(values); ++samples) {
-      texts.add(values[kText], values[kSecond], reader->where());
-      if (!sentences.pair.empty()) pairs.add(values[kPair], "", reader->where());
+      texts.add(prompt + values[kText], values[kSecond], reader->where());
+      if (!sentences.pair.empty()) pairs.add(prompt + values[kPair], "", reader->where());
       if (!csv.label.empty())
         labels.add(job.output_of(samples), values[kLabel], [&] { return reader->where(); });
     }
@@ -118,6 +120,7 @@ Prepared prepare_sentences(const InputPaths& inputs, const std::filesystem::path
     const int64_t rows = texts.rows(part);
     std::string summary =
         fmt::format("{} text{} of {}", rows, rows == 1 ? "" : "s", texts.write(part, "tokens", file, files));
+    if (sentences.prompt) file.set(kPromptAttribute, std::ssize(prompt));
     if (!sentences.pair.empty())
       summary += fmt::format(", /{} of {}", kPairsDataset, pairs.write(part, kPairsDataset, file, files));
     if (!csv.label.empty()) summary += ", " + labels.write(part, file);

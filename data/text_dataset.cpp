@@ -50,7 +50,8 @@ class TextDataset final : public Dataset {
     TextFiles files;
     for (const std::string& path : expand_patterns(source.files))
       files.push_back(std::make_unique<TextFile>(path, source, rules_, open_files_));
-    rules_.length = source.seq_len ? *source.seq_len : longest_text_of(files);
+    rules_.length =
+        source.seq_len ? *source.seq_len : std::min(longest_text_of(files), source.options.most_tokens);
     if (std::ranges::all_of(files, [](const auto& file) { return file->samples() == 0; }))
       fail_without_texts(files, rules_.length);
 

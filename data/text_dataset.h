@@ -32,7 +32,9 @@ struct TextOptions {
   std::optional<double> mask_probability;
   std::optional<int64_t> mask_token;                   ///< By default the recorded tokenizer's,
   std::optional<std::vector<int64_t>> special_tokens;  ///< as are these, which are never masked.
-  Settings settings;                                   ///< For refusals that say where a key was written.
+  int64_t most_tokens = INT32_MAX;  ///< Bounds the length that the rows give, where there is no `seq_len`.
+
+  Settings settings;  ///< For refusals that say where a key was written.
 };
 
 /// Where an encoder's texts are.

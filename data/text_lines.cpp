@@ -53,7 +53,7 @@ class TextLines::Texts final : public Dataset {
 };
 
 TextLines::TextLines(const std::filesystem::path& file, Tokenizer& tokenizer, int64_t max_length,
-                     int64_t vocabulary) {
+                     int64_t vocabulary, const std::string& prompt) {
   tokenizer.check_max_length(max_length, false);
   InputStream input(file);
   store_->file = input.name();
@@ -65,7 +65,7 @@ TextLines::TextLines(const std::filesystem::path& file, Tokenizer& tokenizer, in
     activity::beat();
   };
   for (std::string line; reader.next(line);) {
-    batch.add(line);
+    batch.add(prompt + line);
     if (batch.is_full()) flush();
   }
   flush();

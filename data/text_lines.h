@@ -25,7 +25,9 @@ class TextLines {
 
   /// A line keeps at most `max_length` tokens, special ones included, as with transformers' truncation=True.
   /// Ids must be below `vocabulary`. A line for which there is no token at all is read as token 0.
-  TextLines(const std::filesystem::path& file, Tokenizer& tokenizer, int64_t max_length, int64_t vocabulary);
+  /// `prompt` goes before each line.
+  TextLines(const std::filesystem::path& file, Tokenizer& tokenizer, int64_t max_length, int64_t vocabulary,
+            const std::string& prompt = "");
 
   int64_t size() const { return std::ssize(store_->starts) - 1; }
 

@@ -3,12 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/log.h>
-#include <lockstep/data/file.h>
 #include <lockstep/data/tokenizer.h>
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/generate_command.h>
 #include <lockstep/launch/prompts_file.h>
-#include <lockstep/train/generate/completion.h>
+#include <lockstep/train/folder_check.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
 #include <lockstep/train/run_model.h>
@@ -17,25 +16,14 @@ namespace lockstep {
 namespace {
 
 CompletionRules rules_for(const GenerateOptions& options, const std::filesystem::path& folder,
-                          const Settings& model, const Tokenizer& tokenizer) {
-  const std::filesystem::path file = folder / "generation_config.json";
-  const Settings stored =
-      exists(file) ? Settings::from_json(MappedFile(file).text(), file.string()) : Settings();
-  const bool folder_samples = stored.get<bool>("do_sample", false);
-  const Settings defaults = folder_samples ? stored : Settings();
-  const bool samples = folder_samples || options.top_k || options.top_p;
-  CompletionRules rules{
-      {options.temperature.value_or(defaults.get<double>("temperature", samples ? 1 : 0, at_least(0))),
-       options.top_k.value_or(defaults.get<int64_t>("top_k", folder_samples ? 50 : 0, at_least(0))),
-       options.top_p.value_or(defaults.get<double>("top_p", 1, above(0).at_most(1)))},
-      options.seed,
-      options.max_tokens};
-  if (stored.get<double>("repetition_penalty", 1) != 1)
-    notice(fmt::format("the repetition_penalty in {} is not applied", file.string()));
-  auto ends = stored.find<std::vector<int64_t>>("eos_token_id");
-  if (!ends) ends = model.find<std::vector<int64_t>>("eos_token_id");
-  if (!ends && tokenizer.end_of_text()) ends = {*tokenizer.end_of_text()};
-  rules.end_tokens = ends.value_or(std::vector<int64_t>());
+                          const Settings& model, int64_t vocabulary, const Tokenizer& tokenizer) {
+  CompletionRules rules = read_generation_config(folder, options, vocabulary);
+  rules.seed = options.seed;
+  std::vector<int64_t>& ends = rules.end_tokens;
+  if (ends.empty()) ends = model.find<std::vector<int64_t>>("eos_token_id").value_or(ends);
+  if (ends.empty() && tokenizer.end_of_text()) ends = {*tokenizer.end_of_text()};
+  // transformers lets a text end, even if the token that does so is listed as a bad word.
+  for (const int64_t end : ends) std::erase(rules.penalties.bad_words, std::vector{end});
   return rules;
 }
 
@@ -94,6 +82,8 @@ void generate(const GenerateOptions& options) {
   if (!(options.temperature.value_or(0) >= 0)) fail(Category::config, "--temperature must be at least 0");
   if (const double top_p = options.top_p.value_or(1); !(top_p > 0) || top_p > 1)
     fail(Category::config, "--top-p must be above 0 and at most 1");
+  if (const double penalty = options.repetition_penalty.value_or(1); !(penalty > 0) || penalty > 1e6)
+    fail(Category::config, "--repetition-penalty must be above 0 and at most 1e6");
   const std::filesystem::path folder = model_in(options.model);
   const Settings config = read_model_config(folder);
   ModelOutline model = outline_model(config, {});
@@ -102,11 +92,13 @@ void generate(const GenerateOptions& options) {
          "{} is a {}, which does not generate text\nUse lockstep predict or lockstep embed.", folder.string(),
          model.traits.folders.architecture);
   }
+  check_folder(folder, config, model.traits, /*trains=*/false);
   if (model.traits.positions == 0) model.traits.positions = INT32_MAX;
   BlockSource weights = folder_weights(folder, model);
   const std::vector<std::string> texts =
       options.prompts_file ? read_prompts(*options.prompts_file) : std::vector{options.prompt};
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(options, folder);
+  const CompletionRules rules = rules_for(options, folder, config, model.traits.vocabulary, *tokenizer);
   std::vector<std::vector<int32_t>> prompts(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
     prompts[i] = encode_prompt(texts[i], i, options.as_chat, *tokenizer, model.traits);
@@ -120,9 +112,8 @@ void generate(const GenerateOptions& options) {
       config, weights,
       {options.precision.value_or(automatic_precision(backend.device->target().kind, config)),
        options.quantization, narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(prompts))),
-       narrow<int>(std::min(longest + options.max_tokens, model.traits.positions))},
+       narrow<int>(std::min(longest + rules.max_tokens, model.traits.positions))},
       world, backend);
-  const CompletionRules rules = rules_for(options, folder, config, *tokenizer);
 
   if (options.as_json || options.prompts_file) {
     std::map<size_t, std::string> waiting;  // lines keep the order of their prompts

@@ -8,6 +8,7 @@
 #include <lockstep/launch/inspect_command.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/config_units.h>
+#include <lockstep/train/folder_check.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_import.h>
 
@@ -40,7 +41,9 @@ std::string describe_tokenizer(const TokenizerFiles& files) {
 std::string describe_model_folder(const std::filesystem::path& folder) {
   std::string verdict;
   try {
-    const ModelOutline model = outline_model(read_model_config(folder), {});
+    const Settings config = read_model_config(folder);
+    const ModelOutline model = outline_model(config, {});
+    check_folder(folder, config, model.traits, /*trains=*/false);
     folder_weights(folder, model);
     verdict = fmt::format("{}, {} parameters", model.traits.folders.architecture, model.parameters());
     if (model.traits.inputs == Inputs::tokens)

@@ -23,6 +23,8 @@ void add_export_command(CLI::App& app) {
   add_dtype(command, "--dtype", "The type of the weights", request->options.dtype);
   command.add_flag("--adapter", request->options.as_adapter,
                    "Write a LoRA run as a PEFT adapter, not merged");
+  command.add_flag("--allow-exact-base", request->options.allows_exact_base,
+                   "Write an adapter that was trained on quantized weights");
   command.add_flag("--no-ema", request->ignores_average,
                    "Write the weights as trained, and not their average");
   command.add_option("--base", request->base, "Where the frozen weights are, if they have moved");
@@ -47,13 +49,15 @@ void add_generate_command(CLI::App& app) {
   input.add_option("--prompt", options->prompt, "The text to continue");
   input.add_option("--prompts", options->prompts_file, "A file with one a line, or JSONL; implies --json");
   command.add_flag("--chat", options->as_chat, "Put each prompt in the model's chat template");
-  command.add_option("--max-tokens", options->max_tokens, "The most new tokens")
-      ->capture_default_str()
+  command
+      .add_option("--max-tokens", options->max_tokens, "The most new tokens; by default the folder's, or 100")
       ->check(CLI::Range(1, 1 << 24));
   command.add_option("--temperature", options->temperature, "0 takes the likeliest token");
   command.add_option("--top-k", options->top_k, "Draw from this many tokens; 0 for all")
       ->check(CLI::Range(0, 1 << 30));
   command.add_option("--top-p", options->top_p, "Draw from the tokens that hold this much probability");
+  command.add_option("--repetition-penalty", options->repetition_penalty,
+                     "1 for none; by default the folder's");
   command.add_option("--seed", options->seed, "Of the draws")->capture_default_str();
   command.add_option("--batch-size", options->batch_size, "Prompts at a time")
       ->capture_default_str()
@@ -69,13 +73,14 @@ void add_generate_command(CLI::App& app) {
 
 void add_embed_command(CLI::App& app, int& exit_code) {
   const auto request = std::make_shared<EmbedRequest>();
-  CLI::App& command = *app.add_subcommand("embed", "Write a unit vector for each line of a text file")
+  CLI::App& command = *app.add_subcommand("embed", "Write a vector for each line of a text file")
                            ->footer("Example: lockstep embed all-MiniLM-L6-v2 sentences.txt -o vectors.h5");
   command.add_option("MODEL_DIR", request->model, "A Hugging Face folder, or a finished run")->required();
   command.add_option("TEXT_FILE", request->texts, "UTF-8, with a text on each line")->required();
   command.add_option("-o,--output", request->output, "The HDF5 file to write")->required();
   command.add_option("--pooling", request->pooling,
                      "mean, cls or max; by default the folder's, or else mean");
+  command.add_option("--prompt", request->prompt, "Goes before each line; by default the folder's");
   command
       .add_option("--max-length", request->max_length, "The most tokens of a line; by default the folder's")
       ->check(CLI::Range(1, 1 << 20));

@@ -11,6 +11,7 @@
 #include <lockstep/launch/predictions.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/run_model.h>
+#include <lockstep/train/sentence_folder.h>
 #include <lockstep/train/token_mixing.h>
 
 namespace lockstep {
@@ -65,11 +66,12 @@ TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) 
     fail(Category::config, "--max-length is {}, but model.{} is {}", *request.max_length, model.positions_key,
          positions);
   }
+  const SentenceDefaults defaults(experiment.config.model);
   const int64_t limit =
-      request.max_length.value_or(std::min(sentence_length_limit(folder).value_or(positions), positions));
+      request.max_length.value_or(std::min(defaults.max_length.value_or(positions), positions));
   activity::begin("reading the texts");
   TextLines lines(request.texts, *Tokenizer::open(TokenizerFiles::named(folder.string())), limit,
-                  model.vocabulary);
+                  model.vocabulary, request.prompt.value_or(defaults.prompt));
   if (lines.truncated() > 0)
     notice(fmt::format("{} of {} lines are cut to {} tokens", lines.truncated(), lines.size(), limit));
   return lines;

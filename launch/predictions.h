@@ -19,6 +19,7 @@ struct EmbedRequest {
   std::string texts;
   std::string output;
   std::optional<std::string> pooling;
+  std::optional<std::string> prompt;
   std::optional<int64_t> max_length;
   std::optional<int64_t> batch_size;
   std::optional<DType> precision;  ///< Absent for `auto`.

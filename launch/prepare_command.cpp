@@ -133,6 +133,8 @@ void add_sentences_kind(CLI::App& prepare, const std::shared_ptr<PrepareArgument
       ->default_str("text");
   kind->add_option("--second", sentences.second, "A second segment for the same row, with /token_type_ids");
   kind->add_option("--pair", sentences.pair, "A text that belongs with the first, for /pair_tokens");
+  kind->add_option("--prompt", sentences.prompt,
+                   "Goes before each text, as an embedding model's prompt does");
   CLI::Option* label = kind->add_option("--label", csv.label, "The field of /labels: numbers or names");
   add_list_option(*kind, "--classes", csv.classes, "The labels that stand for 0, 1, ...")->needs(label);
   kind->add_option("--max-length", sentences.max_length, "The most tokens in a row, special ones included");

@@ -3,6 +3,8 @@
 #include <lockstep/nn/objective.h>
 #include <lockstep/train/choose_head.h>
 #include <lockstep/train/experiment.h>
+#include <lockstep/train/folder_check.h>
+#include <lockstep/train/folder_defaults.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/normalisation.h>
 #include <lockstep/train/open_data.h>
@@ -52,9 +54,13 @@ int64_t size_in_tokens(const SampleFormat& format) {
 Experiment::Experiment(Config given, Purpose purpose, Data data, std::optional<ModelRecord> trained)
     : config(std::move(given)),
       purpose(purpose),
-      model_folder(complete_model_keys(data == Data::open && purpose != Purpose::predict && !trained)),
-      record(trained ? *std::move(trained) : ModelRecord::of(config.model, model_folder.value_or(""))),
+      model_folder(complete_model_keys(data, /*has_begun=*/trained.has_value())),
+      record(trained ? std::move(*trained) : ModelRecord::of(config.model, model_folder.value_or(""))),
       model(read_model(data)) {
+  if (model_folder && !trained) {
+    check_folder(*model_folder, config.model, model.traits, purpose == Purpose::train);
+    if (purpose == Purpose::train && train_new_head(*model_folder, model, config)) model = read_model(data);
+  }
   const Settings finetune = config.settings.section("finetune");
   config.tuning.check(model.tensors, finetune);
   config.optimizer.check(model.tensors);
@@ -83,9 +89,9 @@ Experiment::Experiment(Config given, Purpose purpose, Data data, std::optional<M
   if (train_data) settle_length();
 }
 
-std::optional<std::filesystem::path> Experiment::complete_model_keys(bool may_choose_head) const {
-  if (may_choose_head) choose_head(config, main_split());
-  return inherit_from_folder(config.model);
+std::optional<std::filesystem::path> Experiment::complete_model_keys(Data data, bool has_begun) const {
+  if (data == Data::open && purpose != Purpose::predict && !has_begun) choose_head(config, main_split());
+  return inherit_from_folder(config.model, has_begun ? SideFiles::skip : SideFiles::read);
 }
 
 ModelOutline Experiment::read_model(Data data) {
@@ -130,6 +136,7 @@ void Experiment::settle_names() {
 
 void Experiment::open_files() {
   settle_names();
+  if (model.traits.task == Task::embedding) settle_sentences(model_folder, purpose == Purpose::train, config);
   settle_normalisation(config.data, record, purpose == Purpose::train, needs);
   const auto open = [&](DataSplit split) {
     std::unique_ptr<Dataset> data = open_data(config.data, split, needs);

@@ -77,7 +77,7 @@ struct Experiment {
 
  private:
   DataSplit main_split() const { return purpose == Purpose::train ? DataSplit::train : DataSplit::eval; }
-  std::optional<std::filesystem::path> complete_model_keys(bool may_choose_head) const;
+  std::optional<std::filesystem::path> complete_model_keys(Data data, bool has_begun) const;
   ModelOutline read_model(Data data);
   void settle_names();
   void open_files();

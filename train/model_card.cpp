@@ -1,7 +1,12 @@
 #include <nlohmann/json.hpp>
 
+#include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/data/file.h>
+#include <lockstep/train/image_processor.h>
 #include <lockstep/train/model_card.h>
+#include <lockstep/train/model_folder.h>
+#include <lockstep/train/sentence_folder.h>
 #include <lockstep/train/turn_ends.h>
 #include <lockstep/train/weight_source.h>
 
@@ -9,18 +14,6 @@ namespace lockstep {
 namespace {
 
 using nlohmann::json;
-
-// transformers 4 ignores `rope_parameters` without a word. Both versions read `rope_theta` and
-// `rope_scaling`.
-void respell_rope(json& config) {
-  json scaling = config.value("rope_scaling", json());
-  if (scaling.is_null()) scaling = config.value("rope_parameters", json());
-  config.erase("rope_parameters");
-  config.erase("rope_scaling");
-  if (!scaling.is_object() || scaling.value("rope_type", "default") == "default") return;
-  scaling.erase("rope_theta");
-  config["rope_scaling"] = scaling;
-}
 
 // transformers takes the number of labels from their names, and the loss from the problem's type.
 void describe_labels(json& config, const ModelTraits& model, const std::vector<std::string>& names) {
@@ -38,10 +31,24 @@ void describe_labels(json& config, const ModelTraits& model, const std::vector<s
                                : "single_label_classification";
 }
 
+// transformers wants text, and YAML has left a name such as 007 or true without a type.
+void spell_labels(json& config, const Settings& model) {
+  const Setting* labels = model.as_written("id2label");
+  if (labels == nullptr || labels->children.empty()) return;
+  config["id2label"] = config["label2id"] = json::object();
+  for (const Setting& label : labels->children) {
+    const int64_t index = parse_integer(label.key).value_or(0);
+    config["id2label"][std::to_string(index)] = label.text;
+    config["label2id"][label.text] = index;
+  }
+}
+
 json config_of(const Experiment& experiment) {
   const ModelTraits& model = experiment.model.traits;
-  json config =
-      json::parse(experiment.config.model.to_json({"from", "_name_or_path", "transformers_version"}));
+  json config = json::parse(experiment.config.model.to_json({"from", "_name_or_path"}));
+  // By its age, transformers tells whether a Mistral tokenizer needs mending. Others get ours on export.
+  if (config["model_type"] != "mistral") config.erase("transformers_version");
+  spell_labels(config, experiment.config.model);
   config["architectures"] = {model.folders.architecture};
   if (model.task == Task::classification || model.task == Task::multi_label || model.task == Task::regression)
     describe_labels(config, model, experiment.record.output_names(model));
@@ -51,7 +58,7 @@ json config_of(const Experiment& experiment) {
   if (!model.folders.base_prefix.empty() && !is_binary) config.erase("task");
   if (model.task != Task::causal_lm) return config;
 
-  respell_rope(config);
+  config = json::parse(respell_rope(config.dump(-1, ' ', false, json::error_handler_t::replace)));
   // Left out, they would default to the ids of the family's original tokenizer.
   for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
   if (const auto end = experiment.train_data->end_of_text(); end && config["eos_token_id"].is_null())
@@ -66,11 +73,9 @@ json read_json(std::string_view text) {
 
 std::string generation_of(const Experiment& experiment, const json& config,
                           const std::set<int32_t>& turn_ends) {
-  const std::filesystem::path folder = experiment.model_folder.value_or("");
-  const bool has_file = experiment.model_folder && exists(folder / "generation_config.json");
-  json generation =
-      has_file ? read_json(MappedFile(folder / "generation_config.json").text()) : json::object();
-  const json original = has_file ? read_json(MappedFile(folder / "config.json").text()) : json::object();
+  const std::optional<std::filesystem::path>& folder = experiment.model_folder;
+  json generation = folder ? read_json(read_generation_settings(*folder).to_json()) : json::object();
+  const json original = folder ? read_json(MappedFile(*folder / "config.json").text()) : json::object();
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     const json id = config.value(key, json());
     const bool keeps_the_folders =
@@ -87,6 +92,22 @@ std::string generation_of(const Experiment& experiment, const json& config,
   return generation.dump(2) + "\n";
 }
 
+std::string tuning_of(const Config& config) {
+  json tuning = json::parse(config.settings.section("finetune").to_json());
+  if (!config.tuning.trainable.empty()) tuning["trainable"] = config.tuning.trainable;  // with a new head's
+  return tuning.dump(2) + "\n";
+}
+
+std::map<std::string, std::string> side_files_of(const Experiment& experiment) {
+  const ModelTraits& model = experiment.model.traits;
+  if (model.inputs == Inputs::tokens)
+    return sentence_files_for(experiment.config.model, model.task, experiment.model_folder);
+  // A processor takes pixels, and nothing tells how those would become numbers of another type.
+  const ModelRecord::Normalisation& inputs = experiment.record.normalisation.value();
+  if (model.folders.base_prefix.empty() || model.channels == 0 || inputs.has_uint8_images != true) return {};
+  return {{kPreprocessorFile, image_processor_for(inputs, model.channels)}};
+}
+
 json as_binary(const std::string& bytes) {
   return json::binary({bytes.begin(), bytes.end()});
 }
@@ -100,7 +121,8 @@ std::string from_binary(const json& value) {
 ModelCard ModelCard::of(const Experiment& experiment) {
   const json config = config_of(experiment);
   ModelCard card{.config = config.dump(-1, ' ', false, json::error_handler_t::replace),
-                 .tuning = experiment.config.settings.section("finetune").to_json(),
+                 .tuning = tuning_of(experiment.config),
+                 .side_files = side_files_of(experiment),
                  .seed = experiment.config.seed,
                  .frozen_fingerprint = lockstep::frozen_fingerprint(
                      experiment.model_folder, experiment.config.seed, experiment.model)};
@@ -132,6 +154,7 @@ std::string ModelCard::to_bytes() const {
               {"seed", seed},
               {"frozen_fingerprint", frozen_fingerprint}};
   for (const auto& [name, bytes] : tokenizer.contents) stored["tokenizer"][name] = as_binary(bytes);
+  for (const auto& [name, bytes] : side_files) stored["side_files"][name] = as_binary(bytes);
   std::string bytes;
   json::to_cbor(stored, bytes);
   return bytes;
@@ -150,9 +173,24 @@ ModelCard ModelCard::parse(std::string_view bytes, const std::filesystem::path& 
     for (const auto& [name, contents] : stored.at("tokenizer").items()) {
       if (TokenizerFiles::is_known_name(name)) card.tokenizer.contents[name] = from_binary(contents);
     }
+    const json side_files = stored.value("side_files", json::object());
+    for (const char* name : {kPreprocessorFile, kModulesFile, kSentenceModelFile}) {
+      if (side_files.contains(name)) card.side_files[name] = from_binary(side_files[name]);
+    }
     return card;
   } catch (const json::exception& problem) {
     fail(Category::io, "{} is damaged: {}", file.string(), problem.what());
+  }
+}
+
+void check_base(const ModelCard& card, const ModelOutline& model) {
+  if (!card.frozen_fingerprint.empty() && card.base && !is_directory(*card.base)) {
+    fail(Category::data, "the frozen weights are in {}, which is gone\nName where it is now with --base.",
+         card.base->string());
+  }
+  if (frozen_fingerprint(card.base, card.seed, model) != card.frozen_fingerprint) {
+    fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
+         card.base.value_or("").string());
   }
 }
 

@@ -20,11 +20,16 @@ struct ModelCard {
   std::string generation;  ///< generation_config.json, for a model that generates.
   std::string tuning;      ///< The section `finetune`, as JSON.
   TokenizerFiles tokenizer;
+  std::map<std::string, std::string>
+      side_files;  ///< For an image processor or sentence-transformers, by name.
 
   // Where the frozen weights come from.
   std::optional<std::filesystem::path> base;
   uint64_t seed = 0;
   std::string frozen_fingerprint;
 };
+
+/// Refuses a base that is gone, or that does not hold the model's frozen weights.
+void check_base(const ModelCard& card, const ModelOutline& model);
 
 }  // namespace lockstep

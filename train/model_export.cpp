@@ -5,8 +5,10 @@
 
 #include <lockstep/data/file.h>
 #include <lockstep/data/safetensors.h>
+#include <lockstep/train/adapter_export.h>
 #include <lockstep/train/merged_weights.h>
 #include <lockstep/train/model_export.h>
+#include <lockstep/train/sentence_folder.h>
 
 namespace lockstep {
 namespace {
@@ -75,14 +77,7 @@ BlockSource add_batch_counters(std::vector<LogicalTensor>& tensors, BlockSource 
 
 BlockSource with_base(const ModelCard& card, const ModelOutline& model, const Tuning& tuning,
                       const BlockSource& trained) {
-  if (!card.frozen_fingerprint.empty() && card.base && !is_directory(*card.base)) {
-    fail(Category::data, "the frozen weights are in {}, which is gone\nName where it is now with --base.",
-         card.base->string());
-  }
-  if (frozen_fingerprint(card.base, card.seed, model) != card.frozen_fingerprint) {
-    fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
-         card.base.value_or("").string());
-  }
+  check_base(card, model);
   return merged_weights(with_frozen_weights(trained, card.base, card.seed, model), model, tuning);
 }
 
@@ -95,38 +90,21 @@ void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& 
   auto config = nlohmann::json::parse(card.config);
   config["dtype"] = config["torch_dtype"] =
       std::array{"float32", "bfloat16", "float16"}.at(static_cast<size_t>(options.dtype));
+  // Without it, transformers may take the tokenizer for one of Mistral's that needs mending.
+  config.emplace("transformers_version", "5.0.0");
+  for (const char* key : kSentenceKeys) config.erase(key);
   write_file_atomically(folder / "config.json", config.dump(2) + "\n");
   if (!card.generation.empty()) write_file_atomically(folder / "generation_config.json", card.generation);
-  for (const auto& [path, contents] : model.traits.folders.files) {
-    fs::create_directories((folder / path).parent_path());
-    write_file_atomically(folder / path, contents);
-  }
 }
 
-void write_adapter(const ModelCard& card, const ModelOutline& model, const Tuning& tuning,
-                   const BlockSource& trained, const fs::path& folder, DType dtype) {
-  if (!tuning.lora) fail(Category::config, "there is no adapter: the run has no finetune.lora");
-  std::vector<LogicalTensor> adapters;
-  for (const LogicalTensor& tensor : model.tensors) {
-    if (is_adapter(tensor.name) == tensor.is_frozen) {
-      fail(Category::config, "an adapter cannot hold this model: {} was {}\nExport it without --adapter.",
-           tensor.name, tensor.is_frozen ? "frozen" : "trained too");
+void write_side_files(const ModelCard& card, const ModelOutline& model, const fs::path& folder) {
+  for (const auto* files : {&model.traits.folders.files, &card.side_files}) {
+    for (const auto& [path, contents] : *files) {
+      fs::create_directories((folder / path).parent_path());
+      write_file_atomically(folder / path, contents);
     }
-    if (is_adapter(tensor.name)) adapters.push_back(tensor);
   }
-  write_tensors(folder / "adapter_model.safetensors", adapters, "base_model.model.", trained, dtype);
-  const nlohmann::json config{
-      {"peft_type", "LORA"},
-      {"task_type", model.traits.task == Task::causal_lm ? nlohmann::json("CAUSAL_LM") : nlohmann::json()},
-      {"base_model_name_or_path", card.base.value_or("").string()},
-      {"r", tuning.lora->rank},
-      {"lora_alpha", tuning.lora->alpha},
-      {"lora_dropout", tuning.lora->dropout},
-      {"bias", "none"},
-      {"fan_in_fan_out", std::ranges::any_of(model.tensors, &LogicalTensor::is_transposed)},
-      {"target_modules", adapted_layers(adapters)}};
-  write_file_atomically(folder / "adapter_config.json",
-                        config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+  card.tokenizer.write_to(folder);
 }
 
 }  // namespace
@@ -136,11 +114,14 @@ void write_model(const ModelCard& card, const BlockSource& trained, const fs::pa
   const Tuning tuning = Tuning::read(Settings::from_json(card.tuning, ModelCard::kFileName));
   const ModelOutline model = outline_model(Settings::from_json(card.config, ModelCard::kFileName), tuning);
   if (options.as_adapter) {
-    write_adapter(card, model, tuning, trained, folder, options.dtype);
+    const Adapter adapter(card, model, tuning, options.allows_exact_base);
+    write_tensors(folder / "adapter_model.safetensors", adapter.tensors, "base_model.model.", trained,
+                  options.dtype);
+    write_file_atomically(folder / "adapter_config.json", adapter.config);
   } else {
     write_whole_model(card, model, tuning, trained, folder, options);
   }
-  card.tokenizer.write_to(folder);
+  write_side_files(card, model, folder);
 }
 
 BlockSource whole_weights(const ModelCard& card, const BlockSource& trained) {

@@ -9,7 +9,8 @@ namespace lockstep {
 
 struct ExportOptions {
   DType dtype = DType::f32;
-  bool as_adapter = false;  ///< A PEFT folder. Otherwise adapters are merged into the weights.
+  bool as_adapter = false;         ///< A PEFT folder. Otherwise adapters are merged into the weights.
+  bool allows_exact_base = false;  ///< For an adapter that was trained on a quantized one.
   int64_t shard_bytes = 5'000'000'000;
 };
 

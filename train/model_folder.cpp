@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 #include <strings.h>
 
@@ -9,33 +8,21 @@
 #include <lockstep/data/file.h>
 #include <lockstep/train/checkpoint/shelf.h>
 #include <lockstep/train/config.h>
+#include <lockstep/train/folder_keys.h>
 #include <lockstep/train/model_folder.h>
+#include <lockstep/train/sentence_folder.h>
 
 namespace lockstep {
-namespace {
 
 Settings read_json_settings(const std::filesystem::path& file) {
   return Settings::from_json(MappedFile(file).text(), file.string());
 }
 
-// All that sentence-transformers does after the encoder, but for normalising: "mean", or "cls+Dense". A model
-// that embeds refuses what it cannot do.
-std::optional<std::string> sentence_pooling(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "1_Pooling/config.json";
-  if (!exists(file)) return std::nullopt;
-  const Settings config = read_json_settings(file);
-  std::vector<std::string> steps = config.get<std::vector<std::string>>("pooling_mode", {});
-  for (const std::string mode : {"cls_token", "mean_tokens", "max_tokens", "mean_sqrt_len_tokens",
-                                 "weightedmean_tokens", "lasttoken"}) {
-    if (config.get<bool>("pooling_mode_" + mode, false)) steps.push_back(mode.substr(0, mode.rfind('_')));
-  }
-  if (exists(folder / "2_Dense")) steps.emplace_back("Dense");
-  return fmt::format("{}", fmt::join(steps, "+"));
+Settings read_side_file(const std::filesystem::path& file) {
+  return exists(file) ? read_json_settings(file) : Settings();
 }
 
-}  // namespace
-
-Settings read_model_config(const std::filesystem::path& folder) {
+Settings read_model_config(const std::filesystem::path& folder, SideFiles side_files) {
   const std::filesystem::path file = folder / "config.json";
   const auto refuse_if = [&](bool holds, std::string_view problem) {
     if (holds && !exists(file)) fail(Category::data, "{} {}", folder.string(), problem);
@@ -46,15 +33,26 @@ Settings read_model_config(const std::filesystem::path& folder) {
             "is a PEFT adapter, and a whole model is needed\nExport its run without --adapter.");
   refuse_if(CheckpointShelf::is_run_or_checkpoint(folder),
             "is a checkpoint or a run, and not a model\n`lockstep export` makes a model of it.");
-  const Settings config = read_json_settings(file);
-  if (const std::optional<std::string> pooling = sentence_pooling(folder)) {
-    const std::string source = (folder / "modules.json").string();
-    config.inherit(Settings::from_json(nlohmann::json{{"pooling", *pooling}}.dump(), source));
-  }
+  Settings config = read_json_settings(file);
+  const std::string modules = (folder / "modules.json").string();
+  if (const std::string pooling = sentence_pooling(folder); !pooling.empty())
+    config.inherit(Settings::from_json(nlohmann::json{{"pooling", pooling}}.dump(), modules));
+  if (side_files == SideFiles::read) config.inherit(Settings::from_json(sentence_keys(folder), modules));
   return config;
 }
 
-std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) {
+Settings read_generation_settings(const std::filesystem::path& folder) {
+  if (exists(folder / "generation_config.json")) return read_json_settings(folder / "generation_config.json");
+  const std::filesystem::path file = folder / "config.json";
+  const auto config = nlohmann::json::parse(read_json_settings(file).to_json());
+  nlohmann::json keys = nlohmann::json::object();
+  for (const auto& item : config.items()) {
+    if (steers_generation(item.key()) && !item.value().is_null()) keys[item.key()] = item.value();
+  }
+  return Settings::from_json(keys.dump(), file.string());
+}
+
+std::optional<std::filesystem::path> inherit_from_folder(const Settings& model, SideFiles side_files) {
   std::optional<std::string> folder = model.find<std::string>(
       about("from", "A Hugging Face folder to start from. The other keys then override its config.json"));
   if (!folder) return std::nullopt;
@@ -66,7 +64,7 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) 
          "makes one.",
          *folder);
   }
-  const Settings stored = read_model_config(*folder);
+  const Settings stored = read_model_config(*folder, side_files);
   const std::string stored_type = stored.get<std::string>("model_type", "");
   const std::string type = model.find<std::string>("model_type").value_or(stored_type);
   if (!stored_type.empty() && strcasecmp(type.c_str(), stored_type.c_str()) != 0) {
@@ -80,9 +78,18 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model) 
   return *folder;
 }
 
-std::optional<int64_t> sentence_length_limit(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "sentence_bert_config.json";
-  return exists(file) ? read_json_settings(file).find<int64_t>("max_seq_length", at_least(1)) : std::nullopt;
+std::string respell_rope(std::string_view config) {
+  using nlohmann::json;
+  json keys = json::parse(config);
+  json scaling = keys.value("rope_scaling", json());
+  if (scaling.is_null()) scaling = keys.value("rope_parameters", json());
+  keys.erase("rope_parameters");
+  keys.erase("rope_scaling");
+  if (scaling.is_object() && scaling.value("rope_type", "default") != "default") {
+    scaling.erase("rope_theta");
+    keys["rope_scaling"] = scaling;
+  }
+  return keys.dump();
 }
 
 std::vector<std::string> class_names_in(const Settings& model, int64_t classes) {

@@ -8,6 +8,16 @@
 namespace lockstep {
 namespace {
 
+std::string without_prefix(const std::string& name, const FolderConventions& conventions) {
+  return name.substr(name.starts_with(conventions.base_prefix) ? conventions.base_prefix.size() : 0);
+}
+
+bool is_in_a_head(const std::string& name, const FolderConventions& conventions) {
+  return std::ranges::any_of(
+      conventions.heads,
+      [bare = without_prefix(name, conventions)](const std::string& head) { return bare.starts_with(head); });
+}
+
 class FolderWeights {
  public:
   FolderWeights(const std::filesystem::path& path, const ModelOutline& model, BlockSource fresh)
@@ -15,7 +25,8 @@ class FolderWeights {
     for (const LogicalTensor& tensor : model.tensors) {
       if (is_adapter(tensor.name)) continue;
       const StoredTensor* found = locate(tensor.name);
-      if ((found == nullptr || found->shape != tensor.shape) && fresh_ && is_in_a_head(tensor.name)) {
+      if ((found == nullptr || found->shape != tensor.shape) && fresh_ &&
+          is_in_a_head(tensor.name, conventions_)) {
         fresh_head_.push_back(tensor);
         continue;
       }
@@ -52,16 +63,6 @@ class FolderWeights {
   }
 
  private:
-  std::string without_prefix(const std::string& name) const {
-    return name.substr(name.starts_with(conventions_.base_prefix) ? conventions_.base_prefix.size() : 0);
-  }
-
-  bool is_in_a_head(const std::string& name) const {
-    return std::ranges::any_of(conventions_.heads, [bare = without_prefix(name)](const std::string& head) {
-      return bare.starts_with(head);
-    });
-  }
-
   const StoredTensor* locate(const std::string& name) const {
     std::vector<std::string> spellings{name};
     // The first BERT folders have TensorFlow's names.
@@ -73,7 +74,7 @@ class FolderWeights {
     }
     for (const std::string& spelling : spellings) {
       for (const std::string& each :
-           {spelling, without_prefix(spelling), conventions_.base_prefix + spelling}) {
+           {spelling, without_prefix(spelling, conventions_), conventions_.base_prefix + spelling}) {
         if (const StoredTensor* stored = folder_.find(each)) return stored;
       }
     }
@@ -90,7 +91,7 @@ class FolderWeights {
         continue;
       const auto copy = conventions_.copies.find(stored.name);
       if (copy == conventions_.copies.end() || !sources_.contains(copy->second)) {
-        if (is_in_a_head(stored.name)) continue;
+        if (is_in_a_head(stored.name, conventions_)) continue;
         refuse(fmt::format("the tensor {} is not part of the model that the config describes", stored.name));
       }
       if (!std::ranges::equal(stored.bytes, sources_.at(copy->second)->bytes)) {
@@ -119,6 +120,14 @@ BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutli
                            BlockSource fresh) {
   return std::bind_front(&FolderWeights::read,
                          std::make_shared<FolderWeights>(folder, model, std::move(fresh)));
+}
+
+std::vector<LogicalTensor> whole_head(const ModelOutline& model) {
+  std::vector<LogicalTensor> head;
+  std::ranges::copy_if(model.tensors, std::back_inserter(head), [&](const LogicalTensor& tensor) {
+    return !is_adapter(tensor.name) && is_in_a_head(tensor.name, model.traits.folders);
+  });
+  return head;
 }
 
 std::vector<LogicalTensor> fresh_head(const std::filesystem::path& folder, const ModelOutline& model) {

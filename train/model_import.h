@@ -11,6 +11,9 @@ namespace lockstep {
 BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
                            BlockSource fresh = {});
 
+/// The tensors of the model's head.
+std::vector<LogicalTensor> whole_head(const ModelOutline& model);
+
 /// The tensors of the model's head that the folder does not have.
 std::vector<LogicalTensor> fresh_head(const std::filesystem::path& folder, const ModelOutline& model);
 

@@ -1,3 +1,5 @@
+#include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/nn/models/families.h>
 #include <lockstep/nn/registries.h>
 #include <lockstep/train/model_outline.h>
@@ -14,6 +16,16 @@ void check_passed_on_keys(const Settings& settings, int64_t vocabulary) {
   }
   const auto ends = settings.find<std::vector<int64_t>>("eos_token_id");
   if (ends && ends->size() == 1) settings.record<int64_t>("eos_token_id", ends->front());
+}
+
+void check_label_names(const Settings& settings) {
+  if (!settings.has("id2label")) return;
+  const Setting& labels = *settings.as_written("id2label");
+  const auto is_named = [](const Setting& label) {
+    return parse_integer(label.key) && label.kind == Setting::Kind::scalar;
+  };
+  if (labels.kind != Setting::Kind::mapping || !std::ranges::all_of(labels.children, is_named))
+    settings.refuse("id2label", "must give each class's number a name, as in {0: cat, 1: dog}");
 }
 
 // Only a program's own model can fail these.
@@ -41,6 +53,7 @@ std::unique_ptr<Model> build_model(const Settings& settings, Blueprint& blueprin
   for (const std::string_view key : kInertModelKeys) settings.accept({key});
   if (settings.has("quantization_config"))
     settings.refuse("quantization_config", "quantized folders cannot be trained");
+  check_label_names(settings);
   std::unique_ptr<Model> model = build(settings, Scope(blueprint));
   const ModelTraits& traits = model->traits();
   check_traits(settings, traits, blueprint);

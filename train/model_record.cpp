@@ -4,6 +4,8 @@
 #include <lockstep/core/log.h>
 #include <lockstep/core/settings_tree.h>
 #include <lockstep/data/agreement.h>
+#include <lockstep/data/array_dataset.h>
+#include <lockstep/train/image_processor.h>
 #include <lockstep/train/model_folder.h>
 #include <lockstep/train/model_record.h>
 
@@ -29,7 +31,6 @@ void take_new_names(DataNeeds::Names& own, const DataNeeds::Names& names, std::s
 
 ModelRecord ModelRecord::of(const Settings& config, const std::filesystem::path& source) {
   using Texts = std::vector<std::string>;
-  using Numbers = std::vector<double>;
   const Settings keys;  // a copy, since what is read of the original joins the resolved config
   keys.inherit(config);
   const std::string name = source.empty() ? "model.id2label" : source.string();
@@ -40,9 +41,16 @@ ModelRecord ModelRecord::of(const Settings& config, const std::filesystem::path&
   if (!record.classes.list.empty() && record.classes.list[0] == unnamed_class(0)) record.classes.list.clear();
   if (keys.has(kNormalisationKey)) {
     const Settings inputs = keys.section(kNormalisationKey);
-    record.normalisation = {inputs.find<bool>("unpack"), inputs.find<double>("scale", above(0)),
-                            inputs.get<Numbers>("mean", {}), inputs.get<Numbers>("std", {}, above(0)),
-                            inputs.find<bool>(kUint8Key)};
+    const ArrayOptions steps = ArrayOptions::read(inputs);
+    record.normalisation = {steps.unpack, steps.scale,    steps.mean, steps.std, inputs.find<bool>(kUint8Key),
+                            steps.resize, steps.resample, steps.crop};
+  }
+  // The processor is what transformers follows, so it wins.
+  if (!source.empty() && !keys.has("vocab_size")) {
+    if (auto processor = read_image_processor(source)) {
+      if (record.normalisation) processor->unpack = record.normalisation->unpack;
+      record.normalisation = std::move(processor);
+    }
   }
   return record;
 }
@@ -106,11 +114,15 @@ std::string ModelRecord::config_patch(const ModelTraits& model) const {
   json patch{{kColumnsKey, unless_empty(columns.list)},
              {kClassesKey, model.outputs == 1 ? unless_empty(classes.list) : json()}};
   if (normalisation) {
-    patch[kNormalisationKey] = {{"unpack", if_known(normalisation->unpack)},
-                                {"scale", if_known(normalisation->scale)},
-                                {"mean", unless_empty(normalisation->mean)},
-                                {"std", unless_empty(normalisation->std)},
-                                {kUint8Key, if_known(normalisation->has_uint8_images)}};
+    patch[kNormalisationKey] = {
+        {"unpack", if_known(normalisation->unpack)},
+        {"scale", if_known(normalisation->scale)},
+        {"mean", unless_empty(normalisation->mean)},
+        {"std", unless_empty(normalisation->std)},
+        {"resize", unless_empty(normalisation->resize)},
+        {"resample", normalisation->resize.empty() ? json() : json(name_of(normalisation->resample))},
+        {"crop", unless_empty(normalisation->crop)},
+        {kUint8Key, if_known(normalisation->has_uint8_images)}};
   }
   return patch.dump(-1, ' ', false, json::error_handler_t::replace);
 }

@@ -7,6 +7,7 @@
 
 #include <lockstep/core/settings.h>
 #include <lockstep/data/dataset.h>
+#include <lockstep/data/image_resize.h>
 #include <lockstep/data/tokenizer_files.h>
 #include <lockstep/nn/model.h>
 
@@ -25,6 +26,9 @@ struct ModelRecord {
     std::vector<double> mean;
     std::vector<double> std;
     std::optional<bool> has_uint8_images;
+    Shape resize;
+    Resample resample = Resample::bicubic;
+    Shape crop;
   };
 
   /// `config` is the config.json of the folder or checkpoint at `source`.

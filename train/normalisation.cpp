@@ -22,7 +22,9 @@ void check_same_storage(const ArrayFacts& files, std::optional<bool> had_uint8, 
   if (!had_uint8 || files.has_uint8_images == *had_uint8) return;
   fail(Category::data,
        "only one of {} and {} holds uint8 images, which are divided by 255\n"
-       "Set data.scale to what brings these values into the model's range, or store both in one type.",
+       "Set data.scale to what brings these values into the model's range, or store both in one type."
+       " For images that are resized and normalised already, set data: {{scale: 1, mean: 0, std: 1, resize: "
+       "0}}.",
        files.path, source);
 }
 
@@ -43,6 +45,18 @@ void refuse_other_normalisation(const DataConfig& data, const ModelRecord::Norma
       "scale");
 }
 
+// The size and the crop belong together, so a config that gives either takes neither from the model.
+void adopt_geometry(DataConfig& data, const ModelRecord::Normalisation& learnt) {
+  if (data.settings.has("resize") || data.settings.has("crop")) return;
+  ArrayOptions& own = data.arrays;
+  std::tie(own.resize, own.crop) = std::tie(learnt.resize, learnt.crop);
+  if (!own.crop.empty()) data.settings.record<Shape>("crop", own.crop);
+  if (own.resize.empty()) return;
+  if (!data.settings.has("resample")) own.resample = learnt.resample;
+  data.settings.record<Shape>("resize", own.resize);
+  data.settings.record<std::string>("resample", name_of(own.resample));
+}
+
 }  // namespace
 
 void settle_normalisation(DataConfig& data, ModelRecord& record, bool trains, const DataNeeds& needs) {
@@ -52,6 +66,7 @@ void settle_normalisation(DataConfig& data, ModelRecord& record, bool trains, co
   const std::string source = record.source.string();
   const bool has_own_scale = own.scale.has_value();
   if (!own.unpack) own.unpack = learnt.unpack;
+  adopt_geometry(data, learnt);
   const ArrayFacts files = array_facts(data.array_source(trains ? DataSplit::train : DataSplit::eval), needs);
   if (files.is_packed && !data.settings.has("unpack") && !learnt.unpack &&
       (has_own_scale || record.normalisation)) {
@@ -66,19 +81,23 @@ void settle_normalisation(DataConfig& data, ModelRecord& record, bool trains, co
     check_same_storage(array_facts(data.array_source(DataSplit::eval), needs), files.has_uint8_images,
                        files.path);
 
-  if (record.normalisation && !trains) {
+  const bool come_normalised = learnt.has_uint8_images == true && !files.has_uint8_images &&
+                               own.mean == std::vector{0.0} && own.std == std::vector{1.0};
+  const bool follows_record = record.normalisation && !trains && !come_normalised;
+  if (follows_record) {
     refuse_other_normalisation(data, learnt, files, source);
     own.standardize = false;
   }
   if (!has_own_scale) own.scale = learnt.scale;
-  if (!own.standardize && ((record.normalisation && !trains) || (own.mean.empty() && own.std.empty())))
+  if (!own.standardize && (follows_record || (own.mean.empty() && own.std.empty())))
     std::tie(own.mean, own.std) = std::tie(learnt.mean, learnt.std);
   if (own.standardize && data.train.empty())
     data.settings.refuse("standardize",
                          "it needs data.train, since the model does not record its normalisation");
   if (own.standardize) own = with_statistics(data.array_source(DataSplit::train), needs);
   if (trains)
-    record.normalisation = {own.unpack.value_or(true), own.scale, own.mean, own.std, files.has_uint8_images};
+    record.normalisation = {own.unpack.value_or(true), own.scale,  own.mean,     own.std,
+                            files.has_uint8_images,    own.resize, own.resample, own.crop};
 
   if (data.settings.has("standardize")) data.settings.record<bool>("standardize", false);
   if (files.is_packed || own.unpack == false) data.settings.record<bool>("unpack", own.unpack.value_or(true));

@@ -14,11 +14,6 @@ void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelO
   for (const LogicalTensor& tensor : head) names += (names.empty() ? "" : ", ") + tensor.name;
   if (!head.empty())
     notice(fmt::format("{} has no such head, so these are initialised fresh: {}", folder.string(), names));
-  // An embedding model's only head is a pooler that it does not use.
-  const auto frozen = std::ranges::find_if(head, &LogicalTensor::is_frozen);
-  if (frozen != head.end() && model.traits.task != Task::embedding)
-    warn(fmt::format("{} is fresh and frozen, so it stays random. Name it in finetune.trainable",
-                     frozen->name));
 }
 
 void check_rate_after_decay(const Experiment& experiment, const std::string& length) {
@@ -102,6 +97,7 @@ ModelCard card_for(const Experiment& experiment, const std::optional<Checkpoint>
     card.base = saved->base;
     card.tokenizer = saved->tokenizer;
     card.generation = saved->generation;
+    card.side_files = saved->side_files;
   }
   return card;
 }

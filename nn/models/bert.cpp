@@ -55,16 +55,21 @@ class BertEmbedder final : public Model {
  public:
   BertEmbedder(const Scope& root, const BertConfig& c)
       : Model(c.traits()),
+        normalises_(c.normalises),
+        dropped_(c.width - std::min(c.kept_width.value_or(c.width), c.width)),
         pool_(root / "pooling", c.pooling),
         encoder_(c.base(root), c),
         unused_pooler_(c.base(root) / "pooler.dense", c.width, c.width, c.linear()) {}
 
   Tensor predict(const Batch& batch) const override {
-    const Tensor pooled = pool_(cast(encoder_(batch), DType::f32));
-    return pooled / sqrt(maximum(sum(pooled * pooled, {-1}), 1e-24));
+    Tensor pooled = pool_(cast(encoder_(batch), DType::f32));
+    if (normalises_) pooled = pooled / sqrt(maximum(sum(pooled * pooled, {-1}), 1e-24));
+    return dropped_ > 0 ? slice(pooled, 1, 0, pooled.size(1) - dropped_) : pooled;
   }
 
  private:
+  bool normalises_;
+  int64_t dropped_;
   TextPooling pool_;
   BertEncoder encoder_;
   Linear unused_pooler_;  // transformers' BertModel expects it in a folder

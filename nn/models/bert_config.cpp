@@ -10,12 +10,14 @@ namespace {
 // With these, sentence-transformers pools and normalises as Lockstep does.
 std::map<std::string, std::string> sentence_transformer_files(const BertConfig& c) {
   using enum TextPoolingKind;
-  return {{"modules.json", R"([
-  {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
-  {"idx": 1, "name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
-  {"idx": 2, "name": "2", "path": "2_Normalize", "type": "sentence_transformers.models.Normalize"}
+  const char* normalise = R"(,
+  {"idx": 2, "name": "2", "path": "2_Normalize", "type": "sentence_transformers.models.Normalize"})";
+  return {{"modules.json", fmt::format(R"([
+  {{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}},
+  {{"idx": 1, "name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}}{}
 ]
-)"},
+)",
+                                       c.normalises ? normalise : "")},
           {"1_Pooling/config.json",
            fmt::format(R"({{
   "word_embedding_dimension": {},
@@ -37,6 +39,10 @@ BertConfig::BertConfig(const Settings& settings)
         about("pooling", "For embeddings: how a text's tokens become one vector"),
         {{"mean", TextPoolingKind::mean}, {"cls", TextPoolingKind::first}, {"max", TextPoolingKind::max}},
         pooling);
+    normalises = settings.get_unrecorded<bool>(
+        about("normalize", "For embeddings: whether that vector is scaled to length 1"), true);
+    kept_width = settings.find<int64_t>(
+        about("truncate_dim", "For embeddings: how many of its elements are then kept", "all"), kWidth);
   } else if (task != Task::masked_lm) {
     labels = read_label_count(settings, task);
   }

@@ -17,6 +17,8 @@ struct BertConfig {
   Task task;
   int64_t labels = 0;
   TextPoolingKind pooling = TextPoolingKind::mean;
+  bool normalises = true;
+  std::optional<int64_t> kept_width;
   int64_t vocabulary, positions, token_types, width, layers, inner_width;
   int heads;
   ActivationKind activation;

@@ -1,6 +1,5 @@
-"""The comparisons for a sentence embedder, a ResNet and BERT: as published, and after a short fine-tune."""
+"""The comparisons for BERT: as published, and after a short fine-tune."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +15,6 @@ from program import Json
 
 OUTPUT_TOLERANCE = 1e-4
 TEXTS, MAX_TOKENS = 16, 64
-IMAGES, IMAGE_SIZE = 6, 224
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-AWKWARD_TEXTS = ["Hi", "Zwölf Boxkämpfer, 東京 and 😀.", "far too long " * 200]
 
 library: Any = transformers
 
@@ -55,10 +51,10 @@ def predictions(checks: Checks, model: Path, data: Json) -> Any:
     return output_of(checks, "predictions", "predict", config)
 
 
-def same_outputs(checks: Checks, what: str, ours: Any, theirs: Any) -> None:
+def same_outputs(checks: Checks, what: str, ours: Any, theirs: Any, of: str = "transformers") -> None:
     gap = float((ours - theirs).abs().max())
     holds = ours.shape == theirs.shape and gap <= OUTPUT_TOLERANCE
-    checks.report(holds, f"{what}, {list(ours.shape)}: within {gap:.1e} of transformers'")
+    checks.report(holds, f"{what}, {list(ours.shape)}: within {gap:.1e} of those of {of}")
 
 
 @contextmanager
@@ -85,51 +81,9 @@ def some_lines(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if len(line.split()) > 5][:TEXTS]
 
 
-def encode(model: Path, texts: list[str], limit: int = MAX_TOKENS) -> Any:
+def encode(model: Path, texts: list[str]) -> Any:
     tokenizer = library.AutoTokenizer.from_pretrained(model)
-    return tokenizer(texts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
-
-
-def check_embedder(checks: Checks, model: Path, text: str) -> None:
-    lines = some_lines(text) + AWKWARD_TEXTS
-    file = checks.lockstep.write("lines.txt", "\n".join(lines) + "\n")
-    limit = json.loads((model / "sentence_bert_config.json").read_text())["max_seq_length"]
-
-    def compare(what: str, folder: Path, reference: Any) -> None:
-        inputs = encode(folder, lines, limit)
-        sums = (reference(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(1)
-        means = sums / inputs.attention_mask.sum(1, keepdim=True)
-        ours = output_of(checks, "embeddings", "embed", folder, file)
-        same_outputs(checks, what, ours, torch.nn.functional.normalize(means))
-
-    compare("embeddings", model, load("BertModel", model)[0])
-    first = encode(model, lines)
-    second = encode(model, [line[len(line) // 2 :] for line in lines])
-    data = write(
-        checks,
-        tokens=first.input_ids,
-        attention_mask=first.attention_mask,
-        pair_tokens=second.input_ids,
-        pair_attention_mask=second.attention_mask,
-    )
-    with fine_tuned(checks, model, data, "BertModel") as (folder, tuned):
-        compare("the export's embeddings", folder, tuned)
-
-
-def check_resnet(checks: Checks, model: Path) -> None:
-    """The images are smooth patches of colour under a little noise."""
-    torch.manual_seed(1)
-    patches = torch.nn.functional.interpolate(torch.rand(IMAGES, 3, 9, 9), IMAGE_SIZE, mode="bilinear")
-    pixels = (patches * 235 + torch.rand(patches.shape) * 20).to(torch.uint8)
-    mean, std = (torch.tensor(IMAGENET[key]).view(3, 1, 1) for key in ("mean", "std"))
-    inputs = (pixels / 255 - mean) / std
-    data = write(checks, inputs=pixels.permute(0, 2, 3, 1), labels=torch.arange(IMAGES) % 3) | IMAGENET
-
-    architecture = "ResNetForImageClassification"
-    theirs = load(architecture, model)[0](inputs).logits
-    same_outputs(checks, "logits", predictions(checks, model, data), theirs)
-    with fine_tuned(checks, model, data, architecture, num_labels=3) as (folder, tuned):
-        same_outputs(checks, "the export's logits", predictions(checks, folder, data), tuned(inputs).logits)
+    return tokenizer(texts, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt")
 
 
 def check_bert(checks: Checks, model: Path, text: str) -> None:

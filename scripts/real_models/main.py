@@ -1,6 +1,7 @@
 """Runs, fine-tunes and exports published models on the CPU, against transformers.
 
-It needs torch, transformers, jinja2, h5py and peft in $LOCKSTEP_PYTHON, or else python3, and 5 GB in $TMPDIR.
+It needs torch, transformers, jinja2, h5py, Pillow, peft and sentence-transformers in $LOCKSTEP_PYTHON,
+or else python3, and 5 GB in $TMPDIR.
 """
 
 import argparse
@@ -20,12 +21,13 @@ TOKENIZER_FILES = [
     "*.jinja",
     "vocab.txt",
 ]
-POOLING_FILES = ["modules.json", "1_Pooling/config.json", "sentence_bert_config.json"]
+SIDE_FILES = ["modules.json", "1_Pooling/config.json", "*sentence*.json", "preprocessor_config.json"]
 MODELS = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "resnet": "microsoft/resnet-50",
+    "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
     "bert": "google-bert/bert-base-uncased",
 }
 
@@ -54,13 +56,14 @@ def folder_of(model: str) -> Path:
 
     if Path(model).is_dir():
         return Path(model).resolve()
-    return Path(snapshot_download(model, allow_patterns=MODEL_FILES + TOKENIZER_FILES + POOLING_FILES))
+    return Path(snapshot_download(model, allow_patterns=MODEL_FILES + TOKENIZER_FILES + SIDE_FILES))
 
 
 def main() -> None:
     options = parse_options()
     # Only now, so that --help needs no PyTorch.
     import encoders
+    import serving
     from checks import Checks
 
     files = [options.text] if options.text else sorted(ROOT.glob("docs/*.md"))
@@ -82,9 +85,11 @@ def main() -> None:
                         checks.chat_finetune(model)
                         checks.lora(model, {"train": "chats.h5"}, tensor=1)
                     case "minilm":
-                        encoders.check_embedder(checks, model, text)
+                        serving.check_embedder(checks, model, text)
                     case "resnet":
-                        encoders.check_resnet(checks, model)
+                        serving.check_resnet(checks, model)
+                    case "reranker":
+                        serving.check_reranker(checks, model, text)
                     case "bert":
                         encoders.check_bert(checks, model, text)
         except Failure as failure:

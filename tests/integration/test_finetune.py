@@ -41,7 +41,7 @@ SHARDED = [
 
 
 def exported_adapters(job, run):
-    job.command("export", run.output, "adapter", "--adapter").succeeded()
+    job.command("export", run.output, "adapter", "--adapter", "--allow-exact-base").succeeded()
     tensors = load_file(job.folder / "adapter/adapter_model.safetensors")
     return {name.removeprefix("base_model.model."): values for name, values in tensors.items()}
 

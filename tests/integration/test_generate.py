@@ -180,6 +180,55 @@ def test_end_tokens_come_from_the_generation_config_or_else_the_model_s(generato
     assert generator.attempt("--prompt", "d").succeeded().stdout == "d\n"
 
 
+def ranked():
+    """After any token the logits are a: 4, b: 3, c: 2.5, d: 1, the end: 0, and all others far below."""
+    logits = np.full((256, 256), -50.0)
+    logits[:, list(b"abcd.")] = [4, 3, 2.5, 1, 0]
+    return logits
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "text"),
+    [
+        # The prompt's a falls to 2 at once, then b to 1.5, and c to 1.25.
+        ({"repetition_penalty": 2.0}, [], "bcaaa"),
+        ({"repetition_penalty": 2.0}, ["--repetition-penalty", 1], "aaaaa"),
+        ({"no_repeat_ngram_size": 2}, [], "abaca"),
+        ({"bad_words_ids": [list(b"aa"), list(b"bab")], "begin_suppress_tokens": list(b"bc")}, [], "dabac"),
+        ({"suppress_tokens": list(b"ab")}, [], "ccccc"),
+        ({"eos_token_id": ord("a"), "min_new_tokens": 2, "min_length": 5}, [], "bb"),
+        ({"eos_token_id": ord("a"), "min_length": 4}, [], "bbb"),
+    ],
+)
+def test_the_folder_s_rules_change_the_logits_as_arithmetic_says(generator, settings, options, text):
+    generator.use_bigrams(ranked())
+    generator.set_defaults(max_new_tokens=5, **settings)
+    assert generator.one("a", *options)["text"] == text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"repetition_penalty": 1.3}, {"no_repeat_ngram_size": 2, "suppress_tokens": [*range(100, 200)]}],
+)
+def test_the_folder_s_rules_give_transformers_tokens(generator, settings):
+    torch = pytest.importorskip("torch")
+    from transformers import AutoModelForCausalLM
+
+    generator.use("llama")
+    plain = generator.greedy()
+    generator.set_defaults(**settings)
+    model = AutoModelForCausalLM.from_pretrained(generator.folder / "model", dtype=torch.float64)
+    prompts = [torch.tensor([list(prompt.encode())]) for prompt in PROMPTS]
+    theirs = [model.generate(ids, max_new_tokens=NEW_TOKENS)[0, -NEW_TOKENS:].tolist() for ids in prompts]
+    assert generator.greedy() == theirs != plain
+
+
+def test_rules_in_an_older_config_json_apply_and_negative_logits_fall_too(generator):
+    generator.use_bigrams(ranked() - 5, repetition_penalty=2.2)
+    # a falls from -1 to -2.2, below b's -2, which then falls to -4.4.
+    assert generator.one("a", "--max-tokens", 3)["text"] == "baa"
+
+
 def test_a_text_ends_when_the_model_has_read_all_its_positions(generator):
     generator.use("gpt2")
     long, short = generator.many(PROMPTS[:2], "--max-tokens", 60)
@@ -223,6 +272,7 @@ def assert_frequencies(counts, weights):
         ({"do_sample": True}, "", 1, "xmqeb"),
         ({"do_sample": True, "temperature": 2.0, "top_k": 4}, "", 2, "xmqe"),
         ({"do_sample": True, "temperature": 0.5, "top_p": 0.8}, "--temperature 1", 1, "xmq"),
+        ({"do_sample": True, "min_p": 0.3}, "", 1, "xmq"),
         ({"do_sample": True, "top_k": 4}, "--temperature 0", 1, "x"),
         ({"do_sample": False, "temperature": 2.0, "top_k": 4}, "", 1, "x"),
     ],

@@ -144,7 +144,8 @@ def test_a_number_out_of_range_is_blamed_on_the_folder(experiment, key, value):
 )
 def test_the_weights_of_another_family_are_refused_by_name(experiment, name, family, word):
     job = experiment(name)
-    job.write_model(job.model | {"model_type": family})
+    own = ("architectures", "max_window_layers", "use_sliding_window")  # these would be refused first
+    job.write_model(job.model | {"model_type": family} | dict.fromkeys(own))
     job.attempt().failed("data", word)
 
 

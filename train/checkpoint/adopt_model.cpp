@@ -3,10 +3,11 @@
 #include <lockstep/core/settings_text.h>
 #include <lockstep/nn/registries.h>
 #include <lockstep/train/checkpoint/adopt_model.h>
+#include <lockstep/train/folder_defaults.h>
 
 namespace lockstep {
 
-ModelRecord adopt_model(const Checkpoint& checkpoint, const Config& config, Purpose purpose) {
+ModelRecord adopt_model(const Checkpoint& checkpoint, Config& config, Purpose purpose) {
   const RunIdentity& run = checkpoint.manifest.identity;
   nlohmann::json keys = nlohmann::json::object();
   const std::optional<std::string> task = run.find("model.task");
@@ -19,6 +20,8 @@ ModelRecord adopt_model(const Checkpoint& checkpoint, const Config& config, Purp
   if (const auto shape = stored.find<Shape>("input_shape"); shape && purpose != Purpose::train)
     keys["input_shape"] = *shape;
   if (!keys.empty()) config.model.inherit(Settings::from_json(keys.dump(), checkpoint.path.string()));
+
+  if (card) keep_folder_defaults(*card, config);
 
   ModelRecord record = ModelRecord::of(stored, checkpoint.path);
   record.tokenizer = card ? std::move(card->tokenizer) : TokenizerFiles();

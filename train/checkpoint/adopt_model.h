@@ -4,8 +4,8 @@
 
 namespace lockstep {
 
-/// Gives the section `model` what the checkpoint's run took from its data, where the config leaves that open,
-/// and returns the model's record.
-ModelRecord adopt_model(const Checkpoint& checkpoint, const Config& config, Purpose purpose);
+/// Gives the section `model` what the checkpoint's run took from its data and its folder, where the config
+/// leaves that open, and returns the model's record.
+ModelRecord adopt_model(const Checkpoint& checkpoint, Config& config, Purpose purpose);
 
 }  // namespace lockstep

@@ -1,14 +1,18 @@
 #pragma once
 
 #include <lockstep/train/generate/decoder.h>
+#include <lockstep/train/generate/penalties.h>
 #include <lockstep/train/generate/sampling.h>
 
 namespace lockstep {
 
 struct CompletionRules {
   Sampling sampling;
+  Penalties penalties;
   uint64_t seed = 0;  ///< A draw depends on this, the prompt's index and the token's, and not on the batch.
   int64_t max_tokens = 1;
+  int64_t min_tokens = 0;  ///< No end token comes before so many new ones.
+  int64_t min_length = 0;  ///< The same, with the prompt's.
   std::vector<int64_t> end_tokens;
 };
 

@@ -9,11 +9,9 @@
 namespace lockstep {
 
 int32_t Sampling::choose(std::span<const float> logits, double uniform) const {
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-    fail(Category::numerical,
-         "the model's logits are not finite\nIts weights are damaged, or overflow in this precision.");
-  }
   const auto best = std::ranges::max_element(logits);
+  if (std::isinf(*best))
+    fail(Category::data, "the settings in generation_config.json rule out every token\nRemove one of them.");
   if (temperature == 0) return static_cast<int32_t>(best - logits.begin());
 
   std::vector<int32_t> tokens(logits.size());
@@ -28,12 +26,20 @@ int32_t Sampling::choose(std::span<const float> logits, double uniform) const {
     std::ranges::sort(tokens, is_likelier);
   }
 
+  const auto weight_of = [&](int32_t token) {
+    return std::exp((double{logits[token]} - *best) / temperature);
+  };
   std::vector<double> sums(tokens.size());
-  double sum = 0;
-  for (size_t i = 0; i < tokens.size(); ++i)
-    sums[i] = sum += std::exp((double{logits[tokens[i]]} - *best) / temperature);
-  const auto last = std::ranges::lower_bound(sums, top_p * sum);
-  return tokens[std::upper_bound(sums.begin(), last, uniform * *last) - sums.begin()];
+  std::ranges::transform(tokens, sums.begin(), weight_of);
+  const double wanted = top_p * std::accumulate(sums.begin(), sums.end(), 0.0);
+  size_t kept = 0;
+  for (double seen = 0, sum = 0; kept < sums.size() && seen < wanted; ++kept) {
+    const double weight = sums[kept];
+    seen += weight;
+    sums[kept] = sum += weight >= min_p ? weight : 0;
+  }
+  sums.resize(kept);
+  return tokens[std::upper_bound(sums.begin(), sums.end() - 1, uniform * sums.back()) - sums.begin()];
 }
 
 }  // namespace lockstep
