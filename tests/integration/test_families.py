@@ -60,7 +60,7 @@ def test_eval_gives_pytorchs_figures_for_an_export(experiment, name, options):
 @pytest.mark.parametrize(("in_folder", "overrides"), [(None, []), (5, ["model.sliding_window=null"])])
 def test_mistral_with_a_null_window_is_llama_and_is_exported_so(experiment, in_folder, overrides):
     job = experiment("llama")
-    job.write_model(job.model | {"model_type": "mistral", "sliding_window": in_folder})
+    job.write_model(job.model | {"model_type": "mistral", "architectures": None, "sliding_window": in_folder})
     run = job.train(*overrides)
     job.assert_matches_pytorch(run)
     config = json.loads((run.output / "model/config.json").read_text())
