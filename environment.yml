@@ -15,6 +15,7 @@ dependencies:
   - onednn=3.*=omp_*
   - libhwy
   - libprotobuf
+  - libutf8proc
   - cli11
   - fmt
   - nlohmann_json

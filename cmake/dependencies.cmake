@@ -29,4 +29,5 @@ function(lockstep_find_library name header library)
 endfunction()
 
 lockstep_find_library(oneDNN::dnnl dnnl.h dnnl)
+lockstep_find_library(utf8proc::utf8proc utf8proc.h utf8proc)
 lockstep_find_library(xxHash::xxhash xxhash.h xxhash)

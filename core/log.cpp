@@ -4,10 +4,12 @@
 #include <system_error>
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <lockstep/core/error.h>
 #include <lockstep/core/indent.h>
 #include <lockstep/core/log.h>
+#include <lockstep/core/terminal_text.h>
 
 namespace lockstep {
 namespace {
@@ -18,6 +20,10 @@ bool brief_line_is_shown = false;
 
 enum class Output { line, brief_line, error };
 
+std::string for_a_terminal(std::string_view text) {
+  return terminal_safe(text, "\n\t");
+}
+
 void emit(std::FILE* stream, std::string_view prefix, std::string_view text, Output kind = Output::line) {
   const std::lock_guard lock(mutex);
   if (silent && kind != Output::error) return;
@@ -25,7 +31,8 @@ void emit(std::FILE* stream, std::string_view prefix, std::string_view text, Out
   std::fflush(stdout);
   brief_line_is_shown = kind == Output::brief_line;
   // Unchecked: a log that has filled its disk or lost its reader is no reason to lose the run.
-  std::fputs(fmt::format("{}{}{}", prefix, text, brief_line_is_shown ? "" : "\n").c_str(), stream);
+  std::fputs(fmt::format("{}{}{}", prefix, for_a_terminal(text), brief_line_is_shown ? "" : "\n").c_str(),
+             stream);
   std::fflush(stream);
 }
 
@@ -42,7 +49,8 @@ void say_briefly(std::string_view line) {
 void print_now(std::string_view text) {
   const std::lock_guard lock(mutex);
   if (silent) return;
-  if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0)
+  const std::string shown = isatty(STDOUT_FILENO) == 1 ? for_a_terminal(text) : std::string(text);
+  if (std::fwrite(shown.data(), 1, shown.size(), stdout) < shown.size() || std::fflush(stdout) != 0)
     fail(Category::io, "cannot write the output: {}", std::generic_category().message(errno));
 }
 

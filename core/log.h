@@ -2,7 +2,8 @@
 
 #include <string_view>
 
-// All that the program tells people. Any thread may call these.
+// All that the program tells people. Any thread may call these. Control characters, as a path or a file may
+// bring them, are shown as escapes.
 namespace lockstep {
 
 /// A line of ordinary output, on standard output.
@@ -11,7 +12,8 @@ void say(std::string_view line);
 /// The same, for a terminal, where the next message of any kind takes its place.
 void say_briefly(std::string_view line);
 
-/// Text that is a command's result, on standard output. If it cannot be written, that is an `io` error.
+/// Text that is a command's result, on standard output. A file or a pipe gets it without escapes. If it
+/// cannot be written, that is an `io` error.
 void print_now(std::string_view text);
 void print_line(std::string_view line);
 

@@ -1,6 +1,7 @@
 lockstep_layer(data *.cpp)
 target_link_libraries(lockstep_data PUBLIC lockstep_core Threads::Threads
-                                    PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json xxHash::xxhash ZLIB::ZLIB)
+                                    PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json utf8proc::utf8proc
+                                            xxHash::xxhash ZLIB::ZLIB)
 
 # The program carries the Python that it runs, and so stays one file. Each module imports only earlier ones.
 set(tokenizer_child "")

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include <lockstep/core/terminal_text.h>
+
 namespace lockstep {
 
 /// How many bytes at the start of `text` make whole UTF-8 characters.
@@ -12,11 +14,12 @@ size_t valid_utf8_bytes(std::string_view text);
 /// The text with U+FFFD for each broken character.
 std::string repaired_utf8(std::string_view text);
 
-/// The text on one line, with escapes for all that a terminal would obey rather than show.
-std::string terminal_safe(std::string_view text);
+/// In Unicode's form NFC, where é is one character however it was typed. Text that is not UTF-8 stays as it
+/// is.
+std::string composed(std::string_view text);
 
-/// The same, but line breaks stay, each followed by `indent`.
-std::string terminal_safe_lines(std::string_view text, std::string_view indent = "");
+/// For comparing names: the same, and also without letter case, invisible marks and variants such as ² for 2.
+std::string folded(std::string_view text);
 
 /// The start of a value from a user's file, quoted for a message.
 std::string quoted_excerpt(std::string_view text);

@@ -8,6 +8,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
     target_sources(fuzzer PRIVATE $<TARGET_OBJECTS:lockstep_${layer}>)
   endforeach()
   target_include_directories(fuzzer PRIVATE $<TARGET_PROPERTY:lockstep_train,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_link_libraries(fuzzer PRIVATE fmt::fmt protobuf::libprotobuf-lite yaml-cpp::yaml-cpp xxHash::xxhash)
+  target_link_libraries(fuzzer PRIVATE fmt::fmt protobuf::libprotobuf-lite utf8proc::utf8proc yaml-cpp::yaml-cpp
+                                       xxHash::xxhash)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer -no-pie LINKER:--unresolved-symbols=ignore-all)
 endif()
