@@ -1,121 +1,173 @@
 #include <algorithm>
-#include <charconv>
 
 #include <lockstep/core/error.h>
+#include <lockstep/data/csv_delimiter.h>
 #include <lockstep/data/csv_reader.h>
+#include <lockstep/data/utf8.h>
 
 namespace lockstep {
 namespace {
 
-// A quote that is never closed must not pull the whole file into memory.
-constexpr size_t kMaxQuotedFieldBytes = size_t{1} << 20;
+constexpr size_t kMaxCsvLineBytes = size_t{1} << 26;
 
-bool ends_csv_line(int byte) {
-  return byte == '\n' || byte == '\r' || byte == InputStream::kEnd;
+bool is_blank_line(std::string_view line) {
+  return line.find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
 
-// The comma comes late, because it may be the decimal mark or part of a name. NumPy's savetxt uses spaces.
-char delimiter_in(std::string_view text) {
-  std::string row;  // the first, without what is quoted
-  bool quoted = false;
-  for (const char letter : text) {
-    if (letter == '"') quoted = !quoted;
-    if (quoted) continue;
-    if (letter != '\n' && letter != '\r') {
-      row += letter;
-    } else if (row.find_first_not_of(" \t") == std::string::npos) {
-      row.clear();
-    } else {
-      break;
-    }
-  }
-  row.erase(row.find_last_not_of(" \t") + 1);
-  for (const char delimiter : {'\t', ';', ',', '|'}) {
-    if (row.find(delimiter) != std::string::npos) return delimiter;
-  }
-  return row.find_first_not_of("0123456789+-.eE ") == std::string::npos ? ' ' : ',';
+// A delimiter at the end of a line adds no column.
+size_t filled_width(const CsvRow& fields) {
+  return std::find_if_not(fields.rbegin(), fields.rend(), std::mem_fn(&std::string::empty)).base() -
+         fields.begin();
+}
+
+CsvRow folded_row(const CsvRow& fields) {
+  CsvRow row(filled_width(fields));
+  for (size_t column = 0; column < row.size(); ++column) row[column] = folded(fields[column]);
+  return row;
+}
+
+bool is_csv_number(const std::string& field) {
+  return csv_number(field, false) || csv_number(field, true);
 }
 
 }  // namespace
 
-CsvReader::CsvReader(InputStream& input, const CsvOptions& options)
-    : input_(input), delimiter_(options.delimiter) {
+CsvReader::CsvReader(InputStream& input, CsvOptions options, Content content, const RowTest& is_header)
+    : input_(input), options_(std::move(options)) {
   input_.begin_text();
+  Line skipped;
   if (const std::string_view start = input_.ahead();
       start.starts_with("sep=") && start.size() > 4) {  // Excel's hint
-    if (delimiter_ == 0) delimiter_ = start[4];
-    skip_line();
+    if (options_.delimiter == 0) options_.delimiter = start[4];
+    read_line(skipped);
   }
-  while (input_.line() <= options.skipped_lines && input_.peek() != InputStream::kEnd) skip_line();
-  // Further down, such a line could be a row, and must not vanish.
-  while (input_.ahead().starts_with("# ") || input_.peek() == '\n' || input_.peek() == '\r') skip_line();
-  if (delimiter_ == 0) delimiter_ = delimiter_in(input_.ahead());
+  while (input_.line() <= options_.skipped_lines && read_line(skipped)) {
+  }
+  std::deque<Line> marked = take_marked_lines();
+  std::string start = look_ahead();
+  if (is_blank_line(start) && !marked.empty()) start = marked.back().text;
+  if (options_.delimiter == 0)
+    options_.delimiter = find_delimiter(start, content == Content::numbers, options_.decimal_comma);
+  const CsvRow first = first_row_in(start);
+  if (filled_width(first) == 0 || (options_.has_header != false && is_header(first))) return;
+  keep_rows_among(std::move(marked), filled_width(first), content);
 }
 
-void CsvReader::skip_line() {
-  const int64_t line = input_.line();
-  while (input_.line() == line && input_.get() != InputStream::kEnd) {
+bool CsvReader::read_line(Line& line) {
+  line.text.clear();
+  line.number = input_.line();
+  if (!input_.append_line(line.text, kMaxCsvLineBytes)) return false;
+  if (line.text.size() <= kMaxCsvLineBytes) return true;
+  fail(Category::data, "{}, line {}: the line is longer than {} MiB, where one row was expected",
+       input_.name(), line.number, kMaxCsvLineBytes >> 20);
+}
+
+bool CsvReader::take_line(Line& line) {
+  if (ahead_.empty()) return read_line(line);
+  line = std::move(ahead_.front());
+  ahead_.pop_front();
+  return true;
+}
+
+// Further down, such a line is always a row.
+std::deque<CsvReader::Line> CsvReader::take_marked_lines() {
+  constexpr size_t kMostComments = 10'000;
+  std::deque<Line> marked;
+  for (Line line; ahead_.empty() && read_line(line);) {
+    if (is_blank_line(line.text)) continue;
+    (line.text.starts_with("# ") && marked.size() < kMostComments ? marked : ahead_).push_back(line);
+  }
+  return marked;
+}
+
+// Enough for two rows, even if they have several lines.
+std::string CsvReader::look_ahead() {
+  std::string text = ahead_.empty() ? "" : ahead_.front().text;
+  for (Line line; (ahead_.size() < 2 || text.size() < size_t{1} << 16) && read_line(line);
+       ahead_.push_back(line))
+    text += line.text;
+  return text;
+}
+
+// Among numbers, a line without any can only be the header. Words between spaces, or one lot of them, are
+// more likely a comment.
+void CsvReader::keep_rows_among(std::deque<Line> marked, size_t width, Content content) {
+  bool may_be_header = options_.has_header.value_or(width > 1 && options_.delimiter != ' ');
+  for (; !marked.empty(); marked.pop_back(), may_be_header = false) {
+    const CsvRow fields = first_row_in(marked.back().text);
+    const bool has_values =
+        content == Content::text || (options_.delimiter != ' ' && std::ranges::any_of(fields, is_csv_number));
+    if (fields.size() >= width && filled_width(fields) <= width && (has_values || may_be_header))
+      ahead_.push_front(std::move(marked.back()));
   }
 }
 
-void CsvReader::skip_padding() {
-  while (input_.peek() == ' ' || (input_.peek() == '\t' && delimiter_ != '\t')) input_.get();
+CsvRow CsvReader::first_row_in(const std::string& text) const {
+  CsvRow fields;
+  const bool is_quoted =
+      options_.has_quotes != false && !split_quoted(text, options_.delimiter, fields, [] { return false; });
+  return is_quoted ? fields : split_unquoted(text, options_.delimiter);
 }
 
-bool CsvReader::ends_field(int byte) const {
-  return byte == delimiter_ || ends_csv_line(byte);
-}
-
-bool CsvReader::next(std::vector<std::string>& fields) {
-  while (input_.peek() != InputStream::kEnd) {
-    line_ = input_.line();
-    fields.clear();
-    fields.push_back(read_field());
-    while (input_.peek() == delimiter_ && input_.get() != InputStream::kEnd) fields.push_back(read_field());
-    skip_line();
-    if (!std::ranges::all_of(fields, &std::string::empty)) return true;
+bool CsvReader::next(CsvRow& fields) {
+  while (take_line(row_)) {
+    split_row(fields);
+    if (filled_width(fields) > 0 && !repeats_header(fields)) return true;
   }
   return false;
 }
 
-std::string CsvReader::read_field() {
-  std::string field;
-  skip_padding();
-  if (input_.peek() == '"') read_quoted(field);
-  while (!ends_field(input_.peek())) field += static_cast<char>(input_.get());
-  field.erase(field.find_last_not_of(" \t") + 1);
-  return field.erase(0, field.find_first_not_of(" \t"));
+void CsvReader::split_row(CsvRow& fields) {
+  if (options_.has_quotes == false) {
+    fields = split_unquoted(row_.text, options_.delimiter);
+    return;
+  }
+  Line last;
+  const auto more = [&] {
+    if (!take_line(last)) return false;
+    row_.text += last.text;
+    return true;
+  };
+  if (const auto problem = split_quoted(row_.text, options_.delimiter, fields, more)) {
+    fail(Category::data,
+         "{}: {}\nWrite a quote inside quotes as \"\". If the table's quotes are part of its text, give "
+         "--no-quoting.",
+         where(), *problem);
+  }
+  if (last.number > 0 && !options_.has_quotes.has_value() &&
+      may_be_several_rows(row_.text, options_.delimiter, fields.size())) {
+    fail(Category::data,
+         "{}: quotes join this line and those up to line {}, but each looks like a row of its own\n"
+         "If the table's quotes are part of its text, give --no-quoting. If this is one row, give --quoting.",
+         where(), last.number);
+  }
 }
 
-void CsvReader::read_quoted(std::string& field) {
-  input_.get();
-  for (int byte = input_.get(); byte != '"' || input_.peek() == '"'; byte = input_.get()) {
-    if (byte == InputStream::kEnd || field.size() > kMaxQuotedFieldBytes) {
-      fail(Category::data, "{}: a quote opens and is never closed", where());
-    }
-    field += static_cast<char>(byte == '"' ? input_.get() : byte);
+void CsvReader::set_header(const CsvRow& names) {
+  header_ = folded_row(names);
+}
+
+bool CsvReader::repeats_header(const CsvRow& fields) const {
+  if (filled_width(fields) != header_.size()) return false;
+  if (std::ranges::find(header_, folded(fields.front())) == header_.end())
+    return false;  // as for nearly all rows
+  const CsvRow row = folded_row(fields);
+  if (row == header_ && row.size() > 1 && !std::ranges::all_of(row, is_csv_number)) return true;
+  if (row == header_) {
+    fail(Category::data,
+         "{}: it is unclear whether this is a row, or the header again\n"
+         "If files were joined, give them one by one. If it is a row, give --no-header and --skip-lines.",
+         where());
   }
+  if (std::ranges::all_of(row, is_csv_number) || !std::ranges::is_permutation(row, header_)) return false;
+  fail(Category::data,
+       "{}: the header comes again, with its columns in another order\nIf files were joined, give them one "
+       "by one.",
+       where());
 }
 
 std::string CsvReader::where() const {
-  return fmt::format("{}, line {}", input_.name(), line_);
-}
-
-std::optional<double> csv_number(std::string_view field, bool decimal_comma) {
-  if (field == "true" || field == "True" || field == "TRUE") return 1;
-  if (field == "false" || field == "False" || field == "FALSE") return 0;
-  std::string respelt;
-  if (decimal_comma) {
-    if (field.find('.') != std::string_view::npos) return std::nullopt;  // 1.234 may be a thousand and more
-    respelt = field;
-    std::ranges::replace(respelt, ',', '.');
-    field = respelt;
-  }
-  if (field.starts_with('+') && !field.starts_with("+-")) field.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
-  if (error != std::errc{} || end != field.data() + field.size()) return std::nullopt;
-  return value;
+  return fmt::format("{}, line {}", input_.name(), row_.number);
 }
 
 }  // namespace lockstep

@@ -1,41 +1,57 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
 
+#include <lockstep/data/csv_fields.h>
 #include <lockstep/data/input_stream.h>
 #include <lockstep/data/prepare.h>
 
 namespace lockstep {
 
-/// Reads the rows of a CSV file, with RFC 4180's quoting and any line ends. Comments, which start with "# ",
-/// may come above them.
+/// Reads the rows of a CSV file, with any line ends.
 class CsvReader {
  public:
-  CsvReader(InputStream& input, const CsvOptions& options);
+  enum class Content { numbers, text };
+  using RowTest = std::function<bool(const CsvRow&)>;
 
-  /// The next row that is not blank, if any, with its fields trimmed.
-  bool next(std::vector<std::string>& fields);
+  /// Lines above the table that start with "# " are comments, but a header or a row may start like that too.
+  /// So one that has the table's columns is kept, unless `is_header` holds for the first row without that
+  /// mark.
+  CsvReader(InputStream& input, CsvOptions options, Content content, const RowTest& is_header);
+
+  /// The next row that is not blank, if any.
+  bool next(CsvRow& fields);
+
+  /// `next` then skips this row where it comes again, as it does in files that were joined.
+  void set_header(const CsvRow& names);
 
   /// "table.csv, line 7", for the last row.
   std::string where() const;
 
  private:
-  void skip_line();
-  void skip_padding();
-  bool ends_field(int byte) const;
-  std::string read_field();
-  void read_quoted(std::string& field);
+  struct Line {
+    std::string text;  // with its line break
+    int64_t number = 0;
+  };
+
+  bool read_line(Line& line);
+  bool take_line(Line& line);
+  std::deque<Line> take_marked_lines();
+  std::string look_ahead();
+  void keep_rows_among(std::deque<Line> marked, size_t width, Content content);
+  CsvRow first_row_in(const std::string& text) const;
+  void split_row(CsvRow& fields);
+  bool repeats_header(const CsvRow& fields) const;
 
   InputStream& input_;
-  char delimiter_;
-  int64_t line_ = 1;
+  CsvOptions options_;
+  std::deque<Line> ahead_;  // lines that were looked at, and are still to be taken
+  Line row_;                // the last, which may have several lines
+  CsvRow header_;           // folded
 };
-
-/// A field's value, which may be infinite or NaN, if it is a number, true or false.
-std::optional<double> csv_number(std::string_view field, bool decimal_comma);
 
 }  // namespace lockstep

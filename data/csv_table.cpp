@@ -13,48 +13,56 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kTitleHint =
-    "If there are lines above the table, give --skip-lines; see also --delimiter.";
+    "If there are lines above the table, give --skip-lines; see also --delimiter and --decimal-comma.";
+
+enum class FirstRow { names, values, unclear };
+
+// Columns that may hold text say nothing, nor does a gap: a first row with one is refused like any other.
+FirstRow judge_first_row(CsvRow row, const CsvOptions& options) {
+  while (row.back().empty()) row.pop_back();
+  std::vector<bool> may_be_text(row.size());
+  std::vector<std::string> chosen = options.ignored;
+  if (!options.label.empty()) chosen.push_back(options.label);
+  for (const std::string& name : chosen) {
+    const auto column = column_numbered(name, row.size());
+    if (column) may_be_text[*column] = true;
+    if (!csv_number(name, false) && std::ranges::count(row, name) > 0) return FirstRow::names;
+  }
+  size_t numbers = 0;
+  size_t words = 0;
+  bool counts_up = row.size() > 2;
+  for (size_t column = 0; column < row.size(); ++column) {
+    const std::string& name = row[column];
+    if (may_be_text[column] || name.empty()) continue;
+    ++(csv_number(name, false) || csv_number(name, true) ? numbers : words);
+    counts_up = counts_up && name == std::to_string(column - (row.front().empty() ? 1 : 0));
+  }
+  // pandas names columns 0, 1, 2 and so on unless told otherwise.
+  if ((numbers > 0 && words > 0) || (numbers > 1 && counts_up)) return FirstRow::unclear;
+  return words > 0 ? FirstRow::names : FirstRow::values;
+}
 
 }  // namespace
 
 CsvTable::CsvTable(InputStream& input, const CsvOptions& options)
-    : options_(options), reader_(input, options) {
+    : options_(options), reader_(input, options, CsvReader::Content::numbers, [&](const CsvRow& row) {
+        return judge_first_row(row, options) == FirstRow::names;
+      }) {
   if (!reader_.next(names_)) fail(Category::data, "{} has no rows", input.name());
   while (names_.back().empty()) names_.pop_back();  // from a delimiter at the end of each line
-  const bool has_header = options.has_header.has_value() ? *options.has_header : first_row_is_header();
-  if (!has_header) {
+  const FirstRow first = judge_first_row(names_, options);
+  if (first == FirstRow::unclear && !options.has_header.has_value())
+    refuse_unclear_header(names_, reader_.where());
+  const bool has_header = options.has_header.value_or(first == FirstRow::names);
+  if (has_header) {
+    reader_.set_header(names_);
+    for (std::string& name : names_) name = composed(name);
+  } else {
     fields_ = names_;
     row_is_waiting_ = true;
     for (size_t column = 0; column < names_.size(); ++column) names_[column] = std::to_string(column + 1);
   }
-  choose_columns(has_header);
-}
-
-// Columns that may hold text say nothing, nor does a gap: a first row with one is refused like any other.
-bool CsvTable::first_row_is_header() const {
-  std::vector<bool> may_be_text(names_.size());
-  std::vector<std::string> chosen = options_.ignored;
-  if (!options_.label.empty()) chosen.push_back(options_.label);
-  for (const std::string& name : chosen) {
-    const auto column = column_numbered(name, names_.size());
-    if (column) may_be_text[*column] = true;
-    if (!csv_number(name, false) && std::ranges::count(names_, name) > 0) return true;
-  }
-  size_t numbers = 0;
-  size_t words = 0;
-  bool counts_up = names_.size() > 2;
-  for (size_t column = 0; column < names_.size(); ++column) {
-    const std::string& name = names_[column];
-    if (may_be_text[column] || name.empty()) continue;
-    ++(csv_number(name, false) || csv_number(name, true) ? numbers : words);
-    counts_up = counts_up && name == std::to_string(column - (names_.front().empty() ? 1 : 0));
-  }
-  // pandas names columns 0, 1, 2 and so on unless told otherwise.
-  if ((numbers > 0 && words > 0) || (numbers > 1 && counts_up)) {
-    fail(Category::data, "{}: it is unclear whether {} are names or values\nGive --header or --no-header.",
-         reader_.where(), listed_columns(names_));
-  }
-  return words > 0;
+  choose_columns();
 }
 
 size_t CsvTable::column_called(const std::string& name) const {
@@ -63,15 +71,20 @@ size_t CsvTable::column_called(const std::string& name) const {
        listed_columns(names_), kTitleHint);
 }
 
-void CsvTable::choose_columns(bool has_header) {
+void CsvTable::choose_columns() {
   std::vector<bool> left_out(names_.size());
   for (const std::string& name : options_.ignored) left_out[column_called(name)] = true;
   if (!options_.label.empty()) left_out[label_column_.emplace(column_called(options_.label))] = true;
+  // pandas and R write the row numbers first, which would give away sorted labels.
+  bool is_index = true;
   for (size_t column = 0; column < names_.size(); ++column) {
+    is_index = is_index && (names_[column].empty() || names_[column].starts_with("Unnamed: 0"));
     if (left_out[column]) continue;
-    // pandas and R write the row numbers there, which would give away sorted labels.
-    if (has_header && (names_[column].empty() || names_[column] == "Unnamed: 0")) {
-      notice(fmt::format("{}: column {} has no name, and is left out", reader_.where(), column + 1));
+    if (is_index) {
+      notice(
+          fmt::format("{}: column {} has no name, and is left out as an index", reader_.where(), column + 1));
+    } else if (names_[column].empty()) {
+      blank_columns_.push_back(column);
     } else {
       feature_columns_.push_back(column);
     }
@@ -87,6 +100,11 @@ bool CsvTable::next() {
     fail(Category::data, "{}: there are {} fields, where the first row has {}: {}\n{}", reader_.where(),
          fields_.size(), names_.size(), listed_columns(fields_),
          features_.empty() ? kTitleHint : "Each row must have a value in each column.");
+  }
+  for (const size_t column : blank_columns_) {
+    if (fields_[column].empty()) continue;
+    fail(Category::data, "{0}: column {1} has the value {2}, but no name\nName it, or give --ignore {1}.",
+         reader_.where(), column + 1, quoted_excerpt(fields_[column]));
   }
   features_.clear();
   for (const size_t column : feature_columns_) features_.push_back(feature_in(column));

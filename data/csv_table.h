@@ -27,9 +27,8 @@ class CsvTable {
   std::vector<std::string> feature_names() const;
 
  private:
-  bool first_row_is_header() const;
   size_t column_called(const std::string& name) const;
-  void choose_columns(bool has_header);
+  void choose_columns();
   float feature_in(size_t column) const;
   std::string where(size_t column) const;
 
@@ -40,6 +39,7 @@ class CsvTable {
   bool row_is_waiting_ = false;
   std::optional<size_t> label_column_;
   std::vector<size_t> feature_columns_;
+  std::vector<size_t> blank_columns_;
   std::vector<float> features_;
 };
 

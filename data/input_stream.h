@@ -17,6 +17,7 @@ class InputStream {
  public:
   static constexpr int kEnd = -1;
   static constexpr size_t kPieceBytes = size_t{1} << 18;
+  static constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
   /// `on_read` is told how many of the file's own bytes have been read.
   explicit InputStream(const std::filesystem::path& path, std::function<void(int64_t)> on_read = {});
@@ -42,16 +43,21 @@ class InputStream {
     return bytes.empty() ? kEnd : static_cast<uint8_t>(bytes.front());
   }
 
-  /// Takes the next byte. Only these count towards line().
+  /// Takes the next byte. Only this and append_line() count towards line().
   int get();
+
+  /// Whether there was one more line. It comes with its LF, CRLF or CR, and without the byte order mark that
+  /// `cat` leaves where it joins two files. It stops soon after `text` has grown past `limit`.
+  bool append_line(std::string& text, size_t limit);
 
   int64_t line() const { return line_; }
 
-  /// Skips UTF-8's byte order mark, and refuses UTF-16's.
+  /// Skips UTF-8's byte order mark, and refuses UTF-16's. From here on it refuses zero bytes too.
   void begin_text();
 
  private:
   void read_piece();
+  void refuse_zero_bytes() const;
 
   std::string name_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
@@ -59,6 +65,7 @@ class InputStream {
   std::string piece_;
   size_t position_ = 0;
   int64_t line_ = 1;
+  bool is_text_ = false;
 };
 
 /// The end of a file's name in lower case, such as ".csv" for train.CSV.gz.

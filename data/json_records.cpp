@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/error.h>
+#include <lockstep/data/json_parser.h>
 #include <lockstep/data/json_records.h>
 #include <lockstep/data/utf8.h>
 
@@ -12,14 +13,6 @@ constexpr int kMaxRecordDepth = 100;
 
 bool is_json_space(int byte) {
   return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
-}
-
-// The library's message also has its own line number, and all that it last read.
-std::string cause_of(const JsonRecord::exception& error) {
-  std::string_view cause = error.what();
-  cause = cause.substr(0, cause.find("; last read"));
-  const size_t dash = cause.find(" - ");
-  return terminal_safe(cause.substr(dash == std::string_view::npos ? cause.find(']') + 2 : dash + 3, 200));
 }
 
 }  // namespace
@@ -35,19 +28,15 @@ bool JsonRecords::next(JsonRecord& record) {
     refuse(fmt::format("it is not UTF-8 from {} on", quoted_excerpt(text_.substr(valid))));
   }
   try {
-    record = JsonRecord::parse(text_);
-  } catch (const JsonRecord::parse_error& error) {
-    const std::string rest = text_.substr(std::min(error.byte - 1, text_.size()));
-    refuse(fmt::format("it is not valid JSON {}: {}",
-                       rest.empty() ? "at its end" : "at " + quoted_excerpt(rest), cause_of(error)));
-  } catch (const JsonRecord::exception& error) {
-    refuse("it is not valid JSON: " + cause_of(error));
+    record = parse_record(text_);
+  } catch (const Error& error) {
+    refuse(error.message);
   }
   return true;
 }
 
 bool JsonRecords::find_object() {
-  for (;; input_.get()) {
+  while (true) {
     line_ = input_.line();
     const int byte = input_.peek();
     if (byte == '{') return true;
@@ -58,10 +47,15 @@ bool JsonRecords::find_object() {
     if (byte == (in_array_ ? ']' : '[')) {
       in_array_ = !in_array_;
     } else if (byte != ',' && !is_json_space(byte)) {
-      const std::string_view rest = input_.ahead();
+      std::string rest;
+      while (rest.size() < InputStream::kByteOrderMark.size() && input_.peek() != InputStream::kEnd)
+        rest += input_.take(1);
+      if (rest == InputStream::kByteOrderMark) continue;  // where `cat` has joined two files
+      rest += input_.ahead();
       refuse(fmt::format("found {}, where a JSON object was expected",
                          quoted_excerpt(rest.substr(0, rest.find('\n')))));
     }
+    input_.get();
   }
 }
 

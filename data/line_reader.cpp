@@ -5,18 +5,14 @@
 namespace lockstep {
 
 bool LineReader::next(std::string& line) {
-  if (input_.peek() == InputStream::kEnd) return false;
-  ++line_;
   line.clear();
-  int byte = input_.get();
-  for (; byte != '\n' && byte != '\r' && byte != InputStream::kEnd; byte = input_.get()) {
-    if (line.size() == kMaxLineBytes) {
-      fail(Category::data, "{}: the line is longer than {} MiB, where one text was expected", where(),
-           kMaxLineBytes >> 20);
-    }
-    line += static_cast<char>(byte);
+  if (!input_.append_line(line, kMaxLineBytes)) return false;
+  ++line_;
+  line.erase(line.find_last_not_of("\r\n") + 1);
+  if (line.size() > kMaxLineBytes) {
+    fail(Category::data, "{}: the line is longer than {} MiB, where one text was expected", where(),
+         kMaxLineBytes >> 20);
   }
-  if (byte == '\r' && input_.peek() == '\n') input_.get();
   if (valid_utf8_bytes(line) < line.size()) refuse_encoding(line, where());
   return true;
 }

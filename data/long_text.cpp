@@ -31,6 +31,11 @@ std::vector<int32_t> LongText::new_ids_with(std::string_view text) {
 }
 
 std::vector<int32_t> LongText::append(std::string_view text) {
+  if (pending_.size() + text.size() < next_try_bytes_) {
+    pending_ += text;
+    return {};
+  }
+  next_try_bytes_ = 0;
   std::vector<int32_t> ids = new_ids_with(text);
   const size_t longest = std::min(kTextOverlapBytes + kTextOverlapTries, pending_.size());
   for (size_t bytes = kTextOverlapBytes; bytes < longest; ++bytes) {
@@ -45,6 +50,7 @@ std::vector<int32_t> LongText::append(std::string_view text) {
     ids.erase(ids.end() - held, ids.end());
     return ids;
   }
+  next_try_bytes_ = 2 * pending_.size();  // each try encodes all that is pending
   return {};
 }
 

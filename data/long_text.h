@@ -31,6 +31,7 @@ class LongText {
   Tokenizer& tokenizer_;
   std::string name_;
   std::string pending_;
+  size_t next_try_bytes_ = 0;
   std::vector<int32_t> returned_;  // the first ids of pending_, which stand for text that is done
 };
 

@@ -31,6 +31,9 @@ struct CsvOptions {
   std::optional<bool> has_header;  ///< By default, whether the first row has anything but numbers.
   int64_t skipped_lines = 0;
   bool decimal_comma = false;
+  /// If not, a quote is like any letter. By default fields may be quoted, but not so that they seem to hold
+  /// rows.
+  std::optional<bool> has_quotes;
 };
 
 /// Each field is a JSON record's key, or a column as in CsvOptions. Empty ones are not read.
@@ -40,7 +43,6 @@ struct SentenceOptions {
   std::string pair;                   ///< A second text, in a row of its own.
   std::optional<std::string> prompt;  ///< Goes before `text` and `pair`.
   std::optional<int64_t> max_length;
-  bool has_quotes = true;  ///< Whether a table's fields may be quoted. If not, a quote is like any letter.
 };
 
 struct PreparedOutput {

@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <cctype>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
-#include <lockstep/core/log.h>
-#include <lockstep/data/csv_reader.h>
+#include <lockstep/data/csv_fields.h>
+#include <lockstep/data/line_reader.h>
 #include <lockstep/data/prepare_labels.h>
 #include <lockstep/data/prepared_format.h>
 #include <lockstep/data/utf8.h>
@@ -21,11 +21,18 @@ constexpr ElementType kWholeLabel{ElementType::Kind::signed_integer, 8};
 
 // What the variants of a mistyped name share.
 std::string folded_label(std::string_view name) {
-  std::string letters;
-  for (const unsigned char letter : name) {
-    if (letter != ' ' && letter != '.' && letter != '_') letters += static_cast<char>(std::tolower(letter));
-  }
+  std::string letters = folded(name);
+  std::erase_if(letters, [](char letter) {
+    return std::string_view(" ._'\"\r\n").find(letter) != std::string_view::npos;
+  });
   return letters;
+}
+
+// As R, pandas, databases and spreadsheets write it.
+bool looks_missing(std::string_view name) {
+  constexpr std::array<std::string_view, 12> kGaps{"NA",  "N/A", "n/a",  "<NA>",  "null",    "NULL",
+                                                   "\\N", "?",   "#N/A", "#REF!", "#VALUE!", "#DIV/0!"};
+  return std::ranges::count(kGaps, name) > 0;
 }
 
 std::string legend_of(const std::vector<std::string>& names) {
@@ -43,14 +50,16 @@ std::string legend_of(const std::vector<std::string>& names) {
 LabelColumn::LabelColumn(const PrepareJob& job, const CsvOptions& options)
     : options_(options), spools_(job.spools()) {
   for (const std::string& name : options.classes) {
-    if (!classes_.emplace(name, classes_.size()).second)
+    if (!classes_.emplace(composed(unpadded(name)), classes_.size()).second)
       fail(Category::config, "--classes has {} twice", quoted_excerpt(name));
   }
   if (classes_.size() > kMaxNamedClasses)
     fail(Category::config, "--classes has more than {} names", kMaxNamedClasses);
 }
 
-void LabelColumn::add(size_t output, const std::string& text, const Place& where) {
+void LabelColumn::add(size_t output, const std::string& field, const Place& where) {
+  if (valid_utf8_bytes(field) < field.size()) refuse_encoding(field, where());
+  const std::string text = composed(unpadded(field));
   if (text.empty()) fail(Category::data, "{}: the label is missing\nFill it in, or drop the row.", where());
   const auto number = options_.classes.empty() ? csv_number(text, options_.decimal_comma) : std::nullopt;
   if (number ? !classes_.empty() : has_numbers_) {
@@ -105,25 +114,24 @@ size_t LabelColumn::class_of(const std::string& name, const Place& where) {
   if (!options_.classes.empty()) refuse("is not one of --classes");
   if (csv_number(name, !options_.decimal_comma))
     refuse("has another decimal mark than expected\nSee --decimal-comma.");
-  if (name == "NA" || name == "N/A" || name == "#N/A" || name == "null" || name == "NULL" || name == "?") {
-    refuse("looks missing\nIf it is a class, list the classes with --classes.");
-  }
+  if (looks_missing(name)) refuse("looks missing\nIf it is a class, list the classes with --classes.");
   if (classes_.size() == kMaxNamedClasses)
     refuse(fmt::format("comes after {} other classes\nNumber them instead.", kMaxNamedClasses));
   const auto [spelling, is_first] = spellings_.emplace(folded_label(name), name);
   if (!is_first) {
-    warn(fmt::format("{}: the labels {} and {} become different classes", where(),
-                     quoted_excerpt(spelling->second), quoted_excerpt(name)));
+    refuse(
+        fmt::format("looks like another spelling of {}\nSpell them alike. If they are two classes, list the "
+                    "classes with --classes.",
+                    quoted_excerpt(spelling->second)));
   }
   return classes_.emplace(name, classes_.size()).first->second;
 }
 
 std::vector<std::string> LabelColumn::class_names() const {
-  if (!options_.classes.empty()) return options_.classes;
-  std::vector<std::string> sorted;
-  sorted.reserve(classes_.size());
-  for (const auto& [name, arrival] : classes_) sorted.push_back(name);
-  return sorted;
+  std::vector<std::string> names(classes_.size());
+  for (size_t sorted = 0; const auto& [name, arrival] : classes_)
+    names[options_.classes.empty() ? sorted++ : arrival] = name;
+  return names;
 }
 
 }  // namespace lockstep

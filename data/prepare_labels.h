@@ -19,7 +19,7 @@ class LabelColumn {
   /// `options` must outlive it.
   LabelColumn(const PrepareJob& job, const CsvOptions& options);
 
-  void add(size_t output, const std::string& text, const Place& where);
+  void add(size_t output, const std::string& field, const Place& where);
 
   /// Writes /labels, and returns its summary.
   std::string write(size_t output, PreparedFile& file) const;

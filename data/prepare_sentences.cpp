@@ -6,6 +6,7 @@
 #include <lockstep/data/prepared_format.h>
 #include <lockstep/data/prepared_prompt.h>
 #include <lockstep/data/sentence_reader.h>
+#include <lockstep/data/text_ends.h>
 
 namespace lockstep {
 namespace {
@@ -33,7 +34,8 @@ class SentenceRows {
   }
 
   void flush() {
-    const std::vector<EncodedText> texts = tokenizer_.encode_texts(std::exchange(batch_, {}), max_length_);
+    const std::vector<EncodedText> texts =
+        encode_truncated(std::exchange(batch_, {}), max_length_, tokenizer_);
     for (size_t index = 0; index < texts.size(); ++index) store(texts[index], places_[index]);
     places_.clear();
   }

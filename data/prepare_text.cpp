@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/json_records.h>
+#include <lockstep/data/line_reader.h>
 #include <lockstep/data/long_text.h>
 #include <lockstep/data/prepare_job.h>
 #include <lockstep/data/utf8.h>
@@ -49,8 +50,9 @@ class DocumentStreams {
 
   void add_bytes(InputStream& input) {
     flush();
+    input.begin_text();
     Spool& spool = next_spool();
-    while (!input.ahead().empty()) spool.append(input.take());
+    for (int64_t line = 1; !input.ahead().empty();) spool.append(take_characters(input, line));
   }
 
   void add_file(InputStream& input) {
@@ -90,10 +92,8 @@ class DocumentStreams {
     for (int extra = 0; extra < 3 && (input.peek() & 0xC0) == 0x80; ++extra) piece += input.take(1);
     const std::string_view valid = std::string_view(piece).substr(0, valid_utf8_bytes(piece));
     line += std::ranges::count(valid, '\n');
-    if (valid.size() == piece.size()) return piece;
-    fail(Category::data,
-         "{}, line {}: the text is not UTF-8 from {} on\n`iconv -f ENCODING -t UTF-8` converts it.",
-         input.name(), line, quoted_excerpt(piece.substr(valid.size())));
+    if (valid.size() < piece.size()) refuse_encoding(piece, fmt::format("{}, line {}", input.name(), line));
+    return piece;
   }
 
   void add_document(std::string text) {

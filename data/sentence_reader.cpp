@@ -83,9 +83,9 @@ std::unique_ptr<SentenceReader> SentenceReader::open(InputStream& input, const S
   if (!has_table_name && !has_fields) return std::make_unique<SentenceLines>(input);
 
   CsvOptions form = csv;
-  if (form.delimiter == 0 && (extension == ".tsv" || !sentences.has_quotes))
+  if (form.delimiter == 0 && (extension == ".tsv" || csv.has_quotes == false))
     form.delimiter = extension == ".csv" ? ',' : '\t';
-  return std::make_unique<SentenceTable>(input, names, form, sentences.has_quotes);
+  return std::make_unique<SentenceTable>(input, names, form);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings_text.h>
+#include <lockstep/data/line_reader.h>
 #include <lockstep/data/sentence_table.h>
 #include <lockstep/data/table_columns.h>
 #include <lockstep/data/utf8.h>
@@ -10,24 +11,37 @@
 namespace lockstep {
 namespace {
 
-constexpr const char* kQuotingHint = "If the table's quotes are part of its text, give --no-quoting.";
+bool is_column_name(const std::string& column) {
+  return !column.empty() && !parse_integer(column);
+}
+
+// Among texts, only the usual names can give away a header of which nobody has spoken.
+bool looks_like_names(const CsvRow& row, const SentenceReader::Fields& columns) {
+  constexpr std::array<std::string_view, 9> kUsual{"text",   "sentence", "sentence1", "review",   "label",
+                                                   "labels", "class",    "category",  "sentiment"};
+  const bool has_names = std::ranges::any_of(columns, is_column_name);
+  return std::ranges::any_of(columns, [&](const std::string& column) {
+    if (is_column_name(column))
+      return std::ranges::any_of(row,
+                                 [&](const std::string& name) { return folded(name) == folded(column); });
+    const auto number = column_numbered(column, row.size());
+    return !has_names && number && std::ranges::count(kUsual, folded(row[*number])) > 0;
+  });
+}
 
 }  // namespace
 
-SentenceTable::SentenceTable(InputStream& input, const Fields& columns, const CsvOptions& form,
-                             bool has_quotes)
-    : delimiter_(form.delimiter) {
-  if (has_quotes) {
-    quoted_.emplace(input, form);
-  } else {
-    unquoted_.emplace(input);
-    for (std::string line; input.line() <= form.skipped_lines && unquoted_->next(line);) {
-    }
-  }
-  if (!read_row()) fail(Category::data, "{} has no rows", input.name());
+SentenceTable::SentenceTable(InputStream& input, const Fields& columns, const CsvOptions& form)
+    : reader_(input, form, CsvReader::Content::text,
+              [&](const CsvRow& row) { return looks_like_names(row, columns); }) {
+  if (!reader_.next(row_)) fail(Category::data, "{} has no rows", input.name());
   width_ = row_.size();
-  const bool has_header = form.has_header.value_or(std::ranges::any_of(
-      columns, [](const std::string& name) { return !name.empty() && !parse_integer(name); }));
+  const bool has_header = form.has_header.value_or(std::ranges::any_of(columns, is_column_name));
+  if (has_header) {
+    reader_.set_header(row_);
+  } else if (!form.has_header.has_value() && looks_like_names(row_, columns)) {
+    refuse_unclear_header(row_, where());
+  }
   row_is_waiting_ = !has_header;
   for (size_t field = 0; field < kFields; ++field) {
     if (!columns[field].empty()) columns_[field] = column_called(columns[field], field, has_header);
@@ -43,39 +57,15 @@ size_t SentenceTable::column_called(const std::string& name, size_t field, bool 
        where(), quoted_excerpt(name), listed_columns(row_), kSentenceFieldOptions[field]);
 }
 
-bool SentenceTable::read_row() {
-  if (quoted_) return quoted_->next(row_);
-  for (std::string line; unquoted_->next(line);) {
-    row_.assign(1, "");
-    for (const char letter : line) {
-      if (letter == delimiter_) {
-        row_.emplace_back();
-      } else {
-        row_.back() += letter;
-      }
-    }
-    if (!std::ranges::all_of(row_, &std::string::empty)) return true;
-  }
-  return false;
-}
-
 bool SentenceTable::next(Fields& values) {
-  if (!std::exchange(row_is_waiting_, false) && !read_row()) return false;
+  if (!std::exchange(row_is_waiting_, false) && !reader_.next(row_)) return false;
   while (row_.size() > width_ && row_.back().empty()) row_.pop_back();
   if (row_.size() != width_) {
     fail(Category::data, "{}: there are {} fields, where the first row has {}: {}\n{}", where(), row_.size(),
          width_, listed_columns(row_),
-         row_.size() < width_ && quoted_
-             ? kQuotingHint
-             : "A text that holds the delimiter must be quoted; see also --delimiter.");
-  }
-  // In a TSV file that knows no quoting, a text that starts with a lone quote runs on through later rows.
-  for (const std::string& text : row_) {
-    if (delimiter_ == '\t' && width_ > 1 && text.find('\n') != std::string::npos &&
-        std::cmp_greater_equal(std::ranges::count(text, '\t'), width_ - 1)) {
-      fail(Category::data, "{}: the quoted field {} seems to hold further rows\n{}", where(),
-           quoted_excerpt(text), kQuotingHint);
-    }
+         row_.size() < width_ ? "Each row must have every column. If the table's quotes are part of its "
+                                "text, give --no-quoting."
+                              : "A text that holds the delimiter must be quoted; see also --delimiter.");
   }
   for (size_t field = 0; field < kFields; ++field) {
     if (!columns_[field]) continue;

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include <lockstep/data/csv_reader.h>
-#include <lockstep/data/line_reader.h>
 #include <lockstep/data/sentence_reader.h>
 
 namespace lockstep {
@@ -15,19 +14,16 @@ namespace lockstep {
 class SentenceTable final : public SentenceReader {
  public:
   /// Each of `columns` is a name, a number from 1, or from -1 for the last. Unless `form` tells, the first
-  /// row is a header if any of them is a name. Without quotes, `form` must have a delimiter.
-  SentenceTable(InputStream& input, const Fields& columns, const CsvOptions& form, bool has_quotes);
+  /// row is a header if any of them is a name.
+  SentenceTable(InputStream& input, const Fields& columns, const CsvOptions& form);
 
   bool next(Fields& values) override;
-  std::string where() const override { return quoted_ ? quoted_->where() : unquoted_->where(); }
+  std::string where() const override { return reader_.where(); }
 
  private:
-  bool read_row();
   size_t column_called(const std::string& name, size_t field, bool has_header) const;
 
-  char delimiter_;
-  std::optional<CsvReader> quoted_;  // Exactly one of the two.
-  std::optional<LineReader> unquoted_;
+  CsvReader reader_;
   std::array<std::optional<size_t>, kFields> columns_;
   std::vector<std::string> row_;
   size_t width_ = 0;

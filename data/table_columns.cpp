@@ -18,7 +18,7 @@ std::optional<size_t> find_column(const std::vector<std::string>& names, size_t 
                                   const std::string& name, const std::string& where) {
   const bool is_exact = std::ranges::count(names, name) > 0;
   const auto matches = [&](const std::string& other) {
-    return is_exact ? other == name : lower_case(other) == lower_case(name);
+    return is_exact ? other == name : folded(other) == folded(name);
   };
   const auto count = std::ranges::count_if(names, matches);
   if (count > 1)
@@ -26,6 +26,11 @@ std::optional<size_t> find_column(const std::vector<std::string>& names, size_t 
          quoted_excerpt(name));
   if (count == 1) return std::ranges::find_if(names, matches) - names.begin();
   return column_numbered(name, columns);
+}
+
+void refuse_unclear_header(const std::vector<std::string>& row, const std::string& where) {
+  fail(Category::data, "{}: it is unclear whether {} are names or values\nGive --header or --no-header.",
+       where, listed_columns(row));
 }
 
 std::string listed_columns(const std::vector<std::string>& names) {

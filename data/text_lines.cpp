@@ -8,12 +8,36 @@
 #include <lockstep/core/arithmetic.h>
 #include <lockstep/core/error.h>
 #include <lockstep/data/line_reader.h>
+#include <lockstep/data/text_ends.h>
 #include <lockstep/data/text_lines.h>
 
 namespace lockstep {
 namespace {
 
 constexpr size_t kShortestLineClass = 16;
+
+void check_room_for_lines(const std::string& file, int64_t lines, int64_t tokens) {
+  if (lines <= TextLines::kMaxLines && tokens <= TextLines::kMaxTokens) return;
+  fail(Category::data,
+       "{} has more than {} lines or {} tokens, which would all be held in memory\n"
+       "Cut it into parts, as with `split -l {}`.",
+       file, TextLines::kMaxLines, TextLines::kMaxTokens, lines / 2);
+}
+
+// Reading is a hundred times as fast as encoding, and a word is at least one token.
+void check_lines_before_encoding(const std::filesystem::path& file, int64_t max_length) {
+  InputStream input(file, [](int64_t /*bytes*/) { activity::beat(); });
+  LineReader reader(input);
+  int64_t lines = 0;
+  int64_t tokens = 0;
+  for (std::string line; reader.next(line);) {
+    int64_t words = 0;
+    for (char last = ' '; const char letter : line)
+      words += std::exchange(last, letter) == ' ' && letter != ' ' ? 1 : 0;
+    tokens += std::min(words, max_length);
+    check_room_for_lines(input.name(), ++lines, tokens);
+  }
+}
 
 }  // namespace
 
@@ -55,12 +79,13 @@ class TextLines::Texts final : public Dataset {
 TextLines::TextLines(const std::filesystem::path& file, Tokenizer& tokenizer, int64_t max_length,
                      int64_t vocabulary, const std::string& prompt) {
   tokenizer.check_max_length(max_length, false);
+  check_lines_before_encoding(file, max_length);
   InputStream input(file);
   store_->file = input.name();
   LineReader reader(input);
   TextBatch batch;
   const auto flush = [&] {
-    for (EncodedText& text : tokenizer.encode_texts(std::exchange(batch, {}), max_length))
+    for (EncodedText& text : encode_truncated(std::exchange(batch, {}), max_length, tokenizer))
       add(std::move(text), vocabulary);
     activity::beat();
   };
@@ -80,12 +105,7 @@ void TextLines::add(EncodedText text, int64_t vocabulary) {
          "{}, line {}: token {} is outside the vocabulary of {}\nIs the tokenizer that of another model?",
          file, size() + 1, largest, vocabulary);
   }
-  if (size() == kMaxLines || std::ssize(store_->ids) + std::ssize(text.ids) > kMaxTokens) {
-    fail(Category::data,
-         "{} has more than {} lines or {} tokens, which would all be held in memory\n"
-         "Cut it into parts, as with `split -l {}`.",
-         file, kMaxLines, kMaxTokens, size() / 2);
-  }
+  check_room_for_lines(file, size() + 1, std::ssize(store_->ids) + std::ssize(text.ids));
   store_->ids.insert(store_->ids.end(), text.ids.begin(), text.ids.end());
   store_->starts.push_back(std::ssize(store_->ids));
   if (text.is_truncated) ++truncated_;

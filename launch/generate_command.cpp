@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/log.h>
+#include <lockstep/data/text_ends.h>
 #include <lockstep/data/tokenizer.h>
 #include <lockstep/launch/backend.h>
 #include <lockstep/launch/generate_command.h>
@@ -40,6 +41,10 @@ std::unique_ptr<Tokenizer> open_tokenizer(const GenerateOptions& options,
 
 std::vector<int32_t> encode_prompt(const std::string& text, size_t index, bool as_chat, Tokenizer& tokenizer,
                                    const ModelTraits& model) {
+  if (is_far_longer_than(model.positions, text, tokenizer)) {
+    fail(Category::config, "prompt {} has more than {} tokens, which is the model's {}", index + 1,
+         model.positions, model.positions_key);
+  }
   std::vector<int32_t> ids = as_chat ? tokenizer.encode_chat_prompt(text) : tokenizer.encode(text);
   if (ids.empty() && tokenizer.end_of_text()) ids = {*tokenizer.end_of_text()};
   if (ids.empty())

@@ -114,6 +114,9 @@ void add_table_options(CLI::App& kind, CsvOptions& csv) {
   kind.add_flag_function(
       "--header,!--no-header", [&csv](int64_t sum) { csv.has_header = sum > 0; },
       "Whether the first row has names");
+  kind.add_flag_function(
+      "--quoting,!--no-quoting", [&csv](int64_t sum) { csv.has_quotes = sum > 0; },
+      "Whether quotes enclose fields, or are part of their text");
   kind.add_option("--skip-lines", csv.skipped_lines, "The number of lines above the table")
       ->check(CLI::NonNegativeNumber);
   kind.add_flag("--decimal-comma", csv.decimal_comma, "Read 1,5 as 1.5");
@@ -139,7 +142,6 @@ void add_sentences_kind(CLI::App& prepare, const std::shared_ptr<PrepareArgument
   add_list_option(*kind, "--classes", csv.classes, "The labels that stand for 0, 1, ...")->needs(label);
   kind->add_option("--max-length", sentences.max_length, "The most tokens in a row, special ones included");
   add_table_options(*kind, csv);
-  kind->add_flag("!--no-quoting", sentences.has_quotes, "Take a table's quotes as part of its text");
 }
 
 void add_csv_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& arguments) {

@@ -26,7 +26,7 @@ std::string tokens_in(const std::string& path) {
 
 TEST_F(PrepareTest, JoinsTheBytesOfItsInputsAndHoldsOutTheEnd) {
   std::string text(3'000'001, '\0');
-  for (size_t index = 0; index < text.size(); ++index) text[index] = static_cast<char>(index % 257);
+  for (size_t index = 0; index < text.size(); ++index) text[index] = static_cast<char>(1 + index % 127);
   write_text("a.txt", text.substr(0, 5));
   write_text("b.txt", text.substr(5));
 

@@ -237,6 +237,8 @@ def test_a_text_ends_when_the_model_has_read_all_its_positions(generator):
     assert (len(short["tokens"]), short["end"]) == (60, "max_tokens")
     assert "n_positions" in generator.attempt("--prompt", "a" * 192).succeeded().stderr
     generator.attempt("--prompt", "a" * 193).failed("config", "193 tokens", "n_positions is 192")
+    (generator.folder / "huge.txt").write_text("a" * 11_000_000)
+    generator.attempt("--prompts", "huge.txt").failed("config", "more than 192 tokens", "n_positions")
 
 
 CHANCES = {"q": 0.15, "x": 0.4, "b": 0.05, "m": 0.3, "e": 0.1}

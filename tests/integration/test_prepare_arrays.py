@@ -2,6 +2,7 @@
 
 import gzip
 import struct
+import unicodedata
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ TABLES = {
     "old-mac": (TABLE.replace("\n", "\r"), ["--label", "KIND"]),
     "tabs": ("# a comment, with a comma\n\n" + TABLE.replace(",", "\t").rstrip(), BY_NAME),
     "quoted": ('"a;""b""\n", height ,"kind"\n"1.5", +2 ,"rose"\n-3,4e2,iris\n.25,6.,rose\n', BY_NAME),
+    "spaces": (TABLE.replace(",", "  ").replace("-", "\u2212"), BY_NAME),
     "no-header": (TABLE.partition("\n")[2], ["--label", "-1"]),
     "title": ("Flowers,,\n" + TABLE, [*BY_NAME, "--skip-lines", "1"]),
     "pandas": (",0,1,kind\n0,1.5,2,rose\n1,-3,400,iris\n2,0.25,6,rose\n", BY_NAME),
@@ -59,6 +61,7 @@ def test_labels_are_whole_real_or_named(tmp_path, labels, options, expected):
         (TABLE.replace("4e2", "4e40"), ['line 3, column "height"', "finite"]),
         (TABLE.replace("iris", "7"), ['line 3, column "kind"', "--classes"]),
         (TABLE.replace("iris", "NA"), ["line 3", "looks missing"]),
+        (TABLE.replace("iris", "#REF!"), ["looks missing", "--classes"]),
         (TABLE.replace(",iris", ""), ["line 3", "2 fields"]),
         (TABLE.replace("iris", '"iris'), ["line 3", "never closed"]),
         (TABLE.replace(",", ";").replace(".", ","), ["line 2", '"1,5"', "--decimal-comma"]),
@@ -74,10 +77,25 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, words):
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 
 
-def test_labels_that_look_mistyped_get_a_warning(tmp_path):
-    (tmp_path / "a.csv").write_text(TABLE + "1,2,Rose.\n")
-    run = prepare(tmp_path, "csv", "a.csv", "-o", "a.h5", *BY_NAME).succeeded()
-    assert 'line 5, column "kind": the labels "rose" and "Rose."' in run.logged("warning")[0]
+@pytest.mark.parametrize("typed", ["Rose.", "rose\u00a0", "ro\u200bse", "'rose'"])
+def test_labels_that_look_mistyped_are_refused_unless_they_are_listed(tmp_path, typed):
+    (tmp_path / "a.csv").write_text(f"{TABLE}1,2,{typed}\n")
+    command = ("csv", "a.csv", "-o", "a.h5", *BY_NAME)
+    prepare(tmp_path, *command).failed("data", 'line 5, column "kind"', 'spelling of "rose"', "--classes")
+    if typed == "Rose.":
+        prepare(tmp_path, *command, "--classes", f"iris,rose,{typed}").succeeded()
+        assert read(tmp_path / "a.h5", "labels").tolist() == [1, 0, 1, 2]
+
+
+def test_a_label_in_two_unicode_forms_is_one_class_and_one_in_latin_1_is_refused(tmp_path):
+    one, two = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))
+    (tmp_path / "a.csv").write_text(f"x,kind\n1,{two}\n2,bar\n3,{one}\n")
+    for options in ((), ("--classes", f"bar, {two}")):
+        prepare(tmp_path, "csv", "a.csv", "-o", "a.h5", *BY_NAME, *options).succeeded()
+        assert read(tmp_path / "a.h5", "labels").tolist() == [1, 0, 1]
+        assert list(attributes(tmp_path / "a.h5", "labels")["classes"]) == ["bar", one]
+    (tmp_path / "a.csv").write_text(f"x,kind\n1,{one}\n", "latin-1")
+    prepare(tmp_path, "csv", "a.csv", "-o", "b.h5", *BY_NAME).failed("data", "line 2", "not UTF-8")
 
 
 def test_tables_are_joined_only_with_the_same_columns(tmp_path):

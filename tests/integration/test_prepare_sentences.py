@@ -98,6 +98,20 @@ def test_segments_pairs_and_labels_stay_together_when_truncated_and_split(tmp_pa
     )
 
 
+def test_huge_texts_are_truncated_as_if_they_were_encoded_whole(tmp_path, bert):
+    bert.truncation_side = "left"
+    bert.save_pretrained(tmp_path / "model")
+    settings = tmp_path / "model/tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"truncation_side": "left"}))
+    huge = " ".join(random.Random(1).choices([*WORDS[:5], "Über", "猫"], k=30_000))
+    texts = [(huge, "the cat ran"), ("dog " * 20, huge), (huge + " " * 20_000 + "dog", "sat")]
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": a, "b": b}) for a, b in texts))
+    sentences(tmp_path, "a.jsonl", "--second", "b", "--max-length", "16", tokenizer="model").succeeded()
+    assert rows(tmp_path / "a.h5") == [
+        bert(*pair, truncation=True, max_length=16)["input_ids"] for pair in texts
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "options"),
     [
