@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include <lockstep/core/occupancy.h>
 #include <lockstep/core/planner.h>
 
 namespace lockstep {
@@ -48,22 +49,16 @@ std::map<Storage, Buffer> find_lifetimes(const Section& section) {
 }
 
 // Largest first, each into the lowest gap among those alive at the same time. Returns the end of the highest.
-size_t place(std::map<Storage, Buffer>& buffers, size_t base) {
+size_t place(std::map<Storage, Buffer>& buffers, size_t instructions, size_t base) {
   std::vector<Buffer*> waiting;
   waiting.reserve(buffers.size());
   for (auto& [storage, buffer] : buffers) waiting.push_back(&buffer);
   std::ranges::stable_sort(waiting, std::greater<>(), &Buffer::bytes);
 
-  std::vector<const Buffer*> placed;  // by address
+  Occupancy occupancy(instructions);
   size_t end = base;
   for (Buffer* buffer : waiting) {
-    buffer->address = base;
-    for (const Buffer* other : placed) {
-      if (other->last < buffer->first || buffer->last < other->first) continue;
-      if (buffer->address + buffer->bytes <= other->address) break;
-      buffer->address = std::max(buffer->address, other->address + other->bytes);
-    }
-    placed.insert(std::ranges::upper_bound(placed, buffer->address, {}, &Buffer::address), buffer);
+    buffer->address = base + occupancy.take_lowest_gap(buffer->first, buffer->last, buffer->bytes);
     end = std::max(end, buffer->address + buffer->bytes);
   }
   return end;
@@ -82,7 +77,8 @@ void plan_memory(Program& program) {
   program.arena_bytes = states_end;
   for (Section& section : program.sections) {
     std::map<Storage, Buffer> buffers = find_lifetimes(section);
-    program.arena_bytes = std::max(program.arena_bytes, place(buffers, states_end));
+    program.arena_bytes =
+        std::max(program.arena_bytes, place(buffers, section.instructions.size(), states_end));
     for (Instruction& instruction : section.instructions) {
       Instruction::for_each_access(instruction, [&](Access& access, bool /*is_written*/) {
         const Storage& storage = access.storage;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include <fmt/format.h>
@@ -26,8 +27,11 @@ Setting& Setting::operator[](std::string_view name) {
 
 void Setting::overlay(const Setting& top) {
   if (kind != Kind::mapping || top.kind != Kind::mapping) return assign(top);
+  std::map<std::string, size_t> places;  // id2label can have a key for each of a million classes
+  for (size_t place = 0; place < children.size(); ++place) places.emplace(children[place].key, place);
   for (const Setting& child : top.children) {
-    Setting& mine = (*this)[child.key];
+    const auto [place, is_new] = places.emplace(child.key, children.size());
+    Setting& mine = is_new ? children.emplace_back(Setting{.key = child.key}) : children[place->second];
     mine.overlay(child);
     mine.origin = child.origin;
   }

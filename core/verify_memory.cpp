@@ -108,16 +108,17 @@ class Simulation {
       });
     };
     const auto write = [&](const Access& access) {
-      for_each_cell(access.address + slot_ * program_.slot_stride(access.storage), access.bytes,
-                    [&](Cell& cell) {
-                      require_ended(cell.write);
-                      for (const Use& reader : cell.reads) require_ended(reader);
-                      const bool involves_state =
-                          access.contents.is_state || (cell.contents && cell.contents->is_state);
-                      if (involves_state && cell.contents != access.contents)
-                        reject(instruction, "writes across a state's border");
-                      cell = {access.contents, call_, job_, use};
-                    });
+      const size_t address = access.address + slot_ * program_.slot_stride(access.storage);
+      for_each_cell(address, access.bytes, [&](Cell& cell) {
+        require_ended(cell.write);
+        for (const Use& reader : cell.reads) require_ended(reader);
+        const bool involves_state = access.contents.is_state || (cell.contents && cell.contents->is_state);
+        if (involves_state && cell.contents != access.contents)
+          reject(instruction, "writes across a state's border");
+        cell = {access.contents, call_, job_, use};
+      });
+      // These cells now have one history. Left apart, they would slow every later access to a large buffer.
+      if (access.bytes > 0) cells_.erase(cells_.upper_bound(address), cells_.find(address + access.bytes));
     };
 
     for (const Access& input : instruction.inputs) read(input);

@@ -5,6 +5,16 @@
 
 namespace lockstep {
 
+ChunkSize ChunkSize::of(const Chunk& chunk, const Graph& graph) {
+  ChunkSize size{chunk.nodes.size()};
+  for (const Node& node : chunk.nodes) {
+    for (const auto* operands : {&node.inputs, &node.outputs}) {
+      for (const ValueId id : *operands) size.bytes += graph.values[id].spec.bytes();
+    }
+  }
+  return size;
+}
+
 std::vector<int> share_out_blocks(int blocks, int head_blocks, int chunks) {
   expect(chunks == 1 || blocks >= chunks, "there is a block for each chunk");
   std::vector<int> counts(chunks);

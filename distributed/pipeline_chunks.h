@@ -16,6 +16,15 @@ struct Chunk {
   std::optional<ValueId> output;  ///< For the chunk after.
 };
 
+/// Enough to tell whether two chunks do the same work.
+struct ChunkSize {
+  static ChunkSize of(const Chunk& chunk, const Graph& graph);
+  bool operator==(const ChunkSize&) const = default;
+
+  size_t nodes = 0;
+  size_t bytes = 0;  ///< Of all their operands.
+};
+
 /// How many blocks each chunk gets: at least one, and as evenly as can be if the head counts as
 /// `head_blocks` more. Later chunks get the odd ones, since fewer micro-batches wait there.
 std::vector<int> share_out_blocks(int blocks, int head_blocks, int chunks);

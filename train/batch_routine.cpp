@@ -39,6 +39,20 @@ void BatchRoutine::list_calls(std::span<const Work> passes, Routine& list) const
   if (update) list.push_back(*update);
 }
 
+Routine BatchRoutine::calls_in_the_order_of(int stage) const {
+  BatchRoutine other(split, pipeline_, stage, trains_);
+  other.update = update;
+  for (const auto& [key, section] : sections_) {
+    const auto [size, kind, is_backward, chunk, occasion] = key;
+    other.sections_[{size, kind, is_backward, chunk + stage - stage_, occasion}] = section;
+  }
+  std::vector<Work> passes(typical.passes.size());
+  for (const Call& call : pass_calls())
+    passes[call.micro_batch] = {typical.passes[call.micro_batch].size, call.targets};
+  other.list_calls(passes, other.calls);
+  return std::move(other.calls);
+}
+
 int BatchRoutine::slots() const {
   if (!split.packing()) return agenda_for(split.padded_passes()).slots;
   // Once a pipeline is full, its schedule repeats with every wave of as many passes as it has stages.

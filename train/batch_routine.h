@@ -37,6 +37,9 @@ class BatchRoutine {
   /// Replaces `list` by the calls for these passes.
   void list_calls(std::span<const Work> passes, Routine& list) const;
 
+  /// `calls` as another stage would make them, if it had this one's sections. Neither may be at an end.
+  Routine calls_in_the_order_of(int stage) const;
+
   // For building and checking it:
 
   /// The most slots that a batch can take.

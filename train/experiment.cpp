@@ -201,7 +201,8 @@ void Experiment::settle_precision(DeviceKind device) {
 }
 
 int64_t Experiment::samples_in_a_step() const {
-  return config.train.batch_size > 0 ? config.train.batch_size : eval_data->samples();
+  const bool is_free = purpose == Purpose::predict && !(coupling && coupling->in_evaluation);
+  return config.train.batch_size > 0 && !is_free ? config.train.batch_size : eval_data->samples();
 }
 
 bool Experiment::needs_one_pass() const {

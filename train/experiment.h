@@ -38,7 +38,8 @@ struct Experiment {
   /// Resolves `precision: auto`. It comes before a program is built.
   void settle_precision(DeviceKind device);
 
-  /// The batch size, or all samples for an evaluation that has none.
+  /// The batch size, or all samples for an evaluation that has none and for predictions that do not depend on
+  /// it.
   int64_t samples_in_a_step() const;
 
   /// Whether a batch must not be cut into micro-batches, since that would change the result.

@@ -73,11 +73,13 @@ void list_typical_calls(BatchRoutine& routine, const RowStatistics& rows) {
 
 }  // namespace
 
-RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target)
+RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target,
+                         Sizes sizes)
     : experiment_(experiment),
       layout_(layout),
       mesh_(layout.mesh(rank)),
       target_(target),
+      sizes_(sizes),
       blueprint_{.options = options_on_rank(experiment, mesh_, target),
                  .recording = {.states = &states_, .constants = &constants_}},
       model_(build_model(experiment.config.model, blueprint_)),
@@ -197,6 +199,7 @@ void RankProgram::add_weights(const ModelGraph& model) {
   statistics_.emplace(parameters, statistics, ParameterStore::Options{DType::f32, 0, bucket_bytes}, mesh_,
                       states_);
   blocks_by_chunk_ = model.blocks_by_chunk;
+  for (const Chunk& chunk : model.chunks) chunk_sizes_.push_back(ChunkSize::of(chunk, model.graph));
 }
 
 void RankProgram::add_optimizer(int64_t nominal_targets) {
@@ -228,8 +231,12 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
                           routine.inputs.emplace_back(size, options, state).whole().spec.bytes());
 
   // The largest comes first, and the others' predictions take a part of its room.
-  for (int size = narrow<int>(routine.inputs.size()); size-- > 0;)
-    add_sections(routine, size, format, purpose);
+  const int largest = narrow<int>(routine.inputs.size()) - 1;
+  for (int size = largest; size >= 0; --size) {
+    if (sizes_ == Sizes::all || size == largest ||
+        std::ranges::count(routine.typical.passes, size, &Pass::size) > 0)
+      add_sections(routine, size, format, purpose);
+  }
   list_typical_calls(routine, rows);
   return routine;
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <lockstep/core/program.h>
+#include <lockstep/distributed/pipeline_chunks.h>
 #include <lockstep/nn/objective.h>
 #include <lockstep/optim/optimizer.h>
 #include <lockstep/train/batch_routine.h>
@@ -27,8 +28,13 @@ struct Totals {
 /// address.
 class RankProgram {
  public:
+  /// The sizes of pass that get sections. The largest and those of a typical batch are enough for an
+  /// estimate, but such a program can be neither run nor verified.
+  enum class Sizes { all, typical };
+
   /// The layout must have its micro-batch size.
-  RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target);
+  RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target,
+              Sizes sizes = Sizes::all);
   RankProgram(const RankProgram&) = delete;
   RankProgram& operator=(const RankProgram&) = delete;
 
@@ -45,6 +51,7 @@ class RankProgram {
   const Program& program() const { return program_; }
   const Constants& constants() const { return constants_; }
   const std::vector<int>& blocks_by_chunk() const { return blocks_by_chunk_; }
+  const std::vector<ChunkSize>& chunk_sizes() const { return chunk_sizes_; }
 
   /// The weights that are trained, those that are not, and those of the latter that are held in blocks.
   const ParameterStore& store() const { return *store_; }
@@ -82,6 +89,7 @@ class RankProgram {
   Layout layout_;
   Mesh mesh_;
   Target target_;
+  Sizes sizes_;
   StateTable states_;
   Constants constants_;
   Blueprint blueprint_;
@@ -94,6 +102,7 @@ class RankProgram {
   std::optional<ParameterStore> statistics_;
   std::vector<LoneWeight> quantized_;
   std::vector<int> blocks_by_chunk_;
+  std::vector<ChunkSize> chunk_sizes_;
   std::optional<Optimizer> optimizer_;
   std::optional<BatchRoutine> step_;
   std::optional<BatchRoutine> evaluation_;

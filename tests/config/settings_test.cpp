@@ -2,6 +2,7 @@
 
 #include <lockstep/core/settings.h>
 #include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings_tree.h>
 #include <lockstep/train/yaml.h>
 
 #include "config/refusal.h"
@@ -28,6 +29,21 @@ TEST(Scalars, WholeNumbersInTheirUsualSpellings) {
                            "+-1", "0x-1", "12abc", "1 000", "nan", "true"}) {
     EXPECT_FALSE(parse_integer(text)) << text;
   }
+}
+
+// To look for each key among the others would take 10^10 steps.
+TEST(Overlay, TakesAMappingOfVeryManyKeys) {
+  constexpr size_t kKeys = 150'000;
+  Setting top{.kind = Setting::Kind::mapping};
+  for (size_t key = 0; key < kKeys; ++key)
+    top.children.push_back({.kind = Setting::Kind::scalar, .key = std::to_string(key), .text = "new"});
+  Setting base;
+  base["7"].text = "old";
+  base["other"].text = "old";
+  base.overlay(top);
+  EXPECT_EQ(base.children.size(), kKeys + 1);
+  EXPECT_EQ(base["7"].text, "new");
+  EXPECT_EQ(base["other"].text, "old");
 }
 
 TEST(Scalars, NumbersAreFinite) {

@@ -14,7 +14,7 @@ namespace lockstep {
 namespace {
 
 // Whether this mesh fits if it saves all the memory that it can.
-bool can_fit(Layout layout, const Experiment& experiment, const Cluster& cluster) {
+bool can_fit(Layout layout, const Experiment& experiment, Sketcher& sketcher) {
   layout.parallel.sequence = layout.parallel.tensor > 1;
   layout.parallel.interleave = 1;
   layout.recompute = Recompute::full;
@@ -22,7 +22,7 @@ bool can_fit(Layout layout, const Experiment& experiment, const Cluster& cluster
   // With few replicas and one large bucket, what ZeRO 3 has in transit can outweigh what it saves.
   return std::ranges::any_of(std::array{3, 1}, [&](int zero) {
     layout.parallel.zero = zero;
-    return try_layout(experiment, layout, cluster).has_value();
+    return sketcher.try_layout(layout).has_value();
   });
 }
 
@@ -81,18 +81,20 @@ std::optional<std::vector<std::string>> smallest_change(const Experiment& experi
   std::multimap<std::pair<size_t, double>, Layout> by_distance;
   for (const Layout& layout : with_savings(meshes_for(given, cluster.ranks_per_node), experiment))
     by_distance.emplace(distance(given, layout), layout);
+  Sketcher sketcher(experiment, cluster);
   std::map<std::pair<int, int>, bool> hopeful_meshes;
   for (auto& [how_far, layout] : by_distance) {
     const auto [is_hopeful, is_new] =
         hopeful_meshes.try_emplace({layout.parallel.tensor, layout.parallel.pipeline});
-    if (is_new) is_hopeful->second = can_fit(layout, experiment, cluster);
+    if (is_new) is_hopeful->second = can_fit(layout, experiment, sketcher);
     if (how_far.first == 0 || !is_hopeful->second) continue;
     // The smallest pass says whether it can fit. What is advised is the most that does.
     const bool shrinks_passes = layout.micro_batch != given.micro_batch;
     if (!given.micro_batch) layout.micro_batch = least_micro_batch(experiment, layout);
-    if (!try_layout(experiment, layout, cluster)) continue;
+    const std::optional<JobPlan> least = sketcher.try_layout(layout);
+    if (!least) continue;
     if (!given.micro_batch || shrinks_passes) layout.micro_batch.reset();
-    return changes(given, shrinks_passes ? try_layout(experiment, layout, cluster).value().layout : layout);
+    return changes(given, shrinks_passes ? sketcher.try_layout(layout).value_or(*least).layout : layout);
   }
   return std::nullopt;
 }

@@ -73,10 +73,10 @@ struct SectionTimes {
 
 }  // namespace
 
-StageTimes StageTimes::of(const RankProgram& program, const Cluster& cluster) {
+StageTimes StageTimes::of(const RankProgram& program, const Routine& calls, const Cluster& cluster) {
   std::map<std::pair<int, int32_t>, SectionTimes> known;
   StageTimes times;
-  for (const Call& call : program.routines().front()->calls) {
+  for (const Call& call : calls) {
     const Section& section = program.program().sections[call.section];
     const auto& [item, product_seconds, adapter_seconds, sent] =
         known.try_emplace({call.section, call.targets}, section, call, program.mesh(), cluster).first->second;

@@ -18,7 +18,7 @@ struct Traffic {
 /// A rank's step as a list of durations. A kernel takes the longer of its products and its memory traffic,
 /// and the two streams overlap as far as the program's events let them.
 struct StageTimes {
-  static StageTimes of(const RankProgram& program, const Cluster& cluster);
+  static StageTimes of(const RankProgram& program, const Routine& calls, const Cluster& cluster);
 
   struct Item {
     double seconds = 0;

@@ -14,11 +14,6 @@ struct JobPlan {
   /// the buckets. Chooses a micro-batch size if the layout has none, as the job itself would.
   static JobPlan verified(const Experiment& experiment, const Layout& layout, const Cluster& cluster);
 
-  /// A quick look, with no checks, and at one rank of each stage unless room is tight. Nothing if the layout
-  /// does not fit.
-  static std::optional<JobPlan> sketch(const Experiment& experiment, const Layout& layout,
-                                       const Cluster& cluster);
-
   int64_t passes() const { return std::ssize(typical.passes); }
   int64_t micro_batch() const { return split->micro_rows(); }
 

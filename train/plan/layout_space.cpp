@@ -19,15 +19,4 @@ std::vector<Layout> meshes_for(const Layout& given, int ranks_per_node) {
   return layouts;
 }
 
-std::optional<JobPlan> try_layout(const Experiment& experiment, const Layout& layout,
-                                  const Cluster& cluster) {
-  if (layout.parallel.tensor > 1 && !experiment.model.is_tensor_parallel) return std::nullopt;
-  try {
-    return JobPlan::sketch(experiment, layout, cluster);
-  } catch (const Error& error) {
-    if (error.category != Category::config) throw;
-    return std::nullopt;
-  }
-}
-
 }  // namespace lockstep

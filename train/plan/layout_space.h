@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/train/plan/job_plan.h>
+#include <lockstep/train/plan/sketcher.h>
 
 // What the searches through a job's layouts have in common.
 namespace lockstep {
@@ -8,8 +8,5 @@ namespace lockstep {
 /// `given` with every pair of tensor and pipeline sizes that keeps tensor groups inside a node, and with no
 /// other choice that they would rule out.
 std::vector<Layout> meshes_for(const Layout& given, int ranks_per_node);
-
-/// JobPlan::sketch, which here gives nothing also for a layout that does not suit the model.
-std::optional<JobPlan> try_layout(const Experiment& experiment, const Layout& layout, const Cluster& cluster);
 
 }  // namespace lockstep

@@ -13,10 +13,11 @@ constexpr int kMostInterleave = 4;
 constexpr std::array kRecomputes{Recompute::none, Recompute::selective, Recompute::full};
 
 // Saves memory only as far as it must, since each way to do so costs time.
-std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, const Cluster& cluster) {
+std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, Sketcher& sketcher,
+                                  double seconds_to_beat) {
   std::optional<JobPlan> best;
   const auto consider = [&](const Layout& tried) {
-    const std::optional<JobPlan> plan = try_layout(experiment, tried, cluster);
+    const std::optional<JobPlan> plan = sketcher.try_layout(tried);
     if (plan && (!best || plan->estimate.step_seconds < best->estimate.step_seconds)) best = plan;
     return plan;
   };
@@ -38,8 +39,9 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, c
   }
 
   // A pipeline idles less with more chunks or smaller passes, as long as those stay efficient.
+  if (!best || best->estimate.step_seconds * (1 - best->estimate.bubble) > seconds_to_beat) return best;
   const auto while_faster = [&](const std::function<bool(Layout&)>& change) {
-    for (bool is_faster = best && best->layout.parallel.pipeline > 1; is_faster;) {
+    for (bool is_faster = best->layout.parallel.pipeline > 1; is_faster;) {
       const double seconds = best->estimate.step_seconds;
       Layout tried = best->layout;
       is_faster = change(tried) && consider(tried) && best->estimate.step_seconds < seconds;
@@ -67,6 +69,7 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
                                      const Cluster& cluster) {
   std::vector<Layout> meshes = meshes_for(given, cluster.ranks_per_node);
   std::ranges::stable_sort(meshes, {}, [](const Layout& layout) { return layout.parallel.pipeline; });
+  Sketcher sketcher(experiment, cluster);
   std::vector<JobPlan> plans;
   std::set<int> settled;    // tensor sizes at which more stages would have no memory to win and no time
   double work_seconds = 0;  // with no padding
@@ -76,7 +79,8 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
     if (!plans.empty() &&
         least_stretch(experiment, mesh, blocks) * work_seconds > plans[0].estimate.step_seconds)
       continue;
-    const std::optional<JobPlan> plan = fastest_on(mesh, experiment, cluster);
+    const std::optional<JobPlan> plan =
+        fastest_on(mesh, experiment, sketcher, plans.empty() ? HUGE_VAL : plans[0].estimate.step_seconds);
     if (!plan) continue;
     work_seconds = plan->estimate.ideal_seconds * plan->real_share();
     blocks = std::reduce(plan->blocks_by_chunk.begin(), plan->blocks_by_chunk.end());

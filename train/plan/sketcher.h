@@ -1,0 +1,32 @@
+#pragma once
+
+#include <lockstep/train/plan/job_plan.h>
+
+namespace lockstep {
+
+/// Takes quick looks at the layouts of one job. It makes no checks, and builds as few programs as it can:
+/// none for a layout that cannot fit, to judge by those that did not, and one for stages that are alike.
+class Sketcher {
+ public:
+  Sketcher(const Experiment& experiment, const Cluster& cluster)
+      : experiment_(experiment), cluster_(cluster) {}
+
+  /// Nothing if the layout does not fit, or does not suit the model. It chooses a micro-batch size if there
+  /// is none.
+  std::optional<JobPlan> try_layout(const Layout& layout);
+
+  /// For a layout that has that size. Nothing if it does not fit.
+  std::optional<JobPlan> sketch_as_given(const Layout& layout);
+
+  int programs_built() const { return programs_built_; }
+
+ private:
+  bool is_hopeless(const Layout& layout) const;
+
+  const Experiment& experiment_;
+  const Cluster& cluster_;
+  std::vector<std::pair<Layout, MemoryNeed>> too_large_;
+  int programs_built_ = 0;
+};
+
+}  // namespace lockstep
