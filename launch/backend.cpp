@@ -6,6 +6,7 @@
 #include <lockstep/launch/cores.h>
 #include <lockstep/launch/cuda/gpus.h>
 #include <lockstep/launch/host_memory.h>
+#include <lockstep/launch/shared_cores.h>
 
 namespace lockstep {
 namespace {
@@ -41,6 +42,7 @@ DeviceKind choose_kind(DeviceChoice choice) {
 }
 
 Backend open_cpu(const World& world, int threads) {
+  give_way_on_shared_cores(threads);
   auto device = std::make_unique<cpu::CpuDevice>(threads);
   auto communicator = world.size() > 1 ? make_mpi_communicator(world, *device) : nullptr;
   return {std::move(device), std::move(communicator)};
