@@ -39,7 +39,7 @@ class CountingTokenizer final : public Tokenizer {
   std::string decode(std::span<const int32_t> ids) override { return inner_->decode(ids); }
   TextFrame frame() const override { return {}; }
   std::optional<int32_t> end_of_text() const override { return std::nullopt; }
-  bool has_chat_template() const override { return false; }
+  std::string chat_template() const override { return ""; }
   int64_t vocabulary() const override { return 256; }
 
   size_t bytes = 0;
