@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include <lockstep/core/activity.h>
@@ -6,19 +7,38 @@
 #include <lockstep/data/row_statistics.h>
 
 namespace lockstep {
+namespace {
+
+// Evenly spaced in each source, and as many of each as a run takes from it.
+std::vector<int64_t> samples_to_look_at(const Dataset& data) {
+  constexpr int64_t kMostLooks = 256;
+  const std::vector<MixedSource>& sources = data.sources();
+  const auto looks =
+      static_cast<double>(sources.size() > 1 ? kMostLooks : std::min(data.samples(), kMostLooks));
+  double all_shares = 0;
+  for (const MixedSource& source : sources) all_shares += static_cast<double>(source.share);
+  std::vector<int64_t> samples;
+  double shares = 0;
+  for (const MixedSource& source : sources) {
+    shares += static_cast<double>(source.share);
+    const int64_t count = std::llround(looks * shares / all_shares) - std::ssize(samples);
+    for (int64_t look = 0; look < count; ++look)
+      samples.push_back(source.first + look * source.samples / count);
+  }
+  return samples;
+}
+
+}  // namespace
 
 RowStatistics RowStatistics::of(const Dataset& data, RowEnd end) {
-  constexpr int64_t kSamplesLookedAt = 256;
   if (data.is_dense()) return {};
   const SampleFormat format = data.format();
   std::vector<int32_t> inputs(format.input_words());
   std::vector<int32_t> targets(format.target_words());
   RowStatistics statistics;
   double scored = 0;
-  const int64_t looks = std::min(data.samples(), kSamplesLookedAt);
-  for (int64_t look = 0; look < looks; ++look) {
+  for (const int64_t sample : samples_to_look_at(data)) {
     activity::beat();
-    const int64_t sample = look * data.samples() / looks;
     std::vector<int32_t> lengths(format.texts());
     try {
       data.measure(sample, end, lengths);

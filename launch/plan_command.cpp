@@ -9,6 +9,7 @@
 #include <lockstep/train/plan/advice.h>
 #include <lockstep/train/plan/report.h>
 #include <lockstep/train/plan/search.h>
+#include <lockstep/train/start.h>
 #include <lockstep/train/yaml.h>
 
 namespace lockstep {
@@ -58,7 +59,8 @@ Layout layout_for(const Config& config, const PlanOptions& options) {
 }  // namespace
 
 void print_plan(const ConfigSource& source, const PlanOptions& options) {
-  const Config config = read_config(load_yaml(source.file, source.overrides));
+  Config config = read_config(load_yaml(source.file, source.overrides));
+  adopt_precision_of_run(config);
   const Cluster cluster = cluster_for(config, options);
   const Layout given = layout_for(config, options);
   Experiment experiment(config, Purpose::train,

@@ -194,6 +194,7 @@ BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data
     checkpoint = find_checkpoint(folder.checkpoints(), world_);
     if (!checkpoint && std::filesystem::exists(folder.model())) {
       model = folder.model();
+      adopt_precision_of_run(config);
       config.model = read_model_config(*model);  // it has the overrides that the run was trained with
       config.tuning = {};                        // and its adapters are merged
     }

@@ -2,8 +2,10 @@
 #include <lockstep/core/log.h>
 #include <lockstep/train/model_import.h>
 #include <lockstep/train/plan/slow_routes.h>
+#include <lockstep/train/run_folder.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/weights.h>
+#include <lockstep/train/yaml.h>
 
 namespace lockstep {
 namespace {
@@ -14,6 +16,12 @@ void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelO
   for (const LogicalTensor& tensor : head) names += (names.empty() ? "" : ", ") + tensor.name;
   if (!head.empty())
     notice(fmt::format("{} has no such head, so these are initialised fresh: {}", folder.string(), names));
+}
+
+void take_precision(const std::optional<std::string>& name, Config& config) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (config.precision_is_open && name == name_of(dtype)) config.resolve_precision(dtype);
+  }
 }
 
 void check_rate_after_decay(const Experiment& experiment, const std::string& length) {
@@ -36,10 +44,14 @@ void check_rate_after_decay(const Experiment& experiment, const std::string& len
 }  // namespace
 
 void adopt_precision(const Checkpoint& checkpoint, Config& config) {
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
-    if (config.precision_is_open && checkpoint.manifest.identity.find("precision") == name_of(dtype))
-      config.resolve_precision(dtype);
-  }
+  take_precision(checkpoint.manifest.identity.find("precision"), config);
+}
+
+void adopt_precision_of_run(Config& config) {
+  const RunFolder run(config.output, /*writes=*/false);
+  const bool has_results = run.checkpoints().holds_any() || has_finished(run.path());
+  if (config.precision_is_open && has_results && exists(run.config()))
+    take_precision(load_yaml(run.config(), {}).find<std::string>("precision"), config);
 }
 
 std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment,

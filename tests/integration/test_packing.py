@@ -114,6 +114,18 @@ def test_metrics_count_real_tokens_and_a_long_row_costs_only_its_own_step(experi
     )
 
 
+def test_a_mixture_is_judged_by_its_weights_and_not_by_its_sources_sizes(experiment):
+    job = experiment("llama_uneven")
+    write_varying_rows(job)
+    job.write_data("web.h5", {"tokens": np.ones(2_000_000, np.uint8)})
+    del job.config["data"]["train"]
+    job.config["data"]["mixture"] = {
+        "chat": {"files": "train.h5", "weight": 19},
+        "web": {"files": "web.h5", "weight": 1, "mask": "none"},
+    }
+    assert PACKED in job.train("train.steps=1").stdout
+
+
 def test_a_bad_row_that_all_ranks_measure_gives_one_error_and_loses_no_step(experiment):
     job = experiment("llama_uneven")
     write_varying_rows(job)

@@ -1,5 +1,7 @@
 """BF16 and FP16 with FP32 master weights, and what happens to values that are not finite."""
 
+import shutil
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -106,6 +108,12 @@ def test_auto_is_bf16_on_gpus_and_a_run_keeps_what_it_began_with(experiment, tmp
     moved = job.train("train.steps=2", output=on_cpu.output.name, emulated=True)
     assert precision_of(moved) == "fp32"
     assert "Slow:  fp32 uses no tensor cores" in moved.stdout
+
+    of_that_run = (f"output={moved.output.name}", "device=cuda")
+    assert precision_of(job.command("plan", "experiment.yaml", *of_that_run, "--ranks", "1")) == "fp32"
+    shutil.rmtree(moved.output / "checkpoints")
+    evaluation = job.evaluate(output=moved.output.name, emulated=True)
+    assert evaluation["eval_loss"] == pytest.approx(moved["eval_loss"][-1], abs=1e-5)
 
     table = Task("mlp_classifier", tmp_path).train("precision=auto", "train.steps=1", emulated=True)
     assert precision_of(table) == "fp32"

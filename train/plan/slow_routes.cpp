@@ -11,7 +11,8 @@ std::pair<std::string, double> slowness_of(const Instruction& kernel, const Expe
   const DType precision = experiment.config.precision;
   if (hardware.target.kind == DeviceKind::cpu) {
     if (hardware.flops_in(precision) >= hardware.fp32_flops) return {};
-    return {fmt::format("this CPU has no {} arithmetic, so fp32 is faster", name_of(precision)),
+    return {fmt::format("this CPU has no {} arithmetic, so a run that begins in fp32 is faster",
+                        name_of(precision)),
             hardware.fp32_flops};
   }
   if (precision == DType::f32) {
