@@ -65,7 +65,7 @@ def config(family: str, tiny: bool) -> dict[str, object]:
     }
     text: dict[str, object] = {"train": "text.h5", "seq_len": length}
     data: dict[str, dict[str, object]] = {
-        "bert": text | {"mask_token": 258, "mask_probability": 0.5},
+        "bert": text | {"mask_token": 258, "special_tokens": [], "mask_probability": 0.5},
         "convnet": {"train": "images.h5", "crop": 4 if tiny else 28},
     }
     return {
