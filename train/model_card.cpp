@@ -123,6 +123,7 @@ ModelCard ModelCard::of(const Experiment& experiment) {
   ModelCard card{.config = config.dump(-1, ' ', false, json::error_handler_t::replace),
                  .tuning = tuning_of(experiment.config),
                  .side_files = side_files_of(experiment),
+                 .classes = experiment.record.classes.list,
                  .seed = experiment.config.seed,
                  .frozen_fingerprint = lockstep::frozen_fingerprint(
                      experiment.model_folder, experiment.config.seed, experiment.model)};
@@ -151,6 +152,7 @@ std::string ModelCard::to_bytes() const {
               {"tokenizer", json::object()},
               {"tokenizer_model_type", tokenizer.model_type},
               {"base", as_binary(base.value_or("").string())},
+              {"classes", classes},
               {"seed", seed},
               {"frozen_fingerprint", frozen_fingerprint}};
   for (const auto& [name, bytes] : tokenizer.contents) stored["tokenizer"][name] = as_binary(bytes);
@@ -167,6 +169,7 @@ ModelCard ModelCard::parse(std::string_view bytes, const std::filesystem::path& 
                    .generation = from_binary(stored.at("generation")),
                    .tuning = stored.at("finetune"),
                    .tokenizer = {.model_type = stored.at("tokenizer_model_type")},
+                   .classes = stored.value("classes", std::vector<std::string>()),
                    .seed = stored.at("seed"),
                    .frozen_fingerprint = stored.at("frozen_fingerprint")};
     if (const std::string base = from_binary(stored.at("base")); !base.empty()) card.base = base;

@@ -23,6 +23,9 @@ struct ModelCard {
   std::map<std::string, std::string>
       side_files;  ///< For an image processor or sentence-transformers, by name.
 
+  /// The numbers that training gives to named classes. Without them it goes by the data's own.
+  std::vector<std::string> classes;
+
   // Where the frozen weights come from.
   std::optional<std::filesystem::path> base;
   uint64_t seed = 0;

@@ -78,7 +78,9 @@ def test_classes_that_a_head_knows_keep_their_outputs(tmp_path):
     job = Task("bert_classifier", tmp_path)
     job.rewrite_data(lambda file: {"labels": (file["labels"] + 1) % 3})
     name_classes(job, ["new", "class 0", "class 1"])
-    run = job.train()
+    job.config["schedule"]["decay_steps"] = job.config["train"]["steps"]
+    job.train("train.steps=" + str(job.config["train"]["eval_every"]), output="run")
+    run = job.train(output="run")
     job.assert_matches_pytorch(run)
     assert exported(run)["id2label"] == {"0": "class 0", "1": "class 1", "2": "new"}
 

@@ -68,3 +68,12 @@ def test_version_1_checkpoints_of_other_kinds_resume_on_version_1_data(experimen
         assert_allclose(resumed[key], whole[key][SAVED_STEP:], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
     for name, values in whole.weights().items():
         assert_allclose(resumed.weights()[name], values, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
+
+
+def test_a_version_1_run_keeps_numbering_its_classes_as_its_data_does(experiment):
+    job, fixture = experiment("gpt2"), FIXTURE / "relabelled"
+    shutil.copy(fixture / "data.h5", job.folder)
+    shutil.copytree(fixture / "checkpoints", job.folder / "resumed/checkpoints")
+    run = job.command("train", fixture / "experiment.yaml", "output=resumed", output="resumed").succeeded()
+    curve = json.loads((fixture / "curve.json").read_text())
+    assert_allclose(run["loss"], curve[SAVED_STEP:], rtol=0, atol=FP32_TOLERANCE)

@@ -24,6 +24,7 @@ ModelRecord adopt_model(const Checkpoint& checkpoint, Config& config, Purpose pu
   if (card) keep_folder_defaults(*card, config);
 
   ModelRecord record = ModelRecord::of(stored, checkpoint.path);
+  if (card && purpose == Purpose::train) record.classes.list = std::move(card->classes);
   record.tokenizer = card ? std::move(card->tokenizer) : TokenizerFiles();
   return record;
 }
