@@ -15,10 +15,10 @@ using TextDatasetTest = InTemporaryFolder;
 using TextLinesTest = InTemporaryFolder;
 
 constexpr int32_t kEnded = kNoToken;
-constexpr DataNeeds kPlainTexts{DataNeeds::Inputs::text, DataNeeds::Targets::none, 0, 100, 2};
-constexpr DataNeeds kMaskedTexts{DataNeeds::Inputs::text, DataNeeds::Targets::tokens, 0, 100, 2};
-constexpr DataNeeds kLabelledTexts{DataNeeds::Inputs::text, DataNeeds::Targets::label, 3, 100, 2};
-constexpr DataNeeds kPairedTexts{DataNeeds::Inputs::text_pair, DataNeeds::Targets::none, 0, 100, 2};
+const DataNeeds kPlainTexts{DataNeeds::Inputs::text, DataNeeds::Targets::none, 0, 100, 2};
+const DataNeeds kMaskedTexts{DataNeeds::Inputs::text, DataNeeds::Targets::tokens, 0, 100, 2};
+const DataNeeds kLabelledTexts{DataNeeds::Inputs::text, DataNeeds::Targets::label, 3, 100, 2};
+const DataNeeds kPairedTexts{DataNeeds::Inputs::text_pair, DataNeeds::Targets::none, 0, 100, 2};
 
 TextSource texts_in(const std::string& file, const std::string& options = "{}",
                     std::optional<int64_t> seq_len = std::nullopt) {
