@@ -72,8 +72,8 @@ ArrayOptions ArrayOptions::read(const Settings& data) {
   options.standardize = data.get_unrecorded<bool>(
       may_change("standardize", "Images and tables: finds `mean` and `std` from the training data"), false);
   options.resize = read_resize(data);
-  const Key resample =
-      about("resample", "Images: Pillow's filter for `resize`", "the folder's, or else bicubic");
+  const Key resample = about("resample", "Images: Pillow's filter for `resize`, bilinear or bicubic",
+                             "the folder's, or else bicubic");
   if (data.find<std::string>(resample)) {
     options.resample =
         data.choice<Resample>(resample, {{"bilinear", Resample::bilinear}, {"bicubic", Resample::bicubic}});

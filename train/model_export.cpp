@@ -94,7 +94,6 @@ void write_whole_model(const ModelCard& card, ModelOutline model, const Tuning& 
   config.emplace("transformers_version", "5.0.0");
   for (const char* key : kSentenceKeys) config.erase(key);
   write_file_atomically(folder / "config.json", config.dump(2) + "\n");
-  if (!card.generation.empty()) write_file_atomically(folder / "generation_config.json", card.generation);
 }
 
 void write_side_files(const ModelCard& card, const ModelOutline& model, const fs::path& folder) {
@@ -104,6 +103,7 @@ void write_side_files(const ModelCard& card, const ModelOutline& model, const fs
       write_file_atomically(folder / path, contents);
     }
   }
+  if (!card.generation.empty()) write_file_atomically(folder / "generation_config.json", card.generation);
   card.tokenizer.write_to(folder);
 }
 

@@ -123,7 +123,11 @@ def test_the_merged_model_is_the_base_plus_the_adapter_s_product(experiment, nam
     case = experiment(name)
     run = case.train(*LORA)
     adapter = exported(case, run.output, "--adapter", to="adapter")
-    assert contents(adapter).keys() == {"adapter_config.json", "adapter_model.safetensors"}
+    assert contents(adapter).keys() == {
+        "adapter_config.json",
+        "adapter_model.safetensors",
+        "generation_config.json",
+    }
     config, factors = (
         read_json(adapter / "adapter_config.json"),
         load_file(adapter / "adapter_model.safetensors"),
