@@ -7,6 +7,7 @@ import os
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,7 +22,7 @@ TINY = {
         "num_hidden_layers": 2,
     },
     "data": {"train": "text.h5", "seq_len": 32},
-    "train": {"steps": 200, "batch_size": 32},
+    "train": {"steps": 50, "batch_size": 32},
 }
 
 
@@ -35,9 +36,10 @@ def muon(layers: int) -> list[str]:
     return ["train", "tiny.yaml", f"output=muon-{layers}", "optimizer.type=muon", *sizes]
 
 
-def search(layers: int) -> list[str]:
-    config = str(ROOT / "examples/llama-8b.yaml")
-    return ["plan", config, "--ranks", "32", "--no-data", "--auto", f"model.num_hidden_layers={layers}"]
+def search(gib_a_layer: float, layers: int) -> list[str]:
+    """Memory grows with the model, since the tighter it is, the more layouts a search must try."""
+    sizes = [f"--device-memory={round(gib_a_layer * layers)}GiB", f"model.num_hidden_layers={layers}"]
+    return ["plan", str(ROOT / "examples/llama-8b.yaml"), "--ranks", "32", "--no-data", "--auto", *sizes]
 
 
 def cpu_seconds(line: list[str]) -> float:
@@ -69,7 +71,8 @@ def main() -> None:
         for name, arguments, size in (
             ("keys of a JSON object", many_keys, 10_000),
             ("layers under Muon, for one step", muon, 100),
-            ("layers of plan --auto", search, 32),
+            ("layers of plan --auto, with room", partial(search, 2.5), 32),
+            ("layers of plan --auto, with little room", partial(search, 0.375), 32),
         ):
             small, large = (cpu_seconds([program, *arguments(count)]) for count in (size, 10 * size))
             print(f"{small:6.2f} s for {size} {name}, {large:.2f} s for {10 * size}", flush=True)

@@ -48,6 +48,18 @@ TEST_F(SketcherTest, OneLayoutThatIsFarTooLargeRulesOutOthersAndNoneThatFits) {
   }
 }
 
+TEST_F(SketcherTest, AFirstStageThatOverflowsRulesOutLongerPipelinesButNoneThatFits) {
+  const Experiment& experiment = gpt2(16);
+  const auto layout_of = [](int stages, int64_t micro_batch) {
+    return Layout{.ranks = 8, .parallel = {.pipeline = stages, .zero = 1}, .micro_batch = micro_batch};
+  };
+  cluster.hardware.memory_bytes = JobPlan::verified(experiment, layout_of(8, 1), cluster).memory.peak();
+  Sketcher sketcher(experiment, cluster);
+  for (const int stages : {2, 4, 8}) EXPECT_FALSE(sketcher.sketch_as_given(layout_of(stages, 4)));
+  EXPECT_EQ(sketcher.programs_built(), 1);
+  EXPECT_TRUE(sketcher.sketch_as_given(layout_of(8, 1)));
+}
+
 TEST_F(SketcherTest, ASketchOfUnevenRowsLeavesOutSizesOfPassAndHasTheSameResult) {
   std::string lines;
   for (int line = 0; line < 64; ++line) lines += std::string(line == 0 ? 500 : 10 + line, 'a') + "\n";

@@ -19,8 +19,7 @@ class RankSurvey {
   /// Lets `program` stand for another stage too, if that does the same work in no more memory.
   bool add_alike(const RankProgram& program, int stage);
 
-  /// Of the ranks so far.
-  const MemoryNeed& greatest_need() const { return plan_.memory; }
+  const JobPlan& so_far() const { return plan_; }
   bool fits() const { return plan_.fits; }
 
   /// Once every stage has its times.

@@ -12,9 +12,26 @@ namespace {
 constexpr int kMostInterleave = 4;
 constexpr std::array kRecomputes{Recompute::none, Recompute::selective, Recompute::full};
 
+// What is left of a step with no bubble.
+double busy_seconds(const JobPlan& plan) {
+  return plan.estimate.step_seconds * (1 - plan.estimate.bubble);
+}
+
+// More stages win time through less ZeRO, less recompute, or shorter exchanges among replicas. So a pipeline
+// that is clearly too slow with the least ZeRO rules out longer ones that recompute as much.
+bool is_outrun(const Layout& layout, std::span<const JobPlan> ranking) {
+  constexpr double kMostGain = 0.97;
+  return std::ranges::any_of(ranking, [&](const JobPlan& plan) {
+    const ParallelConfig& known = plan.layout.parallel;
+    return known.tensor == layout.parallel.tensor && known.pipeline > 1 && known.zero <= 1 &&
+           plan.layout.recompute <= layout.recompute &&
+           busy_seconds(plan) * kMostGain > ranking[0].estimate.step_seconds;
+  });
+}
+
 // Saves memory only as far as it must, since each way to do so costs time.
 std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, Sketcher& sketcher,
-                                  double seconds_to_beat) {
+                                  std::span<const JobPlan> ranking) {
   std::optional<JobPlan> best;
   const auto consider = [&](const Layout& tried) {
     const std::optional<JobPlan> plan = sketcher.try_layout(tried);
@@ -29,6 +46,7 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, S
   int most_zero = 3 * least_zero;
   for (const Recompute recompute : kRecomputes) {
     layout.recompute = recompute;
+    if (is_outrun(layout, ranking)) break;
     for (layout.parallel.zero = least_zero; layout.parallel.zero <= most_zero; ++layout.parallel.zero) {
       const std::optional<JobPlan> plan = consider(layout);
       // Very small passes are slow, so saving more can pay until they have a few thousand tokens.
@@ -39,7 +57,7 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, S
   }
 
   // A pipeline idles less with more chunks or smaller passes, as long as those stay efficient.
-  if (!best || best->estimate.step_seconds * (1 - best->estimate.bubble) > seconds_to_beat) return best;
+  if (!best || (!ranking.empty() && busy_seconds(*best) > ranking[0].estimate.step_seconds)) return best;
   const auto while_faster = [&](const std::function<bool(Layout&)>& change) {
     for (bool is_faster = best->layout.parallel.pipeline > 1; is_faster;) {
       const double seconds = best->estimate.step_seconds;
@@ -79,8 +97,7 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
     if (!plans.empty() &&
         least_stretch(experiment, mesh, blocks) * work_seconds > plans[0].estimate.step_seconds)
       continue;
-    const std::optional<JobPlan> plan =
-        fastest_on(mesh, experiment, sketcher, plans.empty() ? HUGE_VAL : plans[0].estimate.step_seconds);
+    const std::optional<JobPlan> plan = fastest_on(mesh, experiment, sketcher, plans);
     if (!plan) continue;
     work_seconds = plan->estimate.ideal_seconds * plan->real_share();
     blocks = std::reduce(plan->blocks_by_chunk.begin(), plan->blocks_by_chunk.end());

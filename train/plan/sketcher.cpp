@@ -1,4 +1,5 @@
 #include <map>
+#include <numeric>
 #include <set>
 
 #include <lockstep/train/plan/micro_batch.h>
@@ -8,31 +9,54 @@
 namespace lockstep {
 namespace {
 
-// The least that `layout` needs on the rank on which `known` needs `need`, or 0 if that says nothing about
-// it. ZeRO 2 and 3 shard more but have buckets in transit, and activations shrink no faster than a pass.
-size_t least_need_beside(const Layout& layout, const Layout& known, MemoryNeed need) {
-  const auto form = [](const Layout& of) {
-    return std::tuple(of.parallel.tensor, of.parallel.pipeline, of.parallel.interleave, of.parallel.sequence,
-                      of.recompute);
-  };
-  const int zero = layout.parallel.zero;
-  const bool shards_more = known.parallel.zero == 1 && zero > 1;
-  if (form(layout) != form(known) || (zero != known.parallel.zero && !shards_more)) return 0;
-  if (shards_more) need.gradients /= layout.replicas();
-  if (shards_more && zero == 3) need.weights /= layout.replicas();
-  constexpr double kSureShare = 0.9;  // gaps and workspaces differ
-  const double share =
-      std::min(static_cast<double>(*layout.micro_batch) / static_cast<double>(*known.micro_batch), 1.0);
-  need.activations = static_cast<size_t>(static_cast<double>(need.activations) * share * kSureShare);
-  need.inputs = 0;
-  return need.peak();
+constexpr double kSureShare = 0.9;  // of activations, since gaps and workspaces differ
+
+size_t sure_part(size_t bytes, double share) {
+  return static_cast<size_t>(static_cast<double>(bytes) * std::min(share, 1.0) * kSureShare);
 }
 
 }  // namespace
 
+// ZeRO 2 and 3 shard more but have buckets in transit, and activations shrink no faster than a pass.
+size_t Sketcher::least_need_on_the_same_mesh(const Layout& layout, const Overflow& known) {
+  const int zero = layout.parallel.zero;
+  const bool shards_more = known.layout.parallel.zero == 1 && zero > 1;
+  if (zero != known.layout.parallel.zero && !shards_more) return 0;
+  MemoryNeed need = known.need;
+  if (shards_more) need.gradients /= layout.replicas();
+  if (shards_more && zero == 3) need.weights /= layout.replicas();
+  need.activations = sure_part(need.activations, static_cast<double>(*layout.micro_batch) /
+                                                     static_cast<double>(*known.layout.micro_batch));
+  need.inputs = 0;
+  return need.peak();
+}
+
+// With more stages, the first has fewer layers, but it keeps their activations for as many more passes.
+size_t Sketcher::least_need_with_more_stages(const Layout& layout, const Overflow& known) const {
+  const std::vector<int>& blocks = known.blocks_by_chunk;
+  if (known.stage > 0 || blocks.size() == 1 || layout.parallel.interleave > 1 || !experiment_.train_format)
+    return 0;
+  const auto rows_in_flight = [&](const Layout& of) {
+    return static_cast<double>(std::min(of.parallel.pipeline * *of.micro_batch,
+                                        ceil_div(experiment_.samples_in_a_step(), of.replicas())));
+  };
+  const int all = std::reduce(blocks.begin(), blocks.end());
+  const int fewest = all / layout.parallel.pipeline;
+  const double share = fewest * rows_in_flight(layout) / (blocks[0] * rows_in_flight(known.layout));
+  return sure_part(known.need.activations, share) + known.need.reserve +
+         sure_part(least_memory(experiment_, layout),
+                   static_cast<double>(fewest * layout.parallel.pipeline) / all);
+}
+
 bool Sketcher::is_hopeless(const Layout& layout) const {
-  return std::ranges::any_of(too_large_, [&](const auto& known) {
-    return least_need_beside(layout, known.first, known.second) > cluster_.hardware.memory_bytes;
+  const auto form = [](const Layout& of) {
+    return std::tuple(of.parallel.tensor, of.parallel.interleave, of.parallel.sequence, of.recompute);
+  };
+  return std::ranges::any_of(too_large_, [&](const Overflow& known) {
+    const int more_stages = layout.parallel.pipeline - known.layout.parallel.pipeline;
+    if (form(layout) != form(known.layout) || more_stages < 0) return false;
+    return (more_stages == 0 ? least_need_on_the_same_mesh(layout, known)
+                             : least_need_with_more_stages(layout, known)) > cluster_.hardware.memory_bytes;
   });
 }
 
@@ -61,7 +85,9 @@ std::optional<JobPlan> Sketcher::sketch_as_given(const Layout& layout) {
     if (survey.fits()) build(rank, RankProgram::Sizes::all);
   }
   if (survey.fits()) return survey.finish();
-  too_large_.emplace_back(layout, survey.greatest_need());
+  const JobPlan& partial = survey.so_far();
+  too_large_.push_back(
+      {layout, partial.memory, layout.mesh(partial.fullest_rank).pipeline.index, partial.blocks_by_chunk});
   return std::nullopt;
 }
 

@@ -21,11 +21,22 @@ class Sketcher {
   int programs_built() const { return programs_built_; }
 
  private:
+  /// A layout that did not fit, and its fullest rank.
+  struct Overflow {
+    Layout layout;
+    MemoryNeed need;
+    int stage;
+    std::vector<int> blocks_by_chunk;
+  };
+
+  // Each gives 0 if `known` says nothing about the layout.
+  static size_t least_need_on_the_same_mesh(const Layout& layout, const Overflow& known);
+  size_t least_need_with_more_stages(const Layout& layout, const Overflow& known) const;
   bool is_hopeless(const Layout& layout) const;
 
   const Experiment& experiment_;
   const Cluster& cluster_;
-  std::vector<std::pair<Layout, MemoryNeed>> too_large_;
+  std::vector<Overflow> too_large_;
   int programs_built_ = 0;
 };
 
