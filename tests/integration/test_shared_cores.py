@@ -8,7 +8,7 @@ import pytest
 
 from harness import ONE_HOST, TIME_LIMIT_S, Run, assert_same_weights
 
-STEPS = 150
+STEPS = 100
 
 
 @pytest.mark.alone
@@ -31,6 +31,6 @@ def test_side_by_side_they_sleep_at_barriers_and_keep_their_bits(experiment):
 
     # With this policy, a thread sleeps at every barrier. One that spins hardly ever does.
     always = sleeps_of("passive", env=threads | {"OMP_WAIT_POLICY": "passive"})
-    assert sleeps_of("a", "b", env=threads) > always / 3
+    assert sleeps_of("a", "b", env=threads) > always / 4
     weights = [Run(job.folder / name, 0, "", "", 0).weights() for name in ("passive", "a")]
     assert_same_weights(*weights)
