@@ -87,7 +87,9 @@ def test_spellings_of_jsonl_give_the_same_bytes_without_python(tmp_path, spellin
     (tmp_path / "a.JSON").write_bytes(SPELLINGS[spelling].encode())
     prepare(tmp_path, "text", "a.JSON", "-o", "a.h5", python="absent").succeeded()
     assert read(tmp_path / "a.h5", "tokens").tobytes() == "".join(DOCUMENTS).encode()
-    assert attributes(tmp_path / "a.h5") == {"lockstep_format": 1, "tokenizer": "bytes", "vocabulary": 256}
+    recorded = attributes(tmp_path / "a.h5")
+    del recorded["content_hash"]
+    assert recorded == {"lockstep_format": 1, "tokenizer": "bytes", "vocabulary": 256}
 
 
 @pytest.mark.parametrize(
