@@ -72,11 +72,11 @@ void Trainer::check_that_it_has_learnt() const {
          "Run it with faults.on_nonfinite=stop in another output to find the op, or lower optimizer.lr.",
          reached_.step - skipped);
   }
-  if (reached_.update.updates > 0) return;
-  fail(config_.precision == DType::f16 ? Category::numerical : Category::data,
-       "no step changed the weights, so no model is written\nEach had no target{}.",
-       config_.precision == DType::f16 ? ", or overflowed at its loss scale"
-                                       : ": check data.mask and data.targets");
+  // FP16's first steps only look for a loss scale.
+  const bool has_overflowed =
+      reached_.update.loss_scale < replica_.program.optimizer()->initial_state().loss_scale;
+  if (reached_.update.updates == 0 && !has_overflowed)
+    fail(Category::data, "no step had a target, so no model is written\nCheck data.mask and data.targets.");
 }
 
 Loader Trainer::loader_from(int64_t position) const {

@@ -167,7 +167,7 @@ def test_a_run_that_has_diverged_or_learnt_nothing_writes_no_model(experiment):
     assert not (run.output / "model").exists()
 
     job.write_samples(tokens % RARE, np.zeros_like(tokens))
-    assert not (job.attempt().failed("data", "no target").output / "model").exists()
+    assert not (job.attempt().failed("data", "no step had a target").output / "model").exists()
 
 
 @pytest.mark.parametrize("policy", [STOP, "faults.detect_anomaly=true"])
