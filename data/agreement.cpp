@@ -114,4 +114,14 @@ std::vector<int64_t> match_classes(const std::vector<std::string>& names, const 
   return places_among(model.list, names);
 }
 
+void check_numbered_classes(const std::string& path, int64_t offset, const DataNeeds::Names& model) {
+  for (int64_t place = 0; place < std::ssize(model.list); ++place) {
+    if (parse_integer(model.list[place]).value_or(place + offset) == place + offset) continue;
+    fail(Category::data,
+         "{} has numbers for labels, but {} is the name of class {} in {}\nThe model's classes are {}.\n"
+         "Prepare the file with those in --classes.",
+         path, quoted_excerpt(model.list[place]), place, model.source, first_names(model.list));
+  }
+}
+
 }  // namespace lockstep

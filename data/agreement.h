@@ -31,4 +31,8 @@ std::vector<int64_t> match_columns(const std::vector<std::string>& names, const 
 std::vector<int64_t> match_classes(const std::vector<std::string>& names, const std::string& path,
                                    const DataNeeds::Names& model);
 
+/// For a file in which `prepare` took the labels as numbers. Refuses it if such a number is the name of
+/// another of the model's classes than the one that it counts to, from `offset`.
+void check_numbered_classes(const std::string& path, int64_t offset, const DataNeeds::Names& model);
+
 }  // namespace lockstep

@@ -24,7 +24,6 @@ struct DatasetTally {
 
   Hasher hash;
   int64_t numbers = 0;
-  size_t files = 0;
   bool is_whole = true;
 };
 
@@ -32,6 +31,7 @@ struct DatasetTally {
 
 std::map<std::string, std::string> dataset_hashes(const std::vector<std::string>& files) {
   std::map<std::string, DatasetTally> tallies;
+  std::map<std::string, std::vector<std::string>> recorded;
   for (const std::string& path : files) {
     activity::beat();
     const auto lock = lock_hdf5();
@@ -39,17 +39,20 @@ std::map<std::string, std::string> dataset_hashes(const std::vector<std::string>
     for (const std::string& name : hdf5_datasets_in(file, kMostHashedDatasets)) {
       if (name.starts_with(std::string(kTokenizerGroup) + '/')) continue;
       const Hdf5Id dataset = open_hdf5_dataset(file, path, name);
-      const std::string recorded = prepared_text_attribute(dataset, kContentHashAttribute);
-      // The two kinds of hash cannot be compared, so they have different names.
-      DatasetTally& tally =
-          tallies[fmt::format("{} /{}", recorded.empty() ? "dataset" : "prepared dataset", name)];
-      recorded.empty() ? tally.read(dataset) : tally.hash.add(recorded);
-      ++tally.files;
+      tallies[name].read(dataset);  // even a prepared one may have been edited
+      if (std::string hash = prepared_text_attribute(dataset, kContentHashAttribute); !hash.empty())
+        recorded[name].push_back(std::move(hash));
     }
   }
   std::map<std::string, std::string> hashes;
   for (const auto& [name, tally] : tallies) {
-    if (tally.is_whole && tally.files == files.size()) hashes[name] = tally.hash.hex();
+    if (tally.is_whole) hashes["dataset /" + name] = tally.hash.hex();
+  }
+  // The count is in the name, since a file may gain a hash when it is prepared again with the same content.
+  for (const auto& [name, of_files] : recorded) {
+    Hasher all;
+    for (const std::string& hash : of_files) all.add(hash);
+    hashes[fmt::format("dataset /{} of {} prepared file(s)", name, of_files.size())] = all.hex();
   }
   return hashes;
 }

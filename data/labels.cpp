@@ -20,10 +20,13 @@ struct Labels::Column {
         needs{.inputs = needs.inputs,
               .targets = needs.targets,
               .outputs = needs.outputs,
-              .values = needs.values},
-        places(
-            match_classes(prepared_names(open_hdf5_dataset(file, path, options.dataset), kClassesAttribute),
-                          path, needs.classes)) {}
+              .values = needs.values} {
+    const Hdf5Id dataset = open_hdf5_dataset(file, path, options.dataset);
+    const std::vector<std::string> names = prepared_names(dataset, kClassesAttribute);
+    places = match_classes(names, path, needs.classes);
+    if (names.empty() && width() == 1 && H5Aexists(dataset, kFormatAttribute) > 0)
+      check_numbered_classes(path, offset, needs.classes);
+  }
 
   int64_t width() const { return element_count(array.sample_shape()); }
   bool wants_class() const { return needs.targets == DataNeeds::Targets::label; }

@@ -5,6 +5,7 @@
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/checkpoint/shelf.h>
 #include <lockstep/train/publish_model.h>
+#include <lockstep/train/run_status.h>
 
 namespace lockstep {
 
@@ -18,6 +19,10 @@ void export_checkpoint(const ExportRequest& request) {
     fail(Category::config, "{} is a run or a checkpoint\nExport to another folder.", request.folder);
   }
   check_outside_checkpoints(request.folder);
+  if (const fs::path run = folder.parent_path();
+      folder.filename() == "model" && read_status(run) &&
+      *resolved_path(request.source).lexically_relative(run).begin() == "..")
+    fail(Category::config, "{} is the model of another run\nExport to another folder.", request.folder);
   if (exists(folder) && !is_directory(folder))
     fail(Category::config, "{} is a file, and a model needs a folder", request.folder);
   if (exists(folder) && !fs::is_empty(folder) && !request.force) {

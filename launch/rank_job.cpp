@@ -29,6 +29,15 @@ void refuse_split_tensor_group(const Config& config, const Group& group, const W
   }
 }
 
+void refuse_idle_changes(const std::vector<std::string>& changes, const std::filesystem::path& run) {
+  for (const std::string& change : changes) {
+    if (change.starts_with("train.")) continue;  // the same length in other words
+    fail(Category::config,
+         "{} has finished, so this would change nothing: {}\nSet another output, or make the run longer.",
+         run.string(), change);
+  }
+}
+
 }  // namespace
 
 RankJob::~RankJob() {
@@ -50,7 +59,13 @@ int RankJob::train(Config config, StopTriggers triggers) {
   const std::vector<std::string> changes =
       checkpoint ? adopt_checkpoint(*checkpoint, *experiment_, identity) : std::vector<std::string>();
   ModelCard card = world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard();
-  if (had_finished && checkpoint && is_complete(*checkpoint, changes)) return 0;
+  if (checkpoint && checkpoint->manifest.milestone.step == experiment_->steps) {
+    refuse_idle_changes(changes, folder_->path());
+    if (had_finished && !world_.broadcast(exists(folder_->model() / "config.json") ? "yes" : "").empty()) {
+      say(fmt::format("The run had finished. The model is in {}", folder_->model().string()));
+      return 0;
+    }
+  }
   if (had_finished) claim_finished_folder(checkpoint);
   for (const std::string& change : changes) notice(change);
   if (checkpoint) identity.contents.merge(RunIdentity::Contents(checkpoint->manifest.identity.contents));
@@ -125,19 +140,6 @@ void RankJob::claim_finished_folder(const std::optional<Checkpoint>& checkpoint)
   if (folder_->checkpoints().steps().at(0) != newest)
     fail(Category::io, "another job has just trained on in {}\nStart this one again.",
          folder_->path().string());
-}
-
-bool RankJob::is_complete(const Checkpoint& checkpoint, const std::vector<std::string>& changes) const {
-  if (checkpoint.manifest.milestone.step < experiment_->steps) return false;
-  for (const std::string& change : changes) {
-    if (change.starts_with("train.")) continue;  // the same length in other words
-    fail(Category::config,
-         "{} has finished, so this would change nothing: {}\nSet another output, or make the run longer.",
-         folder_->path().string(), change);
-  }
-  if (world_.broadcast(exists(folder_->model() / "config.json") ? "yes" : "").empty()) return false;
-  say(fmt::format("The run had finished. The model is in {}", folder_->model().string()));
-  return true;
 }
 
 void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data data,

@@ -44,11 +44,6 @@ class RankJob {
  private:
   void claim_folder();
   void claim_finished_folder(const std::optional<Checkpoint>& checkpoint);
-
-  /// Whether a run that had finished needs nothing more. It then says so.
-  bool is_complete(const Checkpoint& checkpoint, const std::vector<std::string>& changes) const;
-
-  /// With the run's checkpoint, or else its model's folder, if it has one.
   void open_experiment(Config config, Purpose purpose, Experiment::Data data,
                        const std::optional<Checkpoint>& checkpoint,
                        const std::optional<std::filesystem::path>& model = {});

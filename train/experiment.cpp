@@ -30,6 +30,15 @@ DataNeeds needs_of(const ModelTraits& model, std::optional<Loss::Targets> loss) 
   return needs;
 }
 
+// For a checkpoint that does not record them. Its run's files may be gone.
+DataNeeds::Names columns_of_training(const DataConfig& data) {
+  try {
+    return columns_in_files(data.train, data.array_inputs());
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 int32_t find_document_end(const Config& config, const Dataset* data, int64_t vocabulary) {
   if (config.data.document_end >= vocabulary)
     config.settings.section("data").refuse("document_end",
@@ -124,6 +133,8 @@ void Experiment::settle_names() {
   const std::vector<std::string>& files = data.files(main_split());
   if (are_arrays(needs.inputs)) {
     if (trains) record.learn_columns(columns_in_files(files, data.array_inputs()));
+    if (!trains && record.tokenizer && record.columns.list.empty())
+      record.columns = columns_of_training(data);
     needs.columns =
         record.columns.list.empty() ? columns_in_files(data.eval, data.array_inputs()) : record.columns;
   }

@@ -42,6 +42,7 @@ void RunFolder::begin(std::string_view config_yaml, const std::optional<Mileston
     notice(fmt::format("{} holds an earlier run but no checkpoint, so training starts from step 0",
                        path_.string()));
   }
+  checkpoints_.claim();
   checkpoints_.sweep();
   metrics_.emplace(metrics(), resumed ? bytes_up_to(metrics(), *resumed) : 0);
   write_file_atomically(config(), config_yaml);

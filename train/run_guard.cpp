@@ -25,9 +25,15 @@ void check_run_folder(const Config& config) {
   if (const fs::path shelf = run.checkpoints().path();
       is_symlink(shelf, absent) && !is_directory(shelf, absent))
     refuse("its `checkpoints` is a link to no folder", ", or make that folder");
-  if (run.checkpoints().holds_any()) return;
+  if (const fs::path shelf = resolved_path(run.checkpoints().path()); shelf.parent_path() != run.path() &&
+                                                                      shelf.filename() == "checkpoints" &&
+                                                                      read_status(shelf.parent_path()))
+    refuse("its `checkpoints` is a link to those of " + shelf.parent_path().string());
+  if (const std::optional<fs::path> owner = run.checkpoints().other_owner())
+    refuse("its `checkpoints` is a link to those of " + owner->string());
 
   const bool has_status = read_status(run.path()).has_value();
+  if (has_status && run.checkpoints().holds_any()) return;
   if (has_finished(run.path()) || (has_status && holds(run.model())))
     refuse("that run has finished, and has no checkpoint to go on from", ", or remove the folder");
   // A job writes its status and its metrics before the others.

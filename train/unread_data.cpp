@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <lockstep/core/activity.h>
 #include <lockstep/core/error.h>
 #include <lockstep/core/settings_origin.h>
 #include <lockstep/core/settings_text.h>
@@ -131,8 +132,10 @@ class UnreadCheck {
 void refuse_unread_data(const Experiment& experiment, DataSplit split) {
   const DataConfig& data = experiment.config.data;
   const auto check = [&](const DatasetChoice& choice, const std::vector<std::string>& patterns) {
-    for (const std::string& pattern : patterns)
-      UnreadCheck(experiment, choice, expand_patterns({pattern}).front()).run();
+    for (const std::string& path : expand_patterns(patterns)) {
+      activity::beat();
+      UnreadCheck(experiment, choice, path).run();
+    }
   };
   check(data, data.files(split));
   if (split == DataSplit::eval) return;

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -77,3 +78,18 @@ def test_a_version_1_run_keeps_numbering_its_classes_as_its_data_does(experiment
     run = job.command("train", fixture / "experiment.yaml", "output=resumed", output="resumed").succeeded()
     curve = json.loads((fixture / "curve.json").read_text())
     assert_allclose(run["loss"], curve[SAVED_STEP:], rtol=0, atol=FP32_TOLERANCE)
+
+
+def test_a_version_1_run_takes_its_columns_from_its_training_data(experiment):
+    job, fixture = experiment("gpt2"), FIXTURE / "relabelled"
+    shutil.copytree(fixture / "checkpoints", job.folder / "old/checkpoints")
+    for name in ("data.h5", "swapped.h5"):
+        shutil.copy(fixture / "data.h5", job.folder / name)
+    with h5py.File(job.folder / "swapped.h5", "r+") as file:
+        file["inputs"][:] = file["inputs"][:][:, ::-1]
+        file["inputs"].attrs["columns"] = ["y", "x"]
+    line = ("eval", fixture / "experiment.yaml", "output=old")
+    assert (
+        len({job.command(*line, f"data.eval={name}.h5").succeeded().stdout for name in ("data", "swapped")})
+        == 1
+    )

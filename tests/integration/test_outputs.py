@@ -167,6 +167,22 @@ def test_a_finished_run_stays_as_it_is(experiment):
     assert everything_in(run.output) == before
 
 
+def test_one_run_does_not_write_into_another_or_over_files_beside_copied_checkpoints(experiment):
+    job = experiment("gpt2")
+    run, other = job.train("train.steps=1"), job.train("train.steps=2")
+    before = everything_in(run.output)
+    job.command("export", other.output, run.output / "model", "--force").failed("config", "another run")
+    (job.folder / "linked").mkdir()
+    (job.folder / "linked/checkpoints").symlink_to(run.output / "checkpoints")
+    job.attempt(output="linked").failed("config", "link to those of")
+    assert everything_in(run.output) == before
+    job.command("export", run.output, run.output / "model", "--force", "--dtype", "bf16").succeeded()
+
+    shutil.copytree(run.output / "checkpoints", job.folder / "copied/checkpoints")
+    shutil.copytree(job.folder / "model", job.folder / "copied/model")
+    job.attempt(output="copied").failed("config", "`model`")
+
+
 def test_a_longer_run_replaces_its_model_and_keeps_what_the_user_put_beside_it(experiment):
     job = experiment("gpt2")
     run = job.train("train.steps=6")
@@ -198,6 +214,8 @@ def test_checkpoints_may_be_a_link_to_another_disk(experiment):
         Path(disk, "saved").mkdir()
         job.train("train.steps=6", "checkpoint.every=1", output="run", layout=TWO_RANKS)
         assert sorted(path.name for path in Path(disk).glob("saved/step-*")) == ["step-4", "step-5", "step-6"]
+        shutil.copytree(job.folder / "run", job.folder / "copy", symlinks=True)
+        job.attempt(output="copy").failed("config", "link to those of", "run")
         Path(disk, "saved/step-6/manifest.json").write_text("")
         job.assert_matches_pytorch(job.train(output="run"))
 

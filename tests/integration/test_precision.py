@@ -79,7 +79,8 @@ def exploding(experiment):
 
 
 def test_a_step_that_is_not_finite_is_skipped_and_logged_as_null(exploding):
-    run = exploding.train("train.steps=2", "faults.max_skipped=5")
+    run = exploding.attempt("train.steps=2", "faults.max_skipped=5").failed("numerical", "no model")
+    exploding.command("export", run.output, run.output / "model").succeeded()
     assert run.skipped_steps() == [1, 2]
     assert run["loss"] == [None, None]
     assert_same_weights(run.weights(), exploding.weights)

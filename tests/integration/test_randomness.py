@@ -16,19 +16,22 @@ from harness import (
     assert_close,
     assert_same_weights,
 )
+from interruptions import QUICK_END
 
 # Too small a rate to move a weight, so that a loss depends on the samples and masks alone.
 FROZEN = 1e-20
 
 
 def fresh_weights(job, *overrides, layout=ONE_RANK):
-    """The only step has no target and is skipped, so the export is the initial model."""
+    """The only step has no target and is skipped, so its checkpoint has the initial model."""
     job.config["model"] = {key: value for key, value in job.model.items() if value is not None}
     tokens = job.files["train.h5"]["tokens"]
     mask = np.ones_like(tokens)
     mask[: cases.TRAIN["batch_size"]] = 0
     job.write_samples(tokens, mask)
-    return job.train("train.steps=1", *overrides, layout=layout).weights()
+    run = job.attempt("train.steps=1", *overrides, layout=layout, env=QUICK_END).failed("data", "no step had")
+    job.command("export", run.output, run.output / "model").succeeded()
+    return run.weights()
 
 
 @pytest.mark.parametrize(("name", "deviation"), [("gpt2", 0.02), ("gpt2_untied", 0.05), ("llama_tied", 0.02)])

@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 
+import h5py
 import numpy as np
 import pytest
 
@@ -82,7 +83,7 @@ def test_the_initial_weights_may_move_and_have_another_spelling(experiment):
     job.assert_matches_pytorch(resume(job, run, "model.from=other"))
 
 
-@pytest.mark.parametrize("kind", ["small", "large", "large and prepared"])
+@pytest.mark.parametrize("kind", ["small", "large", "large and prepared", "prepared and edited"])
 def test_a_finished_run_notices_one_corrected_label(experiment, kind):
     """It is between the samples that are probed. Large data is not read whole."""
     job = experiment("gpt2")
@@ -96,7 +97,10 @@ def test_a_finished_run_notices_one_corrected_label(experiment, kind):
     }
 
     def attempt():
-        if kind.endswith("prepared"):
+        if kind.endswith("edited") and labels[1] == 0:
+            with h5py.File(job.folder / "table.h5", "r+") as file:
+                file["labels"][1] = 0
+        elif "prepared" in kind:
             np.save(job.folder / "inputs.npy", inputs)
             np.save(job.folder / "labels.npy", labels)
             job.command("prepare", "npy", "inputs.npy", "labels.npy", "-o", "table.h5").succeeded()

@@ -185,3 +185,20 @@ def test_a_plateau_does_not_compare_losses_on_different_data(job):
     job.train(*plateau, output="plateau")
     run = job.train(*plateau, "train.steps=6", "data.eval=harder.h5", output="plateau")
     assert_allclose(run["lr"], 1e-9 * 0.5 ** np.array([0, 0, 1, 2, 2, 3]), rtol=1e-6)
+
+
+def test_labels_that_look_like_numbers_are_not_taken_for_other_classes(job):
+    def prepare_counts(name, labels, *options):
+        (job.folder / f"{name}.csv").write_text(
+            "a,kind\n" + "".join(f"{i},{n}\n" for i, n in enumerate(labels))
+        )
+        job.command(
+            "prepare", "csv", f"{name}.csv", "--label", "kind", "-o", f"{name}.h5", *options
+        ).succeeded()
+
+    prepare_counts("table", ["1", "2", "10+"], "--classes", "1,2,10+")
+    job.train(output="counts")
+    prepare_counts("few", ["1", "2"])
+    job.attempt("data.eval=few.h5", verb="eval", output="counts").failed("data", "few.h5", "--classes")
+    prepare_counts("few", ["1", "2"], "--classes", "1,2")
+    job.evaluate("data.eval=few.h5", output="counts")

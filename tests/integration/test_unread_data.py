@@ -72,3 +72,10 @@ def test_a_decoder_s_padded_rows_need_a_mask(tmp_path):
 )
 def test_a_key_that_the_loss_would_not_heed_is_refused(tmp_path, case, overrides, words):
     plan(Task(case, tmp_path), *overrides.split()).failed("config", words)
+
+
+def test_every_file_of_a_glob_is_checked(tmp_path):
+    job = Task("mlp_classifier", tmp_path)
+    datasets = job.files["train.h5"]
+    job.write_data("train2.h5", datasets | for_each_row("sample_weight")(datasets))
+    plan(job, "data.train=train*.h5").failed("data", "train2.h5 has the dataset /sample_weight")

@@ -88,6 +88,19 @@ fs::path CheckpointShelf::set_aside(int64_t step) const {
   return place;
 }
 
+std::optional<fs::path> CheckpointShelf::other_owner() const {
+  if (!fs::exists(path() / ".run")) return std::nullopt;
+  const fs::path owner = MappedFile(path() / ".run").text();
+  std::error_code moved;
+  const bool is_shared =
+      equivalent(CheckpointShelf(owner).path(), path(), moved) && !equivalent(owner, run_folder_, moved);
+  return is_shared ? std::optional(owner) : std::nullopt;
+}
+
+void CheckpointShelf::claim() const {
+  if (is_symlink(path())) write_file_atomically(path() / ".run", resolved_path(run_folder_).native());
+}
+
 void CheckpointShelf::sweep() const {
   std::error_code still_in_use;  // by a rank of the last job that has not died yet; the next start gets it
   fs::remove_all(beside(".saving"), still_in_use);

@@ -46,6 +46,12 @@ class CheckpointShelf {
   /// Moves a checkpoint out of the way without destroying it, and returns where to.
   std::filesystem::path set_aside(int64_t step) const;
 
+  /// Another run whose `checkpoints` is a link to the same folder, and which has claimed it.
+  std::optional<std::filesystem::path> other_owner() const;
+
+  /// Makes this run the owner of a shelf that lies outside its folder.
+  void claim() const;
+
   /// Removes what a killed job left of saves and removals.
   void sweep() const;
 
