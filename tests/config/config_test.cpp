@@ -244,7 +244,8 @@ TEST(Config, UnknownKeysSuggestTheNearestKnownOne) {
     EXPECT_EQ(why_invalid(kMinimal, {key + "=1"}),
               fmt::format("config: unknown key {}\nfrom the command line\nDid you mean {}?", key, nearest));
   }
-  EXPECT_THAT(why_invalid(kMinimal, {"checkpoint.colour=1"}), HasSubstr("The keys here are every, interval, keep."));
+  EXPECT_THAT(why_invalid(kMinimal, {"checkpoint.colour=1"}),
+              HasSubstr("The keys here are every, interval, keep."));
   EXPECT_THAT(why_invalid("dataset: {train: a.h5}"), HasSubstr("line 1\nDid you mean data?"));
   EXPECT_THAT(why_invalid("optimizer.lr: 1"), HasSubstr("in a file, nest them"));
   EXPECT_THAT(why_invalid("optimizer: {lr:1}"), HasSubstr("with a colon and a space"));

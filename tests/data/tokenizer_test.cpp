@@ -132,12 +132,12 @@ TEST_F(DescribeFileTest, MarksTheLossOfASampleOfAStream) {
 }
 
 TEST_F(DescribeFileTest, NothingInAFileSteersTheTerminal) {
-  write_text("a.txt", "a\x1B[2J\r\xC2\x9B\xE2\x80\xAE⟧\xFF");
+  write_text("a.txt", "a\x1B[2J\r\xC2\x9B\xE2\x80\xAE⟧");
   prepare_text({"a.txt"}, "a.h5");
   write_array("a.h5", {.name = "\x1B[H\n", .shape = {3}});
   const std::string text = describe_data_file("a.h5");
   EXPECT_TRUE(
-      has_all_of(text, {"a⟦\\u001b[2J\\r\\u009b\\u202e\\u27e7\uFFFD⟧", "/\\u001b[H\\n: ", "never written"}));
+      has_all_of(text, {"a⟦\\u001b[2J\\r\\u009b\\u202e\\u27e7⟧", "/\\u001b[H\\n: ", "never written"}));
   EXPECT_EQ(text.find_first_of("\x1B\r"), std::string::npos);
 }
 

@@ -64,7 +64,7 @@ def test_a_frozen_rank_is_named_with_the_place_where_the_others_wait(job, rank, 
 )
 def test_a_rank_whose_file_system_hangs_is_named(job, rank, operation):
     """Its other threads live on, so a heartbeat alone would not tell."""
-    fault = file_fault(operation, rank=rank, first=200 if "read" in operation else 2, delay_ms=FOR_EVER_MS)
+    fault = file_fault(operation, rank=rank, first=400 if "read" in operation else 2, delay_ms=FOR_EVER_MS)
     overrides = (ENDLESS, TIMEOUT, "checkpoint.every=5")
     with BackgroundJob(job, *overrides, layout=Layout(data=3), env=fault) as background:
         background.await_step(1)
@@ -111,7 +111,7 @@ def test_a_slow_rank_gets_one_warning_and_is_no_hang(job):
 
 
 def test_a_rank_that_is_late_once_is_not_called_slow(job):
-    late = file_fault("^read .*/train.h5", rank=1, once=200, delay_ms=1000)
+    late = file_fault("^read .*/train.h5", rank=1, once=400, delay_ms=1000)
     assert (
         job.train("train.steps=80", "train.batch_size=8", layout=TWO_RANKS, env=late).logged("warning") == []
     )

@@ -2,7 +2,6 @@
 
 import signal
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 

@@ -52,7 +52,7 @@ RunIdentity::Contents contents_of(const Experiment& experiment) {
   RunIdentity::Contents contents;
   const auto add_files = [&](const std::vector<std::string>& patterns, const std::string& suffix) {
     for (const auto& [name, hash] : dataset_hashes(expand_patterns(patterns)))
-      contents["the " + name + suffix] = hash;
+      contents[fmt::format("the {}{}", name, suffix)] = hash;
   };
   if (const std::optional<std::string> hash = hash_of_all_samples(*experiment.train_data)) {
     if (!hash->empty()) contents["some samples"] = *hash;
