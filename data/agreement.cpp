@@ -41,11 +41,7 @@ std::optional<std::string> first_unknown(const std::vector<std::string>& known,
 }
 
 std::string first_names(const std::vector<std::string>& names) {
-  constexpr size_t kShown = 10;
-  std::string text;
-  for (size_t index = 0; index < std::min(names.size(), kShown); ++index)
-    text += (index > 0 ? ", " : "") + quoted_excerpt(names[index]);
-  return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
+  return quoted_list(names, 10);
 }
 
 }  // namespace

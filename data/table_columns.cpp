@@ -34,11 +34,7 @@ void refuse_unclear_header(const std::vector<std::string>& row, const std::strin
 }
 
 std::string listed_columns(const std::vector<std::string>& names) {
-  constexpr size_t kShown = 20;
-  std::string list;
-  for (size_t index = 0; index < std::min(names.size(), kShown); ++index)
-    list += (index > 0 ? ", " : "") + quoted_excerpt(names[index]);
-  return names.size() > kShown ? fmt::format("{} and {} more", list, names.size() - kShown) : list;
+  return quoted_list(names, 20);
 }
 
 }  // namespace lockstep

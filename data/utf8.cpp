@@ -56,4 +56,11 @@ std::string quoted_excerpt(std::string_view text) {
   return fmt::format("\"{}{}\"", terminal_safe(text.substr(0, shown)), shown < text.size() ? "..." : "");
 }
 
+std::string quoted_list(const std::vector<std::string>& texts, size_t most) {
+  std::string list;
+  for (size_t index = 0; index < std::min(texts.size(), most); ++index)
+    list += (index > 0 ? ", " : "") + quoted_excerpt(texts[index]);
+  return texts.size() > most ? fmt::format("{} and {} more", list, texts.size() - most) : list;
+}
+
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <lockstep/core/terminal_text.h>
 
@@ -23,5 +24,8 @@ std::string folded(std::string_view text);
 
 /// The start of a value from a user's file, quoted for a message.
 std::string quoted_excerpt(std::string_view text);
+
+/// Such excerpts of the first `most` texts, and the count of the others.
+std::string quoted_list(const std::vector<std::string>& texts, size_t most);
 
 }  // namespace lockstep

@@ -34,6 +34,7 @@ class World {
 
   /// The first rank's bytes, on every rank.
   std::string broadcast(std::string bytes) const;
+  bool holds_on_first(bool own) const { return !broadcast(own ? "yes" : "").empty(); }
 
   /// Every rank's bytes, by rank.
   std::vector<std::string> all_gather(std::string_view bytes) const;

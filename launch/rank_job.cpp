@@ -49,7 +49,7 @@ int RankJob::train(Config config, StopTriggers triggers) {
   if (world_.is_first()) check_run_folder(config);
   folder_ = std::make_shared<RunFolder>(config.output, world_.is_first());
   // Not even a lock touches a finished run, until there proves to be work in it.
-  const bool had_finished = !world_.broadcast(has_finished(config.output) ? "yes" : "").empty();
+  const bool had_finished = world_.holds_on_first(has_finished(config.output));
   if (!had_finished) claim_folder();
   const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
   open_experiment(std::move(config), Purpose::train, Experiment::Data::open, checkpoint);
@@ -61,7 +61,7 @@ int RankJob::train(Config config, StopTriggers triggers) {
   ModelCard card = world_.is_first() ? card_for(*experiment_, checkpoint) : ModelCard();
   if (checkpoint && checkpoint->manifest.milestone.step == experiment_->steps) {
     refuse_idle_changes(changes, folder_->path());
-    if (had_finished && !world_.broadcast(exists(folder_->model() / "config.json") ? "yes" : "").empty()) {
+    if (had_finished && world_.holds_on_first(exists(folder_->model() / "config.json"))) {
       say(fmt::format("The run had finished. The model is in {}", folder_->model().string()));
       return 0;
     }

@@ -9,7 +9,7 @@ namespace lockstep {
 
 BlockSource weights_newer_than_model(const std::filesystem::path& folder_or_run, const World& world) {
   const bool has_gone_on = model_in(folder_or_run) != folder_or_run && !has_finished(folder_or_run);
-  if (world.broadcast(has_gone_on ? "yes" : "").empty()) return {};
+  if (!world.holds_on_first(has_gone_on)) return {};
   const std::optional<Checkpoint> checkpoint = find_checkpoint(CheckpointShelf(folder_or_run), world);
   const std::optional<ModelCard> card = checkpoint ? checkpoint->card() : std::nullopt;
   if (!card) return {};
