@@ -4,6 +4,7 @@
 #include <lockstep/launch/export_command.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/checkpoint/shelf.h>
+#include <lockstep/train/own_models.h>
 #include <lockstep/train/publish_model.h>
 #include <lockstep/train/run_status.h>
 
@@ -19,9 +20,9 @@ void export_checkpoint(const ExportRequest& request) {
     fail(Category::config, "{} is a run or a checkpoint\nExport to another folder.", request.folder);
   }
   check_outside_checkpoints(request.folder);
-  if (const fs::path run = folder.parent_path();
-      folder.filename() == "model" && read_status(run) &&
-      *resolved_path(request.source).lexically_relative(run).begin() == "..")
+  const fs::path run = folder.parent_path();
+  const bool is_in_a_run = folder.filename() == "model" && read_status(run);
+  if (is_in_a_run && *resolved_path(request.source).lexically_relative(run).begin() == "..")
     fail(Category::config, "{} is the model of another run\nExport to another folder.", request.folder);
   if (exists(folder) && !is_directory(folder))
     fail(Category::config, "{} is a file, and a model needs a folder", request.folder);
@@ -46,7 +47,10 @@ void export_checkpoint(const ExportRequest& request) {
   }
   const BlockSource weights =
       request.ignores_average ? checkpoint.tensors(kWeightKind) : checkpoint.final_weights();
-  publish_model(folder, [&](const fs::path& draft) { write_model(*card, weights, draft, request.options); });
+  publish_model(folder, [&](const fs::path& draft) {
+    write_model(*card, weights, draft, request.options);
+    if (is_in_a_run) list_model(run, draft);
+  });
   say(fmt::format("{} has the {} of step {}", request.folder,
                   request.options.as_adapter ? "adapter" : "model", checkpoint.manifest.milestone.step));
 }

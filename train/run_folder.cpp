@@ -1,4 +1,5 @@
 #include <lockstep/core/log.h>
+#include <lockstep/train/own_models.h>
 #include <lockstep/train/run_folder.h>
 
 namespace lockstep {
@@ -42,6 +43,7 @@ void RunFolder::begin(std::string_view config_yaml, const std::optional<Mileston
     notice(fmt::format("{} holds an earlier run but no checkpoint, so training starts from step 0",
                        path_.string()));
   }
+  start_list_of_models(path_);
   checkpoints_.claim();
   checkpoints_.sweep();
   metrics_.emplace(metrics(), resumed ? bytes_up_to(metrics(), *resumed) : 0);

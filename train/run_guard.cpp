@@ -1,5 +1,6 @@
 #include <lockstep/core/settings_tree.h>
 #include <lockstep/data/output_guard.h>
+#include <lockstep/train/own_models.h>
 #include <lockstep/train/routes/route_record.h>
 #include <lockstep/train/run_folder.h>
 #include <lockstep/train/run_guard.h>
@@ -33,7 +34,7 @@ void check_run_folder(const Config& config) {
     refuse("its `checkpoints` is a link to those of " + owner->string());
 
   const bool has_status = read_status(run.path()).has_value();
-  if (has_status && run.checkpoints().holds_any()) return;
+  if (has_status && run.checkpoints().holds_any()) return refuse_foreign_model(config.output);
   if (has_finished(run.path()) || (has_status && holds(run.model())))
     refuse("that run has finished, and has no checkpoint to go on from", ", or remove the folder");
   // A job writes its status and its metrics before the others.

@@ -191,6 +191,21 @@ def test_a_longer_run_replaces_its_model_and_keeps_what_the_user_put_beside_it(e
     assert (run.output / "model/README.md").read_text() == "Mine"
 
 
+@pytest.mark.parametrize("has_finished", [True, False])
+def test_a_run_does_not_replace_another_model_that_the_user_put_in_it(experiment, has_finished):
+    job = experiment("gpt2")
+    run = job.train("train.steps=2", output="run") if has_finished else killed_after(job, 2)
+    mine = shutil.copytree(job.folder / "model", job.folder / "mine")
+    shutil.rmtree(run.output / "model", ignore_errors=True)
+    (run.output / "model").symlink_to(mine)
+    job.attempt(output="run").failed("config", "run/model is not a model that this run wrote")
+    assert contents(mine) == contents(job.folder / "model")
+
+    (run.output / "model").unlink()
+    job.command("export", "run", "run/model", "--dtype", "bf16").succeeded()
+    job.train(output="run")
+
+
 def test_a_rerun_with_other_settings_removes_no_checkpoint(experiment):
     job = experiment("llama")
     job.config["checkpoint"] = {"every": 1, "keep": 1}

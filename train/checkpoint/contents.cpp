@@ -29,12 +29,19 @@ std::optional<std::string> hash_of_all_samples(const Dataset& data) {
   return hash.hex();
 }
 
+}  // namespace
+
 // Training changes all of a tensor, so its two ends stand for it.
-std::string hash_of_weights(const std::filesystem::path& path) {
+std::optional<std::string> hash_of_weights(const std::filesystem::path& path) {
   constexpr size_t kEndBytes = 16 << 10;
-  const WeightFolder folder(path);
+  std::optional<WeightFolder> folder;
+  try {
+    folder.emplace(path);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
   Hasher hash;
-  for (const StoredTensor& tensor : folder.tensors()) {
+  for (const StoredTensor& tensor : folder->tensors()) {
     const size_t size = std::min(kEndBytes, tensor.bytes.size());
     for (const auto end : {tensor.bytes.first(size), tensor.bytes.last(size)}) {
       hash.add(end);
@@ -44,8 +51,6 @@ std::string hash_of_weights(const std::filesystem::path& path) {
   }
   return hash.hex();
 }
-
-}  // namespace
 
 RunIdentity::Contents contents_of(const Experiment& experiment) {
   activity::begin("taking the fingerprint of the data");
@@ -63,11 +68,9 @@ RunIdentity::Contents contents_of(const Experiment& experiment) {
   }
   const bool has_own_fingerprint = std::ranges::any_of(experiment.model.tensors, &LogicalTensor::is_frozen);
   if (!experiment.model_folder || has_own_fingerprint) return contents;
-  try {
-    contents[RunIdentity::kBaseWeights] = hash_of_weights(*experiment.model_folder);
-  } catch (const Error&) {
-    return contents;  // a resumed run does without them, and a new one reports it when it loads them
-  }
+  // A resumed run does without weights that cannot be read, and a new one reports them when it loads them.
+  if (const auto hash = hash_of_weights(*experiment.model_folder))
+    contents[RunIdentity::kBaseWeights] = *hash;
   return contents;
 }
 

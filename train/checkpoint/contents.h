@@ -8,4 +8,7 @@ namespace lockstep {
 /// bounded whatever the size of either, but for opening each file.
 RunIdentity::Contents contents_of(const Experiment& experiment);
 
+/// That of a Hugging Face folder's weights, if they can be read.
+std::optional<std::string> hash_of_weights(const std::filesystem::path& path);
+
 }  // namespace lockstep

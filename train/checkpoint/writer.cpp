@@ -2,6 +2,7 @@
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/checkpoint/writer.h>
 #include <lockstep/train/model_export.h>
+#include <lockstep/train/own_models.h>
 #include <lockstep/train/publish_model.h>
 
 namespace lockstep {
@@ -60,7 +61,11 @@ void CheckpointWriter::export_model(int64_t step) {
     std::optional<Manifest> manifest = Manifest::parse(shelf.manifest_text(step), shelf.path_of(step));
     if (!manifest) fail(Category::io, "{} cannot be read back", shelf.path_of(step).string());
     const BlockSource weights = Checkpoint{shelf.path_of(step), *std::move(manifest)}.final_weights();
-    publish_model(folder_.model(), [&](const fs::path& draft) { write_model(card_, weights, draft, {}); });
+    refuse_foreign_model(folder_.path());  // one may have come while the run trained
+    publish_model(folder_.model(), [&](const fs::path& draft) {
+      write_model(card_, weights, draft, {});
+      list_model(folder_.path(), draft);
+    });
   }
   world_.barrier();
 }
