@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-/// A linear warm-up from 0 to the peak rate, then a decay. docs/config.md has the formulas.
+/// A linear warm-up from 0 to the peak rate, then a decay. docs/reference/config.md has the formulas.
 struct Schedule {
   enum class Type { constant, linear, cosine, warmup_stable_decay, step, exponential, one_cycle, plateau };
 

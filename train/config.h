@@ -67,7 +67,7 @@ struct ProfileConfig {
   int64_t after = 3;  ///< Steps of this job, to warm up.
 };
 
-/// A run's config, checked and typed. docs/keys.md explains each key.
+/// A run's config, checked and typed. docs/reference/keys.md explains each key.
 struct Config {
   std::filesystem::path output;
   uint64_t seed = 0;

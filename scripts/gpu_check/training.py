@@ -89,7 +89,7 @@ def config(family: str, tiny: bool) -> dict[str, object]:
 
 def prepare_text(shell: Shell) -> None:
     if not (shell.host.scratch / "text.h5").exists():
-        pages = sorted(map(str, ROOT.glob("docs/*.md")))
+        pages = sorted(map(str, ROOT.glob("docs/**/*.md")))
         shell.run([shell.host.lockstep, "prepare", "text", *pages, "-o", "text.h5", "--tokenizer", "bytes"])
 
 

@@ -66,7 +66,7 @@ def main() -> None:
     import serving
     from checks import Checks
 
-    files = [options.text] if options.text else sorted(ROOT.glob("docs/*.md"))
+    files = [options.text] if options.text else sorted(ROOT.glob("docs/**/*.md"))
     text = "\n".join(file.read_text(encoding="utf-8") for file in files)
     folders = {name: folder_of(getattr(options, name)) for name in options.only}
     with tempfile.TemporaryDirectory(prefix="lockstep-real-models-") as scratch:

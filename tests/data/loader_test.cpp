@@ -25,7 +25,8 @@ Values epoch_of(int64_t samples, uint64_t seed, int64_t epoch) {
   return taken;
 }
 
-// The order as docs/data.md defines it. Saved runs depend on it: never change this to follow the code.
+// The order as docs/reference/sampling.md defines it. Saved runs depend on it: never change this to follow
+// the code.
 int64_t documented_sample_at(int64_t samples, uint64_t seed, int64_t position) {
   int bits = 6;
   while ((int64_t{1} << bits) < samples) ++bits;

@@ -34,7 +34,8 @@ TEST(MixtureTest, OnlyTheRatiosOfWeightsMatter) {
   EXPECT_EQ(shares_of(Weights{1.0 / 3, 1.0 / 3}), (Values{1, 1}));
 }
 
-// Worked out by hand from docs/data.md. Saved runs depend on it: never change this to follow the code.
+// Worked out by hand from docs/reference/sampling.md. Saved runs depend on it: never change this to follow
+// the code.
 TEST(MixtureTest, FollowsItsDefinition) {
   const auto sources = sources_with_shares({3, 2, 1});
   const MixtureOrder in_order(sources, 9, false);

@@ -208,7 +208,8 @@ TEST_F(TextDatasetTest, MaskingHasBertsRatesAndSparesSpecialTokens) {
   EXPECT_NE(inputs(1, std::nullopt), inputs(0, std::nullopt));
 }
 
-// The rule as docs/texts.md states it. Runs that were begun before a change would resume with other masks.
+// The rule as docs/reference/sampling.md states it. Runs that were begun before a change would resume with
+// other masks.
 TEST_F(TextDatasetTest, MaskingIsALastingFormat) {
   write_array("a.h5", {.values = count_up(90, 10)});
   const auto dataset =

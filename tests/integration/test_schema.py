@@ -38,8 +38,9 @@ def validator(tmp_path_factory):
 
 
 def test_the_manuals_reference_is_current(job):
-    """`lockstep schema --markdown > docs/keys.md` renews it."""
-    assert (ROOT / "docs/keys.md").read_text() == job.command("schema", "--markdown").succeeded().stdout
+    """`lockstep schema --markdown > docs/reference/keys.md` renews it."""
+    page = (ROOT / "docs/reference/keys.md").read_text()
+    assert page == job.command("schema", "--markdown").succeeded().stdout
 
 
 def test_every_key_outside_config_json_has_a_meaning(validator):

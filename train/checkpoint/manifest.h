@@ -9,7 +9,7 @@
 #include <lockstep/optim/schedule.h>
 #include <lockstep/train/checkpoint/identity.h>
 
-// A checkpoint's manifest.json. docs/checkpoints.md describes the format.
+// A checkpoint's manifest.json. docs/reference/run-folder.md describes the format.
 namespace lockstep {
 
 /// How far a run has come: all of its state but the tensors.

@@ -14,7 +14,7 @@ constexpr const char* kSchemaTitle = "A Lockstep experiment";
 /// A JSON Schema, draft 7, for editors.
 std::string json_schema(const KeySurvey& survey);
 
-/// The reference as Markdown, which docs/keys.md is a copy of.
+/// The reference as Markdown, which docs/reference/keys.md is a copy of.
 std::string key_reference(const KeySurvey& survey);
 
 /// The families that have a starter config.
