@@ -13,21 +13,16 @@ pytest.register_assert_rewrite("harness", "interruptions")
 def core_of_its_own():
     """Keeps each worker of pytest-xdist to one core. A rank that waits yields its core, and would lose a
     whole time slice to another worker's process at each collective."""
+    from harness import sharing_cores
+
     worker = os.environ.get("PYTEST_XDIST_WORKER")
     if worker is None:
         yield
         return
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
-    # Two mpiruns race to make and remove the folder that they would share.
     with tempfile.TemporaryDirectory(prefix="mpi-", ignore_cleanup_errors=True) as folder:
-        os.environ |= {
-            "OMPI_MCA_orte_tmpdir_base": folder,
-            "OMPI_MCA_hwloc_base_binding_policy": "none",
-            "OMPI_MCA_mpi_yield_when_idle": "1",
-            "PRTE_MCA_prte_tmpdir_base": folder,  # Open MPI 5 has other names
-            "PRTE_MCA_hwloc_default_binding_policy": "none",
-        }
+        os.environ |= sharing_cores(folder)
         yield
 
 

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import re
+import shlex
 import subprocess
 import time
 from dataclasses import dataclass, fields
@@ -48,7 +49,7 @@ needs_emulator = pytest.mark.skipif(
     not (BIN / "lockstep_emulated").exists(), reason="a build without CUDA has no lockstep_emulated"
 )
 measures_memory = pytest.mark.skipif(
-    re.search(r"lib[at]san", subprocess.check_output(["ldd", BIN / "lockstep"], text=True)) is not None,
+    re.search(r"lib[at]san", subprocess.getoutput(shlex.join(["ldd", str(BIN / "lockstep")]))) is not None,
     reason="a sanitizer's own memory would be counted",
 )
 
@@ -90,6 +91,17 @@ class Layout:
 
 ONE_RANK = Layout()
 TWO_BY_TWO = Layout(data=2, tensor=2, micro_batch=3)
+
+
+def sharing_cores(folder):
+    """The environment for an mpirun beside other work. Two would race to make and remove a shared folder."""
+    return {
+        "OMPI_MCA_orte_tmpdir_base": folder,
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        "PRTE_MCA_prte_tmpdir_base": folder,  # Open MPI 5 has other names
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+    }
 
 
 def command_line(*arguments, ranks=1, emulated=False):
