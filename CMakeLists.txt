@@ -15,8 +15,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # the layers also make up the shared library
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-# Each target is one translation unit and so reads the system's headers once. Names that are private to a file
-# must therefore differ within a target: scripts/lint checks it.
+# Each folder is one translation unit and so reads the system's headers once. Names that are private to a file
+# must therefore differ within a folder: scripts/lint checks it.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
@@ -29,7 +29,7 @@ include(cmake/cuda.cmake)
 include(cmake/layer.cmake)
 
 # A layer may include only the layers before it.
-set(lockstep_layers core kernels distributed nn optim data train launch)
+set(lockstep_layers core kernels distributed nn optim data experiment compiler train tools launch)
 foreach(folder api ${lockstep_layers})
   add_subdirectory(${folder})
 endforeach()

@@ -15,9 +15,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <lockstep/data/hdf5_library.h>
+#include <lockstep/data/datasets/tokens/token_dataset.h>
+#include <lockstep/data/hdf5/library.h>
 #include <lockstep/data/loader.h>
-#include <lockstep/data/token_dataset.h>
 
 namespace lockstep {
 namespace {

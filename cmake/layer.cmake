@@ -8,12 +8,30 @@ target_compile_options(lockstep_warnings INTERFACE
   # GCC 12 reports overlaps inside std::string that do not exist.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 
-# Builds the sources that match the given patterns as the library lockstep_<name>, and makes the current
-# folder visible as <lockstep/name/...> only to targets that link it. So an include against the order of
-# the layers does not compile.
+# Makes each folder of a target's sources one translation unit.
+function(lockstep_combine_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    get_filename_component(folder ${source} DIRECTORY)
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+endfunction()
+
+# Builds the sources in and below the current folder, but for those whose paths match EXCEPT, as the library
+# lockstep_<name>. The folder is visible as <lockstep/name/...> only to targets that link it. So an include
+# against the order of the layers does not compile.
 function(lockstep_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT" "")
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+  if(arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX ${arg_EXCEPT})
+  endif()
+  list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   add_library(lockstep_${name} STATIC ${sources})
+  lockstep_combine_by_folder(lockstep_${name})
   set(include_root ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${include_root}/lockstep)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/lockstep/${name} SYMBOLIC)
@@ -23,6 +41,6 @@ endfunction()
 
 # Keeps the sources that match the given patterns out of their target's combined translation unit.
 function(lockstep_compile_apart)
-  file(GLOB sources ${ARGN})
+  file(GLOB_RECURSE sources ${ARGN})
   set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()

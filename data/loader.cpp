@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 #include <lockstep/data/loader.h>
 
 namespace lockstep {

@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include <lockstep/data/dataset.h>
+#include <lockstep/data/datasets/dataset.h>
 
 namespace lockstep {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 #include <lockstep/data/mixture_order.h>
 
 namespace lockstep {

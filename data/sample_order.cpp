@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <bit>
 
-#include <lockstep/core/error.h>
-#include <lockstep/core/random.h>
+#include <lockstep/core/base/error.h>
+#include <lockstep/core/base/random.h>
 #include <lockstep/data/sample_order.h>
 
 namespace lockstep {

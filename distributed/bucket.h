@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include <lockstep/core/record.h>
+#include <lockstep/core/graph/record.h>
 #include <lockstep/distributed/mesh.h>
 
 namespace lockstep {
@@ -18,7 +18,7 @@ struct Bucket {
   std::string name;      ///< Of its first parameter.
   int64_t elements = 0;  ///< With the padding, which is zero and stays so.
   Range own;             ///< The elements that this rank updates.
-  Range duty;  ///< Those of them that it counts in the norm and saves. One rank of the job has each element.
+  Range owned;  ///< Those of them that it counts in the norm and saves. One rank of the job has each element.
 
   std::optional<int> group;  ///< The optimizer's. Absent if the model never reads these parameters.
   bool has_matrices = false;

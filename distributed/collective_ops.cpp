@@ -1,4 +1,4 @@
-#include <lockstep/core/record.h>
+#include <lockstep/core/graph/record.h>
 #include <lockstep/distributed/collective_ops.h>
 
 namespace lockstep {

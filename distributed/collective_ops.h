@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/record.h>
+#include <lockstep/core/graph/record.h>
 #include <lockstep/distributed/mesh.h>
 
 // Collectives as ops. Along an axis of one rank, each of these functions records no work.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <lockstep/core/collective.h>
+#include <lockstep/core/graph/collective.h>
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/graph/tensor.h>
 
 // Ops on images, which are [batch, height, width, channels]. Weights are shaped as in PyTorch, and each op
 // computes what its namesake there does.

@@ -4,8 +4,8 @@
 #include <typeindex>
 #include <unordered_map>
 
-#include <lockstep/core/op.h>
-#include <lockstep/core/scratch.h>
+#include <lockstep/core/graph/op.h>
+#include <lockstep/core/graph/scratch.h>
 
 namespace lockstep {
 

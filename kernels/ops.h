@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include <lockstep/core/op.h>
+#include <lockstep/core/graph/op.h>
 
 // The ops on tensors. Each runs on CPUs and GPUs, computes in FP32 and rounds its result once, and has a
 // gradient unless it says otherwise. Shapes that do not suit an op are a config error that names the call.

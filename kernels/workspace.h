@@ -1,7 +1,7 @@
 #pragma once
 
-#include <lockstep/core/op.h>
-#include <lockstep/core/scratch.h>
+#include <lockstep/core/graph/op.h>
+#include <lockstep/core/graph/scratch.h>
 
 // The scratch memory of each op that needs some. Both back ends' rules are plain C++ and part of every
 // build, so that a job for GPUs can be planned where there is no CUDA.

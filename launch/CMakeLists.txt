@@ -1,11 +1,9 @@
-set(sources *.cpp)
 if(LOCKSTEP_WITH_CUDA)
-  list(APPEND sources cuda/gpus.cpp)
+  lockstep_layer(launch EXCEPT "^program/|/no_gpus")
 else()
-  list(APPEND sources cuda/no_gpus.cpp)
+  lockstep_layer(launch EXCEPT "^program/|/gpus")
 endif()
-lockstep_layer(launch ${sources})
-target_link_libraries(lockstep_launch PUBLIC lockstep_train
+target_link_libraries(lockstep_launch PUBLIC lockstep_tools
                                       PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX $<TARGET_NAME_IF_EXISTS:lockstep_cuda_headers>)
 target_compile_definitions(lockstep_launch PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(lockstep_launch PRIVATE $<$<CONFIG:Release>:-O1>)  # nothing here is hot, and it compiles sooner

@@ -1,3 +1,3 @@
-lockstep_layer(nn *.cpp)
+lockstep_layer(nn EXCEPT ^models/)
 target_link_libraries(lockstep_nn PUBLIC lockstep_distributed PRIVATE xxHash::xxhash OpenMP::OpenMP_CXX)
 add_subdirectory(models)

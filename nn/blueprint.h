@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/record.h>
-#include <lockstep/kernels/dropout_mask.h>
-#include <lockstep/kernels/packed_rows.h>
+#include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/ops/attention/packed_rows.h>
+#include <lockstep/kernels/ops/elementwise/dropout_mask.h>
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/parameter.h>
 #include <lockstep/nn/tuning.h>

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include <lockstep/core/settings_origin.h>
+#include <lockstep/core/settings/origin.h>
 #include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/registries.h>
 

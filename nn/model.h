@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/settings.h>
-#include <lockstep/nn/loss.h>
-#include <lockstep/nn/vocabulary.h>
+#include <lockstep/core/settings/settings.h>
+#include <lockstep/nn/layers/vocabulary.h>
+#include <lockstep/nn/losses/loss.h>
 
 namespace lockstep {
 

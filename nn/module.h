@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/graph/tensor.h>
 
 // A model's constructor declares its parameters through a Scope, and its forward functions record ops on
 // them. Both run several times and on every rank, so they must depend on nothing but their arguments.

@@ -5,8 +5,8 @@
 
 #include <xxhash.h>
 
-#include <lockstep/core/error.h>
-#include <lockstep/core/random.h>
+#include <lockstep/core/base/error.h>
+#include <lockstep/core/base/random.h>
 #include <lockstep/nn/parameter.h>
 
 namespace lockstep {
@@ -48,16 +48,16 @@ std::array<float, 4> draw_four(uint64_t key, uint64_t group, bool is_uniform) {
 }  // namespace
 
 std::vector<Piece> Piece::clip(Range elements) const {
-  const int64_t width = tensor.is_transposed ? block.rows.count : block.columns.count;
+  const int64_t width = tensor.is_transposed ? rectangle.rows.count : rectangle.columns.count;
   std::vector<Piece> parts;
-  for (Range left = intersect({offset, block.elements()}, elements); left.count > 0;) {
+  for (Range left = intersect({offset, rectangle.elements()}, elements); left.count > 0;) {
     const int64_t row = (left.first - offset) / width;
     const int64_t column = (left.first - offset) % width;
-    Block part{{row, left.count / width}, {0, width}};
+    Rectangle part{{row, left.count / width}, {0, width}};
     if (column > 0 || left.count < width) part = {{row, 1}, {column, std::min(width - column, left.count)}};
     if (tensor.is_transposed) std::swap(part.rows, part.columns);
-    part.rows.first += block.rows.first;
-    part.columns.first += block.columns.first;
+    part.rows.first += rectangle.rows.first;
+    part.columns.first += rectangle.columns.first;
     parts.push_back({tensor, part, left.first - elements.first});
     left = {left.first + part.elements(), left.count - part.elements()};
   }
@@ -70,12 +70,14 @@ std::vector<Piece> clip_all(std::span<const Piece> pieces, Range elements) {
   return parts;
 }
 
-void Piece::fill(const float* block_values, float* parameter) const {
-  copy_matrix(block_values, parameter + offset, block.rows.count, block.columns.count, tensor.is_transposed);
+void Piece::fill(const float* values, float* parameter) const {
+  copy_matrix(values, parameter + offset, rectangle.rows.count, rectangle.columns.count,
+              tensor.is_transposed);
 }
 
-void Piece::extract(const float* parameter, float* block_values) const {
-  copy_matrix(parameter + offset, block_values, block.columns.count, block.rows.count, tensor.is_transposed);
+void Piece::extract(const float* parameter, float* values) const {
+  copy_matrix(parameter + offset, values, rectangle.columns.count, rectangle.rows.count,
+              tensor.is_transposed);
 }
 
 void LogicalTensor::check_shape() const {
@@ -90,7 +92,7 @@ ParameterSpec ParameterSpec::replicated(const LogicalTensor& tensor, bool is_par
 }
 
 TensorSpec ParameterSpec::held_as(DType precision) const {
-  return blocks ? blocks->spec() : TensorSpec{leader().is_statistic ? DType::f32 : precision, shape};
+  return quantized ? quantized->spec() : TensorSpec{leader().is_statistic ? DType::f32 : precision, shape};
 }
 
 std::vector<LogicalTensor> logical_tensors(std::span<const ParameterSpec> parameters) {
@@ -109,20 +111,20 @@ int64_t count_elements(std::span<const LogicalTensor> tensors) {
   return count;
 }
 
-void initialise(const LogicalTensor& tensor, const Block& block, uint64_t seed, float* block_values) {
+void initialise(const LogicalTensor& tensor, const Rectangle& rectangle, uint64_t seed, float* values) {
   if (tensor.init.deviation == 0) {
-    std::fill_n(block_values, block.elements(), tensor.init.mean);
+    std::fill_n(values, rectangle.elements(), tensor.init.mean);
     return;
   }
   const uint64_t key = XXH64(tensor.name.data(), tensor.name.size(), seed);
 #pragma omp parallel for
-  for (int64_t row = 0; row < block.rows.count; ++row) {
-    const int64_t first = (block.rows.first + row) * tensor.columns() + block.columns.first;
+  for (int64_t row = 0; row < rectangle.rows.count; ++row) {
+    const int64_t first = (rectangle.rows.first + row) * tensor.columns() + rectangle.columns.first;
     std::array<float, 4> drawn{};
-    for (int64_t column = 0; column < block.columns.count; ++column) {
+    for (int64_t column = 0; column < rectangle.columns.count; ++column) {
       const int64_t index = first + column;
       if (column == 0 || index % 4 == 0) drawn = draw_four(key, index / 4, tensor.init.is_uniform);
-      block_values[row * block.columns.count + column] =
+      values[row * rectangle.columns.count + column] =
           tensor.init.mean + tensor.init.deviation * drawn[index % 4];
     }
   }

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/tensor_spec.h>
+#include <lockstep/core/graph/tensor_spec.h>
 #include <lockstep/distributed/mesh.h>
-#include <lockstep/kernels/quantized.h>
+#include <lockstep/kernels/ops/matmul/quantized.h>
 #include <lockstep/nn/module.h>
 
 namespace lockstep {
@@ -33,7 +33,7 @@ struct LogicalTensor {
 };
 
 /// A rectangle of a logical tensor. A vector has one column.
-struct Block {
+struct Rectangle {
   Range rows;
   Range columns;
 
@@ -43,16 +43,16 @@ struct Block {
 /// The part of one logical tensor that a parameter holds on this rank.
 struct Piece {
   LogicalTensor tensor;
-  Block block;
+  Rectangle rectangle;
   int64_t offset = 0;  ///< Of its first element in the parameter.
 
   /// What lies in some elements of the parameter, as up to three rectangles. Their offsets count from the
   /// first of those elements.
   std::vector<Piece> clip(Range elements) const;
 
-  /// Copy between the parameter and the block, which is row-major as in the logical tensor.
-  void fill(const float* block_values, float* parameter) const;
-  void extract(const float* parameter, float* block_values) const;
+  /// Copy between the parameter and the rectangle, which is row-major as in the logical tensor.
+  void fill(const float* values, float* parameter) const;
+  void extract(const float* parameter, float* values) const;
 };
 
 std::vector<Piece> clip_all(std::span<const Piece> pieces, Range elements);
@@ -67,7 +67,7 @@ struct ParameterSpec {
   std::vector<Piece> pieces;
   bool sharded = false;     ///< If not, every rank of the tensor group holds the same values.
   bool is_partial = false;  ///< Each of those ranks has only a part of the sum that is its gradient.
-  std::optional<QuantizedMatrix> blocks;
+  std::optional<QuantizedMatrix> quantized;
 
   TensorSpec held_as(DType precision) const;
 
@@ -81,7 +81,8 @@ std::vector<LogicalTensor> logical_tensors(std::span<const ParameterSpec> parame
 
 int64_t count_elements(std::span<const LogicalTensor> tensors);
 
-/// A block's fresh values. Each depends only on the seed, the tensor's name and the element's index in it.
-void initialise(const LogicalTensor& tensor, const Block& block, uint64_t seed, float* block_values);
+/// A rectangle's fresh values. Each depends only on the seed, the tensor's name and the element's index in
+/// it.
+void initialise(const LogicalTensor& tensor, const Rectangle& rectangle, uint64_t seed, float* values);
 
 }  // namespace lockstep

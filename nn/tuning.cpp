@@ -2,7 +2,7 @@
 
 #include <fnmatch.h>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 #include <lockstep/nn/parameter.h>
 #include <lockstep/nn/tuning.h>
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/settings.h>
-#include <lockstep/kernels/quantized.h>
+#include <lockstep/core/settings/settings.h>
+#include <lockstep/kernels/ops/matmul/quantized.h>
 
 namespace lockstep {
 

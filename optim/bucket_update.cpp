@@ -1,15 +1,15 @@
-#include <lockstep/core/basic_ops.h>
+#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
-#include <lockstep/kernels/padding.h>
-#include <lockstep/kernels/update.h>
+#include <lockstep/kernels/ops/elementwise/padding.h>
+#include <lockstep/kernels/ops/update/update.h>
 #include <lockstep/optim/bucket_update.h>
 
 namespace lockstep {
 namespace {
 
 // As parameters hold it, which is [outputs, all else].
-Block as_held(const LogicalTensor& tensor, const Block& block) {
-  return tensor.is_transposed ? Block{block.columns, block.rows} : block;
+Rectangle as_held(const LogicalTensor& tensor, const Rectangle& rectangle) {
+  return tensor.is_transposed ? Rectangle{rectangle.columns, rectangle.rows} : rectangle;
 }
 
 // Pinned, so that it stays even on a rank that has no use for the sum.
@@ -62,7 +62,7 @@ Tensor BucketUpdate::tensor_norms(Tensor x) const {
   return result;
 }
 
-// The other ranks of the tensor group add the blocks that are zero here.
+// The other ranks of the tensor group add the rectangles that are zero here.
 Tensor BucketUpdate::assemble(Tensor whole_bucket, std::span<const Piece> pieces) const {
   const LogicalTensor& tensor = pieces[0].tensor;
   const auto [rows, columns] = as_held(tensor, {{0, tensor.rows()}, {0, tensor.columns()}});
@@ -72,11 +72,11 @@ Tensor BucketUpdate::assemble(Tensor whole_bucket, std::span<const Piece> pieces
 
   const Tensor matrix = zeros(whole_bucket.graph(), {DType::f32, {rows.count, columns.count}});
   for (const Piece& piece : pieces) {
-    const Block block = as_held(tensor, piece.block);
-    if (block.elements() == 0) continue;
-    const Tensor values = whole_bucket.part(piece.offset, {block.rows.count, block.columns.count});
-    copy_into(matrix.part(block.rows.first * columns.count, {block.rows.count, columns.count}),
-              pad_columns(values, block.columns.first, columns.count));
+    const Rectangle rectangle = as_held(tensor, piece.rectangle);
+    if (rectangle.elements() == 0) continue;
+    const Tensor values = whole_bucket.part(piece.offset, {rectangle.rows.count, rectangle.columns.count});
+    copy_into(matrix.part(rectangle.rows.first * columns.count, {rectangle.rows.count, columns.count}),
+              pad_columns(values, rectangle.columns.first, columns.count));
   }
   if (is_shared) sum_for_all(matrix, mesh_.tensor);
   return matrix;
@@ -102,9 +102,10 @@ Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>&
     for (const Piece& piece : pieces) {
       const Range own = own_part_of(piece);
       if (own.count == 0) continue;
-      const auto [rows, columns] = as_held(tensor, piece.block);
-      const Tensor block = slice(slice(mapped, 0, rows.first, rows.count), 1, columns.first, columns.count);
-      copy_into(in_vector(result, own), block.part(own.first - piece.offset, {own.count}));
+      const auto [rows, columns] = as_held(tensor, piece.rectangle);
+      const Tensor rectangle =
+          slice(slice(mapped, 0, rows.first, rows.count), 1, columns.first, columns.count);
+      copy_into(in_vector(result, own), rectangle.part(own.first - piece.offset, {own.count}));
     }
   }
   return result;

@@ -22,7 +22,7 @@ class BucketUpdate final : public Update {
 
   /// What this rank updates of a piece, in elements of the bucket.
   Range own_part_of(const Piece& piece) const {
-    return intersect({piece.offset, piece.block.elements()}, bucket_.own);
+    return intersect({piece.offset, piece.rectangle.elements()}, bucket_.own);
   }
   Tensor in_vector(Tensor x, Range elements) const {
     return x.part(elements.first - bucket_.own.first, {elements.count});

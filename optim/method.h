@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include <lockstep/kernels/update_math.h>
+#include <lockstep/kernels/ops/update/update_math.h>
 #include <lockstep/optim/update_rule.h>
 
 namespace lockstep {

@@ -1,10 +1,10 @@
 #include <cstddef>
 
-#include <lockstep/core/basic_ops.h>
+#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
-#include <lockstep/kernels/arithmetic.h>
-#include <lockstep/kernels/padding.h>
-#include <lockstep/kernels/update.h>
+#include <lockstep/kernels/ops/elementwise/arithmetic.h>
+#include <lockstep/kernels/ops/elementwise/padding.h>
+#include <lockstep/kernels/ops/update/update.h>
 #include <lockstep/optim/bucket_update.h>
 #include <lockstep/optim/optimizer.h>
 
@@ -95,9 +95,9 @@ Tensor Optimizer::sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh
   const Tensor sums = zeros(graph, {DType::f32, {3}});
   if (totals) copy_into(sums.part(0, {2}), totals);
   for (const Bucket& bucket : store_.buckets()) {
-    if (bucket.duty.count == 0) continue;
+    if (bucket.owned.count == 0) continue;
     record_into({sums.part(2, {1})}, Write::accumulate, SumSquares(),
-                {{graph, gradients_.part(bucket, bucket.duty)}});
+                {{graph, gradients_.part(bucket, bucket.owned)}});
   }
   sum_in_place(sums, mesh.everyone);
   return sums;

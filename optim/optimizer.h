@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/record.h>
+#include <lockstep/core/graph/record.h>
 #include <lockstep/optim/optimizer_config.h>
 #include <lockstep/optim/parameter_store.h>
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include <lockstep/core/error.h>
-#include <lockstep/core/settings_tree.h>
+#include <lockstep/core/base/error.h>
+#include <lockstep/core/settings/tree.h>
 #include <lockstep/nn/tuning.h>
 #include <lockstep/optim/optimizer_config.h>
 

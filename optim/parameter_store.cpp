@@ -88,7 +88,7 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
   const Range share{units.first * kElementMultiple, units.count * kElementMultiple};
   bucket.own = is_sharded ? share : Range{0, bucket.elements};
   const bool is_copy = (!leader.sharded && mesh.tensor.index > 0) || (use.is_tied && mesh.pipeline.index > 0);
-  bucket.duty = {share.first, is_copy ? 0 : share.count};
+  bucket.owned = {share.first, is_copy ? 0 : share.count};
 
   whole_elements_ += bucket.elements;
   own_elements_ += bucket.own.count;

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 #include <lockstep/optim/method.h>
 #include <lockstep/optim/schedule.h>
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <optional>
 
-#include <lockstep/core/settings.h>
+#include <lockstep/core/settings/settings.h>
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/settings.h>
-#include <lockstep/core/tensor.h>
+#include <lockstep/core/graph/tensor.h>
+#include <lockstep/core/settings/settings.h>
 
 namespace lockstep {
 

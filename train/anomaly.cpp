@@ -40,8 +40,8 @@ AnomalyFinder::Extreme AnomalyFinder::scan(const Access& access, const TensorSpe
     const int64_t count = std::min(kPiece, spec.elements() - first);
     bytes_.resize(count * size_of(spec.dtype));
     values_.resize(count);
-    replica_.executor.read(replica_.executor.locate(access) + first * size_of(spec.dtype), bytes_.size(),
-                           bytes_.data());
+    engine_.executor.read(engine_.executor.locate(access) + first * size_of(spec.dtype), bytes_.size(),
+                          bytes_.data());
     convert(bytes_.data(), spec.dtype, values_.data(), DType::f32, count);
     for (int64_t i = 0; i < count; ++i) {
       if (!std::isfinite(values_[i])) return {values_[i], first + i};
@@ -77,9 +77,10 @@ std::string AnomalyFinder::describe_input(const Instruction& instruction, size_t
                                   : fmt::format("already has {}", kind_of(extreme.value));
 
   // A weight is shown as files hold it, and not as this rank's fused, padded share.
-  for (const ParameterStore* store : {&replica_.program.store(), &replica_.program.frozen()}) {
+  for (const ParameterStore* store : {&engine_.program.store(), &engine_.program.frozen()}) {
     if (const std::optional<Piece> piece = weight_at(*store, access, extreme.index)) {
-      const int64_t index = piece->block.rows.first * piece->tensor.columns() + piece->block.columns.first;
+      const int64_t index =
+          piece->rectangle.rows.first * piece->tensor.columns() + piece->rectangle.columns.first;
       return fmt::format("input {}, {} {}, {} at {}", input, piece->tensor.name,
                          to_string({spec.dtype, piece->tensor.shape}), verdict,
                          coordinates(index, piece->tensor.shape));
@@ -116,7 +117,7 @@ void AnomalyFinder::raise_first() const {
     int64_t instruction;
     auto operator<=>(const Rank&) const = default;
   };
-  const World& world = replica_.world;
+  const World& world = engine_.world;
   const std::vector<Rank> ranks =
       world.all_gather_values(Rank{!finding_, found_in_collective_, instructions_seen_});
   const auto first = std::ranges::min_element(ranks);

@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/train/replica.h>
+#include <lockstep/train/engine.h>
 
 namespace lockstep {
 
 /// Reads the operands of every instruction of one step, to find the first whose result is not finite.
 class AnomalyFinder final : public Inspector {
  public:
-  explicit AnomalyFinder(Replica& replica) : replica_(replica) {}
+  explicit AnomalyFinder(Engine& engine) : engine_(engine) {}
 
   void before(const Instruction& instruction) override;
   void after(const Instruction& instruction) override;
@@ -31,7 +31,7 @@ class AnomalyFinder final : public Inspector {
   std::string describe_input(const Instruction& instruction, size_t input) const;
   Error describe_finding(const Instruction& instruction, size_t output, Extreme found) const;
 
-  Replica& replica_;
+  Engine& engine_;
   int64_t instructions_seen_ = 0;
   std::vector<Extreme> inputs_;  // of the current instruction, which may overwrite them
   std::optional<Error> finding_;

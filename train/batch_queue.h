@@ -3,8 +3,8 @@
 #include <array>
 #include <cstring>
 
-#include <lockstep/core/executor.h>
-#include <lockstep/train/rank_program.h>
+#include <lockstep/compiler/rank_program.h>
+#include <lockstep/core/runtime/executor.h>
 
 namespace lockstep {
 

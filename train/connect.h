@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/train/replica.h>
+#include <lockstep/train/engine.h>
 
 // All ranks make these calls together.
 namespace lockstep {

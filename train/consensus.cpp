@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include <lockstep/core/activity.h>
-#include <lockstep/core/log.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/log.h>
 #include <lockstep/train/consensus.h>
 
 namespace lockstep {

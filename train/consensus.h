@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include <lockstep/core/timeline.h>
+#include <lockstep/core/runtime/timeline.h>
 #include <lockstep/data/loader.h>
-#include <lockstep/distributed/world.h>
-#include <lockstep/train/metrics.h>
+#include <lockstep/distributed/transport/world.h>
+#include <lockstep/train/run/metrics.h>
 #include <lockstep/train/slow_ranks.h>
 #include <lockstep/train/stop_triggers.h>
 

@@ -1,4 +1,4 @@
-#include <lockstep/core/log.h>
+#include <lockstep/core/base/log.h>
 #include <lockstep/train/evaluator.h>
 
 namespace lockstep {
@@ -15,16 +15,16 @@ struct Sums {
 
 }  // namespace
 
-Evaluator::Evaluator(Replica& replica)
-    : replica_(replica), queue_(replica.executor, *replica.program.evaluation(), replica.program.totals()) {}
+Evaluator::Evaluator(Engine& engine)
+    : engine_(engine), queue_(engine.executor, *engine.program.evaluation(), engine.program.totals()) {}
 
 std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
-  const Dataset& data = *replica_.experiment.eval_data;
+  const Dataset& data = *engine_.experiment.eval_data;
   const LoaderOptions options =
-      replica_.program.evaluation()->split.loader_options_for_each_of(data.samples());
+      engine_.program.evaluation()->split.loader_options_for_each_of(data.samples());
   Loader loader(data, options);
-  const std::optional<Call>& swap = replica_.program.swap();
-  if (swap) replica_.executor.run(*swap);
+  const std::optional<Call>& swap = engine_.program.swap();
+  if (swap) engine_.executor.run(*swap);
 
   Sums own;
   const auto add_oldest = [&] {
@@ -42,17 +42,16 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     queue_.submit(*batch, {});
   }
   while (!queue_.empty()) add_oldest();
-  if (swap) replica_.executor.run(*swap);
+  if (swap) engine_.executor.run(*swap);
   if (consensus.halted()) return std::nullopt;
 
   Sums all;
-  for (const Sums& sums :
-       replica_.world.all_gather_values(replica_.program.reports_totals() ? own : Sums())) {
+  for (const Sums& sums : engine_.world.all_gather_values(engine_.program.reports_totals() ? own : Sums())) {
     all = {all.loss + sums.loss, all.targets + sums.targets, all.correct + sums.correct,
            all.judged + sums.judged, all.samples + sums.samples};
   }
   if (all.targets == 0) warn("every target in data.eval is masked, so it has no loss");
-  const bool is_language = replica_.experiment.needs.targets == DataNeeds::Targets::tokens;
+  const bool is_language = engine_.experiment.needs.targets == DataNeeds::Targets::tokens;
   return Evaluation{all.loss / all.targets, all.samples,
                     is_language || all.judged > 0 ? std::optional(all.correct / all.judged) : std::nullopt,
                     is_language};

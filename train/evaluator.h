@@ -2,21 +2,21 @@
 
 #include <lockstep/train/batch_queue.h>
 #include <lockstep/train/consensus.h>
-#include <lockstep/train/metrics.h>
-#include <lockstep/train/replica.h>
+#include <lockstep/train/engine.h>
+#include <lockstep/train/run/metrics.h>
 
 namespace lockstep {
 
 /// Measures the current weights, or their average, on every evaluation sample exactly once.
 class Evaluator {
  public:
-  explicit Evaluator(Replica& replica);
+  explicit Evaluator(Engine& engine);
 
   /// All ranks call it, and all get the result, or nothing if the consensus halts them first.
   std::optional<Evaluation> run(Consensus& consensus);
 
  private:
-  Replica& replica_;
+  Engine& engine_;
   BatchQueue queue_;
 };
 

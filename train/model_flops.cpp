@@ -1,6 +1,6 @@
-#include <lockstep/kernels/attention.h>
+#include <lockstep/compiler/plan/op_counts.h>
+#include <lockstep/kernels/ops/attention/attention.h>
 #include <lockstep/train/model_flops.h>
-#include <lockstep/train/plan/census.h>
 
 namespace lockstep {
 namespace {
@@ -18,20 +18,20 @@ double needed_flops(const Program& program, std::span<const Call> calls) {
 
 }  // namespace
 
-ModelFlops::ModelFlops(const Replica& replica) {
+ModelFlops::ModelFlops(const Engine& engine) {
   struct Part {
     double each = 0;
     std::optional<double> peak;
   };
-  const BatchRoutine& step = *replica.program.step();
-  Part own{.peak = replica.executor.device().peak_flops(replica.experiment.config.precision)};
+  const BatchRoutine& step = *engine.program.step();
+  Part own{.peak = engine.executor.device().peak_flops(engine.experiment.config.precision)};
   int64_t amount = 0;  // padding included, which takes as much work
   for (const Pass& pass : step.typical.passes) amount += step.split.sizes()[pass.size].amount();
-  own.each = needed_flops(replica.program.program(), step.pass_calls()) / static_cast<double>(amount);
+  own.each = needed_flops(engine.program.program(), step.pass_calls()) / static_cast<double>(amount);
 
   peak = 0;
-  for (const Part& part : replica.world.all_gather_values(own)) {
-    each += part.each / replica.program.mesh().data.size();
+  for (const Part& part : engine.world.all_gather_values(own)) {
+    each += part.each / engine.program.mesh().data.size();
     peak = peak && part.peak ? std::optional(*peak + *part.peak) : std::nullopt;
   }
 }

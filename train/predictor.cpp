@@ -1,29 +1,29 @@
 #include <cmath>
 #include <queue>
 
-#include <lockstep/core/activity.h>
+#include <lockstep/core/base/activity.h>
 #include <lockstep/train/predictor.h>
 
 namespace lockstep {
 
-Predictor::Predictor(Replica& replica)
-    : replica_(replica),
-      routine_(*replica.program.evaluation()),
-      queue_(replica.executor, routine_, replica.program.totals()) {}
+Predictor::Predictor(Engine& engine)
+    : engine_(engine),
+      routine_(*engine.program.evaluation()),
+      queue_(engine.executor, routine_, engine.program.totals()) {}
 
 bool Predictor::is_by_token() const {
-  return routine_.split.packing() && predicts_tokens(replica_.experiment.model.traits.task);
+  return routine_.split.packing() && predicts_tokens(engine_.experiment.model.traits.task);
 }
 
 TensorSpec Predictor::spec() const {
   const Shape& shape = routine_.predictions[0].spec.shape;
   TensorSpec one{DType::f32, {shape.begin() + 1, shape.end()}};
-  if (is_by_token()) one.shape[0] = replica_.experiment.eval_format->inputs.columns();
+  if (is_by_token()) one.shape[0] = engine_.experiment.eval_format->inputs.columns();
   return one;
 }
 
 void Predictor::run(Consensus& consensus, const Sink& sink) {
-  const Dataset& data = *replica_.experiment.eval_data;
+  const Dataset& data = *engine_.experiment.eval_data;
   Loader loader(data, routine_.split.loader_options_for_each_of(data.samples()));
   const TensorSpec one = spec();
   for (int64_t position = 0; position < data.samples(); position += routine_.split.global_rows()) {
@@ -35,7 +35,7 @@ void Predictor::run(Consensus& consensus, const Sink& sink) {
 
     std::vector<Span> spans;
     std::vector<float> values;
-    for (size_t pass = 0; replica_.program.reports_totals() && pass < passes.size(); ++pass) {
+    for (size_t pass = 0; engine_.program.reports_totals() && pass < passes.size(); ++pass) {
       const auto [size, first, rows] = batch->share.passes[pass];
       int64_t count = 0;
       for (int64_t row = first; row < first + rows; ++row) {
@@ -47,8 +47,8 @@ void Predictor::run(Consensus& consensus, const Sink& sink) {
       values.insert(values.end(), passes[pass], passes[pass] + count);
     }
     std::queue<std::vector<Span>> of_ranks;
-    replica_.world.visit_on_first(spans, [&](std::vector<Span> theirs) { of_ranks.push(std::move(theirs)); });
-    replica_.world.visit_on_first(values, [&](const std::vector<float>& theirs) {
+    engine_.world.visit_on_first(spans, [&](std::vector<Span> theirs) { of_ranks.push(std::move(theirs)); });
+    engine_.world.visit_on_first(values, [&](const std::vector<float>& theirs) {
       deliver(of_ranks.front(), theirs, sink);
       of_ranks.pop();
     });

@@ -4,7 +4,7 @@
 
 #include <lockstep/train/batch_queue.h>
 #include <lockstep/train/consensus.h>
-#include <lockstep/train/replica.h>
+#include <lockstep/train/engine.h>
 
 namespace lockstep {
 
@@ -14,7 +14,7 @@ class Predictor {
   /// Takes those of some consecutive samples. The calls come in any order.
   using Sink = std::function<void(int64_t first_sample, std::span<const float> predictions)>;
 
-  explicit Predictor(Replica& replica);
+  explicit Predictor(Engine& engine);
 
   /// Of one sample's prediction.
   TensorSpec spec() const;
@@ -34,7 +34,7 @@ class Predictor {
   bool is_by_token() const;
   void deliver(std::span<const Span> spans, std::span<const float> values, const Sink& sink) const;
 
-  Replica& replica_;
+  Engine& engine_;
   const BatchRoutine& routine_;
   BatchQueue queue_;
 };

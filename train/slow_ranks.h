@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include <lockstep/core/seconds.h>
+#include <lockstep/core/base/seconds.h>
 
 namespace lockstep {
 

@@ -1,11 +1,11 @@
-#include <lockstep/core/activity.h>
-#include <lockstep/core/log.h>
-#include <lockstep/train/model_import.h>
-#include <lockstep/train/plan/slow_routes.h>
-#include <lockstep/train/run_folder.h>
+#include <lockstep/compiler/plan/slow_routes.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/log.h>
+#include <lockstep/core/settings/yaml.h>
+#include <lockstep/experiment/hugging_face/model_import.h>
+#include <lockstep/train/run/folder.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/weights.h>
-#include <lockstep/train/yaml.h>
 
 namespace lockstep {
 namespace {
@@ -58,7 +58,7 @@ std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experime
                                           const RunIdentity& identity) {
   Config& config = experiment.config;
   const RunIdentity& saved = checkpoint.manifest.identity;
-  const Milestone& reached = checkpoint.manifest.milestone;
+  const TrainState& reached = checkpoint.manifest.train_state;
   adopt_precision(checkpoint, config);
   // A longer run keeps the decay that it began with, so that the rate does not jump.
   if (const auto decay_steps = saved.find("schedule.decay_steps");
@@ -92,7 +92,8 @@ BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpo
 }
 
 void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint) {
-  if (fingerprint.empty() || fingerprint == checkpoint.card().value_or(ModelCard()).frozen_fingerprint)
+  if (fingerprint.empty() ||
+      fingerprint == checkpoint.metadata().value_or(ModelMetadata()).frozen_fingerprint)
     return;
   fail(Category::data,
        "the frozen weights are not those that {} was trained on\n"
@@ -100,28 +101,28 @@ void check_frozen_weights(const std::string& fingerprint, const Checkpoint& chec
        checkpoint.path.string());
 }
 
-ModelCard card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
-  ModelCard card = ModelCard::of(experiment);
-  if (checkpoint) check_frozen_weights(card.frozen_fingerprint, *checkpoint);
+ModelMetadata card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
+  ModelMetadata metadata = ModelMetadata::of(experiment);
+  if (checkpoint) check_frozen_weights(metadata.frozen_fingerprint, *checkpoint);
   // The folder that the run started from may be gone.
-  if (const auto saved = checkpoint && !experiment.model_folder ? checkpoint->card() : std::nullopt;
+  if (const auto saved = checkpoint && !experiment.model_folder ? checkpoint->metadata() : std::nullopt;
       saved && saved->base) {
-    card.base = saved->base;
-    card.tokenizer = saved->tokenizer;
-    card.generation = saved->generation;
-    card.side_files = saved->side_files;
+    metadata.base = saved->base;
+    metadata.tokenizer = saved->tokenizer;
+    metadata.generation = saved->generation;
+    metadata.side_files = saved->side_files;
   }
-  return card;
+  return metadata;
 }
 
-Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoint) {
+TrainState load_state(Engine& engine, const std::optional<Checkpoint>& checkpoint) {
   activity::begin("loading the weights");
-  const Experiment& experiment = replica.experiment;
-  const Optimizer& optimizer = *replica.program.optimizer();
+  const Experiment& experiment = engine.experiment;
+  const Optimizer& optimizer = *engine.program.optimizer();
   if (!checkpoint && experiment.model_folder)
     give_notice_of_fresh_head(*experiment.model_folder, experiment.model);
   const BlockSource weights = weights_of(experiment, checkpoint);
-  fill_weights(replica, weights);
+  fill_weights(engine, weights);
   std::map<std::string, BlockSource> sources;
   if (!checkpoint)
     sources[std::string(kAverageKind)] = weights;  // the optimizer's other state starts as zeros
@@ -129,31 +130,31 @@ Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoi
     if (part.kind == kWeightKind) continue;
     BlockSource& source = sources[part.kind];
     if (!source && checkpoint) source = checkpoint->tensors(part.kind);
-    if (source) fill_bucket(replica.executor, *part.store, part.index, {part.own}, source);
+    if (source) fill_bucket(engine.executor, *part.store, part.index, {part.own}, source);
   }
 
-  Milestone start = checkpoint ? checkpoint->manifest.milestone : Milestone();
+  TrainState start = checkpoint ? checkpoint->manifest.train_state : TrainState();
   start.update = checkpoint ? optimizer.resumed_state(start.update) : optimizer.initial_state();
-  for (const StateRef& state : optimizer.group_states()) replica.executor.write(state, &start.update);
+  for (const StateRef& state : optimizer.group_states()) engine.executor.write(state, &start.update);
   return start;
 }
 
-void introduce(const Replica& replica, const std::optional<Checkpoint>& checkpoint) {
-  const Experiment& experiment = replica.experiment;
-  const BatchSplit& split = replica.program.step()->split;
+void introduce(const Engine& engine, const std::optional<Checkpoint>& checkpoint) {
+  const Experiment& experiment = engine.experiment;
+  const BatchSplit& split = engine.program.step()->split;
   say("Model: " + experiment.description());
   say(fmt::format("Data:  {}; batches of {}, as {} on a rank", experiment.train_data->description(),
                   split.global_rows(), split.description()));
-  say(fmt::format("Ranks: {}, each on {} with {:.1f} MiB of tensors", replica.program.layout().description(),
-                  replica.executor.device().description(),
-                  static_cast<double>(replica.program.program().arena_bytes) / (1 << 20)));
-  if (replica.program.layout().parallel.tensor > 1 && !experiment.model.is_tensor_parallel)
+  say(fmt::format("Ranks: {}, each on {} with {:.1f} MiB of tensors", engine.program.layout().description(),
+                  engine.executor.device().description(),
+                  static_cast<double>(engine.program.program().arena_bytes) / (1 << 20)));
+  if (engine.program.layout().parallel.tensor > 1 && !experiment.model.is_tensor_parallel)
     warn("this model has no layer that a tensor group can share, so parallel.tensor only repeats its work");
-  const Target& target = replica.program.target();
+  const Target& target = engine.program.target();
   Hardware hardware =
       target.kind == DeviceKind::cuda ? Hardware::gpus()[0] : Hardware::cpu(target.threads, 0);
   hardware.target = target;
-  for (const SlowRoute& route : slow_routes_of(replica.program, experiment, hardware))
+  for (const SlowRoute& route : slow_routes_of(engine.program, experiment, hardware))
     say("Slow:  " + route.description);
   if (checkpoint) say(fmt::format("Resuming from {}", checkpoint->path.string()));
 }

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include <lockstep/train/checkpoint/reader.h>
-#include <lockstep/train/replica.h>
+#include <lockstep/train/engine.h>
 
 // How a job gets from its config and its run folder to the first step that it takes.
 namespace lockstep {
@@ -26,12 +26,12 @@ BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpo
 void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint);
 
 /// For the first rank. Refuses other frozen weights than the checkpoint's.
-ModelCard card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
+ModelMetadata card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
 /// Gives the replica the checkpoint's state, or else a new run's, and returns where that leaves the run.
-Milestone load_state(Replica& replica, const std::optional<Checkpoint>& checkpoint);
+TrainState load_state(Engine& engine, const std::optional<Checkpoint>& checkpoint);
 
 /// Tells the user what is about to run.
-void introduce(const Replica& replica, const std::optional<Checkpoint>& checkpoint);
+void introduce(const Engine& engine, const std::optional<Checkpoint>& checkpoint);
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-#include <lockstep/train/run_status.h>
+#include <lockstep/train/run/status.h>
 
 namespace lockstep {
 

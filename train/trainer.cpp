@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include <lockstep/core/activity.h>
-#include <lockstep/core/log.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/log.h>
 #include <lockstep/train/anomaly.h>
 #include <lockstep/train/trainer.h>
 
@@ -15,23 +15,23 @@ bool is_multiple(int64_t step, int64_t interval) {
 
 }  // namespace
 
-Trainer::Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFolder& folder,
+Trainer::Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFolder& folder,
                  CheckpointWriter& checkpoints, Consensus& consensus)
-    : replica_(replica),
-      experiment_(replica.experiment),
+    : engine_(engine),
+      experiment_(engine.experiment),
       config_(experiment_.config),
       folder_(folder),
       checkpoints_(checkpoints),
       consensus_(consensus),
-      queue_(replica.executor, *replica.program.step(), replica.program.optimizer()->state()),
+      queue_(engine.executor, *engine.program.step(), engine.program.optimizer()->state()),
       progress_(experiment_.steps),
-      profiler_(replica, start.step + 1),
-      flops_(replica),
+      profiler_(engine, start.step + 1),
+      flops_(engine),
       reached_(start),
       plateau_(start.plateau),
       saved_step_(is_saved ? start.step : -1),
       has_just_resumed_(is_saved) {
-  if (replica.program.evaluation()) evaluator_.emplace(replica);
+  if (engine.program.evaluation()) evaluator_.emplace(engine);
   if (start.eval_loss) follow_evaluation();
 }
 
@@ -74,13 +74,13 @@ void Trainer::check_that_it_has_learnt() const {
   }
   // FP16's first steps only look for a loss scale.
   const bool has_overflowed =
-      reached_.update.loss_scale < replica_.program.optimizer()->initial_state().loss_scale;
+      reached_.update.loss_scale < engine_.program.optimizer()->initial_state().loss_scale;
   if (reached_.update.updates == 0 && !has_overflowed)
     fail(Category::data, "no step had a target, so no model is written\nCheck data.mask and data.targets.");
 }
 
 Loader Trainer::loader_from(int64_t position) const {
-  LoaderOptions options = replica_.program.step()->split.loader_options();
+  LoaderOptions options = engine_.program.step()->split.loader_options();
   options.seed = config_.seed;
   options.shuffle = config_.data.shuffle;
   options.augments = true;
@@ -96,11 +96,11 @@ const HostBatch* Trainer::begin_step(int64_t step, Loader& loader) {
     profiler_.start();
   }
   if (Timeline* timeline = profiler_.timeline()) timeline->set_step(step);
-  consensus_.note_memory(replica_.executor.device().bytes_in_use());
+  consensus_.note_memory(engine_.executor.device().bytes_in_use());
   // The save follows this step, which will take about as long as the last.
   const Seconds unsaved = Clock::now() - saved_at_ + step_time_;
   consensus_.note_checkpoint_due(config_.checkpoint.interval && unsaved >= *config_.checkpoint.interval);
-  return consensus_.next_batch(loader, replica_.executor.take_pace(), profiler_.timeline());
+  return consensus_.next_batch(loader, engine_.executor.take_pace(), profiler_.timeline());
 }
 
 void Trainer::take_step(int64_t step, const HostBatch& batch) {
@@ -110,7 +110,7 @@ void Trainer::take_step(int64_t step, const HostBatch& batch) {
                .usage = consensus_.usage()});
   if (config_.faults.detect_anomaly) {
     checkpoints_.finish();  // a finding ends the run, and must not cost it the last checkpoint
-    AnomalyFinder finder(replica_);
+    AnomalyFinder finder(engine_);
     const float loss_scale = reached_.update.loss_scale;
     submit(step, batch, &finder);
     finish_all_steps();
@@ -143,14 +143,14 @@ void Trainer::submit(int64_t step, const HostBatch& batch, Inspector* inspector)
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
                                  static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step)};
   note(profiler_.timeline(), HostTask::queueing);
-  replica_.executor.time_on(profiler_.timeline());
+  engine_.executor.time_on(profiler_.timeline());
   queue_.submit(batch, {counters, static_cast<float>(rate_of(step))}, inspector);
-  replica_.executor.time_on(nullptr);
+  engine_.executor.time_on(nullptr);
 }
 
 void Trainer::finish_oldest_step() {
   note(profiler_.timeline(), HostTask::awaiting);
-  const Milestone before = reached_;
+  const TrainState before = reached_;
   const int64_t samples = std::min(config_.train.batch_size, experiment_.end_position - before.position);
   reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>(), std::nullopt, plateau_};
   const UpdateState& update = reached_.update;
@@ -199,7 +199,7 @@ void Trainer::explain_halt(int64_t step, int64_t position) {
   checkpoints_.finish();
   activity::set_step(step);
   Loader loader = loader_from(position);
-  AnomalyFinder finder(replica_);
+  AnomalyFinder finder(engine_);
   submit(step, loader.next(), &finder);
   finder.raise_first();
   fail(Category::numerical,

@@ -8,7 +8,7 @@
 #include <lockstep/train/evaluator.h>
 #include <lockstep/train/model_flops.h>
 #include <lockstep/train/profile/profiler.h>
-#include <lockstep/train/progress.h>
+#include <lockstep/train/run/progress.h>
 
 namespace lockstep {
 
@@ -16,7 +16,7 @@ namespace lockstep {
 class Trainer {
  public:
   /// The replica holds the state of `start`, which `is_saved` if it came from a checkpoint.
-  Trainer(Replica& replica, const Milestone& start, bool is_saved, RunFolder& folder,
+  Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFolder& folder,
           CheckpointWriter& checkpoints, Consensus& consensus);
 
   /// For a plateau schedule whose evaluation data has changed.
@@ -43,7 +43,7 @@ class Trainer {
   double rate_of(int64_t step) const;
   void save();
 
-  Replica& replica_;
+  Engine& engine_;
   const Experiment& experiment_;
   const Config& config_;
   RunFolder& folder_;
@@ -55,8 +55,8 @@ class Trainer {
   Profiler profiler_;
   ModelFlops flops_;
 
-  Milestone reached_;  // the last step whose result the host has seen
-  Plateau plateau_;    // for the steps after it
+  TrainState reached_;  // the last step whose result the host has seen
+  Plateau plateau_;     // for the steps after it
   int64_t saved_step_;
   bool has_just_resumed_;
   std::queue<StepMetrics> begun_;  // what is known of the steps that the device has yet to finish

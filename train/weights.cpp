@@ -8,11 +8,11 @@ namespace {
 // Padding is zero.
 std::vector<float> assemble(const std::vector<Piece>& pieces, int64_t elements, const BlockSource& source) {
   std::vector<float> values(elements);
-  std::vector<float> block;
+  std::vector<float> rectangle;
   for (const Piece& piece : pieces) {
-    block.resize(piece.block.elements());
-    source(piece.tensor, piece.block, block.data());
-    piece.fill(block.data(), values.data());
+    rectangle.resize(piece.rectangle.elements());
+    source(piece.tensor, piece.rectangle, rectangle.data());
+    piece.fill(rectangle.data(), values.data());
   }
   return values;
 }
@@ -26,8 +26,8 @@ void write_rounded(Executor& executor, const StateRef& state, const std::vector<
 
 }  // namespace
 
-void fill_weights(Replica& replica, const BlockSource& source) {
-  const RankProgram& program = replica.program;
+void fill_weights(Engine& engine, const BlockSource& source) {
+  const RankProgram& program = engine.program;
   for (const ParameterStore* store : {&program.store(), &program.frozen(), &program.statistics()}) {
     for (size_t i = 0; i < store->buckets().size(); ++i) {
       const Bucket& bucket = store->buckets()[i];
@@ -35,10 +35,10 @@ void fill_weights(Replica& replica, const BlockSource& source) {
       if (store->working().state.state != places[0].state) places.push_back(store->working().own(bucket));
       if (store == &program.statistics() && program.optimizer())
         places.push_back(program.optimizer()->settled_statistics().own(bucket));
-      fill_bucket(replica.executor, *store, i, places, source);
+      fill_bucket(engine.executor, *store, i, places, source);
     }
   }
-  for (const LoneWeight& weight : program.quantized()) fill_weight(replica.executor, weight, source);
+  for (const FrozenWeight& weight : program.quantized()) fill_weight(engine.executor, weight, source);
 }
 
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
@@ -52,16 +52,16 @@ void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
   }
 }
 
-void fill_weight(Executor& executor, const LoneWeight& weight, const BlockSource& source) {
+void fill_weight(Executor& executor, const FrozenWeight& weight, const BlockSource& source) {
   const int64_t elements = element_count(weight.spec.shape);
   for (int64_t first = 0; first < elements; first += kElementsAtATime) {
     const Range window = intersect({first, kElementsAtATime}, {0, elements});
     const std::vector<float> values = assemble(clip_all(weight.spec.pieces, window), window.count, source);
-    if (!weight.spec.blocks) {
+    if (!weight.spec.quantized) {
       write_rounded(executor, weight.state.part(first, {window.count}), values);
       continue;
     }
-    const Quantization format = weight.spec.blocks->format;
+    const Quantization format = weight.spec.quantized->format;
     const auto words_for = [&](int64_t count) {
       return ceil_div(count / kBlockWeights * block_bytes(format), 4);
     };

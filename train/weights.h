@@ -1,19 +1,19 @@
 #pragma once
 
-#include <lockstep/train/replica.h>
-#include <lockstep/train/weight_source.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/train/engine.h>
 
 // Puts logical tensors into a device's memory. It goes a few megabytes at a time, and a rank asks only for
 // what it holds.
 namespace lockstep {
 
 /// Fills all of this rank's weights: trained, frozen and quantized, and its statistics.
-void fill_weights(Replica& replica, const BlockSource& source);
+void fill_weights(Engine& engine, const BlockSource& source);
 
 /// Fills this rank's own part of a bucket, in each of the places given.
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
                  const std::vector<StateRef>& places, const BlockSource& source);
 
-void fill_weight(Executor& executor, const LoneWeight& weight, const BlockSource& source);
+void fill_weight(Executor& executor, const FrozenWeight& weight, const BlockSource& source);
 
 }  // namespace lockstep

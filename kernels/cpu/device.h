@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include <lockstep/core/device.h>
+#include <lockstep/core/runtime/device.h>
 #include <lockstep/kernels/cpu/kernels.h>
 
 namespace lockstep::cpu {

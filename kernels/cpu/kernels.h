@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/kernels/cpu/product_unit.h>
+#include <lockstep/kernels/cpu/matmul/product_unit.h>
 #include <lockstep/kernels/kernel_table.h>
 
 namespace lockstep::cpu {

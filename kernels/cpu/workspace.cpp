@@ -1,9 +1,9 @@
 #include <hwy/targets.h>
 
-#include <lockstep/core/scratch.h>
-#include <lockstep/kernels/cpu/attention_blocks.h>
+#include <lockstep/core/graph/scratch.h>
+#include <lockstep/kernels/cpu/attention/blocks.h>
 #include <lockstep/kernels/cpu/workspace.h>
-#include <lockstep/kernels/norm.h>
+#include <lockstep/kernels/ops/norm/norm.h>
 #include <lockstep/kernels/workspace.h>
 
 namespace lockstep::cpu {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include <lockstep/core/arithmetic.h>
-#include <lockstep/kernels/attention.h>
-#include <lockstep/kernels/cached_attention.h>
-#include <lockstep/kernels/matmul.h>
+#include <lockstep/core/base/arithmetic.h>
+#include <lockstep/kernels/ops/attention/attention.h>
+#include <lockstep/kernels/ops/attention/cached_attention.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 
 // How kernels cut up their work, where that decides the size of their workspace.
 namespace lockstep::cpu {

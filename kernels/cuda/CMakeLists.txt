@@ -1,18 +1,18 @@
 # Host code is compiled once. The program links it with NVIDIA's libraries, and the tests with doubles.
-file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER host_sources EXCLUDE REGEX "(workspace|/attention_route|/cudnn_[a-z_]*|/deferred_libraries)\\.cpp$")
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER host_sources EXCLUDE REGEX "(workspace|/route|/cudnn_[a-z_]*|/deferred_libraries)\\.cpp$")
 add_library(lockstep_cuda_host OBJECT ${host_sources})
 target_link_libraries(lockstep_cuda_host PUBLIC lockstep_kernels lockstep_cuda_headers ${CMAKE_DL_LIBS}
                                          PRIVATE lockstep_warnings)
 
-file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 if(CMAKE_UNITY_BUILD)  # CMake combines CUDA files itself only from 3.31
   list(TRANSFORM kernels REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
   string(CONCAT includes ${includes})
   set(kernels ${CMAKE_CURRENT_BINARY_DIR}/all_kernels.cu)
   file(CONFIGURE OUTPUT ${kernels} CONTENT "${includes}")
 endif()
-file(GLOB cudnn_sources CONFIGURE_DEPENDS cudnn_*.cpp)
+file(GLOB_RECURSE cudnn_sources CONFIGURE_DEPENDS cudnn_*.cpp)
 add_library(lockstep_cuda STATIC ${kernels} ${cudnn_sources} deferred_libraries.cpp)
 target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUTLASS_INCLUDE_DIR})
 target_compile_options(lockstep_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--threads=0;--expt-relaxed-constexpr>")

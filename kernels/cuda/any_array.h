@@ -4,7 +4,7 @@
 #include <limits>
 
 #include <lockstep/kernels/cuda/elements.h>
-#include <lockstep/kernels/walk.h>
+#include <lockstep/kernels/ops/shape/walk.h>
 
 // Arrays whose type is a branch that a whole grid takes alike, not a template argument. The general ops have
 // so many combinations of types that a kernel for each would take minutes to compile.

@@ -8,7 +8,7 @@
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 
 namespace lockstep::cuda {
 

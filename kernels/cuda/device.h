@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/device.h>
+#include <lockstep/core/runtime/device.h>
 #include <lockstep/kernels/cuda/context.h>
 
 namespace lockstep::cuda {

@@ -8,8 +8,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <lockstep/core/dtype.h>
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/dtype.h>
+#include <lockstep/core/base/error.h>
 #include <lockstep/kernels/cuda/launch.h>
 
 // How kernels read and write floating-point tensors: in packs of 16 bytes, with all arithmetic in FP32.

@@ -7,7 +7,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 
 namespace lockstep::cuda {
 

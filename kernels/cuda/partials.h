@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <lockstep/core/arithmetic.h>
+#include <lockstep/core/base/arithmetic.h>
 
 // Sums that span blocks take two kernels and no atomics, so that their order is fixed: each block writes a
 // partial sum to the workspace, and the second kernel adds those up. These rules say how many there are. The

@@ -1,4 +1,4 @@
-#include <lockstep/core/scratch.h>
+#include <lockstep/core/graph/scratch.h>
 #include <lockstep/kernels/cuda/partials.h>
 #include <lockstep/kernels/workspace.h>
 

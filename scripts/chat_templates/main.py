@@ -36,7 +36,7 @@ def main() -> int:
     if not files:
         sys.exit("There is no .jinja file.")
     sys.modules["torch"] = None  # type: ignore[assignment]  # where it is installed, it adds many seconds
-    ours = importlib.import_module("chat_rows")  # the code that the program embeds, from data/
+    ours = importlib.import_module("chat_rows")  # the code that the program embeds, from data/tokenizer/
 
     counts: Counter[tuple[str, str]] = Counter()
     causes: Counter[str] = Counter()

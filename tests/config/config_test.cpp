@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/train/config.h>
-#include <lockstep/train/config_units.h>
-#include <lockstep/train/yaml.h>
+#include <lockstep/core/settings/units.h>
+#include <lockstep/core/settings/yaml.h>
+#include <lockstep/experiment/config.h>
 
 #include "config/refusal.h"
 

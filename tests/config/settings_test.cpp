@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
-#include <lockstep/core/settings.h>
-#include <lockstep/core/settings_text.h>
-#include <lockstep/core/settings_tree.h>
-#include <lockstep/train/yaml.h>
+#include <lockstep/core/settings/settings.h>
+#include <lockstep/core/settings/text.h>
+#include <lockstep/core/settings/tree.h>
+#include <lockstep/core/settings/yaml.h>
 
 #include "config/refusal.h"
 #include "config/yaml_text.h"

@@ -6,7 +6,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include <lockstep/train/yaml.h>
+#include <lockstep/core/settings/yaml.h>
 
 #include "config/refusal.h"
 #include "config/yaml_text.h"

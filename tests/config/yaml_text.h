@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/train/yaml.h>
+#include <lockstep/core/settings/yaml.h>
 
 namespace lockstep {
 

@@ -3,12 +3,12 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/core/autodiff.h>
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/core/passes.h>
-#include <lockstep/kernels/matmul.h>
-#include <lockstep/kernels/norm.h>
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/autodiff.h>
+#include <lockstep/core/passes/simplify.h>
 #include <lockstep/kernels/ops.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/norm/norm.h>
 
 #include "support/failure.h"
 

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/core/occupancy.h>
+#include <lockstep/core/passes/occupancy.h>
 
 namespace lockstep {
 namespace {

@@ -3,11 +3,11 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/core/lower.h>
-#include <lockstep/core/planner.h>
-#include <lockstep/core/verify_collectives.h>
-#include <lockstep/core/verify_memory.h>
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/lower.h>
+#include <lockstep/core/passes/memory_planner.h>
+#include <lockstep/core/verify/collectives.h>
+#include <lockstep/core/verify/memory.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops.h>
 
@@ -202,23 +202,23 @@ TEST(VerifyMemory, CatchesMicroBatchesThatGetInEachOthersSlots) {
   EXPECT_TRUE(mentions(failure({save(0, 2), load(0, 2)}), "past its slot"));
 }
 
-Rendezvous sum(Group group, int64_t count = 8, char label = 'a') {
+IssuedCollective sum(Group group, int64_t count = 8, char label = 'a') {
   return {0, {Collective::Kind::all_reduce, group, DType::f32, count}, {label}};
 }
 
-Rendezvous transfer(int from, int to) {
+IssuedCollective transfer(int from, int to) {
   return {0, {Collective::Kind::transfer, {.size = 3}, DType::f32, 8, from, to}};
 }
 
-void play(const std::vector<std::vector<Rendezvous>>& ranks) {
-  std::deque<Itinerary> itineraries;
-  std::vector<const Itinerary*> pointers(ranks.size());
+void play(const std::vector<std::vector<IssuedCollective>>& ranks) {
+  std::deque<CollectiveOrder> orders;
+  std::vector<const CollectiveOrder*> pointers(ranks.size());
   for (size_t i = 0; i < ranks.size(); ++i)
-    pointers[i] = &itineraries.emplace_back(Itinerary{ranks[i], kOnce});
+    pointers[i] = &orders.emplace_back(CollectiveOrder{ranks[i], kOnce});
   verify_collectives(pointers);
 }
 
-Error failure_of_ranks(const std::vector<std::vector<Rendezvous>>& ranks) {
+Error failure_of_ranks(const std::vector<std::vector<IssuedCollective>>& ranks) {
   return failure_of([&] { play(ranks); });
 }
 
@@ -227,28 +227,28 @@ TEST(VerifyCollectives, CatchesRanksThatDisagree) {
   EXPECT_TRUE(
       mentions(failure_of_ranks({{sum(both, 8)}, {sum(both, 9)}}), "all_reduce of 9 fp32 among ranks 0, 1"));
   EXPECT_TRUE(mentions(failure_of_ranks({{sum(both)}, {}}), "rank 1 has no collective left"));
-  const Rendezvous a = sum(both, 8, 'a');
-  const Rendezvous b = sum(both, 8, 'b');
+  const IssuedCollective a = sum(both, 8, 'a');
+  const IssuedCollective b = sum(both, 8, 'b');
   EXPECT_TRUE(mentions(failure_of_ranks({{a, b}, {b, a}}), "disagree"));
 
-  const Itinerary in_order{{a}, {{0, 0}, {0, 1}}};
-  const Itinerary swapped{{a}, {{0, 1}, {0, 0}}};
+  const CollectiveOrder in_order{{a}, {{0, 0}, {0, 1}}};
+  const CollectiveOrder swapped{{a}, {{0, 1}, {0, 0}}};
   EXPECT_TRUE(
       mentions(failure_of([&] { verify_collectives({{&in_order, &swapped}}); }), "for micro-batch 1"));
 }
 
 TEST(VerifyCollectives, CatchesACycleInWhichEveryGroupAgrees) {
-  const Rendezvous row = sum({1, 2});
-  const Rendezvous column = sum({2, 2});
+  const IssuedCollective row = sum({1, 2});
+  const IssuedCollective column = sum({2, 2});
   play({{row, column}, {row, column}, {row, column}, {row, column}});
   EXPECT_TRUE(
       mentions(failure_of_ranks({{row, column}, {column, row}, {column, row}, {row, column}}), "for ever"));
 }
 
 TEST(VerifyCollectives, CatchesSendsThatWaitForEachOther) {
-  const Rendezvous first = transfer(0, 1);
-  const Rendezvous second = transfer(1, 2);
-  const Rendezvous third = transfer(2, 0);
+  const IssuedCollective first = transfer(0, 1);
+  const IssuedCollective second = transfer(1, 2);
+  const IssuedCollective third = transfer(2, 0);
   play({{first, third}, {first, second}, {second, third}});
   EXPECT_TRUE(mentions(failure_of_ranks({{first, third}, {second, first}, {third, second}}), "for ever"));
   EXPECT_TRUE(mentions(failure_of_ranks({{first, transfer(1, 0)}, {transfer(1, 0), first}, {}}),

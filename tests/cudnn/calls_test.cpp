@@ -8,8 +8,8 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/core/settings_tree.h>
-#include <lockstep/kernels/cuda/attention.h>
+#include <lockstep/core/settings/tree.h>
+#include <lockstep/kernels/cuda/attention/attention.h>
 #include <lockstep/kernels/cuda/device.h>
 
 namespace lockstep::cuda {

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/core/error.h>
-#include <lockstep/kernels/cuda/cudnn_convolution.h>
+#include <lockstep/core/base/error.h>
+#include <lockstep/kernels/cuda/convolution/cudnn_convolution.h>
 
 namespace lockstep::cuda {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/kernels/convolution.h>
 #include <lockstep/kernels/cuda/device.h>
+#include <lockstep/kernels/ops/convolution/convolution.h>
 
 namespace lockstep::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker chooses these names
 extern "C" decltype(cudnnBackendCreateDescriptor) __real_cudnnBackendCreateDescriptor;

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/kernels/cuda/attention_route.h>
-#include <lockstep/kernels/cuda/cudnn_attention.h>
+#include <lockstep/kernels/cuda/attention/cudnn_attention.h>
+#include <lockstep/kernels/cuda/attention/route.h>
 #include <lockstep/kernels/cuda/device.h>
 
 namespace lockstep::cuda {

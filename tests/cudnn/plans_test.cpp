@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/kernels/cuda/attention_route.h>
-#include <lockstep/kernels/cuda/cudnn_attention.h>
-#include <lockstep/kernels/cuda/cudnn_convolution.h>
+#include <lockstep/kernels/cuda/attention/cudnn_attention.h>
+#include <lockstep/kernels/cuda/attention/route.h>
+#include <lockstep/kernels/cuda/convolution/cudnn_convolution.h>
 
 #include "deviceless.h"
 

@@ -1,4 +1,4 @@
-#include <lockstep/data/agreement.h>
+#include <lockstep/data/datasets/agreement.h>
 
 #include "support.h"
 

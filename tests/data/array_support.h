@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include <lockstep/data/array_dataset.h>
+#include <lockstep/data/datasets/arrays/array_dataset.h>
 
 #include "support.h"
 

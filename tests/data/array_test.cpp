@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/core/random.h>
+#include <lockstep/core/base/random.h>
 
 #include "array_support.h"
 

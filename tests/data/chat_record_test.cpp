@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include <lockstep/data/chat_record.h>
+#include <lockstep/data/readers/chat_record.h>
 
 #include "support.h"
 

@@ -1,8 +1,8 @@
 #include <map>
 
-#include <lockstep/data/file_survey.h>
-#include <lockstep/data/prediction_file.h>
-#include <lockstep/data/prepared_attributes.h>
+#include <lockstep/data/datasets/file_survey.h>
+#include <lockstep/data/hdf5/prepared_attributes.h>
+#include <lockstep/data/prepare/prediction_file.h>
 
 #include "array_support.h"
 

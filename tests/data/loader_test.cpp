@@ -6,7 +6,7 @@
 
 #include <rapidcheck.h>
 
-#include <lockstep/core/random.h>
+#include <lockstep/core/base/random.h>
 #include <lockstep/data/loader.h>
 
 #include "support.h"

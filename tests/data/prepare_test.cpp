@@ -3,9 +3,9 @@
 #include <malloc.h>
 #include <nlohmann/json.hpp>
 
-#include <lockstep/data/array_header.h>
 #include <lockstep/data/loader.h>
-#include <lockstep/data/prepare.h>
+#include <lockstep/data/prepare/prepare.h>
+#include <lockstep/data/readers/array_header.h>
 
 #include "support.h"
 

@@ -1,4 +1,4 @@
-#include <lockstep/data/weight_folder.h>
+#include <lockstep/data/weights/weight_folder.h>
 
 #include "support.h"
 

@@ -4,8 +4,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <lockstep/data/hdf5/lzf_filter.h>
 #include <lockstep/data/loader.h>
-#include <lockstep/data/lzf_filter.h>
 
 #include "support.h"
 

@@ -9,9 +9,9 @@
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 
-#include <lockstep/core/tensor_spec.h>
-#include <lockstep/data/hdf5_library.h>
-#include <lockstep/data/token_dataset.h>
+#include <lockstep/core/graph/tensor_spec.h>
+#include <lockstep/data/datasets/tokens/token_dataset.h>
+#include <lockstep/data/hdf5/library.h>
 
 namespace lockstep {
 

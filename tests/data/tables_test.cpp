@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/data/csv_table.h>
-#include <lockstep/data/sentence_reader.h>
+#include <lockstep/data/readers/csv_table.h>
+#include <lockstep/data/readers/sentence_reader.h>
 
 #include "support.h"
 

@@ -1,10 +1,10 @@
 #include <bit>
 
-#include <lockstep/core/random.h>
-#include <lockstep/data/file_survey.h>
-#include <lockstep/data/prepare.h>
-#include <lockstep/data/text_dataset.h>
-#include <lockstep/data/text_lines.h>
+#include <lockstep/core/base/random.h>
+#include <lockstep/data/datasets/file_survey.h>
+#include <lockstep/data/datasets/tokens/text_dataset.h>
+#include <lockstep/data/datasets/tokens/text_lines.h>
+#include <lockstep/data/prepare/prepare.h>
 
 #include "support.h"
 

@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 
-#include <lockstep/data/json_parser.h>
-#include <lockstep/data/line_reader.h>
-#include <lockstep/data/long_text.h>
-#include <lockstep/data/prepare.h>
-#include <lockstep/data/text_ends.h>
-#include <lockstep/data/text_lines.h>
+#include <lockstep/data/datasets/tokens/text_lines.h>
+#include <lockstep/data/prepare/prepare.h>
+#include <lockstep/data/readers/json_parser.h>
+#include <lockstep/data/readers/line_reader.h>
+#include <lockstep/data/tokenizer/long_text.h>
+#include <lockstep/data/tokenizer/text_ends.h>
 
 #include "support.h"
 

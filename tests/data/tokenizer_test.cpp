@@ -1,6 +1,6 @@
-#include <lockstep/data/describe_file.h>
-#include <lockstep/data/prepare.h>
-#include <lockstep/data/tokenizer.h>
+#include <lockstep/data/datasets/describe_file.h>
+#include <lockstep/data/prepare/prepare.h>
+#include <lockstep/data/tokenizer/tokenizer.h>
 
 #include "support.h"
 

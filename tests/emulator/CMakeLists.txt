@@ -16,7 +16,7 @@ target_link_libraries(lockstep_emulator PUBLIC lockstep_cuda_headers fmt::fmt
 set(emulation_options -include ${CMAKE_CURRENT_SOURCE_DIR}/prelude.h -O1 -fno-strict-aliasing
                       -fsanitize=alignment -fno-sanitize-recover=alignment)
 
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(lockstep_emulated_kernels OBJECT ${kernels})
 target_compile_options(lockstep_emulated_kernels PRIVATE ${emulation_options})

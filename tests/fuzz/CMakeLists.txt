@@ -4,7 +4,7 @@ lockstep_test(fuzz_test SOURCES *.cpp LIBRARIES lockstep_train xxHash::xxhash)
 # slow to compile with sanitizers. References to the others stay unresolved: a call to one would crash.
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   add_executable(fuzzer libfuzzer.cpp data_targets.cpp train_targets.cpp)
-  foreach(layer core nn data train)
+  foreach(layer core nn data experiment train)
     target_sources(fuzzer PRIVATE $<TARGET_OBJECTS:lockstep_${layer}>)
   endforeach()
   target_include_directories(fuzzer PRIVATE $<TARGET_PROPERTY:lockstep_train,INTERFACE_INCLUDE_DIRECTORIES>)

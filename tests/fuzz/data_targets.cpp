@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include <lockstep/data/array_header.h>
-#include <lockstep/data/weight_folder.h>
+#include <lockstep/data/readers/array_header.h>
+#include <lockstep/data/weights/weight_folder.h>
 
 #include "targets.h"
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 
 namespace lockstep {
 

@@ -4,11 +4,11 @@
 
 #include <xxhash.h>
 
+#include <lockstep/core/settings/yaml.h>
+#include <lockstep/experiment/config.h>
 #include <lockstep/nn/models/gpt2_config.h>
 #include <lockstep/nn/models/llama_config.h>
 #include <lockstep/train/checkpoint/manifest.h>
-#include <lockstep/train/config.h>
-#include <lockstep/train/yaml.h>
 
 #include "targets.h"
 
@@ -26,13 +26,13 @@ void read_manifest(std::string_view input) {
 
 std::string manifest_seed() {
   const Manifest manifest{
-      .milestone = {.step = 5,
-                    .position = 150,
-                    .update = {.loss_scale = 65536, .updates = 123},
-                    .eval_loss = 2.5},
+      .train_state = {.step = 5,
+                      .position = 150,
+                      .update = {.loss_scale = 65536, .updates = 123},
+                      .eval_loss = 2.5},
       .identity = {.config = {{"seed", "3"}}, .train_data = {11, 6, {352469155, 0}}, .eval_data = 913638250},
       .shards = {{11080, 0x5f15b943002716c8}},
-      .card = FileDigest{700, 0x2716c8}};
+      .metadata = FileDigest{700, 0x2716c8}};
   const std::string text = manifest.to_json();
   return text.substr(text.find('\n') + 1);
 }

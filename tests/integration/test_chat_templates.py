@@ -25,7 +25,7 @@ from chat_support import (
 from harness import ROOT
 from preparing import CHATML, small_tokenizer
 
-sys.path.append(str(ROOT / "data"))
+sys.path.append(str(ROOT / "data/tokenizer"))
 from chat_message import Refusal  # noqa: E402
 from chat_rows import ChatEncoder  # noqa: E402
 from tokenizer_child import check_round_trip, load  # noqa: E402

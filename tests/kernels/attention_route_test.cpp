@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include <lockstep/kernels/cuda/attention_route.h>
+#include <lockstep/kernels/cuda/attention/route.h>
 
 // Which kernels a GPU takes for attention, and the workspace that follows. Neither needs CUDA.
 namespace lockstep::cuda {

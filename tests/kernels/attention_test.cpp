@@ -4,9 +4,9 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/kernels/cached_attention.h>
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/kernels/dropout.h>
+#include <lockstep/kernels/ops/attention/cached_attention.h>
+#include <lockstep/kernels/ops/elementwise/dropout.h>
 
 #include "harness/guarded_call.h"
 #include "harness/op_case.h"

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include <lockstep/core/error.h>
-#include <lockstep/kernels/convolution.h>
+#include <lockstep/core/base/error.h>
+#include <lockstep/kernels/ops/convolution/convolution.h>
 
 // What the table's rows do not show of conv2d: its shapes, its refusals and its cost.
 namespace lockstep::test {

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
-#include <lockstep/kernels/attention.h>
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/ops/attention/attention.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 
 #include "harness/guarded_call.h"
 #include "harness/op_case.h"

@@ -5,9 +5,9 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/kernels/cached_attention.h>
 #include <lockstep/kernels/cuda/device.h>
-#include <lockstep/kernels/dropout.h>
+#include <lockstep/kernels/ops/attention/cached_attention.h>
+#include <lockstep/kernels/ops/elementwise/dropout.h>
 
 #include "emulator/emulator.h"
 #include "harness/guarded_call.h"

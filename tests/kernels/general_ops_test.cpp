@@ -1,13 +1,13 @@
 #include <gtest/gtest.h>
 
-#include <lockstep/core/autodiff.h>
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/core/lower.h>
-#include <lockstep/core/planner.h>
-#include <lockstep/core/verify_memory.h>
-#include <lockstep/kernels/arithmetic.h>
-#include <lockstep/kernels/matmul.h>
-#include <lockstep/kernels/reduction.h>
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/autodiff.h>
+#include <lockstep/core/passes/lower.h>
+#include <lockstep/core/passes/memory_planner.h>
+#include <lockstep/core/verify/memory.h>
+#include <lockstep/kernels/ops/elementwise/arithmetic.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/reduction/reduction.h>
 
 // What the public ops record and refuse. Their values are in the table.
 namespace lockstep::test {

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include <lockstep/kernels/attention.h>
-#include <lockstep/kernels/batch_norm.h>
 #include <lockstep/kernels/image_ops.h>
+#include <lockstep/kernels/ops/attention/attention.h>
+#include <lockstep/kernels/ops/norm/batch_norm.h>
 
 // The calls of pooling, the channel norms and bidirectional attention that must be refused.
 namespace lockstep::test {

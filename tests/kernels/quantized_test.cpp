@@ -4,8 +4,8 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/core/error.h>
-#include <lockstep/kernels/quantized.h>
+#include <lockstep/core/base/error.h>
+#include <lockstep/kernels/ops/matmul/quantized.h>
 
 namespace lockstep::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/kernels/dropout_mask.h>
+#include <lockstep/kernels/ops/elementwise/dropout_mask.h>
 
 namespace lockstep {
 namespace {

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <lockstep/kernels/activation.h>
-#include <lockstep/kernels/columns.h>
-#include <lockstep/kernels/cross_entropy.h>
-#include <lockstep/kernels/dropout.h>
-#include <lockstep/kernels/embedding.h>
-#include <lockstep/kernels/matmul.h>
-#include <lockstep/kernels/norm.h>
-#include <lockstep/kernels/rope.h>
-#include <lockstep/kernels/update.h>
+#include <lockstep/kernels/ops/attention/rope.h>
+#include <lockstep/kernels/ops/elementwise/activation.h>
+#include <lockstep/kernels/ops/elementwise/dropout.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/norm/norm.h>
+#include <lockstep/kernels/ops/shape/columns.h>
+#include <lockstep/kernels/ops/update/update.h>
+#include <lockstep/kernels/ops/vocabulary/cross_entropy.h>
+#include <lockstep/kernels/ops/vocabulary/embedding.h>
 
 #include "harness/op_case.h"
 

@@ -1,12 +1,12 @@
 #include <gtest/gtest.h>
 
-#include <lockstep/core/autodiff.h>
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/kernels/accuracy.h>
-#include <lockstep/kernels/columns.h>
-#include <lockstep/kernels/dropout.h>
-#include <lockstep/kernels/head_norm.h>
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/autodiff.h>
 #include <lockstep/kernels/ops.h>
+#include <lockstep/kernels/ops/attention/head_norm.h>
+#include <lockstep/kernels/ops/elementwise/dropout.h>
+#include <lockstep/kernels/ops/shape/columns.h>
+#include <lockstep/kernels/ops/vocabulary/accuracy.h>
 
 // The table holds only calls that are right. These are the ones that the shape rules must refuse.
 namespace lockstep::test {

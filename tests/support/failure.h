@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 
 namespace lockstep {
 

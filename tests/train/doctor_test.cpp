@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/train/doctor/kernel_check.h>
+#include <lockstep/tools/doctor/kernel_check.h>
 
 #include "support/faulty_device.h"
 

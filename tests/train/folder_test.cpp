@@ -8,10 +8,10 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <lockstep/train/folder_check.h>
-#include <lockstep/train/generate/generation_config.h>
-#include <lockstep/train/model_folder.h>
-#include <lockstep/train/model_outline.h>
+#include <lockstep/experiment/hugging_face/folder_check.h>
+#include <lockstep/experiment/hugging_face/model_folder.h>
+#include <lockstep/experiment/model_outline.h>
+#include <lockstep/tools/generate/generation_config.h>
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include <lockstep/distributed/roll_call.h>
+#include <lockstep/distributed/health/roll_call.h>
 #include <lockstep/train/slow_ranks.h>
 
 #include "support/failure.h"

@@ -4,11 +4,11 @@
 
 #include <gmock/gmock.h>
 
+#include <lockstep/experiment/batch/batch_split.h>
+#include <lockstep/experiment/batch/token_mixing.h>
 #include <lockstep/kernels/ops.h>
-#include <lockstep/nn/attention.h>
-#include <lockstep/nn/layers.h>
-#include <lockstep/train/batch_split.h>
-#include <lockstep/train/token_mixing.h>
+#include <lockstep/nn/layers/attention.h>
+#include <lockstep/nn/layers/layers.h>
 
 #include "train/tiny_experiment.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include <lockstep/core/verify_collectives.h>
-#include <lockstep/core/verify_memory.h>
-#include <lockstep/train/rank_program.h>
+#include <lockstep/compiler/rank_program.h>
+#include <lockstep/core/verify/collectives.h>
+#include <lockstep/core/verify/memory.h>
 
 #include "support/failure.h"
 #include "train/tiny_experiment.h"
@@ -22,23 +22,23 @@ const std::vector<Instruction>& last_pass(const RankProgram& built) {
 
 TEST_F(RankProgramTest, AllRanksOfALargeMeshAgreeAndASwapIsCaught) {
   for (const char* model : {kGpt2, kLlama}) {
-    std::deque<Itinerary> itineraries;
-    std::vector<const Itinerary*> ranks(20);
+    std::deque<CollectiveOrder> orders;
+    std::vector<const CollectiveOrder*> ranks(20);
     for (int rank = 0; rank < 20; ++rank) {
       const auto built =
           compile({model, "parallel.tensor=4", "parallel.bucket_size=2KiB", "train.micro_batch_size=1"}, rank,
                   20, {DeviceKind::cuda});
-      ranks[rank] = &itineraries.emplace_back(itinerary_of(built->program(), built->step()->calls));
+      ranks[rank] = &orders.emplace_back(collective_order_of(built->program(), built->step()->calls));
     }
     verify_collectives(ranks);
     // The all-reduces of an attention and an MLP are alike but for their labels.
-    std::swap(itineraries[7].stops[1], itineraries[7].stops[2]);
+    std::swap(orders[7].collectives[1], orders[7].collectives[2]);
     EXPECT_TRUE(mentions(failure_of([&] { verify_collectives(ranks); }), "rank 7 is at"));
   }
 }
 
 // `plan` builds only the first and the last replica.
-TEST_F(RankProgramTest, AllReplicasHaveOneItineraryAndOneArena) {
+TEST_F(RankProgramTest, AllReplicasHaveOneOrderOfCollectivesAndOneArena) {
   for (const char* zero : {"parallel.zero=0", "parallel.zero=1", "parallel.zero=2", "parallel.zero=3"}) {
     const std::vector<std::string> overrides{kGpt2, zero, "parallel.tensor=2", "parallel.pipeline=2",
                                              "parallel.sequence=true"};
@@ -46,8 +46,8 @@ TEST_F(RankProgramTest, AllReplicasHaveOneItineraryAndOneArena) {
       const auto model = compile(overrides, first, 20);
       for (int replica = 1; replica < 5; ++replica) {
         const auto other = compile(overrides, first + 2 * replica, 20);
-        EXPECT_TRUE(itinerary_of(other->program(), other->step()->calls) ==
-                    itinerary_of(model->program(), model->step()->calls));
+        EXPECT_TRUE(collective_order_of(other->program(), other->step()->calls) ==
+                    collective_order_of(model->program(), model->step()->calls));
         EXPECT_EQ(other->program().arena_bytes, model->program().arena_bytes);
       }
     }

@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/core/settings_notes.h>
+#include <lockstep/core/settings/notes.h>
+#include <lockstep/core/settings/yaml.h>
 #include <lockstep/train/checkpoint/retention.h>
-#include <lockstep/train/yaml.h>
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/train/routes/difference.h>
 #include <lockstep/train/routes/route_calls.h>
 #include <lockstep/train/routes/trial_inputs.h>

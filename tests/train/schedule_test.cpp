@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include <lockstep/distributed/pipeline_agenda.h>
-#include <lockstep/distributed/pipeline_chunks.h>
-#include <lockstep/train/plan/estimate.h>
+#include <lockstep/compiler/plan/estimate.h>
+#include <lockstep/distributed/passes/pipeline_chunks.h>
+#include <lockstep/distributed/pipeline/stage_plan.h>
 
 namespace lockstep {
 namespace {
@@ -13,10 +13,10 @@ namespace {
 std::vector<StageTimes> time_stages(const PipelineSchedule& schedule, const PipelineShape& shape) {
   std::vector<StageTimes> stages(shape.stages);
   for (int stage = 0; stage < shape.stages; ++stage) {
-    for (const auto& [kind, task, slot] : agenda_of(stage, schedule, shape).items) {
-      const bool is_with_next = (kind == Agenda::Item::Kind::send) != task.is_backward;
+    for (const auto& [kind, task, slot] : stage_plan_of(stage, schedule, shape).items) {
+      const bool is_with_next = (kind == StagePlan::Item::Kind::send) != task.is_backward;
       stages[stage].passes.push_back(
-          kind == Agenda::Item::Kind::compute
+          kind == StagePlan::Item::Kind::compute
               ? StageTimes::Item{task.is_backward ? 2.0 : 1.0}
               : StageTimes::Item{0, (task.chunk + (is_with_next ? 1 : -1)) % shape.stages});
     }
@@ -43,11 +43,11 @@ TEST(PipelineSchedule, BlockingTransfersAddNothingToThePublishedBubble) {
 TEST(PipelineSchedule, MemoryDoesNotGrowWithTheMicroBatches) {
   const PipelineShape plain{4, 1, 100};
   for (int stage = 0; stage < 4; ++stage) {
-    EXPECT_EQ(agenda_of(stage, training_schedule(plain), plain).slots, 4 - stage);
-    EXPECT_LE(agenda_of(stage, evaluation_schedule(plain), plain).slots, 2);
+    EXPECT_EQ(stage_plan_of(stage, training_schedule(plain), plain).slots, 4 - stage);
+    EXPECT_LE(stage_plan_of(stage, evaluation_schedule(plain), plain).slots, 2);
   }
   const PipelineShape interleaved{4, 3, 100};
-  EXPECT_EQ(agenda_of(0, training_schedule(interleaved), interleaved).slots, 3 * 4 + 4 - 1);
+  EXPECT_EQ(stage_plan_of(0, training_schedule(interleaved), interleaved).slots, 3 * 4 + 4 - 1);
 }
 
 TEST(PipelineSchedule, AnyNumberOfMicroBatchesRunsEveryTaskOnceAndInOrder) {
@@ -57,8 +57,8 @@ TEST(PipelineSchedule, AnyNumberOfMicroBatchesRunsEveryTaskOnceAndInOrder) {
         const PipelineShape shape{stages, interleave, micro_batches};
         std::map<std::pair<bool, int>, int> next;
         for (int stage = 0; stage < stages; ++stage) {
-          for (const auto& [kind, task, slot] : agenda_of(stage, training_schedule(shape), shape).items) {
-            if (kind != Agenda::Item::Kind::compute) continue;
+          for (const auto& [kind, task, slot] : stage_plan_of(stage, training_schedule(shape), shape).items) {
+            if (kind != StagePlan::Item::Kind::compute) continue;
             EXPECT_EQ(task.micro_batch, (next[{task.is_backward, task.chunk}]++));
           }
         }

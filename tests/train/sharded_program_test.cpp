@@ -1,8 +1,8 @@
 #include <fstream>
 #include <map>
 
-#include <lockstep/launch/host_memory.h>
-#include <lockstep/train/plan/memory_need.h>
+#include <lockstep/compiler/plan/memory_need.h>
+#include <lockstep/launch/rank/host_memory.h>
 
 #include "train/tiny_experiment.h"
 

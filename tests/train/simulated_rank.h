@@ -5,8 +5,8 @@
 #include <deque>
 #include <map>
 
+#include <lockstep/compiler/rank_program.h>
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/train/rank_program.h>
 
 namespace lockstep {
 
@@ -104,8 +104,8 @@ class SimulatedRank {
       const Bucket& bucket = store.buckets()[i];
       auto* master = reinterpret_cast<float*>(at(store.master().own(bucket)));
       for (const Piece& piece : store.pieces_in(i, bucket.own)) {
-        std::vector<float> values(piece.block.elements());
-        initialise(piece.tensor, piece.block, 1, values.data());
+        std::vector<float> values(piece.rectangle.elements());
+        initialise(piece.tensor, piece.rectangle, 1, values.data());
         piece.fill(values.data(), master);
       }
       convert(master, DType::f32, at(store.working().own(bucket)), store.working().state.spec.dtype,

@@ -1,4 +1,4 @@
-#include <lockstep/train/plan/sketcher.h>
+#include <lockstep/compiler/plan/sketcher.h>
 
 #include "train/tiny_experiment.h"
 

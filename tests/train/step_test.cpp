@@ -3,7 +3,7 @@
 #include <new>
 
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/launch/cores.h>
+#include <lockstep/launch/rank/cores.h>
 #include <lockstep/train/batch_queue.h>
 #include <lockstep/train/weights.h>
 
@@ -41,13 +41,13 @@ class Stepper {
       : experiment_(std::move(config), Purpose::train),
         backend_{std::make_unique<cpu::CpuDevice>(1)},
         program_(experiment_, Layout::of(experiment_.config, 1), 0, backend_.device->target()),
-        replica_(experiment_, program_, world_, backend_),
-        queue_(replica_.executor, *replica_.program.step(), replica_.program.optimizer()->state()),
-        loader_(*experiment_.train_data, replica_.program.step()->split.loader_options()) {
-    fill_weights(replica_, starting_weights({}, 1, experiment_.model));
-    const UpdateState initial = replica_.program.optimizer()->initial_state();
+        engine_(experiment_, program_, world_, backend_),
+        queue_(engine_.executor, *engine_.program.step(), engine_.program.optimizer()->state()),
+        loader_(*experiment_.train_data, engine_.program.step()->split.loader_options()) {
+    fill_weights(engine_, starting_weights({}, 1, experiment_.model));
+    const UpdateState initial = engine_.program.optimizer()->initial_state();
     for (const StateRef& state : program_.optimizer()->group_states())
-      replica_.executor.write(state, &initial);
+      engine_.executor.write(state, &initial);
   }
 
   UpdateState step() { return step_on(next_batch(), 1e-2F); }
@@ -65,7 +65,7 @@ class Stepper {
   Experiment experiment_;
   Backend backend_;
   RankProgram program_;
-  Replica replica_;
+  Engine engine_;
   BatchQueue queue_;
   Loader loader_;
 };

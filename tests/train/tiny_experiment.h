@@ -8,11 +8,11 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <lockstep/data/file.h>
-#include <lockstep/data/prepare.h>
-#include <lockstep/train/plan/micro_batch.h>
-#include <lockstep/train/rank_program.h>
-#include <lockstep/train/yaml.h>
+#include <lockstep/compiler/plan/micro_batch.h>
+#include <lockstep/compiler/rank_program.h>
+#include <lockstep/core/settings/yaml.h>
+#include <lockstep/data/files/file.h>
+#include <lockstep/data/prepare/prepare.h>
 
 namespace lockstep {
 

@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/data/file.h>
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/train/profile/trace.h>
 

@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings/text.h>
+#include <lockstep/experiment/hugging_face/folder_defaults.h>
 #include <lockstep/nn/registries.h>
 #include <lockstep/train/checkpoint/adopt_model.h>
-#include <lockstep/train/folder_defaults.h>
 
 namespace lockstep {
 
@@ -14,18 +14,19 @@ ModelRecord adopt_model(const Checkpoint& checkpoint, Config& config, Purpose pu
   if (task && task != name_of(Task::causal_lm)) keys["task"] = *task;
   if (const auto count = run.find("model.num_labels")) keys["num_labels"] = parse_integer(*count).value_or(0);
 
-  std::optional<ModelCard> card = checkpoint.card();
-  const Settings stored = card ? Settings::from_json(card->config, ModelCard::kFileName) : Settings();
+  std::optional<ModelMetadata> metadata = checkpoint.metadata();
+  const Settings stored =
+      metadata ? Settings::from_json(metadata->config, ModelMetadata::kFileName) : Settings();
   // Training has its data, whose shape is compared with the rest of the run.
   if (const auto shape = stored.find<Shape>("input_shape"); shape && purpose != Purpose::train)
     keys["input_shape"] = *shape;
   if (!keys.empty()) config.model.inherit(Settings::from_json(keys.dump(), checkpoint.path.string()));
 
-  if (card) keep_folder_defaults(*card, config);
+  if (metadata) keep_folder_defaults(*metadata, config);
 
   ModelRecord record = ModelRecord::of(stored, checkpoint.path);
-  if (card && purpose == Purpose::train) record.classes.list = std::move(card->classes);
-  record.tokenizer = card ? std::move(card->tokenizer) : TokenizerFiles();
+  if (metadata && purpose == Purpose::train) record.classes.list = std::move(metadata->classes);
+  record.tokenizer = metadata ? std::move(metadata->tokenizer) : TokenizerFiles();
   return record;
 }
 

@@ -1,8 +1,8 @@
-#include <lockstep/core/activity.h>
-#include <lockstep/data/dataset_hashes.h>
-#include <lockstep/data/file_pattern.h>
-#include <lockstep/data/hasher.h>
-#include <lockstep/data/weight_folder.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/data/files/file_pattern.h>
+#include <lockstep/data/files/hasher.h>
+#include <lockstep/data/hdf5/dataset_hashes.h>
+#include <lockstep/data/weights/weight_folder.h>
 #include <lockstep/train/checkpoint/contents.h>
 
 // What is hashed here, and how, is part of the checkpoint format.

@@ -5,9 +5,9 @@
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
-#include <lockstep/core/activity.h>
-#include <lockstep/core/settings_notes.h>
-#include <lockstep/data/file.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/core/settings/notes.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/train/checkpoint/identity.h>
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/train/experiment.h>
+#include <lockstep/experiment/experiment.h>
 
 namespace lockstep {
 

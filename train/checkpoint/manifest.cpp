@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 #include <xxhash.h>
 
-#include <lockstep/core/activity.h>
-#include <lockstep/data/file.h>
-#include <lockstep/data/hasher.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/data/files/file.h>
+#include <lockstep/data/files/hasher.h>
+#include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/train/checkpoint/manifest.h>
-#include <lockstep/train/model_card.h>
 
 namespace lockstep {
 
@@ -31,19 +31,19 @@ std::string first_line_for(std::string_view rest) {
 Manifest from_version_1(const json& stored) {
   Manifest manifest{{stored.at("step"), stored.at("position"), stored.at("optimizer")}, stored.at("run")};
   if (const auto loss = stored.find("eval_loss"); loss != stored.end()) {
-    manifest.milestone.eval_loss = loss->is_null() ? NAN : loss->get<double>();
+    manifest.train_state.eval_loss = loss->is_null() ? NAN : loss->get<double>();
   }
   if (const auto plateau = stored.find("plateau"); plateau != stored.end()) {
-    manifest.milestone.plateau = {plateau->value("best", Plateau().best), plateau->at("bad_evaluations"),
-                                  plateau->at("cooldown_left"), plateau->at("cuts")};
+    manifest.train_state.plateau = {plateau->value("best", Plateau().best), plateau->at("bad_evaluations"),
+                                    plateau->at("cooldown_left"), plateau->at("cuts")};
   }
-  manifest.milestone.is_interim = stored.value("interim", false);
+  manifest.train_state.is_interim = stored.value("interim", false);
   manifest.identity.contents = stored.value("contents", RunIdentity::Contents());
   const auto digest_in = [](const json& file) {
     return FileDigest{file.at("bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
   };
   for (const json& shard : stored.at("shards")) manifest.shards.push_back(digest_in(shard));
-  if (stored.contains("model")) manifest.card = digest_in(stored["model"]);
+  if (stored.contains("model")) manifest.metadata = digest_in(stored["model"]);
   return manifest;
 }
 
@@ -75,14 +75,14 @@ FileDigest FileDigest::of(const std::filesystem::path& file) {
 
 std::string Manifest::to_json() const {
   json stored{{"version", kFormatVersion},
-              {"step", milestone.step},
-              {"position", milestone.position},
-              {"optimizer", milestone.update},
+              {"step", train_state.step},
+              {"position", train_state.position},
+              {"optimizer", train_state.update},
               {"run", identity}};
-  if (milestone.is_interim) stored["interim"] = true;
+  if (train_state.is_interim) stored["interim"] = true;
   if (!identity.contents.empty()) stored["contents"] = identity.contents;
-  if (milestone.eval_loss) stored["eval_loss"] = *milestone.eval_loss;
-  if (const Plateau& plateau = milestone.plateau; plateau != Plateau()) {
+  if (train_state.eval_loss) stored["eval_loss"] = *train_state.eval_loss;
+  if (const Plateau& plateau = train_state.plateau; plateau != Plateau()) {
     stored["plateau"] = {{"bad_evaluations", plateau.bad_evaluations},
                          {"cooldown_left", plateau.cooldown_left},
                          {"cuts", plateau.cuts}};
@@ -92,7 +92,7 @@ std::string Manifest::to_json() const {
     return json{{"file", file}, {"bytes", digest.bytes}, {"xxh3", fmt::format("{:016x}", digest.checksum)}};
   };
   for (size_t i = 0; i < shards.size(); ++i) stored["shards"].push_back(entry_for(shard_name(i), shards[i]));
-  if (card) stored["model"] = entry_for(ModelCard::kFileName, *card);
+  if (metadata) stored["model"] = entry_for(ModelMetadata::kFileName, *metadata);
   const std::string rest =
       stored.dump(1, ' ', false, json::error_handler_t::replace).substr(sizeof("{\n") - 1) + "\n";
   return first_line_for(rest) + rest;

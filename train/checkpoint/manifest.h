@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/kernels/update_math.h>
+#include <lockstep/kernels/ops/update/update_math.h>
 #include <lockstep/optim/schedule.h>
 #include <lockstep/train/checkpoint/identity.h>
 
@@ -13,7 +13,7 @@
 namespace lockstep {
 
 /// How far a run has come: all of its state but the tensors.
-struct Milestone {
+struct TrainState {
   int64_t step = 0;
   int64_t position = 0;             ///< Samples taken so far, which is the loader's whole state.
   UpdateState update{};             ///< Only its loss scale and counts are stored.
@@ -37,16 +37,16 @@ struct Manifest {
   static std::optional<Manifest> parse(const std::string& text, const std::filesystem::path& checkpoint);
   std::string to_json() const;
 
-  Milestone milestone;
+  TrainState train_state;
   RunIdentity identity;
   std::vector<FileDigest> shards;
-  std::optional<FileDigest> card;  ///< Resuming can do without one.
+  std::optional<FileDigest> metadata;  ///< Resuming can do without one.
 };
 
 /// "shard-00003.safetensors"
 std::string shard_name(size_t index);
 
-/// Where in its logical tensor a stored block begins.
+/// Where in its logical tensor a stored rectangle begins.
 struct BlockName {
   /// Nothing if `text` is not of the form that `to_string` gives: "first_moment/model.norm.weight@0,0".
   static std::optional<BlockName> parse(const std::string& text);

@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <lockstep/core/activity.h>
-#include <lockstep/core/log.h>
-#include <lockstep/data/safetensors.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/log.h>
+#include <lockstep/data/weights/safetensors.h>
 #include <lockstep/train/checkpoint/reader.h>
 
 namespace lockstep {
@@ -16,17 +16,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The blocks that all shards hold, by tensor.
-class StoredBlocks {
+/// The rectangles that all shards hold, by tensor.
+class StoredRectangles {
  public:
-  StoredBlocks(const fs::path& checkpoint, size_t shards) : checkpoint_(checkpoint) {
+  StoredRectangles(const fs::path& checkpoint, size_t shards) : checkpoint_(checkpoint) {
     files_.reserve(shards);
     for (size_t i = 0; i < shards; ++i) {
       for (const StoredTensor& stored : files_.emplace_back(checkpoint / shard_name(i)).tensors()) {
         const std::optional<BlockName> name = BlockName::parse(stored.name);
         if (!name || stored.dtype != DType::f32 || stored.shape.size() != 2) {
-          fail(Category::io, "{} holds {}, which is no block of a checkpoint", files_.back().path().string(),
-               stored.name);
+          fail(Category::io, "{} holds {}, which is no rectangle of a checkpoint",
+               files_.back().path().string(), stored.name);
         }
         blocks_[name->tensor].push_back(
             {{{name->row, stored.shape[0]}, {name->column, stored.shape[1]}}, stored.bytes});
@@ -35,21 +35,22 @@ class StoredBlocks {
     }
   }
 
-  void read(const std::string& tensor, const Block& wanted, float* values) {
+  void read(const std::string& tensor, const Rectangle& wanted, float* values) {
     int64_t covered = 0;
-    for (const auto& [block, bytes] : blocks_[tensor]) {
-      const Block common{intersect(block.rows, wanted.rows), intersect(block.columns, wanted.columns)};
-      const auto index_in = [&](const Block& whole, int64_t row) {
+    for (const auto& [rectangle, bytes] : blocks_[tensor]) {
+      const Rectangle common{intersect(rectangle.rows, wanted.rows),
+                             intersect(rectangle.columns, wanted.columns)};
+      const auto index_in = [&](const Rectangle& whole, int64_t row) {
         return (row - whole.rows.first) * whole.columns.count + common.columns.first - whole.columns.first;
       };
       for (int64_t row = common.rows.first; common.elements() > 0 && row < common.rows.end(); ++row) {
-        std::memcpy(values + index_in(wanted, row), &bytes[index_in(block, row) * sizeof(float)],
+        std::memcpy(values + index_in(wanted, row), &bytes[index_in(rectangle, row) * sizeof(float)],
                     common.columns.count * sizeof(float));
       }
       if (common.elements() == 0) continue;
-      const size_t row_bytes = block.columns.count * sizeof(float);
-      MappedFile::release(
-          bytes.subspan((common.rows.first - block.rows.first) * row_bytes, common.rows.count * row_bytes));
+      const size_t row_bytes = rectangle.columns.count * sizeof(float);
+      MappedFile::release(bytes.subspan((common.rows.first - rectangle.rows.first) * row_bytes,
+                                        common.rows.count * row_bytes));
       covered += common.elements();
     }
     if (covered != wanted.elements()) {
@@ -59,7 +60,7 @@ class StoredBlocks {
 
  private:
   struct Stored {
-    Block block;
+    Rectangle rectangle;
     std::span<const std::byte> bytes;
   };
 
@@ -93,8 +94,9 @@ std::string damage_to(const fs::path& file, const FileDigest& recorded) {
 
 // Empty if there is none.
 std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, const World& world) {
-  std::string own =
-      world.is_first() && manifest.card ? damage_to(checkpoint / ModelCard::kFileName, *manifest.card) : "";
+  std::string own = world.is_first() && manifest.metadata
+                        ? damage_to(checkpoint / ModelMetadata::kFileName, *manifest.metadata)
+                        : "";
   for (size_t i = world.rank(); i < manifest.shards.size() && own.empty(); i += world.size()) {
     own = damage_to(checkpoint / shard_name(i), manifest.shards[i]);
   }
@@ -104,24 +106,25 @@ std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, co
 }  // namespace
 
 BlockSource Checkpoint::tensors(std::string_view kind) const {
-  return [blocks = std::make_shared<StoredBlocks>(path, manifest.shards.size()),
-          prefix = std::string(kind) + "/"](const LogicalTensor& tensor, const Block& block, float* values) {
-    blocks->read(prefix + tensor.name, block, values);
+  return [rectangles = std::make_shared<StoredRectangles>(path, manifest.shards.size()),
+          prefix = std::string(kind) + "/"](const LogicalTensor& tensor, const Rectangle& rectangle,
+                                            float* values) {
+    rectangles->read(prefix + tensor.name, rectangle, values);
   };
 }
 
 BlockSource Checkpoint::final_weights() const {
   if (!manifest.identity.find("optimizer.ema_decay")) return tensors(kWeightKind);
-  return [live = tensors(kWeightKind), average = tensors(kAverageKind)](const LogicalTensor& tensor,
-                                                                        const Block& block, float* values) {
-    (tensor.is_statistic ? live : average)(tensor, block, values);
+  return [live = tensors(kWeightKind), average = tensors(kAverageKind)](
+             const LogicalTensor& tensor, const Rectangle& rectangle, float* values) {
+    (tensor.is_statistic ? live : average)(tensor, rectangle, values);
   };
 }
 
-std::optional<ModelCard> Checkpoint::card() const {
-  if (!manifest.card) return std::nullopt;
-  const fs::path file = path / ModelCard::kFileName;
-  return ModelCard::parse(MappedFile(file).text(), file);
+std::optional<ModelMetadata> Checkpoint::metadata() const {
+  if (!manifest.metadata) return std::nullopt;
+  const fs::path file = path / ModelMetadata::kFileName;
+  return ModelMetadata::parse(MappedFile(file).text(), file);
 }
 
 Checkpoint open_checkpoint(const fs::path& path) {
@@ -129,7 +132,7 @@ Checkpoint open_checkpoint(const fs::path& path) {
   if (world.size() > 1) fail(Category::config, "this command runs in one process: start it without mpirun");
   if (!exists(path / Manifest::kFileName)) {
     std::optional<Checkpoint> newest =
-        is_directory(path) ? find_checkpoint(CheckpointShelf(path), world) : std::nullopt;
+        is_directory(path) ? find_checkpoint(CheckpointStore(path), world) : std::nullopt;
     if (!newest) fail(Category::data, "{} is neither a checkpoint nor a run that has one", path.string());
     return *std::move(newest);
   }
@@ -141,22 +144,22 @@ Checkpoint open_checkpoint(const fs::path& path) {
   return {path, *std::move(manifest)};
 }
 
-std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, const World& world) {
+std::optional<Checkpoint> find_checkpoint(const CheckpointStore& store, const World& world) {
   activity::begin("checking the checkpoints");
   // The first rank's view counts: a network file system can show others an older one.
   std::istringstream steps(
-      world.broadcast(world.is_first() ? fmt::format("{}", fmt::join(shelf.steps(), " ")) : ""));
+      world.broadcast(world.is_first() ? fmt::format("{}", fmt::join(store.steps(), " ")) : ""));
   std::vector<int64_t> damaged_steps;
   std::vector<std::string> complaints;
   for (int64_t step = 0; steps >> step;) {
-    const fs::path path = shelf.path_of(step);
+    const fs::path path = store.path_of(step);
     const std::string text =
-        world.is_first() ? or_try_again_later([&] { return shelf.manifest_text(step); }) : "";
+        world.is_first() ? or_try_again_later([&] { return store.manifest_text(step); }) : "";
     std::optional<Manifest> manifest = Manifest::parse(world.broadcast(text), path);
     std::string damage = fmt::format("{} is missing or fails its checksum", Manifest::kFileName);
     if (manifest) damage = find_damage(path, *manifest, world);
-    if (damage.empty() && manifest->milestone.step != step)
-      damage = fmt::format("it holds step {}", manifest->milestone.step);
+    if (damage.empty() && manifest->train_state.step != step)
+      damage = fmt::format("it holds step {}", manifest->train_state.step);
     if (damage.empty()) {
       for (const std::string& complaint : complaints)
         warn(fmt::format("{}; step {} is used instead", complaint, step));

@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include <lockstep/distributed/world.h>
-#include <lockstep/train/checkpoint/shelf.h>
-#include <lockstep/train/model_card.h>
-#include <lockstep/train/weight_source.h>
+#include <lockstep/distributed/transport/world.h>
+#include <lockstep/experiment/hugging_face/model_metadata.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/train/checkpoint/store.h>
 
 namespace lockstep {
 
@@ -17,7 +17,7 @@ struct Checkpoint {
   /// Those of the model that the run has made: the weights' average, if it keeps one.
   BlockSource final_weights() const;
 
-  std::optional<ModelCard> card() const;
+  std::optional<ModelMetadata> metadata() const;
 
   std::filesystem::path path;
   Manifest manifest;
@@ -26,7 +26,7 @@ struct Checkpoint {
 
 /// The newest good checkpoint, with a warning for each damaged one that is newer. Nothing if there is none at
 /// all, and an error if all are damaged. All ranks call it and share the reading. It changes nothing on disk.
-std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, const World& world);
+std::optional<Checkpoint> find_checkpoint(const CheckpointStore& store, const World& world);
 
 /// For a command of one process: a checkpoint's own folder, or a run's for its newest good one.
 Checkpoint open_checkpoint(const std::filesystem::path& path);

@@ -1,23 +1,23 @@
 #include <cmath>
 
-#include <lockstep/core/settings_text.h>
+#include <lockstep/core/settings/text.h>
 #include <lockstep/train/checkpoint/retention.h>
 
 namespace lockstep {
 
-void Retention::prune(const CheckpointShelf& shelf) {
+void Retention::prune(const CheckpointStore& store) {
   std::map<int64_t, Terms> present;
-  for (const int64_t step : shelf.steps()) {
+  for (const int64_t step : store.steps()) {
     if (auto known = known_.extract(step)) {
       present.insert(std::move(known));
-    } else if (const auto manifest = Manifest::parse(shelf.manifest_text(step), shelf.path_of(step))) {
+    } else if (const auto manifest = Manifest::parse(store.manifest_text(step), store.path_of(step))) {
       const RunIdentity& run = manifest->identity;
       present[step] = {parse_integer(run.find("checkpoint.keep").value_or("")).value_or(0),
-                       manifest->milestone.is_interim, run.eval_data, manifest->milestone.eval_loss};
+                       manifest->train_state.is_interim, run.eval_data, manifest->train_state.eval_loss};
     }
   }
   known_ = std::move(present);
-  for (const int64_t step : expired(known_, keep_)) shelf.remove(step);
+  for (const int64_t step : expired(known_, keep_)) store.remove(step);
 }
 
 std::vector<int64_t> Retention::expired(const std::map<int64_t, Terms>& checkpoints, int64_t keep) {

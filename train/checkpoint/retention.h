@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include <lockstep/train/checkpoint/shelf.h>
+#include <lockstep/train/checkpoint/store.h>
 
 namespace lockstep {
 
@@ -21,7 +21,7 @@ class Retention {
   explicit Retention(int64_t keep) : keep_(keep) {}
 
   /// It reads each manifest once.
-  void prune(const CheckpointShelf& shelf);
+  void prune(const CheckpointStore& store);
 
   /// The steps that neither are among the newest nor have the lowest loss on some evaluation data.
   static std::vector<int64_t> expired(const std::map<int64_t, Terms>& checkpoints, int64_t keep);

@@ -2,49 +2,43 @@
 #include <cmath>
 #include <cstring>
 
-#include <lockstep/core/activity.h>
-#include <lockstep/data/safetensors.h>
+#include <lockstep/compiler/plan/memory_need.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/data/weights/safetensors.h>
 #include <lockstep/train/checkpoint/manifest.h>
 #include <lockstep/train/checkpoint/snapshot.h>
 
 namespace lockstep {
 
-size_t Snapshot::bytes(const RankProgram& program, const Config& config) {
-  if (program.target().kind == DeviceKind::cpu && config.checkpoint.every == 0) return 0;
-  size_t elements = 0;
-  for (const LastingPart& part : program.optimizer()->lasting()) elements += part.bucket().duty.count;
-  return elements * sizeof(float);
-}
-
-Snapshot::Snapshot(Replica& replica) : replica_(replica), optimizer_(*replica.program.optimizer()) {
-  const Config& config = replica.experiment.config;
-  if (const size_t size = bytes(replica.program, config); size > 0) {
-    memory_ = replica.executor.device().allocate_staging(size);
+Snapshot::Snapshot(Engine& engine) : engine_(engine), optimizer_(*engine.program.optimizer()) {
+  const Config& config = engine.experiment.config;
+  if (const size_t size = snapshot_bytes(engine.program, config); size > 0) {
+    memory_ = engine.executor.device().allocate_staging(size);
     if (config.checkpoint.every > 0) std::memset(memory_.get(), 0, size);  // spares training the page faults
   }
   int64_t elements = 0;
   for (const LastingPart& part : optimizer_.lasting()) {
-    const Range duty = part.bucket().duty;
-    if (duty.count == 0) continue;
+    const Range owned = part.bucket().owned;
+    if (owned.count == 0) continue;
     const float* start = is_copy()
                              ? values() + elements
-                             : reinterpret_cast<const float*>(replica.executor.address_of(part.part(duty)));
-    for (const Piece& piece : part.store->pieces_in(part.index, duty))
+                             : reinterpret_cast<const float*>(engine.executor.address_of(part.part(owned)));
+    for (const Piece& piece : part.store->pieces_in(part.index, owned))
       entries_.push_back({part.kind, start, piece});
-    elements += duty.count;
+    elements += owned.count;
   }
 }
 
 void Snapshot::take() {
   if (!is_copy()) return;
-  Executor& executor = replica_.executor;
+  Executor& executor = engine_.executor;
   float* to = values();
   for (const LastingPart& part : optimizer_.lasting()) {
-    const Range duty = part.bucket().duty;
-    if (duty.count == 0) continue;
-    const StateRef source = part.part(duty);
+    const Range owned = part.bucket().owned;
+    if (owned.count == 0) continue;
+    const StateRef source = part.part(owned);
     executor.device().copy(to, executor.address_of(source), source.spec.bytes());
-    to += duty.count;
+    to += owned.count;
   }
   executor.drain();
 }
@@ -52,7 +46,7 @@ void Snapshot::take() {
 void Snapshot::write(const std::filesystem::path& file) const {
   std::vector<SafetensorsWriter::Entry> header;
   for (const auto& [kind, start, piece] : entries_) {
-    const auto [rows, columns] = piece.block;
+    const auto [rows, columns] = piece.rectangle;
     const BlockName name{fmt::format("{}/{}", kind, piece.tensor.name), rows.first, columns.first};
     header.push_back({name.to_string(), {DType::f32, {rows.count, columns.count}}});
   }
@@ -60,19 +54,19 @@ void Snapshot::write(const std::filesystem::path& file) const {
   SafetensorsWriter writer(file, header);
   std::vector<float> transposed;
   for (const auto& [kind, start, piece] : entries_) {
-    std::span<const float> block(start + piece.offset, piece.block.elements());
-    if (!std::ranges::all_of(block, [](float value) { return std::isfinite(value); })) {
+    std::span<const float> rectangle(start + piece.offset, piece.rectangle.elements());
+    if (!std::ranges::all_of(rectangle, [](float value) { return std::isfinite(value); })) {
       fail(Category::numerical,
            "{}/{} holds a NaN or an infinity, so no checkpoint is written\n"
            "Run again with faults.detect_anomaly=true to find the op that makes it.",
            kind, piece.tensor.name);
     }
     if (piece.tensor.is_transposed) {
-      transposed.resize(block.size());
+      transposed.resize(rectangle.size());
       piece.extract(start, transposed.data());
-      block = transposed;
+      rectangle = transposed;
     }
-    writer.append(std::as_bytes(block));
+    writer.append(std::as_bytes(rectangle));
     activity::beat();
   }
   writer.finish();

@@ -3,18 +3,15 @@
 #include <filesystem>
 #include <vector>
 
-#include <lockstep/train/replica.h>
+#include <lockstep/train/engine.h>
 
 namespace lockstep {
 
-/// The weights and optimizer state that are this rank's duty, in host memory. Data-parallel replicas split
+/// The weights and optimizer state that this rank owns, in host memory. Data-parallel replicas split
 /// what they hold alike, so all ranks write in parallel.
 class Snapshot {
  public:
-  /// Of the copy. A CPU that does not save by steps has none, and writes from where the values are.
-  static size_t bytes(const RankProgram& program, const Config& config);
-
-  explicit Snapshot(Replica& replica);
+  explicit Snapshot(Engine& engine);
 
   /// Copies from the device. It is a plain copy, since training waits for it; `write` does the rest.
   void take();
@@ -35,7 +32,7 @@ class Snapshot {
 
   float* values() const { return reinterpret_cast<float*>(memory_.get()); }
 
-  Replica& replica_;
+  Engine& engine_;
   const Optimizer& optimizer_;
   std::vector<Entry> entries_;
   Memory memory_;

@@ -1,47 +1,47 @@
-#include <lockstep/core/activity.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/experiment/hugging_face/model_export.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/checkpoint/writer.h>
-#include <lockstep/train/model_export.h>
-#include <lockstep/train/own_models.h>
-#include <lockstep/train/publish_model.h>
+#include <lockstep/train/run/own_models.h>
+#include <lockstep/train/run/publish_model.h>
 
 namespace lockstep {
 
 namespace fs = std::filesystem;
 
-CheckpointWriter::CheckpointWriter(Replica& replica, RunFolder& folder, RunIdentity identity, ModelCard card,
-                                   Watchdog& watchdog)
+CheckpointWriter::CheckpointWriter(Engine& engine, RunFolder& folder, RunIdentity identity,
+                                   ModelMetadata metadata, Watchdog& watchdog)
     : folder_(folder),
       identity_(std::move(identity)),
-      card_(std::move(card)),
+      metadata_(std::move(metadata)),
       watchdog_(watchdog),
-      retention_(replica.experiment.config.checkpoint.keep),
-      snapshot_(replica),
-      world_(replica.world.duplicate()) {}
+      retention_(engine.experiment.config.checkpoint.keep),
+      snapshot_(engine),
+      world_(engine.world.duplicate()) {}
 
-void CheckpointWriter::save(const Milestone& milestone) {
+void CheckpointWriter::save(const TrainState& train_state) {
   finish();
   activity::begin("copying its state for a checkpoint");
   snapshot_.take();
-  saving_ = std::async(std::launch::async, [this, milestone] {
+  saving_ = std::async(std::launch::async, [this, train_state] {
     try {
-      write(milestone);
+      write(train_state);
     } catch (const std::exception&) {
       Error error = Error::from_current_exception();
       if (error.category == Category::data) error.category = Category::io;  // reading back what was written
       if (error.category == Category::io)
         error.message += "\nEarlier checkpoints are intact, and the same command resumes the run.";
-      error.step = milestone.step;
+      error.step = train_state.step;
       watchdog_.fail(error);
     }
   });
   if (!snapshot_.is_copy()) finish();
 }
 
-void CheckpointWriter::record_evaluation(const Milestone& milestone) {
-  if (!world_.is_first() || !milestone.eval_loss) return;
+void CheckpointWriter::record_evaluation(const TrainState& train_state) {
+  if (!world_.is_first() || !train_state.eval_loss) return;
   folder_.sync_metrics();
-  folder_.checkpoints().record_evaluation(milestone.step, *milestone.eval_loss, identity_.eval_data);
+  folder_.checkpoints().record_evaluation(train_state.step, *train_state.eval_loss, identity_.eval_data);
 }
 
 void CheckpointWriter::finish() {
@@ -57,31 +57,31 @@ void CheckpointWriter::finish() {
 void CheckpointWriter::export_model(int64_t step) {
   activity::begin("writing the model");
   if (world_.is_first()) {
-    const CheckpointShelf& shelf = folder_.checkpoints();
-    std::optional<Manifest> manifest = Manifest::parse(shelf.manifest_text(step), shelf.path_of(step));
-    if (!manifest) fail(Category::io, "{} cannot be read back", shelf.path_of(step).string());
-    const BlockSource weights = Checkpoint{shelf.path_of(step), *std::move(manifest)}.final_weights();
+    const CheckpointStore& store = folder_.checkpoints();
+    std::optional<Manifest> manifest = Manifest::parse(store.manifest_text(step), store.path_of(step));
+    if (!manifest) fail(Category::io, "{} cannot be read back", store.path_of(step).string());
+    const BlockSource weights = Checkpoint{store.path_of(step), *std::move(manifest)}.final_weights();
     refuse_foreign_model(folder_.path());  // one may have come while the run trained
     publish_model(folder_.model(), [&](const fs::path& draft) {
-      write_model(card_, weights, draft, {});
+      write_model(metadata_, weights, draft, {});
       list_model(folder_.path(), draft);
     });
   }
   world_.barrier();
 }
 
-void CheckpointWriter::write(const Milestone& milestone) {
-  const CheckpointShelf& shelf = folder_.checkpoints();
+void CheckpointWriter::write(const TrainState& train_state) {
+  const CheckpointStore& store = folder_.checkpoints();
   waits_for_others_ = !world_.is_first();
   const fs::path draft =
       folder_.path() /
       world_.broadcast(world_.is_first()
-                           ? shelf.make_draft(milestone.step).lexically_relative(folder_.path()).string()
+                           ? store.make_draft(train_state.step).lexically_relative(folder_.path()).string()
                            : "");
   waits_for_others_ = false;
   const FileDigest own = write_shard(draft);
   waits_for_others_ = true;
-  Manifest manifest{milestone, identity_, world_.all_gather_values(own)};
+  Manifest manifest{train_state, identity_, world_.all_gather_values(own)};
 
   if (world_.is_first()) {
     waits_for_others_ = false;
@@ -90,13 +90,13 @@ void CheckpointWriter::write(const Milestone& milestone) {
       file.write(bytes);
       file.finish();
     };
-    put(ModelCard::kFileName, card_.to_bytes());
-    manifest.card = FileDigest::of(draft / ModelCard::kFileName);
+    put(ModelMetadata::kFileName, metadata_.to_bytes());
+    manifest.metadata = FileDigest::of(draft / ModelMetadata::kFileName);
     put(Manifest::kFileName, manifest.to_json());
     folder_.sync_metrics();  // a resumed run will not log these steps again
-    shelf.publish(draft, milestone.step);
-    // Weights whose last step gave NaNs must not push good ones off the shelf.
-    if (milestone.update.skipped_in_a_row == 0) retention_.prune(shelf);
+    store.publish(draft, train_state.step);
+    // Weights whose last step gave NaNs must not push good ones out of the store.
+    if (train_state.update.skipped_in_a_row == 0) retention_.prune(store);
   }
   world_.barrier();
 }

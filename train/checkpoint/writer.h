@@ -3,11 +3,11 @@
 #include <atomic>
 #include <future>
 
-#include <lockstep/distributed/watchdog.h>
+#include <lockstep/distributed/health/watchdog.h>
+#include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/train/checkpoint/retention.h>
 #include <lockstep/train/checkpoint/snapshot.h>
-#include <lockstep/train/model_card.h>
-#include <lockstep/train/run_folder.h>
+#include <lockstep/train/run/folder.h>
 
 namespace lockstep {
 
@@ -15,16 +15,16 @@ namespace lockstep {
 /// the job at once through the watchdog, and takes no earlier checkpoint with it.
 class CheckpointWriter {
  public:
-  /// Only the first rank's card counts.
-  CheckpointWriter(Replica& replica, RunFolder& folder, RunIdentity identity, ModelCard card,
+  /// Only the first rank's metadata counts.
+  CheckpointWriter(Engine& engine, RunFolder& folder, RunIdentity identity, ModelMetadata metadata,
                    Watchdog& watchdog);
 
-  /// Returns once the state is copied. The device must be at `milestone`, with nothing queued.
-  void save(const Milestone& milestone);
+  /// Returns once the state is copied. The device must be at `state`, with nothing queued.
+  void save(const TrainState& train_state);
 
   /// Gives the checkpoint that the job resumed from the evaluation that it lacked, so that it can be the
   /// best.
-  void record_evaluation(const Milestone& milestone);
+  void record_evaluation(const TrainState& train_state);
 
   /// Waits until the last save is visible.
   void finish();
@@ -33,12 +33,12 @@ class CheckpointWriter {
   void export_model(int64_t step);
 
  private:
-  void write(const Milestone& milestone);
+  void write(const TrainState& train_state);
   FileDigest write_shard(const std::filesystem::path& draft);
 
   RunFolder& folder_;
   RunIdentity identity_;
-  ModelCard card_;
+  ModelMetadata metadata_;
   Watchdog& watchdog_;
   Retention retention_;
   Snapshot snapshot_;

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/train/profile/breakdown.h>
 
 namespace lockstep {

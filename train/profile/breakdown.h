@@ -3,8 +3,8 @@
 #include <map>
 #include <span>
 
-#include <lockstep/core/timeline.h>
-#include <lockstep/train/plan/cost.h>
+#include <lockstep/compiler/plan/cost.h>
+#include <lockstep/core/runtime/timeline.h>
 
 namespace lockstep {
 

@@ -1,21 +1,21 @@
-#include <lockstep/core/activity.h>
-#include <lockstep/core/log.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/log.h>
 #include <lockstep/train/profile/profiler.h>
 #include <lockstep/train/profile/table.h>
 #include <lockstep/train/profile/trace.h>
 
 namespace lockstep {
 
-Profiler::Profiler(Replica& replica, int64_t first_step)
-    : replica_(replica),
-      first_(std::min(first_step + replica.experiment.config.profile.after, replica.experiment.steps)),
-      last_(std::min(first_ + replica.experiment.config.profile.steps - 1, replica.experiment.steps)) {}
+Profiler::Profiler(Engine& engine, int64_t first_step)
+    : engine_(engine),
+      first_(std::min(first_step + engine.experiment.config.profile.after, engine.experiment.steps)),
+      last_(std::min(first_ + engine.experiment.config.profile.steps - 1, engine.experiment.steps)) {}
 
 void Profiler::start() {
   activity::begin("starting the profile");
-  timeline_.emplace(replica_.executor.device(), replica_.program.program(), replica_.program.step()->calls,
+  timeline_.emplace(engine_.executor.device(), engine_.program.program(), engine_.program.step()->calls,
                     last_ - first_ + 1);
-  replica_.world.barrier();
+  engine_.world.barrier();
   timeline_->start();
   is_timing_ = true;
 }
@@ -30,13 +30,13 @@ void Profiler::stop(int64_t step_reached) {
 void Profiler::report(const std::filesystem::path& trace_file) {
   if (!timeline_) return;
   activity::begin("writing the profile");
-  const World& world = replica_.world;
+  const World& world = engine_.world;
   std::vector<Breakdown> ranks;
   world.visit_on_first(Breakdown::of(*timeline_, last_ - first_ + 1).pack(),
                        [&](const std::vector<char>& bytes) { ranks.push_back(Breakdown::unpack(bytes)); });
   if (world.is_first()) {
     say(fmt::format(
-        "\nProfile of steps {} to {} on {}{}\n{}", first_, last_, replica_.executor.device().description(),
+        "\nProfile of steps {} to {} on {}{}\n{}", first_, last_, engine_.executor.device().description(),
         world.size() > 1 ? fmt::format(": the mean of {} ranks", world.size()) : "", profile_table(ranks)));
   }
   try {

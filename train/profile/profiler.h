@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include <lockstep/core/timeline.h>
-#include <lockstep/train/replica.h>
+#include <lockstep/core/runtime/timeline.h>
+#include <lockstep/train/engine.h>
 
 namespace lockstep {
 
@@ -12,7 +12,7 @@ namespace lockstep {
 class Profiler {
  public:
   /// For a job that begins with `first_step`.
-  Profiler(Replica& replica, int64_t first_step);
+  Profiler(Engine& engine, int64_t first_step);
 
   bool starts_with(int64_t step) const { return step == first_ && first_ <= last_; }
   bool ends_with(int64_t step) const { return step == last_ && is_timing_; }
@@ -28,7 +28,7 @@ class Profiler {
   void report(const std::filesystem::path& trace_file);
 
  private:
-  Replica& replica_;
+  Engine& engine_;
   int64_t first_;
   int64_t last_;
   std::optional<Timeline> timeline_;

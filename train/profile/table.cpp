@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include <lockstep/train/config_units.h>
+#include <lockstep/core/settings/units.h>
 #include <lockstep/train/profile/table.h>
 
 namespace lockstep {

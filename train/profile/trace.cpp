@@ -4,11 +4,11 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <lockstep/core/activity.h>
-#include <lockstep/core/error.h>
-#include <lockstep/core/seconds.h>
-#include <lockstep/data/file.h>
-#include <lockstep/train/plan/cost.h>
+#include <lockstep/compiler/plan/cost.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/error.h>
+#include <lockstep/core/base/seconds.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/train/profile/trace.h>
 
 namespace lockstep {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include <lockstep/core/timeline.h>
-#include <lockstep/distributed/world.h>
+#include <lockstep/core/runtime/timeline.h>
+#include <lockstep/distributed/transport/world.h>
 
 namespace lockstep {
 

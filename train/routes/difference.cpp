@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 #include <lockstep/train/routes/difference.h>
 
 namespace lockstep {

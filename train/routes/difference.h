@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include <lockstep/core/dtype.h>
+#include <lockstep/core/base/dtype.h>
 
 namespace lockstep {
 

@@ -1,8 +1,8 @@
 #include <map>
 
-#include <lockstep/kernels/cached_attention.h>
-#include <lockstep/kernels/convolution.h>
-#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/ops/attention/cached_attention.h>
+#include <lockstep/kernels/ops/convolution/convolution.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/train/routes/route_calls.h>
 
 namespace lockstep {

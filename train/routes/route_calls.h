@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/program.h>
+#include <lockstep/core/runtime/program.h>
 #include <lockstep/kernels/fast_routes.h>
 
 namespace lockstep {

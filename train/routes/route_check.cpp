@@ -2,12 +2,12 @@
 
 #include <xxhash.h>
 
-#include <lockstep/core/log.h>
-#include <lockstep/data/file.h>
+#include <lockstep/core/base/log.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/train/routes/route_check.h>
 #include <lockstep/train/routes/route_record.h>
 #include <lockstep/train/routes/route_trial.h>
-#include <lockstep/train/run_folder.h>
+#include <lockstep/train/run/folder.h>
 
 namespace lockstep {
 namespace {

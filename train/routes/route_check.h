@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include <lockstep/train/replica.h>
+#include <lockstep/train/engine.h>
 
 namespace lockstep {
 

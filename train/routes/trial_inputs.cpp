@@ -1,7 +1,7 @@
 #include <cmath>
 #include <random>
 
-#include <lockstep/kernels/cached_attention.h>
+#include <lockstep/kernels/ops/attention/cached_attention.h>
 #include <lockstep/train/routes/trial_inputs.h>
 
 namespace lockstep {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/kernels/attention.h>
+#include <lockstep/kernels/ops/attention/attention.h>
 
 namespace lockstep {
 

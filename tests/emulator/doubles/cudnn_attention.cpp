@@ -1,7 +1,7 @@
-// Stands in for kernels/cuda/cudnn_attention.cpp. It knows nothing of how Lockstep packs its tensors: it
-// follows the sizes, strides and addresses that cuDNN would be given, and refuses what cuDNN refuses.
-// It rounds where cuDNN does: the weights and their gradients, which tensor cores take in the operands' type,
-// and each query head's part of dk and dv, which a second kernel adds up.
+// Stands in for kernels/cuda/attention/cudnn_attention.cpp. It knows nothing of how Lockstep packs its
+// tensors: it follows the sizes, strides and addresses that cuDNN would be given, and refuses what cuDNN
+// refuses. It rounds where cuDNN does: the weights and their gradients, which tensor cores take in the
+// operands' type, and each query head's part of dk and dv, which a second kernel adds up.
 
 #include <algorithm>
 #include <cmath>
@@ -9,8 +9,8 @@
 #include <numeric>
 #include <vector>
 
+#include <lockstep/kernels/cuda/attention/cudnn_attention.h>
 #include <lockstep/kernels/cuda/context.h>
-#include <lockstep/kernels/cuda/cudnn_attention.h>
 
 #include "emulator/emulator.h"
 

@@ -1,6 +1,6 @@
-// Stands in for kernels/cuda/cudnn_convolution.cpp. It follows the types, sizes, strides and addresses that
-// cuDNN would be given. Only a GPU can say which calls the real one has an engine for: this one lacks a few,
-// so that every route of the back end runs.
+// Stands in for kernels/cuda/convolution/cudnn_convolution.cpp. It follows the types, sizes, strides and
+// addresses that cuDNN would be given. Only a GPU can say which calls the real one has an engine for: this
+// one lacks a few, so that every route of the back end runs.
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <lockstep/kernels/cuda/context.h>
-#include <lockstep/kernels/cuda/cudnn_convolution.h>
+#include <lockstep/kernels/cuda/convolution/cudnn_convolution.h>
 
 #include "emulator/emulator.h"
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <lockstep/kernels/accuracy.h>
+#include <lockstep/kernels/ops/vocabulary/accuracy.h>
 
 #include "../harness/op_case.h"
 

@@ -1,4 +1,4 @@
-#include <lockstep/kernels/arithmetic.h>
+#include <lockstep/kernels/ops/elementwise/arithmetic.h>
 
 #include "general.h"
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include <lockstep/kernels/cached_attention.h>
+#include <lockstep/kernels/ops/attention/cached_attention.h>
 
 #include "../references.h"
 

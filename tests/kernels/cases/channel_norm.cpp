@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/kernels/batch_norm.h>
+#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/kernels/image_ops.h>
+#include <lockstep/kernels/ops/norm/batch_norm.h>
 
 #include "../harness/op_case.h"
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include <lockstep/core/basic_ops.h>
+#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/kernels/ops.h>
 
 #include "../references.h"

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include <lockstep/core/basic_ops.h>
-#include <lockstep/kernels/dropout.h>
+#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/kernels/ops.h>
+#include <lockstep/kernels/ops/elementwise/dropout.h>
 
 #include "../references.h"
 

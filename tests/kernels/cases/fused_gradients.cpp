@@ -1,4 +1,4 @@
-#include <lockstep/kernels/cross_entropy.h>
+#include <lockstep/kernels/ops/vocabulary/cross_entropy.h>
 
 #include "../references.h"
 

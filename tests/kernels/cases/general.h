@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include <lockstep/core/autodiff.h>
+#include <lockstep/core/passes/autodiff.h>
 #include <lockstep/kernels/ops.h>
 
 #include "../harness/op_case.h"

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include <lockstep/kernels/head_norm.h>
+#include <lockstep/kernels/ops/attention/head_norm.h>
 
 #include "../harness/op_case.h"
 

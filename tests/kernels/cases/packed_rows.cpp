@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include <lockstep/kernels/dropout.h>
-#include <lockstep/kernels/text_pooling.h>
+#include <lockstep/kernels/ops/elementwise/dropout.h>
+#include <lockstep/kernels/ops/reduction/text_pooling.h>
 
 #include "../references.h"
 

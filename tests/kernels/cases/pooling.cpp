@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include <lockstep/kernels/pooling.h>
+#include <lockstep/kernels/ops/convolution/pooling.h>
 
 #include "../harness/op_case.h"
 

@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include <lockstep/kernels/quantized.h>
+#include <lockstep/kernels/ops/matmul/quantized.h>
 
 #include "../harness/op_case.h"
 

@@ -1,5 +1,5 @@
-#include <lockstep/core/autodiff.h>
-#include <lockstep/core/basic_ops.h>
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/autodiff.h>
 #include <lockstep/kernels/ops.h>
 
 #include "../references.h"

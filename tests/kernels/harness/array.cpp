@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include <lockstep/core/error.h>
+#include <lockstep/core/base/error.h>
 
 namespace lockstep::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/core/tensor_spec.h>
+#include <lockstep/core/graph/tensor_spec.h>
 
 // Tensors on the host in float64, and how close two of them must be.
 namespace lockstep::test {

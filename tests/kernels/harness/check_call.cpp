@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include <lockstep/kernels/convolution.h>
-#include <lockstep/kernels/matmul.h>
+#include <lockstep/kernels/ops/convolution/convolution.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 
 #include "checks.h"
 

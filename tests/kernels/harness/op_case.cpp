@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <lockstep/core/random.h>
+#include <lockstep/core/base/random.h>
 
 namespace lockstep::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include <lockstep/core/record.h>
+#include <lockstep/core/graph/record.h>
 
 #include "array.h"
 

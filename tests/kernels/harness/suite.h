@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/device.h>
+#include <lockstep/core/runtime/device.h>
 
 #include "op_case.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include <lockstep/core/autodiff.h>
-#include <lockstep/core/basic_ops.h>
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/autodiff.h>
 #include <lockstep/kernels/ops.h>
 
 #include "checks.h"

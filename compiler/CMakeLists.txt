@@ -1,0 +1,2 @@
+lockstep_layer(compiler)
+target_link_libraries(lockstep_compiler PUBLIC lockstep_experiment)

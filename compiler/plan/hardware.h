@@ -1,0 +1,51 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <lockstep/compiler/plan/cost.h>
+
+namespace lockstep {
+
+/// The rates that an estimate assumes for one rank: what large operations reach, not the makers' peaks.
+struct Hardware {
+  /// Nodes of these GPUs, with NVLink inside and a network card for each.
+  static std::span<const Hardware> gpus();
+
+  static Hardware cpu(int threads, size_t memory_bytes);
+
+  /// The name and the rates, for this precision.
+  std::string description(DType precision) const;
+
+  double flops_in(DType dtype) const {
+    if (dtype == DType::bf16 && bf16_flops > 0) return bf16_flops;
+    return dtype == DType::f32 ? fp32_flops : half_flops;
+  }
+
+  /// The time of a kernel's products on the route that it takes, and that of the whole kernel: the longer of
+  /// its products and its memory traffic.
+  double product_seconds(const Instruction& kernel, const Cost& cost) const;
+  double kernel_seconds(const Instruction& kernel, const Cost& cost) const;
+
+  std::string_view name;
+  Target target;
+  size_t memory_bytes = 0;  ///< What a process finds free.
+  double half_flops = 0;
+  double fp32_flops = 0;
+  double memory_rate = 0;  ///< This and the next two in bytes a second.
+  double node_rate = 0;
+  double network_rate = 0;
+  double launch_seconds = 0;  ///< For each kernel.
+  double hop_seconds = 0;     ///< For each round of a collective.
+  double flash_flops = 0;     ///< Of our own attention on a GPU's tensor cores.
+  double bf16_flops = 0;      ///< If it is not that of FP16.
+};
+
+/// What a job is planned for.
+struct Cluster {
+  Hardware hardware;
+  int ranks_per_node = 1;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#include <deque>
+
+#include <lockstep/compiler/plan/job_plan.h>
+#include <lockstep/compiler/plan/micro_batch.h>
+#include <lockstep/compiler/plan/rank_survey.h>
+#include <lockstep/compiler/plan/sketcher.h>
+#include <lockstep/core/verify/collectives.h>
+
+namespace lockstep {
+namespace {
+
+JobPlan verify_as_given(const Experiment& experiment, const Layout& layout, const Cluster& cluster) {
+  RankSurvey survey(experiment, layout, cluster);
+  std::deque<CollectiveOrder> orders;
+  std::vector<std::vector<const CollectiveOrder*>> by_trial;
+  const int replicas = layout.replicas();
+  for (int stage = 0; stage < layout.parallel.pipeline; ++stage) {
+    for (int replica = 0; replica < replicas; ++replica) {
+      for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group) {
+        if (replica > 0 && replica < replicas - 1) {
+          for (auto& ranks : by_trial) ranks.push_back(ranks[survey.rank_at(stage, 0, in_group)]);
+          continue;
+        }
+        const std::unique_ptr<RankProgram> program = survey.add(survey.rank_at(stage, replica, in_group));
+        program->verify();
+        const std::vector<Routine> trials = program->trials();
+        by_trial.resize(trials.size());
+        for (size_t i = 0; i < trials.size(); ++i)
+          by_trial[i].push_back(&orders.emplace_back(collective_order_of(program->program(), trials[i])));
+      }
+    }
+  }
+  for (const auto& ranks : by_trial) verify_collectives(ranks);
+  return survey.finish();
+}
+
+}  // namespace
+
+double JobPlan::real_share() const {
+  if (typical.tokens > 0)
+    return static_cast<double>(typical.tokens) / static_cast<double>(typical.computed_tokens);
+  int64_t rows = 0;
+  for (const Pass& pass : typical.passes) rows += split->sizes()[pass.size].rows * layout.replicas();
+  return static_cast<double>(split->global_rows()) / static_cast<double>(rows);
+}
+
+JobPlan JobPlan::verified(const Experiment& experiment, const Layout& layout, const Cluster& cluster) {
+  Sketcher sketcher(experiment, cluster);
+  const auto fits = [&](const Layout& tried) { return sketcher.sketch_as_given(tried).has_value(); };
+  return verify_as_given(experiment, with_micro_batch(layout, experiment, cluster.hardware.target.kind, fits),
+                         cluster);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <optional>
+
+#include <lockstep/compiler/batch_routine.h>
+#include <lockstep/compiler/frozen_weight.h>
+#include <lockstep/core/runtime/program.h>
+#include <lockstep/distributed/passes/pipeline_chunks.h>
+#include <lockstep/experiment/experiment.h>
+#include <lockstep/experiment/layout.h>
+#include <lockstep/nn/losses/objective.h>
+#include <lockstep/optim/optimizer.h>
+
+namespace lockstep {
+
+class ModelGraph;
+
+/// What `RankProgram::totals` holds.
+struct Totals {
+  float loss_sum;
+  float targets;
+  float correct;  ///< This and the next are 0 unless an evaluation has an accuracy.
+  float judged;
+};
+
+/// One rank's training step and evaluation: recorded, differentiated, lowered and planned. Building it needs
+/// no device and no other rank. Replicas' programs differ only in which part of each bucket their kernels
+/// address.
+class RankProgram {
+ public:
+  /// The sizes of pass that get sections. The largest and those of a typical batch are enough for an
+  /// estimate, but such a program can be neither run nor verified.
+  enum class Sizes { all, typical };
+
+  /// The layout must have its micro-batch size.
+  RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target,
+              Sizes sizes = Sizes::all);
+  RankProgram(const RankProgram&) = delete;
+  RankProgram& operator=(const RankProgram&) = delete;
+
+  /// Checks for races and overwritten buffers.
+  void verify() const;
+
+  /// Lists of calls that between them run every section of its routines. All ranks have equally many, and
+  /// those with the same index can run together.
+  std::vector<Routine> trials() const;
+
+  const Layout& layout() const { return layout_; }
+  const Mesh& mesh() const { return mesh_; }
+  const Target& target() const { return target_; }
+  const Program& program() const { return program_; }
+  const Constants& constants() const { return constants_; }
+  const std::vector<int>& blocks_by_chunk() const { return blocks_by_chunk_; }
+  const std::vector<ChunkSize>& chunk_sizes() const { return chunk_sizes_; }
+
+  /// The weights that are trained, those that are not, and those of the latter that are held in blocks.
+  const ParameterStore& store() const { return *store_; }
+  const ParameterStore& frozen() const { return *frozen_; }
+  const std::vector<FrozenWeight>& quantized() const { return quantized_; }
+  const ParameterStore& statistics() const { return *statistics_; }
+
+  /// After a batch, those of this replica's rows, if this rank is the one of it that `reports_totals`.
+  const StateRef& totals() const { return totals_; }
+  bool reports_totals() const { return mesh_.pipeline.is_last() && mesh_.tensor.index == 0; }
+
+  // Present if the experiment has data for them.
+  const std::optional<Optimizer>& optimizer() const { return optimizer_; }
+  const std::optional<BatchRoutine>& step() const { return step_; }
+  const std::optional<BatchRoutine>& evaluation() const { return evaluation_; }
+
+  /// Exchanges the weights with their average, if there is one. It comes before and after an evaluation.
+  const std::optional<Call>& swap() const { return swap_; }
+
+  /// Those of the two that are present.
+  std::vector<const BatchRoutine*> routines() const;
+
+ private:
+  BatchRoutine build(BatchSplit split, const SampleFormat& format, const RowStatistics& rows,
+                     Purpose purpose);
+  void add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose);
+  BatchSplit split_of(int64_t global_rows, int64_t limit, const SampleFormat& format,
+                      const RowStatistics& rows, bool is_coupled) const;
+  void add_weights(const ModelGraph& model);
+  void add_optimizer(int64_t nominal_targets);
+  BatchSplit evaluation_split() const;
+  int add_section(Graph& graph, std::string name);
+
+  const Experiment& experiment_;
+  Layout layout_;
+  Mesh mesh_;
+  Target target_;
+  Sizes sizes_;
+  StateTable states_;
+  Constants constants_;
+  Blueprint blueprint_;
+  std::unique_ptr<Model> model_;
+  Objective objective_;
+  StateRef totals_;
+  StateRef slot_;
+  std::optional<ParameterStore> store_;
+  std::optional<ParameterStore> frozen_;
+  std::optional<ParameterStore> statistics_;
+  std::vector<FrozenWeight> quantized_;
+  std::vector<int> blocks_by_chunk_;
+  std::vector<ChunkSize> chunk_sizes_;
+  std::optional<Optimizer> optimizer_;
+  std::optional<BatchRoutine> step_;
+  std::optional<BatchRoutine> evaluation_;
+  std::optional<Call> swap_;
+  Program program_;
+};
+
+}  // namespace lockstep

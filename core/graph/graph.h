@@ -1,0 +1,131 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/graph/collective.h>
+#include <lockstep/core/graph/op.h>
+#include <lockstep/core/graph/scratch.h>
+
+namespace lockstep {
+
+/// Memory that outlives a section of the program: weights, gradients, optimizer state, the batch.
+/// It is zero before the first step.
+struct State {
+  /// What it counts as in a memory budget.
+  enum class Use { weights, gradients, optimizer, activations, inputs };
+
+  std::string name;
+  Use use = Use::inputs;
+  size_t bytes = 0;
+
+  /// If above 0, there is a copy for each micro-batch in flight, and Call::slot says which a section sees.
+  int slots = 0;
+
+  size_t stride() const { return round_up(bytes, kAlignment); }
+  size_t footprint() const { return stride() * static_cast<size_t>(std::max(slots, 1)); }
+};
+
+/// A typed window on one State. Unlike a Tensor, it belongs to no graph.
+struct StateRef {
+  int state = -1;
+  size_t offset = 0;
+  TensorSpec spec;
+
+  /// The elements from `first` on, as `shape`.
+  StateRef part(int64_t first, Shape shape) const;
+};
+
+/// Declares the state that all sections of one program share.
+class StateTable {
+ public:
+  StateRef add(std::string name, TensorSpec spec, State::Use use = State::Use::inputs);
+
+  /// Grows a state to at least this many slots of at least this size.
+  void reserve_slots(int state, int slots, size_t bytes = 0);
+
+  const std::vector<State>& states() const { return states_; }
+
+ private:
+  std::vector<State> states_;
+};
+
+/// A block of memory in a graph: one of the program's states, or a temporary that the planner places.
+struct Storage {
+  bool is_state = false;
+  int index = 0;  ///< Into the StateTable, or a number that is unique among the graph's temporaries.
+
+  auto operator<=>(const Storage&) const = default;
+};
+
+/// A tensor in a graph: a typed range of some storage.
+struct Value {
+  TensorSpec spec;
+  Storage storage;
+  size_t offset = 0;
+
+  bool overlaps(const Value& other) const;
+};
+
+using ValueId = int;
+
+constexpr int kNoBlock = -1;
+
+/// Where a node came from, for messages and profiles.
+struct CallSite {
+  std::string module;   ///< The Hugging Face path, such as "model.layers.2.mlp".
+  Where source;         ///< Of the forward call, also for the nodes that differentiate it.
+  std::string rule_of;  ///< For those: the op whose gradient rule made it,
+  Where rule;           ///< and the line of that rule.
+  bool backward = false;
+  bool recomputed = false;
+  /// Counts the repeated layers of a model: the units of pipelines, ZeRO and recompute.
+  int block = kNoBlock;
+};
+
+/// The rows of a tensor that one rank works on under sequence parallelism.
+struct RowShare {
+  TensorSpec whole;
+  int64_t first = 0;
+};
+
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<bool> accumulates;  ///< For each output: it is added to, and so also read.
+  CallSite origin;
+  bool is_pinned = false;     ///< It was put here with care, and is not to be hoisted.
+  bool is_transient = false;  ///< Its results are never kept for backward, which makes them again.
+  int32_t least_targets = 0;  ///< It is skipped in a pass that has fewer: see Call::targets.
+};
+
+/// A recorded computation. Nodes take effect in list order, so a pass may reorder only those that do not
+/// conflict. Passes edit `nodes` and `values` directly.
+struct Graph {
+  std::vector<Node> nodes;
+  std::deque<Value> values;  // a deque, so that recording keeps references to specs valid
+  CallSite origin;           ///< Given to the nodes that are recorded next.
+  int blocks = 0;
+
+  ValueId add_value(Value value);
+  ValueId add_temporary(TensorSpec spec);
+
+  Signature signature_of(const Node& node) const;
+  bool is_collective(const Node& node) const { return node.op->collective().has_value(); }
+
+  /// Whether the order of two nodes matters: one writes memory that the other reads or writes.
+  bool conflict(const Node& first, const Node& second) const;
+};
+
+/// "matmul (backward) in model.layers.2.mlp".
+std::string describe(std::string_view op, const CallSite& origin);
+
+/// The same, followed by ", at model.cpp:40".
+std::string describe_with_source(std::string_view op, const CallSite& origin);
+
+}  // namespace lockstep

@@ -1,0 +1,87 @@
+#include <utility>
+
+#include <lockstep/core/graph/record.h>
+
+namespace lockstep {
+namespace {
+
+std::vector<TensorSpec> infer_outputs(const Graph& graph, const Node& node) {
+  try {
+    return node.op->infer(graph.signature_of(node).inputs);
+  } catch (Error& error) {
+    error.operation = describe_with_source(node.op->name(), node.origin);
+    throw;
+  }
+}
+
+}  // namespace
+
+std::vector<Tensor> record(std::shared_ptr<const Op> op, const std::vector<Tensor>& inputs, Where where) {
+  return record_into({}, Write::replace, std::move(op), inputs, where);
+}
+
+std::vector<Tensor> record_into(const std::vector<Tensor>& outputs, Write write, std::shared_ptr<const Op> op,
+                                const std::vector<Tensor>& inputs, Where where) {
+  if (inputs.empty() && outputs.empty()) fail(Category::config, "{} is recorded with no input", op->name());
+  Graph& graph = (inputs.empty() ? outputs : inputs).at(0).graph();
+  Node node{.op = std::move(op), .origin = graph.origin};
+  (node.origin.backward ? node.origin.rule : node.origin.source) = where;
+  for (const Tensor& input : inputs) {
+    if (!input) continue;
+    expect(&input.graph() == &graph, "the inputs of an op belong to one graph");
+    node.inputs.push_back(input.id());
+  }
+
+  std::vector<Tensor> results;
+  for (TensorSpec& spec : infer_outputs(graph, node)) {
+    const size_t index = results.size();
+    const bool given = index < outputs.size() && outputs[index];
+    const bool accumulates = given && write == Write::accumulate;
+    expect(!given || outputs[index].spec() == spec,
+           "an op writes to a tensor of its result's type and shape");
+    expect(!accumulates || node.op->can_accumulate(index), "the op can accumulate into this output");
+    if (given) {
+      results.push_back(outputs[index]);
+    } else if (node.op->is_view()) {
+      results.push_back(inputs[0].part(0, spec.shape));
+    } else {
+      results.push_back(Tensor::empty(graph, std::move(spec)));
+    }
+    node.outputs.push_back(results.back().id());
+    node.accumulates.push_back(accumulates);
+  }
+  graph.nodes.push_back(std::move(node));
+  return results;
+}
+
+size_t axis_index(Tensor x, int axis, std::string_view op, Where where) {
+  const auto axes = static_cast<int>(x.shape().size());
+  if (axis < -axes || axis >= axes)
+    refuse_call(x.graph(), op, fmt::format("{} has no axis {}", to_string(x.spec()), axis), where);
+  return axis < 0 ? axis + axes : axis;
+}
+
+void refuse_call(const Graph& graph, std::string_view op, std::string_view problem, Where where) {
+  CallSite origin = graph.origin;
+  origin.source = where;
+  Error error(Category::config, fmt::format("{}: {}", op, problem));
+  error.operation = describe_with_source(op, origin);
+  throw error;
+}
+
+ModuleScope::ModuleScope(Graph& graph, std::string module)
+    : graph_(graph), outer_(std::exchange(graph.origin.module, std::move(module))) {}
+
+ModuleScope::~ModuleScope() {
+  graph_.origin.module = std::move(outer_);
+}
+
+BlockScope::BlockScope(Graph& graph) : graph_(graph), outer_(graph.origin.block) {
+  if (outer_ == kNoBlock) graph.origin.block = graph.blocks++;
+}
+
+BlockScope::~BlockScope() {
+  graph_.origin.block = outer_;
+}
+
+}  // namespace lockstep

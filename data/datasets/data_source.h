@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/data/datasets/dataset.h>
+
+namespace lockstep {
+
+/// The input at a position past the end of a row. No position is masked for holding it.
+inline constexpr int32_t kPadding = 0;
+
+/// Where tokens are, and what the model can take.
+struct DataSource {
+  std::vector<std::string> files;  ///< Paths or globs. Each glob's matches are taken in natural order.
+  std::string inputs = "tokens";   ///< The HDF5 dataset of tokens: a 1-D stream, or a sample a row.
+  std::string targets;             ///< Optional labels, shaped like the inputs; -100 for no loss.
+  std::string mask;                ///< Optional, aligned with the targets; 0 for one that is not to count.
+  std::optional<int64_t> seq_len;  ///< Needed unless the rows tell it.
+  int64_t vocabulary = 0;
+
+  /// Whether label t is what position t predicts, and not label t + 1. Unless it is false, a file whose
+  /// labels plainly lie the other way is refused.
+  std::optional<bool> targets_shifted;
+  bool truncate = false;      ///< Whether a row that is too long loses its end, and is not an error.
+  bool prepared_mask = true;  ///< Whether, without `mask`, a file's own `mask` attribute counts.
+
+  std::string name;   ///< In a mixture.
+  double weight = 1;  ///< Its part of a mixture's samples, against the other sources' weights.
+};
+
+}  // namespace lockstep

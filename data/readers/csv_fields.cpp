@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <charconv>
+
+#include <lockstep/data/files/utf8.h>
+#include <lockstep/data/readers/csv_fields.h>
+
+namespace lockstep {
+namespace {
+
+// A quote that is never closed must not pull the whole file into memory.
+constexpr size_t kMaxQuotedFieldBytes = size_t{1} << 20;
+
+std::string_view first_line_of(std::string_view text) {
+  return text.substr(0, text.find_first_of("\r\n"));
+}
+
+// Starts at the opening quote, and ends after the closing one if there is one.
+bool read_quoted(const std::string& text, size_t& at, std::string& field, const std::function<bool()>& more) {
+  for (++at; field.size() <= kMaxQuotedFieldBytes && (at < text.size() || more()); ++at) {
+    if (text[at] == '"' && text[++at] != '"') return true;
+    field += text[at];
+  }
+  return false;
+}
+
+}  // namespace
+
+std::optional<std::string> split_quoted(const std::string& text, char delimiter, CsvRow& fields,
+                                        const std::function<bool()>& more) {
+  const auto ends_field = [&](size_t at) {
+    return at == text.size() || text[at] == delimiter || text[at] == '\n' || text[at] == '\r';
+  };
+  const auto is_padding = [&](size_t at) {
+    return text[at] == ' ' || (text[at] == '\t' && delimiter != '\t');
+  };
+  fields.clear();
+  for (size_t at = 0;; ++at) {
+    std::string field;
+    while (is_padding(at)) ++at;
+    if (text[at] == '"') {
+      if (!read_quoted(text, at, field, more)) return "a quote opens and is never closed";
+      while (!ends_field(at) && is_padding(at)) ++at;
+      if (!ends_field(at))
+        return "the quoted field " + quoted_excerpt(field) + " goes on after its closing quote";
+    }
+    while (!ends_field(at)) field += text[at++];
+    fields.emplace_back(unpadded(field));
+    if (text[at] != delimiter) return std::nullopt;
+  }
+}
+
+CsvRow split_unquoted(std::string_view text, char delimiter) {
+  CsvRow fields(1);
+  for (const char letter : first_line_of(text)) {
+    if (letter == delimiter) {
+      fields.emplace_back();
+    } else {
+      fields.back() += letter;
+    }
+  }
+  return fields;
+}
+
+// Prose has a space after its commas. Rows have one after each delimiter or after none.
+bool may_be_several_rows(std::string_view text, char delimiter, size_t width) {
+  size_t lines = 0;
+  size_t spaces = 0;
+  for (; !text.empty(); text.remove_prefix(std::min(first_line_of(text).size() + 1, text.size()))) {
+    if (first_line_of(text).empty()) continue;
+    const CsvRow fields = split_unquoted(text, delimiter);
+    if (fields.size() != width) return false;
+    ++lines;
+    spaces += std::count_if(fields.begin() + 1, fields.end(),
+                            [](const std::string& field) { return field.starts_with(' '); });
+  }
+  return width > 1 && lines > 1 && (delimiter == '\t' || spaces == 0 || spaces == lines * (width - 1));
+}
+
+std::string_view unpadded(std::string_view field) {
+  field.remove_prefix(std::min(field.find_first_not_of(" \t"), field.size()));
+  return field.substr(0, field.find_last_not_of(" \t") + 1);
+}
+
+std::optional<double> csv_number(std::string_view field, bool decimal_comma) {
+  if (field == "true" || field == "True" || field == "TRUE") return 1;
+  if (field == "false" || field == "False" || field == "FALSE") return 0;
+  std::string respelt;
+  if (decimal_comma) {
+    if (field.find('.') != std::string_view::npos) return std::nullopt;  // 1.234 may be a thousand and more
+    respelt = field;
+    std::ranges::replace(respelt, ',', '.');
+    field = respelt;
+  }
+  if (constexpr std::string_view kMinus = "\u2212"; field.starts_with(kMinus)) {  // as on web pages
+    respelt = "-" + std::string(field.substr(kMinus.size()));
+    field = respelt;
+  }
+  if (field.starts_with('+') && !field.starts_with("+-")) field.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
+  if (error != std::errc{} || end != field.data() + field.size()) return std::nullopt;
+  return value;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include <lockstep/data/files/input_stream.h>
+#include <lockstep/data/prepare/prepare.h>
+
+namespace lockstep {
+
+/// Reads the samples of an input of `lockstep prepare sentences`: its lines, JSON records or rows.
+class SentenceReader {
+ public:
+  enum Field { kText, kSecond, kPair, kLabel, kFields };
+
+  /// One string for each field, which is empty for a field that is not read.
+  using Fields = std::array<std::string, kFields>;
+
+  /// The input's name tells its kind. Under any other name it is plain text, unless a field is asked for.
+  static std::unique_ptr<SentenceReader> open(InputStream& input, const SentenceOptions& sentences,
+                                              const CsvOptions& csv);
+
+  virtual ~SentenceReader() = default;
+
+  /// Whether there was one more sample. Its fields are UTF-8.
+  virtual bool next(Fields& values) = 0;
+
+  /// "reviews.csv, line 7", for the last sample.
+  virtual std::string where() const = 0;
+};
+
+/// The command's option that names each field.
+inline constexpr std::array<const char*, SentenceReader::kFields> kSentenceFieldOptions = {
+    "--text", "--second", "--pair", "--label"};
+
+}  // namespace lockstep

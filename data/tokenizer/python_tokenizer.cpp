@@ -1,0 +1,119 @@
+#include <nlohmann/json.hpp>
+#include <tokenizer_child.h>
+
+#include <lockstep/core/base/error.h>
+#include <lockstep/data/files/utf8.h>
+#include <lockstep/data/tokenizer/python_child.h>
+#include <lockstep/data/tokenizer/python_tokenizer.h>
+
+namespace lockstep {
+namespace {
+
+class PythonTokenizer final : public Tokenizer {
+ public:
+  explicit PythonTokenizer(const TokenizerFiles& files) : child_(kTokenizerChildModules) {
+    nlohmann::json sizes = nlohmann::json::object();
+    for (const auto& [name, bytes] : files.contents) {
+      expect(TokenizerFiles::is_known_name(name), "a tokenizer has only files of known names");
+      sizes[name] = bytes.size();
+    }
+    child_.send(nlohmann::json{{"files", sizes}, {"model_type", repaired_utf8(files.model_type)}}.dump() +
+                '\n');
+    for (const auto& [name, bytes] : files.contents) child_.send(bytes);
+
+    const nlohmann::json facts = call("load the tokenizer", nlohmann::json::array({"describe"}));
+    facts.at("before").get_to(frame_.before);
+    facts.at("after").get_to(frame_.after);
+    facts.at("vocabulary").get_to(vocabulary_);
+    facts.at("chat_template").get_to(chat_template_);
+    if (!facts.at("end_of_text").is_null()) end_of_text_ = facts.at("end_of_text").get<int32_t>();
+  }
+
+  std::vector<std::vector<int32_t>> encode_bare(std::span<const std::string> texts) override {
+    if (texts.empty()) return {};
+    for (const std::string& text : texts) require_utf8(text);
+    return call("encode the text", nlohmann::json::array({"encode", texts}));
+  }
+
+  std::vector<EncodedText> encode_texts(const TextBatch& batch, std::optional<int64_t> max_length) override {
+    if (batch.texts.empty()) return {};
+    for (const std::string& text : batch.texts) require_utf8(text);
+    for (const std::string& text : batch.seconds) require_utf8(text);
+    const nlohmann::json limit = max_length ? nlohmann::json(*max_length) : nlohmann::json();
+    std::vector<EncodedText> encoded;
+    encoded.reserve(batch.texts.size());
+    for (const nlohmann::json& text :
+         call("encode the texts", nlohmann::json::array({"texts", batch.texts, batch.seconds, limit}))) {
+      encoded.push_back({text.at("ids"), text.at("types"), text.at("is_truncated")});
+    }
+    return encoded;
+  }
+
+  std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) override {
+    std::vector<EncodedChat> encoded;
+    encoded.reserve(chats.size());
+    for (const nlohmann::json& chat : call("encode the chats", nlohmann::json::array({"chats", chats}))) {
+      EncodedChat& result = encoded.emplace_back();
+      if (chat.contains("problem")) {
+        result.problem = terminal_safe_lines(chat.at("problem").get<std::string>());
+        continue;
+      }
+      for (const nlohmann::json& row : chat.at("rows"))
+        result.rows.push_back({row.at("ids"), row.at("mask")});
+      chat.at("ends").get_to(result.ends_of_turns);
+    }
+    return encoded;
+  }
+
+  std::vector<int32_t> encode_chat_prompt(std::string_view user_text) override {
+    if (!has_chat_template()) fail(Category::config, "the tokenizer has no chat template");
+    require_utf8(user_text);
+    return call("apply the chat template", nlohmann::json::array({"prompt", user_text}));
+  }
+
+  std::string decode(std::span<const int32_t> ids) override {
+    return call("decode the tokens", nlohmann::json::array({"decode", ids}));
+  }
+
+  TextFrame frame() const override { return frame_; }
+  std::optional<int32_t> end_of_text() const override { return end_of_text_; }
+  std::string chat_template() const override { return chat_template_; }
+  int64_t vocabulary() const override { return vocabulary_; }
+
+ private:
+  static void require_utf8(std::string_view text) {
+    const size_t valid = valid_utf8_bytes(text);
+    if (valid == text.size()) return;
+    fail(Category::data, "the text is not UTF-8 from {} on", quoted_excerpt(text.substr(valid)));
+  }
+
+  nlohmann::json call(std::string_view purpose, const nlohmann::json& request) {
+    child_.send(request.dump() + '\n');
+    const std::string line = child_.receive_line();
+    nlohmann::json reply = nlohmann::json::parse(line, nullptr, false);
+    if (reply.contains("result")) return std::move(reply["result"]);
+    if (reply.contains("missing")) {
+      fail(Category::config,
+           "{0} lacks a package to {1}: {2}\n"
+           "Run `{0} -m pip install transformers jinja2`, or set LOCKSTEP_PYTHON to a Python that has them.",
+           child_.interpreter(), purpose, terminal_safe(reply["missing"].get<std::string>()));
+    }
+    fail(Category::data, "transformers cannot {}: {}", purpose,
+         reply.contains("error") ? terminal_safe_lines(reply["error"].get<std::string>())
+                                 : quoted_excerpt(line));
+  }
+
+  PythonChild child_;
+  TextFrame frame_;
+  std::optional<int32_t> end_of_text_;
+  int64_t vocabulary_ = 0;
+  std::string chat_template_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> open_python_tokenizer(const TokenizerFiles& files) {
+  return std::make_unique<PythonTokenizer>(files);
+}
+
+}  // namespace lockstep

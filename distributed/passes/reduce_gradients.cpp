@@ -1,0 +1,84 @@
+#include <utility>
+
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/distributed/collective_ops.h>
+#include <lockstep/distributed/passes/reduce_gradients.h>
+
+namespace lockstep {
+namespace {
+
+struct Writes {
+  const Node* last = nullptr;
+  std::map<int64_t, int64_t> ends;  // of the ranges of elements, by their starts
+};
+
+// A temporary starts as garbage, and that must not reach the norm.
+void zero_the_gaps(Tensor whole, Writes writes) {
+  writes.ends[whole.spec().elements()] = 0;
+  int64_t covered = 0;
+  for (const auto& [first, end] : writes.ends) {
+    if (first > covered) fill_with_zeros(whole.part(covered, {first - covered}));
+    covered = std::max(covered, end);
+  }
+}
+
+}  // namespace
+
+void reduce_gradients(Graph& graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
+                      std::span<const ValueId> wholes, const Axis& data, Accumulation accumulation) {
+  const BucketFinder bucket_of(graph, wholes);
+  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  std::vector<Writes> writes(buckets.size());
+  for (const Node& node : nodes) {
+    for (const ValueId id : node.outputs) {
+      const std::optional<size_t> i = bucket_of(id);
+      if (!i) continue;
+      const Value& output = graph.values[id];
+      const auto first = narrow<int64_t>((output.offset - graph.values[wholes[*i]].offset) / sizeof(float));
+      writes[*i].last = &node;
+      writes[*i].ends[first] = first + output.spec.elements();
+    }
+  }
+
+  // Taking a part waits for its sum, so it is put off until the next bucket sets out. Two are alive at a
+  // time.
+  std::optional<size_t> travelling;
+  const auto take_part = [&] {
+    if (!travelling) return;
+    const Bucket& bucket = buckets[*travelling];
+    const ModuleScope inside(graph, "the gradients from " + bucket.name);
+    copy_into({graph, gradients.own(bucket)},
+              Tensor(graph, wholes[*travelling]).part(bucket.own.first, {bucket.own.count}),
+              accumulation.is_first ? Write::replace : Write::accumulate);
+  };
+
+  const auto reduce = [&](size_t i) {
+    const Tensor whole(graph, wholes[i]);
+    const ModuleScope inside(graph, "the gradients from " + buckets[i].name);
+    if (!gradients.has_whole(buckets[i])) {
+      take_part();
+      travelling = i;
+      zero_the_gaps(whole, writes[i]);
+    } else if (!accumulation.is_last || data.size() == 1) {
+      return;
+    }
+    buckets[i].is_sharded() ? reduce_scatter_in_place(whole, data) : sum_in_place(whole, data);
+    graph.nodes.back().is_pinned = true;
+  };
+
+  for (const Node& node : nodes) {
+    graph.nodes.push_back(node);
+    graph.origin = node.origin;  // what is added here stays in the node's block
+    for (const ValueId id : node.outputs) {
+      const std::optional<size_t> i = bucket_of(id);
+      if (i && writes[*i].last == &node) {
+        writes[*i].last = nullptr;
+        reduce(*i);
+      }
+    }
+  }
+  take_part();
+  graph.origin = {};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <lockstep/experiment/hugging_face/model_metadata.h>
+
+// What PEFT needs to rebuild a LoRA run's model from its base and a small folder.
+namespace lockstep {
+
+struct Adapter {
+  /// Refuses a run whose model PEFT would not rebuild. `allows_exact_base` lets a quantized base pass.
+  Adapter(const ModelMetadata& metadata, const ModelOutline& model, const Tuning& tuning,
+          bool allows_exact_base);
+
+  std::vector<LogicalTensor> tensors;  ///< The adapters, and a head that was trained with them.
+  std::string config;                  ///< adapter_config.json
+};
+
+}  // namespace lockstep

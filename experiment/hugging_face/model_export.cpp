@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/data/files/file.h>
+#include <lockstep/data/weights/safetensors.h>
+#include <lockstep/experiment/hugging_face/adapter_export.h>
+#include <lockstep/experiment/hugging_face/merged_weights.h>
+#include <lockstep/experiment/hugging_face/model_export.h>
+#include <lockstep/experiment/hugging_face/sentence_folder.h>
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const BlockSource& source,
+                   DType dtype) {
+  std::vector<std::byte> rounded;
+  for_each_band(tensor, source, [&](std::span<const float> values) {
+    if (dtype == DType::f16 &&
+        std::ranges::any_of(values, [](float value) { return std::abs(value) >= 65520; })) {
+      fail(Category::numerical, "{} has values beyond the range of fp16\nExport it as bf16 or fp32.",
+           tensor.name);
+    }
+    rounded.resize(values.size() * size_of(dtype));
+    convert(values.data(), DType::f32, rounded.data(), dtype, values.size());
+    writer.append(rounded);
+  });
+}
+
+void write_tensors(const fs::path& file, std::span<const LogicalTensor> tensors, const std::string& prefix,
+                   const BlockSource& source, DType dtype) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const LogicalTensor& tensor : tensors)
+    entries.push_back({prefix + tensor.name, {dtype, tensor.shape}});
+  SafetensorsWriter writer(file, entries, {{"format", "pt"}});
+  for (const LogicalTensor& tensor : tensors) append_tensor(writer, tensor, source, dtype);
+  writer.finish();
+}
+
+void write_shards(const fs::path& folder, std::span<const LogicalTensor> tensors, const BlockSource& source,
+                  const ExportOptions& options) {
+  const auto bytes_of = [&](std::span<const LogicalTensor> some) {
+    return count_elements(some) * narrow<int64_t>(size_of(options.dtype));
+  };
+  std::vector<std::span<const LogicalTensor>> shards{tensors.first(1)};
+  for (const LogicalTensor& tensor : tensors.subspan(1)) {
+    const std::span grown(shards.back().data(), shards.back().size() + 1);
+    bytes_of(grown) <= options.shard_bytes ? shards.back() = grown : shards.emplace_back(&tensor, 1);
+  }
+  if (shards.size() == 1)
+    return write_tensors(folder / "model.safetensors", tensors, "", source, options.dtype);
+
+  nlohmann::json index{{"metadata", {{"total_size", bytes_of(tensors)}}}};
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    write_tensors(folder / name, shards[i], "", source, options.dtype);
+    for (const LogicalTensor& tensor : shards[i]) index["weight_map"][tensor.name] = name;
+  }
+  write_file_atomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
+}
+
+// transformers would report them as missing.
+BlockSource add_batch_counters(std::vector<LogicalTensor>& tensors, BlockSource source) {
+  for (size_t i = 0, count = tensors.size(); i < count; ++i) {
+    const std::string name = tensors[i].name;
+    if (tensors[i].is_statistic && name.ends_with(".running_var"))
+      tensors.push_back({name.substr(0, name.rfind('.')).append(kBatchCounter)});
+  }
+  return
+      [source = std::move(source)](const LogicalTensor& tensor, const Rectangle& rectangle, float* values) {
+        if (!tensor.name.ends_with(kBatchCounter)) return source(tensor, rectangle, values);
+        *values = 0;
+      };
+}
+
+BlockSource with_base(const ModelMetadata& metadata, const ModelOutline& model, const Tuning& tuning,
+                      const BlockSource& trained) {
+  check_base(metadata, model);
+  return merged_weights(with_frozen_weights(trained, metadata.base, metadata.seed, model), model, tuning);
+}
+
+void write_whole_model(const ModelMetadata& metadata, ModelOutline model, const Tuning& tuning,
+                       const BlockSource& trained, const fs::path& folder, const ExportOptions& options) {
+  const BlockSource source = add_batch_counters(model.tensors, with_base(metadata, model, tuning, trained));
+  std::erase_if(model.tensors, [](const LogicalTensor& tensor) { return is_adapter(tensor.name); });
+  write_shards(folder, model.tensors, source, options);
+
+  auto config = nlohmann::json::parse(metadata.config);
+  config["dtype"] = config["torch_dtype"] =
+      std::array{"float32", "bfloat16", "float16"}.at(static_cast<size_t>(options.dtype));
+  // Without it, transformers may take the tokenizer for one of Mistral's that needs mending.
+  config.emplace("transformers_version", "5.0.0");
+  for (const char* key : kSentenceKeys) config.erase(key);
+  write_file_atomically(folder / "config.json", config.dump(2) + "\n");
+}
+
+void write_side_files(const ModelMetadata& metadata, const ModelOutline& model, const fs::path& folder) {
+  for (const auto* files : {&model.traits.folders.files, &metadata.side_files}) {
+    for (const auto& [path, contents] : *files) {
+      fs::create_directories((folder / path).parent_path());
+      write_file_atomically(folder / path, contents);
+    }
+  }
+  if (!metadata.generation.empty())
+    write_file_atomically(folder / "generation_config.json", metadata.generation);
+  metadata.tokenizer.write_to(folder);
+}
+
+}  // namespace
+
+void write_model(const ModelMetadata& metadata, const BlockSource& trained, const fs::path& folder,
+                 const ExportOptions& options) {
+  const Tuning tuning = Tuning::read(Settings::from_json(metadata.tuning, ModelMetadata::kFileName));
+  const ModelOutline model =
+      outline_model(Settings::from_json(metadata.config, ModelMetadata::kFileName), tuning);
+  if (options.as_adapter) {
+    const Adapter adapter(metadata, model, tuning, options.allows_exact_base);
+    write_tensors(folder / "adapter_model.safetensors", adapter.tensors, "base_model.model.", trained,
+                  options.dtype);
+    write_file_atomically(folder / "adapter_config.json", adapter.config);
+  } else {
+    write_whole_model(metadata, model, tuning, trained, folder, options);
+  }
+  write_side_files(metadata, model, folder);
+}
+
+BlockSource whole_weights(const ModelMetadata& metadata, const BlockSource& trained) {
+  const Tuning tuning = Tuning::read(Settings::from_json(metadata.tuning, ModelMetadata::kFileName));
+  return with_base(metadata,
+                   outline_model(Settings::from_json(metadata.config, ModelMetadata::kFileName), tuning),
+                   tuning, trained);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include <lockstep/experiment/hugging_face/model_metadata.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
+
+namespace lockstep {
+
+struct ExportOptions {
+  DType dtype = DType::f32;
+  bool as_adapter = false;         ///< A PEFT folder. Otherwise adapters are merged into the weights.
+  bool allows_exact_base = false;  ///< For an adapter that was trained on a quantized one.
+  int64_t shard_bytes = 5'000'000'000;
+};
+
+/// Writes a Hugging Face folder into one that exists and is empty, a few megabytes at a time.
+void write_model(const ModelMetadata& metadata, const BlockSource& trained,
+                 const std::filesystem::path& folder, const ExportOptions& options);
+
+/// The weights that such a folder would hold: with the frozen ones, and with adapters merged.
+BlockSource whole_weights(const ModelMetadata& metadata, const BlockSource& trained);
+
+}  // namespace lockstep

@@ -1,0 +1,200 @@
+#include <nlohmann/json.hpp>
+
+#include <lockstep/core/settings/text.h>
+#include <lockstep/core/settings/tree.h>
+#include <lockstep/data/files/file.h>
+#include <lockstep/experiment/hugging_face/image_processor.h>
+#include <lockstep/experiment/hugging_face/model_folder.h>
+#include <lockstep/experiment/hugging_face/model_metadata.h>
+#include <lockstep/experiment/hugging_face/sentence_folder.h>
+#include <lockstep/experiment/hugging_face/turn_ends.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
+
+namespace lockstep {
+namespace {
+
+using nlohmann::json;
+
+// transformers takes the number of labels from their names, and the loss from the problem's type.
+void describe_labels(json& config, const ModelTraits& model, const std::vector<std::string>& names) {
+  if (std::ssize(names) == model.outputs || std::ssize(config.value("id2label", json())) != model.outputs) {
+    config.erase("id2label");
+    config.erase("label2id");
+  }
+  for (size_t i = 0; std::ssize(names) == model.outputs && i < names.size(); ++i) {
+    config["id2label"][std::to_string(i)] = names[i];
+    config["label2id"][names[i]] = i;
+  }
+  config["problem_type"] = model.task == Task::regression ? "regression"
+                           : model.task == Task::multi_label || model.outputs == 1
+                               ? "multi_label_classification"
+                               : "single_label_classification";
+}
+
+// transformers wants text, and YAML has left a name such as 007 or true without a type.
+void spell_labels(json& config, const Settings& model) {
+  const Setting* labels = model.as_written("id2label");
+  if (labels == nullptr || labels->children.empty()) return;
+  config["id2label"] = config["label2id"] = json::object();
+  for (const Setting& label : labels->children) {
+    const int64_t index = parse_integer(label.key).value_or(0);
+    config["id2label"][std::to_string(index)] = label.text;
+    config["label2id"][label.text] = index;
+  }
+}
+
+json config_of(const Experiment& experiment) {
+  const ModelTraits& model = experiment.model.traits;
+  json config = json::parse(experiment.config.model.to_json({"from", "_name_or_path"}));
+  // By its age, transformers tells whether a Mistral tokenizer needs mending. Others get ours on export.
+  if (config["model_type"] != "mistral") config.erase("transformers_version");
+  spell_labels(config, experiment.config.model);
+  config["architectures"] = {model.folders.architecture};
+  if (model.task == Task::classification || model.task == Task::multi_label || model.task == Task::regression)
+    describe_labels(config, model, experiment.record.output_names(model));
+  config.merge_patch(json::parse(experiment.record.config_patch(model)));
+  // transformers would pass the key on, whatever head it then trained. Its own keys say as much.
+  const bool is_binary = model.task == Task::classification && model.outputs == 1;
+  if (!model.folders.base_prefix.empty() && !is_binary) config.erase("task");
+  if (model.task != Task::causal_lm) return config;
+
+  config = json::parse(respell_rope(config.dump(-1, ' ', false, json::error_handler_t::replace)));
+  // Left out, they would default to the ids of the family's original tokenizer.
+  for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
+  if (const auto end = experiment.train_data->end_of_text(); end && config["eos_token_id"].is_null())
+    config["eos_token_id"] = *end;
+  return config;
+}
+
+json read_json(std::string_view text) {
+  json value = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return value.is_object() ? value : json::object();
+}
+
+std::string generation_of(const Experiment& experiment, const json& config,
+                          const std::set<int32_t>& turn_ends) {
+  const std::optional<std::filesystem::path>& folder = experiment.model_folder;
+  json generation = folder ? read_json(read_generation_settings(*folder).to_json()) : json::object();
+  const json original = folder ? read_json(MappedFile(*folder / "config.json").text()) : json::object();
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    const json id = config.value(key, json());
+    const bool keeps_the_folders =
+        generation.contains(key) && (id == original.value(key, json()) || !experiment.config.model.has(key));
+    if (!id.is_null() && !keeps_the_folders) generation[key] = id;
+  }
+  // A base model that has learnt to chat would otherwise never stop.
+  for (const int32_t turn_end : turn_ends) {
+    json ends = generation.value("eos_token_id", json());
+    if (!ends.is_array()) ends = ends.is_null() ? json::array() : json::array({ends});
+    if (std::find(ends.begin(), ends.end(), turn_end) == ends.end())
+      generation["eos_token_id"] = (ends += turn_end);
+  }
+  return generation.dump(2) + "\n";
+}
+
+std::string tuning_of(const Config& config) {
+  json tuning = json::parse(config.settings.section("finetune").to_json());
+  if (!config.tuning.trainable.empty()) tuning["trainable"] = config.tuning.trainable;  // with a new head's
+  return tuning.dump(2) + "\n";
+}
+
+std::map<std::string, std::string> side_files_of(const Experiment& experiment) {
+  const ModelTraits& model = experiment.model.traits;
+  if (model.inputs == Inputs::tokens)
+    return sentence_files_for(experiment.config.model, model.task, experiment.model_folder);
+  // A processor takes pixels, and nothing tells how those would become numbers of another type.
+  const ModelRecord::Normalisation& inputs = experiment.record.normalisation.value();
+  if (model.folders.base_prefix.empty() || model.channels == 0 || inputs.has_uint8_images != true) return {};
+  return {{kPreprocessorFile, image_processor_for(inputs, model.channels)}};
+}
+
+json as_binary(const std::string& bytes) {
+  return json::binary({bytes.begin(), bytes.end()});
+}
+
+std::string from_binary(const json& value) {
+  return {value.get_binary().begin(), value.get_binary().end()};
+}
+
+}  // namespace
+
+ModelMetadata ModelMetadata::of(const Experiment& experiment) {
+  const json config = config_of(experiment);
+  ModelMetadata metadata{.config = config.dump(-1, ' ', false, json::error_handler_t::replace),
+                         .tuning = tuning_of(experiment.config),
+                         .side_files = side_files_of(experiment),
+                         .classes = experiment.record.classes.list,
+                         .seed = experiment.config.seed,
+                         .frozen_fingerprint = lockstep::frozen_fingerprint(
+                             experiment.model_folder, experiment.config.seed, experiment.model)};
+  const Dataset& data = *experiment.train_data;
+  if (data.tokenizer())
+    metadata.tokenizer = TokenizerFiles::of_prepared_file(data.first_file(), experiment.config.data.inputs);
+  const bool generates = experiment.model.traits.task == Task::causal_lm;
+  const std::set<int32_t> turn_ends =
+      generates ? find_ends_of_turns(data, metadata.tokenizer) : std::set<int32_t>();
+  if (generates) metadata.generation = generation_of(experiment, config, turn_ends);
+  if (experiment.model_folder) {
+    metadata.base = absolute(*experiment.model_folder);
+    // The data's tokenizer has the chat template that the model is learning.
+    const bool learns_template =
+        !turn_ends.empty() || metadata.tokenizer.contents.contains("chat_template.jinja");
+    if (TokenizerFiles own = TokenizerFiles::of_folder(*metadata.base); !own.empty() && !learns_template)
+      metadata.tokenizer = std::move(own);
+  }
+  return metadata;
+}
+
+std::string ModelMetadata::to_bytes() const {
+  json stored{{"config", config},
+              {"generation", as_binary(generation)},
+              {"finetune", tuning},
+              {"tokenizer", json::object()},
+              {"tokenizer_model_type", tokenizer.model_type},
+              {"base", as_binary(base.value_or("").string())},
+              {"classes", classes},
+              {"seed", seed},
+              {"frozen_fingerprint", frozen_fingerprint}};
+  for (const auto& [name, bytes] : tokenizer.contents) stored["tokenizer"][name] = as_binary(bytes);
+  for (const auto& [name, bytes] : side_files) stored["side_files"][name] = as_binary(bytes);
+  std::string bytes;
+  json::to_cbor(stored, bytes);
+  return bytes;
+}
+
+ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem::path& file) {
+  try {
+    const json stored = json::from_cbor(bytes);
+    ModelMetadata metadata{.config = stored.at("config"),
+                           .generation = from_binary(stored.at("generation")),
+                           .tuning = stored.at("finetune"),
+                           .tokenizer = {.model_type = stored.at("tokenizer_model_type")},
+                           .classes = stored.value("classes", std::vector<std::string>()),
+                           .seed = stored.at("seed"),
+                           .frozen_fingerprint = stored.at("frozen_fingerprint")};
+    if (const std::string base = from_binary(stored.at("base")); !base.empty()) metadata.base = base;
+    for (const auto& [name, contents] : stored.at("tokenizer").items()) {
+      if (TokenizerFiles::is_known_name(name)) metadata.tokenizer.contents[name] = from_binary(contents);
+    }
+    const json side_files = stored.value("side_files", json::object());
+    for (const char* name : {kPreprocessorFile, kModulesFile, kSentenceModelFile}) {
+      if (side_files.contains(name)) metadata.side_files[name] = from_binary(side_files[name]);
+    }
+    return metadata;
+  } catch (const json::exception& problem) {
+    fail(Category::io, "{} is damaged: {}", file.string(), problem.what());
+  }
+}
+
+void check_base(const ModelMetadata& metadata, const ModelOutline& model) {
+  if (!metadata.frozen_fingerprint.empty() && metadata.base && !is_directory(*metadata.base)) {
+    fail(Category::data, "the frozen weights are in {}, which is gone\nName where it is now with --base.",
+         metadata.base->string());
+  }
+  if (frozen_fingerprint(metadata.base, metadata.seed, model) != metadata.frozen_fingerprint) {
+    fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
+         metadata.base.value_or("").string());
+  }
+}
+
+}  // namespace lockstep

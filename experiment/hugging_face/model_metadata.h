@@ -1,0 +1,38 @@
+#pragma once
+
+#include <lockstep/data/tokenizer/tokenizer_files.h>
+#include <lockstep/experiment/experiment.h>
+
+namespace lockstep {
+
+/// All of a trained model but its trained weights. Every checkpoint has one, so it can be exported on its
+/// own.
+struct ModelMetadata {
+  static constexpr const char* kFileName = "model.cbor";
+
+  /// The tokenizer is that of `model.from`, unless there is none or the data brings a chat template.
+  static ModelMetadata of(const Experiment& experiment);
+
+  static ModelMetadata parse(std::string_view bytes, const std::filesystem::path& file);
+  std::string to_bytes() const;
+
+  std::string config;      ///< config.json
+  std::string generation;  ///< generation_config.json, for a model that generates.
+  std::string tuning;      ///< The section `finetune`, as JSON.
+  TokenizerFiles tokenizer;
+  std::map<std::string, std::string>
+      side_files;  ///< For an image processor or sentence-transformers, by name.
+
+  /// The numbers that training gives to named classes. Without them it goes by the data's own.
+  std::vector<std::string> classes;
+
+  // Where the frozen weights come from.
+  std::optional<std::filesystem::path> base;
+  uint64_t seed = 0;
+  std::string frozen_fingerprint;
+};
+
+/// Refuses a base that is gone, or that does not hold the model's frozen weights.
+void check_base(const ModelMetadata& metadata, const ModelOutline& model);
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include <lockstep/experiment/model_outline.h>
+
+namespace lockstep {
+
+/// Gives the FP32 values of one rectangle of a logical tensor, row-major.
+using BlockSource = std::function<void(const LogicalTensor&, const Rectangle&, float* values)>;
+
+/// What PyTorch keeps beside a batch norm's statistics. Nothing uses it unless the momentum is cumulative.
+constexpr std::string_view kBatchCounter = ".num_batches_tracked";
+
+/// About the most that is asked of one at a time.
+constexpr int64_t kElementsAtATime = int64_t{1} << 20;
+
+/// Shows a tensor's elements in order, a multiple of kBlockWeights rows at a time.
+void for_each_band(const LogicalTensor& tensor, const BlockSource& source,
+                   const std::function<void(std::span<const float>)>& visit);
+
+/// The weights that a run starts from: a Hugging Face folder's, or else fresh ones, as transformers draws
+/// them. Adapters are always fresh, and so is a head that the folder lacks. Refuses by name a tensor that the
+/// folder lacks, has too many or has in another shape.
+BlockSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
+                             const ModelOutline& model);
+
+/// A checkpoint holds only what is trained. The frozen tensors are those that the run started from.
+BlockSource with_frozen_weights(BlockSource trained, const std::optional<std::filesystem::path>& folder,
+                                uint64_t seed, const ModelOutline& model);
+
+/// A hash of the frozen tensors, which tells whether they are the ones that a run was trained on. It reads
+/// them all, so one rank does it. Empty if none is frozen.
+std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folder, uint64_t seed,
+                               const ModelOutline& model);
+
+}  // namespace lockstep

@@ -1,0 +1,58 @@
+#include <array>
+
+#include <lockstep/experiment/layout.h>
+
+namespace lockstep {
+namespace {
+
+std::string_view name_of(Recompute mode) {
+  return std::array{"none", "selective", "full"}.at(static_cast<size_t>(mode));
+}
+
+}  // namespace
+
+Layout Layout::of(const Config& config, int ranks) {
+  const ParallelConfig& parallel = config.parallel;
+  const Settings keys = config.settings.section("parallel");
+  if (ranks % parallel.tensor != 0) {
+    keys.refuse("tensor",
+                fmt::format("must divide the number of ranks, which is {}. Set that with mpirun -n", ranks));
+  }
+  if (ranks / parallel.tensor % parallel.pipeline != 0) {
+    keys.refuse("pipeline",
+                fmt::format("{}must divide the number of ranks, which is {}. Set that with mpirun -n",
+                            parallel.tensor > 1 ? "its product with parallel.tensor " : "", ranks));
+  }
+  return {ranks, parallel, config.train.recompute, config.train.micro_batch_size};
+}
+
+std::string Layout::description() const {
+  std::string text = fmt::format("{} data x {} tensor", replicas(), parallel.tensor);
+  if (parallel.pipeline > 1) text += fmt::format(" x {} pipeline", parallel.pipeline);
+  if (parallel.interleave > 1) text += fmt::format(" of {} chunks each", parallel.interleave);
+  if (parallel.zero > 0) text += fmt::format(", ZeRO {}", parallel.zero);
+  if (parallel.sequence) text += ", sequence parallel";
+  if (recompute != Recompute::none) text += fmt::format(", {} recompute", name_of(recompute));
+  return text;
+}
+
+std::vector<std::string> Layout::overrides() const {
+  std::vector<std::string> all{fmt::format("parallel.tensor={}", parallel.tensor),
+                               fmt::format("parallel.sequence={}", parallel.sequence),
+                               fmt::format("parallel.pipeline={}", parallel.pipeline),
+                               fmt::format("parallel.interleave={}", parallel.interleave),
+                               fmt::format("parallel.zero={}", parallel.zero),
+                               fmt::format("train.recompute={}", name_of(recompute))};
+  if (micro_batch) all.push_back(fmt::format("train.micro_batch_size={}", *micro_batch));
+  return all;
+}
+
+void check_tensor_groups_fit(const Config& config, int ranks, int ranks_per_node) {
+  if (tensor_groups_fit(config.parallel.tensor, ranks, ranks_per_node)) return;
+  config.settings.section("parallel")
+      .refuse("tensor",
+              fmt::format("must divide the {} rank{} of a node: a tensor group talks too much to span nodes",
+                          ranks_per_node, ranks_per_node == 1 ? "" : "s"));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/distributed/mesh.h>
+#include <lockstep/experiment/config.h>
+
+namespace lockstep {
+
+/// How a job's work is shared out and its memory saved. No part of it changes the model that is trained.
+struct Layout {
+  /// Refuses a config whose tensor groups and stages do not divide the ranks.
+  static Layout of(const Config& config, int ranks);
+
+  int replicas() const { return ranks / parallel.tensor / parallel.pipeline; }
+  Mesh mesh(int rank) const { return {rank, ranks, parallel.tensor, parallel.pipeline}; }
+
+  /// "4 data x 2 tensor x 2 pipeline, ZeRO 1"
+  std::string description() const;
+
+  /// Every choice, as the overrides that make it.
+  std::vector<std::string> overrides() const;
+
+  int ranks = 1;
+  ParallelConfig parallel;
+  Recompute recompute = Recompute::none;
+  std::optional<int64_t> micro_batch;  ///< The most samples in a pass. Absent while it is still to be chosen.
+};
+
+/// Whether no tensor group spans nodes, if each node runs that many consecutive ranks.
+constexpr bool tensor_groups_fit(int tensor, int ranks, int ranks_per_node) {
+  return ranks <= ranks_per_node || ranks_per_node % tensor == 0;
+}
+
+/// Refuses the config unless they do.
+void check_tensor_groups_fit(const Config& config, int ranks, int ranks_per_node);
+
+}  // namespace lockstep

@@ -1,0 +1,272 @@
+#include <lockstep/kernels/ops/norm/channel_norm.h>
+#include <lockstep/kernels/ops/norm/channel_norm_math.h>
+
+#define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/norm/channel_norm.cpp"
+#include <lockstep/kernels/cpu/simd.h>
+
+// Each pass takes a block of rows at a time, and goes down it once for each vector of channels. So what
+// belongs to those channels stays in registers, and the block in the cache.
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Neighbouring rows of one part, whose samples are all present or all absent.
+struct RowBlock {
+  /// Calls `visit` with these lanes of each row.
+  template <class Visit>
+  HWY_INLINE void down(Lanes at, const Visit& visit) const {
+    for (int64_t row = 0; row < rows; ++row) visit(Lanes{start + row * channels + at.index, at.remaining});
+  }
+
+  void clear_in(Output tensor) const { clear(tensor + start, rows * channels); }
+
+  int64_t start;  ///< In elements.
+  int64_t rows, channels;
+  int64_t statistics;  ///< Where its set starts in a statistic.
+  bool present;
+};
+
+/// How one call goes over x.
+struct ChannelPass {
+  ChannelPass(const ChannelNormOp& op, const Signature& signature, const Context& context)
+      : layout(signature.inputs[0], op.norm.per_sample, DeviceKind::cpu),
+        dtype(signature.inputs[0].dtype),
+        epsilon(op.norm.epsilon),
+        threads(context.threads) {}
+
+  template <class Visit>
+  void for_parts(const Visit& visit) const {
+    in_parallel(threads, layout.sets * layout.parts, layout.first_row(1) * layout.channels, [&](Share share) {
+      for (int64_t part = share.begin; part < share.end; ++part) visit(part);
+    });
+  }
+
+  template <class Visit>
+  void for_blocks(int64_t part, const float* present, const Visit& visit) const {
+    const int64_t most_rows = std::clamp<int64_t>(1024 / layout.channels, 4, 128);
+    const auto is_present = [&](int64_t sample) { return !present || present[sample] != 0; };
+    for (int64_t row = layout.first_row(part), end = layout.first_row(part + 1); row < end;) {
+      const int64_t sample = row / layout.sample_rows;
+      int64_t stop = std::min(end, row + most_rows);
+      for (int64_t next = sample + 1; next * layout.sample_rows < stop; ++next) {
+        if (is_present(next) != is_present(sample)) stop = next * layout.sample_rows;
+      }
+      visit(RowBlock{row * layout.channels, stop - row, layout.channels,
+                     part / layout.parts * layout.channels, is_present(sample)});
+      row = stop;
+    }
+  }
+
+  ChannelLayout layout;
+  DType dtype;
+  float epsilon;
+  int threads;
+};
+
+/// Turns a vector of channels into n.
+struct Normaliser {
+  HWY_INLINE Vec operator()(Vec x) const { return (x - mean) * inverse_deviation; }
+
+  Vec mean, inverse_deviation;
+};
+
+/// A call's mean and variance, which are neighbours among its inputs.
+struct ChannelStatistics {
+  ChannelStatistics(const KernelArgs& args, size_t first, float epsilon)
+      : means(args.in<float>(first)), variances(args.in<float>(first + 1)), epsilon(epsilon) {}
+
+  HWY_INLINE Normaliser of(const RowBlock& block, Lanes at) const {
+    return {Input(means + block.statistics)[at],
+            splat(1) / hn::Sqrt(Input(variances + block.statistics)[at] + splat(epsilon))};
+  }
+
+  const float *means, *variances;
+  float epsilon;
+};
+
+/// A team of one, for ChannelPooling.
+struct OneThread {
+  static constexpr int kSize = 1;
+  static int member() { return 0; }
+  static double sum(double value) { return value; }
+};
+
+void pool_all_moments(int threads, ChannelPooling pooling, const float* from, ChannelPooling::Moments to) {
+  in_parallel(threads, pooling.groups(), 4 * pooling.terms(), [&](Share share) {
+    for (int64_t group = share.begin; group < share.end; ++group)
+      pooling.pool_moments(OneThread(), group, from, to);
+  });
+}
+
+/// Merges the block's moments into those of `earlier` rows, by Chan's formula.
+void absorb_block(const RowBlock block, Input x, int64_t earlier, Output means, Output squares) {
+  const auto rows = static_cast<float>(block.rows);
+  const float share = rows / static_cast<float>(earlier + block.rows);
+  for (const Lanes at : vectors(block.channels)) {
+    const Vec origin = (x + block.start)[at];  // which keeps the sum small
+    Vec sum = splat(0);
+    block.down(at, [&](Lanes here) HWY_ATTR { sum += x[here] - origin; });
+    const Vec mean = origin + sum / splat(rows);
+    Vec spread = splat(0);
+    block.down(at, [&](Lanes here) HWY_ATTR {
+      const Vec centred = x[here] - mean;
+      spread = hn::MulAdd(centred, centred, spread);
+    });
+    const Vec distance = mean - means[at];
+    const Vec weighted = distance * splat(share * static_cast<float>(earlier));
+    means.set(at, hn::MulAdd(distance, splat(share), means[at]));
+    squares.set(at, squares[at] + hn::MulAdd(weighted, distance, spread));
+  }
+}
+
+Kernel moments_kernel(const ChannelMoments& op, const Signature& signature, Context& context) {
+  return [pass = ChannelPass(op, signature, context)](const KernelArgs& args) {
+    const ChannelLayout& layout = pass.layout;
+    const int64_t plane = layout.plane();
+    auto* partials = Scratch(args.workspace).take<float>(layout.parts * 3 * plane);
+    pass.for_parts([&](int64_t part) {
+      float* own = partials + layout.partial(part, 3);
+      clear(own + plane, layout.channels);
+      clear(own + 2 * plane, layout.channels);
+      int64_t count = 0;
+      pass.for_blocks(part, optional_floats(args, 1), [&](const RowBlock& block) {
+        if (!block.present) return;
+        absorb_block(block, {args.inputs[0], pass.dtype}, count, own + plane, own + 2 * plane);
+        count += block.rows;
+      });
+      std::fill_n(own, layout.channels, static_cast<float>(count));
+    });
+    auto* moments = args.out<float>(0);
+    pool_all_moments(pass.threads, {layout.parts, plane, 1}, partials,
+                     {.counts = moments, .means = moments + plane, .spreads = moments + 2 * plane});
+  };
+}
+
+Kernel pool_moments_kernel(const PoolMoments& op, const Signature& signature, Context& context) {
+  return [pooling = ChannelPooling::of_ranks(signature.inputs[0], op.norm.group_width),
+          threads = context.threads](const KernelArgs& args) {
+    pool_all_moments(
+        threads, pooling, args.in<float>(0),
+        {.means = args.out<float>(0), .spreads = args.out<float>(1), .total_count = args.out<float>(2)});
+  };
+}
+
+void normalise_block(const RowBlock block, const ChannelPass& pass, const KernelArgs& args) {
+  const Input x(args.inputs[0], pass.dtype);
+  const Output y(args.outputs[0], pass.dtype);
+  if (!block.present) return block.clear_in(y);
+  const ChannelStatistics statistics(args, 3, pass.epsilon);
+  for (const Lanes at : vectors(block.channels)) {
+    const Normaliser n = statistics.of(block, at);
+    const Vec gain = Input(args.inputs[1], pass.dtype)[at];
+    const Vec bias = Input(args.inputs[2], pass.dtype)[at];
+    block.down(at, [&](Lanes here) HWY_ATTR { y.set(here, hn::MulAdd(n(x[here]), gain, bias)); });
+  }
+}
+
+void sum_block_gradients(const RowBlock block, const ChannelPass& pass, const KernelArgs& args, Output dgain,
+                         Output dbias) {
+  const Input dy(args.inputs[0], pass.dtype);
+  const Input x(args.inputs[1], pass.dtype);
+  const ChannelStatistics statistics(args, 2, pass.epsilon);
+  for (const Lanes at : vectors(block.channels)) {
+    const Normaliser n = statistics.of(block, at);
+    Vec products = splat(0);
+    Vec sum = splat(0);
+    block.down(at, [&](Lanes here) HWY_ATTR {
+      const Vec gradient = dy[here];
+      products = hn::MulAdd(gradient, n(x[here]), products);
+      sum += gradient;
+    });
+    dgain.set(at, dgain[at] + products);
+    dbias.set(at, dbias[at] + sum);
+  }
+}
+
+Kernel gradient_sums_kernel(const ChannelGradientSums& op, const Signature& signature, Context& context) {
+  return [pass = ChannelPass(op, signature, context),
+          accumulates = signature.accumulates](const KernelArgs& args) {
+    const ChannelLayout& layout = pass.layout;
+    const int64_t plane = layout.plane();
+    auto* partials = Scratch(args.workspace).take<float>(layout.parts * 2 * plane);
+    pass.for_parts([&](int64_t part) {
+      float* own = partials + layout.partial(part, 2);
+      clear(own, layout.channels);
+      clear(own + plane, layout.channels);
+      pass.for_blocks(part, optional_floats(args, 4), [&](const RowBlock& block) {
+        if (block.present) sum_block_gradients(block, pass, args, own, own + plane);
+      });
+    });
+    auto* sums = args.out<float>(0);
+    sum_parts(pass.threads, partials, layout.parts, 2 * plane, sums, /*accumulates=*/false);
+    sum_parts(pass.threads, sums, layout.sets, layout.channels, args.out<float>(1), accumulates[1]);
+    sum_parts(pass.threads, sums + plane, layout.sets, layout.channels, args.out<float>(2), accumulates[2]);
+  };
+}
+
+Kernel pool_gradients_kernel(const PoolGradientSums& op, const Signature& signature, Context& context) {
+  return [pooling = ChannelPooling::of_ranks(signature.inputs[0], op.norm.group_width),
+          dtype = signature.inputs[1].dtype, channels = signature.inputs[1].columns(),
+          threads = context.threads](const KernelArgs& args) {
+    in_parallel(threads, pooling.groups(), 16 * pooling.terms(), [&](Share share) {
+      for (int64_t group = share.begin; group < share.end; ++group) {
+        const Input gains = Input(args.inputs[1], dtype) + group * pooling.width % channels;
+        const auto gain = [&](int64_t i) {
+          float value = 0;
+          widen((gains + i).data(), dtype, &value, 1);
+          return value;
+        };
+        pooling.pool_gradients(OneThread(), group, args.in<float>(0), gain, *args.in<float>(2),
+                               args.out<float>(0));
+      }
+    });
+  };
+}
+
+void normalise_block_backward(const RowBlock block, const ChannelPass& pass, const KernelArgs& args) {
+  const Input dy(args.inputs[0], pass.dtype);
+  const Input x(args.inputs[1], pass.dtype);
+  const Output dx(args.outputs[0], pass.dtype);
+  if (!block.present) return block.clear_in(dx);
+  const ChannelStatistics statistics(args, 3, pass.epsilon);
+  const float* means = optional_floats(args, 5);
+  for (const Lanes at : vectors(block.channels)) {
+    const Normaliser n = statistics.of(block, at);
+    const Vec gain = Input(args.inputs[2], pass.dtype)[at];
+    if (!means) {
+      block.down(at, [&](Lanes here) HWY_ATTR { dx.set(here, dy[here] * gain * n.inverse_deviation); });
+      continue;
+    }
+    const Vec mean_gn = Input(means + block.statistics)[at];
+    const Vec mean_g = Input(means + pass.layout.plane() + block.statistics)[at];
+    block.down(at, [&](Lanes here) HWY_ATTR {
+      const Vec projected = hn::NegMulAdd(n(x[here]), mean_gn, hn::MulSub(dy[here], gain, mean_g));
+      dx.set(here, projected * n.inverse_deviation);
+    });
+  }
+}
+
+/// Both of these ops have `present` as their seventh input.
+template <class SomeOp, auto kDoBlock>
+Kernel blockwise_kernel(const SomeOp& op, const Signature& signature, Context& context) {
+  return [pass = ChannelPass(op, signature, context)](const KernelArgs& args) {
+    pass.for_parts([&](int64_t part) {
+      pass.for_blocks(part, optional_floats(args, 6),
+                      [&](const RowBlock& block) { kDoBlock(block, pass, args); });
+    });
+  };
+}
+
+}  // namespace
+
+void add_channel_norm_kernels(KernelTable<Context>& table) {
+  table.add(moments_kernel);
+  table.add(pool_moments_kernel);
+  table.add(blockwise_kernel<NormaliseChannels, normalise_block>);
+  table.add(gradient_sums_kernel);
+  table.add(pool_gradients_kernel);
+  table.add(blockwise_kernel<NormaliseChannelsBackward, normalise_block_backward>);
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <lockstep/kernels/cuda/attention/sdpa.h>
+#include <lockstep/kernels/cuda/context.h>
+
+namespace lockstep::cuda {
+
+/// cuDNN's kernel for Attention or AttentionBackward where it has one, and our own elsewhere.
+Kernel compile_attention(const AttentionProblem& problem, Direction direction, Context& context,
+                         size_t matrix_budget = kSdpaMatrixBudget);
+
+void add_attention_kernels(KernelTable<Context>& table);
+
+}  // namespace lockstep::cuda

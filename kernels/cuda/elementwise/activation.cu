@@ -1,0 +1,264 @@
+#include <lockstep/kernels/cuda/column_strip.h>
+#include <lockstep/kernels/cuda/kernels.h>
+#include <lockstep/kernels/cuda/partials.h>
+#include <lockstep/kernels/cuda/reduction/column_sum.h>
+#include <lockstep/kernels/ops/elementwise/activation.h>
+
+namespace lockstep::cuda {
+namespace {
+
+/// Two special-function instructions, which keeps the kernels bound by memory. It is 0 or 1 at the extremes.
+__device__ float sigmoid(float x) {
+  return __fdividef(1, 1 + __expf(-x));
+}
+
+/// x (1 + tanh(u)) / 2 is x sigmoid(2u), which does not cancel for negative x.
+struct GeluTanh {
+  static constexpr float kLinear = 1.5957691216057308F;  // 2 sqrt(2 / pi)
+  static constexpr float kCubic = kLinear * 0.044715F;
+
+  __device__ static float gate(float x) { return sigmoid(x * (kLinear + kCubic * x * x)); }
+  __device__ static float value(float x) { return x * gate(x); }
+  __device__ static float slope(float x) {
+    const float s = gate(x);
+    return s + x * s * (1 - s) * (kLinear + 3 * kCubic * x * x);
+  }
+};
+
+struct GeluErf {
+  static constexpr float kSqrtHalf = 0.7071067811865476F;
+  static constexpr float kPeakDensity = 0.3989422804014327F;  // 1 / sqrt(2 pi)
+
+  __device__ static float gate(float x) { return 0.5F * (1 + erff(x * kSqrtHalf)); }
+  __device__ static float value(float x) { return x * gate(x); }
+  __device__ static float slope(float x) { return gate(x) + x * kPeakDensity * __expf(-0.5F * x * x); }
+};
+
+/// The comparisons are this way round so that a NaN passes through, as in PyTorch.
+struct Relu {
+  __device__ static float value(float x) { return x < 0 ? 0 : x; }
+  __device__ static float slope(float x) { return x <= 0 ? 0 : 1; }
+};
+
+struct Silu {
+  __device__ static float value(float x) { return x * sigmoid(x); }
+  __device__ static float slope(float x) {
+    const float s = sigmoid(x);
+    return s + x * s * (1 - s);
+  }
+};
+
+struct LeakyRelu {
+  __device__ float value(float x) const { return x * slope(x); }
+  __device__ float slope(float x) const { return x > 0 ? 1 : leak; }
+
+  float leak;
+};
+
+/// The slopes of this and the next do not cancel far from 0.
+struct Sigmoid {
+  __device__ static float value(float x) {
+    const float tail = expf(-fabsf(x));
+    return __fdividef(x < 0 ? tail : 1, 1 + tail);
+  }
+  __device__ static float slope(float x) {
+    const float lower = value(-fabsf(x));
+    return lower * (1 - lower);
+  }
+};
+
+struct Tanh {
+  __device__ static float value(float x) { return tanhf(x); }
+  __device__ static float slope(float x) { return 4 * Sigmoid::slope(2 * x); }
+};
+
+/// x tanh(softplus(x)), which is x n / (n + 2) for n = e^x (e^x + 2).
+struct Mish {
+  static constexpr float kStraight = 20;  // above this it is x, and n would overflow
+
+  __device__ static float value(float x) {
+    const float e = expf(x);
+    const float n = e * (e + 2);
+    return x > kStraight ? x : x * __fdividef(n, n + 2);
+  }
+  __device__ static float slope(float x) {
+    const float e = expf(x);
+    const float n = e * (e + 2);
+    const float inverse = __fdividef(1, n + 2);
+    return x > kStraight ? 1 : inverse * (n + x * (4 * e * (e + 1) * inverse));
+  }
+};
+
+/// A whole grid takes one branch here, which costs less than a kernel for each function would to compile.
+template <class Visit>
+__device__ void with_function(ActivationKind kind, float leak, Visit visit) {
+  switch (kind) {
+    case ActivationKind::gelu_tanh:
+      return visit(GeluTanh());
+    case ActivationKind::gelu_erf:
+      return visit(GeluErf());
+    case ActivationKind::relu:
+      return visit(Relu());
+    case ActivationKind::silu:
+      return visit(Silu());
+    case ActivationKind::leaky_relu:
+      return visit(LeakyRelu{leak});
+    case ActivationKind::sigmoid:
+      return visit(Sigmoid());
+    case ActivationKind::tanh:
+      return visit(Tanh());
+    case ActivationKind::mish:
+      return visit(Mish());
+  }
+}
+
+template <class P>
+__global__ void activation_forward(const P* x, P* y, int64_t packs, ActivationKind kind, float leak) {
+  const int64_t at = thread_index();
+  if (at >= packs) return;
+  Floats<P> values = to_floats(x[at]);
+  with_function(kind, leak, [&](auto function) {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) values[i] = function.value(values[i]);
+  });
+  y[at] = from_floats<P>(values);
+}
+
+template <class P>
+__device__ P through_slope(P dy, P x, ActivationKind kind, float leak) {
+  Floats<P> gradients = to_floats(dy);
+  const Floats<P> values = to_floats(x);
+  with_function(kind, leak, [&](auto function) {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) gradients[i] *= function.slope(values[i]);
+  });
+  return from_floats<P>(gradients);
+}
+
+template <class P>
+__global__ void activation_backward(const P* dy, const P* x, P* dx, int64_t packs, ActivationKind kind,
+                                    float leak) {
+  const int64_t at = thread_index();
+  if (at < packs) dx[at] = through_slope(dy[at], x[at], kind, leak);
+}
+
+// dy, x, dx [rows, width] in packs; sums [gridDim.y, width] in elements.
+template <class P>
+__global__ void activation_backward_summing(const P* dy, const P* x, P* dx, float* sums, int64_t rows,
+                                            int64_t width, ActivationKind kind, float leak) {
+  struct Operands {
+    P dy, x;
+  };
+  const ColumnStrip<P> strip(rows, width);
+  const auto load = [&](int64_t at) { return at < strip.end ? Operands{dy[at], x[at]} : Operands{}; };
+  Floats<P> mine{};
+  // The next row's loads are in flight during this one's arithmetic.
+  Operands next = load(strip.begin);
+#pragma unroll 1
+  for (int64_t at = strip.begin; at < strip.end; at += strip.stride) {
+    const Operands now = next;
+    next = load(at + strip.stride);
+    const P result = through_slope(now.dy, now.x, kind, leak);
+    dx[at] = result;
+    mine = mine + to_floats(result);
+  }
+  strip.put(mine, sums, /*accumulates=*/false);
+}
+
+// x [rows, 2 · width] -> y [rows, width], in packs. A thread makes one pack of y.
+template <class P>
+__global__ void swiglu_forward(const P* x, P* y, int64_t rows, int64_t width) {
+  const int64_t at = thread_index();
+  if (at >= rows * width) return;
+  const int64_t gate_at = 2 * at - at % width;
+  const Floats<P> gate = to_floats(x[gate_at]);
+  Floats<P> up = to_floats(x[gate_at + width]);
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) up[i] *= Silu::value(gate[i]);
+  y[at] = from_floats<P>(up);
+}
+
+// dy [rows, width], x [rows, 2 · width] -> dx like x, in packs. A thread takes one pack of dy.
+template <class P>
+__global__ void swiglu_backward(const P* dy, const P* x, P* dx, int64_t rows, int64_t width) {
+  const int64_t at = thread_index();
+  if (at >= rows * width) return;
+  const int64_t gate_at = 2 * at - at % width;
+  const Floats<P> gradients = to_floats(dy[at]);
+  const Floats<P> gate = to_floats(x[gate_at]);
+  const Floats<P> up = to_floats(x[gate_at + width]);
+  Floats<P> dgate;
+  Floats<P> dup;
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) {
+    dgate[i] = gradients[i] * up[i] * Silu::slope(gate[i]);
+    dup[i] = gradients[i] * Silu::value(gate[i]);
+  }
+  dx[gate_at] = from_floats<P>(dgate);
+  dx[gate_at + width] = from_floats<P>(dup);
+}
+
+Kernel make_activation(const Activation& op, const Signature& signature, Context& context) {
+  return [kind = op.kind, leak = op.leak, x = signature.inputs[0], &context](const KernelArgs& args) {
+    with_pack_type(x.dtype, x.elements(), {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
+      const int64_t packs = x.elements() / P::kSize;
+      launch(activation_forward<P>, one_thread_each(packs), context.stream, args.in<P>(0), args.out<P>(0),
+             packs, kind, leak);
+    });
+  };
+}
+
+Kernel make_summing_backward(const ActivationBackward& op, const Signature& signature, Context& context) {
+  const bool accumulates = signature.accumulates[1];
+  return [op, accumulates, x = signature.inputs[1], &context](const KernelArgs& args) {
+    const int64_t parts = column_sum_partials(x.rows());
+    auto* partials = Scratch(args.workspace).take<float>(parts * x.columns());
+    with_pack_type(x.dtype, x.columns(), {args.inputs[0], args.inputs[1], args.outputs[0]}, [&]<class P>(P) {
+      const int64_t width = x.columns() / P::kSize;
+      launch(activation_backward_summing<P>, ColumnStrip<P>::grid(width, parts), context.stream,
+             args.in<P>(0), args.in<P>(1), args.out<P>(0), partials, x.rows(), width, op.kind, op.leak);
+    });
+    sum_partials(partials, parts, x.columns(), args.out<float>(1), accumulates, context.stream);
+  };
+}
+
+Kernel make_activation_backward(const ActivationBackward& op, const Signature& signature, Context& context) {
+  if (op.sums_columns) return make_summing_backward(op, signature, context);
+  return [kind = op.kind, leak = op.leak, x = signature.inputs[1], &context](const KernelArgs& args) {
+    with_pack_type(x.dtype, x.elements(), {args.inputs[0], args.inputs[1], args.outputs[0]}, [&]<class P>(P) {
+      const int64_t packs = x.elements() / P::kSize;
+      launch(activation_backward<P>, one_thread_each(packs), context.stream, args.in<P>(0), args.in<P>(1),
+             args.out<P>(0), packs, kind, leak);
+    });
+  };
+}
+
+Kernel make_swiglu(const SwiGlu& /*op*/, const Signature& signature, Context& context) {
+  return [y = signature.outputs[0], &context](const KernelArgs& args) {
+    with_pack_type(y.dtype, y.columns(), {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
+      launch(swiglu_forward<P>, one_thread_each(y.elements() / P::kSize), context.stream, args.in<P>(0),
+             args.out<P>(0), y.rows(), y.columns() / P::kSize);
+    });
+  };
+}
+
+Kernel make_swiglu_backward(const SwiGluBackward& /*op*/, const Signature& signature, Context& context) {
+  return [dy = signature.inputs[0], &context](const KernelArgs& args) {
+    with_pack_type(dy.dtype, dy.columns(), {args.inputs[0], args.inputs[1], args.outputs[0]},
+                   [&]<class P>(P) {
+                     launch(swiglu_backward<P>, one_thread_each(dy.elements() / P::kSize), context.stream,
+                            args.in<P>(0), args.in<P>(1), args.out<P>(0), dy.rows(), dy.columns() / P::kSize);
+                   });
+  };
+}
+
+}  // namespace
+
+void add_activation_kernels(KernelTable<Context>& table) {
+  table.add(make_activation);
+  table.add(make_activation_backward);
+  table.add(make_swiglu);
+  table.add(make_swiglu_backward);
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <lockstep/kernels/cuda/context.h>
+#include <lockstep/kernels/ops/norm/channel_norm_math.h>
+
+namespace lockstep::cuda {
+
+/// Queues ChannelPooling::pool_moments for every group.
+void pool_moments(ChannelPooling pooling, const float* from, ChannelPooling::Moments to, cudaStream_t stream);
+
+void add_channel_pooling_kernels(KernelTable<Context>& table);
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,34 @@
+#include <algorithm>
+#include <limits>
+
+#include <lockstep/kernels/ops/attention/cached_attention.h>
+#include <lockstep/kernels/workspace.h>
+
+namespace lockstep {
+
+TensorSpec CachedAttention::cache_spec(DType dtype) const {
+  const HeadLayout& layout = options.layout;
+  return {dtype, {cache.slots, int64_t{2} * layout.kv_heads, cache.padded_capacity(), layout.head_dim}};
+}
+
+int64_t CachedAttention::reach() const {
+  return options.window > 0 ? std::min<int64_t>(options.window, cache.capacity) : cache.capacity;
+}
+
+std::vector<TensorSpec> CachedAttention::infer(std::span<const TensorSpec> inputs) const {
+  require(!options.dropout.active() && !options.in_documents, "neither dropout nor packed documents", inputs);
+  require(cache.slots > 0 && cache.capacity > 0 && cache.capacity <= std::numeric_limits<int>::max() / 2,
+          "a cache with at least one slot, of 1 to 2^30 - 1 positions", inputs);
+  require(inputs.size() == 3, "packed queries, keys and values, with their slots and positions", inputs);
+  const TensorSpec out = Attention(options).infer(inputs.first(1))[0];
+  const TensorSpec for_each_token{DType::i32, {1, out.shape[1]}};
+  require(out.shape[0] == 1 && inputs[1] == for_each_token && inputs[2] == for_each_token,
+          "one row of tokens, and int32 [1, tokens] for their slots and for their positions", inputs);
+  return {out, cache_spec(out.dtype)};
+}
+
+size_t CachedAttention::workspace_bytes(const Signature& signature, const Target& target) const {
+  return workspace_on(target, *this, signature);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <lockstep/kernels/ops/attention/attention.h>
+
+namespace lockstep {
+
+/// (qkv, query gain, key gain) -> qkv with each query head and key head RMS-normalised, in FP32 with one
+/// rounding at the end; values pass through. The gains are [head_dim], of qkv's type.
+struct HeadNorm final : Op {
+  HeadNorm(HeadLayout layout, float epsilon) : layout(layout), epsilon(epsilon) {}
+
+  std::string_view name() const override { return "head_norm"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+  bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
+
+  HeadLayout layout;
+  float epsilon;
+};
+
+/// (dy, qkv, query gain, key gain) -> (dqkv, the query gain's gradient, the key gain's). The last two are
+/// FP32. A head is short, so it is measured again and forward keeps no statistics.
+struct HeadNormBackward final : Op {
+  HeadNormBackward(HeadLayout layout, float epsilon) : layout(layout), epsilon(epsilon) {}
+
+  std::string_view name() const override { return "head_norm"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_overwrite(size_t output, size_t input) const override { return output == 0 && input == 0; }
+  bool can_accumulate(size_t output) const override { return output > 0; }
+
+  HeadLayout layout;
+  float epsilon;
+};
+
+/// Qwen3's q_norm and k_norm.
+Tensor normalise_heads(Tensor qkv, Tensor query_gain, Tensor key_gain, HeadLayout layout, float epsilon,
+                       Where where = Where::current());
+
+}  // namespace lockstep

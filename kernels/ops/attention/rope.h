@@ -1,0 +1,24 @@
+#pragma once
+
+#include <lockstep/kernels/ops/attention/attention.h>
+
+namespace lockstep {
+
+/// (qkv, table) -> qkv with its queries and keys rotated by their position; values pass through.
+/// As in transformers, element i of a head pairs with element i + head_dim / 2. The table is FP32
+/// [length, head_dim]: for each position, the pairs' cosines followed by their sines.
+struct Rope final : Op {
+  explicit Rope(HeadLayout layout, bool inverse = false) : layout(layout), inverse(inverse) {}
+
+  std::string_view name() const override { return "rope"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+  bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
+
+  HeadLayout layout;
+  bool inverse;  ///< Rotates the other way, which is the gradient.
+};
+
+Tensor rope(Tensor qkv, Tensor table, HeadLayout layout, Where where = Where::current());
+
+}  // namespace lockstep

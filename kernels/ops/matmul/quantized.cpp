@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/core/base/arithmetic.h>
+#include <lockstep/kernels/ops/matmul/quantized.h>
+#include <lockstep/kernels/workspace.h>
+
+namespace lockstep {
+namespace {
+
+constexpr int kHalfBlock = kBlockWeights / 2;
+
+/// The first weight of the largest magnitude, or the first NaN.
+float extreme_weight(std::span<const float> block) {
+  float extreme = block[0];
+  for (const float weight : block) {
+    if (std::isnan(weight)) return weight;
+    if (std::abs(weight) > std::abs(extreme)) extreme = weight;
+  }
+  return extreme;
+}
+
+/// `level` without its fraction. It is not finite if the scale is not, or is too small to have an inverse.
+int whole_level(float level) {
+  return std::isfinite(level) ? static_cast<int>(level) : 0;
+}
+
+std::byte q4_level(float weight, float inverse_scale) {
+  // Volatile, because a fused multiply-add would break some ties the other way.
+  const volatile float scaled = weight * inverse_scale;
+  return static_cast<std::byte>(std::min(whole_level(scaled + 8.5F), 15));
+}
+
+void quantize_block(Quantization format, std::span<const float> weights, std::byte* block) {
+  const float extreme = extreme_weight(weights);
+  const float scale = format == Quantization::q8_0 ? std::abs(extreme) / 127 : extreme / -8;
+  convert(&scale, DType::f32, block, DType::f16, 1);
+
+  // The levels follow from the scale before it is rounded.
+  const float inverse = scale == 0 ? 0 : 1 / scale;
+  std::byte* levels = block + kBlockScaleBytes;
+  if (format == Quantization::q8_0) {
+    for (int i = 0; i < kBlockWeights; ++i) {
+      levels[i] = static_cast<std::byte>(whole_level(std::round(weights[i] * inverse)));
+    }
+  } else {
+    for (int i = 0; i < kHalfBlock; ++i) {
+      levels[i] = q4_level(weights[i], inverse) | q4_level(weights[i + kHalfBlock], inverse) << 4;
+    }
+  }
+}
+
+void dequantize_block(Quantization format, const std::byte* block, std::span<float> weights) {
+  float scale = 0;
+  convert(block, DType::f16, &scale, DType::f32, 1);
+  const std::byte* levels = block + kBlockScaleBytes;
+  for (int i = 0; i < kBlockWeights; ++i) {
+    const int level = format == Quantization::q8_0
+                          ? std::to_integer<int8_t>(levels[i])
+                          : (std::to_integer<int>(levels[i % kHalfBlock]) >> (i / kHalfBlock * 4) & 15) - 8;
+    weights[i] = scale * static_cast<float>(level);
+  }
+}
+
+}  // namespace
+
+size_t QuantizedMatrix::row_bytes() const {
+  if (rows <= 0 || columns <= 0 || columns % kBlockWeights != 0) {
+    fail(Category::config,
+         "a matrix of [{}, {}] cannot be quantized: it needs rows of a multiple of {} weights", rows, columns,
+         kBlockWeights);
+  }
+  return static_cast<size_t>(columns / kBlockWeights * block_bytes(format));
+}
+
+TensorSpec QuantizedMatrix::spec() const {
+  return {DType::i32, {ceil_div(rows * narrow<int64_t>(row_bytes()), sizeof(int32_t))}};
+}
+
+void quantize(Quantization format, std::span<const float> weights, std::byte* blocks) {
+  expect(weights.size() % kBlockWeights == 0, "whole blocks are quantized");
+  for (size_t first = 0; first < weights.size(); first += kBlockWeights, blocks += block_bytes(format)) {
+    quantize_block(format, weights.subspan(first, kBlockWeights), blocks);
+  }
+}
+
+void dequantize(Quantization format, const std::byte* blocks, std::span<float> weights) {
+  expect(weights.size() % kBlockWeights == 0, "whole blocks are dequantized");
+  for (size_t first = 0; first < weights.size(); first += kBlockWeights, blocks += block_bytes(format)) {
+    dequantize_block(format, blocks, weights.subspan(first, kBlockWeights));
+  }
+}
+
+std::vector<TensorSpec> Dequantize::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 1 && inputs[0] == matrix.spec() && is_floating(dtype),
+          fmt::format("blocks in {}, for a floating-point result", to_string(matrix.spec())), inputs);
+  return {{dtype, {matrix.rows, matrix.columns}}};
+}
+
+std::vector<TensorSpec> QuantizedProduct::infer(std::span<const TensorSpec> inputs) const {
+  require((inputs.size() == 2 || inputs.size() == 3) && inputs[1] == matrix.spec(),
+          fmt::format("x, blocks in {} and an optional bias", to_string(matrix.spec())), inputs);
+  const TensorSpec& x = inputs[0];
+  require(is_floating(x.dtype) && (result == x.dtype || result == DType::f32),
+          "a floating-point x, for a result of its type or fp32", inputs);
+  require(x.columns() == matrix.columns && x.rows() > 0 && x.rows() <= kMostQuantizedProductRows,
+          fmt::format("an x of 1 to {} rows and {} columns", kMostQuantizedProductRows, matrix.columns),
+          inputs);
+  require(inputs.size() == 2 || inputs[2] == TensorSpec{result, {matrix.rows}},
+          "a bias like one row of the result", inputs);
+  return {{result, x.with_columns(matrix.rows).shape}};
+}
+
+size_t QuantizedProduct::workspace_bytes(const Signature& signature, const Target& target) const {
+  return workspace_on(target, *this, signature);
+}
+
+double QuantizedProduct::flops(const Signature& signature) const {
+  return 2 * static_cast<double>(signature.inputs[0].elements()) * static_cast<double>(matrix.rows);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,131 @@
+#include <lockstep/core/graph/scratch.h>
+#include <lockstep/kernels/ops.h>
+#include <lockstep/kernels/ops/norm/channel_norm.h>
+#include <lockstep/kernels/ops/norm/channel_norm_math.h>
+
+namespace lockstep {
+namespace {
+
+TensorSpec stack_of(int64_t count, TensorSpec spec) {
+  spec.shape.insert(spec.shape.begin(), count);
+  return spec;
+}
+
+Tensor from_all_ranks(const ChannelNorm& norm, Tensor own) {
+  return norm.gather ? norm.gather(own) : own.part(0, stack_of(1, own.spec()).shape);
+}
+
+bool stacks_statistics(const ChannelNorm& norm, const TensorSpec& stack, int64_t kinds) {
+  return stack.dtype == DType::f32 && stack.shape.size() == (norm.per_sample ? 4U : 3U) &&
+         stack.shape[1] == kinds && stack.columns() % norm.group_width == 0;
+}
+
+/// For a first output that each part of the rows has its own copy of, until all are done.
+size_t partial_results_bytes(const ChannelNorm& norm, const Signature& signature, const Target& target) {
+  const ChannelLayout layout(signature.inputs[0], norm.per_sample, target.kind);
+  return Scratch::bytes<float>(layout.parts * signature.outputs[0].elements());
+}
+
+}  // namespace
+
+TensorSpec ChannelNormOp::check_samples(std::span<const TensorSpec> inputs, size_t present_index) const {
+  require(!inputs.empty() && is_floating(inputs[0].dtype) && inputs[0].shape.size() >= 2 &&
+              inputs[0].elements() > 0,
+          "a floating-point [batch, ..., channels]", inputs);
+  const TensorSpec& x = inputs[0];
+  require(inputs.size() <= present_index ||
+              (inputs.size() == present_index + 1 && inputs.back() == TensorSpec{DType::f32, {x.shape[0]}}),
+          "an FP32 [batch] that says which samples are present", inputs);
+  return {DType::f32, norm.per_sample ? Shape{x.shape[0], x.columns()} : Shape{x.columns()}};
+}
+
+std::vector<TensorSpec> ChannelMoments::infer(std::span<const TensorSpec> inputs) const {
+  return {stack_of(3, check_samples(inputs, 1))};
+}
+
+size_t ChannelMoments::workspace_bytes(const Signature& signature, const Target& target) const {
+  return partial_results_bytes(norm, signature, target);
+}
+
+std::vector<TensorSpec> PoolMoments::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 1 && stacks_statistics(norm, inputs[0], 3),
+          "all ranks' moments, stacked along a new first axis", inputs);
+  const TensorSpec statistic{DType::f32, {inputs[0].shape.begin() + 2, inputs[0].shape.end()}};
+  return {statistic, statistic, {DType::f32, {1}}};
+}
+
+std::vector<TensorSpec> NormaliseChannels::infer(std::span<const TensorSpec> inputs) const {
+  const TensorSpec statistic = check_samples(inputs, 6);
+  const TensorSpec& x = inputs[0];
+  require(inputs.size() >= 5 && inputs[1] == TensorSpec{x.dtype, {x.columns()}} && inputs[2] == inputs[1],
+          "x, a gain and a bias of x's type with an element for each channel, and the statistics", inputs);
+  require(inputs[3] == statistic && inputs[4] == statistic,
+          fmt::format("a mean and a variance that are {}", to_string(statistic)), inputs);
+  return {x};
+}
+
+void NormaliseChannels::backward(Backward& pass) const {
+  const auto optional = [&](size_t index) {
+    return index < pass.input_count() ? pass.input(index) : Tensor();
+  };
+  const Tensor dy = pass.output_gradient();
+  const Tensor x = pass.input(0);
+  const Tensor gain = pass.input(1);
+  const Tensor mean = pass.input(3);
+  const Tensor variance = pass.input(4);
+  const Tensor count = optional(5);
+  const Tensor present = optional(6);
+
+  const auto sums = record(ChannelGradientSums(norm), {dy, x, mean, variance, present});
+  pass.add_gradient(1, sums[1]);
+  pass.add_gradient(2, sums[2]);
+  const Tensor means =
+      count ? record(PoolGradientSums(norm), {from_all_ranks(norm, sums[0]), gain, count})[0] : Tensor();
+  pass.add_gradient(
+      0, record(NormaliseChannelsBackward(norm), {dy, x, gain, mean, variance, means, present})[0]);
+}
+
+Tensor NormaliseChannels::remake(std::span<const Tensor> inputs, std::span<const Tensor> /*outputs*/) const {
+  return record(*this, {inputs.begin(), inputs.end()})[0];
+}
+
+std::vector<TensorSpec> ChannelGradientSums::infer(std::span<const TensorSpec> inputs) const {
+  const TensorSpec statistic = check_samples(inputs, 4);
+  require(inputs.size() >= 4 && inputs[1] == inputs[0] && inputs[2] == statistic && inputs[3] == statistic,
+          "dy, x, the mean and the variance", inputs);
+  const TensorSpec vector{DType::f32, {statistic.columns()}};
+  return {stack_of(2, statistic), vector, vector};
+}
+
+size_t ChannelGradientSums::workspace_bytes(const Signature& signature, const Target& target) const {
+  return partial_results_bytes(norm, signature, target);
+}
+
+std::vector<TensorSpec> PoolGradientSums::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 3 && stacks_statistics(norm, inputs[0], 2) &&
+              inputs[1].shape == Shape{inputs[0].columns()} && inputs[2] == TensorSpec{DType::f32, {1}},
+          "all ranks' sums, stacked along a new first axis, then the gain and the count", inputs);
+  return {{DType::f32, {inputs[0].shape.begin() + 1, inputs[0].shape.end()}}};
+}
+
+std::vector<TensorSpec> NormaliseChannelsBackward::infer(std::span<const TensorSpec> inputs) const {
+  const TensorSpec statistic = check_samples(inputs, 6);
+  const TensorSpec& dy = inputs[0];
+  require(inputs.size() >= 5 && inputs[1] == dy && inputs[2] == TensorSpec{dy.dtype, {dy.columns()}} &&
+              inputs[3] == statistic && inputs[4] == statistic &&
+              (inputs.size() == 5 || inputs[5] == stack_of(2, statistic)),
+          "dy, x, the gain, the mean, the variance and optional means of the gradient", inputs);
+  return {dy};
+}
+
+BatchNormResult normalise_channels(const ChannelNorm& norm, Tensor x, Tensor gain, Tensor bias,
+                                   Tensor present, Where where) {
+  const Tensor moments = detach(record(ChannelMoments(norm), {x, present}, where)[0]);
+  const auto pooled = record(PoolMoments(norm), {from_all_ranks(norm, moments)}, where);
+  BatchNormResult result{.mean = pooled[0], .variance = pooled[1], .count = pooled[2]};
+  result.y = record(NormaliseChannels(norm),
+                    {x, gain, bias, result.mean, result.variance, result.count, present}, where)[0];
+  return result;
+}
+
+}  // namespace lockstep

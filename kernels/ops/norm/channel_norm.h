@@ -1,0 +1,94 @@
+#pragma once
+
+#include <lockstep/kernels/ops/norm/batch_norm.h>
+
+// The ops that batch norm and group norm are both made of. Each direction measures every channel, pools those
+// measures over ranks and over groups of channels, and then makes one pass to apply them.
+//
+// x is [batch, ..., channels]. Statistics are FP32, and their shape, written S, is [channels] if they are the
+// whole batch's and [batch, channels] if each sample has its own. `present` is FP32 [batch]. Where it is 0,
+// the sample is never read, and its part of a result is zeros.
+namespace lockstep {
+
+/// What tells one norm from another.
+struct ChannelNorm {
+  std::string_view name;
+  float epsilon = 0;
+  bool per_sample = false;
+  int64_t group_width = 1;  ///< How many neighbouring channels share their statistics.
+  GatherFromRanks gather;   ///< Empty if this rank's samples are all that count.
+};
+
+/// A step of a norm, which goes by the norm's name.
+struct ChannelNormOp : Op {
+  explicit ChannelNormOp(ChannelNorm norm) : norm(std::move(norm)) {}
+
+  std::string_view name() const override { return norm.name; }
+
+  ChannelNorm norm;
+
+ protected:
+  /// Checks x, which is the first input, and `present`, which is at `present_index` if there is one. Returns
+  /// the spec of a statistic.
+  TensorSpec check_samples(std::span<const TensorSpec> inputs, size_t present_index) const;
+};
+
+/// (x, [present]) -> moments [3, S]: the count, the mean, and the sum of squared distances from that mean.
+struct ChannelMoments final : ChannelNormOp {
+  using ChannelNormOp::ChannelNormOp;
+
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+};
+
+/// (moments [ranks, 3, S]) -> (mean S, biased variance S, count [1]). Each channel gets its group's.
+struct PoolMoments final : ChannelNormOp {
+  using ChannelNormOp::ChannelNormOp;
+
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+};
+
+/// (x, gain, bias, mean, variance, [count, [present]]) -> n · gain + bias,
+/// where n = (x - mean) / sqrt(variance + epsilon). A count says that the statistics are x's own, and x's
+/// gradient then includes what flows through them. They get none themselves.
+struct NormaliseChannels final : ChannelNormOp {
+  using ChannelNormOp::ChannelNormOp;
+
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+  bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
+  Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
+};
+
+/// (dy, x, mean, variance, [present]) -> (sums [2, S], dgain, dbias). The sums are of dy · n and of dy.
+/// dgain and dbias are FP32.
+struct ChannelGradientSums final : ChannelNormOp {
+  using ChannelNormOp::ChannelNormOp;
+
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_accumulate(size_t output) const override { return output > 0; }
+};
+
+/// (sums [ranks, 2, S], gain, count) -> means [2, S]: those of g · n and of g over each channel's group,
+/// where g = dy · gain.
+struct PoolGradientSums final : ChannelNormOp {
+  using ChannelNormOp::ChannelNormOp;
+
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+};
+
+/// (dy, x, gain, mean, variance, [means, [present]]) -> dx = (g - n mean(g n) - mean(g)) / deviation.
+/// Without the means it is g / deviation.
+struct NormaliseChannelsBackward final : ChannelNormOp {
+  using ChannelNormOp::ChannelNormOp;
+
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
+};
+
+/// Measures x, and normalises it with what it finds. `present` may be absent.
+BatchNormResult normalise_channels(const ChannelNorm& norm, Tensor x, Tensor gain, Tensor bias,
+                                   Tensor present, Where where);
+
+}  // namespace lockstep

@@ -1,0 +1,85 @@
+#include <algorithm>
+
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/ops/norm/norm.h>
+#include <lockstep/kernels/workspace.h>
+
+namespace lockstep {
+
+std::vector<TensorSpec> Norm::infer(std::span<const TensorSpec> inputs) const {
+  const size_t vectors = kind == NormKind::layer ? 2 : 1;
+  require(inputs.size() == gain_index() + vectors && is_floating(inputs[0].dtype),
+          "a floating-point tensor, a gain and, for layer norm, a bias", inputs);
+  const TensorSpec& x = inputs[0];
+  require(!adds_residual || inputs[1] == x, "a residual like its input", inputs);
+  for (const TensorSpec& vector : inputs.subspan(gain_index())) {
+    require(vector == TensorSpec{x.dtype, {x.columns()}}, "a gain and a bias like one row of its input",
+            inputs);
+  }
+  std::vector<TensorSpec> outputs{x, {DType::f32, {x.rows(), 2}}};
+  if (adds_residual) outputs.push_back(x);
+  return outputs;
+}
+
+void Norm::backward(Backward& pass) const {
+  const Tensor normalised = adds_residual ? pass.output(2) : pass.input(0);
+  Tensor dx = adds_residual ? pass.output_gradient(2) : Tensor();
+  if (const Tensor dy = pass.output_gradient(0)) {
+    const auto gradients =
+        record(NormBackward(kind), {dy, normalised, pass.input(gain_index()), pass.output(1), dx});
+    dx = gradients[0];
+    pass.add_gradient(gain_index(), gradients[1]);
+    if (kind == NormKind::layer) pass.add_gradient(gain_index() + 1, gradients[2]);
+  }
+  pass.add_gradient(0, dx);
+  if (adds_residual) pass.add_gradient(1, dx);
+}
+
+Tensor Norm::remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+  const Tensor bias = kind == NormKind::layer ? inputs.back() : Tensor();
+  return record(Norm(kind, epsilon), {adds_residual ? outputs[2] : inputs[0], inputs[gain_index()], bias})[0];
+}
+
+std::vector<TensorSpec> NormBackward::infer(std::span<const TensorSpec> inputs) const {
+  require((inputs.size() == 4 || (inputs.size() == 5 && inputs[4] == inputs[0])) && inputs[0] == inputs[1],
+          "dy, x, the gain, the statistics and an optional residual gradient", inputs);
+  std::vector<TensorSpec> outputs{inputs[0]};
+  outputs.resize(kind == NormKind::layer ? 3 : 2, {DType::f32, inputs[2].shape});
+  if (sums_columns) outputs.push_back({DType::f32, inputs[2].shape});
+  return outputs;
+}
+
+size_t NormBackward::workspace_bytes(const Signature& signature, const Target& target) const {
+  return workspace_on(target, *this, signature);
+}
+
+Tensor layer_norm(Tensor x, Tensor gain, Tensor bias, float epsilon, Where where) {
+  return record(Norm(NormKind::layer, epsilon), {x, gain, bias}, where)[0];
+}
+
+Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Where where) {
+  return record(Norm(NormKind::rms, epsilon), {x, gain}, where)[0];
+}
+
+void fuse_residual_norms(Graph& graph) {
+  std::vector<Node> fused;
+  for (Node& node : graph.nodes) {
+    const auto* norm = dynamic_cast<const Norm*>(node.op.get());
+    if (norm != nullptr && !norm->adds_residual && !fused.empty()) {
+      const Node& add = fused.back();
+      if (dynamic_cast<const Add*>(add.op.get()) != nullptr && add.outputs[0] == node.inputs[0]) {
+        node.op = std::make_shared<Norm>(norm->kind, norm->epsilon, /*adds_residual=*/true);
+        node.inputs[0] = add.inputs[1];
+        node.inputs.insert(node.inputs.begin(), add.inputs[0]);
+        node.outputs.push_back(add.outputs[0]);
+        node.accumulates.push_back(false);
+        fused.pop_back();
+      }
+    }
+    fused.push_back(std::move(node));
+  }
+  graph.nodes = std::move(fused);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/ops/shape/columns.h>
+
+namespace lockstep {
+
+std::vector<TensorSpec> JoinColumns::infer(std::span<const TensorSpec> inputs) const {
+  require(!inputs.empty() && !parts.empty(), "at least one input and one part", inputs);
+  for (const TensorSpec& input : inputs) {
+    require(is_floating(input.dtype) && input.dtype == inputs[0].dtype && !input.shape.empty() &&
+                input.rows() == inputs[0].rows(),
+            "floating-point tensors of one type with equal numbers of rows", inputs);
+  }
+  int64_t columns = 0;
+  for (const auto& [input, first, count] : parts) {
+    require(input < inputs.size() && first >= 0 && count > 0 && first + count <= inputs[input].columns(),
+            fmt::format("an input {} that has {} columns from column {}", input, count, first), inputs);
+    columns += count;
+  }
+  return {inputs[0].with_columns(columns)};
+}
+
+void JoinColumns::backward(Backward& pass) const {
+  for (size_t input = 0; input < pass.input_count(); ++input) {
+    if (std::ranges::count(parts, input, &Part::input) != 1 ||
+        std::ranges::find(parts, input, &Part::input)->count != pass.input(input).spec().columns()) {
+      Op::backward(pass);
+    }
+  }
+  int64_t first = 0;
+  for (const Part& part : parts) {
+    if (pass.needs_gradient(part.input)) {
+      const Tensor columns = record(JoinColumns({{0, first, part.count}}), {pass.output_gradient()})[0];
+      const Shape shape = pass.input(part.input).shape();
+      pass.add_gradient(part.input, columns.shape() == shape ? columns : columns.part(0, shape));
+    }
+    first += part.count;
+  }
+}
+
+Tensor join_columns(const std::vector<Tensor>& parts, Where where) {
+  if (parts.empty()) fail(Category::config, "join_columns needs at least one part");
+  std::vector<JoinColumns::Part> whole(parts.size());
+  for (size_t input = 0; input < parts.size(); ++input)
+    whole[input] = {input, 0, parts[input].spec().columns()};
+  return record(JoinColumns(std::move(whole)), parts, where)[0];
+}
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <lockstep/core/graph/op.h>
+#include <lockstep/kernels/ops/update/update_math.h>
+
+// The ops that end a step. DecideUpdate and AdamW revise their outputs, so they are always recorded with
+// Write::accumulate, which declares those as read too.
+namespace lockstep {
+
+/// The type and shape of a tensor that holds an UpdateState.
+TensorSpec update_state_spec();
+
+/// (FP32 x) -> FP32 [1], the sum of x's squares.
+struct SumSquares final : Op {
+  std::string_view name() const override { return "sum_squares"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+};
+
+/// (the loss sum and target count FP32 [2], the gradients' sum of squares FP32 [1], the learning rate
+/// FP32 [1]) -> the UpdateState, revised by decide_update.
+struct DecideUpdate final : Op {
+  explicit DecideUpdate(const UpdateRules& rules) : rules(rules) {}
+
+  std::string_view name() const override { return "decide_update"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+
+  UpdateRules rules;
+};
+
+/// (FP32 gradient, UpdateState) -> (FP32 weight, first moment, second moment, [working copy]), all revised
+/// as torch.optim.AdamW does, or all left alone if the state says to skip:
+///   g = gradient · gradient_factor;  m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g²
+///   weight = weight (1 - learning_rate · weight_decay) - step_size · m / (sqrt(v) second_correction +
+///   epsilon)
+/// For torch.optim.Adam, weight_decay · weight is added to g instead. The working copy is the weight rounded
+/// to `working`, and is absent if that is FP32.
+struct AdamW final : Op {
+  AdamW(const AdamWOptions& options, DType working) : options(options), working(working) {}
+
+  std::string_view name() const override { return "adamw"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+
+  AdamWOptions options;
+  DType working;
+};
+
+}  // namespace lockstep

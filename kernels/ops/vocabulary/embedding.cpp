@@ -1,0 +1,34 @@
+#include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/ops/vocabulary/embedding.h>
+#include <lockstep/kernels/workspace.h>
+
+namespace lockstep {
+
+std::vector<TensorSpec> Embedding::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 2 && is_floating(inputs[0].dtype) && inputs[0].shape.size() == 2 &&
+              inputs[0].rows() >= shard.count && inputs[1].dtype == DType::i32,
+          "a floating-point table with a row for each token, and int32 ids", inputs);
+  TensorSpec rows{inputs[0].dtype, inputs[1].shape};
+  rows.shape.push_back(inputs[0].columns());
+  return {rows};
+}
+
+void Embedding::backward(Backward& pass) const {
+  const EmbeddingBackward scatter(shard, pass.input(0).spec().rows());
+  pass.add_gradient(0, record(scatter, {pass.output_gradient(), pass.input(1)})[0]);
+}
+
+std::vector<TensorSpec> EmbeddingBackward::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 2 && inputs[0].rows() == inputs[1].elements(), "a row of dy for each id", inputs);
+  return {{DType::f32, {table_rows, inputs[0].columns()}}};
+}
+
+size_t EmbeddingBackward::workspace_bytes(const Signature& signature, const Target& target) const {
+  return workspace_on(target, *this, signature);
+}
+
+Tensor embed(Tensor table, Tensor ids, VocabularyShard shard, Where where) {
+  return record(Embedding(shard), {table, ids}, where)[0];
+}
+
+}  // namespace lockstep

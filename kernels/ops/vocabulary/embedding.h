@@ -1,0 +1,34 @@
+#pragma once
+
+#include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/ops/vocabulary/vocabulary.h>
+
+namespace lockstep {
+
+/// (table [rows, width], int32 ids) -> each id's row, or zeros for an id outside the shard.
+struct Embedding final : Op {
+  explicit Embedding(VocabularyShard shard) : shard(shard) {}
+
+  std::string_view name() const override { return "embedding"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+
+  VocabularyShard shard;
+};
+
+/// (dy, ids) -> the FP32 gradient of the whole table. The rows of one id are summed in a fixed order.
+struct EmbeddingBackward final : Op {
+  EmbeddingBackward(VocabularyShard shard, int64_t table_rows) : shard(shard), table_rows(table_rows) {}
+
+  std::string_view name() const override { return "embedding"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  size_t workspace_bytes(const Signature& signature, const Target& target) const override;
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+
+  VocabularyShard shard;
+  int64_t table_rows;
+};
+
+Tensor embed(Tensor table, Tensor ids, VocabularyShard shard, Where where = Where::current());
+
+}  // namespace lockstep

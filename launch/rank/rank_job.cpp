@@ -1,0 +1,235 @@
+#include <lockstep/compiler/plan/micro_batch.h>
+#include <lockstep/core/base/log.h>
+#include <lockstep/core/settings/yaml.h>
+#include <lockstep/experiment/hugging_face/model_folder.h>
+#include <lockstep/experiment/hugging_face/model_import.h>
+#include <lockstep/launch/rank/backend.h>
+#include <lockstep/launch/rank/rank_job.h>
+#include <lockstep/launch/rank/same_on_all_ranks.h>
+#include <lockstep/train/checkpoint/adopt_model.h>
+#include <lockstep/train/checkpoint/contents.h>
+#include <lockstep/train/connect.h>
+#include <lockstep/train/memory_budget.h>
+#include <lockstep/train/routes/route_check.h>
+#include <lockstep/train/run/guard.h>
+#include <lockstep/train/start.h>
+
+namespace lockstep {
+namespace {
+
+void refuse_split_tensor_group(const Config& config, const Group& group, const World& world) {
+  for (int i = 0; i < group.size; ++i) {
+    const int peer = group.member(world.rank(), i);
+    if (std::ranges::binary_search(world.local_ranks(), peer)) continue;
+    config.settings.section("parallel")
+        .refuse("tensor", fmt::format("ranks {} and {} of one tensor group are on different hosts, {} and "
+                                      "{}. Each host must run a multiple of "
+                                      "that many ranks, with consecutive numbers",
+                                      world.rank(), peer, world.hosts()[world.rank()], world.hosts()[peer]));
+  }
+}
+
+void refuse_idle_changes(const std::vector<std::string>& changes, const std::filesystem::path& run) {
+  for (const std::string& change : changes) {
+    if (change.starts_with("train.")) continue;  // the same length in other words
+    fail(Category::config,
+         "{} has finished, so this would change nothing: {}\nSet another output, or make the run longer.",
+         run.string(), change);
+  }
+}
+
+}  // namespace
+
+RankJob::~RankJob() {
+  watchdog_.on_exit(nullptr);
+  activity::begin("shutting down", activity::Depends::on_others);
+}
+
+int RankJob::train(Config config, StopTriggers triggers) {
+  if (world_.is_first()) check_run_folder(config);
+  folder_ = std::make_shared<RunFolder>(config.output, world_.is_first());
+  // Not even a lock touches a finished run, until there proves to be work in it.
+  const bool had_finished = world_.holds_on_first(has_finished(config.output));
+  if (!had_finished) claim_folder();
+  const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
+  open_experiment(std::move(config), Purpose::train, Experiment::Data::open, checkpoint);
+  RunIdentity identity = RunIdentity::of(*experiment_);
+  require_same_on_all_ranks(world_, identity.describe());
+  if (world_.is_first()) identity.contents = contents_of(*experiment_);
+  const std::vector<std::string> changes =
+      checkpoint ? adopt_checkpoint(*checkpoint, *experiment_, identity) : std::vector<std::string>();
+  ModelMetadata metadata = world_.is_first() ? card_for(*experiment_, checkpoint) : ModelMetadata();
+  if (checkpoint && checkpoint->manifest.train_state.step == experiment_->steps) {
+    refuse_idle_changes(changes, folder_->path());
+    if (had_finished && world_.holds_on_first(exists(folder_->model() / "config.json"))) {
+      say(fmt::format("The run had finished. The model is in {}", folder_->model().string()));
+      return 0;
+    }
+  }
+  if (had_finished) claim_finished_folder(checkpoint);
+  for (const std::string& change : changes) notice(change);
+  if (checkpoint) identity.contents.merge(RunIdentity::Contents(checkpoint->manifest.identity.contents));
+
+  const auto recorded =
+      checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
+  open_replica(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
+  const TrainState start = load_state(*engine_, checkpoint);
+  checkpoints_.emplace(*engine_, *folder_, identity.with_config(experiment_->config), std::move(metadata),
+                       watchdog_);
+  if (world_.is_first()) triggers.stop_file = folder_->stop_file();
+  trainer_.emplace(*engine_, start, checkpoint.has_value(), *folder_, *checkpoints_,
+                   consensus_.emplace(world_, triggers, layout_.parallel.pipeline));
+  if (checkpoint && checkpoint->manifest.identity.eval_data != identity.eval_data)
+    trainer_->forget_best_loss();
+
+  world_.barrier();  // an earlier job's files stay as they are until every rank is ready
+  if (checkpoint && world_.is_first()) set_aside(checkpoint->damaged_steps);
+  folder_->begin(to_yaml(experiment_->config.settings), checkpoint ? std::optional(start) : std::nullopt);
+  introduce(*engine_, checkpoint);
+  is_training_ = true;
+  return trainer_->run() ? kStoppedExitCode : 0;
+}
+
+void RankJob::evaluate(Config config) {
+  const BlockSource weights = open_model(std::move(config), Purpose::evaluate, Experiment::Data::open);
+  open_replica();
+  fill_weights(*engine_, weights);
+  const std::optional<Evaluation> evaluation =
+      evaluator_.emplace(*engine_).run(consensus_.emplace(world_, StopTriggers()));
+  consensus_->raise_failure();
+  print_line(to_json(*evaluation, std::nullopt));
+}
+
+TensorSpec RankJob::open_predictor(const BlockSource& weights, std::shared_ptr<const Dataset> data) {
+  predictor_.reset();
+  engine_.reset();
+  if (data) experiment_->set_eval_data(std::move(data));
+  open_replica();
+  fill_weights(*engine_, weights);
+  return predictor_.emplace(*engine_).spec();
+}
+
+void RankJob::predict(const Predictor::Sink& sink) {
+  predictor_->run(consensus_.emplace(world_, StopTriggers()), sink);
+  consensus_->raise_failure();
+}
+
+bool RankJob::can_recover_from(const Error& error) const {
+  // A GPU that worked until now may work again.
+  if (error.category == Category::device) return is_training_ || error.recoverable;
+  if (error.category == Category::memory)
+    return program_ && program_->step() &&
+           program_->step()->split.micro_rows() > least_micro_batch(*experiment_, layout_);
+  return error.recoverable;
+}
+
+void RankJob::claim_folder() {
+  lock_.emplace(folder_->path(), world_, [this](const Error& error) {
+    watchdog_.on_failure(nullptr);  // status.json is the other job's now
+    watchdog_.fail(error);
+  });
+  watchdog_.on_failure([folder = folder_](const Error& error) { folder->record_failure(error); });
+  world_.barrier();  // from here on, any rank's error reaches status.json
+}
+
+void RankJob::claim_finished_folder(const std::optional<Checkpoint>& checkpoint) {
+  claim_folder();
+  if (!world_.is_first() || !checkpoint) return;
+  const int64_t newest = checkpoint->damaged_steps.empty() ? checkpoint->manifest.train_state.step
+                                                           : checkpoint->damaged_steps[0];
+  if (folder_->checkpoints().steps().at(0) != newest)
+    fail(Category::io, "another job has just trained on in {}\nStart this one again.",
+         folder_->path().string());
+}
+
+void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data data,
+                              const std::optional<Checkpoint>& checkpoint,
+                              const std::optional<std::filesystem::path>& model) {
+  activity::begin("opening the model and the data");
+  layout_ = Layout::of(config, world_.size());
+  refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
+  std::optional<ModelRecord> trained;
+  if (checkpoint) trained = adopt_model(*checkpoint, config, purpose);
+  if (model) trained = ModelRecord::of(config.model, *model);
+  experiment_.emplace(std::move(config), purpose, data, std::move(trained));
+  if (world_.is_first()) check_tokenizers(*experiment_);
+}
+
+const Backend& RankJob::open_device(DeviceChoice choice) {
+  activity::begin("opening its device");
+  if (!backend_.device) backend_ = open_backend(choice, world_);
+  if (backend_.communicator && backend_.device->target().kind == DeviceKind::cuda) {
+    watchdog_.on_exit([this] { backend_.communicator->abort(); });
+  }
+  return backend_;
+}
+
+void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
+  experiment_->settle_precision(open_device(experiment_->config.device).device->target().kind);
+  program_ = Budget(*experiment_, layout_, world_, backend_).build(recorded_micro_batch);
+  warm_up_links(world_, program_->program(), backend_);
+  const Budget budget(*experiment_, layout_, world_, backend_);  // with the memory that is left
+  if (backend_.communicator && !budget.fits(*program_)) program_ = budget.build(recorded_micro_batch);
+  if (program_->step()) {
+    const int64_t micro_batch = program_->step()->split.micro_rows();
+    if (!layout_.micro_batch) experiment_->config.resolve_micro_batch_size(micro_batch);
+    folder_->set_micro_batch_size(micro_batch);
+  }
+  budget.enforce(*program_);  // all ranks meet there, so status.json has that size if one lacks memory
+  check_routes(program_->program(), world_, backend_, experiment_->config.output,
+               /*writes=*/folder_ != nullptr);
+  engine_.emplace(*experiment_, *program_, world_, backend_);
+}
+
+void RankJob::set_aside(const std::vector<int64_t>& damaged_steps) const {
+  for (const int64_t step : damaged_steps) {
+    notice(fmt::format("the damaged checkpoint is set aside as {}",
+                       folder_->checkpoints().set_aside(step).string()));
+  }
+}
+
+BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data data) {
+  std::optional<Checkpoint> checkpoint;
+  std::optional<std::filesystem::path> model;
+  if (!config.output.empty()) {
+    const RunFolder folder(config.output, /*writes=*/false);
+    checkpoint = find_checkpoint(folder.checkpoints(), world_);
+    if (!checkpoint && std::filesystem::exists(folder.model())) {
+      model = folder.model();
+      adopt_precision_of_run(config);
+      config.model = read_model_config(*model);  // it has the overrides that the run was trained with
+      config.tuning = {};                        // and its adapters are merged
+    }
+  }
+  if (checkpoint) adopt_precision(*checkpoint, config);
+  // Unless some weights were frozen in training, all come from one place, and all can be quantized.
+  const bool has_frozen = checkpoint && checkpoint->manifest.identity.is_tuned();
+  if (!has_frozen && config.tuning.freeze.empty() && config.tuning.trainable.empty())
+    config.tuning.freeze = {"*"};
+  open_experiment(std::move(config), purpose, data, checkpoint, model);
+  if (!model) model = checkpoint ? checkpoint->path : experiment_->model_folder;
+  if (!model)
+    fail(Category::data,
+         "there is no model to evaluate: output names no run that has one, and model.from is not set");
+  if (data == Experiment::Data::open) notice(fmt::format("evaluating {}", model->string()));
+  const ModelTraits& traits = experiment_->model.traits;
+  if (!checkpoint) {
+    const std::vector<LogicalTensor> missing = fresh_head(*model, experiment_->model);
+    if (!missing.empty() && traits.task != Task::embedding) {
+      fail(Category::data,
+           "{} has no {} of the shape {}, so its results would be random\nTrain it first, or check that "
+           "output names the run.",
+           model->string(), missing[0].name, to_string(missing[0].shape));
+    }
+    return starting_weights(model, experiment_->config.seed, experiment_->model);
+  }
+  check_same_model(checkpoint->manifest.identity, experiment_->config, model->string());
+  if (!has_frozen) return checkpoint->final_weights();
+  if (world_.is_first())
+    check_frozen_weights(
+        frozen_fingerprint(experiment_->model_folder, experiment_->config.seed, experiment_->model),
+        *checkpoint);
+  return weights_of(*experiment_, checkpoint);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include <sys/stat.h>
+
+#include <lockstep/launch/supervise/attempt.h>
+#include <lockstep/launch/supervise/mpirun.h>
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// Every write replaces the file.
+auto status_version(const std::filesystem::path& folder) {
+  struct stat file{};
+  stat((folder / "status.json").c_str(), &file);
+  return std::tuple(file.st_ino, file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
+}
+
+int await(Mpirun& mpirun, StopRequests& requests) {
+  Clock::time_point ask_at = Clock::now();
+  std::optional<Clock::time_point> overdue_at;
+  while (true) {
+    if (const std::optional<int> code = mpirun.poll(50ms)) return *code;
+    requests.collect();
+    const Clock::time_point now = Clock::now();
+    // mpirun waits for a host that it cannot reach for as long as TCP does.
+    if (!overdue_at && mpirun.log().ranks_lost_contact()) overdue_at = now + 3s;
+    if (requests.urgent() || (overdue_at && now > *overdue_at)) {
+      mpirun.terminate();
+    } else if (requests.any() && now >= ask_at) {
+      mpirun.ask_to_stop();
+      ask_at = now + 1s;
+    }
+  }
+}
+
+std::optional<int> code_for(const RunStatus& status) {
+  if (status.state == RunStatus::State::stopped) return kStoppedExitCode;
+  if (status.error) return static_cast<int>(status.error->category);
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool Attempt::ranks_chose_code() const {
+  using enum Category;
+  return code == 0 || code == kStoppedExitCode ||
+         std::ranges::count(std::array{config, data, memory, numerical, device, distributed, io, internal},
+                            static_cast<Category>(code)) > 0;
+}
+
+std::optional<int> Attempt::fatal_signal() const {
+  return code > 128 && code - 128 < NSIG ? std::optional(code - 128) : std::nullopt;
+}
+
+Attempt run_attempt(const std::vector<std::string>& command, const std::filesystem::path& folder,
+                    StopRequests& requests) {
+  const auto earlier_status = status_version(folder);
+  Mpirun mpirun(command);
+  Attempt attempt{.code = await(mpirun, requests)};
+  attempt.killed_rank = mpirun.log().killed_rank();
+  if (status_version(folder) != earlier_status) attempt.status = read_status(folder);
+
+  // The ranks may have had their last word before something killed them or mpirun.
+  const int recorded = attempt.status ? code_for(*attempt.status).value_or(-1) : -1;
+  if (!attempt.ranks_chose_code()) {
+    if (mpirun.log().ranks_lost_contact()) attempt.code = static_cast<int>(Category::distributed);
+    if (recorded >= 0) attempt.code = recorded;
+  }
+  // A status that contradicts the code is that of another job, which holds the folder.
+  if (attempt.ranks_chose_code() && recorded != attempt.code) attempt.status.reset();
+  return attempt;
+}
+
+}  // namespace lockstep

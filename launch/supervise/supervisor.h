@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <lockstep/launch/rank/job.h>
+
+namespace lockstep {
+
+struct LaunchOptions {
+  int ranks = 1;
+  int max_restarts = 3;
+  std::vector<std::string> mpirun_options;
+};
+
+/// Runs `lockstep launch`: trains under mpirun, turns signals into a graceful stop, and starts the job again
+/// after a recoverable error. Returns the exit code.
+int supervise(const ConfigSource& source, const LaunchOptions& options);
+
+}  // namespace lockstep

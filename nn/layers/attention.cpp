@@ -1,0 +1,136 @@
+#include <cmath>
+
+#include <lockstep/kernels/ops/attention/cached_attention.h>
+#include <lockstep/kernels/ops/attention/head_norm.h>
+#include <lockstep/kernels/ops/attention/rope.h>
+#include <lockstep/kernels/ops/vocabulary/embedding.h>
+#include <lockstep/nn/blueprint.h>
+#include <lockstep/nn/layers/attention.h>
+#include <lockstep/nn/layers/shared_heads.h>
+
+namespace lockstep {
+
+static_assert(SelfAttention::kLargestHead == kMaxHeadDim);
+
+struct SelfAttention::Parts {
+  Parts(const Scope& scope, const Options& options);
+
+  Tensor attend(Tensor qkv) const;
+  Tensor attend_with_cache(Tensor qkv, const Recording::Cache& cache) const;
+  Tensor rotate_at(Tensor qkv, Tensor positions, int64_t limit) const;
+  Tensor rope_table(int64_t length) const;
+
+  Scope scope;
+  Options options;
+  AttentionOptions local;
+  Axis sharers;  // the ranks whose queries use the same key/value head
+  Parameter query_gain;
+  Parameter key_gain;
+};
+
+SelfAttention::SelfAttention(const Scope& scope, const Options& options)
+    : Module(scope), parts_(std::make_shared<Parts>(scope, options)) {}
+
+Tensor SelfAttention::forward(Tensor qkv) const {
+  return parts_->attend(qkv);
+}
+
+SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(scope), options(options) {
+  const auto [heads, kv_heads, head_dim] = options.layout;
+  const Axis& ranks = scope.blueprint().options.tensor;
+  if (std::min({heads, kv_heads, head_dim}) < 1 || (options.window > 0 && !options.is_causal)) {
+    fail(Category::config, "{} needs heads, key/value heads and their size, and is causal if it has a window",
+         scope.path());
+  }
+  if (!options.rope_frequencies.empty() && 2 * std::ssize(options.rope_frequencies) != head_dim) {
+    fail(Category::config, "{} has {} rope frequencies, but needs one for each pair of a head's {} elements",
+         scope.path(), options.rope_frequencies.size(), head_dim);
+  }
+  if (heads % ranks.size() != 0) {
+    fail(Category::config, "parallel.tensor is {}, but it must divide the model's {} attention heads",
+         ranks.size(), heads);
+  }
+  const int sharing = ceil_div(ranks.size(), kv_heads);
+  if (std::max(kv_heads, ranks.size()) % std::min(kv_heads, ranks.size()) != 0 || head_dim % sharing != 0) {
+    fail(Category::config,
+         "parallel.tensor is {}, but it must divide the model's {} key/value heads, or be that times a "
+         "divisor of the {} elements of a head",
+         ranks.size(), kv_heads, head_dim);
+  }
+  sharers = {{.size = sharing}, ranks.index};
+  local = {.layout = {heads / ranks.size(), ceil_div(kv_heads, ranks.size()), head_dim},
+           .scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(head_dim))),
+           .dropout = scope.blueprint().dropout_site(options.dropout),
+           .first_head = heads / ranks.size() * ranks.index,
+           .vendor_dropout = scope.blueprint().options.vendor_dropout,
+           .window = options.window};
+  if (!options.head_norm_epsilon) return;
+  const auto gain = [&, size = int64_t{head_dim}](const char* name) {
+    const LogicalTensor tensor{(scope / name).path(), {size}, Init::constant(1)};
+    return scope.blueprint().declare(ParameterSpec::replicated(tensor, /*is_partial=*/true));
+  };
+  query_gain = gain("q_norm.weight");
+  key_gain = gain("k_norm.weight");
+}
+
+Tensor SelfAttention::Parts::attend(Tensor qkv) const {
+  if (sharers.size() > 1) qkv = gather_shared_head(qkv, local.layout, sharers);
+  if (options.head_norm_epsilon)
+    qkv = normalise_heads(qkv, query_gain, key_gain, local.layout,
+                          static_cast<float>(*options.head_norm_epsilon));
+  const Recording& recording = scope.blueprint().recording;
+  if (recording.cache) return attend_with_cache(qkv, *recording.cache);
+  AttentionOptions call = local;
+  call.dropout = scope.blueprint().use(local.dropout);
+  // Rope sees only the distance between two tokens, so a document need not start at angle 0.
+  if (recording.packed) {
+    call.packing = recording.packed->packing;
+    qkv = rotate_at(qkv, recording.packed->positions, call.packing.row_length);
+  } else if (!options.rope_frequencies.empty()) {
+    qkv = rope(qkv, rope_table(qkv.shape().at(1)), local.layout);
+  }
+  const Tensor rows = recording.packed ? recording.texts : Tensor();
+  if (!options.is_causal)
+    return bidirectional_attention(qkv, call, recording.dropout_counters, recording.lengths, rows);
+  return causal_attention(qkv, call, recording.dropout_counters, recording.positions, rows);
+}
+
+Tensor SelfAttention::Parts::rotate_at(Tensor qkv, Tensor positions, int64_t limit) const {
+  if (options.rope_frequencies.empty()) return qkv;
+  const Tensor angles = embed(rope_table(limit), positions, {0, narrow<int32_t>(limit)});
+  qkv.graph().nodes.back().is_transient = true;
+  return rope(qkv, angles.part(0, {qkv.shape().at(1), local.layout.head_dim}), local.layout);
+}
+
+Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Cache& cache) const {
+  const Tensor positions = scope.blueprint().recording.positions;
+  qkv = rotate_at(qkv, positions, cache.capacity);
+  AttentionOptions without_dropout = local;
+  without_dropout.dropout = {};
+  const CachedAttention op(without_dropout, cache.slot_count, cache.capacity);
+  const Tensor stored =
+      scope.blueprint().constant("cache of " + scope.path(), op.cache_spec(qkv.dtype()), nullptr);
+  return record_into({{}, stored}, Write::accumulate, op, {qkv, cache.slots, positions})[0];
+}
+
+Tensor SelfAttention::Parts::rope_table(int64_t length) const {
+  const auto fill = [length, frequencies = options.rope_frequencies](void* elements) {
+    auto* row = static_cast<float*>(elements);
+    const size_t pairs = frequencies.size();
+    for (int64_t position = 0; position < length; ++position, row += 2 * pairs) {
+      for (size_t i = 0; i < pairs; ++i) {
+        // The angle is rounded to FP32 because transformers' is, and pretrained weights have learned that.
+        const double angle = static_cast<float>(position) * frequencies[i];
+        row[i] = static_cast<float>(std::cos(angle));
+        row[pairs + i] = static_cast<float>(std::sin(angle));
+      }
+    }
+  };
+  // Layers with the same angles share a table.
+  const std::string_view angles(reinterpret_cast<const char*>(options.rope_frequencies.data()),
+                                options.rope_frequencies.size() * sizeof(float));
+  const std::string name = fmt::format("rope table {:x}", std::hash<std::string_view>()(angles));
+  return scope.blueprint().constant(name, {DType::f32, {length, local.layout.head_dim}}, fill);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/nn/layers/linear_weight.h>
+
+namespace lockstep {
+
+LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(&scope.blueprint()) {
+  const Tuning& tuning = scope.blueprint().options.tuning;
+  const LogicalTensor& tensor = spec.pieces[0].tensor;
+  const int64_t all_inputs = tensor.is_transposed ? tensor.rows() : tensor.columns();
+  if (tuning.quantization && tuning.freezes(tensor.name) && all_inputs % kBlockWeights == 0) {
+    // Blocks that moved with the layout would change the model.
+    const int ranks = scope.blueprint().options.tensor.size();
+    if (spec.shape[1] != all_inputs && all_inputs / kBlockWeights % ranks != 0) {
+      fail(Category::config,
+           "parallel.tensor is {}, but it must divide the {} quantized blocks in a row of {}", ranks,
+           all_inputs / kBlockWeights, tensor.name);
+    }
+    spec.quantized = blocks_ = {*tuning.quantization, spec.shape[0], spec.shape[1]};
+    for (Piece& piece : spec.pieces) piece.tensor.is_quantized = true;
+  }
+  weight_ = scope.blueprint().declare(std::move(spec));
+}
+
+Tensor LinearWeight::apply(Tensor x, Tensor bias, Where where) const {
+  if (blocks_ && blueprint_->recording.cache && x.spec().rows() <= kMostQuantizedProductRows)
+    return record(QuantizedProduct(*blocks_, x.dtype()), {x, weight_, bias}, where)[0];
+  return linear(x, matrix(x.dtype(), where), bias, where);
+}
+
+Tensor LinearWeight::matrix(DType dtype, Where where) const {
+  if (!blocks_) return weight_;
+  const Tensor expanded = record(Dequantize(*blocks_, dtype), {weight_}, where)[0];
+  expanded.graph().nodes.back().is_transient = true;
+  return expanded;
+}
+
+}  // namespace lockstep

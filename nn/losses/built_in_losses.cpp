@@ -1,0 +1,179 @@
+// Each of these is PyTorch's loss of that name, with the mean over the global batch.
+
+#include <lockstep/core/base/error.h>
+#include <lockstep/kernels/ops.h>
+#include <lockstep/nn/layers/layers.h>
+#include <lockstep/nn/losses/built_in_losses.h>
+
+namespace lockstep {
+namespace {
+
+constexpr Bounds kLossWeight = at_least(0).at_most(1e30);
+
+/// A config's list with a number for each output, or nothing.
+class OutputWeights {
+ public:
+  OutputWeights(const Settings& settings, const Key& key, Scope scope)
+      : settings_(settings),
+        key_(key.names[0]),
+        scope_(std::move(scope)),
+        values_(settings.find<std::vector<double>>(key, kLossWeight)) {}
+
+  /// Absent if the config has none.
+  Tensor for_outputs_of(Tensor predictions) const {
+    if (!values_) return {};
+    const int64_t outputs = predictions.size(-1);
+    if (std::ssize(*values_) != outputs)
+      settings_.refuse(key_, fmt::format("must have a number for each of the model's {} outputs", outputs));
+    return scope_.constant(key_, {outputs}, {values_->begin(), values_->end()});
+  }
+
+ private:
+  Settings settings_;
+  std::string key_;
+  Scope scope_;
+  std::optional<std::vector<double>> values_;
+};
+
+Tensor row_sums(Tensor x) {
+  return reshape(sum(x, {-1}), {x.shape().begin(), x.shape().end() - 1});
+}
+
+// Broadcasting would turn a wrong shape into a wrong loss.
+void expect_targets_like(const Shape& wanted, Tensor predictions, const Batch& batch) {
+  if (batch.targets.shape() == wanted) return;
+  fail(Category::config, "the model predicts {}, which does not suit the loss's targets {}",
+       to_string(predictions.shape()), to_string(batch.targets.shape()));
+}
+
+/// A loss whose targets are shaped like the predictions.
+Loss on_values(std::function<Losses(Tensor predictions, Tensor targets)> compute) {
+  return {Loss::Targets::values, [compute = std::move(compute)](Tensor predictions, const Batch& batch) {
+            expect_targets_like(predictions.shape(), predictions, batch);
+            return compute(predictions, batch.targets);
+          }};
+}
+
+Loss cross_entropy_loss(const Settings& settings, const Scope& scope) {
+  const double smoothing = settings.get_unrecorded<double>(
+      about("label_smoothing", "The share of each target that is spread over all classes"), 0,
+      at_least(0).at_most(1));
+  const OutputWeights class_weights(settings, about("class_weights", "A number for each class"), scope);
+  return {Loss::Targets::classes, [=](Tensor logits, const Batch& batch) {
+            expect_targets_like({logits.shape().begin(), logits.shape().end() - 1}, logits, batch);
+            const int64_t classes = logits.size(-1);
+            Tensor chosen = one_hot(batch.targets, classes);
+            const Tensor has_target = sum(chosen, {-1});
+            Tensor shares = chosen;
+            if (smoothing > 0)
+              shares = chosen * (1 - smoothing) + has_target * (smoothing / static_cast<double>(classes));
+            if (const Tensor weights = class_weights.for_outputs_of(logits)) {
+              shares = shares * weights;
+              chosen = chosen * weights;
+            }
+            return Losses{-row_sums(shares * log_softmax(logits)), row_sums(chosen),
+                          if_else(row_sums(has_target), equal(argmax(logits), batch.targets), -1)};
+          }};
+}
+
+Loss binary_cross_entropy_loss(const Settings& settings, const Scope& scope) {
+  const OutputWeights positive_weights(
+      settings, about("pos_weight", "For each output, the weight of a positive target"), scope);
+  return on_values([=](Tensor logits, Tensor targets) {
+    const Tensor weights = positive_weights.for_outputs_of(logits);
+    const Tensor positive = weights ? targets * weights : targets;
+    return Losses{.values = positive * softplus(-logits) + (1 - targets) * softplus(logits),
+                  .correct = equal(greater(logits, 0), greater(targets, 0.5))};
+  });
+}
+
+Loss squared_error_loss(const Settings& /*settings*/, const Scope& /*scope*/) {
+  return on_values([](Tensor predictions, Tensor targets) {
+    const Tensor error = predictions - targets;
+    return Losses{error * error};
+  });
+}
+
+Loss absolute_error_loss(const Settings& /*settings*/, const Scope& /*scope*/) {
+  return on_values([](Tensor predictions, Tensor targets) { return Losses{abs(predictions - targets)}; });
+}
+
+Loss huber_loss(const Settings& settings, const Scope& /*scope*/) {
+  const double delta = settings.get<double>(
+      about("delta", "The error at which the loss turns from square to linear"), 1, above(0).at_most(1e18));
+  return on_values([delta](Tensor predictions, Tensor targets) {
+    const Tensor distance = abs(predictions - targets);
+    const Tensor near = minimum(distance, delta);
+    return Losses{near * (distance - near * 0.5)};
+  });
+}
+
+// The mean is over samples and not over elements, as in "batchmean".
+Loss kl_loss(const Settings& /*settings*/, const Scope& /*scope*/) {
+  return on_values([](Tensor logits, Tensor targets) {
+    const Tensor log_targets = log(if_else(targets, targets, 1));  // 0 log 0 is 0
+    return Losses{.values = row_sums(targets * (log_targets - log_softmax(logits))),
+                  .correct = equal(argmax(logits), argmax(targets))};
+  });
+}
+
+Loss info_nce_loss(const Settings& settings, const Scope& scope) {
+  const double temperature =
+      settings.get<double>(about("temperature", "Divides the cosine similarities"), 0.05, at_least(1e-4));
+  const bool is_symmetric =
+      settings.get<bool>(about("symmetric", "Whether second texts also rank first texts"), false);
+  const AllSamples all(scope / "info_nce");
+  return {Loss::Targets::pairs, [=](Tensor vectors, const Batch& batch) {
+            const int64_t rows = batch.present.size(0);
+            const Tensor directions = vectors / sqrt(maximum(sum(vectors * vectors, {-1}), 1e-24));
+            const auto text = [&, pairs = reshape(directions, {rows, 2, -1})](int index) {
+              return reshape(slice(pairs, 1, index, 1), {rows, -1});
+            };
+            const Tensor is_candidate = all(batch.present);
+            const auto ranking_loss = [&](Tensor queries, Tensor matches) {
+              const Tensor scores = if_else(is_candidate, linear(queries, all(matches)), -1e4) / temperature;
+              const Tensor peak = detach(max(scores, {-1}));
+              return log(sum(exp(scores - peak), {-1})) + (peak - sum(queries * matches, {-1}) / temperature);
+            };
+            const Tensor first = text(0);
+            const Tensor second = text(1);
+            const Tensor forward = ranking_loss(first, second);
+            return Losses{is_symmetric ? (forward + ranking_loss(second, first)) * 0.5 : forward};
+          }};
+}
+
+bool is_builder(const LossBuilder& build, decltype(&cross_entropy_loss) built_in) {
+  const auto* function = build.target<decltype(built_in)>();
+  return function != nullptr && *function == built_in;
+}
+
+}  // namespace
+
+bool is_built_in_cross_entropy(const LossBuilder& build) {
+  return is_builder(build, cross_entropy_loss);
+}
+
+bool is_built_in_binary_cross_entropy(const LossBuilder& build) {
+  return is_builder(build, binary_cross_entropy_loss);
+}
+
+bool is_built_in_kl(const LossBuilder& build) {
+  return is_builder(build, kl_loss);
+}
+
+bool is_plain_cross_entropy(const LossBuilder& build, const Settings& settings) {
+  return is_built_in_cross_entropy(build) && !settings.has("class_weights") &&
+         settings.find<double>("label_smoothing").value_or(0) == 0;
+}
+
+void register_built_in_losses() {
+  register_loss("cross_entropy", cross_entropy_loss);
+  register_loss("binary_cross_entropy", binary_cross_entropy_loss);
+  register_loss("mse", squared_error_loss);
+  register_loss("mae", absolute_error_loss);
+  register_loss("huber", huber_loss);
+  register_loss("kl", kl_loss);
+  register_loss("info_nce", info_nce_loss);
+}
+
+}  // namespace lockstep

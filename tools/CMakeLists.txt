@@ -1,0 +1,2 @@
+lockstep_layer(tools)
+target_link_libraries(lockstep_tools PUBLIC lockstep_train PRIVATE nlohmann_json::nlohmann_json)

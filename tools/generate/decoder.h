@@ -1,0 +1,65 @@
+#pragma once
+
+#include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/train/engine.h>
+
+namespace lockstep {
+
+/// A model on one device, with a key/value cache for each of a number of sequences. A pass takes any mixture
+/// of their tokens.
+class Decoder {
+ public:
+  struct Options {
+    DType precision = DType::f32;
+    std::optional<Quantization> quantization;
+    int slots = 1;
+    int capacity = 1;  ///< The most tokens of a sequence.
+  };
+
+  struct Token {
+    int32_t id = 0;
+    int32_t slot = -1;
+    int32_t position = 0;
+  };
+
+  /// Refuses, before it allocates, a model that does not fit.
+  Decoder(const Settings& model, const BlockSource& weights, const Options& options, const World& world,
+          const Backend& backend);
+
+  int slots() const { return options_.slots; }
+  int capacity() const { return options_.capacity; }
+
+  /// The most that a pass can take. One of at most `slots()` tokens is much quicker.
+  size_t most_tokens() const { return passes_.back().tokens; }
+
+  /// Adds the tokens to their sequences.
+  void run(std::span<const Token> tokens);
+
+  /// What the model predicts after the slot's last token of that pass.
+  std::span<const float> logits(int slot) const;
+
+ private:
+  /// A section, and its input: the tokens' ids, slots and positions, and then each slot's last token.
+  struct Pass {
+    size_t tokens;
+    StateRef input;
+  };
+
+  void add_pass(int64_t tokens, const Target& target);
+
+  Options options_;
+  StateTable states_;
+  Constants constants_;
+  Blueprint blueprint_;
+  std::unique_ptr<Model> built_;
+  const LanguageModel* model_;
+  std::vector<FrozenWeight> weights_;
+  std::vector<Pass> passes_;
+  std::optional<StateRef> logits_;
+  Program program_;
+  std::optional<Executor> executor_;
+  Memory host_input_;
+  Memory host_logits_;
+};
+
+}  // namespace lockstep

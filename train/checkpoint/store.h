@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include <lockstep/train/checkpoint/manifest.h>
+
+namespace lockstep {
+
+/// The checkpoints of a run folder. Folders enter and leave checkpoints/ only by a rename, so whenever the
+/// job is killed, all that are there are whole. One rank makes the changes.
+class CheckpointStore {
+ public:
+  explicit CheckpointStore(std::filesystem::path run_folder) : run_folder_(std::move(run_folder)) {}
+
+  std::filesystem::path path() const { return run_folder_ / "checkpoints"; }
+  std::filesystem::path path_of(int64_t step) const;
+
+  /// The newest first.
+  std::vector<int64_t> steps() const;
+
+  /// Whether any is Lockstep's, even a damaged one. Other trainers name their folders alike.
+  bool holds_any() const;
+
+  /// Empty if there is none. Throws if it cannot be read.
+  std::string manifest_text(int64_t step) const;
+
+  /// Makes an empty folder to write a checkpoint in. No other job, not even one that is still dying, knows
+  /// its name.
+  std::filesystem::path make_draft(int64_t step) const;
+
+  /// Makes a draft whose files are on disk visible, and lasting.
+  void publish(const std::filesystem::path& draft, int64_t step) const;
+
+  /// Adds the result of an evaluation that came after the save.
+  void record_evaluation(int64_t step, double loss, uint32_t eval_data) const;
+
+  void remove(int64_t step) const;
+
+  /// Moves a checkpoint out of the way without destroying it, and returns where to.
+  std::filesystem::path set_aside(int64_t step) const;
+
+  /// Another run whose `checkpoints` is a link to the same folder, and which has claimed it.
+  std::optional<std::filesystem::path> other_owner() const;
+
+  /// Makes this run the owner of a store that lies outside its folder.
+  void claim() const;
+
+  /// Removes what a killed job left of saves and removals.
+  void sweep() const;
+
+ private:
+  /// The folder of this name from which a rename reaches the store.
+  std::filesystem::path beside(std::string_view name) const;
+
+  std::filesystem::path run_folder_;
+};
+
+}  // namespace lockstep
