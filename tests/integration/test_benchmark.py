@@ -1,6 +1,5 @@
 """The benchmark is fair only if both frameworks train the same models."""
 
-import importlib.util
 import json
 import subprocess
 import sys
@@ -46,11 +45,6 @@ LLAMA_ENDS = {
 }
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 def benchmark_weight(name, weights, is_gpt2):
     """The benchmark's parameter of that name, from tensors as transformers names them."""
     if not name.startswith("blocks."):
@@ -62,7 +56,9 @@ def benchmark_weight(name, weights, is_gpt2):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_both_models_have_as_many_parameters(torch, tmp_path, name):
+def test_both_models_have_as_many_parameters(tmp_path, name):
+    import torch
+
     from pytorch_models import Decoder, padded
 
     workload, config = WORKLOADS[name], tmp_path / "experiment.yaml"
@@ -77,7 +73,9 @@ def test_both_models_have_as_many_parameters(torch, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["gpt2-124m", "llama", "qwen2.5-0.5b"])
-def test_both_models_have_the_same_loss_and_gradient_norm(torch, experiment, name):
+def test_both_models_have_the_same_loss_and_gradient_norm(experiment, name):
+    import torch
+
     from pytorch_models import Decoder
 
     length, model = 16, WORKLOADS[name].model
@@ -139,7 +137,7 @@ def test_lockstep_is_measured_without_torch(tmp_path):
 
 
 def test_the_chats_have_the_lengths_that_were_asked_for_and_speed_counts_real_tokens(tmp_path):
-    sides = ["lockstep", *(["single", "padded"] if importlib.util.find_spec("peft") else [])]
+    sides = ["lockstep", "single", "padded"]
     command = [sys.executable, ROOT / "bench/chats.py", "lora-fp32", "--model=tiny", "--batch-size=5"]
     command += ["--chats=15", "--median=30", "--longest=700", "--steps=2", f"--only={','.join(sides)}"]
     command += [f"--program={BIN / 'lockstep'}", f"--keep={tmp_path}", f"--json={tmp_path / 'report.json'}"]

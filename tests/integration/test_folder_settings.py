@@ -183,7 +183,7 @@ def test_a_fresh_head_is_trained_beside_adapters_and_saved_with_them(headless, t
 
 
 def test_peft_gets_the_same_logits_from_an_adapter_with_its_head(headless, tmp_path):
-    peft = pytest.importorskip("peft")
+    import peft
     import torch
 
     headless.train(output="run")

@@ -211,7 +211,7 @@ def test_the_folder_s_rules_change_the_logits_as_arithmetic_says(generator, sett
     [{"repetition_penalty": 1.3}, {"no_repeat_ngram_size": 2, "suppress_tokens": [*range(100, 200)]}],
 )
 def test_the_folder_s_rules_give_transformers_tokens(generator, settings):
-    torch = pytest.importorskip("torch")
+    import torch
     from transformers import AutoModelForCausalLM
 
     generator.use("llama")

@@ -1,6 +1,6 @@
 """scripts/gpu-check, rehearsed so that it does not first break on a GPU host."""
 
-import importlib.util
+import shlex
 import shutil
 import subprocess
 import sys
@@ -43,15 +43,11 @@ def rehearse(logs, *options):
 
 @needs_emulator
 def test_the_rehearsal_passes(tmp_path):
-    code, verdicts, reasons = rehearse(tmp_path, "--bin-dir", BIN, "--skip", "ops")
-    lacking = {
-        stage: module for stage, module in NEED_A_MODULE.items() if not importlib.util.find_spec(module)
-    }
+    code, verdicts, _ = rehearse(tmp_path, "--bin-dir", BIN, "--skip", "ops")
     assert verdicts == {
         **dict.fromkeys([*NEED_ONLY_THE_PROGRAMS, *NEED_A_MODULE], "passed"),
-        **dict.fromkeys(["ops", "memcheck", "racecheck", "device", *lacking], "skipped"),
+        **dict.fromkeys(["ops", "memcheck", "racecheck", "device"], "skipped"),
     }
-    assert all(module in reasons[stage] for stage, module in lacking.items())
     assert code == 0
     timings = (tmp_path / "timings.md").read_text()
     for words in (
@@ -62,6 +58,18 @@ def test_the_rehearsal_passes(tmp_path):
     ):
         assert words in timings
     assert "\n0 MiB beyond" in timings, "an emulated GPU has no context and no libraries"
+
+
+@needs_emulator
+def test_a_stage_whose_module_is_missing_is_skipped_and_names_it(tmp_path):
+    without_packages = ("--torch-python", shlex.join([sys.executable, "-S"]))
+    code, verdicts, reasons = rehearse(
+        tmp_path, "--bin-dir", BIN, *without_packages, "--only", *NEED_A_MODULE
+    )
+    assert code == 0
+    for stage, module in NEED_A_MODULE.items():
+        assert verdicts[stage] == "skipped"
+        assert module in reasons[stage]
 
 
 @needs_emulator

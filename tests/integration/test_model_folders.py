@@ -207,7 +207,8 @@ def test_an_export_has_the_rope_keys_of_transformers_4(experiment, version):
 
 @pytest.mark.parametrize("name", ["mistral", "qwen2_windows", "qwen3_windows"])
 def test_a_config_that_transformers_saved_loads_and_means_the_same_once_exported(experiment, name):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     job = experiment(name)
     config = transformers.AutoConfig.from_pretrained(job.folder / "model")
     config.save_pretrained(job.folder / "model")
@@ -230,8 +231,8 @@ def test_a_config_that_transformers_saved_loads_and_means_the_same_once_exported
     ],
 )
 def test_transformers_gets_the_same_loss_from_an_export(experiment, name, fresh):
-    torch = pytest.importorskip("torch")
-    pytest.importorskip("transformers")
+    import torch
+
     from make_reference import load, mean_loss, samples
 
     job = experiment(name)

@@ -135,7 +135,8 @@ def test_a_head_of_another_shape_starts_fresh(tmp_path):
 
 @pytest.mark.parametrize("name", ["resnet_bottleneck", "bert_masked_lm", "bert_classifier", "bert_embedding"])
 def test_transformers_gets_the_same_loss_from_the_export_of_a_fresh_model(tmp_path, name):
-    torch = pytest.importorskip("torch")
+    import torch
+
     from torch_tasks import evaluate, load, samples
 
     job = Task(name, tmp_path)
