@@ -61,7 +61,8 @@ struct Results {
 class CudnnCalls : public testing::Test {
  protected:
   void SetUp() override {
-    if (const Inventory gpus = find_gpus(); gpus.count == 0) GTEST_SKIP() << "no GPU: " << gpus.problem;
+    if (const Inventory gpus = find_gpus(); gpus.count == 0)
+      GTEST_SKIP() << "needs hardware: a GPU (" << gpus.problem << ")";
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, 0), "cudaGetDeviceProperties");
     context_.stream = device_.emplace(0).native(Stream::compute);
@@ -218,7 +219,8 @@ TEST_F(CudnnCalls, SlicesDoNotShareAMask) {
 }
 
 TEST_F(CudnnCalls, DropoutIsCudnnsOnlyOnRequest) {
-  if (!has_vendor_dropout()) GTEST_SKIP() << "cuDNN has no deterministic dropout on sm_100";
+  if (!has_vendor_dropout())
+    GTEST_SKIP() << "needs hardware: a GPU on which cuDNN's dropout is deterministic";
   Setting setting = with_vendor_dropout();
   const Floats vendors = results(setting).out;
   setting.options.vendor_dropout = false;

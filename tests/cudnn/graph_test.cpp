@@ -127,7 +127,7 @@ TEST(CudnnGraph, LongSequencesGoBackwardAFewHeadsAtATime) {
 }
 
 TEST(CudnnHandle, FailureIsADeviceError) {
-  if (find_gpus().count > 0) GTEST_SKIP() << "needs a machine on which cuDNN cannot start";
+  if (find_gpus().count > 0) GTEST_SKIP() << "needs hardware: a machine without a GPU";
   try {
     open_cudnn(nullptr, 90);
     FAIL() << "made a handle without a GPU";

@@ -56,7 +56,7 @@ def test_sums_are_right_under_an_mpi_without_shared_windows(job):
     job.command("doctor", "--device", "cpu", ranks=2, env={"OMPI_MCA_osc": "^sm"}).succeeded()
 
 
-@pytest.mark.skipif(os.cpu_count() < 2, reason="it needs a CPU to leave idle")
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs hardware: a second CPU to leave idle")
 @pytest.mark.alone
 def test_a_narrow_binding_gets_advice(job):
     line = [

@@ -130,7 +130,7 @@ def test_cuda_without_a_gpu_is_a_device_error(experiment, layout):
     )
 
 
-@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="needs hardware: a machine without a GPU")
 def test_auto_does_not_drop_to_the_cpu_when_a_gpu_was_allocated(experiment):
     experiment("gpt2").attempt("device=auto", env={"CUDA_VISIBLE_DEVICES": "0"}).failed("device")
 

@@ -12,7 +12,7 @@ STEPS = 100
 
 
 @pytest.mark.alone
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs hardware: two CPUs")
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="this kernel does not count waits")
 def test_side_by_side_they_sleep_at_barriers_and_keep_their_bits(experiment):
     job = experiment("gpt2")

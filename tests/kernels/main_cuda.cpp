@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   using namespace lockstep;
   if (const cuda::Inventory gpus = cuda::find_gpus(); gpus.count == 0) {
     constexpr int kSkipped = 77;
-    fmt::print("Skipped, because there is no GPU: {}\n", gpus.problem);
+    fmt::print("needs hardware: a GPU ({})\n", gpus.problem);
     return kSkipped;
   }
   auto device = std::make_shared<cuda::CudaDevice>(0);
