@@ -4,8 +4,7 @@
 #include <lockstep/core/passes/simplify.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/distributed/passes/gather_weights.h>
-#include <lockstep/kernels/fusion/bias_gradients.h>
-#include <lockstep/kernels/ops/norm/norm.h>
+#include <lockstep/kernels/fusion/fusions.h>
 
 namespace lockstep {
 
@@ -23,7 +22,7 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
                  output_.offset + round_up(std::max(input_.spec.bytes(), output_.spec.bytes()), kAlignment)};
 
   graph.nodes = chunk.nodes;
-  fuse_residual_norms(graph);
+  graph = fuse_residual_norms(std::move(graph));
   Tensor result = is_last_ ? model.sums.loss : Tensor(graph, chunk.output.value());
   if (!is_last_) copy_into({graph, output_}, result);
   if (context.optimizer != nullptr) record_backward(result);
@@ -36,7 +35,7 @@ ChunkProgram::ChunkProgram(ModelGraph& model, int index, const Context& context)
              {{input.storage, {.storage = {true, input_.state}, .offset = input_.offset - input.offset}}});
   }
   if (context.optimizer != nullptr) {
-    fuse_bias_gradients(graph);
+    graph = fuse_bias_gradients(std::move(graph));
     recompute_activations(graph, context.layout.recompute);
     backward_ = is_last_ ? std::exchange(graph.nodes, {}) : split_off_backward(graph, saved);
   }

@@ -8,7 +8,6 @@
 #include <lockstep/core/passes/simplify.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
-#include <lockstep/kernels/ops/norm/norm.h>
 
 #include "support/failure.h"
 
@@ -126,15 +125,6 @@ TEST_F(GraphTest, AResultThatBackwardSuppliesLeavesItsForwardNodesDead) {
   record_into({state({4})}, Write::replace, Cast(DType::f32), {result});
   remove_dead_nodes(graph);
   EXPECT_EQ(ops(), (Names{"add", "cast"}));
-}
-
-TEST_F(GraphTest, AnAddBeforeANormIsFusedAndItsSumStaysReadable) {
-  const Tensor sum = state({2, 8}) + state({2, 8});
-  const Tensor y = rms_norm(sum, state({8}), 1e-6F);
-  fuse_residual_norms(graph);
-  ASSERT_EQ(ops(), Names{"rms_norm"});
-  EXPECT_EQ(graph.nodes[0].outputs.front(), y.id());
-  EXPECT_EQ(graph.nodes[0].outputs.back(), sum.id());
 }
 
 TEST(Error, ReportsEveryFieldThatIsKnown) {

@@ -3,6 +3,7 @@
 
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/passes/autodiff.h>
+#include <lockstep/kernels/fusion/fusions.h>
 #include <lockstep/kernels/image_ops.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/attention/attention.h>
@@ -68,7 +69,7 @@ class Props {
   }
 
   void go_backward_from(Tensor result) {
-    fuse_residual_norms(rehearsal_.graph);
+    rehearsal_.graph = fuse_residual_norms(std::move(rehearsal_.graph));
     differentiate(result, uniform(result.spec(), -1, 1), leaves_);
   }
 

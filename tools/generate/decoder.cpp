@@ -3,7 +3,7 @@
 #include <lockstep/core/passes/memory_planner.h>
 #include <lockstep/core/settings/units.h>
 #include <lockstep/core/verify/memory.h>
-#include <lockstep/kernels/ops/norm/norm.h>
+#include <lockstep/kernels/fusion/fusions.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
 #include <lockstep/tools/generate/decoder.h>
 #include <lockstep/train/routes/route_check.h>
@@ -63,7 +63,7 @@ void Decoder::add_pass(int64_t tokens, const Target& target) {
   const Tensor logits = model_->head().own_logits(last);
   if (!logits_) logits_ = states_.add("logits", logits.spec());
   copy_into({graph, *logits_}, logits);
-  fuse_residual_norms(graph);
+  graph = fuse_residual_norms(std::move(graph));
   program_.sections.push_back(lower(graph, fmt::format("a pass of {} tokens", tokens), target));
   passes_.push_back({static_cast<size_t>(tokens), input});
 }

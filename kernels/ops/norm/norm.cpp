@@ -1,6 +1,3 @@
-#include <algorithm>
-
-#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/graph/record.h>
 #include <lockstep/kernels/ops/norm/norm.h>
 #include <lockstep/kernels/workspace.h>
@@ -60,26 +57,6 @@ Tensor layer_norm(Tensor x, Tensor gain, Tensor bias, float epsilon, Where where
 
 Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Where where) {
   return record(Norm(NormKind::rms, epsilon), {x, gain}, where)[0];
-}
-
-void fuse_residual_norms(Graph& graph) {
-  std::vector<Node> fused;
-  for (Node& node : graph.nodes) {
-    const auto* norm = dynamic_cast<const Norm*>(node.op.get());
-    if (norm != nullptr && !norm->adds_residual && !fused.empty()) {
-      const Node& add = fused.back();
-      if (dynamic_cast<const Add*>(add.op.get()) != nullptr && add.outputs[0] == node.inputs[0]) {
-        node.op = std::make_shared<Norm>(norm->kind, norm->epsilon, /*adds_residual=*/true);
-        node.inputs[0] = add.inputs[1];
-        node.inputs.insert(node.inputs.begin(), add.inputs[0]);
-        node.outputs.push_back(add.outputs[0]);
-        node.accumulates.push_back(false);
-        fused.pop_back();
-      }
-    }
-    fused.push_back(std::move(node));
-  }
-  graph.nodes = std::move(fused);
 }
 
 }  // namespace lockstep

@@ -51,8 +51,4 @@ struct NormBackward final : Op {
 Tensor layer_norm(Tensor x, Tensor gain, Tensor bias, float epsilon, Where where = Where::current());
 Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Where where = Where::current());
 
-/// A pass for a forward graph: turns each add that a norm follows into one kernel. This is what lets a
-/// model say `x + layer(norm(x))` and still read and write the residual stream once.
-void fuse_residual_norms(Graph& graph);
-
 }  // namespace lockstep

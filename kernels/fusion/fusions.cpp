@@ -1,0 +1,61 @@
+#include <algorithm>
+
+#include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/pattern.h>
+#include <lockstep/kernels/fusion/fusions.h>
+#include <lockstep/kernels/ops/elementwise/activation.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/norm/norm.h>
+
+namespace lockstep {
+namespace {
+
+/// norm(add(x, residual))
+Fusion residual_norm() {
+  const Pattern plain_norm = Pattern::of<Norm>([](const Norm& op) { return !op.adds_residual; });
+  return {plain_norm.reading(0, Pattern::of<Add>()), Fusion::Place::adjacent, [](const Match& match) {
+            const Norm& norm = match.op<Norm>(0);
+            const Node& add = match[1];
+            Node fused = match[0];
+            fused.op = std::make_shared<Norm>(norm.kind, norm.epsilon, /*adds_residual=*/true);
+            fused.inputs[0] = add.inputs[1];
+            fused.inputs.insert(fused.inputs.begin(), add.inputs[0]);
+            fused.outputs.push_back(add.outputs[0]);
+            fused.accumulates.push_back(false);
+            return fused;
+          }};
+}
+
+/// column_sum(maker(...))
+template <class Maker>
+Fusion column_sum_of() {
+  const Pattern plain_maker = Pattern::of<Maker>([](const Maker& op) { return !op.sums_columns; });
+  return {Pattern::of<ColumnSum>().reading(0, plain_maker), Fusion::Place::first,
+          [](const Match& match) -> std::optional<Node> {
+            const Node& sum = match[0];
+            const auto is_the_total = [&](ValueId id) {
+              return match.graph.values[id].overlaps(match.graph.values[sum.outputs[0]]);
+            };
+            Node fused = match[1];
+            if (std::ranges::any_of(fused.outputs, is_the_total)) return {};  // a norm that shares the bias
+
+            auto op = std::make_shared<Maker>(match.op<Maker>(1));
+            op->sums_columns = true;
+            fused.op = std::move(op);
+            fused.outputs.push_back(sum.outputs[0]);
+            fused.accumulates.push_back(sum.accumulates[0]);
+            return fused;
+          }};
+}
+
+}  // namespace
+
+Graph fuse_residual_norms(Graph graph) {
+  return fuse(std::move(graph), {residual_norm()});
+}
+
+Graph fuse_bias_gradients(Graph graph) {
+  return fuse(std::move(graph), {column_sum_of<ActivationBackward>(), column_sum_of<NormBackward>()});
+}
+
+}  // namespace lockstep
