@@ -108,7 +108,7 @@ class Job:
     def wait(self) -> int:
         code = self.mpirun.wait()
         # mpirun does not wait for the ranks that it has killed to die.
-        deadline = time.monotonic() + 5
+        deadline = time.monotonic() + PATIENCE_S
         while any(self.pids()):
             if time.monotonic() > deadline:
                 raise self.failure("left a process behind")

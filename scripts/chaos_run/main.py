@@ -82,7 +82,9 @@ def strike(job: Job, run: RunFolder, stale: bytes, kill: Kill) -> str:
     pid = job.run_until(lambda: job.pid_of(kill.rank))
     if (step := kill.after_step) is not None:
         job.run_until(lambda: has_reached(step))
-    time.sleep(kill.delay_s)
+    # The delay comes from an earlier run, on a machine that may have been busier. A new step cuts it short.
+    due, seen = time.monotonic() + kill.delay_s, run.last_line()
+    job.run_until(lambda: time.monotonic() >= due or run.last_line() != seen)
     if job.mpirun.poll() is not None:
         raise job.failure(f"ended by itself, with code {job.mpirun.returncode}")
     os.kill(pid, signal.SIGKILL)

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <map>
@@ -218,13 +219,36 @@ TEST_F(LoaderTest, SeveralRunAtOnce) {
   }
 }
 
+// Counts its reads, each of which takes a millisecond or more.
+class SlowDataset final : public Dataset {
+ public:
+  explicit SlowDataset(const DataSource& source) : samples_(source) {}
+
+  SampleFormat format() const override { return samples_.format(); }
+  const std::vector<MixedSource>& sources() const override { return samples_.sources(); }
+  std::string description() const override { return samples_.description(); }
+  const std::string& first_file() const override { return samples_.first_file(); }
+
+  void read_words(int64_t /*sample*/, std::span<int32_t> /*inputs*/, std::span<int32_t> /*targets*/,
+                  std::optional<Draw> /*draw*/) const override {
+    ++reads;
+    reads.notify_all();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+
+  mutable std::atomic<int64_t> reads = 0;
+
+ private:
+  TokenDataset samples_;
+};
+
 TEST_F(LoaderTest, StopsInTheMiddleOfABatch) {
-  const TokenDataset dataset(source("packed.h5"));
-  std::optional<Loader> loader(std::in_place, dataset, whole_batches(1'000'000, true));
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  const auto start = std::chrono::steady_clock::now();
+  constexpr int64_t kBatch = 100'000;
+  const SlowDataset dataset(source());
+  std::optional<Loader> loader(std::in_place, dataset, whole_batches(kBatch, true));
+  dataset.reads.wait(0);
   loader.reset();
-  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(1));
+  EXPECT_LT(dataset.reads, kBatch);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 //   FILE_FAULT_FIRST      The first chosen one to strike, counted from 1 in each process (default: 1)
 //   FILE_FAULT_LAST       The last to strike (default: there is no last)
 //   FILE_FAULT_DELAY_MS   Striking sleeps this long,
+//   FILE_FAULT_UNTIL      waits until this file exists,
 //   FILE_FAULT_SIGNAL     sends the process this signal,
 //   FILE_FAULT_ERRNO      and fails with this error in place of the call
 
@@ -61,6 +62,8 @@ class Fault {
     const int count = ++chosen_;
     if (count < first_ || count > last_) return false;
     std::this_thread::sleep_for(delay_);
+    while (until_ != nullptr && access(until_, F_OK) != 0)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
     if (signal_ != 0) kill(getpid(), signal_);
     if (error_ != 0) errno = error_;
     return error_ != 0;
@@ -81,6 +84,7 @@ class Fault {
   int first_ = number_in("FILE_FAULT_FIRST", 1);
   int last_ = number_in("FILE_FAULT_LAST", INT_MAX);
   std::chrono::milliseconds delay_{number_in("FILE_FAULT_DELAY_MS", 0)};
+  const char* until_ = std::getenv("FILE_FAULT_UNTIL");
   int signal_ = number_in("FILE_FAULT_SIGNAL", 0);
   int error_ = number_in("FILE_FAULT_ERRNO", 0);
 };

@@ -6,23 +6,13 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from harness import TIME_LIMIT_S
-from interruptions import BackgroundJob
-
-
-def wait_for(condition, seconds=TIME_LIMIT_S):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
+from interruptions import BackgroundJob, wait_for
 
 
 def environment_of(pid):
@@ -173,13 +163,13 @@ class Slurm:
         cleanup.callback(lambda: print((folder / "daemons.log").read_text()))
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self.start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
-        wait_for((folder / "munge.socket").exists, 10)
+        wait_for((folder / "munge.socket").exists)
         self.start("slurmctld", "-D")
-        wait_for((folder / "state/clustername").exists, 10)
+        wait_for((folder / "state/clustername").exists)
         for node in ("node1", "node2"):
             (folder / node).mkdir()
             self.start("slurmd", "-D", "-N", node)
-        wait_for(lambda: self.run("sinfo", "--noheader", "--states=idle", "--format=%D") == "2", 30)
+        wait_for(lambda: self.run("sinfo", "--noheader", "--states=idle", "--format=%D") == "2")
 
     def start(self, *line):
         """SLURM's daemons listen on the address of their host's name."""
@@ -194,8 +184,9 @@ class Slurm:
         self.cleanup.callback(daemon.wait)
         self.cleanup.callback(daemon.kill)
 
-    def run(self, *line, **options):
-        done = subprocess.run(line, env=os.environ | self.env, capture_output=True, text=True, **options)
+    def run(self, *line, env=None, **options):
+        env = os.environ | self.env | (env or {})
+        done = subprocess.run(line, env=env, capture_output=True, text=True, **options)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 

@@ -26,14 +26,6 @@ def core_of_its_own():
         yield
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Before -m selects: what runs on a stand-in for a cluster waits for its daemons by the clock."""
-    for item in items:
-        if {"hosts", "cluster"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.alone)
-
-
 @pytest.fixture
 def experiment(tmp_path_factory):
     """Sets up a reference case, by name, in a folder of its own."""

@@ -15,9 +15,22 @@ from harness import BIN, DROPOUT, ONE_HOST, TIME_LIMIT_S, Layout, Run, assert_sa
 
 TWO_RANKS = Layout(data=2)
 ENDLESS = "train.steps=10000000"
+FOR_EVER_MS = 1_000_000_000
+
+# For a job that is made to hang. It is long enough that a busy machine alone does not look like a hang.
+TIMEOUT_S = 4
+TIMEOUT = f"faults.timeout={TIMEOUT_S}s"
 
 # mpirun otherwise takes two seconds to end a job that has lost a rank.
 QUICK_END = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + TIME_LIMIT_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
 
 
 def file_fault(match, once=None, **settings):
@@ -86,6 +99,7 @@ class BackgroundJob:
     def __init__(self, experiment, *overrides, **options):
         line, output, env = experiment.invocation(*overrides, **options)
         self.output = experiment.folder / output
+        self.start = time.monotonic()
         self.logs = Path(tempfile.mkdtemp(dir=experiment.folder))
         with (self.logs / "stdout").open("w") as stdout, (self.logs / "stderr").open("w") as stderr:
             self.process = subprocess.Popen(
@@ -116,13 +130,16 @@ class BackgroundJob:
                     pids.append(int(stat.parent.name))
         return pids
 
-    def signal_rank(self, rank, number):
+    def pid_of(self, rank):
         variable = f"OMPI_COMM_WORLD_RANK={rank}".encode()
         pids = self.pids()
         if len(pids) > 1:
             pids = [pid for pid in pids if variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")]
         (pid,) = pids
-        os.kill(pid, number)
+        return pid
+
+    def signal_rank(self, rank, number):
+        os.kill(self.pid_of(rank), number)
 
     def step(self):
         """The last one logged."""
@@ -138,13 +155,10 @@ class BackgroundJob:
             time.sleep(0.01)
 
     def end(self):
-        """Waits for the job, which must leave no process. The run's `seconds` are those of this wait."""
-        start = time.monotonic()
+        """Waits for the job, which must leave no process."""
         code = self.process.wait(TIME_LIMIT_S)
-        seconds = time.monotonic() - start
+        seconds = time.monotonic() - self.start
         # mpirun does not wait for the ranks that it has killed to die.
-        while self.pids() and time.monotonic() < start + seconds + 2:
-            time.sleep(0.01)
-        assert self.pids() == []
+        wait_for(lambda: self.pids() == [])
         stdout, stderr = ((self.logs / name).read_text() for name in ("stdout", "stderr"))
         return Run(self.output, code, stdout, stderr, seconds)

@@ -2,12 +2,9 @@
 
 import subprocess
 
-import pytest
-
 from harness import BIN, ROOT
 
 
-@pytest.mark.alone
 def test_random_kills_change_no_bit():
     command = [ROOT / "scripts/chaos", "--program", BIN / "lockstep", "--kills", "8", "--seed", "1"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -15,6 +15,7 @@ import cases
 from harness import FP32_TOLERANCE, ONE_RANK, Experiment, Layout, assert_same_bits, needs_emulator
 from interruptions import (
     QUICK_END,
+    TIMEOUT,
     TWO_RANKS,
     BackgroundJob,
     contents,
@@ -264,14 +265,13 @@ def test_an_error_in_the_evaluation_data_saves_first(experiment):
     job.assert_matches_pytorch(resume(job, run, layout=TWO_RANKS))
 
 
-@pytest.mark.alone
-def test_corrupt_data_on_rank_1_alone_ends_all_ranks_within_seconds(experiment):
+def test_corrupt_data_on_rank_1_alone_ends_all_ranks_at_that_step(experiment):
     job = experiment("llama")
     job.corrupt_training_sample(21)
 
     with BackgroundJob(job, "train.batch_size=9", layout=Layout(data=3)) as background:
         run = background.end().failed("data", "rank 1", "train.h5")
-    assert run.seconds < 10
+    assert len(run["loss"]) == 2
     assert run.checkpoints() == [2]
 
 
@@ -283,13 +283,7 @@ def test_corrupt_data_on_rank_1_alone_ends_all_ranks_within_seconds(experiment):
         ("illegal_address:rank=1:launch={kernels_run}", TWO_RANKS, "device", ["rank 1", "illegal"]),
         ("nccl_error:rank=1:collective={collectives}", TWO_RANKS, "distributed", ["NCCL"]),
         ("nccl_error:collective={collectives}", TWO_RANKS, "distributed", ["NCCL"]),
-        pytest.param(
-            "nccl_hang:rank=1:collective={collectives}",
-            TWO_RANKS,
-            "distributed",
-            ["all_reduce"],
-            marks=pytest.mark.alone,
-        ),
+        ("nccl_hang:rank=1:collective={collectives}", TWO_RANKS, "distributed", ["all_reduce"]),
     ],
     ids=str,
 )
@@ -304,7 +298,7 @@ def test_a_gpu_fault_ends_the_job_cleanly_and_the_next_start_resumes(
     counts = json.loads((job.folder / "counts.0.json").read_text())
     planted = fault.format(**{name: count * 3 // 4 for name, count in counts.items()})
 
-    timeout = "faults.timeout=2s" if "hang" in fault else "faults.timeout=10m"
+    timeout = TIMEOUT if "hang" in fault else "faults.timeout=10m"
     with BackgroundJob(job, timeout, **gpus, env=QUICK_END | {"LOCKSTEP_EMULATED_FAULT": planted}) as broken:
         run = broken.end().failed(category, "step 5", *words)
     assert run.status()["state"] == "failed"

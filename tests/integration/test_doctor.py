@@ -28,7 +28,6 @@ def test_alone_it_checks_all_but_the_links(job):
 
 
 @pytest.mark.parametrize("emulated", [False, pytest.param(True, marks=needs_emulator)])
-@pytest.mark.alone
 def test_under_mpirun_it_lists_each_rank_and_measures_the_links(job, emulated):
     device = "cuda" if emulated else "cpu"
     run = job.command("doctor", "--device", device, ranks=2, emulated=emulated).succeeded()
@@ -47,7 +46,6 @@ def test_too_many_threads_get_advice(job):
 
 
 @pytest.mark.parametrize("setting", [{"OMP_THREAD_LIMIT": "1"}, {"OMP_DYNAMIC": "true"}], ids=str)
-@pytest.mark.alone
 def test_openmp_settings_that_withhold_threads_hang_no_kernel(job, setting):
     job.command("doctor", "--device", "cpu", env={"OMP_NUM_THREADS": "3"} | setting).succeeded()
 
@@ -57,7 +55,6 @@ def test_sums_are_right_under_an_mpi_without_shared_windows(job):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs hardware: a second CPU to leave idle")
-@pytest.mark.alone
 def test_a_narrow_binding_gets_advice(job):
     line = [
         "taskset",

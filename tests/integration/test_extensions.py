@@ -18,6 +18,7 @@ from harness import (
     assert_same_bits,
     needs_emulator,
 )
+from interruptions import TIMEOUT
 
 EXAMPLE = ROOT / "examples/custom_model"
 FEATURES, SAMPLES, BATCH, RATE = 6, 24, 8, 0.1
@@ -217,11 +218,8 @@ def test_a_mistake_is_named(extended, override, words):
     extended.attempt(override).failed("config", *words)
 
 
-@pytest.mark.alone
 def test_a_kernel_that_never_returns_is_named(extended):
-    extended.attempt("model.mistake=endless", "faults.timeout=1").failed(
-        "distributed", "is stuck in own_loop"
-    )
+    extended.attempt("model.mistake=endless", TIMEOUT).failed("distributed", "is stuck in own_loop")
 
 
 def test_a_pipeline_refuses_a_tensor_that_skips_a_block(extended):

@@ -33,6 +33,7 @@ NEED_A_MODULE = {"torch-kernels": "torch", "speed": "torch", "chat-lora": "peft"
 def rehearse(logs, *options):
     """Returns the exit code, and each stage's verdict and reason."""
     command = [ROOT / "scripts/gpu-check", "--emulated", "--logs", logs, "--torch-python", sys.executable]
+    command += ["--minutes", "60"]  # so that no stage runs out of time on a busy machine
     done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
     print(done.stdout, done.stderr, (logs / "gpu-check.log").read_text())
     title, *lines, _ = (logs / "summary.txt").read_text().splitlines()
@@ -73,7 +74,6 @@ def test_a_stage_whose_module_is_missing_is_skipped_and_names_it(tmp_path):
 
 
 @needs_emulator
-@pytest.mark.alone
 def test_the_shards_run_each_op_case_once(tmp_path, monkeypatch):
     monkeypatch.setenv("GTEST_FILTER", "one_hot.*:transpose.*")
     listed = subprocess.check_output([BIN / "kernel_tests_emulated", "--gtest_list_tests"], text=True)

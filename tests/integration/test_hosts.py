@@ -3,15 +3,12 @@
 import contextlib
 import json
 import os
-import time
 
 import pytest
 
-from clusters import MarkedJob, TwoHosts, environment_of, wait_for
-from harness import TWO_BY_TWO, assert_close, assert_same_bits, command_line, needs_emulator
-from interruptions import ENDLESS, QUICK_END
-
-TIMEOUT_S = 3
+from clusters import MarkedJob, TwoHosts, environment_of
+from harness import TIME_LIMIT_S, TWO_BY_TWO, assert_close, assert_same_bits, command_line, needs_emulator
+from interruptions import ENDLESS, QUICK_END, TIMEOUT, wait_for
 
 
 @pytest.fixture
@@ -69,19 +66,19 @@ def test_launch_passes_on_hosts_variables_and_signals(job, hosts):
 
 @pytest.mark.parametrize("launcher", ["mpirun", "launch"])
 def test_cutting_the_link_ends_every_rank(job, hosts, launcher):
-    with start(job, hosts, launcher, ENDLESS, f"faults.timeout={TIMEOUT_S}s") as launched:
+    with start(job, hosts, launcher, ENDLESS, TIMEOUT) as launched:
         launched.await_step(2)
         hosts.cut()
-        deadline = time.monotonic() + TIMEOUT_S + 10
-        wait_for(lambda: not launched.ranks(), deadline - time.monotonic())
+        wait_for(lambda: not launched.ranks())
         # mpirun itself goes on waiting for its daemon on the other host.
         if launcher == "launch":
-            assert launched.process.wait(deadline - time.monotonic()) == 7
+            assert launched.process.wait(TIME_LIMIT_S) == 7
         launched.await_message("error[")
         stderr = launched.stderr()
 
     assert stderr.count("error[distributed]") == 1
     assert "on right" in stderr
+    assert "(faults.timeout)" in stderr, "the watchdog ended it, and not the network's own timeouts"
     assert json.loads((launched.output / "status.json").read_text())["error"]["category"] == "distributed"
 
 

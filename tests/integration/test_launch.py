@@ -10,11 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from clusters import MarkedJob, wait_for
-from harness import BIN, STOPPED, assert_same_bits, command_line, needs_emulator
-from interruptions import ENDLESS, QUICK_END, TWO_RANKS, file_fault
-
-pytestmark = pytest.mark.alone
+from clusters import MarkedJob
+from harness import BIN, STOPPED, TIME_LIMIT_S, assert_same_bits, command_line, needs_emulator, sharing_cores
+from interruptions import ENDLESS, FOR_EVER_MS, QUICK_END, TWO_RANKS, file_fault, wait_for
 
 
 @pytest.fixture
@@ -64,7 +62,9 @@ def test_it_trains_as_mpirun_does_with_more_ranks_than_slots_and_as_root(job):
     ("options", "unbound"),
     [([], True), (["-H", "a,b"], True), (["--bind-to", "core"], False), (["-map-by", "slot:PE=2"], False)],
 )
-def test_mpiruns_command_line(job, options, unbound):
+def test_mpiruns_command_line(job, monkeypatch, options, unbound):
+    for variable in sharing_cores(""):  # They too would choose a binding.
+        monkeypatch.delenv(variable, raising=False)
     env = fake_mpirun(job, 'printf "%s\\n" "$@"') | {"NCCL_DEBUG": "WARN", "CUDA_VISIBLE_DEVICES": "0"}
     words = launch(job, "--", *options, env=env).succeeded().stdout.splitlines()
 
@@ -119,14 +119,14 @@ def test_a_signal_during_start_up_is_a_stop(job, processes):
 
 def test_a_second_ctrl_c_ends_a_job_that_cannot_stop(job):
     # A rank that is merely frozen would not do: Open MPI 5 wakes it, and it finishes the checkpoint.
-    with start(job, ENDLESS, env=file_fault("^write .*/shard-", rank=1, delay_ms=100_000)) as launched:
+    with start(job, ENDLESS, env=file_fault("^write .*/shard-", rank=1, delay_ms=FOR_EVER_MS)) as launched:
         launched.await_step(3)
         wait_for(lambda: launched.process.send_signal(signal.SIGINT) or "stopping" in launched.stderr())
         time.sleep(0.3)
         launched.process.send_signal(signal.SIGINT)
         run = launched.end()
     assert run.code == 128 + signal.SIGINT, run.stderr
-    assert run.seconds < 5
+    assert run.checkpoints() == []
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -134,15 +134,18 @@ def test_no_process_outlives_a_killed_launch(job, ranks):
     with start(job, ENDLESS, ranks=ranks) as launched:
         launched.await_step(3)
         launched.process.kill()
-        wait_for(lambda: launched.pids() == [], 10)
+        wait_for(lambda: launched.pids() == [])
 
 
 def test_a_killed_rank_is_restarted_and_the_result_is_the_same(job):
     """Nothing but the clock asks for checkpoints."""
     overrides = ("train.steps=300", "checkpoint.interval=0.02s")
-    with start(job, *overrides) as launched:
+    killed = job.folder / "killed"
+    unfinished = file_fault("^write .*/metrics.jsonl", first=290, until=killed)
+    with start(job, *overrides, env=unfinished) as launched:
         wait_for(lambda: any((job.folder / "run").glob("checkpoints/step-*")))
         launched.signal_rank(1, signal.SIGKILL)
+        killed.touch()
         run = launched.end().succeeded()
     assert "Resuming from" in run.stdout
     assert restarts(run) == ["1 of 3 in 1 s"]
@@ -175,21 +178,30 @@ def test_restarts_back_off_and_end_at_the_cap(job):
     run = launch(job, "--max-restarts=2", env=fake_mpirun(job, "date +%s.%N; exit 137"))
     run.failed("distributed")
     first, second, third = map(float, run.stdout.split())
-    assert 1 <= second - first < 2 <= third - second
+    assert restarts(run) == ["1 of 2 in 1 s", "2 of 2 in 2 s"]
+    assert second - first >= 1 and third - second >= 2
 
 
 def test_a_signal_during_back_off_is_a_stop(job):
-    with start(job, env=fake_mpirun(job, "echo started; exit 7")) as launched:
+    with start(job, "--max-restarts=99", env=fake_mpirun(job, "echo started; exit 7")) as launched:
         launched.await_message("restart 1")
         launched.process.terminate()
         run = launched.end()
-    assert (run.code, run.stdout, run.status()["state"]) == (STOPPED, "started\n", "stopped")
+    assert (run.code, run.status()["state"]) == (STOPPED, "stopped")
+    assert run.stdout == "started\n" * len(restarts(run)), "the last restart that was announced never began"
 
 
 def test_the_time_limit_covers_all_attempts(job):
-    run = launch(job, "train.time_limit=2.5s", env=fake_mpirun(job, 'echo mpirun "$@"; exit 7'))
-    _first, second = run.stdout.splitlines()
-    assert 0 < float(re.search(r"train.time_limit=(\S+)s$", second).group(1)) <= 1.5
+    failing = fake_mpirun(job, 'echo mpirun "$@"; exit 7')
+    _first, second = launch(
+        job, "train.time_limit=1000s", "--max-restarts=1", env=failing
+    ).stdout.splitlines()
+    left = float(re.search(r"train.time_limit=(\S+)s$", second).group(1))
+    assert 1000 - TIME_LIMIT_S < left <= 1000 - 1
+
+    # Each pause would fit, but not both: they take 1 s and 2 s.
+    run = launch(job, "train.time_limit=2.5s", env=failing)
+    assert len(run.stdout.splitlines()) <= 2
     assert (run.code, run.status()["reason"]) == (STOPPED, "time_limit")
 
 

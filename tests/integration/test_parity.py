@@ -32,10 +32,13 @@ def test_every_layout_matches_pytorch(experiment, name, layout):
 
 @pytest.mark.parametrize(
     ("name", "layout", "precision"),
-    [("gpt2", ONE_RANK, "fp32"), ("llama", Layout(data=3), "fp32"), ("gpt2", TWO_BY_TWO, "bf16")],
+    [
+        pytest.param("gpt2", ONE_RANK, "fp32", marks=pytest.mark.alone),
+        ("llama", Layout(data=3), "fp32"),
+        ("gpt2", TWO_BY_TWO, "bf16"),
+    ],
     ids=str,
 )
-@pytest.mark.alone
 def test_the_same_run_twice_gives_the_same_bits(experiment, name, layout, precision):
     job = experiment(name)
     overrides = (f"precision={precision}", "data.shuffle=true", *DROPOUT[name])

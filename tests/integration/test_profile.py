@@ -131,13 +131,16 @@ def test_kernels_still_run_while_a_collective_is_under_way(job):
     )
 
 
-@pytest.mark.alone
 def test_a_slow_reader_is_data_wait_on_its_rank_and_holds_up_the_other(job):
-    slow = file_fault("^read .*/train.h5", rank=1, delay_ms=20)
-    run = job.train("profile.steps=3", layout=TWO_RANKS, env=slow)
+    """One read, in the middle of the profile, takes far longer than all of its steps."""
+    steps, delay_ms = 20, 4000
+    slow = file_fault("^read .*/train.h5", rank=1, once=400, delay_ms=delay_ms)
+    run = job.train(
+        f"profile.steps={steps}", "train.steps=23", "train.batch_size=32", layout=TWO_RANKS, env=slow
+    )
     ms, slowest = table(run)
     assert (slowest["data wait"], slowest[HOSTS]) == ("1", "0")
-    assert min(ms["data wait"], ms[HOSTS]) > 20 / 2  # at least one late read a step, on one rank of two
+    assert min(ms["data wait"], ms[HOSTS]) > delay_ms / steps / 2 / 2  # half of it, on one rank of two
 
 
 @pytest.mark.parametrize(("length", "expected"), [(1, [1]), (3, [3]), (5, [4, 5])])

@@ -180,7 +180,6 @@ def test_a_second_job_cannot_take_a_live_jobs_folder(experiment, has_flock):
     assert len((run.output / ".owner").read_text().splitlines()) == 1  # so the next job need not wait
 
 
-@pytest.mark.alone
 def test_without_flock_a_job_that_stands_still_loses_its_folder_and_ends(experiment):
     job = experiment("gpt2")
     job.config["train"]["eval_every"] = 0

@@ -18,6 +18,7 @@ from harness import (
 )
 from interruptions import (
     TWO_RANKS,
+    BackgroundJob,
     contents,
     copy_of,
     file_fault,
@@ -90,13 +91,16 @@ def test_a_snapshot_of_a_gpu_holds_exactly_its_step(experiment):
     assert_same_bits(resume(job, killed_after(job, 3, **gpus), **gpus), job.train(**gpus))
 
 
-@pytest.mark.alone
 def test_a_slow_disk_does_not_mix_later_steps_into_a_checkpoint(experiment):
     job = experiment("llama")
-    slow = file_fault("^create .*/shard-", delay_ms=300)
-    run = job.train("checkpoint.every=4", env=slow)
+    released = job.folder / "released"
+    slow = file_fault("^create .*/shard-", until=released)
+    with BackgroundJob(job, "checkpoint.every=4", env=slow) as background:
+        background.await_step(6)  # The save does not hold up training.
+        assert not any(background.output.glob("checkpoints/*"))
+        released.touch()
+        run = background.end().succeeded()
     assert run.checkpoints() == [4, 8, 12]
-    assert run["step_s"][4] < 0.3, "the save held up training"
 
     shorter = job.train("train.steps=4")
     assert contents(run.checkpoint(4)).keys() == contents(shorter.checkpoint(4)).keys()

@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
-from clusters import Slurm, wait_for
+from clusters import Slurm
 from harness import BIN, STOPPED, Run, assert_close, assert_same_bits, command_line, needs_emulator
-from interruptions import ENDLESS, TWO_RANKS
+from interruptions import ENDLESS, TWO_RANKS, file_fault, wait_for
 
 AWKWARD = "a b'c\"d $HOME `id` %j \\ #e"
 
@@ -41,10 +41,10 @@ def slurm(cluster):
 
 
 class BatchJob:
-    def __init__(self, slurm, job, *arguments, **options):
+    def __init__(self, slurm, job, *arguments, env=None, **options):
         self.slurm, self.output = slurm, job.folder / "run"
         script = sbatch(job, *arguments, **options).succeeded().stdout
-        self.id = slurm.run("sbatch", "--parsable", input=script, cwd=job.folder)
+        self.id = slurm.run("sbatch", "--parsable", input=script, cwd=job.folder, env=env)
         self.log = job.folder / f"slurm-{self.id}.out"
 
     def __getitem__(self, field):
@@ -228,15 +228,18 @@ def test_restarts_are_capped_until_there_is_a_new_checkpoint(job):
 # It comes last so that the other tests fill the wait for SLURM's first look at time limits.
 def test_a_job_near_its_time_limit_requeues_itself_and_ends_with_the_same_bits(slurm, job):
     steps = "train.steps=300"
-    batch = BatchJob(slurm, job, steps, time="1")
-    batch.await_training()
     # SLURM looks at time limits every 30 seconds. The ranks are held until then, and the limit is brought
-    # close enough for its next look to send the signal.
-    slurm.run("scancel", "--signal=STOP", f"{batch.id}.0")
+    # close enough for its next look to send the signal. Then it is moved away, so that stopping is no race.
+    warned = job.folder / "warned"
+    batch = BatchJob(
+        slurm, job, steps, time="1", env=file_fault("^write .*/metrics.jsonl", first=5, until=warned)
+    )
+    batch.await_training()
     slurm.run("scontrol", "update", f"JobId={batch.id}", "EndTime=now+44")
-    expected = job.train(steps, layout=TWO_RANKS)
     wait_for(lambda: "stopping with a checkpoint" in batch.log.read_text())
-    slurm.run("scancel", "--signal=CONT", f"{batch.id}.0")
+    slurm.run("scontrol", "update", f"JobId={batch.id}", "TimeLimit=60")
+    warned.touch()
+    expected = job.train(steps, layout=TWO_RANKS)
 
     run = batch.end().succeeded()
     assert batch["RestartCnt"] == "1"

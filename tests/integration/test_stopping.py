@@ -9,15 +9,16 @@ import time
 import pytest
 
 import cases
-from clusters import wait_for
 from harness import ONE_RANK, STOPPED, TIME_LIMIT_S, TWO_BY_TWO, assert_same_bits, needs_emulator
 from interruptions import (
     ENDLESS,
+    FOR_EVER_MS,
     TWO_RANKS,
     BackgroundJob,
     assert_carries_on,
     file_fault,
     resume,
+    wait_for,
     with_randomness,
 )
 
@@ -42,7 +43,6 @@ def job(experiment):
     ],
     ids=lambda value: getattr(value, "name", str(value)),
 )
-@pytest.mark.alone
 def test_a_signal_to_one_rank_stops_all(job, number, rank, layout, emulated):
     with BackgroundJob(job, ENDLESS, layout=layout, emulated=emulated) as background:
         background.await_step(2)
@@ -53,7 +53,6 @@ def test_a_signal_to_one_rank_stops_all(job, number, rank, layout, emulated):
     assert_carries_on(job, run, layout=layout, emulated=emulated)
 
 
-@pytest.mark.alone
 def test_signals_in_the_middle_of_products_damage_nothing(job):
     """With AVX-512, oneDNN keeps its stack pointer on the heap during a long product."""
     job.config["model"] = {"model_type": "gpt2", "n_embd": 256, "n_layer": 2, "n_head": 4, "vocab_size": 512}
@@ -86,16 +85,18 @@ def test_a_stop_file_stops_the_job_once(job):
     assert_carries_on(job, run, layout=TWO_RANKS)
 
 
-@pytest.mark.alone
 def test_a_time_limit_stops_each_start_anew(job):
-    steps = []
+    steps = [0]
     for _ in range(2):
         run = job.attempt(ENDLESS, "train.time_limit=1s", output="run", layout=TWO_RANKS).stopped(
             "time_limit"
         )
-        assert 1 < run.seconds < 6
+        assert run.seconds > 1
+        # The limit began before the first step. The host sees a step end after it has begun the next.
+        ends = run["time"][steps[-1] :]
+        assert sum(end > ends[0] + 1 for end in ends) <= 3
         steps.append(run.status()["step"])
-    assert 0 < steps[0] < steps[1]
+    assert steps[0] < steps[1] < steps[2]
     assert_carries_on(job, run, layout=TWO_RANKS)
 
 
@@ -151,7 +152,7 @@ def test_a_stop_that_cannot_save_is_an_error(job):
 def test_sigterm_and_then_sigkill_during_the_slow_save_lose_no_earlier_checkpoint(job):
     job.config["train"]["eval_every"] = 0
     job.train("train.steps=2", "checkpoint.keep=1", output="run")
-    slow = file_fault("^fsync .*/shard-", delay_ms=60_000)
+    slow = file_fault("^fsync .*/shard-", delay_ms=FOR_EVER_MS)
     with BackgroundJob(job, ENDLESS, "checkpoint.keep=1", output="run", env=slow) as background:
         background.await_step(3)
         background.signal_rank(0, signal.SIGTERM)
