@@ -1,8 +1,4 @@
-# Fine-tunes SmolLM2-135M-Instruct on chats, with LoRA. With the model's folder beside the data:
-#   lockstep prepare chat chats.jsonl -o train.h5 --tokenizer SmolLM2-135M-Instruct
-#   mpirun -n 2 lockstep train examples/chat-finetune.yaml
-# Precision, passes and kernels are chosen for the device. For a full fine-tune, drop `finetune` and divide the
-# rate by ten.
+# Fine-tunes SmolLM2-135M-Instruct on chats, with LoRA. See docs/recipes/chat.md.
 output: runs/chat-finetune
 model: {from: SmolLM2-135M-Instruct}
 finetune: {lora: {rank: 16}}
