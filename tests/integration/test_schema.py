@@ -144,16 +144,16 @@ def test_a_result_that_cannot_be_written_is_an_error(job):
     job.execute(["sh", "-c", '"$0" schema > /dev/full', BIN / "lockstep"]).failed("io", "No space left")
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "example", [file for file in EXAMPLES if "from:" not in file.read_text()], ids=lambda file: file.stem
+)
 def test_every_example_passes_plan(job, example):
+    """Those that start from a published model need its folder, so test_recipes.py plans them."""
     script = example.with_suffix(".sbatch")
     nodes = re.search(r"--nodes=(\d+)", script.read_text()) if script.exists() else None
     images = ["model.input_shape=[28, 28, 1]"] if "fashion" in example.stem else []
-    base = ["model.from=model", "data.seq_len=19"] if "finetune" in example.stem else []
     ranks = 8 * int(nodes[1]) if nodes else 2
-    run = job.command(
-        "plan", example, *images, *base, "--ranks", str(ranks), "--no-data", "--json"
-    ).succeeded()
+    run = job.command("plan", example, *images, "--ranks", str(ranks), "--no-data", "--json").succeeded()
     assert json.loads(run.stdout)["fits"]
 
 
