@@ -4,7 +4,7 @@
 
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/notes.h>
-#include <lockstep/core/settings/origin.h>
+#include <lockstep/core/settings/tree.h>
 #include <lockstep/data/datasets/agreement.h>
 #include <lockstep/data/datasets/file_survey.h>
 #include <lockstep/experiment/choose_head.h>
@@ -72,7 +72,7 @@ class HeadChoice {
     if (has_all_names(known_, names)) return head_;
     Head head = head_;
     if (head.task != Task::classification && head.task != Task::multi_label) {
-      if (is_the_users(keys_, "task") || is_the_users(keys_, "problem_type") ||
+      if (is_set_by_user(keys_, "task") || is_set_by_user(keys_, "problem_type") ||
           !offers(Task::classification) || (head.task == Task::regression && config_.loss.has("type")))
         return head;
       head.task = Task::classification;
@@ -83,7 +83,7 @@ class HeadChoice {
   }
 
   bool is_count_open() const {
-    return !is_the_users(keys_, "num_labels") && !is_the_users(keys_, "id2label");
+    return !is_set_by_user(keys_, "num_labels") && !is_set_by_user(keys_, "id2label");
   }
   double offset() const { return static_cast<double>(config_.data.label_offset); }
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/base/clock.h>
 #include <lockstep/core/base/dtype.h>
-#include <lockstep/core/base/seconds.h>
 #include <lockstep/core/graph/kernel.h>
 #include <lockstep/core/passes/recompute.h>
 #include <lockstep/core/settings/settings.h>

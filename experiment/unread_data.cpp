@@ -2,8 +2,8 @@
 
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/settings/origin.h>
 #include <lockstep/core/settings/text.h>
+#include <lockstep/core/settings/tree.h>
 #include <lockstep/data/datasets/file_survey.h>
 #include <lockstep/data/files/file_pattern.h>
 #include <lockstep/data/hdf5/prepared_format.h>
@@ -24,7 +24,7 @@ class UnreadCheck {
         choice_(choice),
         path_(std::move(path)),
         task_(experiment.model.traits.task),
-        is_task_chosen_(is_the_users(experiment.config.model, "task")),
+        is_task_chosen_(is_set_by_user(experiment.config.model, "task")),
         kind_(experiment.needs.inputs),
         has_loss_(experiment.purpose != Purpose::predict),
         inputs_(are_arrays(kind_) ? data_.array_inputs() : choice.inputs),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/base/registry.h>
+#include <lockstep/core/settings/registry.h>
 #include <lockstep/nn/model.h>
 
 namespace lockstep {

@@ -1,5 +1,5 @@
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/base/registry.h>
+#include <lockstep/core/settings/registry.h>
 #include <lockstep/optim/method.h>
 #include <lockstep/optim/rules.h>
 

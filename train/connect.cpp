@@ -1,6 +1,6 @@
 #include <set>
 
-#include <lockstep/core/base/poll.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/train/connect.h>
 
 namespace lockstep {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include <lockstep/core/base/seconds.h>
+#include <lockstep/core/base/clock.h>
 
 namespace lockstep {
 

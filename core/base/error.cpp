@@ -2,7 +2,7 @@
 #include <new>
 
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/base/indent.h>
+#include <lockstep/core/base/strings.h>
 
 namespace lockstep {
 

@@ -7,9 +7,8 @@
 #include <unistd.h>
 
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/base/indent.h>
 #include <lockstep/core/base/log.h>
-#include <lockstep/core/base/terminal_text.h>
+#include <lockstep/core/base/strings.h>
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include <lockstep/core/base/poll.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/core/runtime/executor.h>
 #include <lockstep/core/runtime/timeline.h>
 

@@ -1,7 +1,6 @@
 #include <utility>
 
-#include <lockstep/core/base/poll.h>
-#include <lockstep/core/base/seconds.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/core/runtime/timeline.h>
 
 namespace lockstep {

@@ -8,7 +8,6 @@
 
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/settings.h>
-#include <lockstep/core/settings/spelling.h>
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
 

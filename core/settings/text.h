@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// How the text of a scalar becomes a value, whatever the locale.
+// How the text of a scalar becomes a value, whatever the locale, and how near a name is to another.
 namespace lockstep {
 
 /// true, yes, on, y or 1, and their opposites, in any letter case.
@@ -25,5 +25,12 @@ std::string why_not_integer(std::string_view text);
 std::string spell_number(double value);
 
 std::string lower_case(std::string_view text);
+
+/// The number of slips, such as a wrong, missing, extra or swapped letter, that turn `known` into `given`.
+/// Nothing if there are too many for it to be a misspelling. Letter case and '-' for '_' are free.
+std::optional<int> slips(std::string_view given, std::string_view known);
+
+/// Whether one name looks like a longer form of the other: max_steps and steps, learning_rate and lr.
+bool related(std::string_view given, std::string_view known);
 
 }  // namespace lockstep

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include <lockstep/core/settings/settings.h>
+
 namespace lockstep {
 
 /// Where a value was written.
@@ -18,6 +20,9 @@ struct Origin {
   /// "run.yaml, line 7" or "the command line".
   std::string describe() const;
 };
+
+/// Whether the config or the command line gives the key, and not only a model's own files.
+bool is_set_by_user(const Settings& settings, std::string_view key);
 
 /// A node of a parsed YAML or JSON document. Scalars stay text, because their reader gives the type.
 struct Setting {

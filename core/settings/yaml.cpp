@@ -10,7 +10,6 @@
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/core/settings/yaml.h>
-#include <lockstep/core/settings/yaml_parser.h>
 
 namespace lockstep {
 namespace {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <lockstep/core/settings/settings.h>
+#include <lockstep/core/settings/tree.h>
 
 namespace lockstep {
 
@@ -20,5 +21,9 @@ std::string to_yaml(const Settings& settings);
 
 /// One value, with no line break at its end.
 std::string to_yaml(const Setting& value);
+
+/// Parses one YAML document, with aliases and merge keys expanded; an empty one is null. Refuses what
+/// yaml-cpp lets pass: repeated keys, further documents, unknown tags, and aliases that loop or explode.
+Setting parse_yaml_tree(const std::string& text, const Origin& origin);
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/tree.h>
-#include <lockstep/core/settings/yaml_parser.h>
+#include <lockstep/core/settings/yaml.h>
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <utf8proc.h>
 
-#include <lockstep/core/base/utf8_character.h>
+#include <lockstep/core/base/strings.h>
 #include <lockstep/data/files/utf8.h>
 
 namespace lockstep {

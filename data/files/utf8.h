@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/core/base/terminal_text.h>
+#include <lockstep/core/base/strings.h>
 
 namespace lockstep {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include <lockstep/core/base/seconds.h>
+#include <lockstep/core/base/clock.h>
 
 namespace lockstep {
 

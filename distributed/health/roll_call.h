@@ -5,8 +5,8 @@
 #include <string>
 
 #include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/base/seconds.h>
 
 namespace lockstep {
 

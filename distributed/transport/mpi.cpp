@@ -1,7 +1,7 @@
 #include <array>
 
+#include <lockstep/core/base/clock.h>
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/base/poll.h>
 #include <lockstep/distributed/transport/mpi.h>
 
 namespace lockstep::mpi {

@@ -3,7 +3,7 @@
 
 #include <nccl.h>
 
-#include <lockstep/core/base/poll.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/distributed/transport/nccl_communicator.h>
 
 namespace lockstep {

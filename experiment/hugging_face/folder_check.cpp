@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/settings/origin.h>
 #include <lockstep/core/settings/text.h>
+#include <lockstep/core/settings/tree.h>
 #include <lockstep/experiment/hugging_face/folder_check.h>
 #include <lockstep/experiment/hugging_face/folder_keys.h>
 #include <lockstep/experiment/hugging_face/image_processor.h>
@@ -50,7 +50,7 @@ void check_folder(const std::filesystem::path& folder, const Settings& model, co
   if (classes_like(traits) == nullptr) return;
   refuse_unread_keys(model, FolderFile::config);
   if (!has_foreign_head(model, traits)) return;
-  if (is_the_users(model, "task") && (trains || traits.task == Task::embedding)) return;
+  if (is_set_by_user(model, "task") && (trains || traits.task == Task::embedding)) return;
   model.refuse("architectures",
                fmt::format("Lockstep does not have that class, and would run it as {}. To train the layers "
                            "below its head for another task, set model.task",

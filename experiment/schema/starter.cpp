@@ -3,7 +3,6 @@
 
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/yaml.h>
-#include <lockstep/core/settings/yaml_parser.h>
 #include <lockstep/experiment/schema/documents.h>
 
 namespace lockstep {

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <lockstep/core/base/poll.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/kernels/cpu/device.h>
 
 namespace lockstep::cpu {

@@ -4,9 +4,9 @@
 #include <CLI/CLI.hpp>
 #include <unistd.h>
 
+#include <lockstep/core/base/clock.h>
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/base/log.h>
-#include <lockstep/core/base/seconds.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/prepare/prepare.h>
 #include <lockstep/launch/cli/prepare_command.h>

@@ -3,7 +3,7 @@
 #include <set>
 #include <typeindex>
 
-#include <lockstep/core/base/poll.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/tools/doctor/kernel_check.h>
 #include <lockstep/tools/doctor/rehearsal.h>

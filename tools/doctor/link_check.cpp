@@ -1,6 +1,5 @@
 #include <lockstep/compiler/plan/cost.h>
-#include <lockstep/core/base/poll.h>
-#include <lockstep/core/base/seconds.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/tools/doctor/link_check.h>
 
 namespace lockstep {

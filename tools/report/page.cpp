@@ -7,7 +7,6 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/units.h>
 #include <lockstep/core/settings/yaml.h>
-#include <lockstep/core/settings/yaml_parser.h>
 #include <lockstep/data/files/utf8.h>
 #include <lockstep/tools/report/chart.h>
 #include <lockstep/tools/report/page.h>

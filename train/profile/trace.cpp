@@ -6,8 +6,8 @@
 
 #include <lockstep/compiler/plan/cost.h>
 #include <lockstep/core/base/activity.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/core/base/error.h>
-#include <lockstep/core/base/seconds.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/train/profile/trace.h>
 

@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include <lockstep/core/base/poll.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/train/routes/difference.h>
 #include <lockstep/train/routes/route_trial.h>
 #include <lockstep/train/routes/trial_inputs.h>

@@ -4,7 +4,7 @@
 #include <event.pb.h>
 #include <fmt/format.h>
 
-#include <lockstep/core/base/seconds.h>
+#include <lockstep/core/base/clock.h>
 #include <lockstep/train/run/event_file.h>
 
 namespace lockstep {

@@ -8,6 +8,12 @@
 
 namespace lockstep {
 
+using Seconds = std::chrono::duration<double>;
+
+inline double unix_time() {
+  return Seconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 /// Waits for a device or another rank by calling `is_done` until it returns true. It needs no deadline of its
 /// own: the watchdog sees every wait that lasts too long.
 template <class Predicate>

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
-#include <lockstep/core/base/terminal_text.h>
-#include <lockstep/core/base/utf8_character.h>
+#include <lockstep/core/base/strings.h>
 
 namespace lockstep {
 namespace {
@@ -40,6 +39,15 @@ std::string terminal_safe_lines(std::string_view text, std::string_view indent) 
     text.remove_prefix(end + 1);
   }
   return safe + terminal_safe(text);
+}
+
+std::string with_hanging_indent(std::string_view message) {
+  std::string text;
+  for (const char letter : message) {
+    text += letter;
+    if (letter == '\n') text += "  ";
+  }
+  return text;
 }
 
 }  // namespace lockstep

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
+// Text on its way to a terminal or into a message.
 namespace lockstep {
 
 struct Utf8Character {
@@ -29,5 +31,15 @@ inline Utf8Character first_utf8_character(std::string_view text) {
   }
   return {bytes, code};
 }
+
+/// The text on one line, with escapes for all that a terminal would obey rather than show. The control
+/// characters in `kept` stay as they are.
+std::string terminal_safe(std::string_view text, std::string_view kept = "");
+
+/// The same, but line breaks stay, each followed by `indent`.
+std::string terminal_safe_lines(std::string_view text, std::string_view indent = "");
+
+/// A message whose further lines show that they belong to its first.
+std::string with_hanging_indent(std::string_view message);
 
 }  // namespace lockstep
