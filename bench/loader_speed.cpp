@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <lockstep/data/datasets/tokens/token_dataset.h>
+#include <lockstep/data/datasets/tokens/sequence_dataset.h>
 #include <lockstep/data/hdf5/library.h>
 #include <lockstep/data/loader.h>
 
@@ -62,10 +62,11 @@ double cpu_seconds() {
 /// Prints the time to open the shards and the rate, and returns whether that meets the goal.
 bool read_shards(int64_t seq_len) {
   const double began = cpu_seconds();
-  const TokenDataset dataset({.files = {"part-*.h5"}, .seq_len = seq_len, .vocabulary = kVocabulary});
+  const auto dataset =
+      open_sequences({.files = {"part-*.h5"}, .seq_len = seq_len, .vocabulary = kVocabulary});
   const double opened = cpu_seconds();
   const int64_t rows = std::max<int64_t>(kTokensInBatch / seq_len, 1);
-  Loader loader(dataset, {.seed = 1, .batch_size = rows});
+  Loader loader(*dataset, {.seed = 1, .batch_size = rows});
   int64_t tokens = 0;
   while (cpu_seconds() < opened + kTimedSeconds) tokens += std::ssize(loader.next().rows) * seq_len;
   const double rate = static_cast<double>(tokens) / (cpu_seconds() - opened);

@@ -6,7 +6,7 @@
 #include <lockstep/core/settings/notes.h>
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/data/datasets/agreement.h>
-#include <lockstep/data/datasets/file_survey.h>
+#include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/experiment/choose_head.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/model_record.h>

@@ -1,5 +1,6 @@
 #include <lockstep/core/base/log.h>
-#include <lockstep/data/datasets/file_survey.h>
+#include <lockstep/data/datasets/agreement.h>
+#include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/experiment/batch/token_mixing.h>
 #include <lockstep/experiment/choose_head.h>
 #include <lockstep/experiment/experiment.h>

@@ -1,38 +1,38 @@
 #include <algorithm>
 
-#include <lockstep/data/datasets/tokens/token_dataset.h>
+#include <lockstep/data/datasets/tokens/sequence_dataset.h>
 #include <lockstep/experiment/open_data.h>
 
 namespace lockstep {
 namespace {
 
-std::unique_ptr<Dataset> open_sequences(const DataConfig& data, DataSplit split, int64_t vocabulary) {
+std::unique_ptr<Dataset> open_split(const DataConfig& data, DataSplit split, int64_t vocabulary) {
   const auto to_source = [&](const SourceConfig& source) {
-    return DataSource{.files = source.files,
-                      .inputs = source.inputs,
-                      .targets = source.targets.value_or(""),
-                      .mask = source.mask.value_or(""),
-                      .seq_len = data.seq_len,
-                      .vocabulary = vocabulary,
-                      .targets_shifted = source.targets_shifted,
-                      .truncate = source.truncate,
-                      .prepared_mask = source.prepared_mask,
-                      .name = source.name,
-                      .weight = source.weight};
+    return SequenceSource{.files = source.files,
+                          .inputs = source.inputs,
+                          .targets = source.targets.value_or(""),
+                          .mask = source.mask.value_or(""),
+                          .seq_len = data.seq_len,
+                          .vocabulary = vocabulary,
+                          .targets_shifted = source.targets_shifted,
+                          .truncate = source.truncate,
+                          .prepared_mask = source.prepared_mask,
+                          .name = source.name,
+                          .weight = source.weight};
   };
   if (split == DataSplit::eval || data.mixture.empty()) {
     const DatasetChoice& choice = data;
-    return std::make_unique<TokenDataset>(to_source({choice, "", data.files(split)}));
+    return open_sequences(to_source({choice, "", data.files(split)}));
   }
-  std::vector<DataSource> sources(data.mixture.size());
+  std::vector<SequenceSource> sources(data.mixture.size());
   std::ranges::transform(data.mixture, sources.begin(), to_source);
-  return std::make_unique<TokenDataset>(std::move(sources));
+  return open_mixture(sources);
 }
 
 }  // namespace
 
 std::unique_ptr<Dataset> open_data(const DataConfig& data, DataSplit split, const DataNeeds& needs) {
-  if (needs.inputs == DataNeeds::Inputs::sequence) return open_sequences(data, split, needs.vocabulary);
+  if (needs.inputs == DataNeeds::Inputs::sequence) return open_split(data, split, needs.vocabulary);
   if (are_arrays(needs.inputs)) return open_arrays(data.array_source(split), needs);
   return open_texts({data.files(split), data.inputs, data.targets, data.label_offset, data.seq_len,
                      data.truncate, data.texts},
@@ -51,16 +51,13 @@ Shape sample_shape(const DataConfig& data, DataSplit split, Inputs inputs) {
 }
 
 SampleFormat format_without_data(const DataConfig& data, const DataNeeds& needs, const Shape& input_shape) {
-  SampleFormat format{{DType::f32, input_shape}, {DType::i32, {0}}};
+  SampleFormat format{{DType::f32, input_shape}, needs.target_spec(data.seq_len.value_or(0))};
   if (!are_arrays(needs.inputs)) {
     if (!data.seq_len)
       data.settings.refuse_missing("seq_len", "Without the data, only it tells a sample's length.");
     format.inputs = {DType::i32, {needs.inputs == DataNeeds::Inputs::text_pair ? 2 : 1, *data.seq_len}};
     if (needs.inputs == DataNeeds::Inputs::sequence) format.inputs.shape = {*data.seq_len};
   }
-  if (needs.targets == DataNeeds::Targets::tokens) format.targets.shape = {*data.seq_len};
-  if (needs.targets == DataNeeds::Targets::label) format.targets.shape = {};
-  if (needs.targets == DataNeeds::Targets::values) format.targets = {DType::f32, {needs.outputs}};
   return format;
 }
 

@@ -4,9 +4,9 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
-#include <lockstep/data/datasets/file_survey.h>
 #include <lockstep/data/files/file_pattern.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/prepared_format.h>
+#include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/experiment/unread_data.h>
 #include <lockstep/nn/registries.h>
 

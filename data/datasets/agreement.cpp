@@ -53,6 +53,10 @@ void check_tokenizers(const std::string& first_path, const std::optional<std::st
        second_path, *second, first_path, *first);
 }
 
+void check_same_tokenizer(const Dataset& first, const Dataset& second) {
+  check_tokenizers(first.first_file(), first.tokenizer(), second.first_file(), second.tokenizer());
+}
+
 bool has_all_names(const std::vector<std::string>& known, const std::vector<std::string>& names) {
   return !first_unknown(known, names);
 }

@@ -12,6 +12,9 @@ namespace lockstep {
 void check_tokenizers(const std::string& first_path, const std::optional<std::string>& first,
                       const std::string& second_path, const std::optional<std::string>& second);
 
+/// Refuses two data sets that record different tokenizers.
+void check_same_tokenizer(const Dataset& first, const Dataset& second);
+
 /// Whether `known` has each of the names. Here and below, letter case counts only where it tells names apart.
 bool has_all_names(const std::vector<std::string>& known, const std::vector<std::string>& names);
 

@@ -5,6 +5,12 @@
 
 namespace lockstep {
 
+TensorSpec DataNeeds::target_spec(int64_t length) const {
+  if (targets == Targets::values) return {DType::f32, {outputs}};
+  if (targets == Targets::label) return {DType::i32, {}};
+  return {DType::i32, {targets == Targets::tokens ? length : 0}};
+}
+
 void Dataset::measure(int64_t sample, RowEnd end, std::span<int32_t> lengths) const {
   const SampleFormat shapes = format();
   const int64_t width = shapes.inputs.columns();

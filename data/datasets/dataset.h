@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <lockstep/core/graph/tensor_spec.h>
-#include <lockstep/data/mixture_order.h>
+#include <lockstep/data/datasets/sample_order.h>
 
 namespace lockstep {
 
@@ -42,6 +42,9 @@ struct DataNeeds {
     std::vector<std::string> list;
     std::string source;  ///< The model or the file that they come from.
   };
+
+  /// Of one sample, whose texts have this length.
+  TensorSpec target_spec(int64_t length = 0) const;
 
   Inputs inputs = Inputs::sequence;
   Targets targets = Targets::tokens;
@@ -138,8 +141,5 @@ class Dataset {
   /// The first file of chats, or else the first that records a tokenizer, or else the first of all.
   virtual const std::string& first_file() const = 0;
 };
-
-/// Refuses two data sets that record different tokenizers.
-void check_same_tokenizer(const Dataset& first, const Dataset& second);
 
 }  // namespace lockstep

@@ -4,11 +4,11 @@
 #include <numeric>
 
 #include <lockstep/data/datasets/agreement.h>
-#include <lockstep/data/datasets/file_sequence.h>
+#include <lockstep/data/datasets/file_dataset.h>
 #include <lockstep/data/datasets/labels.h>
 #include <lockstep/data/datasets/sample_array.h>
-#include <lockstep/data/hdf5/prepared_attributes.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/attributes.h>
+#include <lockstep/data/format/prepared_format.h>
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 
 #include <lockstep/core/base/activity.h>
 #include <lockstep/data/datasets/sample_array.h>
-#include <lockstep/data/datasets/tokens/token_attributes.h>
+#include <lockstep/data/format/attributes.h>
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include <lockstep/core/settings/text.h>
+#include <lockstep/data/format/attributes.h>
 #include <lockstep/data/hdf5/packed_numbers.h>
-#include <lockstep/data/hdf5/prepared_attributes.h>
 
 namespace lockstep {
 namespace {

@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 #include <lockstep/core/base/log.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/job.h>
 #include <lockstep/data/readers/chat_record.h>
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <lockstep/data/files/utf8.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/labels.h>
 #include <lockstep/data/readers/csv_table.h>
 

@@ -5,8 +5,8 @@
 
 #include <xxhash.h>
 
-#include <lockstep/data/files/output_guard.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/output_guard.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/job.h>
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include <lockstep/data/files/utf8.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/labels.h>
 #include <lockstep/data/readers/csv_fields.h>
 #include <lockstep/data/readers/line_reader.h>

@@ -1,8 +1,8 @@
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/files/file.h>
-#include <lockstep/data/files/output_guard.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/output_guard.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/prediction_file.h>
 #include <lockstep/data/prepare/prepared_file.h>
 

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include <lockstep/data/files/hasher.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/prepared_file.h>
 
 namespace lockstep {

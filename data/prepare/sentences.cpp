@@ -2,8 +2,7 @@
 #include <array>
 #include <utility>
 
-#include <lockstep/data/hdf5/prepared_format.h>
-#include <lockstep/data/hdf5/prepared_prompt.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/labels.h>
 #include <lockstep/data/readers/sentence_reader.h>
 #include <lockstep/data/tokenizer/text_ends.h>

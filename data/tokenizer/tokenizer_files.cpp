@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/files/file.h>
+#include <lockstep/data/format/attributes.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/hdf5/library.h>
-#include <lockstep/data/hdf5/prepared_attributes.h>
-#include <lockstep/data/hdf5/prepared_format.h>
 #include <lockstep/data/tokenizer/tokenizer_files.h>
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/files/file_pattern.h>
-#include <lockstep/data/hdf5/prepared_prompt.h>
+#include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/experiment/hugging_face/folder_check.h>
 #include <lockstep/experiment/hugging_face/folder_defaults.h>
 #include <lockstep/experiment/hugging_face/model_import.h>

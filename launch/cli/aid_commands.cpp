@@ -1,6 +1,6 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/files/file.h>
-#include <lockstep/data/files/output_guard.h>
+#include <lockstep/data/format/output_guard.h>
 #include <lockstep/experiment/schema/documents.h>
 #include <lockstep/launch/cli/aid_commands.h>
 #include <lockstep/launch/cli/options.h>

@@ -1,6 +1,6 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/files/file.h>
-#include <lockstep/data/files/output_guard.h>
+#include <lockstep/data/format/output_guard.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/launch/cli/export_command.h>
 #include <lockstep/train/checkpoint/reader.h>

@@ -1,7 +1,7 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/units.h>
-#include <lockstep/data/datasets/describe_file.h>
 #include <lockstep/data/files/utf8.h>
+#include <lockstep/data/inspect/describe_file.h>
 #include <lockstep/launch/cli/export_command.h>
 #include <lockstep/launch/cli/generate_command.h>
 #include <lockstep/launch/cli/model_commands.h>

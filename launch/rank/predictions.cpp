@@ -6,7 +6,7 @@
 #include <lockstep/data/datasets/tokens/text_lines.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/files/file_pattern.h>
-#include <lockstep/data/files/output_guard.h>
+#include <lockstep/data/format/output_guard.h>
 #include <lockstep/data/prepare/prediction_file.h>
 #include <lockstep/experiment/batch/token_mixing.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>

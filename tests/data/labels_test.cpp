@@ -1,7 +1,7 @@
 #include <map>
 
-#include <lockstep/data/datasets/file_survey.h>
-#include <lockstep/data/hdf5/prepared_attributes.h>
+#include <lockstep/data/format/attributes.h>
+#include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/data/prepare/prediction_file.h>
 
 #include "array_support.h"

@@ -103,7 +103,7 @@ class LoaderTest : public InTemporaryFolder {
     write_array("packed.h5", {.values = count_up(2 * kSamples + 1), .chunk = {5}, .configure = gzip});
   }
 
-  static DataSource source(const std::string& path = "a.h5", int64_t vocabulary = 100) {
+  static SequenceSource source(const std::string& path = "a.h5", int64_t vocabulary = 100) {
     return {.files = {path}, .seq_len = 2, .vocabulary = vocabulary};
   }
 
@@ -131,19 +131,19 @@ class LoaderTest : public InTemporaryFolder {
 };
 
 TEST_F(LoaderTest, RunsOnIntoTheNextEpoch) {
-  const TokenDataset dataset(source());
-  Loader in_order(dataset, whole_batches(5, false));
+  const auto dataset = open_sequences(source());
+  Loader in_order(*dataset, whole_batches(5, false));
   EXPECT_EQ(take(in_order, 4), count_up(20));
   EXPECT_EQ(take(in_order), (Values{20, 21, 22, 0, 1}));
 
-  Loader shuffled(dataset, whole_batches(kSamples, true));
+  Loader shuffled(*dataset, whole_batches(kSamples, true));
   EXPECT_EQ(take(shuffled), epoch_of(kSamples, 5, 0));
   EXPECT_EQ(take(shuffled), epoch_of(kSamples, 5, 1));
 }
 
 TEST_F(LoaderTest, ReadsNoPositionPastTheEnd) {
-  const TokenDataset dataset(source());
-  Loader loader(dataset, only_rows({.shuffle = false, .batch_size = 3, .end = 17}, 1, 2));
+  const auto dataset = open_sequences(source());
+  Loader loader(*dataset, only_rows({.shuffle = false, .batch_size = 3, .end = 17}, 1, 2));
   EXPECT_EQ(take(loader, 5), (Values{1, 2, 4, 5, 7, 8, 10, 11, 13, 14}));
   const std::vector<HostRow>& last = loader.next().rows;
   ASSERT_EQ(last.size(), 1U);
@@ -153,15 +153,15 @@ TEST_F(LoaderTest, ReadsNoPositionPastTheEnd) {
 }
 
 TEST_F(LoaderTest, AnySplitIntoRanksGivesTheSameGlobalBatches) {
-  const TokenDataset dataset(source());
+  const auto dataset = open_sequences(source());
   EXPECT_TRUE(rc::check([&] {
     LoaderOptions options = whole_batches(pick(1, 30), pick(0, 1) == 1);
     options.end = pick(0, 100);
-    Loader whole(dataset, options);
+    Loader whole(*dataset, options);
     std::vector<std::unique_ptr<Loader>> ranks;
     for (int64_t left = pick(1, 4), first = 0; left > 0; --left) {
       const int64_t rows = left == 1 ? options.batch_size - first : pick(0, options.batch_size - first);
-      ranks.push_back(std::make_unique<Loader>(dataset, only_rows(options, first, rows)));
+      ranks.push_back(std::make_unique<Loader>(*dataset, only_rows(options, first, rows)));
       first += rows;
     }
     for (int step = 0; step < 5; ++step) {
@@ -173,20 +173,20 @@ TEST_F(LoaderTest, AnySplitIntoRanksGivesTheSameGlobalBatches) {
 }
 
 TEST_F(LoaderTest, ResumingAtAPositionContinuesTheOrder) {
-  const TokenDataset dataset(source());
+  const auto dataset = open_sequences(source());
   EXPECT_TRUE(rc::check([&] {
     LoaderOptions options = whole_batches(pick(1, 30), true);
     options.seed = *rc::gen::arbitrary<uint64_t>();
-    Loader uninterrupted(dataset, options);
+    Loader uninterrupted(*dataset, options);
     options.start = std::ssize(take(uninterrupted, static_cast<int>(pick(0, 6))));
-    Loader resumed(dataset, options);
+    Loader resumed(*dataset, options);
     RC_ASSERT(take(resumed, 3) == take(uninterrupted, 3));
   }));
 }
 
 TEST_F(LoaderTest, AnErrorComesWithTheBatchThatHoldsTheBadSample) {
-  const TokenDataset dataset(source("a.h5", 14));  // Sample 6 predicts token 14.
-  Loader loader(dataset, whole_batches(3, false));
+  const auto dataset = open_sequences(source("a.h5", 14));  // Sample 6 predicts token 14.
+  Loader loader(*dataset, whole_batches(3, false));
   EXPECT_EQ(take(loader, 2), count_up(6));
   for (int call = 0; call < 2; ++call) {
     EXPECT_TRUE(fails(Category::data, {"token 14", "index 14"}, [&] { loader.next(); }));
@@ -194,8 +194,8 @@ TEST_F(LoaderTest, AnErrorComesWithTheBatchThatHoldsTheBadSample) {
 }
 
 TEST_F(LoaderTest, ReusesAFewBuffersButNeverTheOneInUse) {
-  const TokenDataset dataset(source());
-  Loader loader(dataset, whole_batches(1, false));
+  const auto dataset = open_sequences(source());
+  Loader loader(*dataset, whole_batches(1, false));
   std::set<const int32_t*> buffers;
   for (int step = 0; step < kSamples; ++step) {
     const HostBatch& batch = loader.next();
@@ -207,11 +207,11 @@ TEST_F(LoaderTest, ReusesAFewBuffersButNeverTheOneInUse) {
 }
 
 TEST_F(LoaderTest, SeveralRunAtOnce) {
-  const TokenDataset train(source("packed.h5"));
-  const TokenDataset eval(source("packed.h5"));
-  Loader first(train, whole_batches(kSamples, true));
-  Loader second(train, whole_batches(kSamples, false));
-  Loader third(eval, whole_batches(kSamples, false));
+  const auto train = open_sequences(source("packed.h5"));
+  const auto eval = open_sequences(source("packed.h5"));
+  Loader first(*train, whole_batches(kSamples, true));
+  Loader second(*train, whole_batches(kSamples, false));
+  Loader third(*eval, whole_batches(kSamples, false));
   for (int epoch = 0; epoch < 50; ++epoch) {
     ASSERT_EQ(take(first), epoch_of(kSamples, 5, epoch));
     ASSERT_EQ(take(second), count_up(kSamples));
@@ -222,12 +222,12 @@ TEST_F(LoaderTest, SeveralRunAtOnce) {
 // Counts its reads, each of which takes a millisecond or more.
 class SlowDataset final : public Dataset {
  public:
-  explicit SlowDataset(const DataSource& source) : samples_(source) {}
+  explicit SlowDataset(const SequenceSource& source) : samples_(open_sequences(source)) {}
 
-  SampleFormat format() const override { return samples_.format(); }
-  const std::vector<MixedSource>& sources() const override { return samples_.sources(); }
-  std::string description() const override { return samples_.description(); }
-  const std::string& first_file() const override { return samples_.first_file(); }
+  SampleFormat format() const override { return samples_->format(); }
+  const std::vector<MixedSource>& sources() const override { return samples_->sources(); }
+  std::string description() const override { return samples_->description(); }
+  const std::string& first_file() const override { return samples_->first_file(); }
 
   void read_words(int64_t /*sample*/, std::span<int32_t> /*inputs*/, std::span<int32_t> /*targets*/,
                   std::optional<Draw> /*draw*/) const override {
@@ -239,7 +239,7 @@ class SlowDataset final : public Dataset {
   mutable std::atomic<int64_t> reads = 0;
 
  private:
-  TokenDataset samples_;
+  std::unique_ptr<Dataset> samples_;
 };
 
 TEST_F(LoaderTest, StopsInTheMiddleOfABatch) {

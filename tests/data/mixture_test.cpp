@@ -86,21 +86,20 @@ class MixedFilesTest : public InTemporaryFolder {};
 TEST_F(MixedFilesTest, SourcesOfDifferentFormsRepeatAtTheirOwnPace) {
   write_array("text.h5", {.values = count_up(9)});
   write_rows("chat.h5", "ids", {{20, 21}, {30, 31, 32}});
-  std::vector<DataSource> sources = {
+  std::vector<SequenceSource> sources = {
       {.files = {"text.h5"}, .seq_len = 2, .vocabulary = 40, .name = "text", .weight = 1},
       {.files = {"chat.h5"}, .inputs = "ids", .seq_len = 2, .vocabulary = 40, .name = "chat", .weight = 1}};
-  const TokenDataset dataset(sources);
-  EXPECT_EQ(dataset.description(),
+  const auto dataset = open_mixture(sources);
+  EXPECT_EQ(dataset->description(),
             "6 samples of 2 tokens in text (4 samples) at 1/2, chat (2 samples) at 1/2");
-  Loader loader(dataset, {.shuffle = false, .batch_size = 5, .start = 4});
+  Loader loader(*dataset, {.shuffle = false, .batch_size = 5, .start = 4});
   Tokens targets;
   for (const HostRow& row : loader.next().rows)
     targets.insert(targets.end(), row.targets.begin(), row.targets.end());
   EXPECT_EQ(targets, (Tokens{5, 6, 21, -100, 7, 8, 31, 32, 1, 2}));
 
-  for (DataSource& source : sources) source.seq_len = 9;
-  EXPECT_TRUE(
-      fails(Category::data, {"the source text has no sample"}, [&] { const TokenDataset none(sources); }));
+  for (SequenceSource& source : sources) source.seq_len = 9;
+  EXPECT_TRUE(fails(Category::data, {"the source text has no sample"}, [&] { open_mixture(sources); }));
 }
 
 }  // namespace

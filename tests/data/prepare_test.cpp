@@ -101,8 +101,8 @@ TEST_F(PrepareTest, TheReaderChecksTheVocabularyAndTheFormatVersion) {
 
 // The file was prepared from the text "café\n". Never make it again: it stands for files that users keep.
 TEST_F(PrepareTest, VersionOneFilesStayReadable) {
-  DataSource source{.files = {LOCKSTEP_DATA_FIXTURES "/version-1.h5"}, .seq_len = 5, .vocabulary = 256};
-  const Sample sample = read_sample(TokenDataset(source), 0);
+  SequenceSource source{.files = {LOCKSTEP_DATA_FIXTURES "/version-1.h5"}, .seq_len = 5, .vocabulary = 256};
+  const Sample sample = read_sample(*open_sequences(source), 0);
   EXPECT_EQ(sample.inputs, (Tokens{'c', 'a', 'f', 0xC3, 0xA9}));
   EXPECT_EQ(sample.targets, (Tokens{'a', 'f', 0xC3, 0xA9, '\n'}));
   source.vocabulary = 200;
@@ -159,10 +159,10 @@ class MemoryTest : public InTemporaryFolder {
   }
 
   static void read_epoch(const std::string& path, bool shuffle) {
-    const TokenDataset dataset({.files = {path}, .seq_len = 256, .vocabulary = 256});
-    Loader loader(dataset, {.shuffle = shuffle, .batch_size = 64, .end = dataset.samples()});
+    const auto dataset = open_sequences({.files = {path}, .seq_len = 256, .vocabulary = 256});
+    Loader loader(*dataset, {.shuffle = shuffle, .batch_size = 64, .end = dataset->samples()});
     int64_t samples = 0;
-    while (samples < dataset.samples()) samples += std::ssize(loader.next().rows);
+    while (samples < dataset->samples()) samples += std::ssize(loader.next().rows);
   }
 };
 

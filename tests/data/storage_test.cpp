@@ -17,13 +17,13 @@ class StorageTest : public InTemporaryFolder {
   /// The file must read as the tokens 0 to 119, whether as a stream or as rows of 6.
   static void expect_counts_up(const std::string& path, bool rows = false) {
     SCOPED_TRACE(path);
-    const TokenDataset dataset({.files = {path}, .seq_len = 5, .vocabulary = 120});
-    ASSERT_EQ(dataset.samples(), rows ? 20 : 23);
-    for (int32_t index = 0; index < dataset.samples(); ++index) {
+    const auto dataset = open_sequences({.files = {path}, .seq_len = 5, .vocabulary = 120});
+    ASSERT_EQ(dataset->samples(), rows ? 20 : 23);
+    for (int32_t index = 0; index < dataset->samples(); ++index) {
       const int32_t first = index * (rows ? 6 : 5);
-      ASSERT_EQ(read_sample(dataset, index).inputs,
+      ASSERT_EQ(read_sample(*dataset, index).inputs,
                 (Tokens{first, first + 1, first + 2, first + 3, first + 4}));
-      ASSERT_EQ(read_sample(dataset, index).targets.back(), first + 5);
+      ASSERT_EQ(read_sample(*dataset, index).targets.back(), first + 5);
     }
   }
 
@@ -31,7 +31,7 @@ class StorageTest : public InTemporaryFolder {
     ASSERT_GE(H5Dwrite(edit_array("a.h5", name), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values), 0);
   }
 
-  DataSource source_{.files = {"a.h5"}, .seq_len = 3, .vocabulary = 120};
+  SequenceSource source_{.files = {"a.h5"}, .seq_len = 3, .vocabulary = 120};
 };
 
 TEST_F(StorageTest, EveryTypeAndLayoutReadsEqual) {
@@ -63,11 +63,11 @@ TEST_F(StorageTest, EveryTypeAndLayoutReadsEqual) {
 
 // h5py wrote the first 3001 terms of this sequence as uint16, with chunks=(1024,) and compression="lzf".
 TEST_F(StorageTest, ReadsLzfAsH5pyWritesIt) {
-  const TokenDataset dataset(
-      {.files = {LOCKSTEP_DATA_FIXTURES "/lzf.h5"}, .seq_len = 3000, .vocabulary = 256});
+  const auto dataset =
+      open_sequences({.files = {LOCKSTEP_DATA_FIXTURES "/lzf.h5"}, .seq_len = 3000, .vocabulary = 256});
   Tokens expected;
   for (int32_t i = 0; i < 3000; ++i) expected.push_back(i * i % 101 % (1 + i / 200));
-  EXPECT_EQ(read_sample(dataset, 0).inputs, expected);
+  EXPECT_EQ(read_sample(*dataset, 0).inputs, expected);
 }
 
 TEST(LzfTest, RefusesItemsThatReachOutsideEitherBuffer) {
@@ -167,7 +167,7 @@ TEST_F(StorageTest, MasksCanBeBooleansOrFloats) {
   write_array("a.h5", {.name = "double", .values = {1, 0, 1, 0}, .type = H5T_IEEE_F64LE});
   for (const char* mask : {"bool", "packed", "float", "double"}) {
     source_.mask = mask;
-    EXPECT_EQ(read_sample(TokenDataset(source_), 0).targets, (Tokens{-100, 2, -100})) << mask;
+    EXPECT_EQ(read_sample(*open_sequences(source_), 0).targets, (Tokens{-100, 2, -100})) << mask;
   }
   overwrite("double", H5T_NATIVE_DOUBLE, std::array{1.0, 1.0, 0.5, 1.0}.data());
   EXPECT_TRUE(reading_fails(source_, {"found 0.5", "a.h5, dataset /double, index 2"}));
@@ -180,8 +180,8 @@ TEST_F(StorageTest, NeverClipsOrWraps) {
   EXPECT_TRUE(reading_fails(source_, {"18446744073709551615", "index 1"}));
 
   write_array("b.h5", {.values = {0, 32768, 65535, 1}, .type = H5T_STD_U16BE});
-  const TokenDataset dataset({.files = {"b.h5"}, .seq_len = 3, .vocabulary = 65536});
-  EXPECT_EQ(read_sample(dataset, 0).inputs, (Tokens{0, 32768, 65535}));
+  const auto dataset = open_sequences({.files = {"b.h5"}, .seq_len = 3, .vocabulary = 65536});
+  EXPECT_EQ(read_sample(*dataset, 0).inputs, (Tokens{0, 32768, 65535}));
 }
 
 TEST_F(StorageTest, RefusesTokensThatAreNotWholeNumbers) {
@@ -227,8 +227,8 @@ TEST_F(StorageTest, ReportsDamageWithoutPrinting) {
   ASSERT_GE(H5Dwrite_chunk(edit_array("a.h5", "tokens"), H5P_DEFAULT, 0, &start, 8, "not gzip"), 0);
   testing::internal::CaptureStderr();
   EXPECT_TRUE(fails(Category::data, {"a.h5, dataset /tokens, index 6", "damaged"}, [&] {
-    const TokenDataset dataset(source_);
-    Loader(dataset, {.shuffle = false, .start = 2}).next();
+    const auto dataset = open_sequences(source_);
+    Loader(*dataset, {.shuffle = false, .start = 2}).next();
   }));
   std::filesystem::resize_file("a.h5", std::filesystem::file_size("a.h5") - 1);
   EXPECT_TRUE(reading_fails(source_, {"cannot open a.h5", "truncated"}));
@@ -238,9 +238,9 @@ TEST_F(StorageTest, ReportsDamageWithoutPrinting) {
 TEST_F(StorageTest, WarnsOnceWhenLargeCompressedChunksAreShuffled) {
   const auto warnings = [&](int copies, bool shuffle) {
     source_.files.assign(copies, "a.h5");
-    const TokenDataset dataset(source_);
+    const auto dataset = open_sequences(source_);
     testing::internal::CaptureStderr();
-    for (int loader = 0; loader < 2; ++loader) Loader(dataset, {.shuffle = shuffle}).next();
+    for (int loader = 0; loader < 2; ++loader) Loader(*dataset, {.shuffle = shuffle}).next();
     return testing::internal::GetCapturedStderr();
   };
   write_array("a.h5", {.values = Values(1 << 18), .chunk = {1 << 16}, .configure = gzip});

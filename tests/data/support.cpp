@@ -97,8 +97,8 @@ Values count_up(int64_t count, int64_t first) {
   return values;
 }
 
-Sample read_sample(const TokenDataset& dataset, int64_t index) {
-  Sample sample{Tokens(dataset.seq_len()), Tokens(dataset.seq_len())};
+Sample read_sample(const Dataset& dataset, int64_t index) {
+  Sample sample{Tokens(dataset.format().inputs.columns()), Tokens(dataset.format().inputs.columns())};
   dataset.read(index, sample.inputs, sample.targets);
   return sample;
 }
@@ -117,11 +117,11 @@ testing::AssertionResult fails(Category category, std::initializer_list<std::str
   return testing::AssertionFailure() << "nothing was thrown";
 }
 
-testing::AssertionResult reading_fails(const DataSource& source, std::initializer_list<std::string> parts,
+testing::AssertionResult reading_fails(const SequenceSource& source, std::initializer_list<std::string> parts,
                                        Category category) {
   return fails(category, parts, [&] {
-    const TokenDataset dataset(source);
-    for (int64_t index = 0; index < dataset.samples(); ++index) read_sample(dataset, index);
+    const auto dataset = open_sequences(source);
+    for (int64_t index = 0; index < dataset->samples(); ++index) read_sample(*dataset, index);
   });
 }
 

@@ -10,7 +10,7 @@
 #include <sys/resource.h>
 
 #include <lockstep/core/graph/tensor_spec.h>
-#include <lockstep/data/datasets/tokens/token_dataset.h>
+#include <lockstep/data/datasets/tokens/sequence_dataset.h>
 #include <lockstep/data/hdf5/library.h>
 
 namespace lockstep {
@@ -73,14 +73,14 @@ struct Sample {
   Tokens targets;
 };
 
-Sample read_sample(const TokenDataset& dataset, int64_t index);
+Sample read_sample(const Dataset& dataset, int64_t index);
 
 /// Whether `action` throws an Error of this category whose message holds all of `parts`.
 testing::AssertionResult fails(Category category, std::initializer_list<std::string> parts,
                                const std::function<void()>& action);
 
 /// The same for opening a data set and reading all of it.
-testing::AssertionResult reading_fails(const DataSource& source, std::initializer_list<std::string> parts,
+testing::AssertionResult reading_fails(const SequenceSource& source, std::initializer_list<std::string> parts,
                                        Category category = Category::data);
 
 }  // namespace lockstep

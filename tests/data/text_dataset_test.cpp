@@ -1,9 +1,9 @@
 #include <bit>
 
 #include <lockstep/core/base/random.h>
-#include <lockstep/data/datasets/file_survey.h>
 #include <lockstep/data/datasets/tokens/text_dataset.h>
 #include <lockstep/data/datasets/tokens/text_lines.h>
+#include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/data/prepare/prepare.h>
 
 #include "support.h"

@@ -1,4 +1,4 @@
-#include <lockstep/data/datasets/describe_file.h>
+#include <lockstep/data/inspect/describe_file.h>
 #include <lockstep/data/prepare/prepare.h>
 #include <lockstep/data/tokenizer/tokenizer.h>
 

@@ -1,7 +1,7 @@
 #include <lockstep/core/base/activity.h>
 #include <lockstep/data/files/file_pattern.h>
 #include <lockstep/data/files/hasher.h>
-#include <lockstep/data/hdf5/dataset_hashes.h>
+#include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/data/weights/weight_folder.h>
 #include <lockstep/train/checkpoint/contents.h>
 

@@ -1,5 +1,5 @@
 #include <lockstep/core/settings/tree.h>
-#include <lockstep/data/files/output_guard.h>
+#include <lockstep/data/format/output_guard.h>
 #include <lockstep/train/routes/route_record.h>
 #include <lockstep/train/run/folder.h>
 #include <lockstep/train/run/guard.h>

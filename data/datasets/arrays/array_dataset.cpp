@@ -2,18 +2,15 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <mutex>
 
 #include <lockstep/core/base/activity.h>
-#include <lockstep/core/base/log.h>
 #include <lockstep/data/datasets/agreement.h>
 #include <lockstep/data/datasets/arrays/array_dataset.h>
 #include <lockstep/data/datasets/arrays/array_view.h>
-#include <lockstep/data/datasets/file_sequence.h>
+#include <lockstep/data/datasets/file_dataset.h>
 #include <lockstep/data/datasets/sample_array.h>
-#include <lockstep/data/files/file_pattern.h>
-#include <lockstep/data/hdf5/prepared_attributes.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/attributes.h>
+#include <lockstep/data/format/prepared_format.h>
 
 namespace lockstep {
 namespace {
@@ -93,79 +90,58 @@ void check_probabilities(std::span<const int32_t> words, const SampleArray& arra
   }
 }
 
-class ArrayDataset final : public Dataset {
+class ArrayDataset final : public FileDataset<ArrayFile> {
  public:
   /// It opens no more files once it has `enough` samples.
   ArrayDataset(const ArraySource& source, const DataNeeds& needs,
                int64_t enough = std::numeric_limits<int64_t>::max())
       : inputs_are_probabilities_(needs.targets == DataNeeds::Targets::none &&
                                   needs.values == DataNeeds::Values::probabilities) {
-    open_files_.unpacks = source.options.unpack.value_or(true);
-    if (source.files.empty()) fail(Category::config, "a data set needs at least one file");
-    const std::vector<std::string> paths = expand_patterns(source.files);
+    open_files().unpacks = source.options.unpack.value_or(true);
+    const std::vector<std::string> paths = paths_of(source.files);
+    Files opened;
     std::vector<std::vector<SampleArray*>> arrays;
-    for (size_t index = 0; index < paths.size() && files_.samples() < enough; ++index) {
-      std::unique_ptr<ArrayFile> file = ArrayFile::open(paths[index], source, needs, open_files_);
+    for (size_t index = 0; index < paths.size() && enough > 0; ++index) {
+      std::unique_ptr<ArrayFile> file = ArrayFile::open(paths[index], source, needs, open_files());
       if (!file) continue;
-      if (!arrays.empty()) file->check_like(files_.front());
+      if (!opened.empty()) file->check_like(*opened.front());
       arrays.push_back({&file->inputs()});
       if (Labels* labels = file->labels()) arrays.back().push_back(&labels->array());
-      files_.add(std::move(file));
+      enough -= file->samples();
+      opened.push_back(std::move(file));
     }
     if (arrays.empty()) {
       fail(Category::data, "the data set has no sample: the dataset {} is empty in {}{}", source.inputs,
            paths.front(), paths.size() > 1 ? " and in every other file" : "");
     }
-    shuffle_warning_ = plan_sample_reads(arrays, open_files_);
-    sources_ = {{.samples = files_.samples()}};
-    format_.inputs.shape = files_.front().view().shape();
-    format_.targets = target_spec(needs);
+    add_source(std::move(opened));
+    set_shuffle_warning(plan_sample_reads(arrays, open_files()));
+    format_ = {{DType::f32, files().front()->view().shape()}, needs.target_spec()};
   }
 
   SampleFormat format() const override { return format_; }
-  const std::vector<MixedSource>& sources() const override { return sources_; }
-  const std::string& first_file() const override { return files_.front().path(); }
 
   std::string description() const override {
     return fmt::format("{} of shape {} in {}", count_of_samples(samples()), to_string(format_.inputs.shape),
-                       files_.description());
+                       describe_files());
   }
 
   void read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,
                   std::optional<Draw> draw) const override {
     expect(std::ssize(inputs) == format_.input_words() && std::ssize(targets) == format_.target_words(),
            "the buffers hold one sample");
-    const auto [file, row] = files_.locate(sample);
-    const std::lock_guard lock(mutex_);
+    const auto [file, row] = locate(sample);
+    const auto lock = lock_files();
     file.read(row, stored_);
     file.view().apply(stored_, draw, inputs);
     if (inputs_are_probabilities_) check_probabilities(inputs, file.inputs(), row);
     if (Labels* labels = file.labels()) labels->read(row, targets);
   }
 
-  void warn_if_slow_to_shuffle() const override {
-    if (!shuffle_warning_.empty()) std::call_once(warned_, warn, shuffle_warning_);
-  }
-
-  /// For use from one thread.
-  const FileSequence<ArrayFile>& files() const { return files_; }
-
  private:
-  static TensorSpec target_spec(const DataNeeds& needs) {
-    if (needs.targets == DataNeeds::Targets::values) return {DType::f32, {needs.outputs}};
-    return {DType::i32, needs.targets == DataNeeds::Targets::label ? Shape{} : Shape{0}};
-  }
-
   bool inputs_are_probabilities_;
-  OpenFiles open_files_;
-  FileSequence<ArrayFile> files_;
-  std::vector<MixedSource> sources_;
   SampleFormat format_;
-  std::string shuffle_warning_;
-
-  mutable std::mutex mutex_;
   mutable std::vector<double> stored_;
-  mutable std::once_flag warned_;
 };
 
 /// Sums are of distances from the first value, so that a large mean hides no spread and a constant has none.
@@ -196,7 +172,7 @@ DataNeeds without_targets(DataNeeds needs) {
 
 ArrayFacts array_facts(const ArraySource& source, const DataNeeds& needs) {
   const ArrayDataset dataset(source, needs, 1);
-  ArrayFile& file = dataset.files().front();
+  ArrayFile& file = *dataset.files().front();
   const Labels* labels = file.labels();
   return {file.view().shape(), file.view().has_uint8_images(),
           file.inputs().is_packed() || (labels != nullptr && labels->array().is_packed()), file.path()};
@@ -206,7 +182,7 @@ ArrayOptions with_statistics(const ArraySource& training, const DataNeeds& needs
   ArrayOptions options = training.options;
   if (!std::exchange(options.standardize, false)) return options;
   const ArrayDataset dataset(training, without_targets(needs));
-  const ArrayFile& first = dataset.files().front();
+  const ArrayFile& first = *dataset.files().front();
   const int64_t affordable = kMeasuredElements / element_count(first.inputs().sample_shape());
   const int64_t count =
       std::min(dataset.samples(), std::clamp(affordable, kFewestMeasuredSamples, kMostMeasuredSamples));
@@ -214,7 +190,7 @@ ArrayOptions with_statistics(const ArraySource& training, const DataNeeds& needs
   std::vector<ChannelMoments> channels(first.view().channels());
   std::vector<double> stored;
   for (int64_t index = 0; index < count; ++index) {
-    const auto [file, row] = dataset.files().locate(index * dataset.samples() / count);
+    const auto [file, row] = dataset.locate(index * dataset.samples() / count);
     file.read(row, stored);
     for (int64_t element = 0; element < std::ssize(stored); ++element) {
       channels[first.view().channel_of(element)].add(stored[element]);

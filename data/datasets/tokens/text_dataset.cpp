@@ -1,166 +1,175 @@
 #include <algorithm>
-#include <mutex>
 
-#include <lockstep/core/base/activity.h>
-#include <lockstep/core/base/log.h>
-#include <lockstep/data/datasets/agreement.h>
-#include <lockstep/data/datasets/file_sequence.h>
+#include <fmt/format.h>
+
 #include <lockstep/data/datasets/tokens/text_file.h>
-#include <lockstep/data/datasets/tokens/text_options.h>
-#include <lockstep/data/files/file_pattern.h>
+#include <lockstep/data/datasets/tokens/token_dataset.h>
+#include <lockstep/data/datasets/tokens/token_masking.h>
+#include <lockstep/data/tokenizer/tokenizer_files.h>
 
 namespace lockstep {
 namespace {
 
-using TextFiles = std::vector<std::unique_ptr<TextFile>>;
-
-int64_t longest_text_of(const TextFiles& files) {
-  int64_t longest = 0;
-  for (const auto& file : files) {
-    for (const TextRows& rows : file->texts()) longest = std::max(longest, rows.own_length());
-  }
-  return longest;
+/// Whether tokens are masked as they are read.
+bool masks_tokens(const TextSource& source, const DataNeeds& needs) {
+  return needs.targets == DataNeeds::Targets::tokens && (!source.targets || source.targets == kNoTextDataset);
 }
 
-[[noreturn]] void fail_without_texts(const TextFiles& files, int64_t length) {
-  const TextRows& rows = files.front()->texts().front();
-  fail(Category::data, "the data set has no sample{}: {} has shape {}{}",
-       rows.is_stream() ? fmt::format(" of {} tokens", length) : "", rows.tokens().where(),
-       to_string(rows.tokens().layout().shape),
-       files.size() > 1 ? "\nNo other file has enough either, and samples never span files." : "");
-}
-
-void refuse_unmasked_padding(std::span<TextRows> texts, const TextOptions& options) {
-  const auto check = [](TextRows& rows, std::string_view key) {
-    const std::optional<int64_t> padding = rows.unmasked_padding();
-    if (!padding) return;
-    fail(Category::data,
-         "the rows of {} look padded with token {}, which the model would read as text\n"
-         "Set data.{} to a dataset with 1 for tokens and 0 for padding, or to none if the rows are whole.",
-         rows.tokens().where(), *padding, key);
+/// Refuses options that the task cannot use.
+void check_text_options(const TextSource& source, const DataNeeds& needs) {
+  const TextOptions& options = source.options;
+  const auto refuse_if = [&](bool is_wrong, const char* key, std::string_view why) {
+    if (is_wrong) options.settings.refuse(key, why);
   };
-  if (!options.attention_mask) check(texts.front(), "attention_mask");
-  if (texts.size() > 1 && !options.pair_attention_mask) check(texts.back(), "pair_attention_mask");
+  const auto is_outside = [&](int64_t token) { return token >= needs.vocabulary; };
+  const std::string outside = fmt::format("the model's vocabulary has only {} tokens", needs.vocabulary);
+  refuse_if(options.mask_token && is_outside(*options.mask_token), "mask_token", outside);
+  refuse_if(options.special_tokens && std::ranges::any_of(*options.special_tokens, is_outside),
+            "special_tokens", outside);
+  refuse_if(needs.inputs == DataNeeds::Inputs::text_pair && options.pairs == kNoTextDataset, "pairs",
+            "this task needs a second text for each row");
+
+  // A prediction reads no targets, and takes the config that trained its model, whatever the task.
+  if (needs.inputs == DataNeeds::Inputs::text && needs.targets == DataNeeds::Targets::none) return;
+  if (needs.inputs == DataNeeds::Inputs::text) {
+    constexpr std::string_view kUnpaired = "only the embedding task reads a second text";
+    refuse_if(options.pairs.has_value(), "pairs", kUnpaired);
+    refuse_if(options.pair_attention_mask.has_value(), "pair_attention_mask", kUnpaired);
+  }
+  if (masks_tokens(source, needs)) return;
+  const bool has_token_targets = needs.targets == DataNeeds::Targets::tokens;
+  const std::string_view unmasked = has_token_targets ? "with data.targets the inputs are masked already"
+                                                      : "only the masked_lm task masks tokens";
+  refuse_if(options.mask_probability.has_value(), "mask_probability", unmasked);
+  refuse_if(options.mask_token.has_value(), "mask_token", unmasked);
+  refuse_if(needs.targets != DataNeeds::Targets::none && source.targets == kNoTextDataset, "targets",
+            "this task needs a target for each row");
 }
 
-class TextDataset final : public Dataset {
+/// Those that the options give, or else those that the file at `path` records.
+SpecialTokens special_tokens_of(const TextSource& source, const std::string& path) {
+  const TextOptions& options = source.options;
+  SpecialTokens special = TokenizerFiles::of_prepared_file(path, source.inputs).special_tokens();
+  if (options.mask_token) special.mask = static_cast<int32_t>(*options.mask_token);
+  if (options.special_tokens) {
+    special.all.assign(options.special_tokens->begin(), options.special_tokens->end());
+    std::ranges::sort(special.all);
+  }
+  return special;
+}
+
+TokenMasking masking_of(const TextOptions& options, const SpecialTokens& special, int64_t vocabulary,
+                        const std::string& path) {
+  if (!special.mask || *special.mask >= vocabulary) {
+    fail(Category::config,
+         "data.mask_token is needed, since {} records no tokenizer with a mask token for this model\n"
+         "Give its id, and in data.special_tokens those that are never to be masked. If the inputs are "
+         "masked already, name their labels in data.targets.",
+         path);
+  }
+  if (special.all.empty() && !options.special_tokens) {
+    fail(Category::config,
+         "data.special_tokens is needed, since {} records none, and even [CLS] and [SEP] would be masked\n"
+         "List their ids, or set it to [] if there are none.",
+         path);
+  }
+  TokenMasking masking{.mask_token = *special.mask, .special_tokens = special.all, .vocabulary = vocabulary};
+  if (options.mask_probability) masking.probability = *options.mask_probability;
+  return masking;
+}
+
+class TextDataset final : public TokenDataset<TextFile> {
  public:
-  TextDataset(const TextSource& source, const DataNeeds& needs)
-      : rules_{.needs = needs, .truncate = source.truncate} {
-    TextFiles files;
-    for (const std::string& path : expand_patterns(source.files))
-      files.push_back(std::make_unique<TextFile>(path, source, rules_, open_files_));
-    rules_.length =
-        source.seq_len ? *source.seq_len : std::min(longest_text_of(files), source.options.most_tokens);
-    if (std::ranges::all_of(files, [](const auto& file) { return file->samples() == 0; }))
-      fail_without_texts(files, rules_.length);
+  TextDataset(const TextSource& source, const DataNeeds& needs) {
+    Files opened = open(source, needs.vocabulary, needs);
+    const int64_t length =
+        source.seq_len ? *source.seq_len : std::min(longest_text_of(opened), source.options.most_tokens);
+    for (const auto& file : opened) file->cut(length, source.truncate);
+    add_cut_files(std::move(opened));
+    finish_opening();
 
-    std::vector<FileReads> reads;
-    for (auto& file : files) {
-      if (file->samples() == 0) continue;
-      adopt_records_of(*file);
-      reads.push_back(file->reads());
-      files_.add(std::move(file));
-      activity::beat();
+    const bool masks = masks_tokens(source, needs);
+    if (masks || source.truncate) {
+      const SpecialTokens special = special_tokens_of(source, first_file());
+      special_tokens_ = special.all;
+      if (masks) masking_ = masking_of(source.options, special, needs.vocabulary, first_file());
     }
-    sources_ = {{.samples = files_.samples()}};
-    shuffle_warning_ = plan_reads(reads, 1, open_files_);
-    learn_special_tokens(source);
-    files_.front().texts().front().check_labels_are_hidden();
-    for (const auto& file : files_) {
-      refuse_unmasked_padding(file->texts(), source.options);
+    format_ = {{DType::i32, {std::ssize(files().front()->rows()), length}}, needs.target_spec(length)};
+    files().front()->check_labels_are_hidden();
+    for (const auto& file : files()) {
+      file->check_padding(source.options, needs.padding);
+      if (file->rows().front().types() != nullptr) format_.has_token_types = true;
       activity::beat();
     }
   }
 
-  SampleFormat format() const override {
-    using enum DataNeeds::Targets;
-    const DataNeeds& needs = rules_.needs;
-    return {.inputs = {DType::i32, {texts_in_a_sample(), rules_.length}},
-            .targets = needs.targets == tokens   ? TensorSpec{DType::i32, {rules_.length}}
-                       : needs.targets == label  ? TensorSpec{DType::i32, {}}
-                       : needs.targets == values ? TensorSpec{DType::f32, {needs.outputs}}
-                                                 : TensorSpec{DType::i32, {0}},
-            .has_token_types = has_token_types_};
-  }
+  SampleFormat format() const override { return format_; }
 
   void read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,
                   std::optional<Draw> draw) const override {
-    const SampleFormat shapes = format();
-    expect(std::ssize(inputs) == shapes.input_words() && std::ssize(targets) == shapes.target_words(),
+    expect(std::ssize(inputs) == format_.input_words() && std::ssize(targets) == format_.target_words(),
            "the buffers hold one sample");
-    const std::span<int32_t> tokens = inputs.first(shapes.inputs.elements());
+    const std::span<int32_t> tokens = inputs.first(format_.inputs.elements());
     const std::span<int32_t> types = inputs.subspan(tokens.size());
     std::ranges::fill(tokens, kNoToken);
     std::ranges::fill(types, 0);
     std::ranges::fill(targets, kNoTarget);
 
-    const auto [file, row] = files_.locate(sample);
-    std::unique_lock lock(mutex_);
-    const int64_t length = file.read(row, tokens, types, targets);
+    const auto [file, row] = locate(sample);
+    auto lock = lock_files();
+    const int64_t length = file.read(row, special_tokens_, tokens, types, targets);
     lock.unlock();
     if (masking_) masking_->apply(tokens.first(length), targets, sample, draw);
   }
 
   std::string description() const override {
-    return fmt::format("{} of {}{}{} tokens in {}", count_of_samples(samples()),
-                       texts_in_a_sample() > 1 ? "two texts of " : "",
-                       files_.front().texts().front().is_stream() ? "" : "up to ", rules_.length,
-                       files_.description());
-  }
-
-  void warn_if_slow_to_shuffle() const override {
-    if (!shuffle_warning_.empty()) std::call_once(warned_, warn, shuffle_warning_);
-  }
-
-  const std::vector<MixedSource>& sources() const override { return sources_; }
-  std::optional<std::string> tokenizer() const override { return tokenizer_; }
-  const std::string& first_file() const override {
-    return tokenizer_ ? tokenizer_file_ : files_.front().path();
+    return fmt::format(
+        "{} of {}{}{} tokens in {}", count_of_samples(samples()), format_.texts() > 1 ? "two texts of " : "",
+        files().front()->is_stream() ? "" : "up to ", format_.inputs.columns(), describe_files());
   }
 
  private:
-  int64_t texts_in_a_sample() const { return std::ssize(files_.front().texts()); }
-
-  void adopt_records_of(TextFile& file) {
-    for (const TextRows& rows : file.texts()) {
-      rows.check_length();
-      has_token_types_ = has_token_types_ || rows.has_types();
-      if (const auto& identity = rows.attributes().tokenizer) adopt_tokenizer(*identity, file.path());
+  static int64_t longest_text_of(const Files& files) {
+    int64_t longest = 1;
+    for (const auto& file : files) {
+      for (const TokenRows& rows : file->rows()) longest = std::max(longest, rows.longest_row());
     }
+    return longest;
   }
 
-  void adopt_tokenizer(const std::string& identity, const std::string& path) {
-    if (!tokenizer_) {
-      tokenizer_ = identity;
-      tokenizer_file_ = path;
-    }
-    check_tokenizers(tokenizer_file_, tokenizer_, path, identity);
-  }
-
-  void learn_special_tokens(const TextSource& source) {
-    const bool masks = masks_tokens(source, rules_.needs);
-    if (!masks && !source.truncate) return;
-    const SpecialTokens special = special_tokens_of(source, first_file());
-    rules_.special_tokens = special.all;
-    if (masks) masking_ = masking_of(source.options, special, rules_.needs.vocabulary, first_file());
-  }
-
-  TextRules rules_;
-  OpenFiles open_files_;
-  FileSequence<TextFile> files_;  // Only those that hold a sample.
-  std::vector<MixedSource> sources_;
+  SampleFormat format_;
+  std::vector<int32_t> special_tokens_;
   std::optional<TokenMasking> masking_;
-  bool has_token_types_ = false;
-  std::optional<std::string> tokenizer_;
-  std::string tokenizer_file_;
-  std::string shuffle_warning_;
-
-  mutable std::mutex mutex_;
-  mutable std::once_flag warned_;
 };
 
 }  // namespace
+
+TextOptions TextOptions::read(const Settings& data) {
+  TextOptions options{.settings = data};
+  options.attention_mask = data.find<std::string>(may_change(
+      "attention_mask", "Encoders: a dataset shaped like the inputs, 1 for each token and then 0 for padding",
+      "`attention_mask`, if the file has it"));
+  options.token_types = data.find<std::string>(
+      may_change("token_types", "Encoders: a dataset shaped like the inputs, with each token's segment",
+                 "`token_type_ids`, if the file has it"));
+  options.pairs = data.find<std::string>(
+      may_change("pairs", "Embeddings: the dataset of each row's second text", "`pair_tokens`"));
+  options.pair_attention_mask = data.find<std::string>(may_change(
+      "pair_attention_mask", "Embeddings: the mask of `pairs`", "`pair_attention_mask`, if the file has it"));
+  options.mask_probability =
+      data.find<double>(about("mask_probability", "Masked language models: the share of tokens to predict",
+                              fmt::to_string(TokenMasking().probability)),
+                        above(0).at_most(1));
+  options.mask_token = data.find<int64_t>(
+      may_change("mask_token", "Masked language models: the id of [MASK]", "the recorded tokenizer's"),
+      at_least(0));
+  options.special_tokens = data.find<std::vector<int64_t>>(
+      may_change("special_tokens",
+                 "Encoders: the ids that are never masked, and that truncation keeps at a text's end",
+                 "the recorded tokenizer's"),
+      at_least(0));
+  return options;
+}
 
 std::unique_ptr<Dataset> open_texts(const TextSource& source, const DataNeeds& needs) {
   expect(needs.inputs == DataNeeds::Inputs::text ||

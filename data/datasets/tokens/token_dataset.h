@@ -1,71 +1,88 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <memory>
-#include <mutex>
+#include <limits>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include <lockstep/data/datasets/data_source.h>
-#include <lockstep/data/datasets/file_sequence.h>
-#include <lockstep/data/mixture_order.h>
+#include <lockstep/core/base/activity.h>
+#include <lockstep/data/datasets/agreement.h>
+#include <lockstep/data/datasets/file_dataset.h>
+#include <lockstep/data/datasets/tokens/token_rows.h>
 
 namespace lockstep {
 
-class TokenFile;
-struct OpenFiles;
-
-/// The samples of a list of HDF5 files, or of a mixture of such lists, numbered through all of them. It keeps
-/// a bounded number of files open and none of them in memory. Several threads may read at once.
-class TokenDataset final : public Dataset {
+/// What all data sets of tokens share. A File is a view: it turns the rows of one file into one kind of
+/// sample. Besides `path()` and `samples()` it has
+/// - `rows()`, the span of its TokenRows, one for each text of a sample;
+/// - `reads()`, for plan_reads;
+/// - `why_empty()`, the end of the sentence "the data set has no sample".
+template <class File>
+class TokenDataset : public FileDataset<File> {
  public:
-  /// Checks every file, apart from the values in it: those are checked as they are read.
-  explicit TokenDataset(const DataSource& source);
+  std::optional<std::string> tokenizer() const final { return tokenizer_; }
+  const std::string& first_file() const final { return first_file_; }
 
-  /// A mixture. Its sources have names, and the same `seq_len` and `vocabulary`.
-  explicit TokenDataset(std::vector<DataSource> sources);
-  ~TokenDataset() override;
+ protected:
+  using Files = typename FileDataset<File>::Files;
 
-  /// How many tokens the model reads.
-  int64_t seq_len() const { return seq_len_; }
+  /// Makes each File from its path, the `arguments` and the open files.
+  template <class Source, class... Arguments>
+  Files open(const Source& source, int64_t vocabulary, const Arguments&... arguments) {
+    constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+    expect(vocabulary > 0 && vocabulary <= kLargest, "the vocabulary is a positive int32");
+    if (source.seq_len && (*source.seq_len < 1 || *source.seq_len > kLargest))
+      fail(Category::config, "data.seq_len is {}, where 1 to {} was expected", *source.seq_len, kLargest);
+    Files files;
+    for (const std::string& path : this->paths_of(source.files)) {
+      const auto lock = lock_hdf5();
+      const Hdf5Id file = open_hdf5_file(this->open_files().at(path).path());
+      files.push_back(std::make_unique<File>(file, path, source, arguments..., this->open_files()));
+    }
+    return files;
+  }
 
-  /// `targets[t]` is what position t predicts, or kNoTarget.
-  void read_words(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets,
-                  std::optional<Draw> draw) const override;
+  /// Adds those files of a source that hold a sample, once they are cut. Some must.
+  void add_cut_files(Files files, const std::string& name = "", int64_t share = 1) {
+    const auto is_empty = [](const auto& file) { return file->samples() == 0; };
+    if (std::ranges::all_of(files, is_empty)) {
+      fail(Category::data, "{} has no sample{}{}", name.empty() ? "the data set" : "the source " + name,
+           files.front()->why_empty(),
+           files.size() > 1 ? "\nNo other file has enough either, and samples never span files." : "");
+    }
+    std::erase_if(files, is_empty);
+    this->add_source(std::move(files), name, share);
+  }
 
-  bool is_dense() const override;
-  void measure(int64_t sample, RowEnd end, std::span<int32_t> lengths) const override;
-
-  SampleFormat format() const override { return {{DType::i32, {seq_len_}}, {DType::i32, {seq_len_}}}; }
-  const std::vector<MixedSource>& sources() const override { return sources_; }
-  std::string description() const override;
-  void warn_if_slow_to_shuffle() const override;
-  std::optional<std::string> mixture() const override;
-  std::optional<std::string> tokenizer() const override;
-  std::optional<int32_t> end_of_text() const override;
-  std::set<int32_t> ends_of_turns() const override;
-  bool is_one_document(int64_t sample) const override;
-  void check_truncation() const override;
-  const std::string& first_file() const override;
+  /// After the last source: plans the reads, and refuses files that record different tokenizers.
+  void finish_opening() {
+    std::vector<FileReads> reads;
+    int best = -1;
+    for (const auto& file : this->files()) {
+      reads.push_back(file->reads());
+      for (const TokenRows& rows : file->rows()) {
+        // The tokenizer in a file of chats has the template that the model learns.
+        const TokenAttributes& recorded = rows.attributes();
+        const int merit = (recorded.tokenizer ? 2 : 0) + (recorded.has_chats() ? 1 : 0);
+        if (merit <= best) continue;
+        best = merit;
+        tokenizer_ = recorded.tokenizer;
+        first_file_ = file->path();
+      }
+    }
+    this->set_shuffle_warning(plan_reads(reads, std::ssize(this->sources()), this->open_files()));
+    for (const auto& file : this->files()) {
+      for (const TokenRows& rows : file->rows())
+        check_tokenizers(first_file_, tokenizer_, file->path(), rows.attributes().tokenizer);
+    }
+    activity::beat();
+  }
 
  private:
-  using Files = std::vector<std::unique_ptr<TokenFile>>;
-
-  void add_source(const DataSource& source, int64_t share, Files files);
-  const TokenFile& first_with_tokenizer() const;
-
-  std::vector<DataSource> given_;
-  std::unique_ptr<OpenFiles> open_files_;
-  FileSequence<TokenFile> files_;  // Only those that hold a sample.
-  std::vector<MixedSource> sources_;
-  int64_t seq_len_ = 0;
-  std::string shuffle_warning_;
-
-  mutable std::mutex mutex_;
-  mutable std::vector<int64_t> values_;
-  mutable std::once_flag warned_;
+  std::optional<std::string> tokenizer_;
+  std::string first_file_;
 };
 
 }  // namespace lockstep

@@ -8,10 +8,10 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/core/graph/tensor_spec.h>
-#include <lockstep/data/datasets/describe_sample.h>
 #include <lockstep/data/files/utf8.h>
-#include <lockstep/data/hdf5/prepared_attributes.h>
-#include <lockstep/data/hdf5/prepared_format.h>
+#include <lockstep/data/format/attributes.h>
+#include <lockstep/data/format/prepared_format.h>
+#include <lockstep/data/inspect/describe_sample.h>
 #include <lockstep/data/tokenizer/tokenizer.h>
 
 namespace lockstep {

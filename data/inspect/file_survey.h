@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,5 +44,12 @@ FileContents survey_file(const std::string& path, const std::string& inputs);
 
 /// The token with which a file's rows look padded.
 std::optional<int64_t> apparent_padding_in(const std::string& path, const std::string& tokens);
+
+/// False for a dataset from elsewhere, whose tokens are the user's own.
+bool was_prepared_without_prompt(const std::string& path, const std::string& dataset);
+
+/// What can be known cheaply of the content of HDF5 files, however large: a hash for each name of a dataset,
+/// through all files. A prepared dataset brings its own, and small ones such as labels are read.
+std::map<std::string, std::string> dataset_hashes(const std::vector<std::string>& files);
 
 }  // namespace lockstep

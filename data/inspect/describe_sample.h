@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include <lockstep/data/datasets/describe_file.h>
 #include <lockstep/data/hdf5/library.h>
+#include <lockstep/data/inspect/describe_file.h>
 
 namespace lockstep {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,8 +13,8 @@ namespace lockstep {
 /// The input at a position past the end of a row. No position is masked for holding it.
 inline constexpr int32_t kPadding = 0;
 
-/// Where tokens are, and what the model can take.
-struct DataSource {
+/// Where a decoder's tokens are, and what the model can take.
+struct SequenceSource {
   std::vector<std::string> files;  ///< Paths or globs. Each glob's matches are taken in natural order.
   std::string inputs = "tokens";   ///< The HDF5 dataset of tokens: a 1-D stream, or a sample a row.
   std::string targets;             ///< Optional labels, shaped like the inputs; -100 for no loss.
@@ -30,5 +31,12 @@ struct DataSource {
   std::string name;   ///< In a mixture.
   double weight = 1;  ///< Its part of a mixture's samples, against the other sources' weights.
 };
+
+/// For a model whose inputs are `sequence`. It checks every file, apart from the values in it: those are
+/// checked as they are read.
+std::unique_ptr<Dataset> open_sequences(const SequenceSource& source);
+
+/// The same for sources that have names, and one `seq_len` and `vocabulary`.
+std::unique_ptr<Dataset> open_mixture(const std::vector<SequenceSource>& sources);
 
 }  // namespace lockstep

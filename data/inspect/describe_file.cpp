@@ -6,11 +6,11 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/core/graph/tensor_spec.h>
-#include <lockstep/data/datasets/describe_file.h>
-#include <lockstep/data/datasets/describe_sample.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/files/utf8.h>
-#include <lockstep/data/hdf5/prepared_attributes.h>
+#include <lockstep/data/format/attributes.h>
+#include <lockstep/data/inspect/describe_file.h>
+#include <lockstep/data/inspect/describe_sample.h>
 
 namespace lockstep {
 namespace {

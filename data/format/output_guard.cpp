@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include <lockstep/data/files/file.h>
-#include <lockstep/data/files/output_guard.h>
+#include <lockstep/data/format/output_guard.h>
+#include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/hdf5/library.h>
-#include <lockstep/data/hdf5/prepared_format.h>
 
 namespace lockstep {
 namespace {

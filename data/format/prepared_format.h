@@ -21,6 +21,9 @@ inline constexpr const char* kChatTemplateAttribute = "chat_template";
 inline constexpr const char* kContentAttribute = "content";
 inline constexpr const char* kSentencesContent = "sentences";
 
+/// On sentences for which `prepare` was given a prompt, even an empty one: its length in bytes.
+inline constexpr const char* kPromptAttribute = "prompt_bytes";
+
 /// On any dataset: a hash of its values, by which a run notices that a file was prepared again.
 inline constexpr const char* kContentHashAttribute = "content_hash";
 
