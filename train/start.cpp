@@ -92,9 +92,7 @@ BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpo
 }
 
 void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint) {
-  if (fingerprint.empty() ||
-      fingerprint == checkpoint.metadata().value_or(ModelMetadata()).frozen_fingerprint)
-    return;
+  if (fingerprint.empty() || fingerprint == checkpoint.metadata().frozen_fingerprint) return;
   fail(Category::data,
        "the frozen weights are not those that {} was trained on\n"
        "A checkpoint does not hold them, so model.from must name the folder that the run started from.",
@@ -105,12 +103,12 @@ ModelMetadata card_for(const Experiment& experiment, const std::optional<Checkpo
   ModelMetadata metadata = ModelMetadata::of(experiment);
   if (checkpoint) check_frozen_weights(metadata.frozen_fingerprint, *checkpoint);
   // The folder that the run started from may be gone.
-  if (const auto saved = checkpoint && !experiment.model_folder ? checkpoint->metadata() : std::nullopt;
-      saved && saved->base) {
-    metadata.base = saved->base;
-    metadata.tokenizer = saved->tokenizer;
-    metadata.generation = saved->generation;
-    metadata.side_files = saved->side_files;
+  if (!checkpoint || experiment.model_folder) return metadata;
+  if (const ModelMetadata saved = checkpoint->metadata(); saved.base) {
+    metadata.base = saved.base;
+    metadata.tokenizer = saved.tokenizer;
+    metadata.generation = saved.generation;
+    metadata.side_files = saved.side_files;
   }
   return metadata;
 }

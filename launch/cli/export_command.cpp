@@ -33,23 +33,17 @@ void export_checkpoint(const ExportRequest& request) {
   }
 
   const Checkpoint checkpoint = open_checkpoint(request.source);
-  std::optional<ModelMetadata> metadata = checkpoint.metadata();
-  if (!metadata) {
-    fail(Category::data,
-         "{} does not describe its model\nResume the run for a step, and export the checkpoint that this "
-         "writes.",
-         checkpoint.path.string());
-  }
-  if (!request.base.empty()) metadata->base = fs::absolute(request.base);
-  if (std::error_code absent; metadata->base && equivalent(folder, *metadata->base, absent)) {
+  ModelMetadata metadata = checkpoint.metadata();
+  if (!request.base.empty()) metadata.base = fs::absolute(request.base);
+  if (std::error_code absent; metadata.base && equivalent(folder, *metadata.base, absent)) {
     fail(Category::config, "{} holds the {}\nExport to another folder.", request.folder,
-         metadata->frozen_fingerprint.empty() ? "model that the run started from"
-                                              : "run's frozen weights, which its checkpoints need");
+         metadata.frozen_fingerprint.empty() ? "model that the run started from"
+                                             : "run's frozen weights, which its checkpoints need");
   }
   const BlockSource weights =
       request.ignores_average ? checkpoint.tensors(kWeightKind) : checkpoint.final_weights();
   publish_model(folder, [&](const fs::path& draft) {
-    write_model(*metadata, weights, draft, request.options);
+    write_model(metadata, weights, draft, request.options);
     if (is_in_a_run) list_model(run, draft);
   });
   say(fmt::format("{} has the {} of step {}", request.folder,

@@ -58,7 +58,7 @@ std::string describe_model_folder(const std::filesystem::path& folder) {
 }
 
 std::string describe_checkpoint(const Checkpoint& checkpoint) {
-  const auto& [train_state, identity, shards, card_digest] = checkpoint.manifest;
+  const auto& [train_state, identity, shards, metadata_digest] = checkpoint.manifest;
   size_t bytes = 0;
   for (const FileDigest& shard : shards) bytes += shard.bytes;
   std::string text =
@@ -66,11 +66,10 @@ std::string describe_checkpoint(const Checkpoint& checkpoint) {
                   checkpoint.path.string(), train_state.step, train_state.position, format_size(bytes),
                   shards.size(), shards.size() == 1 ? "" : "s");
   if (train_state.eval_loss) text += fmt::format("Evaluation loss: {:.4f}\n", *train_state.eval_loss);
-  if (const std::optional<ModelMetadata> metadata = checkpoint.metadata()) {
-    text += describe_tokenizer(metadata->tokenizer) + "\n";
-    if (metadata->base && !metadata->frozen_fingerprint.empty())
-      text += fmt::format("Frozen weights: in {}\n", metadata->base->string());
-  }
+  const ModelMetadata metadata = checkpoint.metadata();
+  text += describe_tokenizer(metadata.tokenizer) + "\n";
+  if (metadata.base && !metadata.frozen_fingerprint.empty())
+    text += fmt::format("Frozen weights: in {}\n", metadata.base->string());
   text += "Config:";
   for (const auto& [key, value] : identity.config) text += fmt::format("\n  {}: {}", key, value);
   return text;

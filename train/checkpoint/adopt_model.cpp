@@ -14,19 +14,18 @@ ModelRecord adopt_model(const Checkpoint& checkpoint, Config& config, Purpose pu
   if (task && task != name_of(Task::causal_lm)) keys["task"] = *task;
   if (const auto count = run.find("model.num_labels")) keys["num_labels"] = parse_integer(*count).value_or(0);
 
-  std::optional<ModelMetadata> metadata = checkpoint.metadata();
-  const Settings stored =
-      metadata ? Settings::from_json(metadata->config, ModelMetadata::kFileName) : Settings();
+  ModelMetadata metadata = checkpoint.metadata();
+  const Settings stored = Settings::from_json(metadata.config, ModelMetadata::kFileName);
   // Training has its data, whose shape is compared with the rest of the run.
   if (const auto shape = stored.find<Shape>("input_shape"); shape && purpose != Purpose::train)
     keys["input_shape"] = *shape;
   if (!keys.empty()) config.model.inherit(Settings::from_json(keys.dump(), checkpoint.path.string()));
 
-  if (metadata) keep_folder_defaults(*metadata, config);
+  keep_folder_defaults(metadata, config);
 
   ModelRecord record = ModelRecord::of(stored, checkpoint.path);
-  if (metadata && purpose == Purpose::train) record.classes.list = std::move(metadata->classes);
-  record.tokenizer = metadata ? std::move(metadata->tokenizer) : TokenizerFiles();
+  if (purpose == Purpose::train) record.classes.list = std::move(metadata.classes);
+  record.tokenizer = std::move(metadata.tokenizer);
   return record;
 }
 

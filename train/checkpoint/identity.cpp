@@ -159,8 +159,8 @@ RunIdentity RunIdentity::with_config(const Config& resolved) const {
   }
   if (!resolved.tuning.quantization) identity.config.erase("finetune.quantize");
   if (!resolved.data.arrays.flip) identity.config.erase("data.flip");
-  if (identity.find("loss.type") == "cross_entropy")
-    identity.config.erase("loss.type");  // as older checkpoints have it
+  // Format 1 leaves this one out.
+  if (identity.find("loss.type") == "cross_entropy") identity.config.erase("loss.type");
   return identity;
 }
 

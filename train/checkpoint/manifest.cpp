@@ -43,7 +43,7 @@ Manifest from_version_1(const json& stored) {
     return FileDigest{file.at("bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
   };
   for (const json& shard : stored.at("shards")) manifest.shards.push_back(digest_in(shard));
-  if (stored.contains("model")) manifest.metadata = digest_in(stored["model"]);
+  manifest.metadata = digest_in(stored.at("model"));
   return manifest;
 }
 
@@ -92,7 +92,7 @@ std::string Manifest::to_json() const {
     return json{{"file", file}, {"bytes", digest.bytes}, {"xxh3", fmt::format("{:016x}", digest.checksum)}};
   };
   for (size_t i = 0; i < shards.size(); ++i) stored["shards"].push_back(entry_for(shard_name(i), shards[i]));
-  if (metadata) stored["model"] = entry_for(ModelMetadata::kFileName, *metadata);
+  stored["model"] = entry_for(ModelMetadata::kFileName, metadata);
   const std::string rest =
       stored.dump(1, ' ', false, json::error_handler_t::replace).substr(sizeof("{\n") - 1) + "\n";
   return first_line_for(rest) + rest;

@@ -40,7 +40,7 @@ struct Manifest {
   TrainState train_state;
   RunIdentity identity;
   std::vector<FileDigest> shards;
-  std::optional<FileDigest> metadata;  ///< Resuming can do without one.
+  FileDigest metadata;
 };
 
 /// "shard-00003.safetensors"

@@ -94,9 +94,8 @@ std::string damage_to(const fs::path& file, const FileDigest& recorded) {
 
 // Empty if there is none.
 std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, const World& world) {
-  std::string own = world.is_first() && manifest.metadata
-                        ? damage_to(checkpoint / ModelMetadata::kFileName, *manifest.metadata)
-                        : "";
+  std::string own =
+      world.is_first() ? damage_to(checkpoint / ModelMetadata::kFileName, manifest.metadata) : "";
   for (size_t i = world.rank(); i < manifest.shards.size() && own.empty(); i += world.size()) {
     own = damage_to(checkpoint / shard_name(i), manifest.shards[i]);
   }
@@ -121,8 +120,7 @@ BlockSource Checkpoint::final_weights() const {
   };
 }
 
-std::optional<ModelMetadata> Checkpoint::metadata() const {
-  if (!manifest.metadata) return std::nullopt;
+ModelMetadata Checkpoint::metadata() const {
   const fs::path file = path / ModelMetadata::kFileName;
   return ModelMetadata::parse(MappedFile(file).text(), file);
 }

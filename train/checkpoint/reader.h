@@ -17,7 +17,7 @@ struct Checkpoint {
   /// Those of the model that the run has made: the weights' average, if it keeps one.
   BlockSource final_weights() const;
 
-  std::optional<ModelMetadata> metadata() const;
+  ModelMetadata metadata() const;
 
   std::filesystem::path path;
   Manifest manifest;

@@ -11,10 +11,9 @@ BlockSource weights_newer_than_model(const std::filesystem::path& folder_or_run,
   const bool has_gone_on = model_in(folder_or_run) != folder_or_run && !has_finished(folder_or_run);
   if (!world.holds_on_first(has_gone_on)) return {};
   const std::optional<Checkpoint> checkpoint = find_checkpoint(CheckpointStore(folder_or_run), world);
-  const std::optional<ModelMetadata> metadata = checkpoint ? checkpoint->metadata() : std::nullopt;
-  if (!metadata) return {};
+  if (!checkpoint) return {};
   notice(fmt::format("the run has not finished, so the weights are those of {}", checkpoint->path.string()));
-  return whole_weights(*metadata, checkpoint->final_weights());
+  return whole_weights(checkpoint->metadata(), checkpoint->final_weights());
 }
 
 }  // namespace lockstep
