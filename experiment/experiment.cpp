@@ -4,8 +4,7 @@
 #include <lockstep/experiment/batch/token_mixing.h>
 #include <lockstep/experiment/choose_head.h>
 #include <lockstep/experiment/experiment.h>
-#include <lockstep/experiment/hugging_face/folder_check.h>
-#include <lockstep/experiment/hugging_face/folder_defaults.h>
+#include <lockstep/experiment/hugging_face/base_folder.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/normalisation.h>
 #include <lockstep/experiment/open_data.h>

@@ -4,7 +4,7 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
-#include <lockstep/data/files/file_pattern.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/experiment/unread_data.h>

@@ -2,7 +2,7 @@
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/yaml.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/train/run/folder.h>
 #include <lockstep/train/start.h>
 #include <lockstep/train/weights.h>

@@ -4,10 +4,10 @@
 #include <optional>
 #include <queue>
 
-#include <lockstep/train/checkpoint/writer.h>
 #include <lockstep/train/evaluator.h>
 #include <lockstep/train/model_flops.h>
 #include <lockstep/train/profile/profiler.h>
+#include <lockstep/train/run/checkpoint_writer.h>
 #include <lockstep/train/run/progress.h>
 
 namespace lockstep {

@@ -54,7 +54,7 @@ void find_nearest(std::string_view name, const Setting& asked, const std::string
                   const std::string& home, Suggestion& best) {
   constexpr int kCostOfRelated = 3;
   for (const Setting& known : asked.children) {
-    std::optional<int> distance = slips(name, known.key);
+    std::optional<int> distance = typo_distance(name, known.key);
     if (!distance && related(name, known.key)) distance = kCostOfRelated;
     if (distance) {
       const int cost = 2 * *distance + (prefix == home ? 0 : 1);
@@ -64,7 +64,7 @@ void find_nearest(std::string_view name, const Setting& asked, const std::string
   }
 }
 
-/// Slips of YAML syntax that show up as strange keys.
+/// Mistakes of YAML syntax that show up as strange keys.
 std::string_view syntax_advice(const Setting& unknown) {
   const auto contains = [&](char letter) { return unknown.key.find(letter) != std::string::npos; };
   if (unknown.kind == Kind::null && parse_number(unknown.key)) {
@@ -104,7 +104,7 @@ void Settings::refuse_missing(const Key& key, std::string_view advice) const {
   for (const Setting& value : given().children) {
     if (value.origin.source == Origin::Source::model_folder || asked().find(value.key) != nullptr) continue;
     for (const std::string& name : key.names) {
-      if (slips(value.key, name)) {
+      if (typo_distance(value.key, name)) {
         fail(Category::config, "unknown key {}{}\nDid you mean {}, which is required?", dotted(value.key),
              from(value.origin), dotted(name));
       }

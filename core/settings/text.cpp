@@ -145,7 +145,7 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
-std::optional<int> slips(std::string_view given, std::string_view known) {
+std::optional<int> typo_distance(std::string_view given, std::string_view known) {
   const size_t allowed = std::clamp<size_t>(known.size() / 3, 1, 3);
   if (given.size() > known.size() + allowed) return std::nullopt;
   const size_t distance = edit_distance(normalised(given), normalised(known));

@@ -11,7 +11,7 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/datasets/dataset.h>
-#include <lockstep/data/files/file_pattern.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/data/files/open_files.h>
 
 namespace lockstep {

@@ -1,9 +1,13 @@
+#include <algorithm>
 #include <cerrno>
+#include <string_view>
 #include <system_error>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -40,6 +44,32 @@ ssize_t read_patiently(int descriptor, std::span<std::byte> bytes, int64_t offse
     if (count >= 0 || errno != EIO || pause > std::chrono::seconds(1)) return count;
     std::this_thread::sleep_for(pause);
   }
+}
+
+// Each number loses its leading zeros and gains its length, so that the keys sort as plain text.
+std::string natural_key(std::string_view name) {
+  std::string key;
+  while (!name.empty()) {
+    const size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
+    if (digits == 0) {
+      key += name.front();
+    } else {
+      const size_t zeros = std::min(name.find_first_not_of('0'), digits);
+      key += fmt::format("{:04}{}", digits - zeros, name.substr(zeros, digits - zeros));
+    }
+    name.remove_prefix(std::max<size_t>(digits, 1));
+  }
+  return key;
+}
+
+std::vector<std::string> matches_of(const std::string& pattern) {
+  glob_t found{};
+  glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found);
+  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  if (paths.empty()) fail(Category::data, "no file matches {}", pattern);
+  std::ranges::sort(paths, {}, [](const std::string& path) { return std::tuple(natural_key(path), path); });
+  return paths;
 }
 
 }  // namespace
@@ -180,6 +210,18 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view t
 
 void sync_directory(const std::filesystem::path& path) {
   sync_path(path.empty() ? "." : path);
+}
+
+std::vector<std::string> expand_patterns(const std::vector<std::string>& patterns) {
+  std::vector<std::string> paths;
+  for (const std::string& pattern : patterns) {
+    if (pattern.find_first_of("*?[") == std::string::npos || access(pattern.c_str(), F_OK) == 0) {
+      paths.push_back(pattern);
+    } else {
+      std::ranges::move(matches_of(pattern), std::back_inserter(paths));
+    }
+  }
+  return paths;
 }
 
 }  // namespace lockstep

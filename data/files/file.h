@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep {
 
@@ -102,5 +103,9 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view t
 
 /// Waits until the folder's entries are on disk, which makes a rename or a new file in it last.
 void sync_directory(const std::filesystem::path& path);
+
+/// Replaces each glob by its matches in natural order (part-2 before part-10), and refuses one that has none.
+/// A plain path, or the name of a file that exists, stands for itself.
+std::vector<std::string> expand_patterns(const std::vector<std::string>& patterns);
 
 }  // namespace lockstep

@@ -57,7 +57,7 @@ class AttributeReader {
   std::optional<std::string> text(const char* name) const {
     if (H5Aexists(dataset_, name) <= 0) return std::nullopt;
     open(name, H5T_STRING, "string");
-    return prepared_text_attribute(dataset_, name);
+    return attribute_as_text(dataset_, name);
   }
 
  private:
@@ -102,7 +102,7 @@ std::vector<std::string> prepared_names(hid_t dataset, const char* name) {
                                                   : std::vector<std::string>();
 }
 
-std::string prepared_text_attribute(hid_t object, const char* name) {
+std::string attribute_as_text(hid_t object, const char* name) {
   const std::vector<std::string> texts = attribute_as_texts(object, name);
   return texts.size() == 1 ? texts.front() : "";
 }

@@ -17,7 +17,7 @@ std::vector<std::string> attribute_as_texts(hid_t object, const char* name);
 std::vector<std::string> prepared_names(hid_t dataset, const char* name);
 
 /// The same for an attribute of one value, and else the empty string.
-std::string prepared_text_attribute(hid_t object, const char* name);
+std::string attribute_as_text(hid_t object, const char* name);
 
 /// What `lockstep prepare` records on a dataset of tokens.
 struct TokenAttributes {

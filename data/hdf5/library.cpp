@@ -9,7 +9,6 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/data/hdf5/library.h>
-#include <lockstep/data/hdf5/library_version.h>
 #include <lockstep/data/hdf5/lzf_filter.h>
 
 namespace lockstep {
@@ -58,15 +57,6 @@ Hdf5Id::~Hdf5Id() {
   if (!valid()) return;
   const auto lock = lock_hdf5();
   H5Idec_ref(id_);
-}
-
-std::string hdf5_version() {
-  const auto lock = lock_hdf5();
-  unsigned major = 0;
-  unsigned minor = 0;
-  unsigned release = 0;
-  H5get_libversion(&major, &minor, &release);
-  return fmt::format("HDF5 {}.{}.{}", major, minor, release);
 }
 
 std::string hdf5_reason() {

@@ -44,7 +44,7 @@ PackedNumbers::PackedNumbers(hid_t dataset, const Hdf5Number& number, const std:
   };
   for (const double scale : numbers("scale_factor", 1)) scale_ = scale;
   for (const double offset : numbers("add_offset", 1)) offset_ = offset;
-  if (!number.is_floating() && lower_case(prepared_text_attribute(dataset, "_Unsigned")) == "true")
+  if (!number.is_floating() && lower_case(attribute_as_text(dataset, "_Unsigned")) == "true")
     wrap_ = std::ldexp(1, static_cast<int>(8 * number.stored_bytes()));
 
   // Writers give a float32 dataset's marks as doubles too, and 1e20 is another number in each type.

@@ -10,7 +10,6 @@
 #include <lockstep/data/files/utf8.h>
 #include <lockstep/data/format/attributes.h>
 #include <lockstep/data/inspect/describe_file.h>
-#include <lockstep/data/inspect/describe_sample.h>
 
 namespace lockstep {
 namespace {
@@ -158,7 +157,7 @@ std::string describe_data_file(const std::filesystem::path& path, const InspectO
   if (chosen.dataset.empty() && !is_asked_for) return text;
   if (chosen.dataset.empty()) chosen.dataset = "tokens";
   try {
-    return text + "\n\n" + describe_sample(file, path, chosen);
+    return text + "\n\n" + describe_sample(path, chosen);
   } catch (Error& error) {
     // A file whose sample cannot be read is the one whose listing is needed most.
     if (!is_asked_for)
@@ -166,6 +165,15 @@ std::string describe_data_file(const std::filesystem::path& path, const InspectO
     error.message = terminal_safe_lines(error.message);
     throw;
   }
+}
+
+std::string hdf5_version() {
+  const auto lock = lock_hdf5();
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  H5get_libversion(&major, &minor, &release);
+  return fmt::format("HDF5 {}.{}.{}", major, minor, release);
 }
 
 }  // namespace lockstep

@@ -19,4 +19,10 @@ struct InspectOptions {
 /// final line break. Tokens are decoded, with those that carry loss between ⟦ and ⟧.
 std::string describe_data_file(const std::filesystem::path& path, const InspectOptions& options = {});
 
+/// The second half of that, for the dataset that `options` name.
+std::string describe_sample(const std::string& path, const InspectOptions& options);
+
+/// "HDF5 1.10.8", of the library that is loaded.
+std::string hdf5_version();
+
 }  // namespace lockstep

@@ -11,7 +11,7 @@
 #include <lockstep/data/files/utf8.h>
 #include <lockstep/data/format/attributes.h>
 #include <lockstep/data/format/prepared_format.h>
-#include <lockstep/data/inspect/describe_sample.h>
+#include <lockstep/data/inspect/describe_file.h>
 #include <lockstep/data/tokenizer/tokenizer.h>
 
 namespace lockstep {
@@ -167,9 +167,11 @@ std::unique_ptr<Tokenizer> inspecting_tokenizer(const std::string& path, const I
 
 }  // namespace
 
-std::string describe_sample(hid_t file, const std::string& path, const InspectOptions& options) {
+std::string describe_sample(const std::string& path, const InspectOptions& options) {
+  const auto lock = lock_hdf5();
+  const Hdf5Id file = open_hdf5_file(path);
   const InspectedDataset data(file, path, options.dataset);
-  const std::string identity = prepared_text_attribute(data.id, kTokenizerAttribute);
+  const std::string identity = attribute_as_text(data.id, kTokenizerAttribute);
   const bool is_named_tokens = options.dataset.ends_with("tokens") || options.dataset.ends_with("ids");
   const bool holds_tokens = data.shape.size() <= 2 && !options.dataset.ends_with(kTokenTypesDataset) &&
                             (is_named_tokens || data.is_ragged || options.seq_len != 0 ||
@@ -197,7 +199,7 @@ std::string describe_sample(hid_t file, const std::string& path, const InspectOp
   if (!holds_tokens) return fmt::format("{}:\n  {}", title, some_numbers(values));
 
   std::string remark;
-  if (options.mask.empty() && prepared_text_attribute(data.id, kContentAttribute) == kSentencesContent) {
+  if (options.mask.empty() && attribute_as_text(data.id, kContentAttribute) == kSentencesContent) {
     const std::unique_ptr<Tokenizer> tokenizer = inspecting_tokenizer(path, options, identity, remark);
     return fmt::format("{}: {}{}", title,
                        describe_sentence(file, path, options.dataset, sample, tokenizer.get()),
@@ -206,7 +208,7 @@ std::string describe_sample(hid_t file, const std::string& path, const InspectOp
 
   std::vector<bool> has_loss(values.size(), true);
   const std::string mask_name =
-      options.mask.empty() ? prepared_text_attribute(data.id, kMaskAttribute) : options.mask;
+      options.mask.empty() ? attribute_as_text(data.id, kMaskAttribute) : options.mask;
   if (!mask_name.empty()) {
     const InspectedDataset mask(file, path, mask_name);
     const std::vector<double> flags = mask.shape == data.shape && mask.is_ragged == data.is_ragged

@@ -5,7 +5,7 @@
 #include <lockstep/core/base/activity.h>
 #include <lockstep/data/datasets/agreement.h>
 #include <lockstep/data/datasets/tokens/token_rows.h>
-#include <lockstep/data/files/file_pattern.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/data/files/hasher.h>
 #include <lockstep/data/format/attributes.h>
 #include <lockstep/data/format/prepared_format.h>
@@ -165,7 +165,7 @@ std::map<std::string, std::string> dataset_hashes(const std::vector<std::string>
       if (name.starts_with(std::string(kTokenizerGroup) + '/')) continue;
       const Hdf5Id dataset = open_hdf5_dataset(file, path, name);
       tallies[name].read(dataset);  // even a prepared one may have been edited
-      if (std::string hash = prepared_text_attribute(dataset, kContentHashAttribute); !hash.empty())
+      if (std::string hash = attribute_as_text(dataset, kContentHashAttribute); !hash.empty())
         recorded[name].push_back(std::move(hash));
     }
   }

@@ -2,7 +2,7 @@
 #include <map>
 
 #include <lockstep/data/prepare/job.h>
-#include <lockstep/data/readers/array_input.h>
+#include <lockstep/data/readers/array_file.h>
 
 namespace lockstep {
 namespace {

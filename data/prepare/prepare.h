@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/data/readers/sentence_reader.h>
 #include <lockstep/data/tokenizer/tokenizer_files.h>
 
 // The work of `lockstep prepare`. Inputs may be gzip, and are read once, in bounded memory. Each output
@@ -20,29 +21,6 @@ struct PrepareOptions {
   std::string field;                  ///< The key of a JSON record's text or messages, if not the usual one.
   std::vector<std::string> datasets;  ///< For tables and arrays: one name for all inputs, or one for each.
   std::function<void(int64_t done, int64_t total)> on_progress;  ///< In bytes of input.
-};
-
-struct CsvOptions {
-  std::string label;                 ///< A column's name, or its number from 1, or from -1 for the last.
-  std::vector<std::string> ignored;  ///< Columns, given in the same way.
-  std::vector<std::string>
-      classes;         ///< The labels that stand for 0, 1, ...; by default text labels are sorted.
-  char delimiter = 0;  ///< By default, the one that the first row has.
-  std::optional<bool> has_header;  ///< By default, whether the first row has anything but numbers.
-  int64_t skipped_lines = 0;
-  bool decimal_comma = false;
-  /// If not, a quote is like any letter. By default fields may be quoted, but not so that they seem to hold
-  /// rows.
-  std::optional<bool> has_quotes;
-};
-
-/// Each field is a JSON record's key, or a column as in CsvOptions. Empty ones are not read.
-struct SentenceOptions {
-  std::string text;                   ///< By default `text`.
-  std::string second;                 ///< A second segment, joined to the first in its row.
-  std::string pair;                   ///< A second text, in a row of its own.
-  std::optional<std::string> prompt;  ///< Goes before `text` and `pair`.
-  std::optional<int64_t> max_length;
 };
 
 struct PreparedOutput {

@@ -5,7 +5,7 @@
 #include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/prepare/labels.h>
 #include <lockstep/data/readers/sentence_reader.h>
-#include <lockstep/data/tokenizer/text_ends.h>
+#include <lockstep/data/tokenizer/long_text.h>
 
 namespace lockstep {
 namespace {

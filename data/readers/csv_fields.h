@@ -28,4 +28,7 @@ std::string_view unpadded(std::string_view field);
 /// A field's value, which may be infinite or NaN, if it is a number, true or false.
 std::optional<double> csv_number(std::string_view field, bool decimal_comma);
 
+/// The delimiter of a table, from the first two rows of `start`. Only a table of numbers can have spaces.
+char find_delimiter(std::string_view start, bool has_numbers, bool decimal_comma);
+
 }  // namespace lockstep

@@ -5,12 +5,26 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <lockstep/data/files/input_stream.h>
-#include <lockstep/data/prepare/prepare.h>
 #include <lockstep/data/readers/csv_fields.h>
 
 namespace lockstep {
+
+struct CsvOptions {
+  std::string label;                 ///< A column's name, or its number from 1, or from -1 for the last.
+  std::vector<std::string> ignored;  ///< Columns, given in the same way.
+  std::vector<std::string>
+      classes;         ///< The labels that stand for 0, 1, ...; by default text labels are sorted.
+  char delimiter = 0;  ///< By default, the one that the first row has.
+  std::optional<bool> has_header;  ///< By default, whether the first row has anything but numbers.
+  int64_t skipped_lines = 0;
+  bool decimal_comma = false;
+  /// If not, a quote is like any letter. By default fields may be quoted, but not so that they seem to hold
+  /// rows.
+  std::optional<bool> has_quotes;
+};
 
 /// Reads the rows of a CSV file, with any line ends.
 class CsvReader {
@@ -53,5 +67,18 @@ class CsvReader {
   Line row_;                // the last, which may have several lines
   CsvRow header_;           // folded
 };
+
+/// The column that a user numbers: from 1, or from the end if the number is negative.
+std::optional<size_t> column_numbered(const std::string& text, size_t columns);
+
+/// By its exact name, or else by that in another letter case or Unicode form, or else by its number. Refuses
+/// a name that several columns have, as a fault at `where`.
+std::optional<size_t> find_column(const std::vector<std::string>& names, size_t columns,
+                                  const std::string& name, const std::string& where);
+
+[[noreturn]] void refuse_unclear_header(const std::vector<std::string>& row, const std::string& where);
+
+/// The first few, quoted for a message.
+std::string listed_columns(const std::vector<std::string>& names);
 
 }  // namespace lockstep

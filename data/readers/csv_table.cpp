@@ -6,8 +6,8 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/files/utf8.h>
+#include <lockstep/data/readers/csv_reader.h>
 #include <lockstep/data/readers/csv_table.h>
-#include <lockstep/data/readers/table_columns.h>
 
 namespace lockstep {
 namespace {

@@ -41,4 +41,8 @@ class JsonRecords {
 /// The first few keys of an object, quoted for a message.
 std::string quoted_keys(const JsonRecord& object);
 
+/// As JsonRecord::parse, which compares each key of an object with all before it and so takes quadratic time.
+/// It throws a `data` error, without a place, for bad syntax and for a key that an object has twice.
+JsonRecord parse_record(std::string_view text);
+
 }  // namespace lockstep

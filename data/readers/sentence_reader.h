@@ -2,12 +2,22 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <lockstep/data/files/input_stream.h>
-#include <lockstep/data/prepare/prepare.h>
+#include <lockstep/data/readers/csv_reader.h>
 
 namespace lockstep {
+
+/// Each field is a JSON record's key, or a column as in CsvOptions. Empty ones are not read.
+struct SentenceOptions {
+  std::string text;                   ///< By default `text`.
+  std::string second;                 ///< A second segment, joined to the first in its row.
+  std::string pair;                   ///< A second text, in a row of its own.
+  std::optional<std::string> prompt;  ///< Goes before `text` and `pair`.
+  std::optional<int64_t> max_length;
+};
 
 /// Reads the samples of an input of `lockstep prepare sentences`: its lines, JSON records or rows.
 class SentenceReader {

@@ -4,7 +4,7 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/data/files/utf8.h>
 #include <lockstep/data/tokenizer/python_child.h>
-#include <lockstep/data/tokenizer/python_tokenizer.h>
+#include <lockstep/data/tokenizer/tokenizer.h>
 
 namespace lockstep {
 namespace {

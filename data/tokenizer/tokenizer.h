@@ -95,4 +95,7 @@ class Tokenizer {
   virtual int64_t vocabulary() const = 0;
 };
 
+/// Loads the files with transformers, in a child process that runs tokenizer_child.py.
+std::unique_ptr<Tokenizer> open_python_tokenizer(const TokenizerFiles& files);
+
 }  // namespace lockstep

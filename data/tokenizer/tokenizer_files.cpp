@@ -144,14 +144,13 @@ TokenizerFiles TokenizerFiles::of_prepared_file(const std::filesystem::path& pat
   const int64_t file_size = InputFile(path).size();
   const auto lock = lock_hdf5();
   const Hdf5Id file = open_hdf5_file(path);
-  const std::string identity =
-      prepared_text_attribute(open_hdf5_dataset(file, path, dataset), kTokenizerAttribute);
+  const std::string identity = attribute_as_text(open_hdf5_dataset(file, path, dataset), kTokenizerAttribute);
   if (identity.empty()) return {};
   const Hdf5Id group(is_hard_link(file, kTokenizerGroup) ? H5Gopen2(file, kTokenizerGroup, H5P_DEFAULT)
                                                          : H5I_INVALID_HID);
   if (!group.valid()) return identity == "bytes" ? of_bytes() : TokenizerFiles{};
 
-  TokenizerFiles files{.model_type = prepared_text_attribute(group, kModelTypeAttribute)};
+  TokenizerFiles files{.model_type = attribute_as_text(group, kModelTypeAttribute)};
   for (const char* name : kTokenizerFileNames) {
     if (H5Lexists(group, name, H5P_DEFAULT) > 0)
       files.contents[name] = read_embedded_file(group, name, path, file_size);

@@ -6,7 +6,7 @@
 #include <lockstep/core/settings/notes.h>
 #include <lockstep/experiment/hugging_face/adapter_export.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
 
 namespace lockstep {
 namespace {

@@ -1,24 +1,82 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/weights/safetensors.h>
 #include <lockstep/experiment/hugging_face/adapter_export.h>
-#include <lockstep/experiment/hugging_face/merged_weights.h>
 #include <lockstep/experiment/hugging_face/model_export.h>
 #include <lockstep/experiment/hugging_face/sentence_folder.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
 
 namespace lockstep {
 namespace {
+
+// Blocks run along a layer's inputs.
+void round_to_blocks(Quantization format, const LogicalTensor& tensor, const Rectangle& part, float* values) {
+  const Piece piece{tensor, part};
+  std::vector<float> by_output(part.elements());
+  std::vector<std::byte> blocks(part.elements() / kBlockWeights * block_bytes(format));
+  piece.fill(values, by_output.data());
+  quantize(format, by_output, blocks.data());
+  dequantize(format, blocks.data(), by_output);
+  piece.extract(by_output.data(), values);
+}
+
+// Row-major, or as its transpose.
+std::vector<float> read_whole(const BlockSource& source, LogicalTensor tensor, bool transposed) {
+  const Rectangle all{{0, tensor.rows()}, {0, tensor.columns()}};
+  std::vector<float> stored(all.elements());
+  std::vector<float> values(all.elements());
+  source(tensor, all, stored.data());
+  tensor.is_transposed = transposed;
+  Piece{tensor, all}.fill(stored.data(), values.data());
+  return values;
+}
+
+// The update is B·A, or Aᵀ·Bᵀ where files hold the transpose.
+void add_update(const BlockSource& source, const LogicalTensor& down, const LogicalTensor& up, float scale,
+                bool transposed, const Rectangle& part, float* values) {
+  const std::vector<float> left = read_whole(source, transposed ? down : up, transposed);
+  const std::vector<float> right = read_whole(source, transposed ? up : down, transposed);
+  const int64_t rank = down.rows();
+  const int64_t width = part.columns.count;
+  std::vector<float> update;
+  for (int64_t row = 0; row < part.rows.count; ++row) {
+    update.assign(width, 0);
+    for (int64_t k = 0; k < rank; ++k) {
+      const float factor = left[(part.rows.first + row) * rank + k];
+      for (int64_t column = 0; column < width; ++column) update[column] += factor * right[k * width + column];
+    }
+    for (int64_t column = 0; column < width; ++column) values[row * width + column] += scale * update[column];
+  }
+}
+
+/// The plain weights of the function that was trained: quantized ones as their blocks round them, and each
+/// with its adapter's update added. It gives whole rows, from and to multiples of kBlockWeights or the last.
+BlockSource merged_weights(BlockSource source, const ModelOutline& model, const Tuning& tuning) {
+  std::map<std::string, LogicalTensor> by_name;
+  for (const LogicalTensor& tensor : model.tensors) by_name[tensor.name] = tensor;
+  return [source = std::move(source), by_name, tuning](const LogicalTensor& tensor, const Rectangle& part,
+                                                       float* values) {
+    source(tensor, part, values);
+    if (tensor.is_quantized) round_to_blocks(tuning.quantization.value(), tensor, part, values);
+    const std::string layer = tensor.name.substr(0, tensor.name.rfind(".weight"));
+    if (const auto down = by_name.find(layer + std::string(kLoraDown)); down != by_name.end()) {
+      add_update(source, down->second, by_name.at(layer + std::string(kLoraUp)), tuning.lora->scale(),
+                 tensor.is_transposed, part, values);
+    }
+  };
+}
 
 namespace fs = std::filesystem;
 
 void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const BlockSource& source,
                    DType dtype) {
   std::vector<std::byte> rounded;
-  for_each_band(tensor, source, [&](std::span<const float> values) {
+  for_each_row_range(tensor, source, [&](std::span<const float> values) {
     if (dtype == DType::f16 &&
         std::ranges::any_of(values, [](float value) { return std::abs(value) >= 65520; })) {
       fail(Category::numerical, "{} has values beyond the range of fp16\nExport it as bf16 or fp32.",

@@ -2,12 +2,11 @@
 
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
-#include <lockstep/data/files/file.h>
+#include <lockstep/experiment/hugging_face/generation_export.h>
 #include <lockstep/experiment/hugging_face/image_processor.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/experiment/hugging_face/sentence_folder.h>
-#include <lockstep/experiment/hugging_face/turn_ends.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
 
 namespace lockstep {
@@ -66,32 +65,6 @@ json config_of(const Experiment& experiment) {
   return config;
 }
 
-json read_json(std::string_view text) {
-  json value = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  return value.is_object() ? value : json::object();
-}
-
-std::string generation_of(const Experiment& experiment, const json& config,
-                          const std::set<int32_t>& turn_ends) {
-  const std::optional<std::filesystem::path>& folder = experiment.model_folder;
-  json generation = folder ? read_json(read_generation_settings(*folder).to_json()) : json::object();
-  const json original = folder ? read_json(MappedFile(*folder / "config.json").text()) : json::object();
-  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    const json id = config.value(key, json());
-    const bool keeps_the_folders =
-        generation.contains(key) && (id == original.value(key, json()) || !experiment.config.model.has(key));
-    if (!id.is_null() && !keeps_the_folders) generation[key] = id;
-  }
-  // A base model that has learnt to chat would otherwise never stop.
-  for (const int32_t turn_end : turn_ends) {
-    json ends = generation.value("eos_token_id", json());
-    if (!ends.is_array()) ends = ends.is_null() ? json::array() : json::array({ends});
-    if (std::find(ends.begin(), ends.end(), turn_end) == ends.end())
-      generation["eos_token_id"] = (ends += turn_end);
-  }
-  return generation.dump(2) + "\n";
-}
-
 std::string tuning_of(const Config& config) {
   json tuning = json::parse(config.settings.section("finetune").to_json());
   if (!config.tuning.trainable.empty()) tuning["trainable"] = config.tuning.trainable;  // with a new head's
@@ -133,7 +106,7 @@ ModelMetadata ModelMetadata::of(const Experiment& experiment) {
   const bool generates = experiment.model.traits.task == Task::causal_lm;
   const std::set<int32_t> turn_ends =
       generates ? find_ends_of_turns(data, metadata.tokenizer) : std::set<int32_t>();
-  if (generates) metadata.generation = generation_of(experiment, config, turn_ends);
+  if (generates) metadata.generation = generation_config_for(experiment, metadata.config, turn_ends);
   if (experiment.model_folder) {
     metadata.base = absolute(*experiment.model_folder);
     // The data's tokenizer has the chat template that the model is learning.

@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include <lockstep/core/base/activity.h>
 #include <lockstep/data/files/hasher.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
+#include <lockstep/data/weights/weight_folder.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
 
 namespace lockstep {
 namespace {
@@ -11,16 +14,123 @@ bool has_frozen(const ModelOutline& model) {
   return std::ranges::any_of(model.tensors, &LogicalTensor::is_frozen);
 }
 
+std::string without_prefix(const std::string& name, const FolderConventions& conventions) {
+  return name.substr(name.starts_with(conventions.base_prefix) ? conventions.base_prefix.size() : 0);
+}
+
+bool is_in_a_head(const std::string& name, const FolderConventions& conventions) {
+  return std::ranges::any_of(
+      conventions.heads,
+      [bare = without_prefix(name, conventions)](const std::string& head) { return bare.starts_with(head); });
+}
+
+class FolderWeights {
+ public:
+  FolderWeights(const std::filesystem::path& path, const ModelOutline& model, BlockSource fresh)
+      : folder_(path), conventions_(model.traits.folders), fresh_(std::move(fresh)) {
+    for (const LogicalTensor& tensor : model.tensors) {
+      if (is_adapter(tensor.name)) continue;
+      const StoredTensor* found = locate(tensor.name);
+      if ((found == nullptr || found->shape != tensor.shape) && fresh_ &&
+          is_in_a_head(tensor.name, conventions_)) {
+        fresh_head_.push_back(tensor);
+        continue;
+      }
+      if (found == nullptr) {
+        refuse(fmt::format("the tensor {} is missing{}", tensor.name,
+                           tensor.name == "lm_head.weight" ? ", and tie_word_embeddings is false" : ""));
+      }
+      const StoredTensor& stored = *found;
+      if (stored.shape != tensor.shape) {
+        refuse(fmt::format("{} has the shape {}, but the model's config gives {}", stored.name,
+                           to_string(stored.shape), to_string(tensor.shape)));
+      }
+      if (!stored.dtype || !is_floating(*stored.dtype)) {
+        refuse(fmt::format("{} is stored as {}, but F32, BF16 or F16 was expected", stored.name,
+                           stored.stored_dtype));
+      }
+      sources_[tensor.name] = &stored;
+    }
+    refuse_leftovers();
+  }
+
+  const std::vector<LogicalTensor>& fresh_head() const { return fresh_head_; }
+
+  void read(const LogicalTensor& tensor, const Rectangle& rectangle, float* values) const {
+    if (!sources_.contains(tensor.name)) return fresh_(tensor, rectangle, values);
+    const StoredTensor& stored = *sources_.at(tensor.name);
+    for (int64_t row = 0; row < rectangle.rows.count; ++row) {
+      const int64_t first = (rectangle.rows.first + row) * tensor.columns() + rectangle.columns.first;
+      convert(&stored.bytes[first * size_of(*stored.dtype)], *stored.dtype,
+              values + row * rectangle.columns.count, DType::f32, rectangle.columns.count);
+    }
+    const size_t row_bytes = tensor.columns() * size_of(*stored.dtype);
+    MappedFile::release(
+        stored.bytes.subspan(rectangle.rows.first * row_bytes, rectangle.rows.count * row_bytes));
+  }
+
+ private:
+  const StoredTensor* locate(const std::string& name) const {
+    std::vector<std::string> spellings{name};
+    // The first BERT folders have TensorFlow's names.
+    if (name.ends_with("LayerNorm.weight")) spellings.push_back(name.substr(0, name.rfind('.')) + ".gamma");
+    if (name.ends_with("LayerNorm.bias")) spellings.push_back(name.substr(0, name.rfind('.')) + ".beta");
+    // Of two tied tensors a file may keep either.
+    for (const auto& [copy, original] : conventions_.copies) {
+      if (original == name) spellings.push_back(copy);
+    }
+    for (const std::string& spelling : spellings) {
+      for (const std::string& each :
+           {spelling, without_prefix(spelling, conventions_), conventions_.base_prefix + spelling}) {
+        if (const StoredTensor* stored = folder_.find(each)) return stored;
+      }
+    }
+    return nullptr;
+  }
+
+  void refuse_leftovers() const {
+    std::set<const StoredTensor*> used;
+    for (const auto& [name, stored] : sources_) used.insert(stored);
+    for (const StoredTensor& stored : folder_.tensors()) {
+      const auto ends_with = [&](const std::string& ending) { return stored.name.ends_with(ending); };
+      if (used.contains(&stored) || std::ranges::any_of(conventions_.ignorable, ends_with) ||
+          stored.name.ends_with(kBatchCounter))
+        continue;
+      const auto copy = conventions_.copies.find(stored.name);
+      if (copy == conventions_.copies.end() || !sources_.contains(copy->second)) {
+        if (is_in_a_head(stored.name, conventions_)) continue;
+        refuse(fmt::format("the tensor {} is not part of the model that the config describes", stored.name));
+      }
+      if (!std::ranges::equal(stored.bytes, sources_.at(copy->second)->bytes)) {
+        refuse(
+            fmt::format("{} differs from the embedding that it is tied to; set "
+                        "model.tie_word_embeddings=false to keep both",
+                        stored.name));
+      }
+    }
+  }
+
+  [[noreturn]] void refuse(const std::string& problem) const {
+    fail(Category::data, "{}\nin the model folder {}", problem, folder_.path().string());
+  }
+
+  WeightFolder folder_;
+  FolderConventions conventions_;
+  BlockSource fresh_;
+  std::vector<LogicalTensor> fresh_head_;
+  std::map<std::string, const StoredTensor*> sources_;
+};
+
 }  // namespace
 
-void for_each_band(const LogicalTensor& tensor, const BlockSource& source,
-                   const std::function<void(std::span<const float>)>& visit) {
+void for_each_row_range(const LogicalTensor& tensor, const BlockSource& source,
+                        const std::function<void(std::span<const float>)>& visit) {
   const int64_t rows_at_a_time = round_up(ceil_div(kElementsAtATime, tensor.columns()), kBlockWeights);
   std::vector<float> values;
   for (int64_t first = 0; first < tensor.rows(); first += rows_at_a_time) {
-    const Rectangle band{intersect({first, rows_at_a_time}, {0, tensor.rows()}), {0, tensor.columns()}};
-    values.resize(band.elements());
-    source(tensor, band, values.data());
+    const Rectangle part{intersect({first, rows_at_a_time}, {0, tensor.rows()}), {0, tensor.columns()}};
+    values.resize(part.elements());
+    source(tensor, part, values.data());
     visit(values);
     activity::beat();
   }
@@ -52,9 +162,28 @@ std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folde
   Hasher hash;
   for (const LogicalTensor& tensor : model.tensors) {
     if (!tensor.is_frozen) continue;
-    for_each_band(tensor, source, [&](std::span<const float> values) { hash.add(values); });
+    for_each_row_range(tensor, source, [&](std::span<const float> values) { hash.add(values); });
   }
   return hash.hex();
+}
+
+BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
+                           BlockSource fresh) {
+  return std::bind_front(&FolderWeights::read,
+                         std::make_shared<FolderWeights>(folder, model, std::move(fresh)));
+}
+
+std::vector<LogicalTensor> whole_head(const ModelOutline& model) {
+  std::vector<LogicalTensor> head;
+  std::ranges::copy_if(model.tensors, std::back_inserter(head), [&](const LogicalTensor& tensor) {
+    return !is_adapter(tensor.name) && is_in_a_head(tensor.name, model.traits.folders);
+  });
+  return head;
+}
+
+std::vector<LogicalTensor> fresh_head(const std::filesystem::path& folder, const ModelOutline& model) {
+  if (model.traits.folders.heads.empty()) return {};
+  return FolderWeights(folder, model, starting_weights(std::nullopt, 0, model)).fresh_head();
 }
 
 }  // namespace lockstep

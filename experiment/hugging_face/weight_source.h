@@ -18,8 +18,8 @@ constexpr std::string_view kBatchCounter = ".num_batches_tracked";
 constexpr int64_t kElementsAtATime = int64_t{1} << 20;
 
 /// Shows a tensor's elements in order, a multiple of kBlockWeights rows at a time.
-void for_each_band(const LogicalTensor& tensor, const BlockSource& source,
-                   const std::function<void(std::span<const float>)>& visit);
+void for_each_row_range(const LogicalTensor& tensor, const BlockSource& source,
+                        const std::function<void(std::span<const float>)>& visit);
 
 /// The weights that a run starts from: a Hugging Face folder's, or else fresh ones, as transformers draws
 /// them. Adapters are always fresh, and so is a head that the folder lacks. Refuses by name a tensor that the
@@ -35,5 +35,16 @@ BlockSource with_frozen_weights(BlockSource trained, const std::optional<std::fi
 /// them all, so one rank does it. Empty if none is frozen.
 std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folder, uint64_t seed,
                                const ModelOutline& model);
+
+/// The weights of a Hugging Face folder. Refuses by name a tensor that the model lacks or needs, or that has
+/// another shape. With `fresh`, adapters come from there, as do the tensors of a head that would be refused.
+BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
+                           BlockSource fresh = {});
+
+/// The tensors of the model's head.
+std::vector<LogicalTensor> whole_head(const ModelOutline& model);
+
+/// The tensors of the model's head that the folder does not have.
+std::vector<LogicalTensor> fresh_head(const std::filesystem::path& folder, const ModelOutline& model);
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@ namespace lockstep {
 /// The key of a section whose name is the user's choice.
 constexpr std::string_view kAnyName = "NAME";
 
-/// Every key that this program reads, found by letting its readers loose on small configs. So it covers a
+/// Every key that this program reads, found by running its readers on small configs. So it covers a
 /// program's own models, losses and optimizers too.
 struct KeySurvey {
   /// The keys that a section has only with one value of its selector.

@@ -1,15 +1,28 @@
+#include <string>
+
 #include <lockstep/core/base/log.h>
+#include <lockstep/core/settings/units.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/format/output_guard.h>
+#include <lockstep/experiment/hugging_face/model_export.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
-#include <lockstep/launch/cli/export_command.h>
+#include <lockstep/launch/cli/commands.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/checkpoint/store.h>
-#include <lockstep/train/run/own_models.h>
-#include <lockstep/train/run/publish_model.h>
+#include <lockstep/train/run/model.h>
 #include <lockstep/train/run/status.h>
 
 namespace lockstep {
+namespace {
+
+struct ExportRequest {
+  std::string source;  ///< A checkpoint, or a run folder for its newest good one.
+  std::string folder;
+  std::string base;  ///< Where the frozen weights are, if they have moved.
+  bool ignores_average = false;
+  bool force = false;
+  ExportOptions options;
+};
 
 void export_checkpoint(const ExportRequest& request) {
   namespace fs = std::filesystem;
@@ -48,6 +61,34 @@ void export_checkpoint(const ExportRequest& request) {
   });
   say(fmt::format("{} has the {} of step {}", request.folder,
                   request.options.as_adapter ? "adapter" : "model", checkpoint.manifest.train_state.step));
+}
+
+}  // namespace
+
+void add_export_command(CLI::App& app) {
+  const auto request = std::make_shared<ExportRequest>();
+  CLI::App& command = *app.add_subcommand("export", "Write a checkpoint as a Hugging Face folder")
+                           ->footer("Example: lockstep export runs/demo my-model --dtype bf16");
+  command.add_option("RUN_OR_CHECKPOINT", request->source, "A run stands for its newest checkpoint")
+      ->required();
+  command.add_option("DIR", request->folder, "The folder to write")->required();
+  add_dtype(command, "--dtype", "The type of the weights", request->options.dtype);
+  command.add_flag("--adapter", request->options.as_adapter,
+                   "Write a LoRA run as a PEFT adapter, not merged");
+  command.add_flag("--allow-exact-base", request->options.allows_exact_base,
+                   "Write an adapter that was trained on quantized weights");
+  command.add_flag("--no-ema", request->ignores_average,
+                   "Write the weights as trained, and not their average");
+  command.add_option("--base", request->base, "Where the frozen weights are, if they have moved");
+  const auto set_shard_size = [request](const std::string& text) {
+    request->options.shard_bytes = parse_size(text).value_or(0);
+    if (request->options.shard_bytes == 0)
+      fail(Category::config, "--shard-size is '{}', but must be a size above 0, such as 5GB", text);
+  };
+  command.add_option_function<std::string>("--shard-size", set_shard_size, "The most in one file")
+      ->default_str("5GB");
+  command.add_flag("--force", request->force, "Replace the model in a folder that is not empty");
+  command.callback([request] { export_checkpoint(*request); });
 }
 
 }  // namespace lockstep

@@ -1,20 +1,77 @@
+#include <filesystem>
 #include <map>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 
+#include <lockstep/core/base/error.h>
 #include <lockstep/core/base/log.h>
-#include <lockstep/data/tokenizer/text_ends.h>
+#include <lockstep/data/readers/json_records.h>
+#include <lockstep/data/readers/line_reader.h>
+#include <lockstep/data/tokenizer/long_text.h>
 #include <lockstep/data/tokenizer/tokenizer.h>
-#include <lockstep/experiment/hugging_face/folder_check.h>
+#include <lockstep/experiment/config.h>
+#include <lockstep/experiment/hugging_face/base_folder.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
-#include <lockstep/launch/cli/generate_command.h>
-#include <lockstep/launch/cli/prompts_file.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/kernels/ops/matmul/quantized.h>
+#include <lockstep/launch/cli/commands.h>
 #include <lockstep/launch/rank/backend.h>
+#include <lockstep/tools/generate/generation_config.h>
 #include <lockstep/train/run/model.h>
 
 namespace lockstep {
 namespace {
+
+std::vector<std::string> prompts_in_records(InputStream& input) {
+  std::vector<std::string> prompts;
+  JsonRecords records(input);
+  for (JsonRecord record; records.next(record);) {
+    if (!record.value("prompt", JsonRecord()).is_string())
+      records.refuse(fmt::format("it has no text under \"prompt\"; its keys are {}", quoted_keys(record)));
+    prompts.push_back(record["prompt"]);
+  }
+  return prompts;
+}
+
+std::vector<std::string> prompts_in_lines(InputStream& input) {
+  std::vector<std::string> prompts;
+  LineReader lines(input);
+  for (std::string line; lines.next(line);) {
+    if (line.find_first_not_of(" \t") != std::string::npos) prompts.push_back(line);
+  }
+  return prompts;
+}
+
+/// A prompt for each line that is not blank. A file named *.jsonl, *.ndjson or *.json has objects with the
+/// key `prompt`.
+std::vector<std::string> read_prompts(const std::filesystem::path& file) {
+  constexpr int64_t kMostBytes = int64_t{256} << 20;
+  InputStream input(file, [&](int64_t bytes) {
+    if (bytes > kMostBytes)
+      fail(Category::data, "{} has more than 256 MiB of prompts\nSplit it.", file.string());
+  });
+  std::vector<std::string> prompts =
+      has_json_name(file) ? prompts_in_records(input) : prompts_in_lines(input);
+  if (prompts.empty()) fail(Category::data, "{} has no prompt", file.string());
+  return prompts;
+}
+
+struct GenerateOptions : GenerationChoices {
+  std::string model;
+  std::string prompt;
+  std::optional<std::string> prompts_file;
+  std::string tokenizer;  ///< Empty for the model's own.
+  bool as_chat = false;
+  bool as_json = false;
+  uint64_t seed = 0;
+  int batch_size = 8;
+  DeviceChoice device = DeviceChoice::automatic;
+  std::optional<DType> precision;  ///< Absent for `auto`.
+  std::optional<Quantization> quantization;
+};
 
 CompletionRules rules_for(const GenerateOptions& options, const std::filesystem::path& folder,
                           const Settings& model, int64_t vocabulary, const Tokenizer& tokenizer) {
@@ -80,8 +137,6 @@ std::string as_json(const std::string& prompt, const std::string& text, const Co
   return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-}  // namespace
-
 void generate(const GenerateOptions& options) {
   // Written so that a NaN fails them too.
   if (!(options.temperature.value_or(0) >= 0)) fail(Category::config, "--temperature must be at least 0");
@@ -141,6 +196,40 @@ void generate(const GenerateOptions& options) {
     if (completion.end == Completion::End::context)
       notice(fmt::format("the text has reached the model's {}", model.traits.positions_key));
   });
+}
+
+}  // namespace
+
+void add_generate_command(CLI::App& app) {
+  const auto options = std::make_shared<GenerateOptions>();
+  CLI::App& command =
+      *app.add_subcommand("generate", "Continue a prompt, or a file of them")
+           ->footer("Example: lockstep generate runs/demo/model --prompt \"Once upon\" --temperature 0.8");
+  command.add_option("MODEL_DIR", options->model, "A Hugging Face folder, or a finished run")->required();
+  CLI::App& input = *command.add_option_group("Input")->require_option(1);
+  input.add_option("--prompt", options->prompt, "The text to continue");
+  input.add_option("--prompts", options->prompts_file, "A file with one a line, or JSONL; implies --json");
+  command.add_flag("--chat", options->as_chat, "Put each prompt in the model's chat template");
+  command
+      .add_option("--max-tokens", options->max_tokens, "The most new tokens; by default the folder's, or 100")
+      ->check(CLI::Range(1, 1 << 24));
+  command.add_option("--temperature", options->temperature, "0 takes the likeliest token");
+  command.add_option("--top-k", options->top_k, "Draw from this many tokens; 0 for all")
+      ->check(CLI::Range(0, 1 << 30));
+  command.add_option("--top-p", options->top_p, "Draw from the tokens that hold this much probability");
+  command.add_option("--repetition-penalty", options->repetition_penalty,
+                     "1 for none; by default the folder's");
+  command.add_option("--seed", options->seed, "Of the draws")->capture_default_str();
+  command.add_option("--batch-size", options->batch_size, "Prompts at a time")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 4096));
+  add_choice(command, "--quantize", "Hold the blocks' linear layers as GGUF does", options->quantization,
+             {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
+  add_precision(command, options->precision);
+  add_device(command, options->device);
+  command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a model that has none");
+  command.add_flag("--json", options->as_json, "Print a line of JSON for each prompt, with the tokens");
+  command.callback([options] { generate(*options); });
 }
 
 }  // namespace lockstep

@@ -1,19 +1,34 @@
+#include <string>
+
 #include <lockstep/compiler/plan/advice.h>
+#include <lockstep/compiler/plan/hardware.h>
 #include <lockstep/compiler/plan/search.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/units.h>
 #include <lockstep/core/settings/yaml.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
 #include <lockstep/experiment/hugging_face/model_metadata.h>
-#include <lockstep/launch/cli/plan_command.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/launch/cli/commands.h>
 #include <lockstep/launch/rank/cores.h>
 #include <lockstep/launch/rank/host_memory.h>
+#include <lockstep/launch/rank/job.h>
 #include <lockstep/tools/report/plan_report.h>
 #include <lockstep/train/checkpoint/identity.h>
 #include <lockstep/train/start.h>
 
 namespace lockstep {
 namespace {
+
+struct PlanOptions {
+  int ranks = 1;
+  int ranks_per_node = 8;
+  std::string hardware;       ///< The name of a GPU; empty for the first of Hardware::gpus.
+  std::string device_memory;  ///< Of one rank; empty for the hardware's.
+  bool searches = false;
+  bool has_no_data = false;
+  bool lists_ops = false;
+  bool as_json = false;
+};
 
 // Jobs are planned on login nodes, which have no GPU, so `device: auto` means GPUs. CPU ranks get hosts like
 // this.
@@ -56,8 +71,7 @@ Layout layout_for(const Config& config, const PlanOptions& options) {
   return Layout::of(config, options.ranks);
 }
 
-}  // namespace
-
+/// A job that does not fit is printed like any other, and then is a `memory` error.
 void print_plan(const ConfigSource& source, const PlanOptions& options) {
   Config config = read_config(load_yaml(source.file, source.overrides));
   adopt_precision_of_run(config);
@@ -74,6 +88,32 @@ void print_plan(const ConfigSource& source, const PlanOptions& options) {
   print_line(
       (options.as_json ? plan_as_json : plan_as_text)(plan, ranking, experiment, cluster, options.lists_ops));
   if (!plan.fits) refuse_for_memory(experiment, given, cluster, plan.memory, cluster.hardware.memory_bytes);
+}
+
+}  // namespace
+
+void add_plan_command(CLI::App& app) {
+  const auto source = std::make_shared<ConfigSource>();
+  const auto options = std::make_shared<PlanOptions>();
+  std::vector<std::string> gpus;
+  for (const Hardware& gpu : Hardware::gpus()) gpus.emplace_back(gpu.name);
+  CLI::App* plan =
+      add_config_command(app, "plan", "Check a job and say whether it fits, with no GPU", *source)
+          ->footer("Example: lockstep plan experiment.yaml --ranks 64 --auto");
+  plan->add_option("--ranks", options->ranks, "The number of ranks")
+      ->required()
+      ->check(CLI::Range(1, 1 << 17));
+  plan->add_option("--ranks-per-node", options->ranks_per_node, "The ranks on each host")
+      ->capture_default_str()
+      ->check(count_from(1));
+  plan->add_option("--hardware", options->hardware, "The GPU to plan for, by default the first")
+      ->transform(CLI::IsMember(gpus, CLI::ignore_case));
+  plan->add_option("--device-memory", options->device_memory, "What is free for each rank, as in 80GiB");
+  plan->add_flag("--auto", options->searches, "Search for the fastest layout that fits");
+  plan->add_flag("--no-data", options->has_no_data, "Open neither the data nor the weights");
+  plan->add_flag("--ops", options->lists_ops, "Count a step's calls, bytes and FLOPs for each op");
+  plan->add_flag("--json", options->as_json, "Print one JSON object");
+  plan->callback([source, options] { print_plan(*source, *options); });
 }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/prepare/prepare.h>
-#include <lockstep/launch/cli/prepare_command.h>
+#include <lockstep/launch/cli/commands.h>
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/units.h>
-#include <lockstep/data/hdf5/library_version.h>
+#include <lockstep/data/inspect/describe_file.h>
 #include <lockstep/distributed/transport/mpi_communicator.h>
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/launch/rank/doctor_command.h>

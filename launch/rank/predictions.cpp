@@ -5,7 +5,6 @@
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/data/datasets/tokens/text_lines.h>
 #include <lockstep/data/files/file.h>
-#include <lockstep/data/files/file_pattern.h>
 #include <lockstep/data/format/output_guard.h>
 #include <lockstep/data/prepare/prediction_file.h>
 #include <lockstep/experiment/batch/token_mixing.h>

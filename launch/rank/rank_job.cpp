@@ -2,16 +2,16 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/launch/rank/backend.h>
 #include <lockstep/launch/rank/rank_job.h>
 #include <lockstep/launch/rank/same_on_all_ranks.h>
-#include <lockstep/train/checkpoint/adopt_model.h>
-#include <lockstep/train/checkpoint/contents.h>
+#include <lockstep/train/checkpoint/fingerprint.h>
+#include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/connect.h>
 #include <lockstep/train/memory_budget.h>
 #include <lockstep/train/routes/route_check.h>
-#include <lockstep/train/run/guard.h>
+#include <lockstep/train/run/folder.h>
 #include <lockstep/train/start.h>
 
 namespace lockstep {
@@ -68,7 +68,7 @@ int RankJob::train(Config config, StopTriggers triggers) {
   }
   if (had_finished) claim_finished_folder(checkpoint);
   for (const std::string& change : changes) notice(change);
-  if (checkpoint) identity.contents.merge(RunIdentity::Contents(checkpoint->manifest.identity.contents));
+  if (checkpoint) identity.contents.merge(ContentHashes(checkpoint->manifest.identity.contents));
 
   const auto recorded =
       checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;

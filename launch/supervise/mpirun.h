@@ -11,6 +11,10 @@
 
 namespace lockstep {
 
+/// The mpirun command that runs `command` on `ranks` ranks. The user's `options` replace our defaults.
+std::vector<std::string> mpirun_command(int ranks, const std::vector<std::string>& options,
+                                        const std::vector<std::string>& command);
+
 /// A running mpirun. It has a session of its own, so a terminal neither signals it nor suspends it for
 /// writing, and it takes its ranks down if this process dies.
 class Mpirun {

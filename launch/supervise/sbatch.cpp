@@ -5,9 +5,8 @@
 #include <lockstep/compiler/rank_program.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/launch/supervise/sbatch.h>
-#include <lockstep/launch/supervise/shell_quote.h>
-#include <lockstep/launch/supervise/slurm_time.h>
-#include <lockstep/launch/supervise/train_command.h>
+#include <lockstep/launch/supervise/sbatch_syntax.h>
+#include <lockstep/launch/supervise/supervisor.h>
 
 namespace lockstep {
 namespace {

@@ -1,16 +1,18 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
 
 #include <unistd.h>
 
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/core/base/log.h>
+#include <lockstep/core/settings/yaml.h>
 #include <lockstep/launch/supervise/attempt.h>
-#include <lockstep/launch/supervise/mpirun_command.h>
+#include <lockstep/launch/supervise/mpirun.h>
 #include <lockstep/launch/supervise/supervisor.h>
-#include <lockstep/launch/supervise/train_command.h>
 #include <lockstep/train/checkpoint/store.h>
+#include <lockstep/train/run/folder.h>
 #include <lockstep/train/run/lock.h>
 
 namespace lockstep {
@@ -143,6 +145,22 @@ class Supervisor {
 };
 
 }  // namespace
+
+std::vector<std::string> train_command(const ConfigSource& source) {
+  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "train", source.file};
+  command.insert(command.end(), source.overrides.begin(), source.overrides.end());
+  return command;
+}
+
+Config preview_config(const ConfigSource& source) {
+  if (std::error_code ignored; std::filesystem::is_other(source.file, ignored)) {
+    fail(Category::config, "the config {} must be a file, since every rank reads it at every start",
+         source.file);
+  }
+  Config config = read_config(load_yaml(source.file, source.overrides));
+  check_run_folder(config);
+  return config;
+}
 
 int supervise(const ConfigSource& source, const LaunchOptions& options) {
   return Supervisor(source, options).run();

@@ -7,6 +7,12 @@
 
 namespace lockstep {
 
+/// `PROGRAM train CONFIG OVERRIDES...`, where PROGRAM is the absolute path of the running program.
+std::vector<std::string> train_command(const ConfigSource& source);
+
+/// Reads the config that this command would, and refuses one that cannot be read a second time.
+Config preview_config(const ConfigSource& source);
+
 struct LaunchOptions {
   int ranks = 1;
   int max_restarts = 3;

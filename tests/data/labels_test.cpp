@@ -125,7 +125,7 @@ TEST_F(PredictionFileTest, TakesSamplesInAnyOrder) {
     Floats values(6);
     ASSERT_GE(H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()), 0);
     EXPECT_EQ(values, (Floats{0.5, 1, 2, 3, 4, 5}));
-    EXPECT_EQ(prepared_text_attribute(dataset, "lockstep_format"), "1");
+    EXPECT_EQ(attribute_as_text(dataset, "lockstep_format"), "1");
   }
   needs_ = {.inputs = Inputs::values, .targets = Targets::label, .outputs = 2};
   EXPECT_EQ(all_targets(), (Tokens{1, 0, 1}));

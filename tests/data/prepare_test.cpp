@@ -5,7 +5,7 @@
 
 #include <lockstep/data/loader.h>
 #include <lockstep/data/prepare/prepare.h>
-#include <lockstep/data/readers/array_header.h>
+#include <lockstep/data/readers/array_file.h>
 
 #include "support.h"
 

@@ -2,10 +2,9 @@
 
 #include <lockstep/data/datasets/tokens/text_lines.h>
 #include <lockstep/data/prepare/prepare.h>
-#include <lockstep/data/readers/json_parser.h>
+#include <lockstep/data/readers/json_records.h>
 #include <lockstep/data/readers/line_reader.h>
 #include <lockstep/data/tokenizer/long_text.h>
-#include <lockstep/data/tokenizer/text_ends.h>
 
 #include "support.h"
 

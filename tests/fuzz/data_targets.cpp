@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include <lockstep/data/readers/array_header.h>
+#include <lockstep/data/readers/array_file.h>
 #include <lockstep/data/weights/weight_folder.h>
 
 #include "targets.h"

@@ -1,4 +1,4 @@
-// Checkpoint manifests, the names of stored blocks, run configs, and a model folder's config.json.
+// Checkpoint manifests, the names of stored rectangles, run configs, and a model folder's config.json.
 
 #include <sstream>
 
@@ -38,7 +38,7 @@ std::string manifest_seed() {
 }
 
 void read_block_name(std::string_view input) {
-  const std::optional<BlockName> name = BlockName::parse(std::string(input));
+  const std::optional<RectangleName> name = RectangleName::parse(std::string(input));
   if (!name) fail(Category::io, "this is no block's name");
   expect(name->to_string() == input, "a block has one name");
 }

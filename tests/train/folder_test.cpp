@@ -8,7 +8,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <lockstep/experiment/hugging_face/folder_check.h>
+#include <lockstep/experiment/hugging_face/base_folder.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/model_outline.h>
 #include <lockstep/tools/generate/generation_config.h>

@@ -4,7 +4,7 @@
 
 #include <lockstep/core/settings/notes.h>
 #include <lockstep/core/settings/yaml.h>
-#include <lockstep/train/checkpoint/retention.h>
+#include <lockstep/train/checkpoint/store.h>
 
 namespace lockstep {
 namespace {
@@ -28,7 +28,7 @@ TEST(ResumeRules, AKeyThatSaysNothingIsRefusedUnlessItIsNewAndHasItsDefault) {
 }
 
 TEST(Retention, KeepsTheNewestAndTheBestOnEachEvaluationData) {
-  const std::map<int64_t, Retention::Terms> checkpoints{{1, {.keep = 100}},
+  const std::map<int64_t, Retention::Entry> checkpoints{{1, {.keep = 100}},
                                                         {2, {.keep = 1, .eval_data = 7, .eval_loss = 0.5}},
                                                         {3, {.keep = 1, .eval_data = 7, .eval_loss = 0.9}},
                                                         {4, {.keep = 1, .eval_data = 8, .eval_loss = 2}},

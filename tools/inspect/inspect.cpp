@@ -6,9 +6,9 @@
 #include <lockstep/core/settings/units.h>
 #include <lockstep/data/weights/safetensors.h>
 #include <lockstep/data/weights/weight_folder.h>
-#include <lockstep/experiment/hugging_face/folder_check.h>
+#include <lockstep/experiment/hugging_face/base_folder.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
+#include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/tools/inspect/inspect.h>
 #include <lockstep/train/checkpoint/reader.h>
 

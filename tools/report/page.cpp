@@ -11,7 +11,7 @@
 #include <lockstep/tools/report/chart.h>
 #include <lockstep/tools/report/page.h>
 #include <lockstep/train/run/folder.h>
-#include <lockstep/train/run/history.h>
+#include <lockstep/train/run/metrics.h>
 
 namespace lockstep {
 namespace {

@@ -3,39 +3,13 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <xxhash.h>
 
-#include <lockstep/core/base/activity.h>
 #include <lockstep/core/settings/notes.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/train/checkpoint/identity.h>
 
 namespace lockstep {
 namespace {
-
-// These three are part of the checkpoint format.
-constexpr int64_t kMostProbes = 512;
-
-int64_t probed_sample(int64_t probe, int64_t samples) {
-  const int64_t gaps = std::min(samples, kMostProbes) - 1;
-  return gaps == 0 ? 0 : probe * (samples - 1) / gaps;
-}
-
-std::string describe_probe(int64_t probe, std::span<const MixedSource> sources) {
-  for (const MixedSource& source : sources) {
-    if (probe < std::min(source.samples, kMostProbes)) {
-      return fmt::format("sample {}{}", probed_sample(probe, source.samples),
-                         source.name.empty() ? "" : " of " + source.name);
-    }
-    probe -= std::min(source.samples, kMostProbes);
-  }
-  return "a sample";
-}
-
-template <class T>
-uint32_t hash_of(const std::vector<T>& values) {
-  return std::max(1U, XXH32(values.data(), values.size() * sizeof(T), 0));
-}
 
 void flatten(const Setting& node, const std::string& key, std::map<std::string, std::string>& values) {
   if (node.kind == Setting::Kind::scalar) values[key] = node.text;
@@ -81,7 +55,7 @@ bool has_same_base(const RunIdentity& saved, const RunIdentity& now) {
   const std::optional<std::string> before = saved.find("model.from");
   const std::optional<std::string> folder = now.find("model.from");
   if (!folder || saved.is_tuned()) return true;
-  if (saved.contents.contains(RunIdentity::kBaseWeights)) return true;  // which is compared in its place
+  if (saved.contents.contains(kBaseWeights)) return true;  // which is compared in its place
   return before && resolved_path(expand_home(*before)) == resolved_path(expand_home(*folder));
 }
 
@@ -107,36 +81,16 @@ std::optional<std::string> difference(const RunIdentity& saved_run, const RunIde
     // An unreadable sample may have been repaired; one that has become unreadable is reported when it is
     // reached.
     if (before.probes[i] == 0 || now.probes[i] == 0 || before.probes[i] == now.probes[i]) continue;
-    return describe_probe(static_cast<int64_t>(i), run.train_sources) +
+    return DataFingerprint::describe_probe(static_cast<int64_t>(i), run.train_sources) +
            (run.find("model.vocab_size") ? " has other tokens, targets or masks"
                                          : " has other inputs or targets, as they are normalised");
   }
-  if (const auto name = changed_content(saved_run, run); name && name != RunIdentity::kBaseWeights)
+  if (const auto name = changed_content(saved_run, run); name && name != kBaseWeights)
     return "there are other values in " + *name;
   return std::nullopt;
 }
 
 }  // namespace
-
-DataFingerprint DataFingerprint::of(const Dataset& data, Unreadable unreadable) {
-  DataFingerprint fingerprint{data.samples(), data.format().input_words()};
-  std::vector<int32_t> sample(fingerprint.seq_len + data.format().target_words());
-  for (const MixedSource& source : data.sources()) {
-    for (int64_t probe = 0; probe < std::min(source.samples, kMostProbes); ++probe) {
-      activity::beat();
-      try {
-        data.read(source.first + probed_sample(probe, source.samples),
-                  std::span(sample).first(fingerprint.seq_len),
-                  std::span(sample).subspan(fingerprint.seq_len));
-        fingerprint.probes.push_back(hash_of(sample));
-      } catch (const Error&) {
-        if (unreadable == Unreadable::refuse) throw;
-        fingerprint.probes.push_back(0);
-      }
-    }
-  }
-  return fingerprint;
-}
 
 RunIdentity RunIdentity::of(const Experiment& experiment) {
   using enum DataFingerprint::Unreadable;
@@ -144,8 +98,7 @@ RunIdentity RunIdentity::of(const Experiment& experiment) {
   RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data, tolerate),
                        .train_sources = experiment.train_data->sources()};
   if (const auto mixture = experiment.train_data->mixture()) identity.config["data.mixture"] = *mixture;
-  if (experiment.eval_data)
-    identity.eval_data = hash_of(DataFingerprint::of(*experiment.eval_data, refuse).probes);
+  if (experiment.eval_data) identity.eval_data = DataFingerprint::of(*experiment.eval_data, refuse).hash();
   return identity.with_config(experiment.config);
 }
 
@@ -170,7 +123,7 @@ std::string RunIdentity::describe() const {
   return text + fmt::format(
                     "training data: {} samples with the fingerprint {:08x}\nevaluation data: the fingerprint "
                     "{:08x}\n",
-                    train_data.samples, hash_of(train_data.probes), eval_data);
+                    train_data.samples, train_data.hash(), eval_data);
 }
 
 bool RunIdentity::is_tuned() const {

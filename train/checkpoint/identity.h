@@ -5,28 +5,12 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/experiment/experiment.h>
+#include <lockstep/train/checkpoint/fingerprint.h>
 
 namespace lockstep {
 
-/// A data set's content in brief, wherever its files are. Hashing all of it could take hours.
-struct DataFingerprint {
-  enum class Unreadable { tolerate, refuse };
-  static DataFingerprint of(const Dataset& data, Unreadable unreadable);
-
-  int64_t samples = 0;
-  int64_t seq_len = 0;           ///< The words of a sample's inputs.
-  std::vector<uint32_t> probes;  ///< Hashes of each source's evenly spaced samples; 0 if unreadable.
-
-  bool operator==(const DataFingerprint&) const = default;
-};
-
 /// What makes a run this run and not another.
 struct RunIdentity {
-  /// Hashes, by the name of what they stand for. Two runs are compared in those that both have.
-  using Contents = std::map<std::string, std::string>;
-  static constexpr const char* kBaseWeights = "the weights of model.from";
-
   static RunIdentity of(const Experiment& experiment);
 
   /// With the values that have been resolved by now.
@@ -45,7 +29,7 @@ struct RunIdentity {
   DataFingerprint train_data;
   uint32_t eval_data = 0;  ///< A hash that says whether two evaluation losses can be compared.
   std::vector<MixedSource> train_sources;  ///< For messages: checkpoints do not store it.
-  Contents contents;                       ///< Only the first rank has them.
+  ContentHashes contents;                  ///< Only the first rank has them.
 };
 
 /// Throws, with the difference, unless `now`, whose config has these keys, can carry on from a checkpoint of

@@ -38,7 +38,7 @@ Manifest from_version_1(const json& stored) {
                                     plateau->at("cooldown_left"), plateau->at("cuts")};
   }
   manifest.train_state.is_interim = stored.value("interim", false);
-  manifest.identity.contents = stored.value("contents", RunIdentity::Contents());
+  manifest.identity.contents = stored.value("contents", ContentHashes());
   const auto digest_in = [](const json& file) {
     return FileDigest{file.at("bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
   };
@@ -119,13 +119,13 @@ std::string shard_name(size_t index) {
   return fmt::format("shard-{:05}.safetensors", index);
 }
 
-std::string BlockName::to_string() const {
+std::string RectangleName::to_string() const {
   return fmt::format("{}@{},{}", tensor, row, column);
 }
 
-std::optional<BlockName> BlockName::parse(const std::string& text) {
+std::optional<RectangleName> RectangleName::parse(const std::string& text) {
   std::istringstream stream(text);
-  BlockName name;
+  RectangleName name;
   std::getline(stream, name.tensor, '@') >> name.row;
   stream.ignore() >> name.column;
   constexpr int64_t kBeyondAnyTensor = int64_t{1} << 31;

@@ -47,9 +47,9 @@ struct Manifest {
 std::string shard_name(size_t index);
 
 /// Where in its logical tensor a stored rectangle begins.
-struct BlockName {
+struct RectangleName {
   /// Nothing if `text` is not of the form that `to_string` gives: "first_moment/model.norm.weight@0,0".
-  static std::optional<BlockName> parse(const std::string& text);
+  static std::optional<RectangleName> parse(const std::string& text);
   std::string to_string() const;
 
   std::string tensor;  ///< With its kind and a slash in front: see LastingPart.

@@ -5,10 +5,14 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/base/log.h>
+#include <lockstep/core/settings/text.h>
 #include <lockstep/data/weights/safetensors.h>
+#include <lockstep/experiment/hugging_face/base_folder.h>
+#include <lockstep/nn/registries.h>
 #include <lockstep/train/checkpoint/reader.h>
 
 namespace lockstep {
@@ -23,7 +27,7 @@ class StoredRectangles {
     files_.reserve(shards);
     for (size_t i = 0; i < shards; ++i) {
       for (const StoredTensor& stored : files_.emplace_back(checkpoint / shard_name(i)).tensors()) {
-        const std::optional<BlockName> name = BlockName::parse(stored.name);
+        const std::optional<RectangleName> name = RectangleName::parse(stored.name);
         if (!name || stored.dtype != DType::f32 || stored.shape.size() != 2) {
           fail(Category::io, "{} holds {}, which is no rectangle of a checkpoint",
                files_.back().path().string(), stored.name);
@@ -170,6 +174,28 @@ std::optional<Checkpoint> find_checkpoint(const CheckpointStore& store, const Wo
   fail(Category::io,
        "no checkpoint is good\n{}\nRestore one from a backup, or remove them to start again from step 0.",
        fmt::join(complaints, "\n"));
+}
+
+ModelRecord adopt_model(const Checkpoint& checkpoint, Config& config, Purpose purpose) {
+  const RunIdentity& run = checkpoint.manifest.identity;
+  nlohmann::json keys = nlohmann::json::object();
+  const std::optional<std::string> task = run.find("model.task");
+  if (task && task != name_of(Task::causal_lm)) keys["task"] = *task;
+  if (const auto count = run.find("model.num_labels")) keys["num_labels"] = parse_integer(*count).value_or(0);
+
+  ModelMetadata metadata = checkpoint.metadata();
+  const Settings stored = Settings::from_json(metadata.config, ModelMetadata::kFileName);
+  // Training has its data, whose shape is compared with the rest of the run.
+  if (const auto shape = stored.find<Shape>("input_shape"); shape && purpose != Purpose::train)
+    keys["input_shape"] = *shape;
+  if (!keys.empty()) config.model.inherit(Settings::from_json(keys.dump(), checkpoint.path.string()));
+
+  keep_folder_defaults(metadata, config);
+
+  ModelRecord record = ModelRecord::of(stored, checkpoint.path);
+  if (purpose == Purpose::train) record.classes.list = std::move(metadata.classes);
+  record.tokenizer = std::move(metadata.tokenizer);
+  return record;
 }
 
 }  // namespace lockstep

@@ -31,4 +31,8 @@ std::optional<Checkpoint> find_checkpoint(const CheckpointStore& store, const Wo
 /// For a command of one process: a checkpoint's own folder, or a run's for its newest good one.
 Checkpoint open_checkpoint(const std::filesystem::path& path);
 
+/// Gives the section `model` what the checkpoint's run took from its data and its folder, where the config
+/// leaves that open, and returns the model's record.
+ModelRecord adopt_model(const Checkpoint& checkpoint, Config& config, Purpose purpose);
+
 }  // namespace lockstep

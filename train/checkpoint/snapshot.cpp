@@ -47,7 +47,7 @@ void Snapshot::write(const std::filesystem::path& file) const {
   std::vector<SafetensorsWriter::Entry> header;
   for (const auto& [kind, start, piece] : entries_) {
     const auto [rows, columns] = piece.rectangle;
-    const BlockName name{fmt::format("{}/{}", kind, piece.tensor.name), rows.first, columns.first};
+    const RectangleName name{fmt::format("{}/{}", kind, piece.tensor.name), rows.first, columns.first};
     header.push_back({name.to_string(), {DType::f32, {rows.count, columns.count}}});
   }
 

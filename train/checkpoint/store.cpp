@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <random>
 
 #include <sys/stat.h>
 
+#include <lockstep/core/settings/text.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/train/checkpoint/store.h>
 
@@ -73,10 +75,10 @@ void CheckpointStore::record_evaluation(int64_t step, double loss, uint32_t eval
 }
 
 void CheckpointStore::remove(int64_t step) const {
-  const fs::path doomed = make_draft(step);
-  fs::rename(path_of(step), doomed);
+  const fs::path draft = make_draft(step);
+  fs::rename(path_of(step), draft);
   sync_directory(path());
-  fs::remove_all(doomed);
+  fs::remove_all(draft);
 }
 
 fs::path CheckpointStore::set_aside(int64_t step) const {
@@ -101,9 +103,43 @@ void CheckpointStore::claim() const {
   if (is_symlink(path())) write_file_atomically(path() / ".run", resolved_path(run_folder_).native());
 }
 
-void CheckpointStore::sweep() const {
+void CheckpointStore::remove_drafts() const {
   std::error_code still_in_use;  // by a rank of the last job that has not died yet; the next start gets it
   fs::remove_all(beside(".saving"), still_in_use);
+}
+
+void Retention::prune(const CheckpointStore& store) {
+  std::map<int64_t, Entry> present;
+  for (const int64_t step : store.steps()) {
+    if (auto known = known_.extract(step)) {
+      present.insert(std::move(known));
+    } else if (const auto manifest = Manifest::parse(store.manifest_text(step), store.path_of(step))) {
+      const RunIdentity& run = manifest->identity;
+      present[step] = {parse_integer(run.find("checkpoint.keep").value_or("")).value_or(0),
+                       manifest->train_state.is_interim, run.eval_data, manifest->train_state.eval_loss};
+    }
+  }
+  known_ = std::move(present);
+  for (const int64_t step : expired(known_, keep_)) store.remove(step);
+}
+
+std::vector<int64_t> Retention::expired(const std::map<int64_t, Entry>& checkpoints, int64_t keep) {
+  std::map<uint32_t, std::pair<double, int64_t>> best;
+  for (const auto& [step, entry] : checkpoints) {
+    if (!std::isfinite(entry.eval_loss.value_or(NAN))) continue;
+    auto& lowest = best.try_emplace(entry.eval_data, *entry.eval_loss, step).first->second;
+    if (*entry.eval_loss <= lowest.first) lowest = {*entry.eval_loss, step};
+  }
+  std::vector<int64_t> steps;
+  int64_t newer = 0;
+  for (auto each = checkpoints.rbegin(); each != checkpoints.rend(); ++each) {
+    const auto& [step, entry] = *each;
+    const bool is_recent =
+        entry.is_interim ? each == checkpoints.rbegin() : newer++ < std::max(keep, entry.keep);
+    const bool is_best = best.contains(entry.eval_data) && best[entry.eval_data].second == step;
+    if (!is_recent && !is_best) steps.push_back(step);
+  }
+  return steps;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -48,13 +49,38 @@ class CheckpointStore {
   void claim() const;
 
   /// Removes what a killed job left of saves and removals.
-  void sweep() const;
+  void remove_drafts() const;
 
  private:
   /// The folder of this name from which a rename reaches the store.
   std::filesystem::path beside(std::string_view name) const;
 
   std::filesystem::path run_folder_;
+};
+
+/// Decides which checkpoints go. Each stays for as long as the job that wrote it would have kept it, so a
+/// rerun with other settings costs none.
+class Retention {
+ public:
+  /// What a manifest says about that.
+  struct Entry {
+    int64_t keep = 0;
+    bool is_interim = false;
+    uint32_t eval_data = 0;
+    std::optional<double> eval_loss;
+  };
+
+  explicit Retention(int64_t keep) : keep_(keep) {}
+
+  /// It reads each manifest once.
+  void prune(const CheckpointStore& store);
+
+  /// The steps that neither are among the newest nor have the lowest loss on some evaluation data.
+  static std::vector<int64_t> expired(const std::map<int64_t, Entry>& checkpoints, int64_t keep);
+
+ private:
+  int64_t keep_;
+  std::map<int64_t, Entry> known_;
 };
 
 }  // namespace lockstep

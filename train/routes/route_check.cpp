@@ -5,9 +5,9 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/train/routes/route_check.h>
-#include <lockstep/train/routes/route_record.h>
 #include <lockstep/train/routes/route_trial.h>
 #include <lockstep/train/run/folder.h>
+#include <lockstep/train/run/route_record.h>
 
 namespace lockstep {
 namespace {

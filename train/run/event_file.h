@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lockstep/data/files/file.h>
-#include <lockstep/train/run/history.h>
+#include <lockstep/train/run/metrics.h>
 
 namespace lockstep {
 

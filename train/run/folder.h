@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include <lockstep/data/files/file.h>
+#include <lockstep/experiment/config.h>
 #include <lockstep/train/checkpoint/store.h>
 #include <lockstep/train/run/event_file.h>
 #include <lockstep/train/run/status.h>
@@ -58,5 +59,9 @@ class RunFolder {
   std::mutex status_mutex_;
   RunStatus status_;
 };
+
+/// Throws a `config` error if training into `config.output` would replace something that it must not: a file
+/// that Lockstep did not write, an input, or the results of a run that it cannot resume. It changes nothing.
+void check_run_folder(const Config& config);
 
 }  // namespace lockstep

@@ -1,7 +1,9 @@
 #include <cmath>
+#include <fstream>
 
 #include <nlohmann/json.hpp>
 
+#include <lockstep/core/base/activity.h>
 #include <lockstep/train/run/metrics.h>
 
 namespace lockstep {
@@ -38,6 +40,41 @@ std::string to_json(const Evaluation& evaluation, std::optional<int64_t> step) {
   if (evaluation.accuracy) line["eval_accuracy"] = *evaluation.accuracy;
   line["eval_samples"] = evaluation.samples;
   return line.dump();
+}
+
+std::optional<MetricsLine> MetricsLine::parse(std::string_view text) {
+  const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!json.contains("step") || !json["step"].is_number_integer()) return std::nullopt;
+  MetricsLine line{json["step"].get<int64_t>()};
+  for (const auto& item : json.items()) {
+    const nlohmann::json& value = item.value();
+    if (value.is_null()) line.values.emplace_back(item.key(), NAN);
+    if (value.is_boolean()) line.values.emplace_back(item.key(), value.get<bool>());
+    if (value.is_number() && item.key() != "step") line.values.emplace_back(item.key(), value.get<double>());
+  }
+  return line;
+}
+
+std::optional<double> MetricsLine::find(std::string_view key) const {
+  for (const auto& [name, value] : values) {
+    if (name == key) return value;
+  }
+  return std::nullopt;
+}
+
+int64_t read_metrics(const std::filesystem::path& file,
+                     const std::function<bool(const MetricsLine&, int64_t)>& visit) {
+  std::ifstream lines(file);
+  int64_t end = 0;
+  int64_t damaged = 0;
+  for (std::string text; std::getline(lines, text) && !lines.eof();) {
+    activity::beat();
+    end += std::ssize(text) + 1;
+    const std::optional<MetricsLine> line = MetricsLine::parse(text);
+    if (line && !visit(*line, end)) break;
+    damaged += line ? 0 : 1;
+  }
+  return damaged;
 }
 
 }  // namespace lockstep

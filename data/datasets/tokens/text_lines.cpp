@@ -9,7 +9,7 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/data/datasets/tokens/text_lines.h>
 #include <lockstep/data/readers/line_reader.h>
-#include <lockstep/data/tokenizer/text_ends.h>
+#include <lockstep/data/tokenizer/long_text.h>
 
 namespace lockstep {
 namespace {
