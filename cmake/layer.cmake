@@ -8,16 +8,42 @@ target_compile_options(lockstep_warnings INTERFACE
   # GCC 12 reports overlaps inside std::string that do not exist.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 
+function(lockstep_folder_as_name source variable)
+  get_filename_component(folder ${source} DIRECTORY)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+  string(MAKE_C_IDENTIFIER ${folder} name)
+  set(${variable} ${name} PARENT_SCOPE)
+endfunction()
+
 # Makes each folder of a target's sources one translation unit.
 function(lockstep_combine_by_folder target)
   get_target_property(sources ${target} SOURCES)
   foreach(source ${sources})
-    get_filename_component(folder ${source} DIRECTORY)
-    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
-    string(MAKE_C_IDENTIFIER ${folder} group)
+    lockstep_folder_as_name(${source} group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+endfunction()
+
+# Replaces the .cu files in a list by a file for each folder. CMake combines them itself only from 3.31.
+function(lockstep_combine_cuda_by_folder variable)
+  set(units "")
+  foreach(source ${${variable}})
+    get_source_file_property(is_apart ${source} SKIP_UNITY_BUILD_INCLUSION)
+    if(is_apart OR NOT CMAKE_UNITY_BUILD)
+      list(APPEND units ${source})
+    else()
+      lockstep_folder_as_name(${source} group)
+      string(APPEND includes_${group} "#include \"${source}\"\n")
+      list(APPEND groups ${group})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES groups)
+  foreach(group ${groups})
+    file(CONFIGURE OUTPUT ${group}.cu CONTENT "${includes_${group}}")
+    list(APPEND units ${CMAKE_CURRENT_BINARY_DIR}/${group}.cu)
+  endforeach()
+  set(${variable} ${units} PARENT_SCOPE)
 endfunction()
 
 # Builds the sources in and below the current folder, but for those whose paths match EXCEPT, as the library

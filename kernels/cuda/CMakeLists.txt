@@ -6,12 +6,8 @@ target_link_libraries(lockstep_cuda_host PUBLIC lockstep_kernels lockstep_cuda_h
                                          PRIVATE lockstep_warnings)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-if(CMAKE_UNITY_BUILD)  # CMake combines CUDA files itself only from 3.31
-  list(TRANSFORM kernels REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
-  string(CONCAT includes ${includes})
-  set(kernels ${CMAKE_CURRENT_BINARY_DIR}/all_kernels.cu)
-  file(CONFIGURE OUTPUT ${kernels} CONTENT "${includes}")
-endif()
+lockstep_compile_apart(flash.cu)  # it takes as long as the rest of its folder
+lockstep_combine_cuda_by_folder(kernels)
 file(GLOB_RECURSE cudnn_sources CONFIGURE_DEPENDS cudnn_*.cpp)
 add_library(lockstep_cuda STATIC ${kernels} ${cudnn_sources} deferred_libraries.cpp)
 target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUTLASS_INCLUDE_DIR})

@@ -19,6 +19,7 @@ set(emulation_options -include ${CMAKE_CURRENT_SOURCE_DIR}/prelude.h -O1 -fno-st
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(lockstep_emulated_kernels OBJECT ${kernels})
+lockstep_combine_by_folder(lockstep_emulated_kernels)
 target_compile_options(lockstep_emulated_kernels PRIVATE ${emulation_options})
 target_link_libraries(lockstep_emulated_kernels PRIVATE lockstep_kernels lockstep_emulator lockstep_warnings)
 
