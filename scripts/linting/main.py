@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from alone import Alone
 from tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,6 +18,10 @@ def project_files(chosen: list[Path]) -> list[Path]:
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *map(str, chosen)]
     names = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split("\0")
     return sorted(path for path in map(Path, names) if path.is_file())
+
+
+def cpp_among(files: list[Path]) -> list[Path]:
+    return [file for file in files if file.suffix in {".h", ".cpp", ".cu", ".cuh"}]
 
 
 def is_shell(path: Path) -> bool:
@@ -41,8 +46,9 @@ def main() -> int:
         "--build", type=Path, default=ROOT / "build", help="a folder that cmake has configured"
     )
     parser.add_argument(
-        "--jobs", type=int, default=len(os.sched_getaffinity(0)), help="clang-tidy runs at once"
+        "--jobs", type=int, default=len(os.sched_getaffinity(0)), help="compilers that run at once"
     )
+    parser.add_argument("--only", action="append", default=[], metavar="CHECK", help="such as mypy or alone")
     arguments = parser.parse_args()
     build: Path = arguments.build.resolve()
     chosen = [path.resolve() for path in arguments.paths]
@@ -52,7 +58,7 @@ def main() -> int:
     files = project_files(chosen)
     if not files:
         parser.error("these paths hold no file of the project")
-    cpp = [file for file in files if file.suffix in {".h", ".cpp", ".cu", ".cuh"}]
+    cpp = cpp_among(files)
     python = [file for file in files if file.suffix == ".py"]
     checks: dict[str, Callable[[], bool]] = {
         "clang-format": lambda: passes("clang-format-19 --dry-run --Werror", cpp),
@@ -61,9 +67,15 @@ def main() -> int:
         "mypy": lambda: is_well_typed(python),
         "shellcheck": lambda: passes("shellcheck --external-sources", list(filter(is_shell, files))),
         "clang-tidy": lambda: not cpp or Tidy(ROOT, build).passes(cpp, arguments.jobs),
+        "alone": lambda: (
+            not cpp or Alone(ROOT, build, cpp_among(project_files([]))).passes(cpp, arguments.jobs)
+        ),
     }
+    if unknown := set(arguments.only) - checks.keys():
+        parser.error(f"--only takes {', '.join(checks)}, and not {', '.join(sorted(unknown))}")
     outcomes = []
-    for name, check in checks.items():
+    for name in arguments.only or checks:
+        check = checks[name]
         start = time.monotonic()
         try:
             outcomes.append(check())
