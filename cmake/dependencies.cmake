@@ -1,4 +1,6 @@
 # Everything comes from the system: scripts/build installs it, and CMake downloads nothing.
+# The tests' Python may be on PATH, and comes with libraries of its own.
+list(APPEND CMAKE_IGNORE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/build/venv)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
