@@ -71,8 +71,8 @@ class Fuser {
     const Node& node = graph_.nodes[at];
     if (has(found, at) || !pattern.accepts(*node.op)) return false;
     found.push_back(at);
-    return std::ranges::all_of(pattern.makers, [&](const auto& link) {
-      const auto& [input, wanted] = link;
+    return std::ranges::all_of(pattern.makers, [&](const Pattern& wanted) {
+      const size_t input = wanted.feeds;
       const auto maker = input < node.inputs.size() ? maker_of(node.inputs[input], at) : std::nullopt;
       return maker && find(wanted, *maker, found);
     });
@@ -104,7 +104,8 @@ class Fuser {
 
 Pattern Pattern::reading(size_t input, Pattern maker) const {
   Pattern longer = *this;
-  longer.makers.emplace_back(input, std::move(maker));
+  maker.feeds = input;
+  longer.makers.push_back(std::move(maker));
   return longer;
 }
 

@@ -25,7 +25,8 @@ struct Pattern {
   Pattern reading(size_t input, Pattern maker) const;
 
   std::function<bool(const Op&)> accepts;
-  std::vector<std::pair<size_t, Pattern>> makers;
+  std::vector<Pattern> makers;
+  size_t feeds = 0;  ///< Of a maker: which input of its reader it makes.
 };
 
 /// The nodes that a pattern found, in the order in which the pattern names them.

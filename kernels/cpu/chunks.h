@@ -1,6 +1,7 @@
 // The general ops work on chunks of FP32 that fit the first-level cache, whatever their operands' types and
 // strides. Include it after simd.h.
 
+#include <lockstep/kernels/cpu/simd.h>
 #include <lockstep/kernels/ops/shape/walk.h>
 
 #if defined(LOCKSTEP_CPU_CHUNKS_H) == defined(HWY_TARGET_TOGGLE)

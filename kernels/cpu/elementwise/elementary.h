@@ -5,6 +5,8 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
+#include <lockstep/kernels/cpu/simd.h>
+
 #if defined(LOCKSTEP_CPU_ELEMENTARY_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOCKSTEP_CPU_ELEMENTARY_H
 #undef LOCKSTEP_CPU_ELEMENTARY_H
