@@ -7,17 +7,12 @@
 
 #include <lockstep/data/hdf5/library.h>
 
-// Reading HDF5 attributes that may be absent, or of any type. Hold lock_hdf5().
+// Reading what `lockstep prepare` records on datasets. Hold lock_hdf5().
 namespace lockstep {
 
-/// The strings or numbers of an attribute as text. There are none if it is absent, large or of another type.
-std::vector<std::string> attribute_as_texts(hid_t object, const char* name);
-
-/// The same for a dataset that `prepare` wrote. Other writers may mean other things by the name.
+/// As attribute_as_texts, for a dataset that `prepare` wrote. Other writers may mean other things by the
+/// name.
 std::vector<std::string> prepared_names(hid_t dataset, const char* name);
-
-/// The same for an attribute of one value, and else the empty string.
-std::string attribute_as_text(hid_t object, const char* name);
 
 /// What `lockstep prepare` records on a dataset of tokens.
 struct TokenAttributes {

@@ -73,6 +73,12 @@ Hdf5Id open_hdf5_dataset(hid_t file, const std::string& path, const std::string&
 /// The names of a file's datasets, in order, up to `most`.
 std::vector<std::string> hdf5_datasets_in(hid_t file, size_t most);
 
+/// The strings or numbers of an attribute as text. There are none if it is absent, large or of another type.
+std::vector<std::string> attribute_as_texts(hid_t object, const char* name);
+
+/// The same for an attribute of one value, and else the empty string.
+std::string attribute_as_text(hid_t object, const char* name);
+
 /// The path of the file that holds an object. Behind an external link it is not the one that was opened.
 std::string hdf5_path_of(hid_t object);
 

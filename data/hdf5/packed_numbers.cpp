@@ -3,7 +3,7 @@
 #include <limits>
 
 #include <lockstep/core/settings/text.h>
-#include <lockstep/data/format/attributes.h>
+#include <lockstep/data/hdf5/library.h>
 #include <lockstep/data/hdf5/packed_numbers.h>
 
 namespace lockstep {
