@@ -1,4 +1,4 @@
-"""Checkpoints that earlier versions wrote keep opening."""
+"""Checkpoints that the first release wrote keep opening."""
 
 import json
 import shutil
