@@ -3,7 +3,7 @@
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS lockstep.h)
 file(STRINGS lockstep.h headers REGEX "^#include <lockstep/")
 list(TRANSFORM headers REPLACE "^#include <lockstep/([^>]+)>.*" "\\1")
-list(APPEND headers core/base/dtype.h core/graph/kernel.h core/graph/tensor_spec.h)
+list(APPEND headers core/base/dtype.h core/graph/kernel.h core/graph/sharding_rule.h core/graph/tensor_spec.h)
 
 set(include_root ${PROJECT_BINARY_DIR}/include/api)
 function(lockstep_public_header source folder)

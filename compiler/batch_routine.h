@@ -55,9 +55,15 @@ class BatchRoutine {
   BatchSplit split;
   std::vector<MicroBatch> inputs;     ///< One for each of the split's sizes.
   std::vector<StateRef> predictions;  ///< If it predicts: where the last chunk leaves those of each size.
-  std::optional<Call> update;         ///< Follows the passes.
-  BatchShare typical;                 ///< A batch that is like the data set,
-  Routine calls;                      ///< and its calls: for estimates.
+  /// Totals, and then a sum for each side term. After a batch they are those of this replica's rows, and of
+  /// this stage's blocks.
+  StateRef totals;
+  std::vector<std::string> side_term_names;
+  StateRef
+      side_sums;  ///< Of the side terms: in training those of the whole job, and else the part of `totals`.
+  std::optional<Call> update;  ///< Follows the passes.
+  BatchShare typical;          ///< A batch that is like the data set,
+  Routine calls;               ///< and its calls: for estimates.
 
  private:
   using Key = std::tuple<int, StagePlan::Item::Kind, bool, int, Accumulation>;

@@ -1,12 +1,13 @@
 #include <cmath>
 #include <map>
 
-#include <lockstep/compiler/chunk_program.h>
+#include <lockstep/compiler/pipeline_split.h>
 #include <lockstep/compiler/rank_program.h>
 #include <lockstep/core/base/activity.h>
-#include <lockstep/core/passes/lower.h>
+#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/passes/memory_planner.h>
 #include <lockstep/core/verify/memory.h>
+#include <lockstep/distributed/collective_ops.h>
 
 namespace lockstep {
 namespace {
@@ -71,6 +72,24 @@ void list_typical_calls(BatchRoutine& routine, const RowStatistics& rows) {
   routine.list_calls(passes, routine.calls);
 }
 
+// Equal for tasks that have the same graph: "last backward of chunk 2".
+std::string section_name(const StagePlan::Item& item, const PassContext& c, int zero, bool has_side_terms) {
+  const int chunk = item.task.chunk;
+  std::string name = c.trains ? "" : "evaluation ";
+  name += chunk == 0 && c.chunk.is_last
+              ? "pass"
+              : fmt::format("{} of chunk {}", c.is_backward ? "backward" : "forward", chunk);
+  if (item.kind == StagePlan::Item::Kind::receive) return "receiving for the " + name;
+  if (item.kind == StagePlan::Item::Kind::send) return "sending from the " + name;
+
+  const bool has_replicas = c.mesh.data.size() > 1;
+  const bool first_differs =
+      c.is_backward || c.chunk.is_last || has_side_terms || (has_replicas && (zero == 1 || zero == 2));
+  const bool is_last = c.is_backward && has_replicas && c.accumulation.is_last;
+  if (first_differs && c.accumulation.is_first) return (is_last ? "only " : "first ") + name;
+  return is_last ? "last " + name : name;
+}
+
 }  // namespace
 
 RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int rank, const Target& target,
@@ -80,11 +99,9 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
       mesh_(layout.mesh(rank)),
       target_(target),
       sizes_(sizes),
-      blueprint_{.options = options_on_rank(experiment, mesh_, target),
-                 .recording = {.states = &states_, .constants = &constants_}},
+      blueprint_{.options = options_on_rank(experiment, mesh_, target)},
       model_(build_model(experiment.config.model, blueprint_)),
       objective_(*model_, experiment.config.loss, blueprint_),
-      totals_(states_.add("totals", {DType::f32, {sizeof(Totals) / sizeof(float)}})),
       slot_(states_.add("saved activations", {.shape = {0}}, State::Use::activations)) {
   refuse_accumulation(experiment, layout);
   if (experiment.train_format) {
@@ -92,11 +109,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
     step_ = build(split_of(experiment.config.train.batch_size, layout.micro_batch.value(), format,
                            experiment.train_rows, experiment.coupling.has_value()),
                   format, experiment.train_rows, Purpose::train);
-    Graph update;
-    optimizer_->record_update({update, step_->inputs[0].learning_rate()},
-                              reports_totals() ? Tensor(update, totals_.part(0, {2})) : Tensor(), mesh_);
-    step_->update = {add_section(update, "update")};
-    step_->calls.push_back(*step_->update);
+    add_update();
   }
   if (experiment.eval_format) {
     evaluation_ = build(evaluation_split(), *experiment.eval_format, experiment.eval_rows,
@@ -105,7 +118,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
   if (step_ && evaluation_ && experiment.config.optimizer.ema_decay) {
     Graph swap;
     optimizer_->record_swap(swap);
-    swap_ = {add_section(swap, "swap with the average")};
+    swap_ = {add_section(program_, std::move(swap), "swap with the average", target_)};
   }
   program_.states = states_.states();
   plan_memory(program_);
@@ -172,41 +185,36 @@ BatchSplit RankProgram::evaluation_split() const {
   return split_of(passes * rows_a_pass, rows, format, statistics, /*is_coupled=*/false);
 }
 
-void RankProgram::add_weights(const ModelGraph& model) {
-  const std::vector<ParameterSpec>& parameters = blueprint_.parameters;
-  const DType precision = experiment_.config.precision;
-  std::vector<std::optional<ParameterUse>> trained = model.uses_on(mesh_.pipeline);
-  std::vector<std::optional<ParameterUse>> frozen(parameters.size());
-  std::vector<std::optional<ParameterUse>> statistics(parameters.size());
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const LogicalTensor& tensor = parameters[i].leader();
-    if (!trained[i] || (experiment_.train_format && !tensor.is_frozen && !tensor.is_statistic)) continue;
-    if (tensor.is_statistic) {
-      statistics[i] = trained[i];
-    } else if (parameters[i].quantized) {
-      quantized_.emplace_back(parameters[i], precision, states_);
-    } else {
-      frozen[i] = trained[i];
-    }
-    trained[i].reset();
+void RankProgram::add_weights(const Graph& model, const PipelineSplit& split) {
+  const ParallelConfig& parallel = layout_.parallel;
+  weights_ =
+      WeightLayout::of(blueprint_.parameters, split.uses_on(mesh_.pipeline),
+                       experiment_.train_format ? WeightLayout::Use::training : WeightLayout::Use::evaluation,
+                       {experiment_.config.precision, parallel.zero, parallel.bucket_bytes}, mesh_, states_);
+  blocks_by_chunk_ = split.blocks_by_chunk;
+  for (const Chunk& chunk : split.chunks) chunk_sizes_.push_back(ChunkSize::of(chunk, model));
+}
+
+void RankProgram::add_update() {
+  Graph update;
+  optimizer_->record_update({update, step_->inputs[0].learning_rate()},
+                            reports_totals() ? Tensor(update, step_->totals.part(0, {2})) : Tensor(), mesh_);
+  if (!step_->side_term_names.empty()) {
+    const ModuleScope inside(update, "the side terms");
+    const StateRef own = std::exchange(step_->side_sums, states_.add("side terms", step_->side_sums.spec));
+    const Tensor sums(update, step_->side_sums);
+    mesh_.tensor.index == 0 ? copy_into(sums, {update, own}) : fill_with_zeros(sums);
+    sum_in_place(sums, mesh_.everyone);
   }
-  const int zero = layout_.parallel.zero;
-  const int64_t bucket_bytes = layout_.parallel.bucket_bytes;
-  store_.emplace(parameters, trained, ParameterStore::Options{precision, zero, bucket_bytes}, mesh_, states_);
-  frozen_.emplace(parameters, frozen,
-                  ParameterStore::Options{precision, zero == 3 ? 3 : 0, bucket_bytes, /*is_frozen=*/true},
-                  mesh_, states_);
-  statistics_.emplace(parameters, statistics, ParameterStore::Options{DType::f32, 0, bucket_bytes}, mesh_,
-                      states_);
-  blocks_by_chunk_ = model.blocks_by_chunk;
-  for (const Chunk& chunk : model.chunks) chunk_sizes_.push_back(ChunkSize::of(chunk, model.graph));
+  step_->update = {add_section(program_, std::move(update), "update", target_)};
+  step_->calls.push_back(*step_->update);
 }
 
 void RankProgram::add_optimizer(int64_t nominal_targets) {
   const Config& config = experiment_.config;
   const int64_t max_skipped = config.faults.on_nonfinite == OnNonfinite::skip ? config.faults.max_skipped : 0;
   optimizer_.emplace(config.optimizer, Optimizer::Options{nominal_targets, narrow<int32_t>(max_skipped)},
-                     *store_, *statistics_, states_);
+                     weights_->trained, weights_->statistics, states_);
 }
 
 BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, const RowStatistics& rows,
@@ -223,7 +231,7 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
   if (routine.split.packing())
     options.packing = {narrow<int32_t>(format.inputs.columns()), rows.typical_length};
   options.skips_unscored =
-      purpose != Purpose::predict && objective_.has_fused_head() &&
+      purpose != Purpose::predict && objective_.has_chunked_head() &&
       rows.target_share * (routine.split.packing() ? 1 : rows.real_share) < kShareWorthSkipping;
   const int state = states_.add("batch", {DType::i32, {0}}).state;
   for (const PassSize& size : routine.split.sizes())
@@ -241,37 +249,68 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
   return routine;
 }
 
+Graph RankProgram::record_model(Recording& recording, BatchRoutine& routine, int size, Purpose purpose,
+                                int64_t& nominal_weight) {
+  const MicroBatch& input = routine.inputs[size];
+  Graph& graph = recording.graph;
+  const Batch batch = input.enter(recording, blueprint_.options.precision, purpose == Purpose::train);
+  if (purpose == Purpose::predict) {
+    const Tensor result = objective_.record_predictions(batch);
+    const StateRef home = routine.predictions.empty()
+                              ? states_.add("predictions", {DType::f32, result.shape()})
+                              : routine.predictions.back().part(0, result.shape());
+    routine.predictions.insert(routine.predictions.begin(), home);
+    copy_into({graph, home}, result);
+  } else {
+    const PassSums sums =
+        objective_.record(batch, {graph, input.target_count()}, purpose == Purpose::evaluate);
+    graph.result = sums.loss.id();
+    graph.counts = {sums.weight.id()};  // in the order of Totals
+    if (sums.correct) graph.counts.insert(graph.counts.end(), {sums.correct.id(), sums.judged.id()});
+    nominal_weight = sums.nominal_weight;
+  }
+  if (routine.totals.state < 0) {
+    routine.side_term_names = recording.side_term_names;
+    const int64_t terms = std::ssize(routine.side_term_names);
+    routine.totals = states_.add("totals", {DType::f32, {Totals::kWords + terms}});
+    routine.side_sums = routine.totals.part(Totals::kWords, {terms});
+  }
+  return std::move(graph);
+}
+
 void RankProgram::add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose) {
   activity::beat();
-  const bool training = purpose == Purpose::train;
+  PassContext context{mesh_, purpose == Purpose::train, layout_.parallel.sequence, layout_.recompute};
+  Recording recording(blueprint_, states_, constants_);
+  int64_t nominal_weight = 0;
+  const Graph model = model_passes(record_model(recording, routine, size, purpose, nominal_weight), context);
+  const PipelineSplit split(model, blueprint_.parameters, routine.last_chunk() + 1);
+  if (!weights_) add_weights(model, split);
+  if (context.trains && !optimizer_) {
+    const bool is_one_sample = routine.split.packing() && format.has_token_targets();
+    add_optimizer(routine.split.global_rows() * (is_one_sample ? format.target_words() : nominal_weight));
+  }
+  context.weights = &*weights_;
+  context.optimizer = context.trains ? &*optimizer_ : nullptr;
+  context.totals = routine.totals;
+  add_chunk_sections(routine, size, model, split, context);
+}
+
+void RankProgram::add_chunk_sections(BatchRoutine& routine, int size, const Graph& model,
+                                     const PipelineSplit& split, PassContext context) {
+  const auto enter_chunk = [&](int index) {
+    context.chunk = split.chunks[index];
+    context.slot = {model, context.chunk, slot_.state};
+  };
+  std::map<int, Graph> chunks;
+  for (int index = mesh_.pipeline.index; index <= routine.last_chunk(); index += mesh_.pipeline.size()) {
+    enter_chunk(index);
+    chunks[index] = chunk_passes(model, context);
+    states_.reserve_slots(slot_.state, routine.slots(), context.slot.bytes_for(chunks[index]));
+  }
+
   const std::vector<PassSize>& sizes = routine.split.sizes();
   const std::optional<PackingRules>& packing = routine.split.packing();
-  ModelGraph model(objective_, blueprint_, routine.inputs[size],
-                   {purpose, layout_.parallel.sequence, routine.last_chunk() + 1,
-                    routine.predictions.empty() ? std::nullopt : std::optional(routine.predictions.back())});
-  if (!store_) add_weights(model);
-  model.place_parameters(quantized_);
-  model.place_parameters(*statistics_);
-  if (model.predictions) routine.predictions.insert(routine.predictions.begin(), *model.predictions);
-  if (training && !optimizer_) {
-    const bool is_one_sample = packing && format.has_token_targets();
-    add_optimizer(routine.split.global_rows() *
-                  (is_one_sample ? format.target_words() : model.sums.nominal_weight));
-  }
-
-  const ChunkProgram::Context context{layout_,
-                                      mesh_,
-                                      {*store_, model.place_parameters(*store_)},
-                                      {*frozen_, model.place_parameters(*frozen_)},
-                                      training ? &*optimizer_ : nullptr,
-                                      slot_,
-                                      totals_};
-  std::map<int, ChunkProgram> chunks;
-  for (int index = mesh_.pipeline.index; index <= routine.last_chunk(); index += mesh_.pipeline.size()) {
-    const ChunkProgram& chunk = chunks.try_emplace(index, model, index, context).first->second;
-    states_.reserve_slots(slot_.state, routine.slots(), chunk.slot_bytes());
-  }
-
   std::string suffix;
   if (sizes.size() > 1)
     suffix =
@@ -279,28 +318,33 @@ void RankProgram::add_sections(BatchRoutine& routine, int size, const SampleForm
   std::map<std::string, int> sections;
   for (const std::vector<BatchRoutine::Work>& passes : routine.trials(0)) {
     for (const BatchRoutine::Task& task : routine.tasks_of(passes)) {
-      const ChunkProgram& chunk = chunks.at(task.item.task.chunk);
-      if (task.size != size || !chunk.has_graph(task.item)) continue;
-      const auto [section, is_new] = sections.try_emplace(chunk.name_of(task.item, task.accumulation));
-      if (is_new)
-        section->second = add_section(chunk.graph_of(task.item, task.accumulation), section->first + suffix);
+      if (task.size != size) continue;
+      const Graph& chunk = chunks.at(task.item.task.chunk);
+      const bool computes = task.item.kind == StagePlan::Item::Kind::compute;
+      enter_chunk(task.item.task.chunk);
+      context.is_backward = task.item.task.is_backward;
+      context.accumulation = task.accumulation;
+      if (computes && context.trains && context.chunk.is_last && !context.is_backward)
+        continue;  // backward does it
+      const auto [section, is_new] = sections.try_emplace(
+          section_name(task.item, context, layout_.parallel.zero, !chunk.side_terms.empty()));
+      if (is_new) {
+        Graph graph =
+            computes ? section_passes(chunk, context) : context.slot.transfer(task.item, mesh_.pipeline);
+        section->second = add_section(program_, std::move(graph), section->first + suffix, target_);
+      }
       routine.set_section(task, section->second);
 
       // A step's first kernels are timed. Replicas' packed passes differ in size, so their times are scaled.
-      const bool opens = task.accumulation.is_first && task.item.kind == StagePlan::Item::Kind::compute &&
+      const bool opens = task.accumulation.is_first && computes &&
                          task.item.task.chunk == mesh_.pipeline.index &&
                          task.item.task.is_backward == (task.item.task.chunk == routine.last_chunk());
-      if (!training || !opens) continue;
+      if (!context.trains || !opens) continue;
       const int64_t overhead = packing ? packing->overhead : 0;
       program_.sections[section->second].pace_factor = static_cast<double>(sizes.back().amount() + overhead) /
                                                        static_cast<double>(sizes[size].amount() + overhead);
     }
   }
-}
-
-int RankProgram::add_section(Graph& graph, std::string name) {
-  program_.sections.push_back(lower(graph, std::move(name), target_));
-  return narrow<int>(program_.sections.size()) - 1;
 }
 
 }  // namespace lockstep

@@ -3,25 +3,15 @@
 #include <optional>
 
 #include <lockstep/compiler/batch_routine.h>
-#include <lockstep/compiler/frozen_weight.h>
-#include <lockstep/core/runtime/program.h>
-#include <lockstep/distributed/passes/pipeline_chunks.h>
+#include <lockstep/compiler/passes.h>
 #include <lockstep/experiment/experiment.h>
 #include <lockstep/experiment/layout.h>
 #include <lockstep/nn/losses/objective.h>
-#include <lockstep/optim/optimizer.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 
-class ModelGraph;
-
-/// What `RankProgram::totals` holds.
-struct Totals {
-  float loss_sum;
-  float targets;
-  float correct;  ///< This and the next are 0 unless an evaluation has an accuracy.
-  float judged;
-};
+class PipelineSplit;
 
 /// One rank's training step and evaluation: recorded, differentiated, lowered and planned. Building it needs
 /// no device and no other rank. Replicas' programs differ only in which part of each bucket their kernels
@@ -53,14 +43,9 @@ class RankProgram {
   const std::vector<int>& blocks_by_chunk() const { return blocks_by_chunk_; }
   const std::vector<ChunkSize>& chunk_sizes() const { return chunk_sizes_; }
 
-  /// The weights that are trained, those that are not, and those of the latter that are held in blocks.
-  const ParameterStore& store() const { return *store_; }
-  const ParameterStore& frozen() const { return *frozen_; }
-  const std::vector<FrozenWeight>& quantized() const { return quantized_; }
-  const ParameterStore& statistics() const { return *statistics_; }
+  const WeightLayout& weights() const { return *weights_; }
 
-  /// After a batch, those of this replica's rows, if this rank is the one of it that `reports_totals`.
-  const StateRef& totals() const { return totals_; }
+  /// Whether this rank is the one of its replica whose Totals count.
   bool reports_totals() const { return mesh_.pipeline.is_last() && mesh_.tensor.index == 0; }
 
   // Present if the experiment has data for them.
@@ -80,10 +65,14 @@ class RankProgram {
   void add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose);
   BatchSplit split_of(int64_t global_rows, int64_t limit, const SampleFormat& format,
                       const RowStatistics& rows, bool is_coupled) const;
-  void add_weights(const ModelGraph& model);
+  Graph record_model(Recording& recording, BatchRoutine& routine, int size, Purpose purpose,
+                     int64_t& nominal_weight);
+  void add_chunk_sections(BatchRoutine& routine, int size, const Graph& model, const PipelineSplit& split,
+                          PassContext context);
+  void add_weights(const Graph& model, const PipelineSplit& split);
+  void add_update();
   void add_optimizer(int64_t nominal_targets);
   BatchSplit evaluation_split() const;
-  int add_section(Graph& graph, std::string name);
 
   const Experiment& experiment_;
   Layout layout_;
@@ -95,12 +84,8 @@ class RankProgram {
   Blueprint blueprint_;
   std::unique_ptr<Model> model_;
   Objective objective_;
-  StateRef totals_;
   StateRef slot_;
-  std::optional<ParameterStore> store_;
-  std::optional<ParameterStore> frozen_;
-  std::optional<ParameterStore> statistics_;
-  std::vector<FrozenWeight> quantized_;
+  std::optional<WeightLayout> weights_;
   std::vector<int> blocks_by_chunk_;
   std::vector<ChunkSize> chunk_sizes_;
   std::optional<Optimizer> optimizer_;

@@ -2,16 +2,24 @@
 
 namespace lockstep {
 
+std::vector<Axis> Bucket::groups_where(Placement::Kind placement) const {
+  std::vector<Axis> groups;
+  for (const Gradient& gradient : gradients) {
+    if (gradient.placement == placement && gradient.ranks.size() > 1) groups.push_back(gradient.ranks);
+  }
+  return groups;
+}
+
 StateRef FlatBuffer::part(const Bucket& bucket, Range elements) const {
-  const Range held = holds_wholes ? Range{0, bucket.elements} : bucket.own;
+  const Range held = holds_wholes ? Range{0, bucket.elements} : bucket.updated;
   expect(elements.first >= held.first && elements.end() <= held.end(), "the buffer holds these elements");
   const int64_t start = holds_wholes ? bucket.first_among_wholes : bucket.first_among_parts;
   return state.part(start + elements.first - held.first, {elements.count});
 }
 
 std::vector<ValueId> FlatBuffer::wholes(Graph& graph, std::span<const Bucket> buckets) const {
-  std::vector<ValueId> ids;
-  for (const Bucket& bucket : buckets) {
+  std::vector<ValueId>& ids = graph.buckets[state.state];
+  for (const Bucket& bucket : buckets.subspan(ids.size())) {
     ids.push_back(has_whole(bucket) ? Tensor(graph, part(bucket, {0, bucket.elements})).id()
                                     : graph.add_temporary({state.spec.dtype, {bucket.elements}}));
   }

@@ -34,10 +34,22 @@ struct InPlace : Exchange {
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
 };
 
+ShardingRule exchange_rule(ShardingRule::Exchange exchange, const Axis& axis) {
+  ShardingRule rule = ShardingRule::view();
+  rule.exchange = exchange;
+  rule.exchange_axis = axis.name;
+  return rule;
+}
+
 struct SumPartials final : InPlace {
-  SumPartials(const Axis& axis, const TensorSpec& x) : InPlace(Kind::all_reduce, axis, x) {}
+  SumPartials(const Axis& axis, const TensorSpec& x) : InPlace(Kind::all_reduce, axis, x), axis(axis) {}
 
   void backward(Backward& pass) const override { pass.add_gradient(0, pass.output_gradient()); }
+  std::optional<ShardingRule> sharding(const Signature& /*signature*/) const override {
+    return exchange_rule(ShardingRule::Exchange::sum, axis);
+  }
+
+  Axis axis;
 };
 
 struct FanOut final : Op {
@@ -46,6 +58,9 @@ struct FanOut final : Op {
   std::string_view name() const override { return "fan_out"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override { return {inputs[0]}; }
   bool is_view() const override { return true; }
+  std::optional<ShardingRule> sharding(const Signature& /*signature*/) const override {
+    return exchange_rule(ShardingRule::Exchange::fan_out, axis);
+  }
 
   void backward(Backward& pass) const override {
     pass.add_gradient(0, sum_partials(pass.output_gradient(), axis));
@@ -61,21 +76,14 @@ void record_in_place(Kind kind, Tensor x, const Axis& axis, Where where) {
 }  // namespace
 
 Tensor sum_partials(Tensor partial, const Axis& axis, Where where) {
-  return axis.size() == 1 ? partial : record(SumPartials(axis, partial.spec()), {partial}, where)[0];
+  if (axis.size() > 1) return record(SumPartials(axis, partial.spec()), {partial}, where)[0];
+  return record(Annotation("all_reduce", exchange_rule(ShardingRule::Exchange::sum, axis)), {partial},
+                where)[0];
 }
 
 Tensor fan_out(Tensor x, const Axis& axis, Where where) {
-  return axis.size() == 1 ? x : record(FanOut(axis), {x}, where)[0];
-}
-
-bool is_sum_of_partials(const Op& op, const Axis& axis) {
-  const auto* sum = dynamic_cast<const SumPartials*>(&op);
-  return sum != nullptr && sum->what.group == axis.group;
-}
-
-bool is_fan_out(const Op& op, const Axis& axis) {
-  const auto* fan = dynamic_cast<const FanOut*>(&op);
-  return fan != nullptr && fan->axis.group == axis.group;
+  if (axis.size() > 1) return record(FanOut(axis), {x}, where)[0];
+  return record(Annotation("fan_out", exchange_rule(ShardingRule::Exchange::fan_out, axis)), {x}, where)[0];
 }
 
 void sum_in_place(Tensor x, const Axis& axis, Where where) {

@@ -3,7 +3,8 @@
 #include <lockstep/core/graph/record.h>
 #include <lockstep/distributed/mesh.h>
 
-// Collectives as ops. Along an axis of one rank, each of these functions records no work.
+// Collectives as ops. Along an axis of one rank, each of these functions records no work, but the first two
+// still tell the checker of placements what a larger group would exchange.
 namespace lockstep {
 
 /// The sum of the ranks' partial results, on every rank. Its gradient passes through.
@@ -11,10 +12,6 @@ Tensor sum_partials(Tensor partial, const Axis& axis, Where where = Where::curre
 
 /// x itself, about to be used differently by each rank. Its gradient is the sum of theirs.
 Tensor fan_out(Tensor x, const Axis& axis, Where where = Where::current());
-
-/// For passes: whether one of those two recorded the op, along this axis.
-bool is_sum_of_partials(const Op& op, const Axis& axis);
-bool is_fan_out(const Op& op, const Axis& axis);
 
 // No gradient flows through the rest. Their parts lie along the first dimension, one for each rank.
 

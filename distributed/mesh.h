@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <lockstep/core/graph/collective.h>
+#include <lockstep/core/graph/sharding_rule.h>
 
 namespace lockstep {
 
@@ -23,7 +24,8 @@ inline Range intersect(Range a, Range b) {
 /// One rank's place along one direction of the mesh.
 struct Axis {
   Axis() = default;
-  Axis(Group group, int rank) : group(group), index(group.index_of(rank)) {}
+  Axis(Group group, int rank, MeshAxis name = MeshAxis::tensor)
+      : name(name), group(group), index(group.index_of(rank)) {}
 
   int size() const { return group.size; }
   bool is_last() const { return index == size() - 1; }
@@ -34,6 +36,7 @@ struct Axis {
     return {first, total * (index + 1) / size() - first};
   }
 
+  MeshAxis name = MeshAxis::tensor;
   Group group;
   int index = 0;
 };
@@ -43,15 +46,17 @@ struct Axis {
 struct Mesh {
   Mesh(int rank, int ranks, int tensor_size, int stages = 1)
       : tensor({1, tensor_size}, rank),
-        data({tensor_size, ranks / tensor_size / stages}, rank),
-        pipeline({ranks / stages, stages}, rank),
+        data({tensor_size, ranks / tensor_size / stages}, rank, MeshAxis::data),
+        pipeline({ranks / stages, stages}, rank, MeshAxis::pipeline),
         everyone({1, ranks}, rank) {}
 
   /// The first and the last stage, which share a tied embedding. Only their ranks may ask.
-  Axis pipeline_ends() const { return {{pipeline.group.stride * (pipeline.size() - 1), 2}, everyone.index}; }
+  Axis pipeline_ends() const {
+    return {{pipeline.group.stride * (pipeline.size() - 1), 2}, everyone.index, MeshAxis::pipeline};
+  }
 
   Axis tensor;
-  Axis data;
+  Axis data;  ///< Splits the batch. A Bucket has its own groups for gradients and for ZeRO.
   Axis pipeline;
   Axis everyone;
 };

@@ -1,7 +1,7 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/datasets/agreement.h>
 #include <lockstep/data/inspect/file_survey.h>
-#include <lockstep/experiment/batch/token_mixing.h>
+#include <lockstep/experiment/batch/model_checks.h>
 #include <lockstep/experiment/choose_head.h>
 #include <lockstep/experiment/experiment.h>
 #include <lockstep/experiment/hugging_face/base_folder.h>
@@ -89,6 +89,7 @@ Experiment::Experiment(Config given, Purpose purpose, Data data, std::optional<M
       config.model.refuse_missing("input_shape", "Without the data, only it tells a sample's shape.");
     train_format = format_without_data(config.data, needs, model.input_shape.value_or(Shape()));
     if (!config.data.eval.empty()) eval_format = train_format;
+    check_layout_independence(*this, *train_format, /*training=*/true);
   }
   if (train_format) check_format(*train_format);
   if (eval_format && eval_format != train_format) check_format(*eval_format);
@@ -113,17 +114,22 @@ ModelOutline Experiment::read_model(Data data) {
     };
   }
   const std::unique_ptr<Model> built = build_model(config.model, blueprint);
+  ModelOutline outline(*built, blueprint, config.model);
   coupling = blueprint.coupling;
   const Objective objective(*built, config.loss, blueprint);
-  if (purpose != Purpose::predict) coupling = blueprint.coupling;
-  needs = needs_of(built->traits(),
-                   purpose == Purpose::predict ? std::nullopt : std::optional(objective.targets()));
-  if (purpose != Purpose::predict && objective.takes_probabilities())
-    needs.values = DataNeeds::Values::probabilities;
-  if (purpose != Purpose::predict && objective.takes_distribution())
-    needs.values = DataNeeds::Values::distribution;
+  const Loss& loss = objective.loss();
+  const bool has_loss = purpose != Purpose::predict;
+  needs = needs_of(built->traits(), has_loss ? std::optional(loss.targets) : std::nullopt);
+  if (has_loss) {
+    coupling = blueprint.coupling;
+    if (loss.range == Loss::Range::probabilities) needs.values = DataNeeds::Values::probabilities;
+    if (loss.range == Loss::Range::distribution) needs.values = DataNeeds::Values::distribution;
+    frozen_models.clear();
+    for (const FrozenModelSource& source : blueprint.frozen_models)
+      frozen_models.emplace_back(source, built->traits());
+  }
   if (built->traits().inputs == Inputs::tokens) needs.padding = config.model.find<int64_t>("pad_token_id");
-  return {*built, blueprint, config.model};
+  return outline;
 }
 
 // Readers match each file to these names. Where the model has none, the files must agree with each other.
@@ -157,7 +163,7 @@ void Experiment::open_files() {
   if (purpose == Purpose::train) {
     train_data = open(DataSplit::train);
     train_format = train_data->format();
-    train_rows = look_at(*train_data);
+    train_rows = look_at(*train_data, /*training=*/true);
   }
   if (!config.data.eval.empty()) set_eval_data(open(DataSplit::eval));
   if (train_data && eval_data) check_same_tokenizer(*train_data, *eval_data);
@@ -166,10 +172,11 @@ void Experiment::open_files() {
 void Experiment::set_eval_data(std::shared_ptr<const Dataset> data) {
   eval_data = std::move(data);
   eval_format = eval_data->format();
-  eval_rows = look_at(*eval_data);
+  eval_rows = look_at(*eval_data, /*training=*/false);
 }
 
-RowStatistics Experiment::look_at(const Dataset& data) {
+RowStatistics Experiment::look_at(const Dataset& data, bool training) {
+  check_layout_independence(*this, data.format(), training);
   if (purpose != Purpose::predict) data.check_truncation();
   const RowStatistics rows = RowStatistics::of(data, row_end());
   if (packs(rows)) needs_padding = find_need_for_padding(*this, data.format());
@@ -190,6 +197,12 @@ void Experiment::check_format(const SampleFormat& format) const {
     if (is_exact ? shape == *wanted : element_count(shape) == element_count(*wanted)) return;
     fail(Category::data, "the samples of data.{} have the shape {}, but model.input_shape is {}",
          format == train_format ? "train" : "eval", to_string(shape), to_string(*wanted));
+  }
+  for (const FrozenModelFolder& frozen : frozen_models) {
+    const ModelTraits& own = frozen.model.traits;
+    if (own.learned_positions && shape.back() > own.positions)
+      fail(Category::config, "the sequence length (data.seq_len) is {}, but {} has {} positions",
+           shape.back(), frozen.folder.string(), own.positions);
   }
   if (traits.positions == 0 || tokens_in(format) == 0 || shape.back() <= traits.positions) return;
   const std::string problem = fmt::format("the sequence length (data.seq_len) is {}, but model.{} is {}",
@@ -226,7 +239,8 @@ LayerOptions Experiment::layer_options() const {
           .vendor_dropout = config.cuda.cudnn_dropout,
           .tuning = config.tuning,
           .group_of = std::bind_front(&OptimizerConfig::group_of, &config.optimizer),
-          .shape_of_data = [this](Inputs /*inputs*/) { return model.input_shape.value(); }};
+          .shape_of_data = [this](Inputs /*inputs*/) { return model.input_shape.value(); },
+          .model_in_folder = purpose == Purpose::predict ? nullptr : build_model_in_folder};
 }
 
 std::string Experiment::description() const {

@@ -7,6 +7,7 @@
 
 #include <lockstep/data/datasets/row_statistics.h>
 #include <lockstep/experiment/config.h>
+#include <lockstep/experiment/hugging_face/frozen_models.h>
 #include <lockstep/experiment/hugging_face/model_record.h>
 #include <lockstep/experiment/model_outline.h>
 
@@ -62,6 +63,7 @@ struct Experiment {
   ModelRecord record;  ///< For training, as it will be once this data has been learnt.
   DataNeeds needs;
   std::optional<Coupling> coupling;
+  std::vector<FrozenModelFolder> frozen_models;  ///< The loss's.
   ModelOutline model;
   std::optional<int32_t> document_end;       ///< The token at which attention stops, if it does.
   std::optional<SampleFormat> train_format;  ///< If there is training.
@@ -82,7 +84,7 @@ struct Experiment {
   ModelOutline read_model(Data data);
   void settle_names();
   void open_files();
-  RowStatistics look_at(const Dataset& data);
+  RowStatistics look_at(const Dataset& data, bool training);
   void check_format(const SampleFormat& format) const;
   void settle_length();
 };

@@ -47,6 +47,13 @@ void check_traits(const Settings& settings, const ModelTraits& traits, const Blu
 }  // namespace
 
 std::unique_ptr<Model> build_model(const Settings& settings, Blueprint& blueprint) {
+  std::unique_ptr<Model> model = build_model(settings, Scope(blueprint));
+  if (!blueprint.frozen_models.empty())
+    settings.refuse("model_type", "that model declares a FrozenModel, which only a loss may");
+  return model;
+}
+
+std::unique_ptr<Model> build_model(const Settings& settings, const Scope& root) {
   register_built_in_models();
   const ModelBuilder& build =
       model_registry().choose(settings, about("model_type", "The family", "that of `from`"));
@@ -54,13 +61,13 @@ std::unique_ptr<Model> build_model(const Settings& settings, Blueprint& blueprin
   if (settings.has("quantization_config"))
     settings.refuse("quantization_config", "quantized folders cannot be trained");
   check_label_names(settings);
-  std::unique_ptr<Model> model = build(settings, Scope(blueprint));
+  std::unique_ptr<Model> model = build(settings, root);
   const ModelTraits& traits = model->traits();
-  check_traits(settings, traits, blueprint);
+  check_traits(settings, traits, root.blueprint());
   if (traits.inputs == Inputs::tokens) {
     check_passed_on_keys(settings, traits.vocabulary);
   } else if (settings.has("input_shape")) {
-    read_input_shape(settings, Scope(blueprint), traits.inputs);
+    read_input_shape(settings, root, traits.inputs);
   }
   settings.check_unknown_outside_json();
   return model;
@@ -70,7 +77,8 @@ ModelOutline::ModelOutline(const Model& model, const Blueprint& blueprint, const
     : traits(model.traits()),
       tensors(logical_tensors(blueprint.parameters)),
       input_shape(blueprint.input_shape),
-      is_tensor_parallel(std::ranges::any_of(blueprint.parameters, &ParameterSpec::sharded)) {
+      is_tensor_parallel(
+          std::ranges::any_of(blueprint.parameters, &Placement::is_sharded, &ParameterSpec::placement)) {
   if (traits.folders.architecture.empty())
     traits.folders.architecture = settings.require<std::string>("model_type");
 }

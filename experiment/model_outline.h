@@ -14,6 +14,9 @@ constexpr std::array<std::string_view, 12> kInertModelKeys{
 /// Reads config.json's keys and declares that model in `blueprint`, which must outlive it.
 std::unique_ptr<Model> build_model(const Settings& settings, Blueprint& blueprint);
 
+/// The same, with its names under `root`.
+std::unique_ptr<Model> build_model(const Settings& settings, const Scope& root);
+
 /// What files need to know of a model, whatever the layout.
 struct ModelOutline {
   ModelOutline(const Model& model, const Blueprint& blueprint, const Settings& settings);

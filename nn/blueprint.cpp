@@ -2,13 +2,6 @@
 
 namespace lockstep {
 
-const StateRef& Constants::declare(StateTable& states, const std::string& name, const TensorSpec& spec,
-                                   std::function<void(void*)> fill) {
-  const auto [table, is_new] = tables_.try_emplace(name + " " + to_string(spec));
-  if (is_new) table->second = {states.add(table->first, spec), std::move(fill)};
-  return table->second.state;
-}
-
 LogicalTensor Blueprint::classified(LogicalTensor tensor) const {
   tensor.is_frozen = options.tuning.freezes(tensor.name);
   if (options.group_of && !tensor.is_frozen && !tensor.is_statistic) tensor.group = options.group_of(tensor);
@@ -36,21 +29,6 @@ DropoutSite Blueprint::dropout_site(double probability) {
   if (!is_in_range)
     fail(Category::config, "a dropout probability is {}, but must be at least 0 and below 1", probability);
   return {static_cast<float>(probability), dropout_sites++};
-}
-
-DropoutSite Blueprint::use(DropoutSite site) {
-  std::set<uint32_t>& used = recording.used_sites;
-  if (used.contains(site.id)) site.id = std::max(dropout_sites, *used.rbegin() + 1);
-  if (site.id >= 65536)
-    fail(Category::config, "the model applies dropout in more than 65536 places");  // ids have 16 bits
-  used.insert(site.id);
-  return site;
-}
-
-Tensor Blueprint::constant(const std::string& name, const TensorSpec& spec,
-                           std::function<void(void*)> fill) const {
-  if (recording.graph == nullptr) fail(Category::config, "{} is asked for outside a forward pass", name);
-  return {*recording.graph, recording.constants->declare(*recording.states, name, spec, std::move(fill))};
 }
 
 }  // namespace lockstep

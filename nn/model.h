@@ -77,8 +77,9 @@ class Model {
   ModelTraits traits_;
 };
 
-/// A model that ends in an LmHead. Lockstep fuses that with plain cross-entropy, so it cannot add terms.
-/// `lockstep generate` runs a causal one, provided that only SelfAttention mixes its tokens.
+/// A model that ends in an LmHead. Lockstep fuses that with the loss, so further terms come from
+/// Scope::add_loss. `lockstep generate` runs a causal one, and refuses it unless only SelfAttention mixes its
+/// tokens.
 class LanguageModel : public Model {
  public:
   using Model::Model;
@@ -87,8 +88,32 @@ class LanguageModel : public Model {
   virtual Tensor hidden(const Batch& batch) const = 0;
   virtual const LmHead& head() const = 0;
 
+  /// See Loss::Takes.
+  Tensor log_probabilities(const Batch& batch) const {
+    return head().log_probabilities(hidden(batch), batch.targets);
+  }
+
   Tensor predict(const Batch& batch) const final { return head()(hidden(batch)); }
   Losses losses(const Batch& batch, const Loss& loss) const final { return Model::losses(batch, loss); }
+};
+
+/// A second model for a loss to consult: a teacher, or a reference. It runs as in evaluation, on the last
+/// stage of a pipeline, and is neither trained, saved nor exported.
+class FrozenModel {
+ public:
+  /// Declares the model of a Hugging Face folder, under a loss's scope. It must read what the trained one
+  /// does.
+  FrozenModel(const Scope& scope, const std::string& folder);
+
+  /// No gradient flows through these.
+  Tensor predict(const Batch& batch) const;
+  Tensor log_probabilities(const Batch& batch) const;
+
+ private:
+  Tensor run(const std::function<Tensor()>& forward) const;
+
+  Scope scope_;
+  std::shared_ptr<const Model> model_;
 };
 
 /// Reads the config's section `model`, which is also the exported config.json, and declares the model.

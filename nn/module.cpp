@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <lockstep/nn/blueprint.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 
@@ -23,11 +23,12 @@ Init Init::for_inputs(int64_t inputs) {
 
 Parameter::operator Tensor() const {
   if (blueprint_ == nullptr) return {};
-  if (index_ >= blueprint_->recording.parameters.size()) {
+  const Recording* recording = blueprint_->recording;
+  if (recording == nullptr || index_ >= recording->parameters.size()) {
     fail(Category::config, "{} is used outside a forward pass, or was declared in one",
          blueprint_->parameters[index_].name());
   }
-  return blueprint_->recording.parameters[index_];
+  return recording->parameters[index_];
 }
 
 Scope Scope::operator/(std::string_view child) const {
@@ -41,20 +42,23 @@ Parameter Scope::parameter(std::string_view name, const Shape& shape, Init init)
 }
 
 bool Scope::is_training() const {
-  return static_cast<bool>(blueprint_->recording.dropout_counters);
+  return blueprint_->recording != nullptr && blueprint_->recording->dropout_counters;
 }
 
 Tensor Scope::constant(std::string_view name, const Shape& shape, std::vector<float> values) const {
   const std::string path = (*this / name).path();
   if (element_count(shape) != std::ssize(values))
     fail(Category::config, "{} has the shape {}, but {} values", path, to_string(shape), values.size());
-  return blueprint_->constant(path, {DType::f32, shape}, [values = std::move(values)](void* elements) {
-    std::ranges::copy(values, static_cast<float*>(elements));
-  });
+  if (blueprint_->recording == nullptr)
+    fail(Category::config, "{} is asked for outside a forward pass", path);
+  return blueprint_->recording->constant(path, {DType::f32, shape},
+                                         [values = std::move(values)](void* elements) {
+                                           std::ranges::copy(values, static_cast<float*>(elements));
+                                         });
 }
 
-Tensor Module::operator()(Tensor x) const {
-  const ModuleScope inside(x.graph(), scope_.path());
+Tensor Module::operator()(Tensor x, Where where) const {
+  const ModuleScope inside(x.graph(), scope_.path(), where);
   return forward(x);
 }
 

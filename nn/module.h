@@ -62,6 +62,15 @@ class Scope {
   /// While recording: an FP32 table. One name and shape must always have the same values.
   Tensor constant(std::string_view name, const Shape& shape, std::vector<float> values) const;
 
+  /// While recording: a further term of the loss, from any layer and on any stage of a pipeline. A language
+  /// model's values are shaped like its targets, and count where there is one. Other models' are [rows, ...].
+  /// Their sum is divided by what the loss is divided by. It is trained on, and reported as `model/<name>`
+  /// and not as part of `loss`. Terms with one name add up.
+  void add_loss(std::string_view name, Tensor values, Where where = Where::current()) const;
+
+  /// The same, but it is only reported.
+  void add_metric(std::string_view name, Tensor values, Where where = Where::current()) const;
+
   // These two are no part of the API.
   explicit Scope(Blueprint& blueprint) : blueprint_(&blueprint) {}
   Blueprint& blueprint() const { return *blueprint_; }
@@ -77,7 +86,7 @@ class Module {
   explicit Module(Scope scope) : scope_(std::move(scope)) {}
   virtual ~Module() = default;
 
-  Tensor operator()(Tensor x) const;
+  Tensor operator()(Tensor x, Where where = Where::current()) const;
 
  protected:
   const Scope& scope() const { return scope_; }

@@ -85,10 +85,9 @@ void LogicalTensor::check_shape() const {
     fail(Category::config, "{} would have the shape {}", name, to_string(shape));
 }
 
-ParameterSpec ParameterSpec::replicated(const LogicalTensor& tensor, bool is_partial) {
+ParameterSpec ParameterSpec::replicated(const LogicalTensor& tensor) {
   tensor.check_shape();
-  return {
-      tensor.shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}, /*sharded=*/false, is_partial};
+  return {tensor.shape, {{tensor, {{0, tensor.rows()}, {0, tensor.columns()}}}}};
 }
 
 TensorSpec ParameterSpec::held_as(DType precision) const {

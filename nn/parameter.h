@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/graph/placement.h>
 #include <lockstep/core/graph/tensor_spec.h>
 #include <lockstep/distributed/mesh.h>
 #include <lockstep/kernels/ops/matmul/quantized.h>
@@ -60,13 +61,12 @@ std::vector<Piece> clip_all(std::span<const Piece> pieces, Range elements);
 /// A weight as kernels use it on this rank. It can be a shard, stack several logical tensors so that one
 /// product does the work of all, and have rows of padding, which are zero and stay so.
 struct ParameterSpec {
-  /// One that every rank holds whole. It `is_partial` if each uses it on other data.
-  static ParameterSpec replicated(const LogicalTensor& tensor, bool is_partial = false);
+  /// One that every rank holds whole.
+  static ParameterSpec replicated(const LogicalTensor& tensor);
 
   Shape shape;
   std::vector<Piece> pieces;
-  bool sharded = false;     ///< If not, every rank of the tensor group holds the same values.
-  bool is_partial = false;  ///< Each of those ranks has only a part of the sum that is its gradient.
+  Placement placement;  ///< On the tensor axis.
   std::optional<QuantizedMatrix> quantized;
 
   TensorSpec held_as(DType precision) const;

@@ -21,8 +21,8 @@ void sum_for_all(Tensor x, const Axis& axis) {
 
 }  // namespace
 
-BucketUpdate::BucketUpdate(const ParameterStore& store, size_t bucket, const Mesh& mesh)
-    : bucket_(store.buckets()[bucket]), mesh_(mesh) {
+BucketUpdate::BucketUpdate(const ParameterStore& store, size_t bucket)
+    : bucket_(store.buckets()[bucket]), shard_groups_(bucket_.groups_where(Placement::Kind::sharded)) {
   for (const Piece& piece : store.pieces_of(bucket)) {
     if (!tensors_.empty() && tensors_.back()[0].tensor.name == piece.tensor.name) {
       tensors_.back() = {tensors_.back().data(), tensors_.back().size() + 1};
@@ -33,9 +33,9 @@ BucketUpdate::BucketUpdate(const ParameterStore& store, size_t bucket, const Mes
 }
 
 void BucketUpdate::check_vector(Tensor x, std::string_view what) const {
-  if (x && x.spec() == TensorSpec{DType::f32, {bucket_.own.count}}) return;
+  if (x && x.spec() == TensorSpec{DType::f32, {bucket_.updated.count}}) return;
   fail(Category::config, "{} is {}, but the optimizer's vectors are fp32[{}]", what,
-       x ? to_string(x.spec()) : "absent", bucket_.own.count);
+       x ? to_string(x.spec()) : "absent", bucket_.updated.count);
 }
 
 Tensor BucketUpdate::tensor_norms(Tensor x) const {
@@ -51,8 +51,8 @@ Tensor BucketUpdate::tensor_norms(Tensor x) const {
   for_each_own_part([&](int64_t i, Range own) {
     record_into({sums.part(i, {1})}, Write::accumulate, SumSquares(), {in_vector(x, own)});
   });
-  if (bucket_.is_sharded()) sum_for_all(sums, mesh_.data);
-  if (bucket_.is_split) sum_for_all(sums, mesh_.tensor);
+  sum_for_all(sums, bucket_.zero_group);
+  for (const Axis& ranks : shard_groups_) sum_for_all(sums, ranks);
 
   const Tensor norms = sqrt(sums);
   const Tensor result = zeros(x.graph(), x.spec());
@@ -62,12 +62,11 @@ Tensor BucketUpdate::tensor_norms(Tensor x) const {
   return result;
 }
 
-// The other ranks of the tensor group add the rectangles that are zero here.
+// The ranks that hold other shards add the rectangles that are zero here.
 Tensor BucketUpdate::assemble(Tensor whole_bucket, std::span<const Piece> pieces) const {
   const LogicalTensor& tensor = pieces[0].tensor;
   const auto [rows, columns] = as_held(tensor, {{0, tensor.rows()}, {0, tensor.columns()}});
-  const bool is_shared = bucket_.is_split && mesh_.tensor.size() > 1;
-  if (!is_shared && pieces.size() == 1)
+  if (shard_groups_.empty() && pieces.size() == 1)
     return whole_bucket.part(pieces[0].offset, {rows.count, columns.count});
 
   const Tensor matrix = zeros(whole_bucket.graph(), {DType::f32, {rows.count, columns.count}});
@@ -78,7 +77,7 @@ Tensor BucketUpdate::assemble(Tensor whole_bucket, std::span<const Piece> pieces
     copy_into(matrix.part(rectangle.rows.first * columns.count, {rectangle.rows.count, columns.count}),
               pad_columns(values, rectangle.columns.first, columns.count));
   }
-  if (is_shared) sum_for_all(matrix, mesh_.tensor);
+  for (const Axis& ranks : shard_groups_) sum_for_all(matrix, ranks);
   return matrix;
 }
 
@@ -86,7 +85,7 @@ Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>&
   check_vector(x, "the argument of map_matrices");
   Tensor whole = x;
   if (bucket_.is_sharded()) {
-    whole = all_gather(x, mesh_.data);
+    whole = all_gather(x, bucket_.zero_group);
     x.graph().nodes.back().is_pinned = true;
   }
   // Under ZeRO, the work on a matrix of which this rank updates nothing has no reader, and is dropped.

@@ -9,7 +9,7 @@ namespace lockstep {
 /// same collectives, whichever of those tensors their own parts touch.
 class BucketUpdate final : public Update {
  public:
-  BucketUpdate(const ParameterStore& store, size_t bucket, const Mesh& mesh);
+  BucketUpdate(const ParameterStore& store, size_t bucket);
 
   Tensor tensor_norms(Tensor x) const override;
   Tensor map_matrices(Tensor x, const std::function<Tensor(Tensor)>& map) const override;
@@ -22,14 +22,14 @@ class BucketUpdate final : public Update {
 
   /// What this rank updates of a piece, in elements of the bucket.
   Range own_part_of(const Piece& piece) const {
-    return intersect({piece.offset, piece.rectangle.elements()}, bucket_.own);
+    return intersect({piece.offset, piece.rectangle.elements()}, bucket_.updated);
   }
   Tensor in_vector(Tensor x, Range elements) const {
-    return x.part(elements.first - bucket_.own.first, {elements.count});
+    return x.part(elements.first - bucket_.updated.first, {elements.count});
   }
 
   const Bucket& bucket_;
-  const Mesh& mesh_;
+  std::vector<Axis> shard_groups_;
   std::vector<std::span<const Piece>> tensors_;  // the pieces of each
 };
 

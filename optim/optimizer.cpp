@@ -52,7 +52,7 @@ Optimizer::Optimizer(const OptimizerConfig& config, const Options& options, cons
     lasting_.push_back({std::string(kWeightKind), &store, i, store.master().own(bucket)});
     const auto add_buffer = [&](std::string_view kind) {
       const StateRef own = states.add(fmt::format("{} from {}", kind, bucket.name),
-                                      {DType::f32, {bucket.own.count}}, State::Use::optimizer);
+                                      {DType::f32, {bucket.updated.count}}, State::Use::optimizer);
       return lasting_.emplace_back(LastingPart{std::string(kind), &store, i, own}).own;
     };
     Buffers& buffers = buffers_.emplace_back();
@@ -80,11 +80,11 @@ UpdateState Optimizer::resumed_state(const UpdateState& saved) const {
           .skipped_in_a_row = saved.skipped_in_a_row};
 }
 
-void Optimizer::complete_gradients(Graph& graph, const Mesh& mesh) const {
+void Optimizer::complete_gradients(Graph& graph) const {
   for (const Bucket& bucket : store_.buckets()) {
     const ModuleScope inside(graph, "the gradients from " + bucket.name);
-    if (bucket.is_partial) sum_in_place({graph, gradients_.own(bucket)}, mesh.tensor);
-    if (bucket.is_tied) sum_in_place({graph, gradients_.own(bucket)}, mesh.pipeline_ends());
+    for (const Axis& ranks : bucket.groups_where(Placement::Kind::partial))
+      sum_in_place({graph, gradients_.own(bucket)}, ranks);
   }
 }
 
@@ -105,7 +105,7 @@ Tensor Optimizer::sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh
 
 void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& mesh) const {
   Graph& graph = learning_rate.graph();
-  complete_gradients(graph, mesh);
+  complete_gradients(graph);
   const Tensor sums = sum_over_the_job(graph, totals, mesh);
 
   const ModuleScope inside(graph, "the optimizer");
@@ -119,13 +119,13 @@ void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& m
                  group.lr_factor == 1 ? learning_rate : learning_rate * group.lr_factor});
   }
   for (size_t i = 0; i < store_.buckets().size(); ++i) {
-    if (store_.buckets()[i].group) update_bucket(graph, i, mesh);
+    if (store_.buckets()[i].group) update_bucket(graph, i);
   }
   if (config_.ema_decay) update_average(graph);
   if (!statistics_.buckets().empty()) settle_statistics(graph);
 }
 
-void Optimizer::update_bucket(Graph& graph, size_t index, const Mesh& mesh) const {
+void Optimizer::update_bucket(Graph& graph, size_t index) const {
   const Bucket& bucket = store_.buckets()[index];
   const ParameterGroup& group = config_.groups[*bucket.group];
   const StateRef& state = group_states_[*bucket.group];
@@ -141,7 +141,7 @@ void Optimizer::update_bucket(Graph& graph, size_t index, const Mesh& mesh) cons
     return;
   }
 
-  BucketUpdate update(store_, index, mesh);
+  BucketUpdate update(store_, index);
   update.weight = kept[0];
   update.state.assign(kept.begin() + 1, kept.end());
   update.gradient = gradient * field_of(graph, state, offsetof(UpdateState, gradient_factor), DType::f32);

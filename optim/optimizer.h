@@ -12,7 +12,7 @@ struct LastingPart {
 
   /// Some elements of the bucket, which must be among this rank's own.
   StateRef part(Range elements) const {
-    return own.part(elements.first - bucket().own.first, {elements.count});
+    return own.part(elements.first - bucket().updated.first, {elements.count});
   }
 
   std::string kind;  ///< kWeightKind, kAverageKind, or a name that an UpdateRule gives its state.
@@ -69,9 +69,9 @@ class Optimizer {
     std::optional<StateRef> average;
   };
 
-  void complete_gradients(Graph& graph, const Mesh& mesh) const;
+  void complete_gradients(Graph& graph) const;
   Tensor sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh) const;
-  void update_bucket(Graph& graph, size_t index, const Mesh& mesh) const;
+  void update_bucket(Graph& graph, size_t index) const;
   void update_average(Graph& graph) const;
   void settle_statistics(Graph& graph) const;
   void refresh_working_copy(Graph& graph, const Bucket& bucket) const;

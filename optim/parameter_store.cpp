@@ -17,7 +17,8 @@ int64_t padded_elements(const ParameterSpec& parameter) {
 // members.
 int64_t even_share(const ParameterSpec& parameter, const Axis& tensor) {
   const int64_t elements = count_elements(logical_tensors({&parameter, 1}));
-  return round_up(parameter.sharded ? ceil_div(elements, tensor.size()) : elements, kElementMultiple);
+  return round_up(parameter.placement.is_sharded() ? ceil_div(elements, tensor.size()) : elements,
+                  kElementMultiple);
 }
 
 std::optional<int> group_of(const ParameterSpec& parameter, const ParameterUse& use) {
@@ -35,13 +36,14 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
                                const Mesh& mesh, StateTable& states)
     : options_(options), places_(parameters.size()) {
   // A tied parameter is alone, so that both of its stages shard it alike.
-  std::map<std::tuple<int, bool, bool, bool, size_t, int, std::optional<int>>, std::vector<size_t>> alike;
+  std::map<std::tuple<int, bool, Placement::Kind, size_t, int, std::optional<int>>, std::vector<size_t>>
+      alike;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!uses[i]) continue;
-    const auto [chunk, block, is_partial, is_tied, is_read] = *uses[i];
+    const auto [chunk, block, gradient, is_tied, is_read] = *uses[i];
     const bool matrix = is_matrix(parameters[i]);
-    alike[{chunk, !matrix, !parameters[i].sharded, is_partial, is_tied ? i + 1 : 0,
-           matrix && options.zero == 3 ? block : 0, group_of(parameters[i], *uses[i])}]
+    alike[{chunk, !matrix, gradient, is_tied ? i + 1 : 0, matrix && options.zero == 3 ? block : 0,
+           group_of(parameters[i], *uses[i])}]
         .push_back(i);
   }
 
@@ -70,9 +72,8 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
   Bucket bucket{.name = leader.name(),
                 .group = group_of(leader, use),
                 .has_matrices = is_matrix(leader),
-                .is_split = leader.sharded,
-                .is_partial = use.is_partial,
-                .is_tied = use.is_tied,
+                .gradient_group = mesh.data,
+                .gradients = {{mesh.tensor, use.gradient}},
                 .first_among_wholes = whole_elements_,
                 .first_among_parts = own_elements_};
   std::vector<Piece>& pieces = pieces_.emplace_back();
@@ -82,16 +83,23 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
     bucket.elements += padded_elements(parameters[i]);
   }
 
-  const bool is_sharded = options_.zero > 0 && is_matrix(leader);
-  if (is_sharded) bucket.elements = round_up(bucket.elements, kElementMultiple * mesh.data.size());
-  const Range units = mesh.data.share(bucket.elements / kElementMultiple);
-  const Range share{units.first * kElementMultiple, units.count * kElementMultiple};
-  bucket.own = is_sharded ? share : Range{0, bucket.elements};
-  const bool is_copy = (!leader.sharded && mesh.tensor.index > 0) || (use.is_tied && mesh.pipeline.index > 0);
-  bucket.owned = {share.first, is_copy ? 0 : share.count};
+  if (use.is_tied) bucket.gradients.push_back({mesh.pipeline_ends(), Placement::Kind::partial});
+  if (options_.zero > 0 && bucket.has_matrices) bucket.zero_group = bucket.gradient_group;
+
+  bucket.elements = round_up(bucket.elements, kElementMultiple * bucket.zero_group.size());
+  const auto share_among = [&](const Axis& ranks) {
+    const Range units = ranks.share(bucket.elements / kElementMultiple);
+    return Range{units.first * kElementMultiple, units.count * kElementMultiple};
+  };
+  bucket.updated = share_among(bucket.zero_group);
+  // Replicas share the saving. Of other ranks that hold the same values, the first owns them.
+  bucket.owned = share_among(bucket.gradient_group);
+  for (const auto& [ranks, placement] : bucket.gradients) {
+    if (placement != Placement::Kind::sharded && ranks.index > 0) bucket.owned.count = 0;
+  }
 
   whole_elements_ += bucket.elements;
-  own_elements_ += bucket.own.count;
+  own_elements_ += bucket.updated.count;
   buckets_.push_back(std::move(bucket));
 }
 

@@ -14,8 +14,8 @@ namespace lockstep {
 struct ParameterUse {
   int chunk = 0;
   int block = 0;  ///< The first that reads it. What comes before and after the blocks counts as one each.
-  bool is_partial = false;  ///< As in Bucket.
-  bool is_tied = false;
+  Placement::Kind gradient = Placement::Kind::replicated;  ///< On the tensor axis.
+  bool is_tied = false;                                    ///< The first and the last stage both hold it.
   bool is_read = true;
 };
 

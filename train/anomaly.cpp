@@ -21,7 +21,7 @@ std::optional<Piece> weight_at(const ParameterStore& store, const Access& access
   for (size_t i = 0; access.storage == Storage{true, weights.state.state} && i < store.buckets().size();
        ++i) {
     const Bucket& bucket = store.buckets()[i];
-    const Range held = weights.has_whole(bucket) ? Range{0, bucket.elements} : bucket.own;
+    const Range held = weights.has_whole(bucket) ? Range{0, bucket.elements} : bucket.updated;
     const auto bytes_in = static_cast<int64_t>(access.offset - weights.part(bucket, held).offset);
     const int64_t element =
         held.first + bytes_in / narrow<int64_t>(size_of(weights.state.spec.dtype)) + index;
@@ -77,7 +77,8 @@ std::string AnomalyFinder::describe_input(const Instruction& instruction, size_t
                                   : fmt::format("already has {}", kind_of(extreme.value));
 
   // A weight is shown as files hold it, and not as this rank's fused, padded share.
-  for (const ParameterStore* store : {&engine_.program.store(), &engine_.program.frozen()}) {
+  for (const ParameterStore* store :
+       {&engine_.program.weights().trained, &engine_.program.weights().frozen}) {
     if (const std::optional<Piece> piece = weight_at(*store, access, extreme.index)) {
       const int64_t index =
           piece->rectangle.rows.first * piece->tensor.columns() + piece->rectangle.columns.first;

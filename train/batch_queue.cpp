@@ -12,7 +12,8 @@ void BatchQueue::Staging::reserve(Device& device, size_t wanted) {
 BatchQueue::BatchQueue(Executor& executor, const BatchRoutine& routine, StateRef result)
     : executor_(executor), routine_(routine), result_(std::move(result)) {
   for (Buffers& buffers : buffers_) {
-    buffers.result = executor.device().allocate_staging(result_.spec.bytes());
+    buffers.result =
+        executor.device().allocate_staging(result_.spec.bytes() + routine.side_sums.spec.bytes());
     buffers.done = executor.device().create_event();
     make_room(buffers, routine.typical.passes);
   }
@@ -57,7 +58,15 @@ void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header
     }
   }
   device.copy(buffers.result.get(), executor_.address_of(result_), result_.spec.bytes());
+  if (const StateRef& sums = routine_.side_sums; sums.spec.bytes() > 0)
+    device.copy(buffers.result.get() + result_.spec.bytes(), executor_.address_of(sums), sums.spec.bytes());
   device.record(buffers.done, Stream::compute);
+}
+
+void BatchQueue::add_side_terms(std::map<std::string, double>& sums) const {
+  const std::byte* result = buffers_[(taken_ - 1) % buffers_.size()].result.get();
+  const auto* term = reinterpret_cast<const float*>(result + result_.spec.bytes());
+  for (const std::string& name : routine_.side_term_names) sums[name] += *term++;
 }
 
 std::vector<const float*> BatchQueue::take_predictions() {

@@ -34,6 +34,9 @@ class BatchQueue {
     return result;
   }
 
+  /// Adds the side terms of the batch that was taken last to the sums of their names.
+  void add_side_terms(std::map<std::string, double>& sums) const;
+
   /// Waits for the oldest batch and returns each pass's predictions, which last until the next `submit`.
   std::vector<const float*> take_predictions();
 
@@ -53,7 +56,7 @@ class BatchQueue {
     Staging inputs;
     Staging predictions;
     std::vector<Start> starts;  // and the end of the last pass
-    Memory result;
+    Memory result;              // and then the side terms
     Event done;
   };
 

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <lockstep/core/base/log.h>
 #include <lockstep/train/evaluator.h>
 
@@ -16,7 +18,9 @@ struct Sums {
 }  // namespace
 
 Evaluator::Evaluator(Engine& engine)
-    : engine_(engine), queue_(engine.executor, *engine.program.evaluation(), engine.program.totals()) {}
+    : engine_(engine),
+      queue_(engine.executor, *engine.program.evaluation(),
+             engine.program.evaluation()->totals.part(0, {Totals::kWords})) {}
 
 std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
   const Dataset& data = *engine_.experiment.eval_data;
@@ -27,12 +31,14 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
   if (swap) engine_.executor.run(*swap);
 
   Sums own;
+  std::map<std::string, double> side_terms;
   const auto add_oldest = [&] {
     const auto totals = queue_.take<Totals>();
     own.loss += totals.loss_sum;
     own.targets += totals.targets;
     own.correct += totals.correct;
     own.judged += totals.judged;
+    queue_.add_side_terms(side_terms);
   };
   for (int64_t position = 0; position < data.samples(); position += options.batch_size) {
     if (queue_.full()) add_oldest();
@@ -51,10 +57,15 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
            all.judged + sums.judged, all.samples + sums.samples};
   }
   if (all.targets == 0) warn("every target in data.eval is masked, so it has no loss");
+  for (auto& [name, sum] : side_terms) {
+    const std::vector<double> sums =
+        engine_.world.all_gather_values(engine_.program.mesh().tensor.index == 0 ? sum : 0);
+    sum = std::accumulate(sums.begin(), sums.end(), 0.0) / all.targets;
+  }
   const bool is_language = engine_.experiment.needs.targets == DataNeeds::Targets::tokens;
   return Evaluation{all.loss / all.targets, all.samples,
                     is_language || all.judged > 0 ? std::optional(all.correct / all.judged) : std::nullopt,
-                    is_language};
+                    is_language, side_terms};
 }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@ namespace lockstep {
 Predictor::Predictor(Engine& engine)
     : engine_(engine),
       routine_(*engine.program.evaluation()),
-      queue_(engine.executor, routine_, engine.program.totals()) {}
+      queue_(engine.executor, routine_, routine_.totals) {}
 
 bool Predictor::is_by_token() const {
   return routine_.split.packing() && predicts_tokens(engine_.experiment.model.traits.task);

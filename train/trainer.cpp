@@ -174,6 +174,8 @@ void Trainer::finish_oldest_step() {
                       .usage = begun_.front().usage,
                       .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
   begun_.pop();
+  queue_.add_side_terms(metrics.side_terms);
+  for (auto& [name, sum] : metrics.side_terms) sum = update.targets > 0 ? sum / update.targets : 0;
   step_time_ = Seconds(metrics.seconds);
   metrics.flops = flops_.each * metrics.amount();
   if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;

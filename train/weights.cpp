@@ -26,24 +26,26 @@ void write_rounded(Executor& executor, const StateRef& state, const std::vector<
 
 }  // namespace
 
-void fill_weights(Engine& engine, const BlockSource& source) {
+void fill_weights(Engine& engine, const BlockSource& model) {
+  const BlockSource source = with_frozen_models(model, engine.experiment.frozen_models);
   const RankProgram& program = engine.program;
-  for (const ParameterStore* store : {&program.store(), &program.frozen(), &program.statistics()}) {
+  const WeightLayout& weights = program.weights();
+  for (const ParameterStore* store : {&weights.trained, &weights.frozen, &weights.statistics}) {
     for (size_t i = 0; i < store->buckets().size(); ++i) {
       const Bucket& bucket = store->buckets()[i];
       std::vector places{store->master().own(bucket)};
       if (store->working().state.state != places[0].state) places.push_back(store->working().own(bucket));
-      if (store == &program.statistics() && program.optimizer())
+      if (store == &weights.statistics && program.optimizer())
         places.push_back(program.optimizer()->settled_statistics().own(bucket));
       fill_bucket(engine.executor, *store, i, places, source);
     }
   }
-  for (const FrozenWeight& weight : program.quantized()) fill_weight(engine.executor, weight, source);
+  for (const FrozenWeight& weight : weights.apart) fill_weight(engine.executor, weight, source);
 }
 
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
                  const std::vector<StateRef>& places, const BlockSource& source) {
-  const Range own = store.buckets()[bucket].own;
+  const Range own = store.buckets()[bucket].updated;
   for (int64_t first = own.first; first < own.end(); first += kElementsAtATime) {
     const Range window = intersect({first, kElementsAtATime}, own);
     const std::vector<float> values = assemble(store.pieces_in(bucket, window), window.count, source);

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 /// Fills all of this rank's weights: trained, frozen and quantized, and its statistics.
-void fill_weights(Engine& engine, const BlockSource& source);
+void fill_weights(Engine& engine, const BlockSource& model);
 
 /// Fills this rank's own part of a bucket, in each of the places given.
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,

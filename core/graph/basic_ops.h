@@ -9,11 +9,13 @@ namespace lockstep {
 struct Add final : Op {
   std::string_view name() const override { return "add"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    ShardingRule rule = ShardingRule::elementwise(signature);
+    rule.takes_zero_rows = true;
+    return rule;
+  }
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
-  std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const override {
-    return std::make_shared<Add>();
-  }
 };
 
 /// (x) -> x as another floating-point type, or as the same one, which copies it.
@@ -22,6 +24,9 @@ struct Cast final : Op {
 
   std::string_view name() const override { return "cast"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    return ShardingRule::elementwise(signature);
+  }
   void backward(Backward& pass) const override;
   bool can_accumulate(size_t /*output*/) const override { return true; }
 

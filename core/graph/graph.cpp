@@ -25,6 +25,24 @@ bool Value::overlaps(const Value& other) const {
          other.offset < offset + spec.bytes();
 }
 
+GraphAnchor& GraphAnchor::operator=(const GraphAnchor& other) noexcept {
+  if (&other != this) {
+    if (*current_ == this) *current_ = nullptr;
+    current_ = other.current_;
+  }
+  anchor();
+  return *this;
+}
+
+GraphAnchor::~GraphAnchor() {
+  if (*current_ == this) *current_ = nullptr;
+}
+
+Graph& GraphAnchor::graph_at(GraphAnchor* const* anchor) {
+  expect(*anchor != nullptr, "a tensor is used while its graph exists");
+  return static_cast<Graph&>(**anchor);
+}
+
 ValueId Graph::add_value(Value value) {
   values.push_back(std::move(value));
   return static_cast<ValueId>(values.size()) - 1;

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <string>
 #include <vector>
 
 #include <lockstep/core/graph/collective.h>
 #include <lockstep/core/graph/op.h>
+#include <lockstep/core/graph/placement.h>
 #include <lockstep/core/graph/scratch.h>
 
 namespace lockstep {
@@ -78,6 +81,7 @@ constexpr int kNoBlock = -1;
 /// Where a node came from, for messages and profiles.
 struct CallSite {
   std::string module;   ///< The Hugging Face path, such as "model.layers.2.mlp".
+  Where caller;         ///< Of that module.
   Where source;         ///< Of the forward call, also for the nodes that differentiate it.
   std::string rule_of;  ///< For those: the op whose gradient rule made it,
   Where rule;           ///< and the line of that rule.
@@ -85,12 +89,6 @@ struct CallSite {
   bool recomputed = false;
   /// Counts the repeated layers of a model: the units of pipelines, ZeRO and recompute.
   int block = kNoBlock;
-};
-
-/// The rows of a tensor that one rank works on under sequence parallelism.
-struct RowShare {
-  TensorSpec whole;
-  int64_t first = 0;
 };
 
 struct Node {
@@ -101,16 +99,58 @@ struct Node {
   CallSite origin;
   bool is_pinned = false;     ///< It was put here with care, and is not to be hoisted.
   bool is_transient = false;  ///< Its results are never kept for backward, which makes them again.
+  bool is_manual = false;     ///< A later node states its sharding: see record_manually.
   int32_t least_targets = 0;  ///< It is skipped in a pass that has fewer: see Call::targets.
+};
+
+/// Lets a graph be passed by value. Gradient rules hold tensors of the graph that they were recorded in, so
+/// tensors reach their graph through a pointer that all its copies share. That follows the copy which was
+/// last made, moved or given a tensor.
+class GraphAnchor {
+ public:
+  GraphAnchor() = default;
+  GraphAnchor(const GraphAnchor& other) noexcept : current_(other.current_) { anchor(); }
+  GraphAnchor& operator=(const GraphAnchor& other) noexcept;
+  ~GraphAnchor();
+
+  /// Makes this the copy that tensors act on.
+  GraphAnchor* const* anchor() { return &(*current_ = this); }
+  static Graph& graph_at(GraphAnchor* const* anchor);
+
+ private:
+  std::shared_ptr<GraphAnchor*> current_ = std::make_shared<GraphAnchor*>(this);
 };
 
 /// A recorded computation. Nodes take effect in list order, so a pass may reorder only those that do not
 /// conflict. Passes edit `nodes` and `values` directly.
-struct Graph {
+struct Graph : GraphAnchor {
+  /// One of the model's, with its placements on the tensor axis.
+  struct Parameter {
+    ValueId value = 0;
+    bool is_trained = false;
+    Placement placement;
+    Placement::Kind gradient = Placement::Kind::replicated;
+  };
+
+  /// A sum, FP32 [1], that a block adds to the objective or only reports.
+  struct SideTerm {
+    ValueId value = 0;
+    int index = 0;  ///< Among those of the whole model.
+    bool is_loss = false;
+  };
+
   std::vector<Node> nodes;
   std::deque<Value> values;  // a deque, so that recording keeps references to specs valid
   CallSite origin;           ///< Given to the nodes that are recorded next.
   int blocks = 0;
+
+  // What it takes and gives, if it is a model or a chunk of one:
+  std::vector<Parameter> parameters;  ///< In the order of their declaration.
+  std::optional<ValueId> input;       ///< From the chunk before.
+  std::optional<ValueId> result;      ///< For the chunk after, or else the loss.
+  std::vector<ValueId> counts;        ///< What is summed over a batch along with the loss.
+  std::vector<SideTerm> side_terms;
+  std::map<int, std::vector<ValueId>> buckets;  ///< By state: see FlatBuffer::wholes.
 
   ValueId add_value(Value value);
   ValueId add_temporary(TensorSpec spec);

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include <lockstep/core/graph/kernel.h>
+#include <lockstep/core/graph/sharding_rule.h>
 #include <lockstep/core/graph/tensor.h>
 
 namespace lockstep {
 
 struct Collective;
-struct RowShare;
 
 /// What a gradient rule sees of the call that it differentiates. Only Lockstep derives from it.
 class Backward {
@@ -76,6 +76,10 @@ class Op {
   /// all other work.
   virtual double flops(const Signature& /*signature*/) const { return 0; }
 
+  /// Lets Lockstep check that the op gives the same result on any layout, and pack rows that pass through it.
+  /// An op without a rule is trusted, and its model keeps padded rows.
+  virtual std::optional<ShardingRule> sharding(const Signature& /*signature*/) const { return std::nullopt; }
+
   // The next four are Lockstep's own, and no part of its API.
 
   /// True if the one output is the first input's own memory, so that nothing runs.
@@ -87,9 +91,12 @@ class Op {
     return {};
   }
 
-  /// If each row of the first output comes from the same row of the inputs that are shaped like the first:
-  /// the op that does this one's work on a share of those rows. Otherwise null.
-  virtual std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const { return nullptr; }
+  /// For an op that numbers its elements: the one that does its work on the rows of `whole` from `first` on.
+  /// Null if there is none. Nothing for other ops, which work on any rows as they are.
+  virtual std::optional<std::shared_ptr<const Op>> from_row(const TensorSpec& /*whole*/,
+                                                            int64_t /*first*/) const {
+    return std::nullopt;
+  }
 
   /// What the op exchanges with other ranks, if it is a collective and not a kernel.
   virtual std::optional<Collective> collective() const;

@@ -54,6 +54,27 @@ std::vector<Tensor> record_into(const std::vector<Tensor>& outputs, Write write,
   return results;
 }
 
+Tensor record_manually(std::string_view name, const std::vector<Tensor>& inputs,
+                       const std::function<ShardingRule(const Signature&)>& rule_for,
+                       const std::function<Tensor()>& body, Where where) {
+  Graph& graph = inputs.at(0).graph();
+  const size_t first = graph.nodes.size();
+  std::vector<Tensor> operands{body()};
+  for (Node& node : std::span(graph.nodes).subspan(first)) node.is_manual = true;
+
+  Signature signature{.outputs = {operands[0].spec()}};
+  for (const Tensor& input : inputs) {
+    if (input) signature.inputs.push_back(operands.emplace_back(input).spec());
+  }
+  // The annotation's first input is the body's result, which has no placement.
+  ShardingRule rule = rule_for(signature);
+  rule.inputs.emplace(rule.inputs.begin());
+  if (rule.cut) {
+    for (ShardingRule::Piece& piece : rule.cut->pieces) ++piece.input;
+  }
+  return record(Annotation(name, std::move(rule)), operands, where)[0];
+}
+
 size_t axis_index(Tensor x, int axis, std::string_view op, Where where) {
   const auto axes = static_cast<int>(x.shape().size());
   if (axis < -axes || axis >= axes)
@@ -69,11 +90,14 @@ void refuse_call(const Graph& graph, std::string_view op, std::string_view probl
   throw error;
 }
 
-ModuleScope::ModuleScope(Graph& graph, std::string module)
-    : graph_(graph), outer_(std::exchange(graph.origin.module, std::move(module))) {}
+ModuleScope::ModuleScope(Graph& graph, std::string module, Where caller)
+    : graph_(graph),
+      outer_(std::exchange(graph.origin.module, std::move(module))),
+      outer_caller_(std::exchange(graph.origin.caller, caller)) {}
 
 ModuleScope::~ModuleScope() {
   graph_.origin.module = std::move(outer_);
+  graph_.origin.caller = outer_caller_;
 }
 
 BlockScope::BlockScope(Graph& graph) : graph_(graph), outer_(graph.origin.block) {

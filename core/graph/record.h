@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <string>
+#include <utility>
 
 #include <lockstep/core/graph/graph.h>
 
@@ -21,6 +23,26 @@ std::vector<Tensor> record_into(const std::vector<Tensor>& outputs, Write write,
   return record_into(outputs, write, std::make_shared<SomeOp>(std::move(op)), inputs, where);
 }
 
+/// (x, ...) -> x. It is there only for its sharding rule, and `remove_annotations` takes it out.
+struct Annotation final : Op {
+  Annotation(std::string_view label, ShardingRule rule) : label(label), rule(std::move(rule)) {}
+
+  std::string_view name() const override { return label; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override { return {inputs[0]}; }
+  void backward(Backward& pass) const override { pass.add_gradient(0, pass.output_gradient()); }
+  std::optional<ShardingRule> sharding(const Signature& /*signature*/) const override { return rule; }
+  bool is_view() const override { return true; }
+
+  std::string_view label;
+  ShardingRule rule;
+};
+
+/// Records `body`, which sees to its own sharding, as in JAX's shard_map. The checker takes it for one op
+/// called `name`, which has these inputs and the rule that `rule_for` gives.
+Tensor record_manually(std::string_view name, const std::vector<Tensor>& inputs,
+                       const std::function<ShardingRule(const Signature&)>& rule_for,
+                       const std::function<Tensor()>& body, Where where = Where::current());
+
 /// An axis as an index from 0. One that x lacks is a `config` error that names `op` and the call.
 size_t axis_index(Tensor x, int axis, std::string_view op, Where where);
 
@@ -30,7 +52,7 @@ size_t axis_index(Tensor x, int axis, std::string_view op, Where where);
 /// Attributes the nodes recorded during its lifetime to a module.
 class ModuleScope {
  public:
-  ModuleScope(Graph& graph, std::string module);
+  ModuleScope(Graph& graph, std::string module, Where caller = {});
   ~ModuleScope();
   ModuleScope(const ModuleScope&) = delete;
   ModuleScope& operator=(const ModuleScope&) = delete;
@@ -38,6 +60,21 @@ class ModuleScope {
  private:
   Graph& graph_;
   std::string outer_;
+  Where outer_caller_;
+};
+
+/// For passes: the nodes recorded during its lifetime come from where another did.
+class OriginScope {
+ public:
+  OriginScope(Graph& graph, CallSite origin)
+      : graph_(graph), outer_(std::exchange(graph.origin, std::move(origin))) {}
+  ~OriginScope() { graph_.origin = std::move(outer_); }
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+
+ private:
+  Graph& graph_;
+  CallSite outer_;
 };
 
 /// Makes the nodes recorded during its lifetime the model's next block, unless they are in one already.

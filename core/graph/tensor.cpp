@@ -2,6 +2,8 @@
 
 namespace lockstep {
 
+Tensor::Tensor(Graph& graph, int id) : graph_(graph.anchor()), id_(id) {}
+
 Tensor::Tensor(Graph& graph, const StateRef& state)
     : Tensor(graph, graph.add_value({state.spec, {.is_state = true, .index = state.state}, state.offset})) {}
 
@@ -13,7 +15,7 @@ Graph& Tensor::graph() const {
   if (graph_ == nullptr)
     fail(Category::config,
          "an absent tensor is used, such as a bias that is off, or the targets in a prediction");
-  return *graph_;
+  return GraphAnchor::graph_at(graph_);
 }
 
 const TensorSpec& Tensor::spec() const {

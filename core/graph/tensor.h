@@ -7,6 +7,7 @@
 namespace lockstep {
 
 struct Graph;
+class GraphAnchor;
 struct StateRef;
 
 /// Where an op was called, for messages. Functions that record take it as a defaulted last argument.
@@ -30,7 +31,7 @@ class Tensor {
 
   // The rest is Lockstep's own, and no part of its API.
 
-  Tensor(Graph& graph, int id) : graph_(&graph), id_(id) {}
+  Tensor(Graph& graph, int id);
 
   /// The state's memory, seen from `graph`.
   Tensor(Graph& graph, const StateRef& state);
@@ -45,7 +46,7 @@ class Tensor {
   Tensor part(int64_t first, Shape shape) const;
 
  private:
-  Graph* graph_ = nullptr;
+  GraphAnchor* const* graph_ = nullptr;
   int id_ = -1;
 };
 

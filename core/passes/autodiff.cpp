@@ -24,9 +24,10 @@ class ReversePass final : public Backward {
     }
   }
 
-  Tensor run(Tensor seed) {
+  Tensor run(Tensor seed, const std::vector<Seed>& others) {
     const CallSite outer = graph_.origin;
     gradients_[result_.id()] = seed;
+    for (const Seed& other : others) gradients_[other.value.id()] = other.gradient;
     for (size_t i = graph_.nodes.size(); i-- > 0;) {
       node_ = graph_.nodes[i];  // a copy, because the rule appends nodes
       if (std::ranges::none_of(node_.outputs, [&](ValueId output) { return gradients_.contains(output); }))
@@ -148,9 +149,10 @@ class ReversePass final : public Backward {
 
 }  // namespace
 
-Tensor differentiate(Tensor result, Tensor seed, const std::vector<Leaf>& leaves) {
+Tensor differentiate(Tensor result, Tensor seed, const std::vector<Leaf>& leaves,
+                     const std::vector<Seed>& others) {
   expect(seed.spec() == result.spec(), "the seed has the result's type and shape");
-  return ReversePass(result, leaves).run(seed);
+  return ReversePass(result, leaves).run(seed, others);
 }
 
 }  // namespace lockstep

@@ -2,7 +2,6 @@
 
 #include <lockstep/core/passes/events.h>
 #include <lockstep/core/passes/lower.h>
-#include <lockstep/core/passes/simplify.h>
 
 namespace lockstep {
 namespace {
@@ -92,9 +91,7 @@ class Lowering {
 
 }  // namespace
 
-Section lower(Graph& graph, std::string name, const Target& target) {
-  remove_dead_nodes(graph);
-  hoist_collectives(graph);
+Section lower(const Graph& graph, std::string name, const Target& target) {
   Section section{std::move(name)};
   section.instructions.reserve(graph.nodes.size());
   Lowering lowering(graph, target);

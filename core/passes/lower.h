@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-/// Turns a graph into instructions with their streams, workspaces and events. Addresses are left to the
-/// planner.
-Section lower(Graph& graph, std::string name, const Target& target);
+/// Turns a graph that has no views into instructions with their streams, workspaces and events. Addresses are
+/// left to the planner.
+Section lower(const Graph& graph, std::string name, const Target& target);
 
 }  // namespace lockstep

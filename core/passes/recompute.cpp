@@ -93,7 +93,7 @@ class Recomputation {
 
 }  // namespace
 
-void recompute_activations(Graph& graph, Recompute mode) {
+Graph recompute_activations(Graph graph, Recompute mode) {
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   const auto backward = std::ranges::find_if(nodes, [](const Node& node) { return node.origin.backward; });
   Recomputation recomputation(graph, {nodes.begin(), backward}, mode);
@@ -107,6 +107,7 @@ void recompute_activations(Graph& graph, Recompute mode) {
     result.push_back(std::move(reader));
   }
   graph.nodes = std::move(result);
+  return graph;
 }
 
 }  // namespace lockstep

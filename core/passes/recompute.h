@@ -13,6 +13,6 @@ enum class Recompute {
 
 /// A pass for a graph that has been differentiated. Each activation is made just before backward needs it,
 /// from the same inputs and dropout counters, and so has the same bits.
-void recompute_activations(Graph& graph, Recompute mode);
+Graph recompute_activations(Graph graph, Recompute mode);
 
 }  // namespace lockstep

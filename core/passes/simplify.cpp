@@ -1,11 +1,39 @@
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
+#include <lockstep/core/graph/record.h>
 #include <lockstep/core/passes/simplify.h>
 
 namespace lockstep {
 
-void remove_dead_nodes(Graph& graph) {
+namespace {
+
+std::vector<Node>::iterator first_backward_node(Graph& graph) {
+  return std::ranges::find_if(graph.nodes, [](const Node& node) { return node.origin.backward; });
+}
+
+}  // namespace
+
+Graph remove_annotations(Graph graph) {
+  std::unordered_map<ValueId, ValueId> originals;
+  const auto restore = [&](ValueId& id) {
+    if (const auto found = originals.find(id); found != originals.end()) id = found->second;
+  };
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    std::ranges::for_each(node.inputs, restore);
+    if (dynamic_cast<const Annotation*>(node.op.get()) != nullptr) {
+      originals[node.outputs[0]] = node.inputs[0];
+    } else {
+      graph.nodes.push_back(std::move(node));
+    }
+  }
+  if (graph.result) restore(*graph.result);
+  for (Graph::SideTerm& term : graph.side_terms) restore(term.value);
+  return graph;
+}
+
+Graph remove_dead_nodes(Graph graph) {
   std::set<Storage> read_later;
   const auto is_needed = [&](ValueId output) {
     const Storage& storage = graph.values[output].storage;
@@ -21,18 +49,20 @@ void remove_dead_nodes(Graph& graph) {
   }
   std::ranges::reverse(live);
   graph.nodes = std::move(live);
+  return graph;
 }
 
-void hoist_collectives(Graph& graph) {
+Graph hoist_collectives(Graph graph) {
   for (auto node = graph.nodes.begin(); node != graph.nodes.end(); ++node) {
     if (node->is_pinned || !graph.is_collective(*node)) continue;
     auto place = node;
     while (place != graph.nodes.begin() && !graph.conflict(*(place - 1), *node)) --place;
     std::rotate(place, node, node + 1);
   }
+  return graph;
 }
 
-void accumulate_into(Graph& graph, const StateRef& state) {
+Graph accumulate_into(Graph graph, const StateRef& state) {
   for (Node& node : graph.nodes) {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const Storage& storage = graph.values[node.outputs[i]].storage;
@@ -41,9 +71,11 @@ void accumulate_into(Graph& graph, const StateRef& state) {
       node.accumulates[i] = true;
     }
   }
+  return graph;
 }
 
 void relocate(Graph& graph, const std::map<Storage, Value>& homes) {
+  if (homes.empty()) return;
   for (Value& value : graph.values) {
     if (const auto home = homes.find(value.storage); home != homes.end()) {
       value.storage = home->second.storage;
@@ -52,8 +84,8 @@ void relocate(Graph& graph, const std::map<Storage, Value>& homes) {
   }
 }
 
-std::vector<Node> split_off_backward(Graph& graph, StateRef& saved) {
-  const auto turn = std::ranges::find_if(graph.nodes, [](const Node& node) { return node.origin.backward; });
+Graph save_for_backward(Graph graph, StateRef saved) {
+  const auto turn = first_backward_node(graph);
   std::map<Storage, size_t> written_bytes;
   for (const Node& node : std::span(graph.nodes.begin(), turn)) {
     for (const ValueId id : node.outputs) {
@@ -74,10 +106,13 @@ std::vector<Node> split_off_backward(Graph& graph, StateRef& saved) {
     }
   }
   relocate(graph, homes);
+  return graph;
+}
 
-  std::vector<Node> backward(std::make_move_iterator(turn), std::make_move_iterator(graph.nodes.end()));
-  graph.nodes.erase(turn, graph.nodes.end());
-  return backward;
+Graph keep_half(Graph graph, bool backward) {
+  const auto turn = first_backward_node(graph);
+  graph.nodes.erase(backward ? graph.nodes.begin() : turn, backward ? turn : graph.nodes.end());
+  return graph;
 }
 
 }  // namespace lockstep

@@ -26,9 +26,9 @@ std::vector<Stretch> find_stretches(std::vector<Node>& nodes) {
 
 }  // namespace
 
-void gather_weights(Graph& graph, std::span<const Bucket> buckets, const FlatBuffer& weights,
-                    std::span<const ValueId> wholes, const Axis& data, bool is_stale) {
-  if (std::ranges::none_of(buckets, &Bucket::is_sharded)) return;
+Graph gather_weights(Graph graph, std::span<const Bucket> buckets, const FlatBuffer& weights, bool is_stale) {
+  if (std::ranges::none_of(buckets, &Bucket::is_sharded)) return graph;
+  const std::vector<ValueId> wholes = weights.wholes(graph, buckets);
   const BucketFinder bucket_of(graph, wholes);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   std::vector<Stretch> stretches = find_stretches(nodes);
@@ -58,9 +58,9 @@ void gather_weights(Graph& graph, std::span<const Bucket> buckets, const FlatBuf
     for (const auto& [i, whole] : stretch.gathers) {
       const ModuleScope inside(graph, "the weights from " + buckets[i].name);
       if (weights.has_whole(buckets[i])) {
-        all_gather_in_place({graph, whole}, data);
+        all_gather_in_place({graph, whole}, buckets[i].zero_group);
       } else {
-        all_gather({graph, weights.own(buckets[i])}, data, {graph, whole});
+        all_gather({graph, weights.own(buckets[i])}, buckets[i].zero_group, {graph, whole});
       }
       graph.nodes.back().is_pinned = true;
     }
@@ -74,6 +74,7 @@ void gather_weights(Graph& graph, std::span<const Bucket> buckets, const FlatBuf
     }
     std::ranges::move(stretch->nodes, std::back_inserter(graph.nodes));
   }
+  return graph;
 }
 
 }  // namespace lockstep

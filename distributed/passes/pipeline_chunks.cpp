@@ -1,13 +1,15 @@
 #include <map>
+#include <set>
 #include <tuple>
 
+#include <lockstep/core/base/arithmetic.h>
 #include <lockstep/distributed/passes/pipeline_chunks.h>
 
 namespace lockstep {
 
 ChunkSize ChunkSize::of(const Chunk& chunk, const Graph& graph) {
-  ChunkSize size{chunk.nodes.size()};
-  for (const Node& node : chunk.nodes) {
+  ChunkSize size{chunk.nodes};
+  for (const Node& node : std::span(graph.nodes).subspan(chunk.first_node, chunk.nodes)) {
     for (const auto* operands : {&node.inputs, &node.outputs}) {
       for (const ValueId id : *operands) size.bytes += graph.values[id].spec.bytes();
     }
@@ -34,7 +36,7 @@ std::vector<int> chunk_of_each_block(std::span<const int> blocks_by_chunk) {
   return chunks;
 }
 
-std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> blocks_by_chunk) {
+std::vector<Chunk> find_chunks(const Graph& graph, std::span<const int> blocks_by_chunk) {
   const std::vector<int> chunk_of_block = chunk_of_each_block(blocks_by_chunk);
   std::vector<Chunk> chunks(blocks_by_chunk.size());
   std::map<Storage, size_t> writers;  // the first chunk that writes each
@@ -55,8 +57,9 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
       makers.try_emplace(output, current);
       if (!node.op->is_view()) writers.try_emplace(graph.values[output].storage, current);
     }
-    chunks[current].nodes.push_back(node);
+    if (chunks[current].nodes++ == 0) chunks[current].first_node = &node - graph.nodes.data();
   }
+  chunks.back().is_last = true;
 
   // Besides its one input, a chunk may read the views that it makes of that.
   for (const auto& [node, chunk, id] : crossings) {
@@ -72,6 +75,20 @@ std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> bloc
          describe(node->op->name(), node->origin));
   }
   return chunks;
+}
+
+Graph keep_chunk(Graph graph, const Chunk& chunk) {
+  graph.nodes.erase(graph.nodes.begin(), graph.nodes.begin() + narrow<ptrdiff_t>(chunk.first_node));
+  graph.nodes.resize(chunk.nodes);
+  graph.input = chunk.input;
+  if (!chunk.is_last) {
+    graph.result = chunk.output.value();
+    graph.counts.clear();
+  }
+  std::set<ValueId> made;
+  for (const Node& node : graph.nodes) made.insert(node.outputs.begin(), node.outputs.end());
+  std::erase_if(graph.side_terms, [&](const Graph::SideTerm& term) { return !made.contains(term.value); });
+  return graph;
 }
 
 }  // namespace lockstep

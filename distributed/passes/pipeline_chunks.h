@@ -11,7 +11,9 @@ namespace lockstep {
 /// Consecutive blocks of a model. The first chunk also has all that comes before them, and the last all that
 /// comes after. Of P stages, stage s runs the chunks s, s + P, and so on.
 struct Chunk {
-  std::vector<Node> nodes;
+  size_t first_node = 0;
+  size_t nodes = 0;
+  bool is_last = false;
   std::optional<ValueId> input;   ///< From the chunk before.
   std::optional<ValueId> output;  ///< For the chunk after.
 };
@@ -31,7 +33,10 @@ std::vector<int> share_out_blocks(int blocks, int head_blocks, int chunks);
 
 std::vector<int> chunk_of_each_block(std::span<const int> blocks_by_chunk);
 
-/// Cuts a forward graph. Refuses a model that passes anything but one tensor from a chunk to the next.
-std::vector<Chunk> cut_into_chunks(const Graph& graph, std::span<const int> blocks_by_chunk);
+/// For a forward graph. Refuses a model that passes anything but one tensor from a chunk to the next.
+std::vector<Chunk> find_chunks(const Graph& graph, std::span<const int> blocks_by_chunk);
+
+/// A pass from the graph of a model to that of one of its chunks.
+Graph keep_chunk(Graph graph, const Chunk& chunk);
 
 }  // namespace lockstep

@@ -24,8 +24,9 @@ void zero_the_gaps(Tensor whole, Writes writes) {
 
 }  // namespace
 
-void reduce_gradients(Graph& graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
-                      std::span<const ValueId> wholes, const Axis& data, Accumulation accumulation) {
+Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
+                       Accumulation accumulation) {
+  const std::vector<ValueId> wholes = gradients.wholes(graph, buckets);
   const BucketFinder bucket_of(graph, wholes);
   const std::vector<Node> nodes = std::exchange(graph.nodes, {});
   std::vector<Writes> writes(buckets.size());
@@ -48,7 +49,7 @@ void reduce_gradients(Graph& graph, std::span<const Bucket> buckets, const FlatB
     const Bucket& bucket = buckets[*travelling];
     const ModuleScope inside(graph, "the gradients from " + bucket.name);
     copy_into({graph, gradients.own(bucket)},
-              Tensor(graph, wholes[*travelling]).part(bucket.own.first, {bucket.own.count}),
+              Tensor(graph, wholes[*travelling]).part(bucket.updated.first, {bucket.updated.count}),
               accumulation.is_first ? Write::replace : Write::accumulate);
   };
 
@@ -59,10 +60,11 @@ void reduce_gradients(Graph& graph, std::span<const Bucket> buckets, const FlatB
       take_part();
       travelling = i;
       zero_the_gaps(whole, writes[i]);
-    } else if (!accumulation.is_last || data.size() == 1) {
+    } else if (!accumulation.is_last || buckets[i].gradient_group.size() == 1) {
       return;
     }
-    buckets[i].is_sharded() ? reduce_scatter_in_place(whole, data) : sum_in_place(whole, data);
+    buckets[i].is_sharded() ? reduce_scatter_in_place(whole, buckets[i].zero_group)
+                            : sum_in_place(whole, buckets[i].gradient_group);
     graph.nodes.back().is_pinned = true;
   };
 
@@ -79,6 +81,7 @@ void reduce_gradients(Graph& graph, std::span<const Bucket> buckets, const FlatB
   }
   take_part();
   graph.origin = {};
+  return graph;
 }
 
 }  // namespace lockstep

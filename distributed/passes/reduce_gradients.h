@@ -12,13 +12,13 @@ struct Accumulation {
   auto operator<=>(const Accumulation&) const = default;
 };
 
-/// A pass for a backward graph that writes to `wholes`, which are those of `gradients`. It sums each bucket
-/// over the data-parallel ranks as soon as its last gradient is written, so that it travels while backward
+/// A pass for a backward graph that writes to the wholes of `gradients`. It sums each bucket
+/// over its gradient group as soon as its last gradient is written, so that it travels while backward
 /// goes on.
 ///  - A bucket that `gradients` holds whole adds up over the micro-batches, and is summed after the last: all
 ///    of it, or under ZeRO 1 each rank's own part.
 ///  - Under ZeRO 2 and 3 the whole is a temporary. Every micro-batch sums it, and keeps this rank's part.
-void reduce_gradients(Graph& graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
-                      std::span<const ValueId> wholes, const Axis& data, Accumulation accumulation);
+Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
+                       Accumulation accumulation);
 
 }  // namespace lockstep

@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 #include <utility>
 
 #include <lockstep/core/graph/basic_ops.h>
@@ -43,12 +44,14 @@ class TokenSharing {
   TokenSharing(Graph& graph, const Axis& ranks) : graph_(graph), ranks_(ranks) {}
 
   void add(const Node& node) {
-    graph_.origin = node.origin;
-    if (is_sum_of_partials(*node.op, ranks_) && graph_.values[node.inputs[0]].spec.shape.size() > 1) {
+    const OriginScope like(graph_, node.origin);
+    const ShardingRule rule = node.op->sharding(graph_.signature_of(node)).value_or(ShardingRule());
+    if (rule.exchange == ShardingRule::Exchange::sum && graph_.values[node.inputs[0]].spec.shape.size() > 1) {
       note_share(node.outputs[0], share_of({graph_, node.inputs[0]}, own_rows_of_sum, node.origin.source));
-    } else if (const Shared* shared = is_fan_out(*node.op, ranks_) ? find(node.inputs[0]) : nullptr) {
+    } else if (const Shared* shared =
+                   rule.exchange == ShardingRule::Exchange::fan_out ? find(node.inputs[0]) : nullptr) {
       join(*shared, node.outputs[0], own_rows_of_sum, node.origin.source);
-    } else if (!add_on_share(node)) {
+    } else if (!rule.takes_zero_rows || !add_on_share(node)) {
       for (const ValueId input : node.inputs) {
         whole_inputs_.insert(graph_.values[input].storage);
         const Shared* needed = find(input);
@@ -111,7 +114,7 @@ class TokenSharing {
   bool add_on_share(const Node& node) {
     if (std::ranges::none_of(node.inputs, [&](ValueId input) { return is_shared(input); })) return false;
     const TensorSpec& whole = graph_.values[node.inputs[0]].spec;
-    const auto op = node.op->for_rows({whole, stack_shape(whole, ranks_)[1] * ranks_.index});
+    const auto op = node.op->from_row(whole, stack_shape(whole, ranks_)[1] * ranks_.index).value_or(node.op);
     if (op == nullptr) return false;
 
     std::vector<Tensor> inputs;
@@ -141,12 +144,14 @@ class TokenSharing {
 
 }  // namespace
 
-std::set<Storage> share_out_tokens(Graph& graph, const Axis& tensor) {
+Graph shard_sequence(Graph graph, const Axis& tensor) {
   TokenSharing sharing(graph, tensor);
-  const CallSite outer = graph.origin;
   for (const Node& node : std::exchange(graph.nodes, {})) sharing.add(node);
-  graph.origin = outer;
-  return sharing.side_inputs();
+  const std::set<Storage> read = sharing.side_inputs();
+  for (Graph::Parameter& parameter : graph.parameters) {
+    if (read.contains(graph.values[parameter.value].storage)) parameter.gradient = Placement::Kind::partial;
+  }
+  return graph;
 }
 
 }  // namespace lockstep

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include <lockstep/core/graph/graph.h>
 #include <lockstep/distributed/mesh.h>
 
@@ -12,8 +10,7 @@ namespace lockstep {
 /// all-reduce becomes a reduce-scatter, the ops that go row by row follow, and the first op that needs all
 /// rows gets an all-gather, which backward repeats so that no whole tensor is kept.
 ///
-/// Returns the other storages that those ops read. Where that is a weight, its gradient is now only this
-/// rank's part of a sum.
-std::set<Storage> share_out_tokens(Graph& graph, const Axis& tensor);
+/// The gradient of a weight that those ops read becomes a partial sum.
+Graph shard_sequence(Graph graph, const Axis& tensor);
 
 }  // namespace lockstep

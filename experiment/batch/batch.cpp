@@ -56,7 +56,7 @@ Tensor MicroBatch::tensor_of(const Field& field, Graph& graph) const {
 }
 
 Batch MicroBatch::enter(Recording& recording, DType precision, bool training) const {
-  const auto tensor = [&](const Field& field) { return tensor_of(field, *recording.graph); };
+  const auto tensor = [&](const Field& field) { return tensor_of(field, recording.graph); };
   if (training) recording.dropout_counters = tensor({offsetof(Header, dropout), dropout_counters_spec()});
   recording.positions = tensor(document_positions_);
   recording.lengths = tensor(lengths_);

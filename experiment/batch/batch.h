@@ -2,7 +2,7 @@
 
 #include <lockstep/core/graph/graph.h>
 #include <lockstep/experiment/batch/batch_split.h>
-#include <lockstep/nn/blueprint.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 

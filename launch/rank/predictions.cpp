@@ -7,7 +7,7 @@
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/format/output_guard.h>
 #include <lockstep/data/prepare/prediction_file.h>
-#include <lockstep/experiment/batch/token_mixing.h>
+#include <lockstep/experiment/batch/model_checks.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/sentence_folder.h>
 #include <lockstep/launch/rank/predictions.h>

@@ -4,9 +4,9 @@
 #include <lockstep/kernels/ops/attention/head_norm.h>
 #include <lockstep/kernels/ops/attention/rope.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
-#include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/layers/attention.h>
 #include <lockstep/nn/layers/shared_heads.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 
@@ -16,7 +16,8 @@ struct SelfAttention::Parts {
   Parts(const Scope& scope, const Options& options);
 
   Tensor attend(Tensor qkv) const;
-  Tensor attend_with_cache(Tensor qkv, const Recording::Cache& cache) const;
+  Tensor attend_with_shared_head(Tensor qkv) const;
+  Tensor attend_with_cache(Tensor qkv, const Recording::Sequences& sequences) const;
   Tensor rotate_at(Tensor qkv, Tensor positions, int64_t limit) const;
   Tensor rope_table(int64_t length) const;
 
@@ -32,7 +33,7 @@ SelfAttention::SelfAttention(const Scope& scope, const Options& options)
     : Module(scope), parts_(std::make_shared<Parts>(scope, options)) {}
 
 Tensor SelfAttention::forward(Tensor qkv) const {
-  return parts_->attend(qkv);
+  return parts_->sharers.size() > 1 ? parts_->attend_with_shared_head(qkv) : parts_->attend(qkv);
 }
 
 SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(scope), options(options) {
@@ -65,23 +66,26 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
            .vendor_dropout = scope.blueprint().options.vendor_dropout,
            .window = options.window};
   if (!options.head_norm_epsilon) return;
-  const auto gain = [&, size = int64_t{head_dim}](const char* name) {
-    const LogicalTensor tensor{(scope / name).path(), {size}, Init::constant(1)};
-    return scope.blueprint().declare(ParameterSpec::replicated(tensor, /*is_partial=*/true));
+  query_gain = scope.parameter("q_norm.weight", {head_dim}, Init::constant(1));
+  key_gain = scope.parameter("k_norm.weight", {head_dim}, Init::constant(1));
+}
+
+Tensor SelfAttention::Parts::attend_with_shared_head(Tensor qkv) const {
+  const auto rule = [&](const Signature& signature) {
+    return attention_sharding(signature, local.layout.head_dim / sharers.size(), /*knows_borders=*/false);
   };
-  query_gain = gain("q_norm.weight");
-  key_gain = gain("k_norm.weight");
+  return record_manually("attention", {qkv, query_gain, key_gain}, rule,
+                         [&] { return attend(gather_shared_head(qkv, local.layout, sharers)); });
 }
 
 Tensor SelfAttention::Parts::attend(Tensor qkv) const {
-  if (sharers.size() > 1) qkv = gather_shared_head(qkv, local.layout, sharers);
   if (options.head_norm_epsilon)
     qkv = normalise_heads(qkv, query_gain, key_gain, local.layout,
                           static_cast<float>(*options.head_norm_epsilon));
-  const Recording& recording = scope.blueprint().recording;
-  if (recording.cache) return attend_with_cache(qkv, *recording.cache);
+  Recording& recording = Recording::of(scope);
+  if (recording.sequences) return attend_with_cache(qkv, *recording.sequences);
   AttentionOptions call = local;
-  call.dropout = scope.blueprint().use(local.dropout);
+  call.dropout = recording.use(local.dropout);
   // Rope sees only the distance between two tokens, so a document need not start at angle 0.
   if (recording.packed) {
     call.packing = recording.packed->packing;
@@ -102,15 +106,18 @@ Tensor SelfAttention::Parts::rotate_at(Tensor qkv, Tensor positions, int64_t lim
   return rope(qkv, angles.part(0, {qkv.shape().at(1), local.layout.head_dim}), local.layout);
 }
 
-Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Cache& cache) const {
-  const Tensor positions = scope.blueprint().recording.positions;
-  qkv = rotate_at(qkv, positions, cache.capacity);
+Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Sequences& sequences) const {
+  if (!options.is_causal)
+    refuse_call(qkv.graph(), "attention", "it sees later tokens, so the model cannot generate",
+                Where::current());
+  Recording& recording = Recording::of(scope);
+  const Tensor positions = recording.positions;
+  qkv = rotate_at(qkv, positions, sequences.capacity);
   AttentionOptions without_dropout = local;
   without_dropout.dropout = {};
-  const CachedAttention op(without_dropout, cache.slot_count, cache.capacity);
-  const Tensor stored =
-      scope.blueprint().constant("cache of " + scope.path(), op.cache_spec(qkv.dtype()), nullptr);
-  return record_into({{}, stored}, Write::accumulate, op, {qkv, cache.slots, positions})[0];
+  const CachedAttention op(without_dropout, sequences.count, sequences.capacity);
+  const Tensor stored = recording.state(scope, op.cache_spec(qkv.dtype()));
+  return record_into({{}, stored}, Write::accumulate, op, {qkv, sequences.slots, positions})[0];
 }
 
 Tensor SelfAttention::Parts::rope_table(int64_t length) const {
@@ -130,7 +137,7 @@ Tensor SelfAttention::Parts::rope_table(int64_t length) const {
   const std::string_view angles(reinterpret_cast<const char*>(options.rope_frequencies.data()),
                                 options.rope_frequencies.size() * sizeof(float));
   const std::string name = fmt::format("rope table {:x}", std::hash<std::string_view>()(angles));
-  return scope.blueprint().constant(name, {DType::f32, {length, local.layout.head_dim}}, fill);
+  return Recording::of(scope).constant(name, {DType::f32, {length, local.layout.head_dim}}, fill);
 }
 
 }  // namespace lockstep

@@ -2,8 +2,8 @@
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/norm/batch_norm.h>
-#include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/layers/image_layers.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 namespace {
@@ -53,7 +53,7 @@ Tensor BatchNorm::forward(Tensor x) const {
   const Blueprint& blueprint = scope().blueprint();
   const auto gather = [replicas = blueprint.options.data](Tensor own) { return all_gather(own, replicas); };
   const auto [y, mean, variance, count] =
-      batch_norm(x, gain_, bias_, blueprint.recording.present, epsilon_, gather);
+      batch_norm(x, gain_, bias_, Recording::of(scope()).present, epsilon_, gather);
 
   // A single value has no variance, and a pass of nothing but padding has no mean.
   const Tensor rate = greater(count, 1) * momentum_;

@@ -1,27 +1,12 @@
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops/elementwise/dropout.h>
-#include <lockstep/kernels/ops/elementwise/padding.h>
 #include <lockstep/kernels/ops/norm/norm.h>
 #include <lockstep/kernels/ops/reduction/text_pooling.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
-#include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/layers/layers.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
-namespace {
-
-Tensor drop_as_if_padded(Tensor x, DropoutSite site, const Recording& recording) {
-  if (!recording.packed) return dropout(x, site, recording.dropout_counters);
-  // A packed pass has room for at least two texts, so the first axis tells what x's rows are.
-  const bool has_tokens = x.size(0) == 1;
-  const Tensor places = has_tokens ? recording.packed->token_places : recording.packed->text_places;
-  if (x.size(has_tokens ? 1 : 0) != places.size(0))
-    refuse_call(x.graph(), "dropout", "its rows are neither the tokens nor the texts", Where::current());
-  return record(PackedDropout(site, x.spec().elements() / places.size(0)),
-                {x, recording.dropout_counters, places})[0];
-}
-
-}  // namespace
 
 LayerNorm::LayerNorm(const Scope& scope, int64_t width, double epsilon)
     : Module(scope),
@@ -42,22 +27,30 @@ Tensor RmsNorm::forward(Tensor x) const {
   return rms_norm(x, gain_, epsilon_);
 }
 
-DropoutLayer::DropoutLayer(const Scope& scope, double probability, int64_t shared_features)
+DropoutLayer::DropoutLayer(const Scope& scope, double probability, int64_t features)
     : Module(scope),
       probability_(static_cast<float>(probability)),
       site_(scope.blueprint().dropout_site(probability).id),
-      shared_features_(shared_features) {}
+      features_(features) {}
 
 Tensor DropoutLayer::forward(Tensor x) const {
-  Blueprint& blueprint = scope().blueprint();
-  const DropoutSite site = blueprint.use({probability_, site_});
-  const Recording& recording = blueprint.recording;
+  Recording& recording = Recording::of(scope());
+  const DropoutSite site = recording.use({probability_, site_});
   if (!site.active() || !recording.dropout_counters) return x;
-  if (shared_features_ == 0) return drop_as_if_padded(x, site, recording);
-  // An element's mask depends on its place among all of the features.
-  const Range own = blueprint.options.tensor.share(shared_features_);
-  return slice(drop_as_if_padded(pad_columns(x, own.first, shared_features_), site, recording), -1, own.first,
-               own.count);
+  if (features_ > 0) {
+    ShardingRule rule = ShardingRule::view();
+    rule.whole_columns = features_;
+    x = record(Annotation("dropout", rule), {x})[0];
+  }
+  if (!recording.packed) return dropout(x, site, recording.dropout_counters);
+
+  // A packed pass has room for at least two texts, so the first axis tells what x's rows are.
+  const bool has_tokens = x.size(0) == 1;
+  const Tensor places = has_tokens ? recording.packed->token_places : recording.packed->text_places;
+  if (x.size(has_tokens ? 1 : 0) != places.size(0))
+    refuse_call(x.graph(), "dropout", "its rows are neither the tokens nor the texts", Where::current());
+  return record(PackedDropout(site, x.spec().elements() / places.size(0)),
+                {x, recording.dropout_counters, places})[0];
 }
 
 EmbeddingTable::EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation)
@@ -76,15 +69,15 @@ PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int6
     : Module(scope), table_(scope, positions, width, deviation), positions_(positions) {}
 
 Tensor PositionEmbedding::forward(Tensor tokens) const {
-  const Blueprint& blueprint = scope().blueprint();
-  if (const Tensor given = blueprint.recording.positions) return table_(given);
-  if (const auto& packed = blueprint.recording.packed) return table_(packed->positions);
+  Recording& recording = Recording::of(scope());
+  if (const Tensor given = recording.positions) return table_(given);
+  if (const auto& packed = recording.packed) return table_(packed->positions);
   const TensorSpec spec{DType::i32, tokens.shape()};
   if (spec.columns() > positions_) {
     fail(Category::config, "{} has {} positions, but a sample has {} tokens", scope().path(), positions_,
          spec.columns());
   }
-  return table_(blueprint.constant("positions", spec, [spec](void* elements) {
+  return table_(recording.constant("positions", spec, [spec](void* elements) {
     for (int64_t i = 0; i < spec.elements(); ++i)
       static_cast<int32_t*>(elements)[i] = static_cast<int32_t>(i % spec.columns());
   }));
@@ -93,7 +86,7 @@ Tensor PositionEmbedding::forward(Tensor tokens) const {
 TextPooling::TextPooling(const Scope& scope, TextPoolingKind kind) : Module(scope), kind_(kind) {}
 
 Tensor TextPooling::forward(Tensor x) const {
-  const Tensor texts = scope().blueprint().recording.texts;
+  const Tensor texts = Recording::of(scope()).texts;
   if (!texts) refuse_call(x.graph(), "TextPooling", "the model does not read texts", Where::current());
   return record(PoolTexts(kind_), {x, texts})[0];
 }
@@ -109,11 +102,18 @@ Tensor AllSamples::forward(Tensor x) const {
   const auto sum_own_rows = [replicas](Backward& pass) {
     pass.add_gradient(1, reduce_scatter(pass.output_gradient(), replicas));
   };
-  const Tensor stack = with_gradient(all_gather(detach(x), replicas), {x}, sum_own_rows);
-  Shape shape = x.shape();
-  shape.at(0) *= replicas.size();
-  // Rotated in this way, so that all replicas record the same ops.
-  return reshape(slice(concat({stack, stack}, 0), 0, replicas.index, replicas.size()), shape);
+  const auto gathers_rows = [](const Signature& signature) {
+    ShardingRule rule = ShardingRule::along(signature, {0});
+    rule.inputs[0].at(0) = ShardingRule::kGathered;
+    return rule;
+  };
+  return record_manually("all_samples", {x}, gathers_rows, [&] {
+    const Tensor stack = with_gradient(all_gather(detach(x), replicas), {x}, sum_own_rows);
+    Shape shape = x.shape();
+    shape.at(0) *= replicas.size();
+    // Rotated in this way, so that all replicas record the same ops.
+    return reshape(slice(concat({stack, stack}, 0), 0, replicas.index, replicas.size()), shape);
+  });
 }
 
 }  // namespace lockstep

@@ -34,15 +34,16 @@ class RmsNorm final : public Module {
 /// evaluation or at probability 0.
 class DropoutLayer final : public Module {
  public:
-  /// Between a ColumnLinear and a RowLinear, `shared_features` is the number of the former's outputs.
-  DropoutLayer(const Scope& scope, double probability, int64_t shared_features = 0);
+  /// `features` is needed only between a ColumnLinear and a RowLinear, after an op of your own that has no
+  /// sharding rule and changes the shape. It is how many there are on all ranks together.
+  DropoutLayer(const Scope& scope, double probability, int64_t features = 0);
 
  private:
   Tensor forward(Tensor x) const override;
 
   float probability_;
   uint32_t site_;
-  int64_t shared_features_;
+  int64_t features_;
 };
 
 /// Takes int32 indices, and gives a learned vector for each: zeros for one that is outside the table.

@@ -48,6 +48,7 @@ struct StoredLayer {
   std::string name;
   int64_t features = 0;
   std::vector<Range> rows;
+  std::vector<Placement::Segment> segments;
 };
 
 std::vector<StoredLayer> stored_layers(const Scope& parent,
@@ -59,6 +60,7 @@ std::vector<StoredLayer> stored_layers(const Scope& parent,
                              : layers.emplace_back(StoredLayer{name});
     const Range rows = share_of_features(parent / name, features);
     layer.rows.push_back({layer.features + rows.first, rows.count});
+    layer.segments.push_back({features, rows.count});
     layer.features += features;
   }
   return layers;
@@ -113,13 +115,15 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
   };
   const std::vector<StoredLayer> layers = stored_layers(parent, outputs);
   for (auto layer = layers.begin(); layer != layers.end();) {
-    ParameterSpec weight{.shape = {0, inputs}, .sharded = true};
-    ParameterSpec bias{.shape = {0}, .sharded = true};
+    ParameterSpec weight{.shape = {0, inputs}};
+    ParameterSpec bias{.shape = {0}};
+    std::vector<Placement::Segment> segments;
     std::vector<Adapters::Layer> adapted;
     for (const auto treatment = treatment_of(*layer);
          layer != layers.end() && treatment_of(*layer) == treatment; ++layer) {
       const Scope scope = parent / layer->name;
       adapted.push_back({scope, layer->features, layer->rows});
+      segments.insert(segments.end(), layer->segments.begin(), layer->segments.end());
       for (const Range& rows : layer->rows) {
         weight.pieces.push_back(weight_piece(scope, layer->features, inputs, {rows, {0, inputs}},
                                              bias.shape[0] * inputs, options));
@@ -128,9 +132,10 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
         weight.shape[0] = bias.shape[0] += rows.count;
       }
     }
+    const Placement placement = weight.placement = bias.placement = Placement::sharded(0, segments);
     parts_->products.push_back({LinearWeight(parent, std::move(weight)),
                                 options.bias ? parent.blueprint().declare(std::move(bias)) : Parameter(),
-                                Adapters(scope(), adapted, inputs)});
+                                Adapters(scope(), adapted, inputs, placement)});
   }
 }
 
@@ -151,12 +156,14 @@ struct RowLinear::Parts {
 RowLinear::RowLinear(const Scope& scope, int64_t inputs, int64_t outputs, const LinearOptions& options)
     : Module(scope), parts_(std::make_shared<Parts>()) {
   const Range columns = share_of_features(scope, inputs);
+  const Placement placement = Placement::sharded(1, {{inputs, columns.count}});
   parts_->weight = {scope,
                     {.shape = {outputs, columns.count},
                      .pieces = {weight_piece(scope, outputs, inputs, {{0, outputs}, columns}, 0, options)},
-                     .sharded = true}};
+                     .placement = placement}};
   parts_->bias = declare_whole_bias(scope, outputs, inputs, options);
-  parts_->adapters = {scope, std::vector<Adapters::Layer>{{scope, outputs, {{0, outputs}}}}, inputs, columns};
+  parts_->adapters = {scope, std::vector<Adapters::Layer>{{scope, outputs, {{0, outputs}}}}, inputs,
+                      placement};
 }
 
 Tensor RowLinear::forward(Tensor x) const {

@@ -9,9 +9,8 @@
 
 // Linear layers on the last axis. A ColumnLinear followed by a RowLinear is tensor parallel: the pair
 // exchanges one all-reduce going forward and one going backward. Between the two each rank has only a share
-// of the features, so only `swiglu`, SelfAttention, DropoutLayer and element-wise ops belong there, and no
-// other parameter or tensor may join in: it would get only a part of its gradient. These two can also be
-// quantized and given LoRA adapters.
+// of the features, so a model that mixes them there, other than by `swiglu` and SelfAttention, is refused.
+// These two can also be quantized and given LoRA adapters.
 namespace lockstep {
 
 struct LinearOptions {

@@ -1,5 +1,6 @@
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/nn/layers/linear_weight.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 
@@ -22,7 +23,7 @@ LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(
 }
 
 Tensor LinearWeight::apply(Tensor x, Tensor bias, Where where) const {
-  if (blocks_ && blueprint_->recording.cache && x.spec().rows() <= kMostQuantizedProductRows)
+  if (blocks_ && blueprint_->recording->sequences && x.spec().rows() <= kMostQuantizedProductRows)
     return record(QuantizedProduct(*blocks_, x.dtype()), {x, weight_, bias}, where)[0];
   return linear(x, matrix(x.dtype(), where), bias, where);
 }

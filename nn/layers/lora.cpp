@@ -4,6 +4,7 @@
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/reduction/reduction.h>
 #include <lockstep/nn/layers/lora.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 namespace {
@@ -70,14 +71,14 @@ struct LoraGradient {
 }  // namespace
 
 Adapters::Adapters(const Scope& product, std::span<const Layer> layers, int64_t inputs,
-                   std::optional<Range> columns)
+                   const Placement& placement)
     : scope_(product / "lora") {
   Blueprint& blueprint = product.blueprint();
   const Tuning& tuning = blueprint.options.tuning;
   if (!tuning.lora) return;
   const int64_t rank = tuning.lora->rank;
-  const bool is_row_layer = columns.has_value();
-  const Range own_inputs = columns.value_or(Range{0, inputs});
+  const bool is_row_layer = placement.axis == 1;
+  const Range own_inputs = is_row_layer ? blueprint.options.tensor.share(inputs) : Range{0, inputs};
 
   struct Specs {
     ParameterSpec down, up;
@@ -106,14 +107,13 @@ Adapters::Adapters(const Scope& product, std::span<const Layer> layers, int64_t 
   }
   for (const auto& [treatment, specs] : by_treatment) {
     const Shape down_shape{std::ssize(specs.outputs) * rank, own_inputs.count};
-    stacks_.push_back({blueprint.declare({down_shape, specs.down.pieces, is_row_layer, !is_row_layer}),
-                       blueprint.declare({{outputs, rank}, specs.up.pieces, !is_row_layer, is_row_layer}),
-                       specs.outputs});
+    stacks_.push_back(
+        {blueprint.declare({down_shape, specs.down.pieces, is_row_layer ? placement : Placement()}),
+         blueprint.declare({{outputs, rank}, specs.up.pieces, is_row_layer ? Placement() : placement}),
+         specs.outputs});
   }
   // Only a dropout that is used takes a site, since the sites' numbers decide all masks.
-  const bool is_shared = is_row_layer && blueprint.options.tensor.size() > 1;
-  if (!stacks_.empty() && tuning.lora->dropout > 0)
-    dropout_.emplace(*scope_, tuning.lora->dropout, is_shared ? inputs : 0);
+  if (!stacks_.empty() && tuning.lora->dropout > 0) dropout_.emplace(*scope_, tuning.lora->dropout);
 }
 
 Tensor Adapters::block_scales(size_t stack, int64_t outputs) const {
@@ -122,7 +122,7 @@ Tensor Adapters::block_scales(size_t stack, int64_t outputs) const {
   std::string name = "LoRA's scales";  // so layers of one shape share them
   for (const Range& block : blocks) name += fmt::format(" {}+{}", block.first, block.count);
   const TensorSpec spec{DType::f32, {outputs, std::ssize(blocks), 1}};
-  return scope_->blueprint().constant(name, spec, [blocks, scale, spec](void* elements) {
+  return Recording::of(*scope_).constant(name, spec, [blocks, scale, spec](void* elements) {
     const std::span scales(static_cast<float*>(elements), spec.elements());
     std::ranges::fill(scales, 0.0F);
     for (size_t adapter = 0; adapter < blocks.size(); ++adapter) {
@@ -143,9 +143,11 @@ Tensor Adapters::apply(Tensor x, const LinearWeight& weight, Tensor bias) const 
     const int64_t outputs = term.up.size(0);
     term.narrow = linear(dropped, term.down);
     term.scales = block_scales(i, outputs);
-    const Tensor blocks =
-        elementwise(Formula::multiply, {reshape(term.up, {outputs, 1, -1}), term.scales}, x.dtype());
-    term.blocks = reshape(blocks, {outputs, -1});
+    const auto by_output = [](const Signature& signature) { return ShardingRule::along(signature, {1}); };
+    term.blocks = record_manually("lora", {term.up}, by_output, [&] {
+      const Tensor up = reshape(term.up, {outputs, 1, -1});
+      return reshape(elementwise(Formula::multiply, {up, term.scales}, x.dtype()), {outputs, -1});
+    });
     y = add_product(y, Transpose::b, term.narrow, term.blocks, i == 0 ? bias : Tensor());
   }
   const Tensor matrix = weight.matrix(x.dtype());

@@ -24,9 +24,8 @@ class Adapters {
 
   Adapters() = default;
 
-  /// The product's outputs are the layers', side by side. `columns` are this rank's inputs, for a row layer.
-  Adapters(const Scope& product, std::span<const Layer> layers, int64_t inputs,
-           std::optional<Range> columns = {});
+  /// The product's outputs are the layers', side by side. `placement` is that of its weight.
+  Adapters(const Scope& product, std::span<const Layer> layers, int64_t inputs, const Placement& placement);
 
   /// x·weightᵀ + bias, with the updates if there are any. The bias may be absent.
   Tensor apply(Tensor x, const LinearWeight& weight, Tensor bias) const;

@@ -7,6 +7,7 @@
 // The layers at both ends of a language model. Each rank of the tensor group holds a share of the vocabulary.
 namespace lockstep {
 
+struct ChunkedHead;
 struct VocabularyTable;
 
 /// Takes int32 tokens, and gives each one's vector: zeros for a text's padding.
@@ -27,22 +28,33 @@ class TokenEmbedding final : public Module {
 class LmHead final : public Module {
  public:
   /// Uses the embedding's weights if `tied`, and otherwise its own of the same size. If there is to be a
-  /// bias, `bias_owner` is the module that it is named under.
-  LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, const Scope* bias_owner = nullptr);
+  /// bias, `bias_owner` is the module that it is named under. With a `soft_cap` of c, a logit x becomes
+  /// c tanh(x / c).
+  LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, const Scope* bias_owner = nullptr,
+         double soft_cap = 0);
 
-  // These two are Lockstep's own, and no part of its API.
+  // The rest is Lockstep's own, and no part of its API.
 
-  /// The sum of the losses of all targets that are not negative, as FP32 [1].
-  Tensor loss(Tensor hidden, Tensor targets) const;
+  /// Both are FP32 [1], and count the targets that are not negative.
+  struct Sums {
+    Tensor loss;
+    Tensor correct;  ///< The targets that are the likeliest token, if they are asked for.
+  };
+  Sums cross_entropy(Tensor hidden, Tensor targets, bool counts_correct) const;
+
+  /// Of each target, in FP32 and shaped like them: 0 for a negative one.
+  Tensor log_probabilities(Tensor hidden, Tensor targets) const;
 
   /// This rank's share of the logits of a few rows, in FP32 and with padding at the end of each.
   Tensor own_logits(Tensor hidden) const;
 
  private:
   Tensor forward(Tensor hidden) const override;
+  ChunkedHead in_chunks(Tensor hidden, Tensor targets) const;
 
   std::shared_ptr<const VocabularyTable> table_;
   Parameter bias_;
+  double soft_cap_;
 };
 
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/nn/layers/layers.h>
-#include <lockstep/nn/losses/built_in_losses.h>
+#include <lockstep/nn/registries.h>
 
 namespace lockstep {
 namespace {
@@ -47,11 +47,15 @@ void expect_targets_like(const Shape& wanted, Tensor predictions, const Batch& b
 }
 
 /// A loss whose targets are shaped like the predictions.
-Loss on_values(std::function<Losses(Tensor predictions, Tensor targets)> compute) {
-  return {Loss::Targets::values, [compute = std::move(compute)](Tensor predictions, const Batch& batch) {
-            expect_targets_like(predictions.shape(), predictions, batch);
-            return compute(predictions, batch.targets);
-          }};
+Loss on_values(std::function<Losses(Tensor predictions, Tensor targets)> compute,
+               Loss::Range range = Loss::Range::any) {
+  return {.targets = Loss::Targets::values,
+          .compute =
+              [compute = std::move(compute)](Tensor predictions, const Batch& batch) {
+                expect_targets_like(predictions.shape(), predictions, batch);
+                return compute(predictions, batch.targets);
+              },
+          .range = range};
 }
 
 Loss cross_entropy_loss(const Settings& settings, const Scope& scope) {
@@ -59,32 +63,37 @@ Loss cross_entropy_loss(const Settings& settings, const Scope& scope) {
       about("label_smoothing", "The share of each target that is spread over all classes"), 0,
       at_least(0).at_most(1));
   const OutputWeights class_weights(settings, about("class_weights", "A number for each class"), scope);
-  return {Loss::Targets::classes, [=](Tensor logits, const Batch& batch) {
-            expect_targets_like({logits.shape().begin(), logits.shape().end() - 1}, logits, batch);
-            const int64_t classes = logits.size(-1);
-            Tensor chosen = one_hot(batch.targets, classes);
-            const Tensor has_target = sum(chosen, {-1});
-            Tensor shares = chosen;
-            if (smoothing > 0)
-              shares = chosen * (1 - smoothing) + has_target * (smoothing / static_cast<double>(classes));
-            if (const Tensor weights = class_weights.for_outputs_of(logits)) {
-              shares = shares * weights;
-              chosen = chosen * weights;
-            }
-            return Losses{-row_sums(shares * log_softmax(logits)), row_sums(chosen),
-                          if_else(row_sums(has_target), equal(argmax(logits), batch.targets), -1)};
-          }};
+  Loss loss{Loss::Targets::classes, [=](Tensor logits, const Batch& batch) {
+              expect_targets_like({logits.shape().begin(), logits.shape().end() - 1}, logits, batch);
+              const int64_t classes = logits.size(-1);
+              Tensor chosen = one_hot(batch.targets, classes);
+              const Tensor has_target = sum(chosen, {-1});
+              Tensor shares = chosen;
+              if (smoothing > 0)
+                shares = chosen * (1 - smoothing) + has_target * (smoothing / static_cast<double>(classes));
+              if (const Tensor weights = class_weights.for_outputs_of(logits)) {
+                shares = shares * weights;
+                chosen = chosen * weights;
+              }
+              return Losses{-row_sums(shares * log_softmax(logits)), row_sums(chosen),
+                            if_else(row_sums(has_target), equal(argmax(logits), batch.targets), -1)};
+            }};
+  loss.ignores_padding = true;
+  loss.is_plain_cross_entropy = smoothing == 0 && !settings.has("class_weights");
+  return loss;
 }
 
 Loss binary_cross_entropy_loss(const Settings& settings, const Scope& scope) {
   const OutputWeights positive_weights(
       settings, about("pos_weight", "For each output, the weight of a positive target"), scope);
-  return on_values([=](Tensor logits, Tensor targets) {
-    const Tensor weights = positive_weights.for_outputs_of(logits);
-    const Tensor positive = weights ? targets * weights : targets;
-    return Losses{.values = positive * softplus(-logits) + (1 - targets) * softplus(logits),
-                  .correct = equal(greater(logits, 0), greater(targets, 0.5))};
-  });
+  return on_values(
+      [=](Tensor logits, Tensor targets) {
+        const Tensor weights = positive_weights.for_outputs_of(logits);
+        const Tensor positive = weights ? targets * weights : targets;
+        return Losses{.values = positive * softplus(-logits) + (1 - targets) * softplus(logits),
+                      .correct = equal(greater(logits, 0), greater(targets, 0.5))};
+      },
+      Loss::Range::probabilities);
 }
 
 Loss squared_error_loss(const Settings& /*settings*/, const Scope& /*scope*/) {
@@ -110,11 +119,13 @@ Loss huber_loss(const Settings& settings, const Scope& /*scope*/) {
 
 // The mean is over samples and not over elements, as in "batchmean".
 Loss kl_loss(const Settings& /*settings*/, const Scope& /*scope*/) {
-  return on_values([](Tensor logits, Tensor targets) {
-    const Tensor log_targets = log(if_else(targets, targets, 1));  // 0 log 0 is 0
-    return Losses{.values = row_sums(targets * (log_targets - log_softmax(logits))),
-                  .correct = equal(argmax(logits), argmax(targets))};
-  });
+  return on_values(
+      [](Tensor logits, Tensor targets) {
+        const Tensor log_targets = log(if_else(targets, targets, 1));  // 0 log 0 is 0
+        return Losses{.values = row_sums(targets * (log_targets - log_softmax(logits))),
+                      .correct = equal(argmax(logits), argmax(targets))};
+      },
+      Loss::Range::distribution);
 }
 
 Loss info_nce_loss(const Settings& settings, const Scope& scope) {
@@ -142,29 +153,7 @@ Loss info_nce_loss(const Settings& settings, const Scope& scope) {
           }};
 }
 
-bool is_builder(const LossBuilder& build, decltype(&cross_entropy_loss) built_in) {
-  const auto* function = build.target<decltype(built_in)>();
-  return function != nullptr && *function == built_in;
-}
-
 }  // namespace
-
-bool is_built_in_cross_entropy(const LossBuilder& build) {
-  return is_builder(build, cross_entropy_loss);
-}
-
-bool is_built_in_binary_cross_entropy(const LossBuilder& build) {
-  return is_builder(build, binary_cross_entropy_loss);
-}
-
-bool is_built_in_kl(const LossBuilder& build) {
-  return is_builder(build, kl_loss);
-}
-
-bool is_plain_cross_entropy(const LossBuilder& build, const Settings& settings) {
-  return is_built_in_cross_entropy(build) && !settings.has("class_weights") &&
-         settings.find<double>("label_smoothing").value_or(0) == 0;
-}
 
 void register_built_in_losses() {
   register_loss("cross_entropy", cross_entropy_loss);

@@ -1,6 +1,5 @@
 #include <lockstep/core/graph/record.h>
 #include <lockstep/kernels/ops.h>
-#include <lockstep/nn/losses/built_in_losses.h>
 #include <lockstep/nn/registries.h>
 
 namespace lockstep {

@@ -36,15 +36,30 @@ struct Loss {
     pairs,    ///< None, but each sample is two texts that belong together.
   };
 
+  /// What `compute` gets.
+  enum class Takes {
+    predictions,
+    /// Of a LanguageModel's targets: [rows, length], with 0 where there is none. The head works in chunks,
+    /// so the logits never exist whole. Values of that shape count only where there is a target.
+    log_probabilities,
+  };
+
   /// Calls `compute` on the predictions in FP32.
   Losses operator()(Tensor predictions, const Batch& batch) const;
 
   Targets targets = Targets::values;
   std::function<Losses(Tensor predictions, const Batch& batch)> compute;
+  Takes takes = Takes::predictions;
+
+  // No part of the API.
+  enum class Range { any, probabilities, distribution };
+  Range range = Range::any;             ///< Of its targets. A distribution's add up to 1.
+  bool ignores_padding = false;         ///< A token without a target adds nothing to it or to its weight.
+  bool is_plain_cross_entropy = false;  ///< An LmHead can compute it.
 };
 
-/// Reads the config's section `loss`. The scope serves for constants and AllSamples; parameters belong in the
-/// model.
+/// Reads the config's section `loss`. The scope serves for constants, AllSamples and a FrozenModel;
+/// parameters belong in the model.
 using LossBuilder = std::function<Loss(const Settings& settings, const Scope& scope)>;
 
 /// Makes it `loss.type: <name>`.

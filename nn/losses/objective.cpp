@@ -1,7 +1,6 @@
 #include <lockstep/kernels/ops.h>
-#include <lockstep/nn/blueprint.h>
-#include <lockstep/nn/losses/built_in_losses.h>
 #include <lockstep/nn/losses/objective.h>
+#include <lockstep/nn/recording.h>
 #include <lockstep/nn/registries.h>
 
 namespace lockstep {
@@ -30,15 +29,33 @@ bool suits(Loss::Targets targets, const ModelTraits& model) {
   return usual_loss(model) == "cross_entropy" || (model.task == Task::embedding && model.outputs > 0);
 }
 
+// The optimizer adds up the sums of all passes and replicas.
+ShardingRule sums_all(const Signature& signature) {
+  return {.inputs = {ShardingRule::Labels(signature.inputs[0].shape.size(), ShardingRule::kGathered)}};
+}
+
+Tensor count_of(Tensor present) {
+  return record_manually("the loss", {present}, sums_all, [&] { return sum(present, {0}); });
+}
+
 // The sum over the rows that are samples.
-Tensor sum_of_present(Tensor x, Tensor present) {
+Tensor sum_of_present(Tensor x, Tensor present, Where where = Where::current()) {
   const int64_t rows = present.size(0);
   if (x.shape().empty() || x.size(0) != rows) {
     fail(Category::config, "a loss gives {}, but its first axis must be the batch's {} rows",
          to_string(x.spec()), rows);
   }
-  const Tensor kept = if_else(reshape(present, {rows, 1}), reshape(cast(x, DType::f32), {rows, -1}), 0);
-  return reshape(sum(kept, {0, 1}), {1});
+  return record_manually(
+      "the loss", {x}, sums_all,
+      [&] {
+        const Tensor kept = if_else(reshape(present, {rows, 1}), reshape(cast(x, DType::f32), {rows, -1}), 0);
+        return reshape(sum(kept, {0, 1}), {1});
+      },
+      where);
+}
+
+Tensor only_at_targets(const Operand& x, Tensor targets) {
+  return if_else(greater(targets, -1), x, 0);
 }
 
 }  // namespace
@@ -47,10 +64,14 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
     : model_(model), blueprint_(blueprint) {
   const ModelTraits& traits = model.traits();
   const size_t parameters = blueprint.parameters.size();
-  const LossBuilder& build = choose_loss(settings, usual_loss(traits));
-  loss_ = build(settings, Scope(blueprint) / "loss");
+  loss_ = choose_loss(settings, usual_loss(traits))(settings, Scope(blueprint) / "loss");
   settings.check_unknown();
-  if (blueprint.parameters.size() > parameters)
+  const auto is_of_frozen_model = [&](const ParameterSpec& parameter) {
+    return std::ranges::any_of(blueprint.frozen_models, [&](const FrozenModelSource& frozen) {
+      return parameter.name().starts_with(frozen.prefix);
+    });
+  };
+  if (!std::ranges::all_of(std::span(blueprint.parameters).subspan(parameters), is_of_frozen_model))
     settings.refuse("type", "that loss declares a parameter, which only a model may");
   if (is_binary(traits) && loss_.targets == Loss::Targets::classes)
     settings.refuse("type",
@@ -59,18 +80,53 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
     settings.refuse("type",
                     fmt::format("its targets do not suit model.task, which is {}", name_of(traits.task)));
 
-  takes_probabilities_ = is_built_in_binary_cross_entropy(build);
-  takes_distribution_ = is_built_in_kl(build);
-  is_cross_entropy_ = is_built_in_cross_entropy(build);
-  if (is_plain_cross_entropy(build, settings)) fused_ = dynamic_cast<const LanguageModel*>(&model);
+  const bool takes_log_probabilities = loss_.takes == Loss::Takes::log_probabilities;
+  if (loss_.is_plain_cross_entropy || takes_log_probabilities)
+    chunked_ = dynamic_cast<const LanguageModel*>(&model);
+  if (takes_log_probabilities && chunked_ == nullptr)
+    settings.refuse("type", "that loss takes log-probabilities, which only a LanguageModel gives");
 }
 
-PassSums Objective::record(const Batch& batch, Tensor target_count) const {
-  if (fused_ != nullptr) {
-    const Tensor loss = fused_->head().loss(fused_->hidden(batch), batch.targets);
-    return {loss, target_count, blueprint_.recording.correct, target_count, batch.targets.size(1)};
+Losses Objective::record_losses(const Batch& batch) const {
+  if (chunked_ == nullptr) return model_.losses(batch, loss_);
+  Losses losses = loss_(chunked_->log_probabilities(batch), batch);
+  if (losses.values.shape() != batch.targets.shape()) return losses;
+  const ModuleScope inside(batch.present.graph(), "the loss");
+  losses.values = only_at_targets(losses.values, batch.targets);
+  if (!losses.weights || losses.weights.shape() == losses.values.shape())
+    losses.weights = only_at_targets(losses.weights ? Operand(losses.weights) : Operand(1), batch.targets);
+  return losses;
+}
+
+Tensor Objective::record_predictions(const Batch& batch) const {
+  const Tensor result =
+      model_.predict({.inputs = batch.inputs, .token_types = batch.token_types, .present = batch.present});
+  const bool is_one_row = blueprint_.recording->packed && predicts_tokens(model_.traits().task);
+  const int64_t rows = is_one_row ? 1 : batch.present.size(0);
+  if (result.shape().empty() || result.size(0) != rows) {
+    fail(Category::config, "the model predicts {}, but its first axis must be the batch's {} rows",
+         to_string(result.spec()), rows);
   }
-  const Losses losses = model_.losses(batch, loss_);
+  return result;
+}
+
+PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_correct) const {
+  const bool of_tokens = predicts_tokens(model_.traits().task);
+  blueprint_.recording->sum_side_term = [batch, of_tokens](Tensor values, Where where) {
+    if (of_tokens && values.shape() != batch.targets.shape()) {
+      refuse_call(values.graph(), "a side term",
+                  fmt::format("its values are {}, but must be shaped like the targets {}",
+                              to_string(values.shape()), to_string(batch.targets.shape())),
+                  where);
+    }
+    return sum_of_present(of_tokens ? only_at_targets(values, batch.targets) : values, batch.present, where);
+  };
+  if (chunked_ != nullptr && loss_.is_plain_cross_entropy) {
+    const auto [loss, correct] =
+        chunked_->head().cross_entropy(chunked_->hidden(batch), batch.targets, counts_correct);
+    return {loss, target_count, correct, target_count, batch.targets.size(1)};
+  }
+  const Losses losses = record_losses(batch);
   const ModuleScope inside(batch.present.graph(), "the loss");
   PassSums sums{sum_of_present(losses.values, batch.present)};
   sums.nominal_weight = losses.values.spec().elements() / batch.present.size(0);
@@ -79,9 +135,9 @@ PassSums Objective::record(const Batch& batch, Tensor target_count) const {
          to_string(losses.weights.shape()));
   }
   sums.weight = losses.weights ? sum_of_present(losses.weights, batch.present)
-                               : sum(batch.present, {0}) * static_cast<double>(sums.nominal_weight);
+                               : count_of(batch.present) * static_cast<double>(sums.nominal_weight);
   const Task task = model_.traits().task;
-  if (losses.correct && task != Task::regression && task != Task::autoencoder) {
+  if (counts_correct && losses.correct && task != Task::regression && task != Task::autoencoder) {
     sums.correct = sum_of_present(greater(losses.correct, 0), batch.present);
     sums.judged = sum_of_present(greater(losses.correct, -1), batch.present);
   }

@@ -25,29 +25,27 @@ class Objective {
   Objective(const Model& model, const Settings& settings, Blueprint& blueprint);
 
   const Model& model() const { return model_; }
-  Loss::Targets targets() const { return loss_.targets; }
-
-  /// Whether each target must lie from 0 to 1, and whether a sample's must add up to 1.
-  bool takes_probabilities() const { return takes_probabilities_; }
-  bool takes_distribution() const { return takes_distribution_; }
+  const Loss& loss() const { return loss_; }
 
   /// Whether a token without a target adds nothing to the loss or to its weight. A user's loss may count it.
-  bool ignores_padding() const { return is_cross_entropy_; }
+  bool ignores_padding() const { return loss_.ignores_padding || chunked_ != nullptr; }
 
-  /// Whether the head is fused with the loss, and so can skip tokens.
-  bool has_fused_head() const { return fused_ != nullptr; }
+  /// Whether the head works in chunks, and so can skip tokens.
+  bool has_chunked_head() const { return chunked_ != nullptr; }
 
   /// `target_count` is how many of the batch's int32 targets are not negative.
-  PassSums record(const Batch& batch, Tensor target_count) const;
+  PassSums record(const Batch& batch, Tensor target_count, bool counts_correct) const;
+
+  /// The model's predictions, with a row for each sample.
+  Tensor record_predictions(const Batch& batch) const;
 
  private:
+  Losses record_losses(const Batch& batch) const;
+
   const Model& model_;
   Blueprint& blueprint_;
   Loss loss_;
-  bool takes_probabilities_ = false;
-  bool takes_distribution_ = false;
-  bool is_cross_entropy_ = false;
-  const LanguageModel* fused_ = nullptr;
+  const LanguageModel* chunked_ = nullptr;
 };
 
 }  // namespace lockstep

@@ -19,9 +19,9 @@ Stack dense_layers(const Scope& root, const DenseConfig& config, int64_t inputs,
   const Scope layers = root / "layers";
 
   // What follows layer i.
-  const auto after = [&](int64_t i, int64_t shared_features) {
+  const auto after = [&](int64_t i) {
     return [is_last = i + 1 == count, kind = config.activation,
-            drop = DropoutLayer(layers / i, config.dropout, shared_features)](Tensor x) {
+            drop = DropoutLayer(layers / i, config.dropout)](Tensor x) {
       return is_last ? x : drop(activate(x, kind));
     };
   };
@@ -29,8 +29,8 @@ Stack dense_layers(const Scope& root, const DenseConfig& config, int64_t inputs,
   for (int64_t i = 0; i + 1 < count; i += 2) {
     const ColumnLinear up(layers / i, sizes[i], sizes[i + 1]);
     const RowLinear down(layers / (i + 1), sizes[i + 1], sizes[i + 2]);
-    const auto after_up = after(i, sizes[i + 1]);
-    const auto after_down = after(i + 1, 0);
+    const auto after_up = after(i);
+    const auto after_down = after(i + 1);
     stack.add([=](Tensor x) { return after_down(down(after_up(up(x)))); });
   }
   if (count % 2 == 1) stack.add(Linear(layers / (count - 1), sizes[count - 1], outputs));

@@ -5,7 +5,7 @@
 #include <gmock/gmock.h>
 
 #include <lockstep/experiment/batch/batch_split.h>
-#include <lockstep/experiment/batch/token_mixing.h>
+#include <lockstep/experiment/batch/model_checks.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/nn/layers/attention.h>
 #include <lockstep/nn/layers/layers.h>

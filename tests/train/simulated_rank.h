@@ -99,17 +99,17 @@ class SimulatedRank {
     const auto at = [&](const StateRef& state) { return arena_.get() + program_.address_of(state); };
     const size_t states_end = program_.state_addresses.back() + program_.states.back().footprint();
     std::memset(arena_.get() + states_end, 0xFF, program_.arena_bytes - states_end);
-    const ParameterStore& store = built_.store();
+    const ParameterStore& store = built_.weights().trained;
     for (size_t i = 0; i < store.buckets().size(); ++i) {
       const Bucket& bucket = store.buckets()[i];
       auto* master = reinterpret_cast<float*>(at(store.master().own(bucket)));
-      for (const Piece& piece : store.pieces_in(i, bucket.own)) {
+      for (const Piece& piece : store.pieces_in(i, bucket.updated)) {
         std::vector<float> values(piece.rectangle.elements());
         initialise(piece.tensor, piece.rectangle, 1, values.data());
         piece.fill(values.data(), master);
       }
       convert(master, DType::f32, at(store.working().own(bucket)), store.working().state.spec.dtype,
-              bucket.own.count);
+              bucket.updated.count);
     }
     for (const auto& [name, table] : built_.constants().tables()) table.fill(at(table.state));
     const UpdateState initial = built_.optimizer()->initial_state();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/compiler/generation_program.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/train/engine.h>
 
@@ -9,12 +10,7 @@ namespace lockstep {
 /// of their tokens.
 class Decoder {
  public:
-  struct Options {
-    DType precision = DType::f32;
-    std::optional<Quantization> quantization;
-    int slots = 1;
-    int capacity = 1;  ///< The most tokens of a sequence.
-  };
+  using Options = GenerationProgram::Options;
 
   struct Token {
     int32_t id = 0;
@@ -30,7 +26,7 @@ class Decoder {
   int capacity() const { return options_.capacity; }
 
   /// The most that a pass can take. One of at most `slots()` tokens is much quicker.
-  size_t most_tokens() const { return passes_.back().tokens; }
+  size_t most_tokens() const { return built_.passes.back().tokens; }
 
   /// Adds the tokens to their sequences.
   void run(std::span<const Token> tokens);
@@ -39,24 +35,8 @@ class Decoder {
   std::span<const float> logits(int slot) const;
 
  private:
-  /// A section, and its input: the tokens' ids, slots and positions, and then each slot's last token.
-  struct Pass {
-    size_t tokens;
-    StateRef input;
-  };
-
-  void add_pass(int64_t tokens, const Target& target);
-
   Options options_;
-  StateTable states_;
-  Constants constants_;
-  Blueprint blueprint_;
-  std::unique_ptr<Model> built_;
-  const LanguageModel* model_;
-  std::vector<FrozenWeight> weights_;
-  std::vector<Pass> passes_;
-  std::optional<StateRef> logits_;
-  Program program_;
+  GenerationProgram built_;
   std::optional<Executor> executor_;
   Memory host_input_;
   Memory host_logits_;

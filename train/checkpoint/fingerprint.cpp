@@ -117,6 +117,10 @@ ContentHashes contents_of(const Experiment& experiment) {
     for (const SourceConfig& source : experiment.config.data.mixture)
       add_files(source.files, " of " + source.name);
   }
+  for (const FrozenModelFolder& frozen : experiment.frozen_models) {
+    if (const auto hash = hash_of_weights(frozen.folder))
+      contents[fmt::format("the weights of {}*", frozen.prefix)] = *hash;
+  }
   const bool has_own_fingerprint = std::ranges::any_of(experiment.model.tensors, &LogicalTensor::is_frozen);
   if (!experiment.model_folder || has_own_fingerprint) return contents;
   // A resumed run does without weights that cannot be read, and a new one reports them when it loads them.

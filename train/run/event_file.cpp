@@ -42,6 +42,7 @@ std::optional<std::string> tag_of(const std::string& key) {
     if (key == unplotted) return std::nullopt;
   }
   if (key.starts_with("eval_")) return "eval/" + key.substr(key.find('_') + 1);
+  if (key.starts_with("model/")) return key;
   const bool is_about_speed = key.ends_with("_s") || key.ends_with("_bytes") || key == "mfu";
   return (is_about_speed ? "perf/" : "train/") + key;
 }

@@ -25,6 +25,7 @@ std::string to_json(const StepMetrics& metrics) {
   line["data_wait_s"] = metrics.usage.data_wait;
   line["skipped_steps"] = metrics.skipped_steps;
   line["time"] = metrics.time;
+  for (const auto& [name, value] : metrics.side_terms) line["model/" + name] = value;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   if (metrics.checkpoint_stall) line["checkpoint_stall_s"] = *metrics.checkpoint_stall;
   if (metrics.skipped) line["skipped"] = true;
@@ -38,6 +39,7 @@ std::string to_json(const Evaluation& evaluation, std::optional<int64_t> step) {
   line["eval_loss"] = evaluation.loss;
   if (evaluation.has_perplexity) line["eval_perplexity"] = std::exp(evaluation.loss);
   if (evaluation.accuracy) line["eval_accuracy"] = *evaluation.accuracy;
+  for (const auto& [name, value] : evaluation.side_terms) line["eval_model/" + name] = value;
   line["eval_samples"] = evaluation.samples;
   return line.dump();
 }

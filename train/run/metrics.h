@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,8 +38,9 @@ struct StepMetrics {
   double flops = 0;           ///< See ModelFlops.
   std::optional<double> peak_flops;
   Usage usage;
-  std::optional<double> checkpoint_stall;  ///< The seconds of it that went on starting a checkpoint.
-  std::optional<float> loss_scale;         ///< The one that this step ran with, in FP16.
+  std::optional<double> checkpoint_stall;    ///< The seconds of it that went on starting a checkpoint.
+  std::optional<float> loss_scale;           ///< The one that this step ran with, in FP16.
+  std::map<std::string, double> side_terms;  ///< See Scope::add_loss.
 };
 
 struct Evaluation {
@@ -46,6 +48,7 @@ struct Evaluation {
   int64_t samples = 0;
   std::optional<double> accuracy;  ///< The share of the targets that are the likeliest class or token.
   bool has_perplexity = false;
+  std::map<std::string, double> side_terms;
 };
 
 /// One line of JSON each, without its line break. Numbers read back exactly; non-finite ones become null.

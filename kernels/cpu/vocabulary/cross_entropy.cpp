@@ -97,16 +97,17 @@ void logit_gradient_row(Input logits, float lse, int32_t target, float dloss, Ou
 
 Kernel logit_gradient_kernel(const LogitGradient& op, const Signature& signature, Context& context) {
   const TensorSpec& spec = signature.inputs[0];
-  return [shard = op.shard, dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
-          threads = context.threads](const KernelArgs& args) {
-    in_parallel(threads, rows, columns, [&](Share share) {
-      for (int64_t row = share.begin; row < share.end; ++row) {
-        logit_gradient_row(Input(args.inputs[0], dtype) + row * columns, args.in<float>(1)[row],
-                           args.in<int32_t>(2)[row], *args.in<float>(3),
-                           Output(args.outputs[0], dtype) + row * columns, shard, columns);
-      }
-    });
-  };
+  return
+      [shard = op.shard, dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
+       step = signature.inputs[3].elements() > 1 ? 1 : 0, threads = context.threads](const KernelArgs& args) {
+        in_parallel(threads, rows, columns, [&](Share share) {
+          for (int64_t row = share.begin; row < share.end; ++row) {
+            logit_gradient_row(Input(args.inputs[0], dtype) + row * columns, args.in<float>(1)[row],
+                               args.in<int32_t>(2)[row], args.in<float>(3)[row * step],
+                               Output(args.outputs[0], dtype) + row * columns, shard, columns);
+          }
+        });
+      };
 }
 
 /// A row is still in the cache when its gradient is made.

@@ -98,15 +98,16 @@ struct RowGradient {
   float lse, dloss;
 };
 
-// logits, dlogits [rows, width] in packs; lse, targets [rows]; dloss [1]. A thread takes a pack.
+// logits, dlogits [rows, width] in packs; lse, targets [rows]; dloss [rows] with a step of 1, or else [1].
+// A thread takes a pack.
 template <class P>
 __global__ void logit_gradient(const P* logits, const float* lse, const int32_t* targets, const float* dloss,
-                               P* dlogits, int64_t rows, int width, VocabularyShard shard) {
+                               P* dlogits, int64_t rows, int width, int step, VocabularyShard shard) {
   const int64_t at = thread_index();
   if (at >= rows * width) return;
   const int64_t row = at / width;
   const Floats<P> values = to_floats(logits[at]);
-  const RowGradient gradient{shard, targets[row], lse[row], *dloss};
+  const RowGradient gradient{shard, targets[row], lse[row], dloss[row * step]};
   dlogits[at] = from_floats<P>(gradient(values, static_cast<int>(at % width) * P::kSize));
 }
 
@@ -188,11 +189,12 @@ Kernel make_token_loss(const TokenLoss& /*op*/, const Signature& signature, Cont
 }
 
 Kernel make_logit_gradient(const LogitGradient& op, const Signature& signature, Context& context) {
-  return [shard = op.shard, logits = signature.inputs[0], &context](const KernelArgs& args) {
+  return [shard = op.shard, logits = signature.inputs[0], step = signature.inputs[3].elements() > 1 ? 1 : 0,
+          &context](const KernelArgs& args) {
     with_pack_type(logits.dtype, logits.columns(), {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
       launch(logit_gradient<P>, one_thread_each(logits.elements() / P::kSize), context.stream, args.in<P>(0),
              args.in<float>(1), args.in<int32_t>(2), args.in<float>(3), args.out<P>(0), logits.rows(),
-             narrow<int>(logits.columns()) / P::kSize, shard);
+             narrow<int>(logits.columns()) / P::kSize, step, shard);
     });
   };
 }

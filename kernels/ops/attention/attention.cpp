@@ -59,6 +59,23 @@ std::vector<TensorSpec> Attention::infer(std::span<const TensorSpec> inputs) con
   return {qkv.with_columns(int64_t{heads} * head_dim), {DType::f32, {qkv.shape[0], heads, qkv.shape[1]}}};
 }
 
+ShardingRule attention_sharding(const Signature& signature, int64_t key_width, bool knows_borders) {
+  ShardingRule rule = ShardingRule::along(signature, {knows_borders ? 0 : 1});
+  rule.inputs.resize(1);
+  const int64_t queries = signature.outputs[0].columns();
+  rule.cut = {rule.output.back(),
+              {{0, 0, queries}, {0, queries, key_width}, {0, queries + key_width, key_width}},
+              /*combines=*/true};
+  return rule;
+}
+
+std::optional<ShardingRule> Attention::sharding(const Signature& signature) const {
+  const int64_t key_width = int64_t{options.layout.kv_heads} * options.layout.head_dim;
+  ShardingRule rule = attention_sharding(signature, key_width, options.packing.active());
+  rule.numbers_samples = options.dropout.active() && !options.packing.active();
+  return rule;
+}
+
 void Attention::backward(Backward& pass) const {
   std::vector inputs{pass.input(0), pass.output(0), pass.output(1), pass.output_gradient()};
   for (size_t i = 1; i < pass.input_count(); ++i) inputs.push_back(pass.input(i));

@@ -18,6 +18,10 @@ struct HeadLayout {
 
 constexpr int kMaxHeadDim = 256;
 
+/// For an op that makes the heads' results of a qkv [batch, length, width], whose keys have `key_width`.
+/// It can work on a shard of the tokens if it `knows_borders` between sequences.
+ShardingRule attention_sharding(const Signature& signature, int64_t key_width, bool knows_borders);
+
 struct AttentionOptions {
   HeadLayout layout;
   float scale = 1;      ///< Multiplies q·k.
@@ -61,6 +65,7 @@ struct Attention final : Op {
 
   std::string_view name() const override { return "attention"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   double flops(const Signature& signature) const override;

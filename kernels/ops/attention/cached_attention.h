@@ -58,6 +58,10 @@ struct CachedAttention final : Op {
 
   std::string_view name() const override { return "cached_attention"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    const int64_t key_width = int64_t{options.layout.kv_heads} * options.layout.head_dim;
+    return attention_sharding(signature, key_width, /*knows_borders=*/true);
+  }
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   bool can_accumulate(size_t output) const override { return output == 1; }
 

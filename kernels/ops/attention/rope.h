@@ -12,6 +12,11 @@ struct Rope final : Op {
 
   std::string_view name() const override { return "rope"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    ShardingRule rule = ShardingRule::elementwise(signature);  // attention checks that heads are whole
+    rule.inputs[1].back() = ShardingRule::kMixed;
+    return rule;
+  }
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
 

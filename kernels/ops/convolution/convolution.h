@@ -78,6 +78,11 @@ struct Convolution final : Op {
 
   std::string_view name() const override { return "conv2d"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    ShardingRule rule = ShardingRule::along(signature, {1, 2, 3});
+    rule.inputs[1].assign(4, ShardingRule::kMixed);
+    return rule;
+  }
   void backward(Backward& pass) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   double flops(const Signature& signature) const override;

@@ -16,6 +16,9 @@ struct Pool final : Op {
 
   std::string_view name() const override { return kind == PoolKind::max ? "max_pool2d" : "avg_pool2d"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    return ShardingRule::along(signature, {1, 2});
+  }
   void backward(Backward& pass) const override;
 
   PoolKind kind;

@@ -40,6 +40,13 @@ std::vector<TensorSpec> SwiGlu::infer(std::span<const TensorSpec> inputs) const 
   return {inputs[0].with_columns(inputs[0].columns() / 2)};
 }
 
+std::optional<ShardingRule> SwiGlu::sharding(const Signature& signature) const {
+  ShardingRule rule = ShardingRule::along(signature, {});
+  const int64_t half = signature.outputs[0].columns();
+  rule.cut = {rule.output.back(), {{0, 0, half}, {0, half, half}}, /*combines=*/true};
+  return rule;
+}
+
 void SwiGlu::backward(Backward& pass) const {
   pass.add_gradient(0, record(SwiGluBackward(), {pass.output_gradient(), pass.input(0)})[0]);
 }

@@ -11,12 +11,14 @@ struct Activation final : Op {
 
   std::string_view name() const override;
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    ShardingRule rule = ShardingRule::elementwise(signature);
+    rule.takes_zero_rows = true;
+    return rule;
+  }
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
   Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
-  std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const override {
-    return std::make_shared<Activation>(*this);
-  }
 
   ActivationKind kind;
   float leak;  ///< A leaky ReLU's slope below 0.
@@ -42,6 +44,7 @@ struct ActivationBackward final : Op {
 struct SwiGlu final : Op {
   std::string_view name() const override { return "swiglu"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
 };

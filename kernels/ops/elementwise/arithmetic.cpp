@@ -140,13 +140,15 @@ bool Elementwise::can_overwrite(size_t /*output*/, size_t input) const {
   return false;
 }
 
-std::shared_ptr<const Op> Elementwise::for_rows(const RowShare& /*share*/) const {
-  // A share can end in rows of zeros, of which a quotient or a logarithm would make NaNs.
+std::optional<ShardingRule> Elementwise::sharding(const Signature& signature) const {
+  ShardingRule rule = ShardingRule::elementwise(signature);
+  // A quotient or a logarithm would make NaNs of them.
   const bool is_safe =
       formula == Formula::add || formula == Formula::subtract || formula == Formula::multiply;
   const bool is_plain =
       std::ranges::all_of(slots, [](const Slot& slot) { return slot.number || slot.is_like_result; });
-  return is_safe && is_plain && least_shape.empty() ? std::make_shared<Elementwise>(*this) : nullptr;
+  rule.takes_zero_rows = is_safe && is_plain && least_shape.empty();
+  return rule;
 }
 
 Tensor elementwise(Formula formula, const std::vector<Operand>& operands, DType dtype,

@@ -50,9 +50,9 @@ struct Elementwise final : Op {
 
   std::string_view name() const override;
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t output, size_t input) const override;
-  std::shared_ptr<const Op> for_rows(const RowShare& share) const override;
 
   Formula formula;
   DType dtype;        ///< Of the result: floating-point.

@@ -27,10 +27,17 @@ void Dropout::backward(Backward& pass) const {
   pass.add_gradient(0, record(*this, {pass.output_gradient(), pass.input(1)})[0]);
 }
 
-std::shared_ptr<const Op> Dropout::for_rows(const RowShare& share) const {
-  const int64_t width = share.whole.columns();
+std::optional<ShardingRule> Dropout::sharding(const Signature& signature) const {
+  ShardingRule rule = ShardingRule::elementwise(signature);
+  rule.inputs.resize(1);
+  rule.numbers_samples = rule.takes_zero_rows = true;
+  return rule;
+}
+
+std::optional<std::shared_ptr<const Op>> Dropout::from_row(const TensorSpec& whole, int64_t first) const {
+  const int64_t width = whole.columns();
   if (window || width % DropoutSite::kGroup != 0) return nullptr;
-  return std::make_shared<Dropout>(site, Window{window_of(share.whole).sample_size, share.first * width});
+  return std::make_shared<Dropout>(site, Window{window_of(whole).sample_size, first * width});
 }
 
 std::vector<TensorSpec> PackedDropout::infer(std::span<const TensorSpec> inputs) const {
@@ -45,8 +52,15 @@ void PackedDropout::backward(Backward& pass) const {
   pass.add_gradient(0, record(*this, {pass.output_gradient(), pass.input(1), pass.input(2)})[0]);
 }
 
-std::shared_ptr<const Op> PackedDropout::for_rows(const RowShare& share) const {
-  return share.whole.columns() == width ? std::make_shared<PackedDropout>(site, width, share.first) : nullptr;
+std::optional<ShardingRule> PackedDropout::sharding(const Signature& signature) const {
+  std::optional<ShardingRule> rule = Dropout(site).sharding(signature);
+  rule->numbers_samples = false;
+  return rule;
+}
+
+std::optional<std::shared_ptr<const Op>> PackedDropout::from_row(const TensorSpec& whole,
+                                                                 int64_t first) const {
+  return whole.columns() == width ? std::make_shared<PackedDropout>(site, width, first) : nullptr;
 }
 
 Tensor dropout(Tensor x, DropoutSite site, Tensor counters, Where where) {

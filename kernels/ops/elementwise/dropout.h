@@ -24,9 +24,10 @@ struct Dropout final : Op {
 
   std::string_view name() const override { return "dropout"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
-  std::shared_ptr<const Op> for_rows(const RowShare& share) const override;
+  std::optional<std::shared_ptr<const Op>> from_row(const TensorSpec& whole, int64_t first) const override;
 
   /// Where x lies in its batch. Without a window it is all of it, and its samples may have any size.
   Window window_of(const TensorSpec& x) const;
@@ -43,9 +44,10 @@ struct PackedDropout final : Op {
 
   std::string_view name() const override { return "dropout"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
-  std::shared_ptr<const Op> for_rows(const RowShare& share) const override;
+  std::optional<std::shared_ptr<const Op>> from_row(const TensorSpec& whole, int64_t first) const override;
 
   DropoutSite site;
   int64_t width;

@@ -12,6 +12,13 @@ struct CustomGradient final : Op {
   void backward(Backward& pass) const override { rule(pass); }
   bool is_view() const override { return true; }
 
+  // The rule is taken for the gradient of the ops that made the result.
+  std::optional<ShardingRule> sharding(const Signature& /*signature*/) const override {
+    ShardingRule view = ShardingRule::view();
+    view.first_addend = 1;
+    return view;
+  }
+
   std::function<void(Backward&)> rule;
 };
 

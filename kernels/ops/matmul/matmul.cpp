@@ -60,6 +60,22 @@ std::vector<TensorSpec> MatMul::infer(std::span<const TensorSpec> inputs) const 
   return {{result, transpose == Transpose::a ? Shape{m, n} : inputs[0].with_columns(n).shape}};
 }
 
+std::optional<ShardingRule> MatMul::sharding(const Signature& signature) const {
+  if (transpose == Transpose::a) return std::nullopt;  // only gradients are made so
+  ShardingRule rule = ShardingRule::along(signature, {});
+  if (signature.inputs[0].shape.empty()) return rule;
+  const int n = rule.output.back();
+  const int k = n + 1;
+  rule.inputs[0].back() = k;
+  rule.inputs[1] = transpose == Transpose::b ? std::vector{n, k} : std::vector{k, n};
+  if (const size_t axes = signature.inputs[1].shape.size(); axes != 2)
+    rule.inputs[1].assign(axes, ShardingRule::kMixed);
+  rule.summed = k;
+  rule.is_linear = true;
+  rule.first_addend = 2;
+  return rule;
+}
+
 void MatMul::backward(Backward& pass) const {
   if (transpose == Transpose::a) Op::backward(pass);
   const bool b_transposed = transpose == Transpose::b;
@@ -110,6 +126,13 @@ std::vector<TensorSpec> BatchedMatMul::infer(std::span<const TensorSpec> inputs)
 size_t BatchedMatMul::workspace_bytes(const Signature& signature, const Target& target) const {
   if (target.kind == DeviceKind::cuda) return MatMul(transpose, result).workspace_bytes(signature, target);
   return cpu::workspace_bytes(*this, signature, target.threads);
+}
+
+std::optional<ShardingRule> BatchedMatMul::sharding(const Signature& signature) const {
+  if (transpose != Transpose::none) return std::nullopt;  // only gradients are made so
+  ShardingRule rule = ShardingRule::elementwise(signature);
+  rule.inputs[0].back() = *(rule.inputs[1].end() - 2) = ShardingRule::kMixed;
+  return rule;
 }
 
 double BatchedMatMul::flops(const Signature& signature) const {

@@ -21,6 +21,7 @@ struct MatMul final : Op {
 
   std::string_view name() const override { return "matmul"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   bool can_accumulate(size_t /*output*/) const override { return true; }
@@ -40,6 +41,7 @@ struct BatchedMatMul final : Op {
 
   std::string_view name() const override { return "matmul"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   bool can_accumulate(size_t /*output*/) const override { return true; }
   double flops(const Signature& signature) const override;

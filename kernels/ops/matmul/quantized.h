@@ -42,6 +42,9 @@ struct Dequantize final : Op {
 
   std::string_view name() const override { return "dequantize"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& /*signature*/) const override {
+    return ShardingRule::view();  // the blocks are placed as the matrix is
+  }
 
   QuantizedMatrix matrix;
   DType dtype;
@@ -58,6 +61,9 @@ struct QuantizedProduct final : Op {
 
   std::string_view name() const override { return "quantized_product"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    return ShardingRule::along(signature, {-1});
+  }
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   double flops(const Signature& signature) const override;
 

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <lockstep/core/graph/scratch.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/norm/channel_norm.h>
@@ -120,11 +122,20 @@ std::vector<TensorSpec> NormaliseChannelsBackward::infer(std::span<const TensorS
 
 BatchNormResult normalise_channels(const ChannelNorm& norm, Tensor x, Tensor gain, Tensor bias,
                                    Tensor present, Where where) {
-  const Tensor moments = detach(record(ChannelMoments(norm), {x, present}, where)[0]);
-  const auto pooled = record(PoolMoments(norm), {from_all_ranks(norm, moments)}, where);
-  BatchNormResult result{.mean = pooled[0], .variance = pooled[1], .count = pooled[2]};
-  result.y = record(NormaliseChannels(norm),
-                    {x, gain, bias, result.mean, result.variance, result.count, present}, where)[0];
+  const auto by_sample = [](const Signature& signature) {
+    std::vector<int> others(signature.inputs[0].shape.size() - 1);
+    std::iota(others.begin(), others.end(), 1);
+    return ShardingRule::along(signature, others);
+  };
+  BatchNormResult result;
+  const auto body = [&] {
+    const Tensor moments = detach(record(ChannelMoments(norm), {x, present}, where)[0]);
+    const auto pooled = record(PoolMoments(norm), {from_all_ranks(norm, moments)}, where);
+    result = {.mean = pooled[0], .variance = pooled[1], .count = pooled[2]};
+    return record(NormaliseChannels(norm),
+                  {x, gain, bias, result.mean, result.variance, result.count, present}, where)[0];
+  };
+  result.y = record_manually(norm.name, {x, gain, bias}, by_sample, body, where);
   return result;
 }
 

@@ -55,6 +55,9 @@ struct NormaliseChannels final : ChannelNormOp {
   using ChannelNormOp::ChannelNormOp;
 
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    return ShardingRule::elementwise(signature);  // with given statistics: see normalise_channels
+  }
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
   Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;

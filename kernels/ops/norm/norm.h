@@ -21,12 +21,14 @@ struct Norm final : Op {
 
   std::string_view name() const override { return kind == NormKind::layer ? "layer_norm" : "rms_norm"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    ShardingRule rule = ShardingRule::along(signature, {-1});
+    rule.takes_zero_rows = true;
+    return rule;
+  }
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t output, size_t input) const override { return output == 2 && input < 2; }
   Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
-  std::shared_ptr<const Op> for_rows(const RowShare& /*share*/) const override {
-    return std::make_shared<Norm>(*this);
-  }
 
   NormKind kind;
   float epsilon;

@@ -36,6 +36,18 @@ std::vector<TensorSpec> Reduce::infer(std::span<const TensorSpec> inputs) const 
   return {result};
 }
 
+std::optional<ShardingRule> Reduce::sharding(const Signature& signature) const {
+  const Shape& x = signature.inputs[0].shape;
+  const size_t dropped = x.size() - result.shape.size();
+  ShardingRule rule = ShardingRule::along(signature, axes);
+  for (size_t axis = 0; axis < x.size(); ++axis) {
+    if (axis < dropped || result.shape[axis - dropped] != x[axis])
+      rule.inputs[0][axis] = ShardingRule::kMixed;
+  }
+  rule.output.assign(rule.inputs[0].begin() + narrow<ptrdiff_t>(dropped), rule.inputs[0].end());
+  return rule;
+}
+
 void Reduce::backward(Backward& pass) const {
   const Tensor x = pass.input(0);
   const Tensor dy = pass.output_gradient();
@@ -81,17 +93,17 @@ Tensor sum_to(Tensor x, const TensorSpec& result, float divisor, Where where) {
 }
 
 Tensor sum(Tensor x, const std::vector<int>& axes, Where where) {
-  return record(Reduce(Reduce::Kind::sum, reduced_spec(x, axes, "sum", where)), {x}, where)[0];
+  return record(Reduce(Reduce::Kind::sum, reduced_spec(x, axes, "sum", where), 1, axes), {x}, where)[0];
 }
 
 Tensor mean(Tensor x, const std::vector<int>& axes, Where where) {
   const TensorSpec result = reduced_spec(x, axes, "mean", where);
   const int64_t terms = x.spec().elements() / result.elements();
-  return record(Reduce(Reduce::Kind::sum, result, static_cast<float>(terms)), {x}, where)[0];
+  return record(Reduce(Reduce::Kind::sum, result, static_cast<float>(terms), axes), {x}, where)[0];
 }
 
 Tensor max(Tensor x, const std::vector<int>& axes, Where where) {
-  return record(Reduce(Reduce::Kind::max, reduced_spec(x, axes, "max", where)), {x}, where)[0];
+  return record(Reduce(Reduce::Kind::max, reduced_spec(x, axes, "max", where), 1, axes), {x}, where)[0];
 }
 
 }  // namespace lockstep

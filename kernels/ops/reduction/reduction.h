@@ -11,11 +11,12 @@ namespace lockstep {
 struct Reduce final : Op {
   enum class Kind { sum, max };
 
-  Reduce(Kind kind, TensorSpec result, float divisor = 1)
-      : kind(kind), result(std::move(result)), divisor(divisor) {}
+  Reduce(Kind kind, TensorSpec result, float divisor = 1, std::vector<int> axes = {})
+      : kind(kind), result(std::move(result)), divisor(divisor), axes(std::move(axes)) {}
 
   std::string_view name() const override;
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;
   bool can_accumulate(size_t /*output*/) const override { return true; }
@@ -23,6 +24,8 @@ struct Reduce final : Op {
   Kind kind;
   TensorSpec result;
   float divisor;
+  std::vector<int>
+      axes;  ///< Those that the call named. The shapes do not show one of size 1, as a shard can be.
 };
 
 /// How a kernel goes through a reduction. Term t of output o is at `kept.offset(o) + reduced.offset(t)`.

@@ -12,6 +12,9 @@ struct Softmax final : Op {
 
   std::string_view name() const override { return is_log ? "log_softmax" : "softmax"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    return ShardingRule::along(signature, {-1});
+  }
   void backward(Backward& pass) const override;
   bool can_overwrite(size_t /*output*/, size_t /*input*/) const override { return true; }
 
@@ -33,6 +36,9 @@ struct SoftmaxBackward final : Op {
 struct ArgMax final : Op {
   std::string_view name() const override { return "argmax"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    return ShardingRule::along(signature, {-1});
+  }
 };
 
 /// (int32 indices) -> FP32 with a last axis of `classes`, which is 1 at the index and 0 elsewhere.
@@ -41,6 +47,9 @@ struct OneHot final : Op {
 
   std::string_view name() const override { return "one_hot"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override {
+    return ShardingRule::along(signature, {});
+  }
 
   int64_t classes;
 };

@@ -9,6 +9,14 @@ std::vector<TensorSpec> PoolTexts::infer(std::span<const TensorSpec> inputs) con
   return {{inputs[0].dtype, {inputs[1].rows(), inputs[0].columns()}}};
 }
 
+std::optional<ShardingRule> PoolTexts::sharding(const Signature& signature) const {
+  constexpr int kMixed = ShardingRule::kMixed;
+  const bool is_packed = signature.inputs[0].shape[0] != signature.inputs[1].rows();
+  return ShardingRule{
+      .inputs = {{is_packed ? kMixed : 0, is_packed ? ShardingRule::kGathered : kMixed, 1}, {0, kMixed}},
+      .output = {0, 1}};
+}
+
 void PoolTexts::backward(Backward& pass) const {
   pass.add_gradient(
       0, record(PoolTextsBackward(kind), {pass.input(0), pass.input(1), pass.output_gradient()})[0]);

@@ -13,6 +13,7 @@ struct PoolTexts final : Op {
 
   std::string_view name() const override { return "pool_texts"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
 
   TextPoolingKind kind;

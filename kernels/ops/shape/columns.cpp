@@ -21,6 +21,13 @@ std::vector<TensorSpec> JoinColumns::infer(std::span<const TensorSpec> inputs) c
   return {inputs[0].with_columns(columns)};
 }
 
+std::optional<ShardingRule> JoinColumns::sharding(const Signature& signature) const {
+  ShardingRule rule = ShardingRule::along(signature, {});
+  rule.cut = {rule.output.back()};
+  for (const auto& [input, first, count] : parts) rule.cut->pieces.push_back({input, first, count});
+  return rule;
+}
+
 void JoinColumns::backward(Backward& pass) const {
   for (size_t input = 0; input < pass.input_count(); ++input) {
     if (std::ranges::count(parts, input, &Part::input) != 1 ||

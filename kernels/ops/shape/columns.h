@@ -21,6 +21,7 @@ struct JoinColumns final : Op {
 
   std::string_view name() const override { return "join_columns"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
 
   std::vector<Part> parts;

@@ -40,6 +40,12 @@ Tensor record_rearrange(const Rearrange& op, const std::vector<Tensor>& inputs, 
   return record_into({view}, Write::replace, op, inputs, where)[0];
 }
 
+ShardingRule keeping_axes(const std::vector<Tensor>& inputs, const Shape& result) {
+  Signature signature{.outputs = {{.shape = result}}};
+  for (const Tensor& input : inputs) signature.inputs.push_back(input.spec());
+  return ShardingRule::elementwise(signature);
+}
+
 /// The gradient of a slice: dy at its place in a tensor of zeros.
 Tensor surround_with_zeros(Tensor dy, const Shape& shape, size_t axis, int64_t first) {
   const int64_t end = first + dy.shape()[axis];
@@ -114,7 +120,7 @@ Tensor reshape(Tensor x, Shape shape, Where where) {
     pass.add_gradient(0, reshape(pass.output_gradient(), pass.input(0).shape()));
   };
   const CopiedPiece all = gathering(shape, dense_walk(element_count(shape)));
-  return record_rearrange(Rearrange("reshape", shape, {all}, rule), {x}, where);
+  return record_rearrange(Rearrange("reshape", shape, {all}, rule, ShardingRule::view()), {x}, where);
 }
 
 Tensor permute(Tensor x, const std::vector<int>& order, Where where) {
@@ -138,8 +144,10 @@ Tensor permute(Tensor x, const std::vector<int>& order, Where where) {
   const auto rule = [inverse](Backward& pass) {
     pass.add_gradient(0, permute(pass.output_gradient(), inverse));
   };
-  return record_rearrange(Rearrange("permute", shape, {gathering(shape, Walk(shape, strides))}, rule), {x},
-                          where);
+  ShardingRule sharding = keeping_axes({x}, shape);
+  sharding.inputs[0] = inverse;
+  return record_rearrange(
+      Rearrange("permute", shape, {gathering(shape, Walk(shape, strides))}, rule, sharding), {x}, where);
 }
 
 Tensor transpose(Tensor x, int a, int b, Where where) {
@@ -163,7 +171,9 @@ Tensor slice(Tensor x, int axis, int64_t first, int64_t count, Where where) {
     pass.add_gradient(0, surround_with_zeros(pass.output_gradient(), pass.input(0).shape(), index, first));
   };
   const CopiedPiece range = AxisRange(x.shape(), index, first, count).as_source();
-  return record_rearrange(Rearrange("slice", shape, {range}, rule), {x}, where);
+  ShardingRule sharding = keeping_axes({x}, shape);
+  if (shape != x.shape()) sharding.cut = {static_cast<int>(index), {{0, first, count}}};
+  return record_rearrange(Rearrange("slice", shape, {range}, rule, sharding), {x}, where);
 }
 
 Tensor concat(const std::vector<Tensor>& parts, int axis, Where where) {
@@ -200,7 +210,12 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Where where) {
       first += count;
     }
   };
-  return record_rearrange(Rearrange("concat", shape, pieces, rule), parts, where);
+  ShardingRule sharding = keeping_axes(parts, shape);
+  if (parts.size() > 1) {
+    sharding.cut = {static_cast<int>(index)};
+    for (size_t i = 0; i < parts.size(); ++i) sharding.cut->pieces.push_back({i, 0, parts[i].size(axis)});
+  }
+  return record_rearrange(Rearrange("concat", shape, pieces, rule, sharding), parts, where);
 }
 
 Tensor broadcast_to(Tensor x, const Shape& shape, Where where) {
@@ -214,7 +229,8 @@ Tensor broadcast_to(Tensor x, const Shape& shape, Where where) {
     pass.add_gradient(0, sum_to(pass.output_gradient(), {pass.gradient_dtype(0), pass.input(0).shape()}));
   };
   const CopiedPiece all = gathering(shape, Walk::broadcasting(x.shape(), shape));
-  return record_rearrange(Rearrange("broadcast_to", shape, {all}, rule), {x}, where);
+  return record_rearrange(Rearrange("broadcast_to", shape, {all}, rule, keeping_axes({x}, shape)), {x},
+                          where);
 }
 
 }  // namespace lockstep

@@ -50,11 +50,19 @@ struct Transposition {
 struct Rearrange final : Op {
   using Rule = std::function<void(Backward&)>;
 
-  Rearrange(std::string_view label, Shape shape, std::vector<CopiedPiece> pieces, Rule rule)
-      : label(label), shape(std::move(shape)), pieces(std::move(pieces)), rule(std::move(rule)) {}
+  Rearrange(std::string_view label, Shape shape, std::vector<CopiedPiece> pieces, Rule rule,
+            std::optional<ShardingRule> sharding_rule = {})
+      : label(label),
+        shape(std::move(shape)),
+        pieces(std::move(pieces)),
+        rule(std::move(rule)),
+        sharding_rule(std::move(sharding_rule)) {}
 
   std::string_view name() const override { return label; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& /*signature*/) const override {
+    return sharding_rule;
+  }
   void backward(Backward& pass) const override { rule ? rule(pass) : Op::backward(pass); }
 
   /// Whether it only takes a dense range of one input.
@@ -64,6 +72,7 @@ struct Rearrange final : Op {
   Shape shape;
   std::vector<CopiedPiece> pieces;
   Rule rule;
+  std::optional<ShardingRule> sharding_rule;
 };
 
 }  // namespace lockstep

@@ -26,7 +26,7 @@ std::vector<TensorSpec> TokenLoss::infer(std::span<const TensorSpec> inputs) con
 std::vector<TensorSpec> LogitGradient::infer(std::span<const TensorSpec> inputs) const {
   require(inputs.size() == 4 && logits_match(inputs[0], inputs[2], shard) &&
               inputs[1] == TensorSpec{DType::f32, {inputs[0].rows()}} &&
-              inputs[3] == TensorSpec{DType::f32, {1}},
+              (inputs[3] == TensorSpec{DType::f32, {1}} || inputs[3] == inputs[1]),
           "logits, their log-sum-exp, targets and the loss's gradient", inputs);
   return {inputs[0]};
 }

@@ -26,7 +26,7 @@ struct TokenLoss final : Op {
   bool can_accumulate(size_t output) const override { return output == 1; }
 };
 
-/// (logits, lse, targets, dloss FP32 [1]) -> dloss · (softmax - one-hot target), like the logits.
+/// (logits, lse, targets, dloss FP32 [1] or [rows]) -> dloss · (softmax - one-hot target), like the logits.
 /// It is exactly zero in padding columns and in rows that carry no loss.
 struct LogitGradient final : Op {
   explicit LogitGradient(VocabularyShard shard) : shard(shard) {}

@@ -13,6 +13,14 @@ std::vector<TensorSpec> Embedding::infer(std::span<const TensorSpec> inputs) con
   return {rows};
 }
 
+std::optional<ShardingRule> Embedding::sharding(const Signature& signature) const {
+  ShardingRule rule = ShardingRule::elementwise(signature);
+  const int width = rule.output.back();
+  rule.summed = width + 1;
+  rule.inputs = {{*rule.summed, width}, {rule.output.begin(), rule.output.end() - 1}};
+  return rule;
+}
+
 void Embedding::backward(Backward& pass) const {
   const EmbeddingBackward scatter(shard, pass.input(0).spec().rows());
   pass.add_gradient(0, record(scatter, {pass.output_gradient(), pass.input(1)})[0]);

@@ -11,6 +11,7 @@ struct Embedding final : Op {
 
   std::string_view name() const override { return "embedding"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
 
   VocabularyShard shard;

@@ -1,0 +1,68 @@
+#include <lockstep/kernels/ops.h>
+#include <lockstep/nn/recording.h>
+
+namespace lockstep {
+namespace {
+
+void add_side_term(const Scope& scope, std::string_view name, Tensor values, bool is_loss, Where where) {
+  Recording& recording = Recording::of(scope);
+  if (!recording.sum_side_term) return;
+  const Tensor sum = recording.sum_side_term(is_loss ? values : detach(values), where);
+  sum.graph().side_terms.push_back({sum.id(), narrow<int>(recording.side_term_names.size()), is_loss});
+  recording.side_term_names.emplace_back(name);
+}
+
+}  // namespace
+
+const StateRef& Constants::declare(StateTable& states, const std::string& name, const TensorSpec& spec,
+                                   std::function<void(void*)> fill) {
+  const auto [table, is_new] = tables_.try_emplace(name + " " + to_string(spec));
+  if (is_new) table->second = {states.add(table->first, spec), std::move(fill)};
+  return table->second.state;
+}
+
+Recording::Recording(Blueprint& blueprint, StateTable& states, Constants& constants)
+    : blueprint_(blueprint), states_(states), constants_(constants), anchor_(graph.anchor()) {
+  expect(blueprint.recording == nullptr, "a model records one graph at a time");
+  for (const ParameterSpec& spec : blueprint.parameters) {
+    const Tensor value =
+        parameters.emplace_back(Tensor::empty(graph, spec.held_as(blueprint.options.precision)));
+    const bool is_trained = !spec.leader().is_frozen && !spec.leader().is_statistic;
+    graph.parameters.push_back({value.id(), is_trained, spec.placement, spec.placement.kind});
+  }
+  blueprint.recording = this;
+}
+
+Recording& Recording::of(const Scope& scope) {
+  Recording* recording = scope.blueprint().recording;
+  if (recording == nullptr) fail(Category::config, "{} is used outside a forward pass", scope.path());
+  return *recording;
+}
+
+DropoutSite Recording::use(DropoutSite site) {
+  if (used_sites_.contains(site.id)) site.id = std::max(blueprint_.dropout_sites, *used_sites_.rbegin() + 1);
+  if (site.id >= 65536)
+    fail(Category::config, "the model applies dropout in more than 65536 places");  // ids have 16 bits
+  used_sites_.insert(site.id);
+  return site;
+}
+
+Tensor Recording::constant(const std::string& name, const TensorSpec& spec, std::function<void(void*)> fill) {
+  return {GraphAnchor::graph_at(anchor_), constants_.declare(states_, name, spec, std::move(fill))};
+}
+
+Tensor Recording::state(const Scope& layer, const TensorSpec& spec) {
+  // A layer that is called several times in a pass, as a shared block is, has a state for each call.
+  const int call = calls_[layer.path()]++;
+  return constant(fmt::format("state {} of {}", call, layer.path()), spec, nullptr);
+}
+
+void Scope::add_loss(std::string_view name, Tensor values, Where where) const {
+  add_side_term(*this, name, values, /*is_loss=*/true, where);
+}
+
+void Scope::add_metric(std::string_view name, Tensor values, Where where) const {
+  add_side_term(*this, name, values, /*is_loss=*/false, where);
+}
+
+}  // namespace lockstep
