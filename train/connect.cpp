@@ -1,4 +1,5 @@
 #include <set>
+#include <sstream>
 
 #include <lockstep/core/base/clock.h>
 #include <lockstep/train/connect.h>
@@ -61,6 +62,25 @@ void warm_up_links(const World& world, const Program& program, Backend& backend)
   connect_groups(world, program, *backend.communicator);
   use_links_once(world, program, backend);
   backend.free_gpu_bytes = total - std::min(total, backend.device->bytes_in_use());
+}
+
+void require_same_on_all_ranks(const World& world, const std::string& text) {
+  const std::string first = world.broadcast(text);
+  if (first != text) {
+    std::istringstream theirs(first);
+    std::istringstream ours(text);
+    std::string their_line;
+    std::string our_line;
+    while (their_line == our_line && (theirs || ours)) {
+      if (!std::getline(theirs, their_line)) their_line = "nothing more";
+      if (!std::getline(ours, our_line)) our_line = "nothing more";
+    }
+    fail(Category::config,
+         "ranks differ in their config, data or version\nrank 0 on {} has {}\nrank {} on {} has {}\n"
+         "Every host needs the same program, files and command line.",
+         world.hosts()[0], their_line, world.rank(), world.hosts()[world.rank()], our_line);
+  }
+  world.barrier();
 }
 
 }  // namespace lockstep

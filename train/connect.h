@@ -5,6 +5,9 @@
 // All ranks make these calls together.
 namespace lockstep {
 
+/// Refuses the job, quoting the first line that differs, unless all ranks have the same text.
+void require_same_on_all_ranks(const World& world, const std::string& text);
+
 /// Makes the program's groups ready for use, unless they are.
 void connect_groups(const World& world, const Program& program, Communicator& communicator);
 

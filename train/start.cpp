@@ -82,7 +82,7 @@ std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experime
   return changes;
 }
 
-BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
+WeightSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
   const bool is_final = experiment.purpose != Purpose::train;
   const std::optional<std::filesystem::path>& folder = experiment.model_folder;
   const uint64_t seed = experiment.config.seed;
@@ -99,7 +99,7 @@ void check_frozen_weights(const std::string& fingerprint, const Checkpoint& chec
        checkpoint.path.string());
 }
 
-ModelMetadata card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
+ModelMetadata metadata_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
   ModelMetadata metadata = ModelMetadata::of(experiment);
   if (checkpoint) check_frozen_weights(metadata.frozen_fingerprint, *checkpoint);
   // The folder that the run started from may be gone.
@@ -119,14 +119,14 @@ TrainState load_state(Engine& engine, const std::optional<Checkpoint>& checkpoin
   const Optimizer& optimizer = *engine.program.optimizer();
   if (!checkpoint && experiment.model_folder)
     give_notice_of_fresh_head(*experiment.model_folder, experiment.model);
-  const BlockSource weights = weights_of(experiment, checkpoint);
+  const WeightSource weights = weights_of(experiment, checkpoint);
   fill_weights(engine, weights);
-  std::map<std::string, BlockSource> sources;
+  std::map<std::string, WeightSource> sources;
   if (!checkpoint)
     sources[std::string(kAverageKind)] = weights;  // the optimizer's other state starts as zeros
   for (const LastingPart& part : optimizer.lasting()) {
     if (part.kind == kWeightKind) continue;
-    BlockSource& source = sources[part.kind];
+    WeightSource& source = sources[part.kind];
     if (!source && checkpoint) source = checkpoint->tensors(part.kind);
     if (source) fill_bucket(engine.executor, *part.store, part.index, {part.own}, source);
   }

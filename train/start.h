@@ -21,14 +21,14 @@ std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experime
 
 /// The checkpoint's weights with the frozen ones that go with them, or else those that a new run starts from.
 /// For any purpose but training they are the checkpoint's final ones.
-BlockSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
+WeightSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
 void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint);
 
 /// For the first rank. Refuses other frozen weights than the checkpoint's.
-ModelMetadata card_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
+ModelMetadata metadata_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
-/// Gives the replica the checkpoint's state, or else a new run's, and returns where that leaves the run.
+/// Gives the engine the checkpoint's state, or else a new run's, and returns where that leaves the run.
 TrainState load_state(Engine& engine, const std::optional<Checkpoint>& checkpoint);
 
 /// Tells the user what is about to run.

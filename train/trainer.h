@@ -15,7 +15,7 @@ namespace lockstep {
 /// The training loop. Every rank runs one, and all take the same decisions from the same numbers.
 class Trainer {
  public:
-  /// The replica holds the state of `start`, which `is_saved` if it came from a checkpoint.
+  /// The engine holds the state of `start`, which `is_saved` if it came from a checkpoint.
   Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFolder& folder,
           CheckpointWriter& checkpoints, Consensus& consensus);
 

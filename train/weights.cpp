@@ -6,7 +6,7 @@ namespace lockstep {
 namespace {
 
 // Padding is zero.
-std::vector<float> assemble(const std::vector<Piece>& pieces, int64_t elements, const BlockSource& source) {
+std::vector<float> assemble(const std::vector<Piece>& pieces, int64_t elements, const WeightSource& source) {
   std::vector<float> values(elements);
   std::vector<float> rectangle;
   for (const Piece& piece : pieces) {
@@ -26,8 +26,8 @@ void write_rounded(Executor& executor, const StateRef& state, const std::vector<
 
 }  // namespace
 
-void fill_weights(Engine& engine, const BlockSource& model) {
-  const BlockSource source = with_frozen_models(model, engine.experiment.frozen_models);
+void fill_weights(Engine& engine, const WeightSource& model) {
+  const WeightSource source = with_frozen_models(model, engine.experiment.frozen_models);
   const RankProgram& program = engine.program;
   const WeightLayout& weights = program.weights();
   for (const ParameterStore* store : {&weights.trained, &weights.frozen, &weights.statistics}) {
@@ -44,7 +44,7 @@ void fill_weights(Engine& engine, const BlockSource& model) {
 }
 
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
-                 const std::vector<StateRef>& places, const BlockSource& source) {
+                 const std::vector<StateRef>& places, const WeightSource& source) {
   const Range own = store.buckets()[bucket].updated;
   for (int64_t first = own.first; first < own.end(); first += kElementsAtATime) {
     const Range window = intersect({first, kElementsAtATime}, own);
@@ -54,7 +54,7 @@ void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
   }
 }
 
-void fill_weight(Executor& executor, const FrozenWeight& weight, const BlockSource& source) {
+void fill_weight(Executor& executor, const FrozenWeight& weight, const WeightSource& source) {
   const int64_t elements = element_count(weight.spec.shape);
   for (int64_t first = 0; first < elements; first += kElementsAtATime) {
     const Range window = intersect({first, kElementsAtATime}, {0, elements});

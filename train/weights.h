@@ -8,12 +8,12 @@
 namespace lockstep {
 
 /// Fills all of this rank's weights: trained, frozen and quantized, and its statistics.
-void fill_weights(Engine& engine, const BlockSource& model);
+void fill_weights(Engine& engine, const WeightSource& model);
 
 /// Fills this rank's own part of a bucket, in each of the places given.
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
-                 const std::vector<StateRef>& places, const BlockSource& source);
+                 const std::vector<StateRef>& places, const WeightSource& source);
 
-void fill_weight(Executor& executor, const FrozenWeight& weight, const BlockSource& source);
+void fill_weight(Executor& executor, const FrozenWeight& weight, const WeightSource& source);
 
 }  // namespace lockstep

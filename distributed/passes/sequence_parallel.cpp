@@ -48,15 +48,12 @@ class TokenSharing {
     const ShardingRule rule = node.op->sharding(graph_.signature_of(node)).value_or(ShardingRule());
     if (rule.exchange == ShardingRule::Exchange::sum && graph_.values[node.inputs[0]].spec.shape.size() > 1) {
       note_share(node.outputs[0], share_of({graph_, node.inputs[0]}, own_rows_of_sum, node.origin.source));
-    } else if (const Shared* shared =
-                   rule.exchange == ShardingRule::Exchange::fan_out ? find(node.inputs[0]) : nullptr) {
-      join(*shared, node.outputs[0], own_rows_of_sum, node.origin.source);
+    } else if (rule.exchange == ShardingRule::Exchange::fan_out && is_shared(node.inputs[0])) {
+      join(*find(node.inputs[0]), node.outputs[0], own_rows_of_sum, node.origin.source);
     } else if (!rule.takes_zero_rows || !add_on_share(node)) {
       for (const ValueId input : node.inputs) {
         whole_inputs_.insert(graph_.values[input].storage);
-        const Shared* needed = find(input);
-        if (needed != nullptr && joined_.insert(needed->whole).second)
-          join(*needed, needed->whole, own_rows, node.origin.source);
+        make_whole(input, node.origin.source);
       }
       graph_.nodes.push_back(node);
     }
@@ -111,6 +108,13 @@ class TokenSharing {
     graph_.nodes.back().outputs[0] = result;
   }
 
+  // A view of a shared value, or a detached one, needs that value gathered too.
+  void make_whole(ValueId id, Where where) {
+    const Shared* needed = find(id);
+    if (needed != nullptr && joined_.insert(needed->whole).second)
+      join(*needed, needed->whole, own_rows, where);
+  }
+
   bool add_on_share(const Node& node) {
     if (std::ranges::none_of(node.inputs, [&](ValueId input) { return is_shared(input); })) return false;
     const TensorSpec& whole = graph_.values[node.inputs[0]].spec;
@@ -122,7 +126,10 @@ class TokenSharing {
       const Tensor input(graph_, id);
       if (is_shared(id)) {
         inputs.push_back(find(id)->share);
-      } else if (input.shape() == whole.shape) {
+        continue;
+      }
+      make_whole(id, node.origin.source);
+      if (input.shape() == whole.shape) {
         inputs.push_back(share_of(input, own_rows, node.origin.source));
       } else {
         inputs.push_back(input);

@@ -204,7 +204,8 @@ Placement Placements::through_cut(const Node& node, const ShardingRule::Cut& cut
     const Placement own = of(node.inputs[input]);
     if (own.kind == Placement::Kind::varying) return own;
     if (!own.is_sharded()) refuse(node, kJoinsWhole);
-    if (own.segments.empty() || shape_of(node.inputs[input])[own.axis] != own.size) refuse(node, kMixes);
+    if (own.segments.empty() || own.inner != 1 || shape_of(node.inputs[input])[own.axis] != own.size)
+      refuse(node, kMixes);
     int64_t start = 0;
     int64_t taken = 0;
     for (const Placement::Segment& segment : own.segments) {

@@ -87,6 +87,16 @@ std::optional<std::string> find_need_for_padding(const Experiment& experiment, c
   const bool training = experiment.purpose == Purpose::train;
   const PassTrial one(experiment, format, training, {3, 1009});
   const PassTrial other(experiment, format, training, {5, 2003});
+  try {
+    // An op that mixes tokens says more than the wrong shape that it may lead to.
+    const Node* trusted = one.recording && other.recording
+                              ? check_independence(one, other, MeshAxis::context, "the tokens")
+                              : nullptr;
+    if (trusted != nullptr)
+      return describe_with_source(trusted->op->name(), trusted->origin) + ", has no sharding rule";
+  } catch (const Misplaced& misplaced) {
+    return fmt::format("{}, {}", misplaced.operation, misplaced.problem);
+  }
   if (const std::optional<Error>& error = one.failure ? one.failure : other.failure)
     return (error->operation.empty() ? "the model" : error->operation + ",") +
            " needs the shape of a padded batch";
@@ -96,13 +106,7 @@ std::optional<std::string> find_need_for_padding(const Experiment& experiment, c
     if (experiment.purpose != Purpose::predict && !one.objective->ignores_padding())
       return "its loss is not the built-in cross_entropy, and so may count padding";
   }
-  try {
-    const Node* trusted = check_independence(one, other, MeshAxis::context, "the tokens");
-    if (trusted == nullptr) return std::nullopt;
-    return describe_with_source(trusted->op->name(), trusted->origin) + ", has no sharding rule";
-  } catch (const Misplaced& misplaced) {
-    return fmt::format("{}, {}", misplaced.operation, misplaced.problem);
-  }
+  return std::nullopt;
 }
 
 }  // namespace lockstep

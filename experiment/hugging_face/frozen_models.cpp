@@ -1,6 +1,5 @@
 #include <lockstep/experiment/hugging_face/frozen_models.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
-#include <lockstep/experiment/hugging_face/model_import.h>
 
 namespace lockstep {
 
@@ -20,7 +19,7 @@ std::unique_ptr<Model> build_model_in_folder(const std::string& folder, const Sc
   return build_model(read_model_config(folder), root);
 }
 
-BlockSource with_frozen_models(BlockSource trained, std::span<const FrozenModelFolder> models) {
+WeightSource with_frozen_models(WeightSource trained, std::span<const FrozenModelFolder> models) {
   for (const FrozenModelFolder& frozen : models) {
     trained = [others = std::move(trained), own = folder_weights(frozen.folder, frozen.model),
                prefix = frozen.prefix](LogicalTensor tensor, const Rectangle& rectangle, float* values) {

@@ -18,6 +18,6 @@ struct FrozenModelFolder {
 std::unique_ptr<Model> build_model_in_folder(const std::string& folder, const Scope& root);
 
 /// Takes their tensors from their folders, and all others from `trained`.
-BlockSource with_frozen_models(BlockSource trained, std::span<const FrozenModelFolder> models);
+WeightSource with_frozen_models(WeightSource trained, std::span<const FrozenModelFolder> models);
 
 }  // namespace lockstep

@@ -26,7 +26,7 @@ void round_to_blocks(Quantization format, const LogicalTensor& tensor, const Rec
 }
 
 // Row-major, or as its transpose.
-std::vector<float> read_whole(const BlockSource& source, LogicalTensor tensor, bool transposed) {
+std::vector<float> read_whole(const WeightSource& source, LogicalTensor tensor, bool transposed) {
   const Rectangle all{{0, tensor.rows()}, {0, tensor.columns()}};
   std::vector<float> stored(all.elements());
   std::vector<float> values(all.elements());
@@ -37,7 +37,7 @@ std::vector<float> read_whole(const BlockSource& source, LogicalTensor tensor, b
 }
 
 // The update is B·A, or Aᵀ·Bᵀ where files hold the transpose.
-void add_update(const BlockSource& source, const LogicalTensor& down, const LogicalTensor& up, float scale,
+void add_update(const WeightSource& source, const LogicalTensor& down, const LogicalTensor& up, float scale,
                 bool transposed, const Rectangle& part, float* values) {
   const std::vector<float> left = read_whole(source, transposed ? down : up, transposed);
   const std::vector<float> right = read_whole(source, transposed ? up : down, transposed);
@@ -56,7 +56,7 @@ void add_update(const BlockSource& source, const LogicalTensor& down, const Logi
 
 /// The plain weights of the function that was trained: quantized ones as their blocks round them, and each
 /// with its adapter's update added. It gives whole rows, from and to multiples of kBlockWeights or the last.
-BlockSource merged_weights(BlockSource source, const ModelOutline& model, const Tuning& tuning) {
+WeightSource merged_weights(WeightSource source, const ModelOutline& model, const Tuning& tuning) {
   std::map<std::string, LogicalTensor> by_name;
   for (const LogicalTensor& tensor : model.tensors) by_name[tensor.name] = tensor;
   return [source = std::move(source), by_name, tuning](const LogicalTensor& tensor, const Rectangle& part,
@@ -73,7 +73,7 @@ BlockSource merged_weights(BlockSource source, const ModelOutline& model, const 
 
 namespace fs = std::filesystem;
 
-void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const BlockSource& source,
+void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const WeightSource& source,
                    DType dtype) {
   std::vector<std::byte> rounded;
   for_each_row_range(tensor, source, [&](std::span<const float> values) {
@@ -89,7 +89,7 @@ void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const
 }
 
 void write_tensors(const fs::path& file, std::span<const LogicalTensor> tensors, const std::string& prefix,
-                   const BlockSource& source, DType dtype) {
+                   const WeightSource& source, DType dtype) {
   std::vector<SafetensorsWriter::Entry> entries;
   for (const LogicalTensor& tensor : tensors)
     entries.push_back({prefix + tensor.name, {dtype, tensor.shape}});
@@ -98,7 +98,7 @@ void write_tensors(const fs::path& file, std::span<const LogicalTensor> tensors,
   writer.finish();
 }
 
-void write_shards(const fs::path& folder, std::span<const LogicalTensor> tensors, const BlockSource& source,
+void write_shards(const fs::path& folder, std::span<const LogicalTensor> tensors, const WeightSource& source,
                   const ExportOptions& options) {
   const auto bytes_of = [&](std::span<const LogicalTensor> some) {
     return count_elements(some) * narrow<int64_t>(size_of(options.dtype));
@@ -121,7 +121,7 @@ void write_shards(const fs::path& folder, std::span<const LogicalTensor> tensors
 }
 
 // transformers would report them as missing.
-BlockSource add_batch_counters(std::vector<LogicalTensor>& tensors, BlockSource source) {
+WeightSource add_batch_counters(std::vector<LogicalTensor>& tensors, WeightSource source) {
   for (size_t i = 0, count = tensors.size(); i < count; ++i) {
     const std::string name = tensors[i].name;
     if (tensors[i].is_statistic && name.ends_with(".running_var"))
@@ -134,15 +134,15 @@ BlockSource add_batch_counters(std::vector<LogicalTensor>& tensors, BlockSource 
       };
 }
 
-BlockSource with_base(const ModelMetadata& metadata, const ModelOutline& model, const Tuning& tuning,
-                      const BlockSource& trained) {
+WeightSource with_base(const ModelMetadata& metadata, const ModelOutline& model, const Tuning& tuning,
+                       const WeightSource& trained) {
   check_base(metadata, model);
   return merged_weights(with_frozen_weights(trained, metadata.base, metadata.seed, model), model, tuning);
 }
 
 void write_whole_model(const ModelMetadata& metadata, ModelOutline model, const Tuning& tuning,
-                       const BlockSource& trained, const fs::path& folder, const ExportOptions& options) {
-  const BlockSource source = add_batch_counters(model.tensors, with_base(metadata, model, tuning, trained));
+                       const WeightSource& trained, const fs::path& folder, const ExportOptions& options) {
+  const WeightSource source = add_batch_counters(model.tensors, with_base(metadata, model, tuning, trained));
   std::erase_if(model.tensors, [](const LogicalTensor& tensor) { return is_adapter(tensor.name); });
   write_shards(folder, model.tensors, source, options);
 
@@ -169,7 +169,7 @@ void write_side_files(const ModelMetadata& metadata, const ModelOutline& model, 
 
 }  // namespace
 
-void write_model(const ModelMetadata& metadata, const BlockSource& trained, const fs::path& folder,
+void write_model(const ModelMetadata& metadata, const WeightSource& trained, const fs::path& folder,
                  const ExportOptions& options) {
   const Tuning tuning = Tuning::read(Settings::from_json(metadata.tuning, ModelMetadata::kFileName));
   const ModelOutline model =
@@ -185,7 +185,7 @@ void write_model(const ModelMetadata& metadata, const BlockSource& trained, cons
   write_side_files(metadata, model, folder);
 }
 
-BlockSource whole_weights(const ModelMetadata& metadata, const BlockSource& trained) {
+WeightSource whole_weights(const ModelMetadata& metadata, const WeightSource& trained) {
   const Tuning tuning = Tuning::read(Settings::from_json(metadata.tuning, ModelMetadata::kFileName));
   return with_base(metadata,
                    outline_model(Settings::from_json(metadata.config, ModelMetadata::kFileName), tuning),

@@ -15,10 +15,10 @@ struct ExportOptions {
 };
 
 /// Writes a Hugging Face folder into one that exists and is empty, a few megabytes at a time.
-void write_model(const ModelMetadata& metadata, const BlockSource& trained,
+void write_model(const ModelMetadata& metadata, const WeightSource& trained,
                  const std::filesystem::path& folder, const ExportOptions& options);
 
 /// The weights that such a folder would hold: with the frozen ones, and with adapters merged.
-BlockSource whole_weights(const ModelMetadata& metadata, const BlockSource& trained);
+WeightSource whole_weights(const ModelMetadata& metadata, const WeightSource& trained);
 
 }  // namespace lockstep

@@ -26,7 +26,7 @@ bool is_in_a_head(const std::string& name, const FolderConventions& conventions)
 
 class FolderWeights {
  public:
-  FolderWeights(const std::filesystem::path& path, const ModelOutline& model, BlockSource fresh)
+  FolderWeights(const std::filesystem::path& path, const ModelOutline& model, WeightSource fresh)
       : folder_(path), conventions_(model.traits.folders), fresh_(std::move(fresh)) {
     for (const LogicalTensor& tensor : model.tensors) {
       if (is_adapter(tensor.name)) continue;
@@ -116,14 +116,14 @@ class FolderWeights {
 
   WeightFolder folder_;
   FolderConventions conventions_;
-  BlockSource fresh_;
+  WeightSource fresh_;
   std::vector<LogicalTensor> fresh_head_;
   std::map<std::string, const StoredTensor*> sources_;
 };
 
 }  // namespace
 
-void for_each_row_range(const LogicalTensor& tensor, const BlockSource& source,
+void for_each_row_range(const LogicalTensor& tensor, const WeightSource& source,
                         const std::function<void(std::span<const float>)>& visit) {
   const int64_t rows_at_a_time = round_up(ceil_div(kElementsAtATime, tensor.columns()), kBlockWeights);
   std::vector<float> values;
@@ -136,16 +136,16 @@ void for_each_row_range(const LogicalTensor& tensor, const BlockSource& source,
   }
 }
 
-BlockSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
-                             const ModelOutline& model) {
-  BlockSource fresh = [seed](const LogicalTensor& tensor, const Rectangle& rectangle, float* values) {
+WeightSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
+                              const ModelOutline& model) {
+  WeightSource fresh = [seed](const LogicalTensor& tensor, const Rectangle& rectangle, float* values) {
     initialise(tensor, rectangle, seed, values);
   };
   return folder ? folder_weights(*folder, model, std::move(fresh)) : fresh;
 }
 
-BlockSource with_frozen_weights(BlockSource trained, const std::optional<std::filesystem::path>& folder,
-                                uint64_t seed, const ModelOutline& model) {
+WeightSource with_frozen_weights(WeightSource trained, const std::optional<std::filesystem::path>& folder,
+                                 uint64_t seed, const ModelOutline& model) {
   if (!has_frozen(model)) return trained;
   return [trained = std::move(trained), frozen = starting_weights(folder, seed, model)](
              const LogicalTensor& tensor, const Rectangle& rectangle, float* values) {
@@ -158,7 +158,7 @@ std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folde
   if (!has_frozen(model)) return "";
   // Fresh weights can differ in their last bits between machines' mathematics libraries.
   if (!folder) return fmt::format("fresh, from seed {}", seed);
-  const BlockSource source = starting_weights(folder, seed, model);
+  const WeightSource source = starting_weights(folder, seed, model);
   Hasher hash;
   for (const LogicalTensor& tensor : model.tensors) {
     if (!tensor.is_frozen) continue;
@@ -167,8 +167,8 @@ std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folde
   return hash.hex();
 }
 
-BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
-                           BlockSource fresh) {
+WeightSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
+                            WeightSource fresh) {
   return std::bind_front(&FolderWeights::read,
                          std::make_shared<FolderWeights>(folder, model, std::move(fresh)));
 }

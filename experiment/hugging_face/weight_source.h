@@ -9,7 +9,7 @@
 namespace lockstep {
 
 /// Gives the FP32 values of one rectangle of a logical tensor, row-major.
-using BlockSource = std::function<void(const LogicalTensor&, const Rectangle&, float* values)>;
+using WeightSource = std::function<void(const LogicalTensor&, const Rectangle&, float* values)>;
 
 /// What PyTorch keeps beside a batch norm's statistics. Nothing uses it unless the momentum is cumulative.
 constexpr std::string_view kBatchCounter = ".num_batches_tracked";
@@ -18,18 +18,18 @@ constexpr std::string_view kBatchCounter = ".num_batches_tracked";
 constexpr int64_t kElementsAtATime = int64_t{1} << 20;
 
 /// Shows a tensor's elements in order, a multiple of kBlockWeights rows at a time.
-void for_each_row_range(const LogicalTensor& tensor, const BlockSource& source,
+void for_each_row_range(const LogicalTensor& tensor, const WeightSource& source,
                         const std::function<void(std::span<const float>)>& visit);
 
 /// The weights that a run starts from: a Hugging Face folder's, or else fresh ones, as transformers draws
 /// them. Adapters are always fresh, and so is a head that the folder lacks. Refuses by name a tensor that the
 /// folder lacks, has too many or has in another shape.
-BlockSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
-                             const ModelOutline& model);
+WeightSource starting_weights(const std::optional<std::filesystem::path>& folder, uint64_t seed,
+                              const ModelOutline& model);
 
 /// A checkpoint holds only what is trained. The frozen tensors are those that the run started from.
-BlockSource with_frozen_weights(BlockSource trained, const std::optional<std::filesystem::path>& folder,
-                                uint64_t seed, const ModelOutline& model);
+WeightSource with_frozen_weights(WeightSource trained, const std::optional<std::filesystem::path>& folder,
+                                 uint64_t seed, const ModelOutline& model);
 
 /// A hash of the frozen tensors, which tells whether they are the ones that a run was trained on. It reads
 /// them all, so one rank does it. Empty if none is frozen.
@@ -38,8 +38,8 @@ std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folde
 
 /// The weights of a Hugging Face folder. Refuses by name a tensor that the model lacks or needs, or that has
 /// another shape. With `fresh`, adapters come from there, as do the tensors of a head that would be refused.
-BlockSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
-                           BlockSource fresh = {});
+WeightSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,
+                            WeightSource fresh = {});
 
 /// The tensors of the model's head.
 std::vector<LogicalTensor> whole_head(const ModelOutline& model);

@@ -53,7 +53,7 @@ void export_checkpoint(const ExportRequest& request) {
          metadata.frozen_fingerprint.empty() ? "model that the run started from"
                                              : "run's frozen weights, which its checkpoints need");
   }
-  const BlockSource weights =
+  const WeightSource weights =
       request.ignores_average ? checkpoint.tensors(kWeightKind) : checkpoint.final_weights();
   publish_model(folder, [&](const fs::path& draft) {
     write_model(metadata, weights, draft, request.options);

@@ -154,7 +154,7 @@ void generate(const GenerateOptions& options) {
   }
   check_folder(folder, config, model.traits, /*trains=*/false);
   if (model.traits.positions == 0) model.traits.positions = INT32_MAX;
-  BlockSource weights = folder_weights(folder, model);
+  WeightSource weights = folder_weights(folder, model);
   const std::vector<std::string> texts =
       options.prompts_file ? read_prompts(*options.prompts_file) : std::vector{options.prompt};
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(options, folder);
@@ -165,7 +165,7 @@ void generate(const GenerateOptions& options) {
 
   const World world;
   if (world.size() > 1) fail(Category::config, "generate runs on one device: start it without mpirun");
-  if (BlockSource newer = weights_newer_than_model(options.model, world)) weights = std::move(newer);
+  if (WeightSource newer = weights_newer_than_model(options.model, world)) weights = std::move(newer);
   const Backend backend = open_backend(options.device, world);
   const int64_t longest = std::ssize(*std::ranges::max_element(prompts, {}, &std::vector<int32_t>::size));
   Decoder decoder(

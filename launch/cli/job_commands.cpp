@@ -1,9 +1,9 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/launch/cli/commands.h>
 #include <lockstep/launch/rank/job.h>
-#include <lockstep/launch/rank/predictions.h>
 #include <lockstep/launch/supervise/sbatch.h>
 #include <lockstep/launch/supervise/supervisor.h>
+#include <lockstep/tools/predict/predictions.h>
 
 namespace lockstep {
 

@@ -9,8 +9,7 @@
 #include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/launch/cli/commands.h>
-#include <lockstep/launch/rank/cores.h>
-#include <lockstep/launch/rank/host_memory.h>
+#include <lockstep/launch/rank/host.h>
 #include <lockstep/launch/rank/job.h>
 #include <lockstep/tools/report/plan_report.h>
 #include <lockstep/train/checkpoint/identity.h>

@@ -3,10 +3,8 @@
 
 #include <lockstep/distributed/transport/mpi_communicator.h>
 #include <lockstep/launch/rank/backend.h>
-#include <lockstep/launch/rank/cores.h>
 #include <lockstep/launch/rank/gpus.h>
-#include <lockstep/launch/rank/host_memory.h>
-#include <lockstep/launch/rank/shared_cores.h>
+#include <lockstep/launch/rank/host.h>
 
 namespace lockstep {
 namespace {

@@ -12,7 +12,7 @@
 
 #include <lockstep/core/base/log.h>
 #include <lockstep/distributed/mesh.h>
-#include <lockstep/launch/rank/cores.h>
+#include <lockstep/launch/rank/host.h>
 
 namespace lockstep {
 namespace {

@@ -155,12 +155,12 @@ void examine_links(const World& world, const Backend& backend) {
 
 }  // namespace
 
-void examine(RankJob& job, const Config& config) {
-  const World& world = job.world();
+void examine(Run& run, const Config& config) {
+  const World& world = run.world();
   examine_versions(world);
   if (const std::optional<std::string> obstacle = obstacle_to_gpus())
     say("  no GPU can be used: " + *obstacle);
-  const Backend& backend = job.open_device(config.device);
+  const Backend& backend = run.open_device(config.device);
   examine_seats(world, backend);
   examine_kernels(world, *backend.device);
   examine_links(world, backend);

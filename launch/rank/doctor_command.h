@@ -1,10 +1,10 @@
 #pragma once
 
-#include <lockstep/launch/rank/rank_job.h>
+#include <lockstep/train/run.h>
 
 namespace lockstep {
 
 /// This rank's part of `lockstep doctor`. The first prints what all find, and a failed check is an error.
-void examine(RankJob& job, const Config& config);
+void examine(Run& run, const Config& config);
 
 }  // namespace lockstep

@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-#include <lockstep/launch/rank/host_memory.h>
+#include <lockstep/launch/rank/host.h>
 
 namespace lockstep {
 

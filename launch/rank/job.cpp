@@ -4,11 +4,12 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/distributed/health/deadline.h>
+#include <lockstep/launch/rank/backend.h>
 #include <lockstep/launch/rank/doctor_command.h>
 #include <lockstep/launch/rank/job.h>
-#include <lockstep/launch/rank/predictions.h>
-#include <lockstep/launch/rank/same_on_all_ranks.h>
 #include <lockstep/launch/rank/stop_signals.h>
+#include <lockstep/tools/predict/predictions.h>
+#include <lockstep/train/connect.h>
 
 namespace lockstep {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// What a rank does with the config, once all have the same one.
-using Work = std::function<int(RankJob&, Config, StopTriggers)>;
+using Work = std::function<int(Run&, Config, StopTriggers)>;
 
 // The timeout is needed before the ranks can reach each other, but an error can be reported once only after
 // that.
@@ -41,18 +42,18 @@ void give_up_connecting(Seconds waited) {
 
 int run_connected(std::variant<Config, Error> read, const Work& work, StopTriggers triggers,
                   const World& world, Watchdog& watchdog) {
-  RankJob job(world, watchdog);
+  Run run(world, watchdog, open_backend);
   try {
     if (const Error* error = std::get_if<Error>(&read)) throw Error(*error);
     Config config = std::get<Config>(std::move(read));
     require_same_on_all_ranks(
         world, fmt::format("version {}\n{}", LOCKSTEP_VERSION, RunIdentity().with_config(config).describe()));
-    const int exit_code = work(job, std::move(config), std::move(triggers));
+    const int exit_code = work(run, std::move(config), std::move(triggers));
     world.barrier();  // a launcher kills the other ranks as soon as one exits with 75
     return exit_code;
   } catch (const std::exception&) {
     Error error = Error::from_current_exception();
-    error.recoverable = job.can_recover_from(error);
+    error.recoverable = run.can_recover_from(error);
     watchdog.fail(error);
   }
 }
@@ -85,9 +86,9 @@ std::function<Config()> reader_of(const ConfigSource& source, Purpose purpose) {
 }
 
 /// For work that has no way to stop early.
-Work to_its_end(std::function<void(RankJob&, Config)> work) {
-  return [work = std::move(work)](RankJob& job, Config config, const StopTriggers& /*triggers*/) {
-    work(job, std::move(config));
+Work to_its_end(std::function<void(Run&, Config)> work) {
+  return [work = std::move(work)](Run& run, Config config, const StopTriggers& /*triggers*/) {
+    work(run, std::move(config));
     return 0;
   };
 }
@@ -95,22 +96,27 @@ Work to_its_end(std::function<void(RankJob&, Config)> work) {
 }  // namespace
 
 int run_train_job(const ConfigSource& source) {
-  return run_job(reader_of(source, Purpose::train), &RankJob::train, {.signalled = &catch_stop_signals()});
+  const auto train = [](Run& run, Config config, StopTriggers triggers) {
+    return run.train(std::move(config), std::move(triggers)) ? kStoppedExitCode : 0;
+  };
+  return run_job(reader_of(source, Purpose::train), train, {.signalled = &catch_stop_signals()});
 }
 
 int run_eval_job(const ConfigSource& source) {
-  return run_job(reader_of(source, Purpose::evaluate), to_its_end(&RankJob::evaluate));
+  return run_job(reader_of(source, Purpose::evaluate), to_its_end([](Run& run, Config config) {
+                   print_line(to_json(run.evaluate(std::move(config)), std::nullopt));
+                 }));
 }
 
 int run_predict_job(const ConfigSource& source, const std::string& output) {
-  return run_job(reader_of(source, Purpose::predict), to_its_end([&](RankJob& job, Config config) {
-                   write_predictions(job, std::move(config), output);
+  return run_job(reader_of(source, Purpose::predict), to_its_end([&](Run& run, Config config) {
+                   write_predictions(run, std::move(config), output);
                  }));
 }
 
 int run_embed_job(const EmbedRequest& request) {
-  return run_job([&] { return request.config(); }, to_its_end([&](RankJob& job, Config config) {
-                   write_embeddings(job, std::move(config), request);
+  return run_job([&] { return request.config(); }, to_its_end([&](Run& run, Config config) {
+                   write_embeddings(run, std::move(config), request);
                  }));
 }
 

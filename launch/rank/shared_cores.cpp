@@ -8,7 +8,7 @@
 
 #include <omp.h>
 
-#include <lockstep/launch/rank/shared_cores.h>
+#include <lockstep/launch/rank/host.h>
 
 namespace lockstep {
 namespace {

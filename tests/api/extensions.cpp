@@ -9,6 +9,8 @@
 
 #include <lockstep/lockstep.h>
 
+#include "objective.h"
+
 namespace {
 
 using namespace lockstep;
@@ -70,6 +72,7 @@ class OwnMlp final : public Model {
     if (mistake_ == "one_dropout_twice")
       return y * 0 + (dropout_(detach(y) * 0 + 1) - dropout_(detach(y) * 0 + 1));
     if (mistake_ == "endless") return y + record(Endless(), {detach(y)})[0];
+    if (mistake_ == "along_the_batch") return y - mean(y, {0});
     if (mistake_ == "shapes") return y + batch.inputs;
     if (mistake_ == "skips_a_block") return y + sum(first_result_, {1}) + sum(detach(y), {1});
     return mistake_ == "drops_an_axis" ? reshape(y, {-1}) : y;
@@ -122,5 +125,6 @@ int main(int argc, char** argv) {
   register_model<OwnMlp>("resnet");
   register_loss("own_mse", own_mse);
   register_optimizer("own_sgd", own_sgd);
+  register_objectives();
   return lockstep::main(argc, argv);
 }

@@ -123,7 +123,7 @@ TEST_F(GraphTest, AResultThatBackwardSuppliesLeavesItsForwardNodesDead) {
   });
   const Tensor result = differentiate(y, state({4}, DType::bf16), {x});
   record_into({state({4})}, Write::replace, Cast(DType::f32), {result});
-  remove_dead_nodes(graph);
+  graph = remove_dead_nodes(graph);
   EXPECT_EQ(ops(), (Names{"add", "cast"}));
 }
 

@@ -6,6 +6,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/passes/lower.h>
 #include <lockstep/core/passes/memory_planner.h>
+#include <lockstep/core/passes/simplify.h>
 #include <lockstep/core/verify/collectives.h>
 #include <lockstep/core/verify/memory.h>
 #include <lockstep/distributed/collective_ops.h>
@@ -28,7 +29,7 @@ struct Builder {
   static Tensor copy(Tensor x) { return record(Cast(DType::f32), {x})[0]; }
 
   Program finish() {
-    Program program{states.states(), {lower(graph, "test", {})}};
+    Program program{states.states(), {lower(hoist_collectives(remove_dead_nodes(graph)), "test", {})}};
     plan_memory(program);
     return program;
   }
@@ -182,7 +183,7 @@ Program slotted_program() {
   for (const auto& [to, from] : {std::pair{slot, outside}, {outside, slot}}) {
     Graph graph;
     copy_into({graph, to}, {graph, from});
-    program.sections.push_back(lower(graph, "test", {}));
+    program.sections.push_back(lower(hoist_collectives(remove_dead_nodes(graph)), "test", {}));
   }
   plan_memory(program);
   return program;

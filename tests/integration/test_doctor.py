@@ -1,4 +1,4 @@
-"""`lockstep doctor`. tests/train/doctor_test.cpp plants wrong results for it."""
+"""`lockstep doctor`. tests/tools/doctor_test.cpp plants wrong results for it."""
 
 import os
 import re

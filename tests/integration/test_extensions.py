@@ -205,6 +205,7 @@ def test_a_programs_own_model_takes_the_place_of_a_built_in_one(extended):
     ("override", "words"),
     [
         ("model.mistake=shapes", ["fp32[8, 2]", "fp32[8, 6]", "extensions.cpp:"]),
+        ("model.mistake=along_the_batch", ["mean mixes the samples", "extensions.cpp:"]),
         ("model.mistake=same_name", ["declares layers.0.weight twice"]),
         ("model.mistake=drops_an_axis", ["predicts [16]", "targets [8, 2]"]),
         ("model.mistake=no_inputs", ["empty.weight would have the shape [2, 0]"]),

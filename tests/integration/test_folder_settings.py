@@ -1,6 +1,6 @@
 """What a Hugging Face folder says besides its weights is honoured, and its exports say the same.
 
-tests/train/folder_test.cpp has the settings that are refused.
+tests/experiment/folder_test.cpp has the settings that are refused.
 """
 
 import json

@@ -4,6 +4,7 @@
 #include <lockstep/core/passes/autodiff.h>
 #include <lockstep/core/passes/lower.h>
 #include <lockstep/core/passes/memory_planner.h>
+#include <lockstep/core/passes/simplify.h>
 #include <lockstep/core/verify/memory.h>
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
@@ -103,7 +104,9 @@ TEST_F(GeneralOps, TheOpsThatPassesLookForAreStillRecorded) {
 
 TEST_F(GeneralOps, OnlyPlainSumsAndProductsWorkOnAShareOfTheRows) {
   const Tensor x = tensor({2, 4, 6});
-  const auto shares = [&](Tensor /*recorded*/) { return last_op().for_rows({x.spec(), 4}) != nullptr; };
+  const auto shares = [&](Tensor /*recorded*/) {
+    return last_op().sharding(graph_.signature_of(graph_.nodes.back()))->takes_zero_rows;
+  };
   EXPECT_TRUE(shares(0.5 * x));
   EXPECT_TRUE(shares(x - x));
   EXPECT_FALSE(shares(x * tensor({2, 4, 1})));
@@ -142,7 +145,7 @@ TEST_F(GeneralOps, AConditionalAssignmentToStatePassesTheVerifier) {
   const Tensor skip(graph_, states.add("skip", {DType::i32, {1}}));
   const Tensor moment(graph_, states.add("moment", {DType::f32, {100}}));
   assign_unless(skip, moment, moment * 0.9 + 1);
-  Program program{states.states(), {lower(graph_, "update", {})}};
+  Program program{states.states(), {lower(remove_dead_nodes(graph_), "update", {})}};
   plan_memory(program);
   EXPECT_EQ(program.sections[0].instructions.size(), 3);
   EXPECT_NO_THROW(verify_memory(program, {lockstep::Call{}}));

@@ -3,11 +3,11 @@
 #include <new>
 
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/launch/rank/cores.h>
+#include <lockstep/launch/rank/host.h>
 #include <lockstep/train/batch_queue.h>
 #include <lockstep/train/weights.h>
 
-#include "train/tiny_experiment.h"
+#include "support/tiny_experiment.h"
 
 namespace {
 thread_local size_t allocations = 0;

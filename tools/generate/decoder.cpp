@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-Decoder::Decoder(const Settings& model, const BlockSource& weights, const Options& options,
+Decoder::Decoder(const Settings& model, const WeightSource& weights, const Options& options,
                  const World& world, const Backend& backend)
     : options_(options), built_(model, options, backend.device->target()) {
   Device& device = *backend.device;

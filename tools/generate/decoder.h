@@ -19,7 +19,7 @@ class Decoder {
   };
 
   /// Refuses, before it allocates, a model that does not fit.
-  Decoder(const Settings& model, const BlockSource& weights, const Options& options, const World& world,
+  Decoder(const Settings& model, const WeightSource& weights, const Options& options, const World& world,
           const Backend& backend);
 
   int slots() const { return options_.slots; }

@@ -119,7 +119,7 @@ ContentHashes contents_of(const Experiment& experiment) {
   }
   for (const FrozenModelFolder& frozen : experiment.frozen_models) {
     if (const auto hash = hash_of_weights(frozen.folder))
-      contents[fmt::format("the weights of {}*", frozen.prefix)] = *hash;
+      contents[kFrozenModel + frozen.prefix.substr(0, frozen.prefix.size() - 1)] = *hash;
   }
   const bool has_own_fingerprint = std::ranges::any_of(experiment.model.tensors, &LogicalTensor::is_frozen);
   if (!experiment.model_folder || has_own_fingerprint) return contents;

@@ -31,6 +31,7 @@ struct DataFingerprint {
 /// Hashes, by the name of what they stand for. Two runs are compared in those that both have.
 using ContentHashes = std::map<std::string, std::string>;
 inline constexpr const char* kBaseWeights = "the weights of model.from";
+inline constexpr const char* kFrozenModel = "the frozen model ";  ///< Its scope follows.
 
 /// Hashes of the training data and of the weights that the run starts from. The time that they take is
 /// bounded whatever the size of either, but for opening each file.

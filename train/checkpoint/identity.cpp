@@ -165,6 +165,8 @@ std::vector<std::string> check_same_run(const RunIdentity& saved, const RunIdent
   constexpr std::string_view kAdvice = "Undo the change, or set another output.";
   if (!refused.empty())
     fail(Category::config, "{} belongs to a different run{}\n{}", checkpoint, refused, kAdvice);
+  if (const auto name = changed_content(saved, now); name && name->starts_with(kFrozenModel))
+    fail(Category::data, "{} has other weights than it had for {}\n{}", *name, checkpoint, kAdvice);
   if (const std::optional<std::string> change = difference(saved, now)) {
     fail(Category::data, "the training data has changed since {}: {}\nin {}\n{}", checkpoint, *change,
          now.find("data.mixture") ? "data.mixture" : "data.train, " + now.find("data.train").value_or(""),

@@ -108,7 +108,7 @@ std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, co
 
 }  // namespace
 
-BlockSource Checkpoint::tensors(std::string_view kind) const {
+WeightSource Checkpoint::tensors(std::string_view kind) const {
   return [rectangles = std::make_shared<StoredRectangles>(path, manifest.shards.size()),
           prefix = std::string(kind) + "/"](const LogicalTensor& tensor, const Rectangle& rectangle,
                                             float* values) {
@@ -116,7 +116,7 @@ BlockSource Checkpoint::tensors(std::string_view kind) const {
   };
 }
 
-BlockSource Checkpoint::final_weights() const {
+WeightSource Checkpoint::final_weights() const {
   if (!manifest.identity.find("optimizer.ema_decay")) return tensors(kWeightKind);
   return [live = tensors(kWeightKind), average = tensors(kAverageKind)](
              const LogicalTensor& tensor, const Rectangle& rectangle, float* values) {

@@ -12,10 +12,10 @@ namespace lockstep {
 /// A checkpoint whose every byte has matched its checksum.
 struct Checkpoint {
   /// The stored tensors of one kind, for any layout: see LastingPart.
-  BlockSource tensors(std::string_view kind) const;
+  WeightSource tensors(std::string_view kind) const;
 
   /// Those of the model that the run has made: the weights' average, if it keeps one.
-  BlockSource final_weights() const;
+  WeightSource final_weights() const;
 
   ModelMetadata metadata() const;
 

@@ -59,7 +59,7 @@ void CheckpointWriter::export_model(int64_t step) {
     const CheckpointStore& store = folder_.checkpoints();
     std::optional<Manifest> manifest = Manifest::parse(store.manifest_text(step), store.path_of(step));
     if (!manifest) fail(Category::io, "{} cannot be read back", store.path_of(step).string());
-    const BlockSource weights = Checkpoint{store.path_of(step), *std::move(manifest)}.final_weights();
+    const WeightSource weights = Checkpoint{store.path_of(step), *std::move(manifest)}.final_weights();
     refuse_foreign_model(folder_.path());  // one may have come while the run trained
     publish_model(folder_.model(), [&](const fs::path& draft) {
       write_model(metadata_, weights, draft, {});

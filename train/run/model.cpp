@@ -112,7 +112,7 @@ void refuse_foreign_model(const std::filesystem::path& run) {
        model.string());
 }
 
-BlockSource weights_newer_than_model(const std::filesystem::path& folder_or_run, const World& world) {
+WeightSource weights_newer_than_model(const std::filesystem::path& folder_or_run, const World& world) {
   const bool has_gone_on = model_in(folder_or_run) != folder_or_run && !has_finished(folder_or_run);
   if (!world.holds_on_first(has_gone_on)) return {};
   const std::optional<Checkpoint> checkpoint = find_checkpoint(CheckpointStore(folder_or_run), world);

@@ -1,6 +1,6 @@
 #include <lockstep/compiler/plan/sketcher.h>
 
-#include "train/tiny_experiment.h"
+#include "support/tiny_experiment.h"
 
 namespace lockstep {
 namespace {

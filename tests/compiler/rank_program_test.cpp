@@ -5,7 +5,7 @@
 #include <lockstep/core/verify/memory.h>
 
 #include "support/failure.h"
-#include "train/tiny_experiment.h"
+#include "support/tiny_experiment.h"
 
 namespace lockstep {
 namespace {

@@ -10,7 +10,7 @@
 #include <lockstep/experiment/batch/model_checks.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/sentence_folder.h>
-#include <lockstep/launch/rank/predictions.h>
+#include <lockstep/tools/predict/predictions.h>
 #include <lockstep/train/run/model.h>
 
 namespace lockstep {
@@ -47,9 +47,9 @@ void check_prediction_output(const DataConfig& data, const fs::path& output) {
   }
 }
 
-BlockSource open_embedder(RankJob& job, Config config, const std::string& name) {
+WeightSource open_embedder(Run& run, Config config, const std::string& name) {
   try {
-    return job.open_model(std::move(config), Purpose::predict, Experiment::Data::given_later);
+    return run.open_model(std::move(config), Purpose::predict, Experiment::Data::given_later);
   } catch (const Error& error) {
     if (error.category != Category::config || error.message.find("model.task") == std::string::npos) throw;
     fail(Category::config, "{} is not a model that can embed texts, as BERT can", name);  // the key is ours
@@ -78,21 +78,21 @@ TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) 
 
 }  // namespace
 
-void write_predictions(RankJob& job, Config config, const fs::path& output) {
-  if (job.world().is_first()) check_prediction_output(config.data, output);
-  const BlockSource weights = job.open_model(std::move(config), Purpose::predict, Experiment::Data::open);
-  const Experiment& experiment = job.experiment();
+void write_predictions(Run& run, Config config, const fs::path& output) {
+  if (run.world().is_first()) check_prediction_output(config.data, output);
+  const WeightSource weights = run.open_model(std::move(config), Purpose::predict, Experiment::Data::open);
+  const Experiment& experiment = run.experiment();
   const bool has_classes = experiment.model.traits.task == Task::classification;
   std::optional<PredictionFile> file;
-  if (job.world().is_first()) file.emplace(output, experiment.eval_data->samples());
+  if (run.world().is_first()) file.emplace(output, experiment.eval_data->samples());
 
-  const TensorSpec spec = job.open_predictor(weights);
+  const TensorSpec spec = run.open_predictor(weights);
   if (file) file->add("predictions", spec);
   if (file && has_classes) {
     file->add("classes", {DType::i32, {}});
     file->set_class_names("classes", experiment.record.classes.list);
   }
-  job.predict([&](int64_t first, std::span<const float> values) {
+  run.predict([&](int64_t first, std::span<const float> values) {
     file->write("predictions", first, std::as_bytes(values));
     if (!has_classes) return;
     const std::vector<int32_t> classes = likeliest_classes(values, spec.elements());
@@ -119,22 +119,22 @@ Config EmbedRequest::config() const {
   return config;
 }
 
-void write_embeddings(RankJob& job, Config config, const EmbedRequest& request) {
-  if (job.world().is_first()) check_output(request.output, OutputKind::predictions(), {request.texts});
-  BlockSource weights = open_embedder(job, std::move(config), request.model);
-  if (BlockSource newer = weights_newer_than_model(request.model, job.world())) weights = std::move(newer);
-  const TextLines lines = read_lines(request, job.experiment());
+void write_embeddings(Run& run, Config config, const EmbedRequest& request) {
+  if (run.world().is_first()) check_output(request.output, OutputKind::predictions(), {request.texts});
+  WeightSource weights = open_embedder(run, std::move(config), request.model);
+  if (WeightSource newer = weights_newer_than_model(request.model, run.world())) weights = std::move(newer);
+  const TextLines lines = read_lines(request, run.experiment());
   std::optional<PredictionFile> file;
-  if (job.world().is_first()) file.emplace(request.output, lines.size());
+  if (run.world().is_first()) file.emplace(request.output, lines.size());
 
   // Padded rows have one width, so each group has a program of its own. The longest is first, as it may not
   // fit.
   std::vector<TextLines::Group> groups{lines.all()};
-  if (find_need_for_padding(job.experiment(), groups[0].texts->format())) groups = lines.groups();
+  if (find_need_for_padding(run.experiment(), groups[0].texts->format())) groups = lines.groups();
   for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
-    const TensorSpec spec = job.open_predictor(weights, group->texts);
+    const TensorSpec spec = run.open_predictor(weights, group->texts);
     if (file && group == groups.rbegin()) file->add("embeddings", spec);
-    job.predict([&](int64_t sample, std::span<const float> values) {
+    run.predict([&](int64_t sample, std::span<const float> values) {
       for (; !values.empty(); values = values.subspan(spec.elements()))
         file->write("embeddings", group->lines[sample++], std::as_bytes(values.first(spec.elements())));
     });

@@ -1,10 +1,8 @@
-#include <fstream>
 #include <map>
 
 #include <lockstep/compiler/plan/memory_need.h>
-#include <lockstep/launch/rank/host_memory.h>
 
-#include "train/tiny_experiment.h"
+#include "support/tiny_experiment.h"
 
 namespace lockstep {
 namespace {
@@ -161,25 +159,6 @@ TEST_F(ShardedProgram, AWaitingMicroBatchKeepsWhatItsModeSaysAndNoMore) {
                 rows, 0.03)
         << overrides[0];
   }
-}
-
-TEST_F(ShardedProgram, TheHostsMemoryIsTheLowestLimitOfItsCgroups) {
-  const auto put = [&](const std::string& file, const std::string& text) {
-    std::filesystem::create_directories((folder / file).parent_path());
-    std::ofstream(folder / file) << text << "\n";
-  };
-  const size_t physical = host_memory_bytes(folder);
-  put("proc/self/cgroup", "0::/slurm/job/step");
-  put("sys/fs/cgroup/slurm/job/step/memory.max", "max");
-  EXPECT_EQ(host_memory_bytes(folder), physical);
-  put("sys/fs/cgroup/slurm/job/memory.max", "5000");
-  put("sys/fs/cgroup/slurm/memory.max", "7000");
-  EXPECT_EQ(host_memory_bytes(folder), 5000U);
-
-  put("proc/self/cgroup", "5:cpu,cpuacct:/other\n4:memory:/job");
-  put("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712");
-  put("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "3000");
-  EXPECT_EQ(host_memory_bytes(folder), 3000U);
 }
 
 }  // namespace

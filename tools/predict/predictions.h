@@ -3,13 +3,13 @@
 #include <filesystem>
 #include <optional>
 
-#include <lockstep/launch/rank/rank_job.h>
+#include <lockstep/train/run.h>
 
 // The jobs that write a model's outputs to HDF5. All ranks call them, and the first writes.
 namespace lockstep {
 
 /// `lockstep predict`.
-void write_predictions(RankJob& job, Config config, const std::filesystem::path& output);
+void write_predictions(Run& run, Config config, const std::filesystem::path& output);
 
 struct EmbedRequest {
   /// The config that embeds with this model.
@@ -27,6 +27,6 @@ struct EmbedRequest {
 };
 
 /// `lockstep embed`.
-void write_embeddings(RankJob& job, Config config, const EmbedRequest& request);
+void write_embeddings(Run& run, Config config, const EmbedRequest& request);
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -11,25 +12,32 @@
 
 namespace lockstep {
 
-/// One rank's part of a job, from its config to its exit code. All that it builds are members, which outlive
-/// an exception: freeing GPU memory waits for collectives that a failed job will never finish, so an error
-/// must be reported before anything is unwound.
-class RankJob {
+/// One rank's part of a run: it trains, evaluates or predicts. All ranks make the same calls.
+///
+/// All that it builds are members, which outlive an exception. Freeing GPU memory waits for collectives that
+/// a failed job will never finish, so an error must be reported before anything is unwound.
+class Run {
  public:
-  RankJob(const World& world, Watchdog& watchdog) : world_(world), watchdog_(watchdog) {}
-  ~RankJob();
-  RankJob(const RankJob&) = delete;
-  RankJob& operator=(const RankJob&) = delete;
+  /// Gives this rank its device, and connects that to the others'.
+  using OpenBackend = std::function<Backend(DeviceChoice, const World&)>;
 
-  int train(Config config, StopTriggers triggers);
-  void evaluate(Config config);
+  Run(const World& world, Watchdog& watchdog, OpenBackend open_backend)
+      : world_(world), watchdog_(watchdog), open_backend_(std::move(open_backend)) {}
+  ~Run();
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+
+  /// Trains into the run folder, from its newest checkpoint on. Returns why it stopped early, if it did.
+  std::optional<StopReason> train(Config config, StopTriggers triggers);
+
+  Evaluation evaluate(Config config);
 
   /// Opens the experiment for the run's model, or else for `model.from`, and returns those weights.
-  BlockSource open_model(Config config, Purpose purpose, Experiment::Data data);
+  WeightSource open_model(Config config, Purpose purpose, Experiment::Data data);
 
   /// After that, gets ready to predict for the evaluation data, or for `data` in its place. It can be called
   /// again. Returns the spec of one sample's prediction.
-  TensorSpec open_predictor(const BlockSource& weights, std::shared_ptr<const Dataset> data = {});
+  TensorSpec open_predictor(const WeightSource& weights, std::shared_ptr<const Dataset> data = {});
   void predict(const Predictor::Sink& sink);
 
   /// Opens this rank's device, unless it is open. All ranks call it.
@@ -47,11 +55,12 @@ class RankJob {
   void open_experiment(Config config, Purpose purpose, Experiment::Data data,
                        const std::optional<Checkpoint>& checkpoint,
                        const std::optional<std::filesystem::path>& model = {});
-  void open_replica(std::optional<int64_t> recorded_micro_batch = {});
+  void open_engine(std::optional<int64_t> recorded_micro_batch = {});
   void set_aside(const std::vector<int64_t>& damaged_steps) const;
 
   const World& world_;
   Watchdog& watchdog_;
+  OpenBackend open_backend_;
   bool is_training_ = false;
   std::optional<RunLock> lock_;
   std::shared_ptr<RunFolder> folder_;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <vector>
 
 #include <lockstep/distributed/transport/world.h>
 
+// A rank's share of its host's cores and memory.
 namespace lockstep {
 
 /// The logical CPUs of one physical core.
@@ -20,5 +22,16 @@ int claim_cores(const World& world);
 
 /// What `claim_cores` would return if this host ran that many ranks.
 int threads_for_each_of(int ranks);
+
+/// From now on, OpenMP's threads sleep at their barriers whenever other programs compete for their cores.
+///
+/// Otherwise they spin there for milliseconds, which is quickest on cores of their own. On shared ones, the
+/// thread that they wait for may have no core, and then each small kernel costs a whole time slice. The
+/// number of threads and their shares of the work stay, and so no result changes.
+void give_way_on_shared_cores(int threads);
+
+/// The host's physical memory, or the lowest limit of this process's cgroup and those above it if that is
+/// less. `root` stands for `/`.
+size_t host_memory_bytes(const std::filesystem::path& root = "/");
 
 }  // namespace lockstep

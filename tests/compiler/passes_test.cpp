@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "train/tiny_experiment.h"
+#include "support/tiny_experiment.h"
 
 // Holds the step of a GPU to the passes over activations and logits that it needs. Each one more costs memory
 // bandwidth, which no test without a GPU can time.

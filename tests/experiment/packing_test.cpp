@@ -10,7 +10,7 @@
 #include <lockstep/nn/layers/attention.h>
 #include <lockstep/nn/layers/layers.h>
 
-#include "train/tiny_experiment.h"
+#include "support/tiny_experiment.h"
 
 namespace lockstep {
 namespace {
@@ -187,11 +187,13 @@ TEST_F(TokenMixing, WhateverCouldTellPackedRowsFromPaddedOnesIsNamed) {
       {"slice",
        [](Tensor x, const Scope&) { return concat({slice(x, 1, 1, x.size(1) - 1), slice(x, 1, 0, 1)}, 1); }},
       {"slice", [](Tensor x, const Scope&) { return reshape(slice(x, 1, 0, 1), {x.size(0), -1}); }},
-      {"permute", [](Tensor x, const Scope&) { return matmul(softmax(matmul(x, transpose(x, 1, 2))), x); }},
-      {"rows' length", [](Tensor x, const Scope&) { return x / static_cast<double>(x.size(1)); }},
+      {"matmul", [](Tensor x, const Scope&) { return matmul(softmax(matmul(x, transpose(x, 1, 2))), x); }},
+      {"divide", [](Tensor x, const Scope&) { return x / static_cast<double>(x.size(1)); }},
       {"add",
        [](Tensor x, const Scope& scope) {
-         return x + scope.constant("ramp", {x.size(1), 1}, std::vector<float>(x.size(1)));
+         std::vector<float> ramp(x.size(1));
+         std::iota(ramp.begin(), ramp.end(), 0.0F);
+         return x + scope.constant("ramp", {x.size(1), 1}, ramp);
        }},
       {"padded batch", [](Tensor x, const Scope&) { return reshape(x, {-1, 16, 8}); }}};
   for (const auto& [word, mix] : mixers) EXPECT_THAT(need_with(mix), testing::HasSubstr(word));

@@ -6,7 +6,7 @@
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/experiment/config.h>
 
-#include "config/refusal.h"
+#include "experiment/refusal.h"
 
 namespace lockstep {
 namespace {

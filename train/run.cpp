@@ -3,14 +3,12 @@
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
-#include <lockstep/launch/rank/backend.h>
-#include <lockstep/launch/rank/rank_job.h>
-#include <lockstep/launch/rank/same_on_all_ranks.h>
 #include <lockstep/train/checkpoint/fingerprint.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/connect.h>
 #include <lockstep/train/memory_budget.h>
 #include <lockstep/train/routes/route_check.h>
+#include <lockstep/train/run.h>
 #include <lockstep/train/run/folder.h>
 #include <lockstep/train/start.h>
 
@@ -40,12 +38,12 @@ void refuse_idle_changes(const std::vector<std::string>& changes, const std::fil
 
 }  // namespace
 
-RankJob::~RankJob() {
+Run::~Run() {
   watchdog_.on_exit(nullptr);
   activity::begin("shutting down", activity::Depends::on_others);
 }
 
-int RankJob::train(Config config, StopTriggers triggers) {
+std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
   if (world_.is_first()) check_run_folder(config);
   folder_ = std::make_shared<RunFolder>(config.output, world_.is_first());
   // Not even a lock touches a finished run, until there proves to be work in it.
@@ -58,12 +56,12 @@ int RankJob::train(Config config, StopTriggers triggers) {
   if (world_.is_first()) identity.contents = contents_of(*experiment_);
   const std::vector<std::string> changes =
       checkpoint ? adopt_checkpoint(*checkpoint, *experiment_, identity) : std::vector<std::string>();
-  ModelMetadata metadata = world_.is_first() ? card_for(*experiment_, checkpoint) : ModelMetadata();
+  ModelMetadata metadata = world_.is_first() ? metadata_for(*experiment_, checkpoint) : ModelMetadata();
   if (checkpoint && checkpoint->manifest.train_state.step == experiment_->steps) {
     refuse_idle_changes(changes, folder_->path());
     if (had_finished && world_.holds_on_first(exists(folder_->model() / "config.json"))) {
       say(fmt::format("The run had finished. The model is in {}", folder_->model().string()));
-      return 0;
+      return std::nullopt;
     }
   }
   if (had_finished) claim_finished_folder(checkpoint);
@@ -72,7 +70,7 @@ int RankJob::train(Config config, StopTriggers triggers) {
 
   const auto recorded =
       checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
-  open_replica(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
+  open_engine(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
   const TrainState start = load_state(*engine_, checkpoint);
   checkpoints_.emplace(*engine_, *folder_, identity.with_config(experiment_->config), std::move(metadata),
                        watchdog_);
@@ -87,34 +85,34 @@ int RankJob::train(Config config, StopTriggers triggers) {
   folder_->begin(to_yaml(experiment_->config.settings), checkpoint ? std::optional(start) : std::nullopt);
   introduce(*engine_, checkpoint);
   is_training_ = true;
-  return trainer_->run() ? kStoppedExitCode : 0;
+  return trainer_->run();
 }
 
-void RankJob::evaluate(Config config) {
-  const BlockSource weights = open_model(std::move(config), Purpose::evaluate, Experiment::Data::open);
-  open_replica();
+Evaluation Run::evaluate(Config config) {
+  const WeightSource weights = open_model(std::move(config), Purpose::evaluate, Experiment::Data::open);
+  open_engine();
   fill_weights(*engine_, weights);
   const std::optional<Evaluation> evaluation =
       evaluator_.emplace(*engine_).run(consensus_.emplace(world_, StopTriggers()));
   consensus_->raise_failure();
-  print_line(to_json(*evaluation, std::nullopt));
+  return *evaluation;
 }
 
-TensorSpec RankJob::open_predictor(const BlockSource& weights, std::shared_ptr<const Dataset> data) {
+TensorSpec Run::open_predictor(const WeightSource& weights, std::shared_ptr<const Dataset> data) {
   predictor_.reset();
   engine_.reset();
   if (data) experiment_->set_eval_data(std::move(data));
-  open_replica();
+  open_engine();
   fill_weights(*engine_, weights);
   return predictor_.emplace(*engine_).spec();
 }
 
-void RankJob::predict(const Predictor::Sink& sink) {
+void Run::predict(const Predictor::Sink& sink) {
   predictor_->run(consensus_.emplace(world_, StopTriggers()), sink);
   consensus_->raise_failure();
 }
 
-bool RankJob::can_recover_from(const Error& error) const {
+bool Run::can_recover_from(const Error& error) const {
   // A GPU that worked until now may work again.
   if (error.category == Category::device) return is_training_ || error.recoverable;
   if (error.category == Category::memory)
@@ -123,7 +121,7 @@ bool RankJob::can_recover_from(const Error& error) const {
   return error.recoverable;
 }
 
-void RankJob::claim_folder() {
+void Run::claim_folder() {
   lock_.emplace(folder_->path(), world_, [this](const Error& error) {
     watchdog_.on_failure(nullptr);  // status.json is the other job's now
     watchdog_.fail(error);
@@ -132,7 +130,7 @@ void RankJob::claim_folder() {
   world_.barrier();  // from here on, any rank's error reaches status.json
 }
 
-void RankJob::claim_finished_folder(const std::optional<Checkpoint>& checkpoint) {
+void Run::claim_finished_folder(const std::optional<Checkpoint>& checkpoint) {
   claim_folder();
   if (!world_.is_first() || !checkpoint) return;
   const int64_t newest = checkpoint->damaged_steps.empty() ? checkpoint->manifest.train_state.step
@@ -142,9 +140,9 @@ void RankJob::claim_finished_folder(const std::optional<Checkpoint>& checkpoint)
          folder_->path().string());
 }
 
-void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data data,
-                              const std::optional<Checkpoint>& checkpoint,
-                              const std::optional<std::filesystem::path>& model) {
+void Run::open_experiment(Config config, Purpose purpose, Experiment::Data data,
+                          const std::optional<Checkpoint>& checkpoint,
+                          const std::optional<std::filesystem::path>& model) {
   activity::begin("opening the model and the data");
   layout_ = Layout::of(config, world_.size());
   refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
@@ -155,16 +153,16 @@ void RankJob::open_experiment(Config config, Purpose purpose, Experiment::Data d
   if (world_.is_first()) check_tokenizers(*experiment_);
 }
 
-const Backend& RankJob::open_device(DeviceChoice choice) {
+const Backend& Run::open_device(DeviceChoice choice) {
   activity::begin("opening its device");
-  if (!backend_.device) backend_ = open_backend(choice, world_);
+  if (!backend_.device) backend_ = open_backend_(choice, world_);
   if (backend_.communicator && backend_.device->target().kind == DeviceKind::cuda) {
     watchdog_.on_exit([this] { backend_.communicator->abort(); });
   }
   return backend_;
 }
 
-void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
+void Run::open_engine(std::optional<int64_t> recorded_micro_batch) {
   experiment_->settle_precision(open_device(experiment_->config.device).device->target().kind);
   program_ = Budget(*experiment_, layout_, world_, backend_).build(recorded_micro_batch);
   warm_up_links(world_, program_->program(), backend_);
@@ -181,14 +179,14 @@ void RankJob::open_replica(std::optional<int64_t> recorded_micro_batch) {
   engine_.emplace(*experiment_, *program_, world_, backend_);
 }
 
-void RankJob::set_aside(const std::vector<int64_t>& damaged_steps) const {
+void Run::set_aside(const std::vector<int64_t>& damaged_steps) const {
   for (const int64_t step : damaged_steps) {
     notice(fmt::format("the damaged checkpoint is set aside as {}",
                        folder_->checkpoints().set_aside(step).string()));
   }
 }
 
-BlockSource RankJob::open_model(Config config, Purpose purpose, Experiment::Data data) {
+WeightSource Run::open_model(Config config, Purpose purpose, Experiment::Data data) {
   std::optional<Checkpoint> checkpoint;
   std::optional<std::filesystem::path> model;
   if (!config.output.empty()) {

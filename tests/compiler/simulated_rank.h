@@ -153,4 +153,7 @@ class SimulatedRank {
   std::map<Key, Life> lives_;
 };
 
+/// Until none can go on. Seed 0 keeps collectives as late as can be, and seed 1 as early.
+void run_in_some_order(std::deque<SimulatedRank>& ranks, unsigned seed);
+
 }  // namespace lockstep

@@ -5,8 +5,8 @@
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/core/settings/yaml.h>
 
-#include "config/refusal.h"
-#include "config/yaml_text.h"
+#include "experiment/refusal.h"
+#include "experiment/yaml_text.h"
 
 namespace lockstep {
 namespace {

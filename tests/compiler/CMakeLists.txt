@@ -1,0 +1,1 @@
+lockstep_test(compiler_test SOURCES *.cpp LIBRARIES lockstep_compiler)

@@ -1,1 +1,0 @@
-lockstep_test(config_test SOURCES *.cpp LIBRARIES lockstep_train)

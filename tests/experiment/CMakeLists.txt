@@ -1,0 +1,1 @@
+lockstep_test(experiment_test SOURCES *.cpp LIBRARIES lockstep_tools)
