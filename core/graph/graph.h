@@ -78,7 +78,7 @@ using ValueId = int;
 
 constexpr int kNoBlock = -1;
 
-/// Where a node came from, for messages and profiles.
+/// Where a node came from. Passes go by its block and its direction; the rest is for messages and profiles.
 struct CallSite {
   std::string module;   ///< The Hugging Face path, such as "model.layers.2.mlp".
   Where caller;         ///< Of that module.
