@@ -250,7 +250,8 @@ TEST_F(Placing, EveryOpOfTheBuiltInModelsHasARule) {
       {bert, "model.task=embedding"},
       {bert, "model.task=masked_lm"},
       {"model={model_type: resnet, input_shape: [8, 8, 3], depths: [1], hidden_sizes: [8]}"}};
-  for (const std::vector<std::string>& one : cases) {
+  for (std::vector<std::string> one : cases) {
+    if (one.size() > 1) one.emplace_back("data.seq_len=8");  // all but the images
     const Settings settings =
         parse_yaml("{output: run, train: {steps: 1, batch_size: 2}, data: {train: none.h5}}", "a.yaml", one);
     const Experiment experiment(read_config(settings), Purpose::train, Experiment::Data::leave_closed);
