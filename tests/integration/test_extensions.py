@@ -16,6 +16,7 @@ from harness import (
     Layout,
     assert_close,
     assert_same_bits,
+    command_line,
     needs_emulator,
 )
 from interruptions import TIMEOUT
@@ -102,8 +103,26 @@ def test_a_moved_installation_runs_and_has_the_examples_and_the_manual(installed
     }
 
 
-def test_the_example_trains_on_every_layout(installed, experiment, tmp_path):
-    program = classifier(build_example(installed, tmp_path), experiment)
+@pytest.fixture(scope="module")
+def example(installed, tmp_path_factory):
+    return build_example(installed, tmp_path_factory.mktemp("example"))
+
+
+@pytest.mark.parametrize("layout", [ONE_RANK, Layout(tensor=2)], ids=str)
+def test_the_example_resumes_a_run_of_the_first_release(example, experiment, layout):
+    job, fixture = experiment("gpt2"), ROOT / "tests/integration/fixtures/version-1/custom-model"
+    shutil.copy(fixture / "data.h5", job.folder)
+    shutil.copytree(fixture / "checkpoints", job.folder / "run/checkpoints")
+    line = command_line(
+        "train", fixture / "experiment.yaml", "output=run", *layout.overrides, ranks=layout.ranks
+    )
+    run = job.execute([example if word == BIN / "lockstep" else word for word in line], "run").succeeded()
+    curve = json.loads((fixture / "curve.json").read_text())
+    assert_allclose(run["loss"], curve[5:], rtol=0, atol=FP32_TOLERANCE)
+
+
+def test_the_example_trains_on_every_layout(example, experiment):
+    program = classifier(example, experiment)
     zero = Layout(data=2, zero=3)
 
     # One step of plain SGD shows the gradient, and finite differences say what it should be.
