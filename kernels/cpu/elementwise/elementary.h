@@ -3,9 +3,9 @@
 
 #include <limits>
 
-#include <hwy/contrib/math/math-inl.h>
-
 #include <lockstep/kernels/cpu/simd.h>
+// After simd.h.
+#include <hwy/contrib/math/math-inl.h>
 
 #if defined(LOCKSTEP_CPU_ELEMENTARY_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOCKSTEP_CPU_ELEMENTARY_H
