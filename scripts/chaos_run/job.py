@@ -22,23 +22,28 @@ class Failure(Exception):
     pass
 
 
-def config(steps: int, tensor: int) -> dict[str, object]:
+def config(decay_steps: int, tensor: int) -> dict[str, object]:
     return {
         "seed": 1,
         "device": "cpu",
         "model": {"model_type": "gpt2", "vocab_size": 259, "n_positions": 32, "n_embd": 64}
         | {"n_layer": 2, "n_head": 4, "embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1},
         "data": {"train": "train.h5", "eval": "eval.h5", "seq_len": 32, "shuffle": True},
-        "train": {"steps": steps, "batch_size": 11, "micro_batch_size": 3, "eval_every": 4},
+        "train": {"batch_size": 11, "micro_batch_size": 3, "eval_every": 4},
         "optimizer": {"lr": 3e-3, "weight_decay": 0.1, "clip_norm": 1.0},
-        "schedule": {"type": "cosine", "warmup_steps": steps // 5, "min_lr": 3e-4},
+        "schedule": {
+            "type": "cosine",
+            "warmup_steps": decay_steps // 5,
+            "decay_steps": decay_steps,
+            "min_lr": 3e-4,
+        },
         "parallel": {"tensor": tensor},
         "checkpoint": {"every": 3, "keep": 1},
     }
 
 
-def write_inputs(program: Path, folder: Path, steps: int, tensor: int) -> None:
-    (folder / "experiment.yaml").write_text(json.dumps(config(steps, tensor)))
+def write_inputs(program: Path, folder: Path, decay_steps: int, tensor: int) -> None:
+    (folder / "experiment.yaml").write_text(json.dumps(config(decay_steps, tensor)))
     words = ["each", "rank", "takes", "one", "step", "then", "waits", "for", "the", "others"]
     for name, count in (("train", 1000), ("eval", 100)):
         (folder / f"{name}.txt").write_text(" ".join(random.Random(name).choices(words, k=count)))
@@ -120,7 +125,7 @@ class Job:
 
 
 @contextlib.contextmanager
-def start(program: Path, ranks: int, run: RunFolder) -> Iterator[Job]:
+def start(program: Path, ranks: int, run: RunFolder, steps: int) -> Iterator[Job]:
     folder = run.path.parent
     environment = os.environ | {
         "OMP_NUM_THREADS": "1",
@@ -135,7 +140,7 @@ def start(program: Path, ranks: int, run: RunFolder) -> Iterator[Job]:
     command = ["mpirun", "--oversubscribe", "-n", str(ranks), str(program), "train", "experiment.yaml"]
     with (folder / "log").open("w") as log:
         mpirun = subprocess.Popen(
-            [*command, f"output={run.path.name}"],
+            [*command, f"output={run.path.name}", f"train.steps={steps}"],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,

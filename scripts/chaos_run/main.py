@@ -19,7 +19,8 @@ from pathlib import Path
 from job import Failure, Job, Line, RunFolder, start, write_inputs
 
 STEPS_PER_KILL = 8
-SPARE_STEPS = 60  # After the last kill, so that the job cannot finish while the signal is on its way.
+TIMED_STEPS = 40
+ENDLESS = 10_000_000  # So that a job cannot finish while its signal is on the way.
 SHARE_WHILE_STARTING = 0.15
 FIGURES = ("step", "loss", "grad_norm", "lr", "eval_loss")
 
@@ -47,10 +48,10 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def finish(options: argparse.Namespace, run: RunFolder) -> float:
+def finish(options: argparse.Namespace, run: RunFolder, steps: int) -> float:
     """Returns the seconds from the start of the first rank to the next line of the metrics."""
     stale = run.last_line()
-    with start(options.program, options.ranks, run) as job:
+    with start(options.program, options.ranks, run, steps) as job:
         job.run_until(lambda: job.pid_of(0))
         began = time.monotonic()
         job.run_until(lambda: run.last_line() != stale)
@@ -82,9 +83,7 @@ def strike(job: Job, run: RunFolder, stale: bytes, kill: Kill) -> str:
     pid = job.run_until(lambda: job.pid_of(kill.rank))
     if (step := kill.after_step) is not None:
         job.run_until(lambda: has_reached(step))
-    # The delay comes from an earlier run, on a machine that may have been busier. A new step cuts it short.
-    due, seen = time.monotonic() + kill.delay_s, run.last_line()
-    job.run_until(lambda: time.monotonic() >= due or run.last_line() != seen)
+    time.sleep(kill.delay_s)
     if job.mpirun.poll() is not None:
         raise job.failure(f"ended by itself, with code {job.mpirun.returncode}")
     os.kill(pid, signal.SIGKILL)
@@ -98,7 +97,7 @@ def harass(options: argparse.Namespace, run: RunFolder, kills: list[Kill]) -> Co
     saved: list[Line] = []
     for number, kill in enumerate(kills, 1):
         stale = run.last_line()
-        with start(options.program, options.ranks, run) as job:
+        with start(options.program, options.ranks, run, ENDLESS) as job:
             moment = strike(job, run, stale, kill)
             job.run_until(lambda: job.mpirun.poll() is not None)
             if job.wait() == 0:
@@ -128,16 +127,17 @@ def compare(run: RunFolder, whole: RunFolder) -> None:
 
 def main() -> None:
     options = parse_options()
-    steps = options.kills * STEPS_PER_KILL + SPARE_STEPS
     with tempfile.TemporaryDirectory(prefix="lockstep-chaos-") as name:
         folder = Path(name)
-        whole, run = RunFolder(folder / "whole"), RunFolder(folder / "killed")
-        write_inputs(options.program, folder, steps, options.tensor)
+        timed, whole, run = (RunFolder(folder / part) for part in ("timed", "whole", "killed"))
+        write_inputs(options.program, folder, options.kills * STEPS_PER_KILL + TIMED_STEPS, options.tensor)
         try:
-            startup_s = finish(options, whole)
-            step_s = statistics.fmean(line["step_s"] for line in whole.steps())
+            startup_s = finish(options, timed, TIMED_STEPS)
+            step_s = statistics.fmean(line["step_s"] for line in timed.steps())
             moments = harass(options, run, plan_kills(options, startup_s, step_s))
-            finish(options, run)
+            steps = len(run.steps()) + STEPS_PER_KILL
+            finish(options, run, steps)
+            finish(options, whole, steps)
             compare(run, whole)
         except Failure as failure:
             sys.exit(f"FAILED: {failure}")
