@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include <lockstep/core/runtime/program.h>
-#include <lockstep/distributed/passes/reduce_gradients.h>
+#include <lockstep/distributed/passes/data_parallel.h>
 #include <lockstep/distributed/pipeline/stage_plan.h>
 #include <lockstep/experiment/batch/batch.h>
 

@@ -2,7 +2,7 @@
 #include <lockstep/compiler/passes.h>
 #include <lockstep/compiler/pipeline_split.h>
 #include <lockstep/core/graph/basic_ops.h>
-#include <lockstep/core/passes/memory_planner.h>
+#include <lockstep/core/passes/lower.h>
 #include <lockstep/core/verify/memory.h>
 #include <lockstep/distributed/placement/propagation.h>
 #include <lockstep/experiment/model_outline.h>

@@ -3,8 +3,7 @@
 #include <lockstep/compiler/passes.h>
 #include <lockstep/core/passes/lower.h>
 #include <lockstep/core/passes/simplify.h>
-#include <lockstep/distributed/passes/gather_weights.h>
-#include <lockstep/distributed/passes/sequence_parallel.h>
+#include <lockstep/distributed/passes/data_parallel.h>
 #include <lockstep/distributed/passes/tensor_parallel.h>
 #include <lockstep/kernels/fusion/fusions.h>
 

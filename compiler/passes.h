@@ -4,7 +4,7 @@
 #include <lockstep/compiler/weight_layout.h>
 #include <lockstep/core/passes/recompute.h>
 #include <lockstep/core/runtime/program.h>
-#include <lockstep/distributed/passes/reduce_gradients.h>
+#include <lockstep/distributed/passes/data_parallel.h>
 
 // The one list of passes, which training, evaluation, prediction and generation share. It runs in stretches,
 // because the work fans out between them: a model has several chunks, and a chunk several sections.

@@ -5,7 +5,7 @@
 #include <lockstep/compiler/rank_program.h>
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/graph/basic_ops.h>
-#include <lockstep/core/passes/memory_planner.h>
+#include <lockstep/core/passes/lower.h>
 #include <lockstep/core/verify/memory.h>
 #include <lockstep/distributed/collective_ops.h>
 

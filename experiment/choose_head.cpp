@@ -7,10 +7,10 @@
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/data/datasets/agreement.h>
 #include <lockstep/data/inspect/file_survey.h>
-#include <lockstep/experiment/choose_head.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/model_record.h>
 #include <lockstep/experiment/model_outline.h>
+#include <lockstep/experiment/open_data.h>
 #include <lockstep/nn/registries.h>
 
 namespace lockstep {

@@ -2,13 +2,10 @@
 #include <lockstep/data/datasets/agreement.h>
 #include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/experiment/batch/model_checks.h>
-#include <lockstep/experiment/choose_head.h>
 #include <lockstep/experiment/experiment.h>
 #include <lockstep/experiment/hugging_face/base_folder.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
-#include <lockstep/experiment/normalisation.h>
 #include <lockstep/experiment/open_data.h>
-#include <lockstep/experiment/unread_data.h>
 #include <lockstep/nn/losses/objective.h>
 
 namespace lockstep {

@@ -92,4 +92,8 @@ struct Experiment {
 /// Refuses data that `prepare` made with another tokenizer than the model's. It is for one rank.
 void check_tokenizers(const Experiment& experiment);
 
+/// Refuses files that hold labels, masks, pairs or weights which the experiment would not read, unless its
+/// config says to leave them. The first match of a glob speaks for the others.
+void refuse_unread_data(const Experiment& experiment, DataSplit split);
+
 }  // namespace lockstep

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include <lockstep/core/base/error.h>
-#include <lockstep/experiment/normalisation.h>
+#include <lockstep/experiment/open_data.h>
 
 namespace lockstep {
 namespace {

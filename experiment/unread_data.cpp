@@ -7,7 +7,7 @@
 #include <lockstep/data/files/file.h>
 #include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/inspect/file_survey.h>
-#include <lockstep/experiment/unread_data.h>
+#include <lockstep/experiment/experiment.h>
 #include <lockstep/nn/registries.h>
 
 namespace lockstep {

@@ -1,5 +1,5 @@
-#include <lockstep/compiler/plan/advice.h>
 #include <lockstep/compiler/plan/micro_batch.h>
+#include <lockstep/compiler/plan/search.h>
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/settings/units.h>
 #include <lockstep/train/memory_budget.h>

@@ -5,9 +5,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <lockstep/compiler/plan/advice.h>
-#include <lockstep/compiler/plan/layout_space.h>
 #include <lockstep/compiler/plan/micro_batch.h>
+#include <lockstep/compiler/plan/search.h>
 #include <lockstep/core/settings/units.h>
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include <lockstep/compiler/plan/layout_space.h>
+#include <lockstep/compiler/plan/search.h>
 
 namespace lockstep {
 

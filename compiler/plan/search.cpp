@@ -3,7 +3,6 @@
 #include <numeric>
 #include <set>
 
-#include <lockstep/compiler/plan/layout_space.h>
 #include <lockstep/compiler/plan/search.h>
 
 namespace lockstep {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lockstep/compiler/plan/job_plan.h>
+#include <lockstep/compiler/plan/sketcher.h>
 
 namespace lockstep {
 
@@ -8,5 +9,13 @@ namespace lockstep {
 /// pipeline sizes that had a chance.
 std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout& given,
                                      const Cluster& cluster);
+
+/// Throws the `memory` error for a rank that needs more than it has, with the smallest change that would fit.
+[[noreturn]] void refuse_for_memory(const Experiment& experiment, const Layout& given, const Cluster& cluster,
+                                    const MemoryNeed& need, size_t available);
+
+/// `given` with every pair of tensor and pipeline sizes that keeps tensor groups inside a node, and with no
+/// other choice that they would rule out.
+std::vector<Layout> meshes_for(const Layout& given, int ranks_per_node);
 
 }  // namespace lockstep

@@ -2,7 +2,7 @@
 #include <deque>
 #include <utility>
 
-#include <lockstep/core/passes/events.h>
+#include <lockstep/core/passes/lower.h>
 
 namespace lockstep {
 namespace {

@@ -1,6 +1,5 @@
 #include <map>
 
-#include <lockstep/core/passes/events.h>
 #include <lockstep/core/passes/lower.h>
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include <lockstep/core/passes/memory_planner.h>
+#include <lockstep/core/passes/lower.h>
 #include <lockstep/core/passes/occupancy.h>
 
 namespace lockstep {

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include <lockstep/distributed/collective_ops.h>
-#include <lockstep/distributed/passes/gather_weights.h>
+#include <lockstep/distributed/passes/data_parallel.h>
 
 namespace lockstep {
 namespace {

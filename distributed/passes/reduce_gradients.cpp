@@ -2,7 +2,7 @@
 
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
-#include <lockstep/distributed/passes/reduce_gradients.h>
+#include <lockstep/distributed/passes/data_parallel.h>
 
 namespace lockstep {
 namespace {

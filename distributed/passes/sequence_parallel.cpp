@@ -5,7 +5,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/graph/record.h>
 #include <lockstep/distributed/collective_ops.h>
-#include <lockstep/distributed/passes/sequence_parallel.h>
+#include <lockstep/distributed/passes/tensor_parallel.h>
 #include <lockstep/kernels/ops.h>
 
 namespace lockstep {

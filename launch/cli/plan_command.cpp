@@ -1,6 +1,5 @@
 #include <string>
 
-#include <lockstep/compiler/plan/advice.h>
 #include <lockstep/compiler/plan/hardware.h>
 #include <lockstep/compiler/plan/search.h>
 #include <lockstep/core/base/log.h>

@@ -3,7 +3,6 @@
 
 #include <lockstep/distributed/transport/mpi_communicator.h>
 #include <lockstep/launch/rank/backend.h>
-#include <lockstep/launch/rank/gpus.h>
 #include <lockstep/launch/rank/host.h>
 
 namespace lockstep {

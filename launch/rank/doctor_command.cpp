@@ -10,8 +10,8 @@
 #include <lockstep/data/inspect/describe_file.h>
 #include <lockstep/distributed/transport/mpi_communicator.h>
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/launch/rank/doctor_command.h>
-#include <lockstep/launch/rank/gpus.h>
+#include <lockstep/launch/rank/backend.h>
+#include <lockstep/launch/rank/job.h>
 #include <lockstep/tools/doctor/kernel_check.h>
 #include <lockstep/tools/doctor/link_check.h>
 

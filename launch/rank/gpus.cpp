@@ -5,7 +5,7 @@
 #include <nccl.h>
 
 #include <lockstep/distributed/transport/nccl_communicator.h>
-#include <lockstep/launch/rank/gpus.h>
+#include <lockstep/launch/rank/backend.h>
 
 namespace lockstep {
 namespace {

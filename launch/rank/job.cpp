@@ -5,9 +5,7 @@
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/distributed/health/deadline.h>
 #include <lockstep/launch/rank/backend.h>
-#include <lockstep/launch/rank/doctor_command.h>
 #include <lockstep/launch/rank/job.h>
-#include <lockstep/launch/rank/stop_signals.h>
 #include <lockstep/tools/predict/predictions.h>
 #include <lockstep/train/connect.h>
 

@@ -1,4 +1,4 @@
-#include <lockstep/launch/rank/gpus.h>
+#include <lockstep/launch/rank/backend.h>
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include <lockstep/launch/rank/stop_signals.h>
+#include <lockstep/launch/rank/job.h>
 
 namespace lockstep {
 namespace {

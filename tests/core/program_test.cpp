@@ -5,7 +5,6 @@
 
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/passes/lower.h>
-#include <lockstep/core/passes/memory_planner.h>
 #include <lockstep/core/passes/simplify.h>
 #include <lockstep/core/verify/collectives.h>
 #include <lockstep/core/verify/memory.h>

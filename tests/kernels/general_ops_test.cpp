@@ -3,7 +3,6 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/passes/autodiff.h>
 #include <lockstep/core/passes/lower.h>
-#include <lockstep/core/passes/memory_planner.h>
 #include <lockstep/core/passes/simplify.h>
 #include <lockstep/core/verify/memory.h>
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>

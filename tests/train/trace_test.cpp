@@ -6,7 +6,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/data/files/file.h>
 #include <lockstep/kernels/cpu/device.h>
-#include <lockstep/train/profile/trace.h>
+#include <lockstep/train/profile/profiler.h>
 
 namespace lockstep {
 namespace {

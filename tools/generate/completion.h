@@ -1,7 +1,6 @@
 #pragma once
 
 #include <lockstep/tools/generate/decoder.h>
-#include <lockstep/tools/generate/penalties.h>
 #include <lockstep/tools/generate/sampling.h>
 
 namespace lockstep {

@@ -35,4 +35,7 @@ constexpr std::string_view kDataRow = "data wait";
 constexpr std::string_view kHostsRow = "waiting for other ranks' hosts";
 constexpr std::string_view kRestRow = "the rest";
 
+/// The mean of the ranks' breakdowns, for people. Each line names the rank that spends the longest on it.
+std::string profile_table(std::span<const Breakdown> ranks);
+
 }  // namespace lockstep

@@ -1,8 +1,7 @@
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/base/log.h>
+#include <lockstep/train/profile/breakdown.h>
 #include <lockstep/train/profile/profiler.h>
-#include <lockstep/train/profile/table.h>
-#include <lockstep/train/profile/trace.h>
 
 namespace lockstep {
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <lockstep/core/runtime/timeline.h>
+#include <lockstep/distributed/transport/world.h>
 #include <lockstep/train/engine.h>
 
 namespace lockstep {
@@ -34,5 +35,9 @@ class Profiler {
   std::optional<Timeline> timeline_;
   bool is_timing_ = false;
 };
+
+/// Writes all ranks' timelines as one file in Chrome's trace format. All ranks call it together, and the
+/// first writes. If it cannot, it throws an `io` error once the others are free to go on.
+void write_trace(const std::filesystem::path& file, const Timeline& timeline, const World& world);
 
 }  // namespace lockstep

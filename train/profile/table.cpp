@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include <lockstep/core/settings/units.h>
-#include <lockstep/train/profile/table.h>
+#include <lockstep/train/profile/breakdown.h>
 
 namespace lockstep {
 namespace {

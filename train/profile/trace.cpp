@@ -9,7 +9,7 @@
 #include <lockstep/core/base/clock.h>
 #include <lockstep/core/base/error.h>
 #include <lockstep/data/files/file.h>
-#include <lockstep/train/profile/trace.h>
+#include <lockstep/train/profile/profiler.h>
 
 namespace lockstep {
 namespace {
