@@ -77,7 +77,16 @@ Graph add_backward(Graph graph, const ChunkSlot& slot, const ParameterStore& wei
   }
   const Tensor seed(graph, ends_in_loss(graph) ? optimizer.loss_gradient() : slot.output);
   graph.result = differentiate({graph, graph.result.value()}, seed, leaves, side_losses).id();
-  if (graph.input) copy_into({graph, slot.input_gradient}, leaves.back().gradient);
+  if (!graph.input) return graph;
+  const Tensor of_input = leaves.back().gradient;
+  if (std::ranges::none_of(graph.nodes, [&](const Node& node) {
+        return std::ranges::count(node.outputs, of_input.id()) > 0;
+      })) {
+    // The chunk has detached its input.
+    const OriginScope in_backward(graph, {.backward = true});
+    fill_with_zeros(of_input);
+  }
+  copy_into({graph, slot.input_gradient}, of_input);
   return graph;
 }
 

@@ -41,8 +41,9 @@ struct GenerationTrial : Trial {
       : Trial(generating_layers(options)) {
     model = build_model(settings, blueprint);
     sizes = {tokens};
-    record_hidden(language_model(*model, settings), recording.emplace(blueprint, states, constants),
-                  declare_pass(states, tokens, options.slots), options);
+    only_result =
+        record_hidden(language_model(*model, settings), recording.emplace(blueprint, states, constants),
+                      declare_pass(states, tokens, options.slots), options);
   }
 };
 

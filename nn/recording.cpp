@@ -7,6 +7,8 @@ namespace {
 void add_side_term(const Scope& scope, std::string_view name, Tensor values, bool is_loss, Where where) {
   Recording& recording = Recording::of(scope);
   if (!recording.sum_side_term) return;
+  if (values.graph().origin.backward)
+    refuse_call(values.graph(), "a side term", "a gradient rule cannot add one", where);
   const Tensor sum = recording.sum_side_term(is_loss ? values : detach(values), where);
   sum.graph().side_terms.push_back({sum.id(), narrow<int>(recording.side_term_names.size()), is_loss});
   recording.side_term_names.emplace_back(name);

@@ -1,5 +1,6 @@
 #include <bit>
 #include <cstring>
+#include <set>
 
 #include <lockstep/distributed/placement/propagation.h>
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>
@@ -9,10 +10,17 @@ namespace lockstep {
 namespace {
 
 std::vector<const Node*> checked_nodes(const Trial& trial) {
+  const Graph& graph = trial.recording->graph;
+  std::set<Storage> needed;
+  const auto is_needed = [&](ValueId id) { return needed.contains(graph.values[id].storage); };
+  if (trial.only_result) needed.insert(graph.values[trial.only_result.id()].storage);
   std::vector<const Node*> nodes;
-  for (const Node& node : trial.recording->graph.nodes) {
-    if (!node.is_manual) nodes.push_back(&node);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (trial.only_result && std::ranges::none_of(node->outputs, is_needed)) continue;
+    for (const ValueId input : node->inputs) needed.insert(graph.values[input].storage);
+    if (!node->is_manual) nodes.push_back(&*node);
   }
+  std::ranges::reverse(nodes);
   return nodes;
 }
 
@@ -40,21 +48,25 @@ class IndependenceCheck {
         other_(other),
         graph_(one.recording->graph),
         placements_(graph_, axis, what),
-        problem_(depends_on_count(what)),
-        sees_all_samples_(one.blueprint.coupling && one.blueprint.coupling->in_evaluation) {}
+        axis_(axis),
+        problem_(depends_on_count(what)) {}
 
-  /// `twin` is the other trial's node. Returns false if the op is trusted with a shard of the last size.
+  /// `twin` is the other trial's node. Returns false if the op is trusted with tokens.
   bool follow(const Node& node, const Node* twin) {
     if (twin == nullptr || twin->op->name() != node.op->name() || twin->inputs.size() != node.inputs.size())
       refuse(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) place_state(node, node.inputs[i], twin->inputs[i]);
     const std::optional<ShardingRule> rule = placements_.follow(node);
-    if (rule && rule->numbers_samples && shape_of(node.inputs[0])[0] != one_.input_rows)
+    if (rule && rule->numbers_samples &&
+        (shape_of(node.inputs[0])[0] != one_.input_rows ||
+         twin_shape_of(twin->inputs[0])[0] != other_.input_rows))
       throw Misplaced(node, "draws its masks sample by sample, but its first axis is not the batch");
     if (!node.outputs.empty()) check_result(node, rule, growing_axes(node.outputs[0], twin->outputs.at(0)));
-    return rule || std::ranges::none_of(node.inputs, [&](ValueId input) {
-             return placements_.of(input).size == one_.sizes.back();
-           });
+    const auto has_no_tokens = [&](ValueId id, ValueId its_twin) {
+      return !has_tokens(growing_axes(id, its_twin));
+    };
+    return rule || (std::ranges::equal(node.inputs, twin->inputs, has_no_tokens) &&
+                    std::ranges::equal(node.outputs, twin->outputs, has_no_tokens));
   }
 
   [[noreturn]] void refuse(const Node& node) const { throw Misplaced(node, problem_); }
@@ -65,10 +77,26 @@ class IndependenceCheck {
   using Growth = std::vector<Placement>;
 
   const Shape& shape_of(ValueId id) const { return graph_.values[id].spec.shape; }
+  const Shape& twin_shape_of(ValueId id) const { return other_.recording->graph.values[id].spec.shape; }
+
+  bool has_tokens(const Growth& growth) const {
+    return axis_ == MeshAxis::context && std::ranges::any_of(growth, [&](const Placement& one) {
+             return !one.is_sharded() || one.size == one_.sizes.back();
+           });
+  }
+
+  // After AllSamples, tensors grow with the whole batch.
+  bool may_vary(const Growth& growth) const { return one_.sees_all_samples() && !has_tokens(growth); }
+
+  // Values that are alike in each place suit any order of the samples, which a longer axis leaves open.
+  Placement place_alike(const Growth& growth) const {
+    const bool is_open = may_vary(growth) || (axis_ == MeshAxis::data && growth[0].inner > 1);
+    return is_open ? Placement{Placement::Kind::varying} : growth[0];
+  }
 
   Growth growing_axes(ValueId id, ValueId twin) const {
     const Shape& ours = shape_of(id);
-    const Shape& theirs = other_.recording->graph.values[twin].spec.shape;
+    const Shape& theirs = twin_shape_of(twin);
     Growth growth;
     for (int axis = 0; axis < std::min(std::ssize(ours), std::ssize(theirs)); ++axis) {
       if (ours[axis] == theirs[axis]) continue;
@@ -89,12 +117,14 @@ class IndependenceCheck {
     const Growth growth = growing_axes(id, twin);
     if (growth.empty()) return;
     bool is_shard = growth.size() == 1 && growth[0].is_sharded();
+    Placement placement = growth[0];
     for (const auto& [name, table] : one_.constants.tables()) {
-      if (is_shard && table.fill && table.state.state == storage.index)
-        is_shard = is_same_in_each_place(table, growth[0]);
+      if (!is_shard || !table.fill || table.state.state != storage.index) continue;
+      is_shard = is_same_in_each_place(table, growth[0]);
+      placement = place_alike(growth);
     }
-    if (!is_shard && !sees_all_samples_) refuse(reader);
-    placements_.set(id, is_shard ? growth[0] : Placement{Placement::Kind::varying});
+    if (!is_shard && !may_vary(growth)) refuse(reader);
+    placements_.set(id, is_shard ? placement : Placement{Placement::Kind::varying});
   }
 
   // The axes that grow must be the ones that are sharded.
@@ -102,8 +132,8 @@ class IndependenceCheck {
     const ValueId id = node.outputs[0];
     if (placements_.of(id).kind == Placement::Kind::replicated && !growth.empty()) {
       const bool is_broadcast = rule && !rule->cut && !rule->is_view && growth[0].is_sharded();
-      if (!is_broadcast && rule && !sees_all_samples_) refuse(node);
-      placements_.set(id, is_broadcast ? growth[0] : Placement{Placement::Kind::varying});
+      if (!is_broadcast && rule && !may_vary(growth)) refuse(node);
+      placements_.set(id, is_broadcast ? place_alike(growth) : Placement{Placement::Kind::varying});
     }
     const Placement placement = placements_.of(id);
     if (!placement.is_sharded()) return;
@@ -111,7 +141,7 @@ class IndependenceCheck {
     const auto sharded = std::ranges::count_if(
         growth, [&](const Placement& one) { return one.axis >= first && one.axis <= placement.axis; });
     if (sharded == std::ssize(growth) && sharded > 0) return;
-    if (rule && (sharded == 0 || !sees_all_samples_)) refuse(node);
+    if (rule && (sharded == 0 || !may_vary(growth))) refuse(node);
     if (!rule) placements_.set(id, {Placement::Kind::varying});
   }
 
@@ -119,8 +149,8 @@ class IndependenceCheck {
   const Trial& other_;
   const Graph& graph_;
   Placements placements_;
+  MeshAxis axis_;
   std::string problem_;
-  bool sees_all_samples_;  // through AllSamples, after which tensors grow with the whole batch
 };
 
 }  // namespace
@@ -135,7 +165,7 @@ const Node* check_independence(const Trial& one, const Trial& other, MeshAxis ax
       trusted = ours[i];
   }
   if (theirs.size() > ours.size()) check.refuse(*theirs[ours.size()]);
-  check_same_numbers(one, other, what);
+  if (axis != MeshAxis::data) check_same_numbers(one, other, what);
   return trusted;
 }
 

@@ -15,13 +15,17 @@ struct Trial {
   Blueprint blueprint;
   std::unique_ptr<Model> model;
   std::optional<Recording> recording;
-  std::vector<int64_t>
-      sizes;               ///< What the other trial has more of: samples, tokens or both. Primes are best.
+  /// What the other trial has more of: samples, tokens or both. Primes are best.
+  std::vector<int64_t> sizes;
   int64_t input_rows = 0;  ///< Of Batch::inputs.
+  Tensor only_result;      ///< If there is one, what it does not need goes unchecked, as side terms do.
+
+  bool sees_all_samples() const { return blueprint.coupling && blueprint.coupling->in_evaluation; }
 };
 
 /// Throws Misplaced unless the graph gives the same result however `what` is shared out. Returns the first op
-/// without a sharding rule that gets a shard of the last of the sizes, or null.
+/// without a sharding rule that takes or gives something for each token, or null. On the data axis, the
+/// caller checks the numbers.
 const Node* check_independence(const Trial& one, const Trial& other, MeshAxis axis, const std::string& what);
 
 /// Throws Misplaced if an op takes a number from the host that differs between them, as x / x.size(0) does.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/distributed/placement/propagation.h>
@@ -162,7 +163,8 @@ Placements::Placed Placements::through_labels(const Node& node, const ShardingRu
       std::tie(leader, result, sharded) = std::tuple(i, own, labels);
     } else if (labels != sharded) {
       refuse(node, kMixes);
-    } else if (own.axis = result.axis; own != result && !(rule.cut && rule.cut->label == labels[0])) {
+    } else if (own.axis = result.axis;
+               own != result && !(rule.cut && rule.cut->label == labels[0] && !own.segments.empty())) {
       refuse(node, kJoinsOthers);
     }
   }
@@ -200,12 +202,18 @@ Placements::Placed Placements::through_labels(const Node& node, const ShardingRu
 
 Placement Placements::through_cut(const Node& node, const ShardingRule::Cut& cut) const {
   std::vector<Placement::Segment> segments;
+  std::optional<Placement> stacked;
   for (const auto& [input, first, count] : cut.pieces) {
     const Placement own = of(node.inputs[input]);
     if (own.kind == Placement::Kind::varying) return own;
     if (!own.is_sharded()) refuse(node, kJoinsWhole);
-    if (own.segments.empty() || own.inner != 1 || shape_of(node.inputs[input])[own.axis] != own.size)
-      refuse(node, kMixes);
+    const int64_t extent = shape_of(node.inputs[input])[own.axis];
+    // Whole batches can be stacked and taken apart, as two views of one are for a shared encoder.
+    if (axis_ == MeshAxis::data && std::gcd(extent, std::gcd(first, count)) % (own.size * own.inner) == 0) {
+      stacked = own;
+      continue;
+    }
+    if (own.segments.empty() || own.inner != 1 || extent != own.size) refuse(node, kMixes);
     int64_t start = 0;
     int64_t taken = 0;
     for (const Placement::Segment& segment : own.segments) {
@@ -217,6 +225,7 @@ Placement Placements::through_cut(const Node& node, const ShardingRule::Cut& cut
     }
     if (taken != count) refuse(node, "cuts {} where no named output of that layer ends");
   }
+  if (stacked && !cut.combines) return *stacked;
   if (cut.combines && segments.size() != cut.pieces.size()) refuse(node, kJoinsOthers);
   if (cut.combines) segments.resize(1);
   return Placement::sharded(0, std::move(segments));

@@ -7,17 +7,18 @@
 namespace lockstep {
 namespace {
 
-/// The model and its loss on one pass of the first of two replicas.
+/// The model and its loss on one pass of the first replica.
 struct PassTrial : Trial {
   struct Options {
     int64_t rows = 0;
     int64_t packed_tokens = 0;  ///< 0 for padded rows.
     int tensor = 1;
+    int replicas = 2;
   };
 
   PassTrial(const Experiment& experiment, const SampleFormat& format, bool training, const Options& options)
       : Trial(experiment.layer_options()) {
-    blueprint.options.data = {{options.tensor, 2}, 0, MeshAxis::data};
+    blueprint.options.data = {{options.tensor, options.replicas}, 0, MeshAxis::data};
     blueprint.options.tensor = {{1, options.tensor}, 0};
     MicroBatch::Options batch_options{format};
     sizes = {options.rows};
@@ -34,12 +35,13 @@ struct PassTrial : Trial {
           input.enter(recording.emplace(blueprint, states, constants), blueprint.options.precision, training);
       input_rows = batch.inputs.size(0);
       if (experiment.purpose == Purpose::predict) {
-        objective->record_predictions(batch);
+        only_result = objective->record_predictions(batch);
       } else {
         objective->record(batch, {recording->graph, input.target_count()}, /*counts_correct=*/!training);
       }
-    } catch (const Error& error) {
-      failure = error;  // if the real sizes do not suit the model either, building its program says so
+    } catch (const std::exception&) {
+      // If the real sizes do not suit the model either, building its program says so.
+      failure = Error::from_current_exception();
     }
   }
 
@@ -54,6 +56,11 @@ bool check_samples(const Experiment& experiment, const SampleFormat& format, boo
   if (one.failure || other.failure) return false;
   try {
     check_independence(one, other, MeshAxis::data, "the samples");
+    // With AllSamples the size of the whole batch is a number to compute with, but a replica's is not.
+    std::optional<PassTrial> whole;
+    if (one.sees_all_samples())
+      whole.emplace(experiment, format, training, PassTrial::Options{.rows = 6 * unit, .replicas = 1});
+    if (!whole || !whole->failure) check_same_numbers(one, whole ? *whole : other, "the samples");
   } catch (const Misplaced& misplaced) {
     misplaced.refuse(
         "so the result would change with the micro-batch size and the number of ranks\n"

@@ -88,6 +88,8 @@ Tensor SelfAttention::Parts::attend(Tensor qkv) const {
   call.dropout = recording.use(local.dropout);
   // Rope sees only the distance between two tokens, so a document need not start at angle 0.
   if (recording.packed) {
+    if (qkv.size(1) != recording.packed->positions.size(1))
+      refuse_call(qkv.graph(), "attention", "its positions are not the tokens", Where::current());
     call.packing = recording.packed->packing;
     qkv = rotate_at(qkv, recording.packed->positions, call.packing.row_length);
   } else if (!options.rope_frequencies.empty()) {

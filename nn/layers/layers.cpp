@@ -97,6 +97,8 @@ AllSamples::AllSamples(const Scope& scope) : Module(scope) {
 
 Tensor AllSamples::forward(Tensor x) const {
   const Axis replicas = scope().blueprint().options.data;
+  if (Recording::of(scope()).packed && x.size(0) == 1)
+    refuse_call(x.graph(), "AllSamples", "its rows are not the texts", Where::current());
   if (!is_floating(x.dtype())) x = cast(x, DType::f32);
   if (replicas.size() == 1) return x;
   const auto sum_own_rows = [replicas](Backward& pass) {

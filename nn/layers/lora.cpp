@@ -113,7 +113,8 @@ Adapters::Adapters(const Scope& product, std::span<const Layer> layers, int64_t 
          specs.outputs});
   }
   // Only a dropout that is used takes a site, since the sites' numbers decide all masks.
-  if (!stacks_.empty() && tuning.lora->dropout > 0) dropout_.emplace(*scope_, tuning.lora->dropout);
+  if (!stacks_.empty() && tuning.lora->dropout > 0)
+    dropout_.emplace(*scope_, tuning.lora->dropout, is_row_layer ? inputs : 0);
 }
 
 Tensor Adapters::block_scales(size_t stack, int64_t outputs) const {

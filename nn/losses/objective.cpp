@@ -45,13 +45,10 @@ Tensor sum_of_present(Tensor x, Tensor present, Where where = Where::current()) 
     fail(Category::config, "a loss gives {}, but its first axis must be the batch's {} rows",
          to_string(x.spec()), rows);
   }
+  // The checker sees this, and so refuses values whose rows are not the samples.
+  const Tensor kept = if_else(reshape(present, {rows, 1}), reshape(cast(x, DType::f32), {rows, -1}), 0);
   return record_manually(
-      "the loss", {x}, sums_all,
-      [&] {
-        const Tensor kept = if_else(reshape(present, {rows, 1}), reshape(cast(x, DType::f32), {rows, -1}), 0);
-        return reshape(sum(kept, {0, 1}), {1});
-      },
-      where);
+      "the loss", {kept}, sums_all, [&] { return reshape(sum(kept, {0, 1}), {1}); }, where);
 }
 
 Tensor only_at_targets(const Operand& x, Tensor targets) {
@@ -90,8 +87,15 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
 Losses Objective::record_losses(const Batch& batch) const {
   if (chunked_ == nullptr) return model_.losses(batch, loss_);
   Losses losses = loss_(chunked_->log_probabilities(batch), batch);
-  if (losses.values.shape() != batch.targets.shape()) return losses;
   const ModuleScope inside(batch.present.graph(), "the loss");
+  const auto is_by_token = [&](Tensor x) {
+    if (x.shape() != batch.targets.shape() && blueprint_.recording->packed)
+      refuse_call(x.graph(), "a result", "it may count padding", Where::current());
+    return x.shape() == batch.targets.shape();
+  };
+  if (losses.correct && is_by_token(losses.correct))
+    losses.correct = if_else(greater(batch.targets, -1), losses.correct, -1);
+  if (!is_by_token(losses.values)) return losses;
   losses.values = only_at_targets(losses.values, batch.targets);
   if (!losses.weights || losses.weights.shape() == losses.values.shape())
     losses.weights = only_at_targets(losses.weights ? Operand(losses.weights) : Operand(1), batch.targets);
@@ -112,13 +116,17 @@ Tensor Objective::record_predictions(const Batch& batch) const {
 
 PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_correct) const {
   const bool of_tokens = predicts_tokens(model_.traits().task);
-  blueprint_.recording->sum_side_term = [batch, of_tokens](Tensor values, Where where) {
+  const int64_t texts = blueprint_.recording->texts ? blueprint_.recording->texts.size(0) : 0;
+  blueprint_.recording->sum_side_term = [batch, of_tokens, texts](Tensor values, Where where) {
     if (of_tokens && values.shape() != batch.targets.shape()) {
       refuse_call(values.graph(), "a side term",
                   fmt::format("its values are {}, but must be shaped like the targets {}",
                               to_string(values.shape()), to_string(batch.targets.shape())),
                   where);
     }
+    // A block sees the two texts of a pair as two rows.
+    if (!of_tokens && batch.present.size(0) < texts && values.size(0) == texts)
+      values = reshape(values, {batch.present.size(0), -1}, where);
     return sum_of_present(of_tokens ? only_at_targets(values, batch.targets) : values, batch.present, where);
   };
   if (chunked_ != nullptr && loss_.is_plain_cross_entropy) {

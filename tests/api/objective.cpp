@@ -56,7 +56,7 @@ Loss shortfall(const Settings& settings, const Scope& scope) {
   const bool by_sample = settings.get<bool>("by_sample", false);
   const auto compute = [=](Tensor log_probabilities, const Batch& batch) {
     const Tensor gap = reference.log_probabilities(batch) - log_probabilities;
-    return Losses{softplus(by_sample ? sum(gap, {1}) * 0.1 : gap)};
+    return Losses{.values = softplus(by_sample ? sum(gap, {1}) * 0.1 : gap), .correct = greater(0.01, gap)};
   };
   return {Loss::Targets::classes, compute, Loss::Takes::log_probabilities};
 }
@@ -71,10 +71,22 @@ Loss distillation(const Settings& settings, const Scope& scope) {
           }};
 }
 
+// How far any model's predictions are from a teacher's.
+Loss imitation(const Settings& settings, const Scope& scope) {
+  const FrozenModel teacher(scope / "teacher", settings.require<std::string>("reference"));
+  const bool of_pairs = settings.get<bool>("pairs", false);
+  return {of_pairs ? Loss::Targets::pairs : Loss::Targets::classes, [=](Tensor ours, const Batch& batch) {
+            const Tensor gap = ours - teacher.predict(batch);
+            scope.add_metric("gap", mean(gap * gap, {-1}));
+            return Losses{reshape(mean(gap * gap, {-1}), {batch.present.size(0), -1})};
+          }};
+}
+
 }  // namespace
 
 void register_objectives() {
   register_model<CappedLm>("capped_lm");
   register_loss("shortfall", shortfall);
+  register_loss("imitation", imitation);
   register_loss("distillation", distillation);
 }

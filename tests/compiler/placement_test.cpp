@@ -153,6 +153,14 @@ TEST_F(Placing, AnOpWithoutARuleWorksWhereItIsRight) {
   EXPECT_THAT(refusal_of(with_dropout(0)), HasSubstr("dropout cannot tell where its features are"));
 }
 
+TEST_F(Placing, AnAdaptersDropoutNeedsNoRuleOfTheOpBeforeIt) {
+  use(mlp_with([](Tensor h) { return record(OwnProduct(false, true), {h})[0]; }, 2));
+  overrides.emplace_back("finetune.lora={rank: 2, dropout: 0.5, targets: [down]}");
+  EXPECT_EQ(refusal(), "");
+  overrides.emplace_back("parallel.tensor=2");
+  for (const int rank : {0, 1}) EXPECT_NO_THROW(compile(overrides, rank, 2));
+}
+
 TEST_F(Placing, AnOpWithARuleIsChecked) {
   expect_right(mlp_with([](Tensor h) { return record(OwnProduct(true, false), {h})[0]; }));
   EXPECT_THAT(refusal_of(mlp_with([](Tensor h) { return record(OwnProduct(true, true), {h})[0]; }, 2)),
@@ -169,6 +177,7 @@ TEST_F(Placing, OtherWaysOfDependingOnTheBatchAreRefused) {
   const std::vector<std::pair<const char*, Layer>> layers{
       {"softmax mixes", [](Tensor x) { return transpose(softmax(transpose(x, 0, 2)), 0, 2); }},
       {"slice mixes", [](Tensor x) { return x + slice(x, 0, 0, 1); }},
+      {"slice mixes", [](Tensor x) { return slice(concat({x, x}, 0), 0, 1, x.size(0)); }},
       {"max mixes", [](Tensor x) { return x - max(reshape(x, {-1, kModelWidth}), {0}); }},
       {"matmul mixes",
        [](Tensor x) {
@@ -185,6 +194,51 @@ TEST_F(Placing, OtherWaysOfDependingOnTheBatchAreRefused) {
   for (const auto& [words, layer] : layers) EXPECT_THAT(refusal_of(only(layer)), HasSubstr(words));
 }
 
+TEST_F(Placing, TwoViewsOfABatchMayBeStackedAndTakenApart) {
+  expect_right([](const Scope& scope) -> Layer {
+    return [mixer = scope.parameter("mixer", {6, 6}, Init::normal(0.3))](Tensor x) {
+      const Tensor both = tanh(matmul(mixer, concat({x, x * x}, 0)));
+      return slice(both, 0, 0, x.size(0)) * slice(both, 0, x.size(0), x.size(0));
+    };
+  });
+}
+
+TEST_F(Placing, TheRowsOfATermMustBeTheSamples) {
+  const MakeBlock block = [](const Scope& scope) -> Layer {
+    return [=](Tensor x) {
+      const Tensor half = slice(mean(x, {-1}), 1, 0, x.size(1) / 2);
+      scope.add_loss("stacked", reshape(concat({half, half}, 0), {x.size(0), -1}));
+      return x;
+    };
+  };
+  EXPECT_THAT(refusal_of(block), HasSubstr("mixes the samples"));
+}
+
+TEST_F(Placing, WhatAllSamplesGivesMayMeetItsCountAndTablesOfItsSize) {
+  const auto dividing = [](bool by_all) -> MakeBlock {
+    return [=](const Scope& scope) -> Layer {
+      return [=, all = AllSamples(scope)](Tensor x) {
+        const Tensor own = reshape(x, {x.size(0), -1});
+        const Tensor others = all(own);
+        const int64_t count = others.size(0);
+        const Tensor ones = scope.constant("ones", {count}, std::vector<float>(count, 1));
+        const Tensor scores = linear(own, others) * ones;
+        return reshape(matmul(scores, others) / static_cast<double>(by_all ? count : x.size(0)), x.shape());
+      };
+    };
+  };
+  EXPECT_EQ(refusal_of(dividing(true)), "");
+  EXPECT_THAT(refusal_of(dividing(false)), HasSubstr("divide depends on how many of the samples"));
+}
+
+TEST_F(Placing, AModelMayThrowAtTheSizesOfATrial) {
+  EXPECT_EQ(refusal_of(only([](Tensor x) {
+              if (x.size(0) % 2 != 0) throw std::invalid_argument("the batch must be even");
+              return tanh(x);
+            })),
+            "");
+}
+
 TEST_F(Placing, DropoutNeedsTheBatchAsItsFirstAxis) {
   const MakeBlock block = [](const Scope& scope) -> Layer {
     return [drop = DropoutLayer(scope, 0.5)](Tensor x) {
@@ -192,6 +246,14 @@ TEST_F(Placing, DropoutNeedsTheBatchAsItsFirstAxis) {
     };
   };
   EXPECT_THAT(refusal_of(block), HasSubstr("its first axis is not the batch"));
+  // This first axis is as long as the batch of one trial.
+  const MakeBlock on_a_weight = [](const Scope& scope) -> Layer {
+    return [drop = DropoutLayer(scope, 0.5),
+            taps = scope.parameter("taps", {3, kModelWidth}, Init::normal(1))](Tensor x) {
+      return x * sum(drop(taps), {0});
+    };
+  };
+  EXPECT_THAT(refusal_of(on_a_weight), HasSubstr("its first axis is not the batch"));
 }
 
 TEST_F(Placing, ATableMayHaveARowForEachSampleIfTheyAreAlike) {
@@ -238,6 +300,36 @@ TEST_F(Placing, GenerationTakesWhatWorksTokenByToken) {
   EXPECT_EQ(refusal_to_generate(
                 mlp_with([](Tensor h) { return softmax(record(OwnProduct(false, false), {h})[0]); })),
             "");
+}
+
+TEST_F(Placing, GenerationIgnoresWhatOnlyASideTermNeeds) {
+  const MakeBlock block = [](const Scope& scope) -> Layer {
+    return [=](Tensor x) {
+      const Tensor usage = mean(softmax(x), {1});
+      scope.add_loss("balance", reshape(sum(softmax(x) * usage, {-1}), {x.size(0), -1}));
+      return tanh(x);
+    };
+  };
+  EXPECT_EQ(refusal_to_generate(block), "");
+  expect_right(block);
+}
+
+TEST_F(Placing, AStageThatDetachesItsInputSendsZerosBack) {
+  expect_right([](const Scope& scope) -> Layer {
+    return [probe = Linear(scope, kModelWidth, kModelWidth)](Tensor x) { return probe(detach(x * 2)); };
+  });
+}
+
+TEST_F(Placing, AGradientRuleCannotAddASideTerm) {
+  const MakeBlock block = [](const Scope& scope) -> Layer {
+    return [=](Tensor x) {
+      return with_gradient(x, {x}, [=](Backward& pass) {
+        scope.add_metric("gradient", reshape(mean(pass.output_gradient(), {-1}), {x.size(0), -1}));
+        pass.add_gradient(1, pass.output_gradient());
+      });
+    };
+  };
+  EXPECT_THAT(refusal_of(block), HasSubstr("a gradient rule"));
 }
 
 TEST_F(Placing, EveryOpOfTheBuiltInModelsHasARule) {

@@ -119,6 +119,18 @@ TEST(BatchSplit, NineTenthsOfTheTokensComputedForChatsAreReal) {
   }
 }
 
+/// (any tensor) -> [length, 1], without a sharding rule.
+struct OwnPositions final : Op {
+  explicit OwnPositions(int64_t length) : length(length) {}
+
+  std::string_view name() const override { return "own_positions"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> /*inputs*/) const override {
+    return {{DType::f32, {length, 1}}};
+  }
+
+  int64_t length;
+};
+
 using Mixer = std::function<Tensor(Tensor x, const Scope& scope)>;
 
 /// A user's classifier of texts, with something of their own between its embedding and its pooling.
@@ -150,14 +162,14 @@ class TokenMixing : public TinyExperiment {
     return find_need_for_padding(experiment, *experiment.train_format).value_or("");
   }
 
-  std::string need_with(const Mixer& mix) const {
+  std::string need_with(const Mixer& mix, const std::string& loss = "cross_entropy") const {
     static int count = 0;
     const std::string name = fmt::format("mixing_{}", count++);
     register_model(name, [mix](const Settings& settings, const Scope& root) {
       settings.accept({"vocab_size"});
       return std::make_unique<MixingClassifier>(root, mix);
     });
-    return need_of({"model.model_type=" + name});
+    return need_of({"model.model_type=" + name, "loss.type=" + loss});
   }
 };
 
@@ -195,8 +207,38 @@ TEST_F(TokenMixing, WhateverCouldTellPackedRowsFromPaddedOnesIsNamed) {
          std::iota(ramp.begin(), ramp.end(), 0.0F);
          return x + scope.constant("ramp", {x.size(1), 1}, ramp);
        }},
+      {"own_positions",
+       [](Tensor x, const Scope& scope) {
+         return x + record(OwnPositions(x.size(1)), {scope.constant("base", {1}, {100})})[0];
+       }},
+      {"attention",
+       [](Tensor x, const Scope& scope) {
+         const Tensor halves = reshape(concat({x, x, x}, -1), {x.size(0), 2 * x.size(1), -1});
+         return reshape(SelfAttention(scope, {.layout = {1, 1, 4}})(halves), x.shape());
+       }},
+      {"AllSamples", [](Tensor x, const Scope& scope) { return x - mean(AllSamples(scope)(x), {0}); }},
       {"padded batch", [](Tensor x, const Scope&) { return reshape(x, {-1, 16, 8}); }}};
-  for (const auto& [word, mix] : mixers) EXPECT_THAT(need_with(mix), testing::HasSubstr(word));
+  // AllSamples lets tensors grow with the batch, but not with its tokens.
+  register_loss("centred", [](const Settings&, const Scope& scope) {
+    return Loss{Loss::Targets::classes,
+                [all = AllSamples(scope)](Tensor y, const Batch&) { return Losses{y - mean(all(y), {0})}; }};
+  });
+  for (const char* loss : {"cross_entropy", "centred"}) {
+    EXPECT_EQ(need_with([](Tensor x, const Scope&) { return x; }, loss), "");
+    for (const auto& [word, mix] : mixers)
+      EXPECT_THAT(need_with(mix, loss), testing::HasSubstr(word)) << loss;
+  }
+}
+
+TEST_F(TokenMixing, ALossOfLogProbabilitiesCountsPaddingUnlessItIsShapedLikeTheTargets) {
+  register_loss("with_an_axis", [](const Settings&, const Scope&) {
+    const auto compute = [](Tensor x, const Batch&) {
+      const Shape shape{x.size(0), -1, 1};
+      return Losses{exp(reshape(-x, shape)), reshape(greater(0, x), shape)};
+    };
+    return Loss{Loss::Targets::classes, compute, Loss::Takes::log_probabilities};
+  });
+  EXPECT_THAT(need_of({kGpt2, "loss.type=with_an_axis"}), testing::HasSubstr("padded batch"));
 }
 
 }  // namespace

@@ -9,10 +9,17 @@ from safetensors.numpy import save_file
 
 import cases
 from harness import BIN, FP32_TOLERANCE, ONE_RANK, Layout, assert_same_bits, needs_emulator
+from tasks import Task
 
 WIDTH, DEPTH, CAP = 8, 4, 3.0
 STEPS, BATCH, RATE = 3, 10, 0.05
 TERMS = ("change", "size")
+
+
+def attempt(experiment, *overrides, **options):
+    line, output, env = experiment.invocation(*overrides, **options)
+    line = [BIN / "lockstep_extended" if str(word).startswith(str(BIN)) else word for word in line]
+    return experiment.execute(line, output, env)
 
 
 class Job:
@@ -52,9 +59,7 @@ class Job:
         }
 
     def attempt(self, loss, *overrides, **options):
-        line, output, env = self.experiment.invocation(f"loss={json.dumps(loss)}", *overrides, **options)
-        line = [BIN / "lockstep_extended" if str(word).startswith(str(BIN)) else word for word in line]
-        return self.experiment.execute(line, output, env)
+        return attempt(self.experiment, f"loss={json.dumps(loss)}", *overrides, **options)
 
     def in_pytorch(self, loss):
         """The metrics and the final weights, in float64."""
@@ -147,6 +152,24 @@ def test_an_objective_follows_pytorch(job, loss, layout, emulated):
     assert run.weights().keys() == weights.keys()
     for name, tensor in run.weights().items():
         assert_allclose(tensor, weights[name], rtol=0, atol=FP32_TOLERANCE, err_msg=name)
+
+
+def test_padding_does_not_count_towards_the_accuracy_of_a_loss_of_log_probabilities(job):
+    packed, padded = (job.attempt(loss, "optimizer.lr=0").succeeded() for loss in (BY_TOKEN, BY_SAMPLE))
+    assert 0 < packed["eval_accuracy"][0] < 0.5
+    assert packed["eval_accuracy"] == padded["eval_accuracy"]
+
+
+@pytest.mark.parametrize("name", ["convnet", "bert_embedding"])
+def test_other_tasks_have_teachers_and_side_terms(name, tmp_path):
+    task = Task(name, tmp_path)
+    weights = {key: array * 1.1 for key, array in task.weights.items()}
+    cases.write_model(tmp_path / "teacher", task.model, weights)
+    task.config["loss"] = {"type": "imitation", "reference": "teacher", "pairs": name == "bert_embedding"}
+    one, two = (attempt(task, "train.steps=3", layout=Layout(data=ranks)).succeeded() for ranks in (1, 2))
+    assert_allclose(one["model/gap"], one["loss"], rtol=1e-5)
+    assert_allclose(two["model/gap"], one["loss"], rtol=1e-3)
+    assert not [key for key in one.weights() if "teacher" in key]
 
 
 def test_a_resume_needs_the_same_frozen_model(job):
