@@ -2,6 +2,7 @@
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/data/format/output_guard.h>
 #include <lockstep/train/run/folder.h>
+#include <lockstep/train/run/lock.h>
 #include <lockstep/train/run/model.h>
 #include <lockstep/train/run/route_record.h>
 
@@ -94,6 +95,10 @@ void RunFolder::set_state(RunStatus::State state) {
   if (status_.error) return;
   status_.state = state;
   if (!writes_) return;
+  // A job that wakes from standing still may get here before its lock notices that another has taken over.
+  const std::string owner = RunLock::owner_of(path_);
+  if (owner_.empty()) owner_ = owner;
+  if (!owner.empty() && owner != owner_) return;
   write_status(path_, status_);
   status_written_at_ = std::chrono::steady_clock::now();
 }

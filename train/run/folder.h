@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include <lockstep/data/files/file.h>
@@ -58,6 +59,7 @@ class RunFolder {
   std::chrono::steady_clock::time_point status_written_at_;
   std::mutex status_mutex_;
   RunStatus status_;
+  std::string owner_;  // of the folder, when this job first wrote its status
 };
 
 /// Throws a `config` error if training into `config.output` would replace something that it must not: a file

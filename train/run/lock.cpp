@@ -82,6 +82,10 @@ void RunLock::if_free(const fs::path& folder, const std::function<void()>& work)
   if (RunLock lock(folder); lock.acquire(0s)) work();
 }
 
+std::string RunLock::owner_of(const fs::path& folder) {
+  return FolderClaim(RunLock(folder).owner_file()).owner;
+}
+
 void RunLock::open_lock_file() {
   std::error_code problem;
   fs::create_directories(folder_, problem);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <string>
 #include <thread>
 
 #include <lockstep/core/base/error.h>
@@ -25,6 +26,9 @@ class RunLock {
 
   /// Holds the folder for one piece of work, which is left undone if a job has it.
   static void if_free(const std::filesystem::path& folder, const std::function<void()>& work);
+
+  /// Names the job that took the folder last. Empty if that cannot be read.
+  static std::string owner_of(const std::filesystem::path& folder);
 
  private:
   explicit RunLock(const std::filesystem::path& folder) : folder_(folder) {}
