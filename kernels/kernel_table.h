@@ -9,6 +9,14 @@
 
 namespace lockstep {
 
+/// For kernels that only move elements: calls `function(Bits{})` with an unsigned type of their size.
+template <class Function>
+auto with_bits_of(DType dtype, Function function) {
+  if (size_of(dtype) == sizeof(uint16_t)) return function(uint16_t{});
+  if (size_of(dtype) == sizeof(uint32_t)) return function(uint32_t{});
+  refuse_dtype("a kernel that moves elements", dtype);
+}
+
 /// A back end's kernels, by op. `Context` is what its kernels share, such as a stream and library handles.
 template <class Context>
 class KernelTable {

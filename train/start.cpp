@@ -19,7 +19,7 @@ void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelO
 }
 
 void take_precision(const std::optional<std::string>& name, Config& config) {
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+  for (const DType dtype : kPrecisions) {
     if (config.precision_is_open && name == name_of(dtype)) config.resolve_precision(dtype);
   }
 }

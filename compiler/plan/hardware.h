@@ -19,8 +19,17 @@ struct Hardware {
   std::string description(DType precision) const;
 
   double flops_in(DType dtype) const {
-    if (dtype == DType::bf16 && bf16_flops > 0) return bf16_flops;
-    return dtype == DType::f32 ? fp32_flops : half_flops;
+    switch (dtype) {
+      case DType::f32:
+        return fp32_flops;
+      case DType::bf16:
+        return bf16_flops > 0 ? bf16_flops : half_flops;
+      case DType::f16:
+        return half_flops;
+      case DType::i32:
+        break;
+    }
+    refuse_dtype("a matrix product", dtype);
   }
 
   /// The time of a kernel's products on the route that it takes, and that of the whole kernel: the longer of

@@ -22,26 +22,23 @@ struct BFloat16 {
 
 template <class Visitor>
 void with_host_type(DType dtype, const Visitor& visit) {
-  expect(is_floating(dtype), "only floating-point types are converted");
-  if (dtype == DType::f32) visit(float{});
-  if (dtype == DType::bf16) visit(BFloat16{});
-  if (dtype == DType::f16) visit(_Float16{});
+  switch (dtype) {
+    case DType::f32:
+      return visit(float{});
+    case DType::bf16:
+      return visit(BFloat16{});
+    case DType::f16:
+      return visit(_Float16{});
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("a conversion", dtype);
 }
 
 }  // namespace
 
-std::string_view name_of(DType dtype) {
-  switch (dtype) {
-    case DType::f32:
-      return "fp32";
-    case DType::bf16:
-      return "bf16";
-    case DType::f16:
-      return "fp16";
-    case DType::i32:
-      break;
-  }
-  return "int32";
+void refuse_dtype(std::string_view who, DType dtype) {
+  fail(Category::internal, "{} does not take {}", who, name_of(dtype));
 }
 
 void convert(const void* from, DType from_type, void* to, DType to_type, size_t count) {

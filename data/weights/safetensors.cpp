@@ -175,7 +175,9 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const st
   if (!metadata.empty()) header[kMetadataKey] = metadata;
   for (const auto& [name, spec] : entries) {
     expect(name != kMetadataKey && !header.contains(name), "each tensor has a name of its own");
-    header[name] = {{"dtype", std::ranges::find(kStoredDTypes, spec.dtype, &StoredDType::dtype)->name},
+    const auto* stored = std::ranges::find(kStoredDTypes, spec.dtype, &StoredDType::dtype);
+    if (stored == kStoredDTypes.end()) refuse_dtype("a safetensors file", spec.dtype);
+    header[name] = {{"dtype", stored->name},
                     {"shape", spec.shape},
                     {"data_offsets", {bytes_left_, bytes_left_ + spec.bytes()}}};
     bytes_left_ += spec.bytes();

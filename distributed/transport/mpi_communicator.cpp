@@ -40,7 +40,18 @@ class MpiExchange {
   size_t bytes(int64_t elements) const { return static_cast<size_t>(elements) * size_of(what_.dtype); }
   bool is_in_place() const { return send_ == receive_; }
   bool is_fp32() const { return what_.dtype == DType::f32; }
-  MPI_Datatype element() const { return is_fp32() ? MPI_FLOAT : MPI_UINT16_T; }
+  MPI_Datatype element() const {
+    switch (what_.dtype) {
+      case DType::f32:
+        return MPI_FLOAT;
+      case DType::bf16:
+      case DType::f16:
+        return MPI_UINT16_T;
+      case DType::i32:
+        break;
+    }
+    refuse_dtype("a collective", what_.dtype);
+  }
 
   // Returns the piece's size.
   int take(int64_t most) { return static_cast<int>(count_ = std::min(most, what_.count - first_)); }

@@ -10,9 +10,17 @@ namespace lockstep {
 namespace {
 
 ncclDataType_t nccl_type(DType dtype) {
-  expect(is_floating(dtype), "collectives carry floating-point numbers");
-  if (dtype == DType::bf16) return ncclBfloat16;
-  return dtype == DType::f16 ? ncclFloat16 : ncclFloat32;
+  switch (dtype) {
+    case DType::f32:
+      return ncclFloat32;
+    case DType::bf16:
+      return ncclBfloat16;
+    case DType::f16:
+      return ncclFloat16;
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("a collective", dtype);
 }
 
 /// NCCL has one code for all of CUDA's errors, so only its last message can tell a lack of memory.

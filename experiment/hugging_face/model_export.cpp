@@ -71,6 +71,20 @@ WeightSource merged_weights(WeightSource source, const ModelOutline& model, cons
   };
 }
 
+const char* torch_name_of(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+      return "float32";
+    case DType::bf16:
+      return "bfloat16";
+    case DType::f16:
+      return "float16";
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("an exported model", dtype);
+}
+
 namespace fs = std::filesystem;
 
 void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const WeightSource& source,
@@ -147,8 +161,7 @@ void write_whole_model(const ModelMetadata& metadata, ModelOutline model, const 
   write_shards(folder, model.tensors, source, options);
 
   auto config = nlohmann::json::parse(metadata.config);
-  config["dtype"] = config["torch_dtype"] =
-      std::array{"float32", "bfloat16", "float16"}.at(static_cast<size_t>(options.dtype));
+  config["dtype"] = config["torch_dtype"] = torch_name_of(options.dtype);
   // Without it, transformers may take the tokenizer for one of Mistral's that needs mending.
   config.emplace("transformers_version", "5.0.0");
   for (const char* key : kSentenceKeys) config.erase(key);

@@ -37,6 +37,20 @@ HWY_INLINE IntVec f16_magnitude(Vec magnitude) {
   return hn::IfThenElse(bits < hn::BitCast(kInts, splat(0x1p-14F)), denormal, normal);
 }
 
+/// Whether it is BF16 or FP16, and not FP32.
+HWY_INLINE bool is_half(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+      return false;
+    case DType::bf16:
+    case DType::f16:
+      return true;
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("a CPU kernel", dtype);
+}
+
 HWY_INLINE void widen_vector(const uint16_t* from, DType dtype, float* to) {
   store(to,
         dtype == DType::bf16 ? load_bf16(from) : from_f16(hn::PromoteTo(kInts, hn::LoadU(kHalves, from))));
@@ -54,7 +68,7 @@ HWY_INLINE void round_vector(const float* from, uint16_t* to, DType dtype) {
 }  // namespace
 
 void widen(const void* from, DType dtype, float* to, int64_t count) {
-  if (dtype == DType::f32) {
+  if (!is_half(dtype)) {
     std::memcpy(to, from, count * sizeof(float));
     return;
   }
@@ -70,7 +84,7 @@ void widen(const void* from, DType dtype, float* to, int64_t count) {
 }
 
 void round_to(const float* from, void* to, DType dtype, int64_t count) {
-  if (dtype == DType::f32) {
+  if (!is_half(dtype)) {
     std::memcpy(to, from, count * sizeof(float));
     return;
   }

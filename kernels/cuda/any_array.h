@@ -31,24 +31,30 @@ struct AnyArray {
 
   /// It may be int32.
   __device__ float operator[](int64_t index) const {
-    if (dtype == DType::f32) return as<float>()[index];
-    if (dtype == DType::i32) return static_cast<float>(as<int32_t>()[index]);
-    return dtype == DType::bf16 ? to_float(as<__nv_bfloat16>()[index]) : to_float(as<__half>()[index]);
+    switch (dtype) {
+      case DType::f32:
+        return as<float>()[index];
+      case DType::bf16:
+        return to_float(as<__nv_bfloat16>()[index]);
+      case DType::f16:
+        return to_float(as<__half>()[index]);
+      case DType::i32:
+        break;
+    }
+    return static_cast<float>(as<int32_t>()[index]);
   }
 
   __device__ void set(int64_t index, float value) const {
-    if (dtype == DType::f32) as<float>()[index] = value;
-    if (dtype == DType::bf16) as<__nv_bfloat16>()[index] = from_float<__nv_bfloat16>(value);
-    if (dtype == DType::f16) as<__half>()[index] = from_float<__half>(value);
+    branch_on_type(dtype, [&]<class T>(T) { as<T>()[index] = from_float<T>(value); });
   }
 
   /// The first elements, with `filler` in the place of those past the `remaining` that there are.
   __device__ Octet octet(int64_t remaining, float filler = 0) const {
+    Octet values = {};
     if (is_packed(remaining)) {
-      if (dtype == DType::f32) return *as<Octet>();
-      return dtype == DType::bf16 ? to_floats(*as<Pack<__nv_bfloat16>>()) : to_floats(*as<Pack<__half>>());
+      branch_on_type(dtype, [&]<class T>(T) { values = to_floats(*as<Pack<T, kOctet>>()); });
+      return values;
     }
-    Octet values;
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) values[i] = i < remaining ? (*this)[i] : filler;
     return values;
@@ -73,10 +79,8 @@ struct AnyArray {
 
   __device__ void set_octet(Octet values, int64_t remaining) const {
     if (is_packed(remaining)) {
-      if (dtype == DType::f32) *as<Octet>() = values;
-      if (dtype == DType::bf16) *as<Pack<__nv_bfloat16>>() = from_floats<Pack<__nv_bfloat16>>(values);
-      if (dtype == DType::f16) *as<Pack<__half>>() = from_floats<Pack<__half>>(values);
-      return;
+      return branch_on_type(
+          dtype, [&]<class T>(T) { *as<Pack<T, kOctet>>() = from_floats<Pack<T, kOctet>>(values); });
     }
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) {

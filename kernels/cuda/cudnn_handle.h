@@ -8,11 +8,26 @@
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 
+#include <lockstep/core/base/dtype.h>
 #include <lockstep/core/base/error.h>
 
 namespace lockstep::cuda {
 
 namespace fe = cudnn_frontend;
+
+inline fe::DataType_t cudnn_type(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+      return fe::DataType_t::FLOAT;
+    case DType::bf16:
+      return fe::DataType_t::BFLOAT16;
+    case DType::f16:
+      return fe::DataType_t::HALF;
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("cuDNN", dtype);
+}
 
 using CudnnHandle = std::shared_ptr<cudnnContext>;
 

@@ -79,8 +79,16 @@ std::optional<double> CudaDevice::peak_flops(DType precision) const {
                            {"H200", 67e12, 989e12},
                            {"A100-", 19.5e12, 312e12},
                            {"A100 ", 19.5e12, 312e12}}) {
-    if (name_.find(peak.name) != std::string::npos && name_.find("MIG") == std::string::npos)
-      return precision == DType::f32 ? peak.fp32 : peak.half;
+    if (name_.find(peak.name) == std::string::npos || name_.find("MIG") != std::string::npos) continue;
+    switch (precision) {
+      case DType::f32:
+        return peak.fp32;
+      case DType::bf16:
+      case DType::f16:
+        return peak.half;
+      case DType::i32:
+        break;
+    }
   }
   return std::nullopt;
 }

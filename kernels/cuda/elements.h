@@ -15,13 +15,36 @@
 // How kernels read and write floating-point tensors: in packs of 16 bytes, with all arithmetic in FP32.
 namespace lockstep::cuda {
 
-/// Calls `function(T{})`, where T is the element type that `dtype` names.
+/// Calls `function(T{})`, where T is the element type that `dtype` names, or does nothing if that is not
+/// floating-point. Kernels that branch on a type use this.
+template <class Function>
+__device__ void branch_on_type(DType dtype, Function function) {
+  switch (dtype) {
+    case DType::f32:
+      return function(float{});
+    case DType::bf16:
+      return function(__nv_bfloat16{});
+    case DType::f16:
+      return function(__half{});
+    case DType::i32:
+      break;
+  }
+}
+
+/// The same on the host, to choose a kernel. It refuses any other type.
 template <class Function>
 void with_element_type(DType dtype, Function function) {
-  expect(is_floating(dtype), "the tensor is floating-point");
-  if (dtype == DType::f32) function(float{});
-  if (dtype == DType::bf16) function(__nv_bfloat16{});
-  if (dtype == DType::f16) function(__half{});
+  switch (dtype) {
+    case DType::f32:
+      return function(float{});
+    case DType::bf16:
+      return function(__nv_bfloat16{});
+    case DType::f16:
+      return function(__half{});
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("a GPU kernel", dtype);
 }
 
 __device__ inline float to_float(float value) {

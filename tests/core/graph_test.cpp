@@ -145,6 +145,21 @@ float rounded_to(DType dtype, float value) {
   return value;
 }
 
+TEST(DType, TheTableSaysHowEachPrecisionRounds) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const auto roundoff = static_cast<float>(info_of(dtype).unit_roundoff);
+    for (const float power : {1.0F, std::ldexp(1.0F, info_of(dtype).lowest_exponent)}) {
+      EXPECT_EQ(rounded_to(dtype, power * (1 + roundoff)), power);
+      EXPECT_EQ(rounded_to(dtype, power * (1 + 2 * roundoff)), power * (1 + 2 * roundoff));
+    }
+  }
+}
+
+TEST(Convert, RefusesIntegersByName) {
+  EXPECT_EQ(failure_of([] { convert(nullptr, DType::i32, nullptr, DType::f32, 0); }).message,
+            "a conversion does not take int32");
+}
+
 TEST(Convert, RoundsToNearestEvenAndKeepsWhatIsNotFinite) {
   EXPECT_EQ(rounded_to(DType::bf16, 1 + 0x1p-8F), 1);
   EXPECT_EQ(rounded_to(DType::bf16, 1 + 0x3p-8F), 1 + 0x1p-6F);

@@ -70,7 +70,7 @@ std::vector<float> numbers_in(const Contents& contents, const Value& value) {
 // Sums in another order differ by a little of a typical element. Tensor cores also round what they multiply
 // to the 16-bit type, so that gets eight of its roundoffs.
 double allowed_difference(DType precision) {
-  return precision == DType::f32 ? 1e-4 : precision == DType::bf16 ? 0x1p-5 : 0x1p-8;
+  return precision == DType::f32 ? 1e-4 : 8 * info_of(precision).unit_roundoff;
 }
 
 std::optional<std::string> first_difference(const std::vector<float>& got, const std::vector<float>& wanted,
@@ -112,7 +112,7 @@ KernelCheck check_kernels(Device& device) {
   cpu::CpuDevice reference(1, cpu::plain_kernel_table());
   KernelCheck check;
   std::set<std::type_index> called;
-  for (const DType precision : {DType::f32, DType::bf16, DType::f16}) {
+  for (const DType precision : kPrecisions) {
     std::set<std::string> faulty;
     for (Rehearsal& rehearsal : rehearsals(precision)) {
       for (const Node& node : rehearsal.graph.nodes) {

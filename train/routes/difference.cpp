@@ -37,7 +37,7 @@ float mean_square(const ComparedRun& run) {
 // and an FP32 result at most one. In FP32 long sums differ by their order, and TF32 would exceed the limit.
 double allowed_error(DType dtype, DType precision) {
   if (precision == DType::f32) return 1e-4;
-  return (dtype == DType::f32 ? 2 : 8) * (precision == DType::bf16 ? 0x1p-8 : 0x1p-11);
+  return (dtype == DType::f32 ? 2 : 8) * info_of(precision).unit_roundoff;
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ void store_token(const CachedCall& call, int64_t token) {
   const auto [heads, kv_heads, head_dim] = call.op.options.layout;
   const int slot = call.slots[token];
   const int position = call.positions[token];
-  const auto store_as = call.qkv.dtype() == DType::f32 ? store_key<uint32_t> : store_key<uint16_t>;
+  const auto store_as = with_bits_of(call.qkv.dtype(), []<class Bits>(Bits) { return &store_key<Bits>; });
   for (int head = 0; head < kv_heads; ++head) {
     store_as(call.packed_head(token, heads + head), call.cache + call.op.cache.key(slot, head, position),
              head_dim);

@@ -85,6 +85,7 @@ dnnl_engine_t engine() {
 }
 
 Layout make_layout(std::span<const int64_t> sizes, DType dtype, dnnl_format_tag_t tag) {
+  if (dtype != DType::f32 && dtype != DType::bf16) refuse_dtype("oneDNN", dtype);
   const dnnl_data_type_t type = dtype == DType::bf16 ? dnnl_bf16 : dnnl_f32;
   const auto rank = static_cast<int>(sizes.size());
 #if DNNL_VERSION_MAJOR >= 3

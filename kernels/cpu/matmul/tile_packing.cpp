@@ -57,8 +57,17 @@ HWY_INLINE void write_words_of(Words words, const Input data, const Matrix from,
 HWY_NOINLINE HWY_FLATTEN void write_words(Words words, const Matrix& from, const Tile& to) {
   // With a type that it knows, the compiler takes the branches out of the loops.
   const void* data = from.data.data();
-  if (from.data.dtype() == DType::f32) return write_words_of(words, {data, DType::f32}, from, to);
-  if (from.data.dtype() == DType::bf16) return write_words_of(words, {data, DType::bf16}, from, to);
+  switch (from.data.dtype()) {
+    case DType::f32:
+      return write_words_of(words, {data, DType::f32}, from, to);
+    case DType::bf16:
+      return write_words_of(words, {data, DType::bf16}, from, to);
+    case DType::f16:
+      return write_words_of(Words::widened, {data, DType::f16}, from, to);
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("a matrix product", from.data.dtype());
   write_words_of(Words::widened, {data, DType::f16}, from, to);
 }
 

@@ -63,9 +63,8 @@ Kernel moving_kernel(const Rearrange& op, int threads) {
 }
 
 Kernel rearrange_kernel(const Rearrange& op, const Signature& signature, Context& context) {
-  return size_of(signature.outputs[0].dtype) == sizeof(uint16_t)
-             ? moving_kernel<uint16_t>(op, context.threads)
-             : moving_kernel<uint32_t>(op, context.threads);
+  return with_bits_of(signature.outputs[0].dtype,
+                      [&]<class Bits>(Bits) { return moving_kernel<Bits>(op, context.threads); });
 }
 
 }  // namespace

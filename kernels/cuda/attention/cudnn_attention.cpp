@@ -35,7 +35,7 @@ Operand& describe(Operand& operand, Uid uid, const SdpaView& view, fe::DataType_
 
 std::shared_ptr<SdpaGraph> make_graph(const Sdpa& sdpa, int compute_capability) {
   constexpr fe::DataType_t kFloat = fe::DataType_t::FLOAT;
-  const fe::DataType_t element = sdpa.dtype == DType::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF;
+  const fe::DataType_t element = cudnn_type(sdpa.dtype);
   auto graph = std::make_shared<SdpaGraph>();
   graph->set_sm_version(compute_capability);
   graph->set_io_data_type(element).set_intermediate_data_type(kFloat).set_compute_data_type(kFloat);
@@ -133,7 +133,7 @@ void execute(const SdpaGraph& graph, const Sdpa& sdpa, cudnnHandle_t handle, con
 }  // namespace
 
 std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capability) {
-  if (sdpa.dtype == DType::f32) return "it takes only bf16 and fp16";
+  if (sdpa.dtype != DType::bf16 && sdpa.dtype != DType::f16) return "it takes only bf16 and fp16";
   // The frontend puts a float for each query in front of the engine's workspace, with no padding after them.
   if (sdpa.direction == Direction::backward && sdpa.q.dims[0] * sdpa.q.dims[1] * sdpa.q.dims[2] % 4 != 0) {
     return "samples x heads x length must be a multiple of 4";

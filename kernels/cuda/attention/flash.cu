@@ -389,7 +389,16 @@ __global__ void __launch_bounds__(kBlock)
 
 template <class Function>
 void with_half_type(DType dtype, Function function) {
-  dtype == DType::f16 ? function(__half{}) : function(__nv_bfloat16{});
+  switch (dtype) {
+    case DType::bf16:
+      return function(__nv_bfloat16{});
+    case DType::f16:
+      return function(__half{});
+    case DType::f32:
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("flash attention", dtype);
 }
 
 /// Calls `function(T{}, width)`, where the width is a constant.

@@ -82,9 +82,7 @@ struct Tiling {
   /// Copies the tokens from `first` on, with zeros beyond the head's length and width. Inlined, this
   /// and `write` would double the compile time and crowd the sums out of the registers.
   [[gnu::noinline]] __device__ static void load(Tile& tile, Head head, int first) {
-    if (head.dtype == DType::f32) load_as<float>(tile, head, first);
-    if (head.dtype == DType::bf16) load_as<__nv_bfloat16>(tile, head, first);
-    if (head.dtype == DType::f16) load_as<__half>(tile, head, first);
+    branch_on_type(head.dtype, [&]<class T>(T) { load_as<T>(tile, head, first); });
   }
 
   /// Writes `rows` to the tokens from `first` on, by way of a tile that no other team is reading.
@@ -224,9 +222,7 @@ struct Tiling {
   }
 
   [[gnu::noinline]] __device__ static void write(Head head, int first, const Tile& tile) {
-    if (head.dtype == DType::f32) write_as<float>(head, first, tile);
-    if (head.dtype == DType::bf16) write_as<__nv_bfloat16>(head, first, tile);
-    if (head.dtype == DType::f16) write_as<__half>(head, first, tile);
+    branch_on_type(head.dtype, [&]<class T>(T) { write_as<T>(head, first, tile); });
   }
 
   template <class T>

@@ -13,12 +13,10 @@ enum ConvUid : int64_t { kConvFirst = 1, kConvSecond, kConvResult };
 
 fe::graph::Tensor_attributes& describe_view(fe::graph::Tensor_attributes& tensor, ConvUid uid,
                                             const ConvView& view) {
-  const fe::DataType_t narrow_type =
-      view.dtype == DType::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF;
   return tensor.set_uid(uid)
       .set_dim({view.dims.begin(), view.dims.end()})
       .set_stride({view.strides.begin(), view.strides.end()})
-      .set_data_type(view.dtype == DType::f32 ? fe::DataType_t::FLOAT : narrow_type);
+      .set_data_type(cudnn_type(view.dtype));
 }
 
 std::shared_ptr<ConvGraph> make_conv_graph(const ConvCall& call, int compute_capability) {

@@ -42,8 +42,17 @@ void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t attribut
 }
 
 cudaDataType_t native(DType dtype) {
-  if (dtype == DType::f32) return CUDA_R_32F;
-  return dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_16F;
+  switch (dtype) {
+    case DType::f32:
+      return CUDA_R_32F;
+    case DType::bf16:
+      return CUDA_R_16BF;
+    case DType::f16:
+      return CUDA_R_16F;
+    case DType::i32:
+      break;
+  }
+  refuse_dtype("cuBLASLt", dtype);
 }
 
 /// Our row-major matrix as cuBLASLt reads it, which is as its column-major transpose. The tensor's rows make

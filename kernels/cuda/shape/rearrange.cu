@@ -87,8 +87,8 @@ Kernel moving_kernel(const Rearrange& op, Context& context) {
 }
 
 Kernel make_rearrange(const Rearrange& op, const Signature& signature, Context& context) {
-  return size_of(signature.outputs[0].dtype) == sizeof(uint16_t) ? moving_kernel<uint16_t>(op, context)
-                                                                 : moving_kernel<uint32_t>(op, context);
+  return with_bits_of(signature.outputs[0].dtype,
+                      [&]<class Bits>(Bits) { return moving_kernel<Bits>(op, context); });
 }
 
 }  // namespace

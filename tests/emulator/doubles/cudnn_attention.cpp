@@ -231,7 +231,7 @@ std::optional<std::string> broken_sdpa_rule(const Sdpa& sdpa, int compute_capabi
   const auto [samples, heads, length, head_dim] = sdpa.q.dims;
   const int generation = compute_capability / 10;
   if (generation < 8) return "it needs sm_80";
-  if (sdpa.dtype == DType::f32) return "it takes only bf16 and fp16";
+  if (sdpa.dtype != DType::bf16 && sdpa.dtype != DType::f16) return "it takes only bf16 and fp16";
   if (sdpa.direction == Direction::backward && sdpa.q.dims[0] * sdpa.q.dims[1] * sdpa.q.dims[2] % 4 != 0)
     return "the workspace would be misaligned";
   if (head_dim % 8 != 0 || head_dim > 256) return "the head size must be a multiple of 8 up to 256";

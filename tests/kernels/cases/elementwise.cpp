@@ -45,7 +45,7 @@ Values rounding_edges() {
 void add_basic_cases(Table& table, DType t) {
   for (const int64_t size : {1, 7, 64, 257, 4099, 40003}) {
     table.add("add", just(Add()), {normal(t, {size}), normal(t, {size})}, reference::add).within(kExact);
-    for (const DType to : {DType::f32, DType::bf16, DType::f16}) {
+    for (const DType to : kPrecisions) {
       if (size > 5000 && to != DType::f32 && t != DType::f32) continue;
       table
           .add(fmt::format("cast.to_{}", name_of(to)), just(Cast(to)), {normal(t, {size})},
@@ -53,7 +53,7 @@ void add_basic_cases(Table& table, DType t) {
           .within(kExact);
     }
   }
-  for (const DType to : {DType::f32, DType::bf16, DType::f16}) {
+  for (const DType to : kPrecisions) {
     table
         .add(fmt::format("cast.edges_to_{}", name_of(to)), just(Cast(to)),
              {cycling(t, {95}, rounding_edges())}, reference::identity)

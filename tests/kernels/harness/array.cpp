@@ -10,8 +10,8 @@ namespace lockstep::test {
 namespace {
 
 double half_unit_in_last_place(double value, DType dtype) {
-  const int smallest_exponent = dtype == DType::f16 ? -14 : -126;
-  return std::ldexp(unit_roundoff(dtype), std::max(std::ilogb(value), smallest_exponent));
+  const DTypeInfo info = info_of(dtype);
+  return std::ldexp(info.unit_roundoff, std::max(std::ilogb(value), info.lowest_exponent));
 }
 
 double root_mean_square(const Values& values) {
@@ -28,6 +28,7 @@ Bytes encode(const Values& values, DType dtype) {
     const std::vector<float> floats(values.begin(), values.end());
     convert(floats.data(), DType::f32, bytes.data(), dtype, floats.size());
   } else {
+    if (dtype != DType::i32) refuse_dtype("a case", dtype);
     const std::vector<int32_t> integers(values.begin(), values.end());
     std::memcpy(bytes.data(), integers.data(), bytes.size());
   }
@@ -41,6 +42,7 @@ Values decode(const Bytes& bytes, DType dtype) {
     convert(bytes.data(), dtype, floats.data(), DType::f32, count);
     return {floats.begin(), floats.end()};
   }
+  if (dtype != DType::i32) refuse_dtype("a case", dtype);
   std::vector<int32_t> integers(count);
   std::memcpy(integers.data(), bytes.data(), bytes.size());
   return {integers.begin(), integers.end()};
@@ -50,13 +52,9 @@ Values rounded(const Values& values, DType dtype) {
   return decode(encode(values, dtype), dtype);
 }
 
-double unit_roundoff(DType dtype) {
-  if (dtype == DType::bf16) return 0x1p-8;
-  return dtype == DType::f16 ? 0x1p-11 : 0x1p-24;
-}
-
 Tolerance Tolerance::with_roundings(double count, DType dtype) const {
-  return {std::max(relative, kArithmetic) + count * unit_roundoff(dtype), scale == 0 ? std::nullopt : scale};
+  return {std::max(relative, kArithmetic) + count * info_of(dtype).unit_roundoff,
+          scale == 0 ? std::nullopt : scale};
 }
 
 Values Tolerance::allowance(const Values& wanted, DType dtype) const {

@@ -23,9 +23,6 @@ Bytes encode(const Values& values, DType dtype);
 Values decode(const Bytes& bytes, DType dtype);
 Values rounded(const Values& values, DType dtype);
 
-/// The largest relative error of one rounding to the type.
-double unit_roundoff(DType dtype);
-
 /// A result may be off by its own rounding, half a unit in the last place, plus
 /// `relative · (|wanted| + scale)`.
 struct Tolerance {

@@ -93,7 +93,7 @@ CaseFile::CaseFile(void (*add_cases)(Table&, DType)) {
 Table all_cases() {
   Table table;
   for (const auto add_cases : case_files()) {
-    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) add_cases(table, dtype);
+    for (const DType dtype : kPrecisions) add_cases(table, dtype);
   }
   return table;
 }
