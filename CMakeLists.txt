@@ -27,6 +27,7 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/layer.cmake)
+include(cmake/list_functions.cmake)
 
 # A layer may include only the layers before it.
 set(lockstep_layers core kernels distributed nn optim data experiment compiler train tools launch)

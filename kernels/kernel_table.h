@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <typeindex>
 #include <unordered_map>
 
@@ -21,8 +22,15 @@ auto with_bits_of(DType dtype, Function function) {
 template <class Context>
 class KernelTable {
  public:
+  /// The build lists the functions: it finds each `void add_..._kernels(KernelTable<Context>& table)` in the
+  /// back end's sources.
+  KernelTable(std::initializer_list<void (*)(KernelTable&)> adders) {
+    for (const auto add_kernels : adders) add_kernels(*this);
+  }
+
   template <class SomeOp>
   void add(Kernel (*make)(const SomeOp&, const Signature&, Context&)) {
+    expect(!makers_.contains(typeid(SomeOp)), "an op has one kernel in each back end");
     makers_[typeid(SomeOp)] = [make](const Op& op, const Signature& signature, Context& context) {
       return make(static_cast<const SomeOp&>(op), signature, context);
     };

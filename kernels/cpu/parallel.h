@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -14,6 +15,20 @@ struct Share {
   int64_t begin;
   int64_t end;
   int thread;
+};
+
+/// Cuts a long sum into parts that are added up separately, then together in order. The cuts do not depend
+/// on the number of threads, so neither does the result.
+struct SumParts {
+  static SumParts of_rows(int64_t rows) { return {rows, 32}; }
+  static SumParts of_elements(int64_t elements) { return {elements, 4096}; }
+
+  int64_t count() const { return std::clamp<int64_t>(terms / shortest, 1, 128); }
+  int64_t begin(int64_t part) const { return terms * part / count(); }
+  int64_t end(int64_t part) const { return begin(part + 1); }
+
+  int64_t terms;
+  int64_t shortest;
 };
 
 /// Calls `body(Share)` on each thread with an equal run of the items, and returns when all are done.

@@ -1,9 +1,10 @@
 # Host code is compiled once. The program links it with NVIDIA's libraries, and the tests with doubles.
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER host_sources EXCLUDE REGEX "(workspace|/route|/cudnn_[a-z_]*|/deferred_libraries)\\.cpp$")
+list(FILTER host_sources EXCLUDE REGEX "/(route|sdpa|cudnn_[a-z_]*|deferred_libraries)\\.cpp$")
 add_library(lockstep_cuda_host OBJECT ${host_sources})
 target_link_libraries(lockstep_cuda_host PUBLIC lockstep_kernels lockstep_cuda_headers ${CMAKE_DL_LIBS}
                                          PRIVATE lockstep_warnings)
+lockstep_list_functions(lockstep_cuda_host cuda_kernel_files.h kernels *.cu *.cpp)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 lockstep_compile_apart(flash.cu)  # it takes as long as the rest of its folder

@@ -4,6 +4,8 @@
 
 #include <lockstep/kernels/cuda/device.h>
 
+#include "cuda_kernel_files.h"  // from cmake/list_functions.cmake
+
 namespace lockstep::cuda {
 
 void check(cudaError_t status, const char* call) {
@@ -16,6 +18,11 @@ Inventory find_gpus() {
   Inventory inventory;
   const cudaError_t status = cudaGetDeviceCount(&inventory.count);
   return status == cudaSuccess ? inventory : Inventory{0, cudaGetErrorString(status)};
+}
+
+const KernelTable<Context>& kernel_table() {
+  static const KernelTable<Context> kernels{LOCKSTEP_CUDA_KERNEL_FILES};
+  return kernels;
 }
 
 CudaDevice::CudaDevice(int ordinal) {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include <lockstep/core/graph/scratch.h>
-#include <lockstep/kernels/cpu/workspace.h>
+#include <lockstep/kernels/cpu/attention/tiling.h>
 
 // How one call of attention is cut into tasks. The cuts follow each row's own length, and not the number of
 // threads or the other rows, so neither of those changes a result.

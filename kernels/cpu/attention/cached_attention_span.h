@@ -6,8 +6,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include <lockstep/kernels/cpu/attention/tiling.h>
 #include <lockstep/kernels/cpu/matmul/tile.h>
-#include <lockstep/kernels/cpu/workspace.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {

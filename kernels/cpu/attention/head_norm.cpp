@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include <lockstep/kernels/cpu/workspace.h>
 #include <lockstep/kernels/ops/attention/head_norm.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/attention/head_norm.cpp"

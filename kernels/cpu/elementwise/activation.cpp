@@ -1,4 +1,3 @@
-#include <lockstep/kernels/cpu/workspace.h>
 #include <lockstep/kernels/ops/elementwise/activation.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/elementwise/activation.cpp"

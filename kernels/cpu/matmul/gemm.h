@@ -1,7 +1,7 @@
 // Our own product of large matrices. Included once for each target: see simd.h.
 
 #include <lockstep/kernels/cpu/matmul/tile.h>
-#include <lockstep/kernels/cpu/workspace.h>
+#include <lockstep/kernels/cpu/matmul/tiling.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include <lockstep/kernels/cpu/workspace.h>
 #include <lockstep/kernels/ops/norm/norm.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/norm/norm.cpp"

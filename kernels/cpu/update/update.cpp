@@ -1,6 +1,5 @@
 #include <cfloat>
 
-#include <lockstep/kernels/cpu/workspace.h>
 #include <lockstep/kernels/ops/update/update.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/update/update.cpp"

@@ -45,6 +45,7 @@ class Cudnn {
 namespace {
 
 /// Gives each slice of each site, micro-batch and step a seed of its own, so that no offset has to advance.
+// Accesses: exempt (it writes two numbers).
 __global__ void draw_seed(SdpaSeed* result, const DropoutCounters* counters, uint32_t site, uint32_t sample,
                           uint32_t head) {
   constexpr uint32_t kBeyondAnyGroup = 0xFFFF;  // keeps these draws apart from those of DropoutSite::kept

@@ -9,6 +9,4 @@ namespace lockstep::cuda {
 Kernel compile_attention(const AttentionProblem& problem, Direction direction, Context& context,
                          size_t matrix_budget = kSdpaMatrixBudget);
 
-void add_attention_kernels(KernelTable<Context>& table);
-
 }  // namespace lockstep::cuda

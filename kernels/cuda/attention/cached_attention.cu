@@ -2,8 +2,8 @@
 
 #include <lockstep/kernels/cuda/attention/flash.h>
 #include <lockstep/kernels/cuda/attention/route.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/attention/cached_attention.h>
 
 // A block has one query head of one token. Its warps take the slot's pages in turn, each with an online
@@ -38,6 +38,7 @@ struct CachedAttentionMemory {
 };
 
 /// A thread for each element of each token's keys, which also takes that of the values.
+// Accesses: exempt (generation only: it scatters the new tokens' keys down a page's columns).
 template <class T>
 __global__ void store_in_cache(CacheLayout layout, CachedOperands<T> operands, int64_t tokens) {
   const auto [heads, kv_heads, head_dim] = layout.heads;
@@ -130,6 +131,7 @@ __device__ float merge_warps(const CachedAttentionMemory& shared, int at) {
   return out / total;
 }
 
+// Accesses: exempt (generation only: each lane has one key of a page, and a warp reads them side by side).
 template <class T>
 __global__ void __launch_bounds__(kMostPageWarps* kWarpSize)
     attend_to_cache(AttentionOptions options, CacheLayout layout, CachedOperands<T> operands) {

@@ -180,6 +180,7 @@ __device__ void attend(const Assignment& work, const Keys& source, const Attenti
   S::store(heads.output(tensors.out, work.head), first_query, out, shared.rows(0).from(warp_row));
 }
 
+// Accesses: exempt (arithmetic bounds it).
 template <class S>
 __global__ void __launch_bounds__(kBlock) flash_forward(AttentionProblem problem, AttentionTensors tensors) {
   const Assignment work =
@@ -190,6 +191,7 @@ __global__ void __launch_bounds__(kBlock) flash_forward(AttentionProblem problem
 /// A block for each head of each token. Tokens at consecutive positions of a slot share a tile, and the block
 /// of the first does the work of all. Tiles of keys start at fixed positions, and a masked key changes no
 /// bit, so a token's result does not depend on its company.
+// Accesses: exempt (arithmetic bounds it).
 template <class S>
 __global__ void __launch_bounds__(kBlock)
     flash_prompt(AttentionProblem problem, CacheLayout layout, PromptTensors tensors) {
@@ -240,6 +242,7 @@ __device__ void sum_deltas(typename S::PerRow& delta, const HeadChunks& dout, co
 }
 
 /// Rows are queries and columns are keys. Also leaves each query's delta for flash_key_value_gradients.
+// Accesses: exempt (arithmetic bounds it).
 template <class S>
 __global__ void __launch_bounds__(kBlock)
     flash_query_gradients(AttentionProblem problem, AttentionTensors tensors, float* deltas) {
@@ -318,6 +321,7 @@ struct QueryTiles {
 
 /// Rows are keys and columns are queries. A query beyond the length has a dout and a delta of zero, so it
 /// adds nothing.
+// Accesses: exempt (arithmetic bounds it).
 template <class S>
 __global__ void __launch_bounds__(kBlock)
     flash_key_value_gradients(AttentionProblem problem, AttentionTensors tensors, const float* deltas) {

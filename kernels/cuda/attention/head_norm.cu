@@ -1,8 +1,7 @@
 #include <bit>
 
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
-#include <lockstep/kernels/cuda/partials.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/attention/head_norm.h>
 
@@ -69,6 +68,7 @@ struct HeadTeam {
 };
 
 // qkv, result [heads of all tokens, head_dim] in packs. A team takes a head.
+// Accesses: reads 2, writes 1.
 template <class P>
 __global__ void head_norm(const P* qkv, const P* query_gain, const P* key_gain, P* result, int64_t all_heads,
                           HeadLayout layout, HeadTeam team, float epsilon) {
@@ -108,6 +108,7 @@ __device__ HeadShare head_gradient(HeadShare dy, HeadShare x, HeadShare gain, He
 
 // dy, qkv, dqkv [tokens, packed width] in packs -> also each gain's partials [gridDim.x, head_dim]. The
 // grid's y is 0 for queries and 1 for keys, whose teams take the values along. A team takes a head at a time.
+// Accesses: reads 3, writes 1, narrow 1 (a block's sums).
 template <class P>
 __global__ void head_norm_backward(const P* dy, const P* qkv, const P* query_gain, const P* key_gain, P* dqkv,
                                    float* query_partials, float* key_partials, int64_t tokens,
@@ -160,7 +161,7 @@ Kernel make_head_norm(const HeadNorm& op, const Signature& signature, Context& c
 Kernel make_head_norm_backward(const HeadNormBackward& op, const Signature& signature, Context& context) {
   const int64_t tokens = signature.inputs[0].rows();
   const int64_t size = op.layout.head_dim;
-  const int64_t partials = head_norm_partials(tokens);
+  const int64_t partials = HeadNormBackward::gpu_partials(tokens);
   const Grid grid{{narrow<unsigned>(partials), 2}, kBlockThreads, kBlockThreads * sizeof(HeadShare)};
   return [=, dtype = signature.inputs[0].dtype, accumulates = signature.accumulates,
           &context](const KernelArgs& args) {

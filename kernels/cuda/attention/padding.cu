@@ -14,6 +14,7 @@ __device__ int start_of_padding(const AttentionProblem& problem, const Attention
 }
 
 // x is [samples, runs, row_length, width] in packs. A few blocks share each run, whose padding is contiguous.
+// Accesses: reads 0, writes 1, narrow 5 (a sample's length, or the search for the last packed row).
 template <class P>
 __global__ void clear_ends_of_rows(P* x, AttentionProblem problem, AttentionTensors tensors, int runs,
                                    int64_t width) {
@@ -27,6 +28,7 @@ __global__ void clear_ends_of_rows(P* x, AttentionProblem problem, AttentionTens
   }
 }
 
+// Accesses: exempt (it moves a few numbers for each row or group).
 __global__ void copy_clamped_lengths(const int32_t* lengths, int64_t count, int row_length,
                                      int32_t* clamped) {
   if (const int64_t at = thread_index(); at < count) clamped[at] = unpadded_length(lengths, at, row_length);

@@ -1,5 +1,5 @@
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/attention/rope.h>
 
 namespace lockstep::cuda {
@@ -16,6 +16,7 @@ struct RopeShape {
 
 // qkv, out [tokens, heads, 2, half] and table [length, 2, half], in packs. A thread takes one pack from each
 // half of a head.
+// Accesses: reads 4, writes 2.
 template <class P>
 __global__ void rotate_heads(const P* qkv, const Floats<P>* table, P* out, RopeShape shape, float direction) {
   const int threads_per_token = shape.visited * shape.half;

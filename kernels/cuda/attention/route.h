@@ -29,6 +29,9 @@ AttentionChoice attention_route(const AttentionProblem& problem, Direction direc
 std::optional<AttentionChoice> attention_route(const Op& op, const Signature& signature,
                                                int compute_capability, RouteSet allowed = RouteSet::all());
 
+/// The workspace of cuDNN's route, or 0 if the problem takes another.
+size_t cudnn_workspace_bytes(const AttentionProblem& problem, Direction direction);
+
 /// Why our kernels on tensor cores cannot take this, or nothing if they can.
 std::string_view flash_obstacle(const AttentionOptions& options, DType dtype);
 

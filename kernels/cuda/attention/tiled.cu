@@ -47,6 +47,7 @@ struct BackwardMemory : ForwardMemory<T> {
 
 /// Rows are queries and columns are keys. The softmax is online: what has been summed so far is rescaled
 /// whenever a row's maximum grows.
+// Accesses: exempt (arithmetic bounds it).
 template <class T>
 __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, AttentionTensors tensors) {
   auto& shared = *shared_memory<ForwardMemory<T>>();
@@ -110,6 +111,7 @@ __global__ void __launch_bounds__(kThreads) forward(AttentionProblem problem, At
 }
 
 /// Rows are queries and columns are keys. Also leaves each query's delta for key_value_gradients.
+// Accesses: exempt (arithmetic bounds it).
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     query_gradients(AttentionProblem problem, AttentionTensors tensors, float* deltas) {
@@ -168,6 +170,7 @@ __global__ void __launch_bounds__(kThreads)
 
 /// Rows are keys, and columns are the queries of every head that shares them. A query beyond the length has
 /// a dout and a delta of zero, so it adds nothing.
+// Accesses: exempt (arithmetic bounds it).
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     key_value_gradients(AttentionProblem problem, AttentionTensors tensors, const float* deltas) {

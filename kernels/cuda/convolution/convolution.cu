@@ -3,10 +3,10 @@
 #include <string>
 
 #include <lockstep/core/base/log.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/convolution/cudnn_convolution.h>
 #include <lockstep/kernels/cuda/convolution/direct.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 
 namespace lockstep::cuda {
 
@@ -54,6 +54,7 @@ __device__ int64_t index_in_our_weight(int64_t at, const ConvShape& shape) {
   return (filter * depth + at % depth) * shape.taps() + at / depth % shape.taps();
 }
 
+// Accesses: exempt (it permutes the taps of filters, which are small beside the images).
 template <class T, class Staged>
 __global__ void stage_weight(const T* weight, Staged* staged, ConvShape shape) {
   const int64_t at = thread_index();
@@ -61,6 +62,7 @@ __global__ void stage_weight(const T* weight, Staged* staged, ConvShape shape) {
     staged[at] = from_float<Staged>(to_float(weight[index_in_our_weight(at, shape)]));
 }
 
+// Accesses: exempt (it permutes the taps of filters, which are small beside the images).
 template <class Staged>
 __global__ void store_weight_gradient(const Staged* staged, float* gradient, ConvShape shape,
                                       bool accumulates) {
@@ -70,6 +72,7 @@ __global__ void store_weight_gradient(const Staged* staged, float* gradient, Con
   element = accumulates ? element + to_float(staged[at]) : to_float(staged[at]);
 }
 
+// Accesses: reads 1, writes 1.
 template <class P>
 __global__ void widen_images(const P* images, Floats<P>* widened, int64_t packs) {
   const int64_t at = thread_index();
@@ -77,6 +80,7 @@ __global__ void widen_images(const P* images, Floats<P>* widened, int64_t packs)
 }
 
 // sums [pixels, channels] + bias [channels] -> y, in packs. In FP32 the sums are already in y.
+// Accesses: reads 2, writes 1.
 template <class P>
 __global__ void add_channel_bias(const Floats<P>* sums, const P* bias, P* y, int64_t pixels,
                                  int64_t channels) {

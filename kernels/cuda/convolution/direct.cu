@@ -30,6 +30,7 @@ __device__ int output_that_reads(const ConvAxis& axis, int input, int tap) {
 }
 
 // A thread takes one element of y.
+// Accesses: exempt (arithmetic bounds it, and it runs only where cuDNN refuses).
 template <class T>
 __global__ void convolve_directly(const T* x, const T* weight, const T* bias, T* y, ConvShape shape) {
   const int64_t at = thread_index();
@@ -55,6 +56,7 @@ __global__ void convolve_directly(const T* x, const T* weight, const T* bias, T*
 }
 
 // A thread takes one element of dx, and gathers from the outputs that it fed.
+// Accesses: exempt (arithmetic bounds it, and it runs only where cuDNN refuses).
 template <class T>
 __global__ void gather_input_gradient(const T* dy, const T* weight, T* dx, ConvShape shape) {
   const int64_t at = thread_index();
@@ -84,6 +86,7 @@ __global__ void gather_input_gradient(const T* dy, const T* weight, T* dx, ConvS
 }
 
 // partials [gridDim.y, the weight's elements]. A thread takes one element, over one run of y's pixels.
+// Accesses: exempt (arithmetic bounds it, and it runs only where cuDNN refuses).
 template <class T>
 __global__ void sum_weight_gradient(const T* dy, const T* x, float* partials, ConvShape shape) {
   const int64_t at = thread_index();

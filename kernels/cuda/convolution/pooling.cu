@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/convolution/pooling.h>
 
 // A thread makes one pack of channels of one pixel of the target. Here `PoolGeometry::channels` counts packs.
@@ -43,6 +43,7 @@ struct PoolPatch {
   PixelRange rows, columns;
 };
 
+// Accesses: reads 1, writes 2.
 template <class P>
 __global__ void pool_maxima(PoolGeometry geometry, const P* x, P* y, Winners<P>* winners) {
   const PoolPatch patch(geometry);
@@ -67,6 +68,7 @@ __global__ void pool_maxima(PoolGeometry geometry, const P* x, P* y, Winners<P>*
   winners[patch.target] = winner;
 }
 
+// Accesses: reads 2, writes 1.
 template <class P>
 __global__ void reward_winners(PoolGeometry geometry, const P* dy, const Winners<P>* winners, P* dx) {
   const PoolPatch patch(geometry);
@@ -82,6 +84,7 @@ __global__ void reward_winners(PoolGeometry geometry, const P* dy, const Winners
 }
 
 /// Serves both directions.
+// Accesses: reads 1, writes 1.
 template <class P>
 __global__ void pool_averages(PoolGeometry geometry, const P* from, P* to, float inverse_area) {
   const PoolPatch patch(geometry);

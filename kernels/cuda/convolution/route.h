@@ -46,7 +46,7 @@ struct ConvCall {
 /// still use tensor cores: TF32 holds every BF16 and FP16 value exactly.
 std::vector<ConvCall> conv_calls(const ConvProblem& problem);
 
-/// Our own kernel sums a weight's gradient over this many runs of y's pixels apart: see partials.h.
+/// Our own kernel sums a weight's gradient over this many runs of y's pixels apart.
 int64_t weight_gradient_partials(const ConvShape& shape);
 
 }  // namespace lockstep::cuda

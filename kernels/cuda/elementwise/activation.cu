@@ -1,8 +1,8 @@
 #include <lockstep/kernels/cuda/column_strip.h>
-#include <lockstep/kernels/cuda/kernels.h>
-#include <lockstep/kernels/cuda/partials.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/elementwise/activation.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 
 namespace lockstep::cuda {
 namespace {
@@ -112,6 +112,7 @@ __device__ void with_function(ActivationKind kind, float leak, Visit visit) {
   }
 }
 
+// Accesses: reads 1, writes 1.
 template <class P>
 __global__ void activation_forward(const P* x, P* y, int64_t packs, ActivationKind kind, float leak) {
   const int64_t at = thread_index();
@@ -135,6 +136,7 @@ __device__ P through_slope(P dy, P x, ActivationKind kind, float leak) {
   return from_floats<P>(gradients);
 }
 
+// Accesses: reads 2, writes 1.
 template <class P>
 __global__ void activation_backward(const P* dy, const P* x, P* dx, int64_t packs, ActivationKind kind,
                                     float leak) {
@@ -143,6 +145,7 @@ __global__ void activation_backward(const P* dy, const P* x, P* dx, int64_t pack
 }
 
 // dy, x, dx [rows, width] in packs; sums [gridDim.y, width] in elements.
+// Accesses: reads 2, writes 1, narrow 1 (a block's sums).
 template <class P>
 __global__ void activation_backward_summing(const P* dy, const P* x, P* dx, float* sums, int64_t rows,
                                             int64_t width, ActivationKind kind, float leak) {
@@ -166,6 +169,7 @@ __global__ void activation_backward_summing(const P* dy, const P* x, P* dx, floa
 }
 
 // x [rows, 2 · width] -> y [rows, width], in packs. A thread makes one pack of y.
+// Accesses: reads 2, writes 1.
 template <class P>
 __global__ void swiglu_forward(const P* x, P* y, int64_t rows, int64_t width) {
   const int64_t at = thread_index();
@@ -179,6 +183,7 @@ __global__ void swiglu_forward(const P* x, P* y, int64_t rows, int64_t width) {
 }
 
 // dy [rows, width], x [rows, 2 · width] -> dx like x, in packs. A thread takes one pack of dy.
+// Accesses: reads 3, writes 2.
 template <class P>
 __global__ void swiglu_backward(const P* dy, const P* x, P* dx, int64_t rows, int64_t width) {
   const int64_t at = thread_index();
@@ -211,7 +216,7 @@ Kernel make_activation(const Activation& op, const Signature& signature, Context
 Kernel make_summing_backward(const ActivationBackward& op, const Signature& signature, Context& context) {
   const bool accumulates = signature.accumulates[1];
   return [op, accumulates, x = signature.inputs[1], &context](const KernelArgs& args) {
-    const int64_t parts = column_sum_partials(x.rows());
+    const int64_t parts = ColumnSum::gpu_partials(x.rows());
     auto* partials = Scratch(args.workspace).take<float>(parts * x.columns());
     with_pack_type(x.dtype, x.columns(), {args.inputs[0], args.inputs[1], args.outputs[0]}, [&]<class P>(P) {
       const int64_t width = x.columns() / P::kSize;

@@ -1,6 +1,6 @@
 #include <lockstep/kernels/cuda/any_array.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>
 
 namespace lockstep::cuda {
@@ -82,6 +82,8 @@ struct FormulaSource {
 };
 
 // A thread makes one octet of y.
+// Accesses: reads 3, writes 1, narrow 117 (tails, strides and misaligned operands, which are branches of the
+// same kernel).
 __global__ void evaluate_octets(Formula formula, FormulaSource a, FormulaSource b, FormulaSource c,
                                 AnyOutput y, int64_t count) {
   const int64_t first = thread_index() * kOctet;

@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/elementwise/dropout.h>
 
 namespace lockstep::cuda {
@@ -9,6 +9,7 @@ namespace {
 
 // x, y [count] are the packs from `first` on of a batch [samples, width]. A thread takes one of a sample's
 // `groups`: the elements of one draw.
+// Accesses: reads 1, writes 1, narrow 4 (the generator's counters).
 template <class P>
 __global__ void drop_elements(const P* x, const DropoutCounters* counters, P* y, int64_t first, int64_t count,
                               int64_t width, int64_t groups, DropoutSite site) {
@@ -62,6 +63,7 @@ struct PackedDropoutShape {
 };
 
 // x, y [rows, width] and places [places, 2]. A thread takes one pack, which lies within one draw's elements.
+// Accesses: reads 1, writes 1, narrow 6 (the generator's counters, and a token's place).
 template <class P>
 __global__ void drop_packed_rows(const P* x, const DropoutCounters* counters, const int32_t* places, P* y,
                                  PackedDropoutShape shape, DropoutSite site) {

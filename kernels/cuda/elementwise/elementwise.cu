@@ -1,16 +1,18 @@
 #include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 
 namespace lockstep::cuda {
 namespace {
 
+// Accesses: reads 2, writes 1.
 template <class P>
 __global__ void add_packs(const P* a, const P* b, P* sum, int64_t packs) {
   const int64_t at = thread_index();
   if (at < packs) sum[at] = from_floats<P>(to_floats(a[at]) + to_floats(b[at]));
 }
 
+// Accesses: reads 2, writes 1.
 template <class From, class To>
 __global__ void cast_packs(const From* x, To* y, int64_t packs, bool accumulates) {
   const int64_t at = thread_index();

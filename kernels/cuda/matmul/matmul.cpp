@@ -5,7 +5,7 @@
 
 #include <cublasLt.h>
 
-#include <lockstep/kernels/cuda/kernels.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 

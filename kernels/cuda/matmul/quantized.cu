@@ -1,5 +1,5 @@
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/matmul/quantized.h>
 
 // A thread decodes a slice: a run of four weights from the first half of a block, and the run at the same
@@ -55,6 +55,7 @@ template <class P>
 constexpr int kSlicesInPack = std::max(P::kSize / kRunWeights, 1);
 
 // blocks -> matrix, in packs.
+// Accesses: reads 0, writes 1, narrow 13 (blocks of 18 and 34 bytes, which are aligned to two).
 template <class P>
 __global__ void dequantize_slices(Quantization format, const uint16_t* blocks, P* matrix, int64_t slices) {
   const int64_t slice = thread_index() * kSlicesInPack<P>;
@@ -115,6 +116,7 @@ __device__ void multiply_slices(const P* x, const WeightSlice (&weights)[kProduc
 
 // x [x_rows, columns] in packs, blocks -> result [x_rows, rows], where x_rows <= MostRows. A block of threads
 // takes kProductRows rows of the matrix, and its threads share out their slices.
+// Accesses: exempt (generation only: blocks of 18 and 34 bytes are aligned to two).
 template <class P, int MostRows>
 __global__ void quantized_product(const P* x, int x_rows, QuantizedMatrix matrix, const uint16_t* blocks,
                                   ProductResult<typename P::Element> result) {

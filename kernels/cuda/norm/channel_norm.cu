@@ -1,4 +1,4 @@
-#include <lockstep/kernels/cuda/kernels.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/norm/channel_norm_pooling.h>
 #include <lockstep/kernels/cuda/norm/channel_norm_strip.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
@@ -67,6 +67,8 @@ struct GradientAndInput {
   P dy, x;
 };
 
+// Accesses: reads 1, writes 0, narrow 28 (statistics and partial sums, once for each thread, and whether a
+// sample is present).
 template <class P>
 __global__ void measure_channels(ChannelLayout layout, ChannelOperands in, float* partials) {
   const ChannelStrip<P> strip(layout, in.present);
@@ -85,6 +87,8 @@ __global__ void measure_channels(ChannelLayout layout, ChannelOperands in, float
   }
 }
 
+// Accesses: reads 3, writes 1, narrow 20 (statistics and partial sums, once for each thread, and whether a
+// sample is present).
 template <class P>
 __global__ void normalise_strips(ChannelLayout layout, ChannelOperands in, P* y) {
   const ChannelStrip<P> strip(layout, in.present);
@@ -107,6 +111,8 @@ __device__ GradientAndInput<P> load_gradient_and_input(const ChannelOperands& in
   return {static_cast<const P*>(in.dy)[at], static_cast<const P*>(in.x)[at]};
 }
 
+// Accesses: reads 2, writes 0, narrow 36 (statistics and partial sums, once for each thread, and whether a
+// sample is present).
 template <class P>
 __global__ void sum_channel_gradients(ChannelLayout layout, ChannelOperands in, float* partials) {
   const ChannelStrip<P> strip(layout, in.present);
@@ -130,6 +136,8 @@ __global__ void sum_channel_gradients(ChannelLayout layout, ChannelOperands in, 
   }
 }
 
+// Accesses: reads 3, writes 1, narrow 36 (statistics and partial sums, once for each thread, and whether a
+// sample is present).
 template <class P>
 __global__ void normalise_strips_backward(ChannelLayout layout, ChannelOperands in, P* dx) {
   const ChannelStrip<P> strip(layout, in.present);
@@ -250,7 +258,6 @@ void add_channel_norm_kernels(KernelTable<Context>& table) {
   table.add(make_normalise_channels);
   table.add(make_gradient_sums);
   table.add(make_normalise_channels_backward);
-  add_channel_pooling_kernels(table);
 }
 
 }  // namespace lockstep::cuda

@@ -24,10 +24,12 @@ Grid warp_for_each_group(const ChannelPooling& pooling) {
   return one_thread_each(pooling.groups() * WarpTeam::kSize);
 }
 
+// Accesses: exempt (it moves a few numbers for each row or group).
 __global__ void pool_group_moments(ChannelPooling pooling, const float* from, ChannelPooling::Moments to) {
   if (WarpTeam::group() < pooling.groups()) pooling.pool_moments(WarpTeam(), WarpTeam::group(), from, to);
 }
 
+// Accesses: exempt (it moves a few numbers for each row or group).
 template <class T>
 __global__ void pool_group_gradients(ChannelPooling pooling, const float* sums, const T* gains,
                                      int64_t channels, const float* count, float* means) {

@@ -8,6 +8,4 @@ namespace lockstep::cuda {
 /// Queues ChannelPooling::pool_moments for every group.
 void pool_moments(ChannelPooling pooling, const float* from, ChannelPooling::Moments to, cudaStream_t stream);
 
-void add_channel_pooling_kernels(KernelTable<Context>& table);
-
 }  // namespace lockstep::cuda

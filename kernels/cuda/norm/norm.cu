@@ -1,6 +1,5 @@
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
-#include <lockstep/kernels/cuda/partials.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/norm/norm.h>
 
@@ -27,6 +26,7 @@ __device__ void for_held(int first, int width, Visit visit) {
 
 // x, residual, y, sum [rows, width]; gain, bias [width]; stats [rows, 2].
 // RMS norm has no bias, and without a residual there is no sum.
+// Accesses: reads 4, writes 2, narrow 2 (a few numbers for each row).
 template <class P>
 __global__ void __launch_bounds__(kMaxThreads, 2)
     norm_forward(const P* x, const P* residual, const P* gain, const P* bias, P* y, float* stats, P* sum,
@@ -93,6 +93,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
 // the sum over one block's rows. dsum and dx's total may be absent, and RMS norm has no dbias.
 // With n = (x - mean) · scale and g = dy · gain:  dx = scale · (g - mean(g) - n · mean(g · n)),
 // where RMS norm leaves out mean(g). The grid's y splits a row that one block cannot hold.
+// Accesses: reads 4, writes 4, narrow 2 (a few numbers for each row).
 template <class P>
 __global__ void __launch_bounds__(kMaxThreads, 1)
     norm_backward(const P* dy, const P* x, const P* gain, const float* stats, const P* dsum, P* dx,
@@ -191,7 +192,7 @@ Grid backward_grid(const TensorSpec& x, int width, const Context& context) {
   const unsigned threads = block_threads(ceil_div(width, kHeldBackward), kMaxThreads);
   const unsigned splits = ceil_div(narrow<unsigned>(width), kHeldBackward * threads);
   const unsigned resident = context.multiprocessors * (kMaxThreads / threads);
-  const auto parts = std::clamp<int64_t>(resident / splits, 1, max_norm_partials(x.rows(), x.columns()));
+  const auto parts = std::clamp<int64_t>(resident / splits, 1, NormBackward::most_gpu_partials(x));
   return {{narrow<unsigned>(parts), splits}, threads, kBlockReduceBytes};
 }
 

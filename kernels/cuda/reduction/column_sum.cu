@@ -1,7 +1,6 @@
 #include <lockstep/kernels/cuda/column_strip.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
-#include <lockstep/kernels/cuda/partials.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 
@@ -9,6 +8,7 @@ namespace lockstep::cuda {
 namespace {
 
 // x [rows, width] in packs -> sums [gridDim.y, width] in elements.
+// Accesses: reads 1, writes 0, narrow 2 (a block's sums).
 template <class P>
 __global__ void sum_columns(const P* x, float* sums, int64_t rows, int64_t width, bool accumulates) {
   const ColumnStrip<P> strip(rows, width);
@@ -18,6 +18,7 @@ __global__ void sum_columns(const P* x, float* sums, int64_t rows, int64_t width
 }
 
 // row [width] -> matrix [rows, width], in packs.
+// Accesses: reads 1, writes 1.
 template <class P>
 __global__ void copy_to_rows(const P* row, P* matrix, int64_t rows, int64_t width) {
   const int64_t at = thread_index();
@@ -39,7 +40,7 @@ Kernel make_column_sum(const ColumnSum& /*op*/, const Signature& signature, Cont
   const TensorSpec& x = signature.inputs[0];
   const int64_t rows = x.rows();
   const int64_t width = x.columns();
-  const int64_t parts = column_sum_partials(rows);
+  const int64_t parts = ColumnSum::gpu_partials(rows);
   const bool accumulates = signature.accumulates[0];
   return [=, dtype = x.dtype, &context](const KernelArgs& args) {
     auto* partials = Scratch(args.workspace).take<float>(parts * width);

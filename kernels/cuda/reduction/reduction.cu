@@ -1,6 +1,6 @@
 #include <lockstep/kernels/cuda/any_array.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/reduction/reduction.h>
 
 namespace lockstep::cuda {
@@ -25,6 +25,8 @@ struct ReductionTarget {
 };
 
 // A block takes one part of one output, which is a range of its terms.
+// Accesses: reads 1, writes 0, narrow 46 (tails, strides and misaligned operands, which are branches of the
+// same kernel).
 template <class Combine>
 __global__ void reduce_by_blocks(AnyInput x, ReductionPlan plan, ReductionTarget target) {
   const AnyInput terms = x + plan.kept.offset(blockIdx.x % plan.outputs);
@@ -47,6 +49,7 @@ __global__ void reduce_by_blocks(AnyInput x, ReductionPlan plan, ReductionTarget
 
 // A thread takes one part of one output. Parts interleave, so that neighbouring threads read neighbouring
 // elements however few outputs there are.
+// Accesses: exempt (the fallback for outputs that do not come in runs of eight).
 template <class Combine>
 __global__ void reduce_by_threads(AnyInput x, ReductionPlan plan, ReductionTarget target) {
   constexpr int kInFlight = 4;
@@ -67,6 +70,8 @@ __global__ void reduce_by_threads(AnyInput x, ReductionPlan plan, ReductionTarge
 }
 
 // The same for an octet of outputs whose terms lie side by side.
+// Accesses: reads 2, writes 1, narrow 184 (tails, strides and misaligned operands, which are branches of the
+// same kernel).
 template <class Combine>
 __global__ void reduce_by_octets(AnyInput x, ReductionPlan plan, ReductionTarget target) {
   constexpr int kInFlight = 4;

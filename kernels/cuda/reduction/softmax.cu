@@ -1,6 +1,6 @@
 #include <lockstep/kernels/cuda/any_array.h>
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/reduction/softmax.h>
 #include <lockstep/kernels/ops/vocabulary/accuracy.h>
 
@@ -9,6 +9,8 @@ namespace {
 
 // x, y [rows, columns]. Here and in the next two, a block takes a row, and each thread the same columns in
 // every pass.
+// Accesses: reads 1, writes 1, narrow 120 (tails, strides and misaligned operands, which are branches of the
+// same kernel).
 __global__ void softmax_rows(AnyInput x, AnyOutput y, int64_t columns, bool is_log) {
   const int64_t row = blockIdx.x * columns;
   const auto read = [&](int64_t first) {
@@ -44,6 +46,8 @@ __global__ void softmax_rows(AnyInput x, AnyOutput y, int64_t columns, bool is_l
 }
 
 // dy, y, dx [rows, columns].
+// Accesses: reads 2, writes 1, narrow 136 (tails, strides and misaligned operands, which are branches of the
+// same kernel).
 __global__ void softmax_backward_rows(AnyInput dy, AnyInput y, AnyOutput dx, int64_t columns, bool is_log) {
   const int64_t row = blockIdx.x * columns;
   const auto read = [&](AnyInput array, int64_t first) {
@@ -71,6 +75,8 @@ __global__ void softmax_backward_rows(AnyInput dy, AnyInput y, AnyOutput dx, int
 }
 
 // x [rows, columns] -> indices [rows].
+// Accesses: reads 1, writes 0, narrow 33 (tails, strides and misaligned operands, which are branches of the
+// same kernel).
 __global__ void argmax_rows(AnyInput x, int32_t* indices, int64_t columns) {
   const AnyInput row = x + blockIdx.x * columns;
   float own = kLowestLogit;
@@ -97,6 +103,7 @@ __global__ void argmax_rows(AnyInput x, int32_t* indices, int64_t columns) {
 }
 
 // indices [rows] -> y [rows, classes]. A thread makes one octet.
+// Accesses: reads 0, writes 1, narrow 16 (a row's class, and the tail).
 __global__ void one_hot_octets(const int32_t* indices, float* y, int64_t count, int64_t classes) {
   const int64_t first = thread_index() * kOctet;
   if (first >= count) return;

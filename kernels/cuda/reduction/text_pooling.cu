@@ -1,5 +1,5 @@
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/reduction/text_pooling.h>
 
 // A thread takes one column of one text, so a warp reads whole lines of each token.
@@ -34,6 +34,7 @@ __device__ float pool_text_column(const T* x, int length, const TextPoolingShape
 }
 
 // x [tokens, width] -> y [texts, width].
+// Accesses: exempt (it runs once in a pass, and a warp's accesses lie side by side).
 template <class T>
 __global__ void pool_texts(const T* x, const PackedRow* lines, T* y, TextPoolingShape shape) {
   const int64_t at = thread_index();
@@ -44,6 +45,7 @@ __global__ void pool_texts(const T* x, const PackedRow* lines, T* y, TextPooling
 }
 
 // dx [tokens, width] is zero beforehand.
+// Accesses: exempt (it runs once in a pass, and a warp's accesses lie side by side).
 template <class T>
 __global__ void unpool_texts(const T* x, const PackedRow* lines, const T* dy, T* dx, TextPoolingShape shape) {
   const int64_t at = thread_index();

@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/shape/columns.h>
 
 namespace lockstep::cuda {
@@ -26,6 +26,7 @@ struct Band {
 
 // y [rows, band.width], with `stride` between rows. A thread moves one pack, so warps write whole lines even
 // where the parts are narrow.
+// Accesses: reads 1, writes 1.
 template <class P>
 __global__ void join_parts(Band<P> band, P* y, int64_t rows, int64_t stride) {
   const int64_t row = thread_index() / band.width;

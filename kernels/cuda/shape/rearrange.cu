@@ -1,11 +1,12 @@
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/shape/rearrange.h>
 
 namespace lockstep::cuda {
 namespace {
 
 // A thread moves one unit, which is an element or a pack of them. `from` is null for zeros.
+// Accesses: reads 1, writes 1.
 template <class Unit>
 __global__ void move_units(const Unit* from, Walk from_walk, Unit* to, Walk to_walk, int64_t count) {
   const int64_t index = thread_index();
@@ -19,6 +20,7 @@ __global__ void move_units(const Unit* from, Walk from_walk, Unit* to, Walk to_w
 constexpr int kStagedPitch = Transposition::kTile + 1;
 
 // A block takes a tile, which it reads column by column and writes row by row, a warp to each.
+// Accesses: exempt (it transposes through shared memory, and a warp's accesses lie side by side both ways).
 template <class Bits>
 __global__ void move_tiles(const Bits* from, Bits* to, Transposition plan) {
   static_assert(Transposition::kTile == kWarpSize);

@@ -1,6 +1,5 @@
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
-#include <lockstep/kernels/cuda/partials.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/update/update.h>
 
@@ -8,6 +7,7 @@ namespace lockstep::cuda {
 namespace {
 
 // x [packs] -> partials [gridDim.x].
+// Accesses: reads 1, writes 0, narrow 1 (a block's sums).
 template <class F>
 __global__ void sum_squares(const F* x, float* partials, int64_t packs) {
   float total = 0;
@@ -21,6 +21,7 @@ __global__ void sum_squares(const F* x, float* partials, int64_t packs) {
   if (threadIdx.x == 0) partials[blockIdx.x] = total;
 }
 
+// Accesses: exempt (it is one thread).
 __global__ void revise_state(const float* totals, const float* sum_of_squares, const float* learning_rate,
                              UpdateState* state, UpdateRules rules) {
   decide_update(*state, rules, totals[0], totals[1], *sum_of_squares, *learning_rate);
@@ -41,6 +42,8 @@ struct Coefficients {
 };
 
 // Every array is [packs]. P is a pack of the working copy, which may be absent.
+// Accesses: reads 4, writes 3, narrow 6 (the step's state, and a 16-bit copy that is 2 of an element's 30
+// bytes).
 template <class P>
 __global__ void adamw(const Floats<P>* gradient, const UpdateState* state, Floats<P>* weight,
                       Floats<P>* first_moment, Floats<P>* second_moment, P* working, int64_t packs,
@@ -68,7 +71,7 @@ __global__ void adamw(const Floats<P>* gradient, const UpdateState* state, Float
 
 Kernel make_sum_squares(const SumSquares& /*op*/, const Signature& signature, Context& context) {
   const int64_t count = signature.inputs[0].elements();
-  const int64_t parts = sum_squares_partials(count);
+  const int64_t parts = SumSquares::gpu_partials(count);
   const Grid grid{narrow<unsigned>(parts), block_threads(count), kBlockReduceBytes};
   const bool accumulates = signature.accumulates[0];
   return [=, &context](const KernelArgs& args) {

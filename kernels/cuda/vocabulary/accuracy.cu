@@ -1,5 +1,5 @@
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/vocabulary/accuracy.h>
 
 namespace lockstep::cuda {
@@ -13,6 +13,7 @@ struct HigherLogit {
 
 // logits [rows, width] in packs, targets [rows] -> results [rows, 2]. A block takes a row. The target wins if
 // it outranks all before it and none after it outranks it, so no thread keeps an index.
+// Accesses: reads 1, writes 0, narrow 5 (a few numbers for each row).
 template <class P>
 __global__ void top_logit(const P* logits, const int32_t* targets, float* results, int64_t width,
                           VocabularyShard shard) {
@@ -50,6 +51,7 @@ __global__ void top_logit(const P* logits, const int32_t* targets, float* result
 }
 
 // results [shards, rows, 2], targets [rows] -> count [1]. One block does it all.
+// Accesses: exempt (it moves a few numbers for each row or group).
 __global__ void count_correct(const float* results, const int32_t* targets, float* count, int64_t shards,
                               int64_t rows, bool accumulates) {
   float correct = 0;

@@ -1,8 +1,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
 #include <lockstep/kernels/ops/vocabulary/cross_entropy.h>
 
 namespace lockstep::cuda {
@@ -33,6 +33,7 @@ struct LogSumExp {
 };
 
 // logits [rows, width] in packs, targets [rows] -> stats [rows, 2]. A block takes a row.
+// Accesses: reads 1, writes 0, narrow 5 (a few numbers for each row).
 template <class P>
 __global__ void logit_stats(const P* logits, const int32_t* targets, float* stats, int64_t width,
                             VocabularyShard shard) {
@@ -57,6 +58,7 @@ __global__ void logit_stats(const P* logits, const int32_t* targets, float* stat
 constexpr int kLossThreads = 1024;
 
 // stats [shards, rows, 2], targets [rows] -> lse [rows], loss [1]. One block does it all.
+// Accesses: exempt (it moves a few numbers for each row or group).
 __global__ void __launch_bounds__(kLossThreads)
     token_loss(const float* stats, const int32_t* targets, float* lse, float* loss, int64_t shards,
                int64_t rows, bool accumulates) {
@@ -100,6 +102,7 @@ struct RowGradient {
 
 // logits, dlogits [rows, width] in packs; lse, targets [rows]; dloss [rows] with a step of 1, or else [1].
 // A thread takes a pack.
+// Accesses: reads 1, writes 1, narrow 3 (a few numbers for each row).
 template <class P>
 __global__ void logit_gradient(const P* logits, const float* lse, const int32_t* targets, const float* dloss,
                                P* dlogits, int64_t rows, int width, int step, VocabularyShard shard) {
@@ -116,6 +119,7 @@ constexpr int kMostRowThreads = 1024;
 // logits, dlogits [rows, width] in packs; targets [rows]; dloss [1]; stats [rows, 2]. A block takes a row,
 // and holds its first `held` packs in shared memory. Only the others are read again, soon enough to be
 // cached.
+// Accesses: reads 1, writes 1, narrow 5 (a few numbers for each row).
 template <class P>
 __global__ void __launch_bounds__(kMostRowThreads, 1)
     logit_stats_and_gradient(const P* logits, const int32_t* targets, const float* dloss, float* stats,

@@ -1,14 +1,15 @@
 #include <utility>
 
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/kernels.h>
-#include <lockstep/kernels/cuda/partials.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
 
 // The gradient needs no atomics because the tokens are first sorted by id. Each id then has one run of
 // tokens, in their original order. Runs are cut into chunks, so that a common id is summed by many threads.
 namespace lockstep::cuda {
 namespace {
+
+constexpr int64_t kEmbeddingChunk = EmbeddingBackward::kGpuChunk;
 
 constexpr int64_t kNoRow = INT32_MAX;
 
@@ -19,6 +20,7 @@ __device__ int64_t find_row(int32_t id, VocabularyShard shard) {
 }
 
 // table [rows, width], ids [tokens] -> y [tokens, width], in packs.
+// Accesses: reads 1, writes 1, narrow 1 (token ids and sort keys).
 template <class P>
 __global__ void gather_rows(const P* table, const int32_t* ids, P* y, int64_t tokens, int64_t width,
                             VocabularyShard shard) {
@@ -60,6 +62,7 @@ __device__ int64_t lower_bound(const Key* sorted, int64_t begin, int64_t end, Ke
 }
 
 // ids [tokens] -> keys [tokens], sorted within each block's tile.
+// Accesses: exempt (it sorts one key for each token).
 __global__ void sort_tiles(const int32_t* ids, Key* keys, int64_t tokens, VocabularyShard shard) {
   const int64_t token = thread_index();
   const Key key = token < tokens ? make_key(find_row(ids[token], shard), token) : UINT64_MAX;
@@ -75,6 +78,7 @@ __global__ void sort_tiles(const int32_t* ids, Key* keys, int64_t tokens, Vocabu
 constexpr int kTilesMerged = 4;
 
 // keys [tokens] in sorted tiles of `tile` -> merged [tokens] in sorted tiles kTilesMerged times as long.
+// Accesses: exempt (it sorts one key for each token).
 __global__ void merge_tiles(const Key* keys, Key* merged, int64_t tokens, int64_t tile) {
   const int64_t at = thread_index();
   if (at >= tokens) return;
@@ -90,6 +94,7 @@ __global__ void merge_tiles(const Key* keys, Key* merged, int64_t tokens, int64_
 // dy [tokens, width], sorted keys [tokens] -> table [rows, width], partials [chunks, width], in packs.
 // A thread that is first of its run within its chunk sums one column of those tokens. The sum goes to the
 // table if the run starts there, and to the chunk's partial row if it began in an earlier chunk.
+// Accesses: reads 1, writes 1, narrow 8 (token ids and sort keys).
 template <class P>
 __global__ void sum_runs(const P* dy, const Key* keys, Floats<P>* table, Floats<P>* partials, int64_t tokens,
                          int64_t width) {
@@ -116,6 +121,7 @@ __global__ void sum_runs(const P* dy, const Key* keys, Floats<P>* table, Floats<
 
 // A thread takes one column of a chunk. If a run starts in that chunk and goes on past its end, the thread
 // adds the partial rows of all the run's later chunks to the table.
+// Accesses: reads 2, writes 1, narrow 4 (token ids and sort keys).
 template <class F>
 __global__ void add_partials(const F* partials, const Key* keys, F* table, int64_t tokens, int64_t width) {
   const int64_t chunk = thread_index() / width;

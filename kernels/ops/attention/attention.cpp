@@ -1,9 +1,10 @@
 #include <algorithm>
 
 #include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/cpu/attention/blocks.h>
+#include <lockstep/kernels/cuda/attention/route.h>
 #include <lockstep/kernels/ops/attention/attention.h>
 #include <lockstep/kernels/ops/elementwise/dropout.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 namespace {
@@ -83,7 +84,12 @@ void Attention::backward(Backward& pass) const {
 }
 
 size_t Attention::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  if (target.kind == DeviceKind::cuda)
+    return cuda::cudnn_workspace_bytes({options, signature, target.compute_capability},
+                                       cuda::Direction::forward);
+  const cpu::AttentionTiling tiling(options, signature.inputs);
+  return cpu::AttentionRows::scratch_bytes(tiling) +
+         Scratch::bytes<float>(target.threads * tiling.forward_floats());
 }
 
 double Attention::flops(const Signature& signature) const {
@@ -99,7 +105,15 @@ std::vector<TensorSpec> AttentionBackward::infer(std::span<const TensorSpec> inp
 }
 
 size_t AttentionBackward::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  if (target.kind == DeviceKind::cuda) {
+    const cuda::AttentionProblem problem(options, signature, target.compute_capability);
+    return std::max(cuda::cudnn_workspace_bytes(problem, cuda::Direction::backward),
+                    Scratch::bytes<float>(problem.queries()));
+  }
+  const cpu::AttentionTiling tiling(options, signature.inputs);
+  return cpu::AttentionRows::scratch_bytes(tiling) +
+         Scratch::bytes<float>(target.threads * tiling.backward_floats()) +
+         Scratch::bytes<float>(tiling.gradient_sum_floats);
 }
 
 double AttentionBackward::flops(const Signature& signature) const {

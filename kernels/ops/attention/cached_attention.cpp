@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <lockstep/kernels/cpu/attention/tiling.h>
 #include <lockstep/kernels/ops/attention/cached_attention.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 
@@ -28,7 +28,11 @@ std::vector<TensorSpec> CachedAttention::infer(std::span<const TensorSpec> input
 }
 
 size_t CachedAttention::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  if (target.kind == DeviceKind::cuda) return 0;
+  const cpu::CacheTiling tiling(*this, signature.inputs[0]);
+  return Scratch::bytes<float>(target.threads * tiling.thread_floats()) +
+         Scratch::bytes<cpu::SpanSoftmax>(tiling.partials()) +
+         Scratch::bytes<float>(tiling.partials() * tiling.padded_dim);
 }
 
 }  // namespace lockstep

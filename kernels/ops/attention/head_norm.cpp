@@ -1,6 +1,6 @@
 #include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/cpu/parallel.h>
 #include <lockstep/kernels/ops/attention/head_norm.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 
@@ -26,8 +26,15 @@ std::vector<TensorSpec> HeadNormBackward::infer(std::span<const TensorSpec> inpu
   return {HeadNorm(layout, epsilon).infer(inputs.subspan(1))[0], gain_gradient, gain_gradient};
 }
 
+int64_t HeadNormBackward::gpu_partials(int64_t tokens) {
+  return std::clamp<int64_t>(ceil_div(tokens, 2), 1, 1024);
+}
+
 size_t HeadNormBackward::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  const int64_t tokens = signature.inputs[0].rows();
+  const int64_t parts =
+      target.kind == DeviceKind::cpu ? cpu::SumParts::of_rows(tokens).count() : gpu_partials(tokens);
+  return 2 * Scratch::bytes<float>(parts * signature.outputs[1].elements());
 }
 
 Tensor normalise_heads(Tensor qkv, Tensor query_gain, Tensor key_gain, HeadLayout layout, float epsilon,

@@ -26,6 +26,9 @@ struct HeadNorm final : Op {
 /// (dy, qkv, query gain, key gain) -> (dqkv, the query gain's gradient, the key gain's). The last two are
 /// FP32. A head is short, so it is measured again and forward keeps no statistics.
 struct HeadNormBackward final : Op {
+  /// How many partial sums a GPU's blocks write to the workspace.
+  static int64_t gpu_partials(int64_t tokens);
+
   HeadNormBackward(HeadLayout layout, float epsilon) : layout(layout), epsilon(epsilon) {}
 
   std::string_view name() const override { return "head_norm"; }

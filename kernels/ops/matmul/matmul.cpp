@@ -1,7 +1,8 @@
 #include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/cpu/matmul/tiling.h>
+#include <lockstep/kernels/cpu/parallel.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/reduction/reduction.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 namespace {
@@ -37,6 +38,19 @@ void differentiate_batched_product(Backward& pass) {
                                    : broadcast_product({Transpose::a, dtype}, pass.input(1), dy);
     pass.add_gradient(input, sum_to(term, gradient));
   }
+}
+
+// cuBLASLt keeps its tile counters and the FP32 partial results of a split product here.
+size_t cublas_workspace_bytes(const Signature& signature) {
+  constexpr size_t kRecommendedForHopper = size_t{32} << 20;
+  constexpr size_t kCounters = size_t{64} << 10;
+  constexpr int64_t kSplits = 32;
+  return std::min(kRecommendedForHopper,
+                  kCounters + Scratch::bytes<float>(kSplits * signature.outputs[0].elements()));
+}
+
+size_t gemm_workspace_bytes(MatMul::Sizes sizes, const Target& target) {
+  return Scratch::bytes<float>(target.threads * cpu::GemmTiling(sizes).thread_floats());
 }
 
 }  // namespace
@@ -95,7 +109,10 @@ void MatMul::backward(Backward& pass) const {
 }
 
 size_t MatMul::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  if (target.kind == DeviceKind::cuda) return cublas_workspace_bytes(signature);
+  if (!cpu::goes_to_onednn(signature)) return gemm_workspace_bytes(sizes(signature.inputs), target);
+  return Scratch::bytes<float>(cpu::GemmOperand::a(*this, signature).copied_floats()) +
+         Scratch::bytes<float>(cpu::GemmOperand::b(*this, signature).copied_floats());
 }
 
 double MatMul::flops(const Signature& signature) const {
@@ -124,8 +141,8 @@ std::vector<TensorSpec> BatchedMatMul::infer(std::span<const TensorSpec> inputs)
 }
 
 size_t BatchedMatMul::workspace_bytes(const Signature& signature, const Target& target) const {
-  if (target.kind == DeviceKind::cuda) return MatMul(transpose, result).workspace_bytes(signature, target);
-  return cpu::workspace_bytes(*this, signature, target.threads);
+  if (target.kind == DeviceKind::cuda) return cublas_workspace_bytes(signature);
+  return cpu::goes_to_onednn(signature) ? 0 : gemm_workspace_bytes(sizes(signature.inputs), target);
 }
 
 std::optional<ShardingRule> BatchedMatMul::sharding(const Signature& signature) const {
@@ -145,8 +162,15 @@ std::vector<TensorSpec> ColumnSum::infer(std::span<const TensorSpec> inputs) con
   return {{DType::f32, {inputs[0].columns()}}};
 }
 
+int64_t ColumnSum::gpu_partials(int64_t rows) {
+  return std::clamp<int64_t>(ceil_div(rows, 256), 1, 64);
+}
+
 size_t ColumnSum::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  const TensorSpec& x = signature.inputs[0];
+  const int64_t parts =
+      target.kind == DeviceKind::cpu ? cpu::SumParts::of_rows(x.rows()).count() : gpu_partials(x.rows());
+  return Scratch::bytes<float>(parts * x.columns());
 }
 
 Tensor matmul(Tensor a, Tensor b, Where where) {

@@ -52,6 +52,9 @@ struct BatchedMatMul final : Op {
 
 /// (x) -> the FP32 sum of x's rows: a bias's gradient.
 struct ColumnSum final : Op {
+  /// How many partial sums a GPU's blocks write to the workspace.
+  static int64_t gpu_partials(int64_t rows);
+
   std::string_view name() const override { return "column_sum"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;

@@ -3,7 +3,6 @@
 
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/kernels/ops/matmul/quantized.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 namespace {
@@ -112,7 +111,10 @@ std::vector<TensorSpec> QuantizedProduct::infer(std::span<const TensorSpec> inpu
 }
 
 size_t QuantizedProduct::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  if (target.kind == DeviceKind::cuda) return 0;
+  // x as FP32, and for each block of a row a vector, which is at most half as long.
+  const TensorSpec& x = signature.inputs[0];
+  return Scratch::bytes<float>(x.elements()) + Scratch::bytes<float>(x.columns() / 2);
 }
 
 double QuantizedProduct::flops(const Signature& signature) const {

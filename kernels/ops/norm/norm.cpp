@@ -1,6 +1,6 @@
 #include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/cpu/parallel.h>
 #include <lockstep/kernels/ops/norm/norm.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 
@@ -47,8 +47,17 @@ std::vector<TensorSpec> NormBackward::infer(std::span<const TensorSpec> inputs) 
   return outputs;
 }
 
+int64_t NormBackward::most_gpu_partials(const TensorSpec& dy) {
+  constexpr int64_t kResidentColumns = int64_t{160} * 8192;
+  return std::clamp<int64_t>(ceil_div(dy.rows(), 4), 1, ceil_div(kResidentColumns, dy.columns()));
+}
+
 size_t NormBackward::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  const TensorSpec& dy = signature.inputs[0];
+  if (target.kind == DeviceKind::cpu)
+    return (sums_columns ? 3 : 2) *
+           Scratch::bytes<float>(cpu::SumParts::of_rows(dy.rows()).count() * dy.columns());
+  return (signature.outputs.size() - 1) * Scratch::bytes<float>(most_gpu_partials(dy) * dy.columns());
 }
 
 Tensor layer_norm(Tensor x, Tensor gain, Tensor bias, float epsilon, Where where) {

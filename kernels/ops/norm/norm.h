@@ -38,6 +38,9 @@ struct Norm final : Op {
 /// (dy, x, gain, stats, [dsum]) -> (dx + dsum, dgain, [dbias], [total]), where x is what was normalised.
 /// With `sums_columns`, total is the sum of the rounded first output's rows. It, dgain and dbias are FP32.
 struct NormBackward final : Op {
+  /// Enough partial sums to fill a GPU of 160 multiprocessors. The kernel uses as many as fill the real one.
+  static int64_t most_gpu_partials(const TensorSpec& dy);
+
   explicit NormBackward(NormKind kind, bool sums_columns = false) : kind(kind), sums_columns(sums_columns) {}
 
   std::string_view name() const override { return kind == NormKind::layer ? "layer_norm" : "rms_norm"; }

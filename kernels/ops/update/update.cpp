@@ -1,5 +1,5 @@
+#include <lockstep/kernels/cpu/parallel.h>
 #include <lockstep/kernels/ops/update/update.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 
@@ -12,8 +12,14 @@ std::vector<TensorSpec> SumSquares::infer(std::span<const TensorSpec> inputs) co
   return {{DType::f32, {1}}};
 }
 
+int64_t SumSquares::gpu_partials(int64_t elements) {
+  return std::clamp<int64_t>(ceil_div(elements, 4096), 1, 1024);
+}
+
 size_t SumSquares::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  const int64_t elements = signature.inputs[0].elements();
+  return target.kind == DeviceKind::cpu ? Scratch::bytes<double>(cpu::SumParts::of_elements(elements).count())
+                                        : Scratch::bytes<float>(gpu_partials(elements));
 }
 
 std::vector<TensorSpec> DecideUpdate::infer(std::span<const TensorSpec> inputs) const {

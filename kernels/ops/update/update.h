@@ -12,6 +12,9 @@ TensorSpec update_state_spec();
 
 /// (FP32 x) -> FP32 [1], the sum of x's squares.
 struct SumSquares final : Op {
+  /// How many partial sums a GPU's blocks write to the workspace.
+  static int64_t gpu_partials(int64_t elements);
+
   std::string_view name() const override { return "sum_squares"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   size_t workspace_bytes(const Signature& signature, const Target& target) const override;

@@ -1,6 +1,5 @@
 #include <lockstep/core/graph/record.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep {
 
@@ -32,7 +31,11 @@ std::vector<TensorSpec> EmbeddingBackward::infer(std::span<const TensorSpec> inp
 }
 
 size_t EmbeddingBackward::workspace_bytes(const Signature& signature, const Target& target) const {
-  return workspace_on(target, *this, signature);
+  if (target.kind == DeviceKind::cpu) return 0;
+  const TensorSpec& dy = signature.inputs[0];
+  // The sort moves its keys back and forth between two arrays.
+  return 2 * Scratch::bytes<uint64_t>(dy.rows()) +
+         Scratch::bytes<float>(ceil_div(dy.rows(), kGpuChunk) * dy.columns());
 }
 
 Tensor embed(Tensor table, Tensor ids, VocabularyShard shard, Where where) {

@@ -19,6 +19,9 @@ struct Embedding final : Op {
 
 /// (dy, ids) -> the FP32 gradient of the whole table. The rows of one id are summed in a fixed order.
 struct EmbeddingBackward final : Op {
+  /// A GPU sums chunks of this many sorted tokens, with one partial row for each.
+  static constexpr int64_t kGpuChunk = 64;
+
   EmbeddingBackward(VocabularyShard shard, int64_t table_rows) : shard(shard), table_rows(table_rows) {}
 
   std::string_view name() const override { return "embedding"; }

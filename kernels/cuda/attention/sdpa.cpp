@@ -3,7 +3,6 @@
 #include <lockstep/core/graph/scratch.h>
 #include <lockstep/kernels/cuda/attention/route.h>
 #include <lockstep/kernels/cuda/attention/sdpa.h>
-#include <lockstep/kernels/workspace.h>
 
 namespace lockstep::cuda {
 namespace {
@@ -55,13 +54,6 @@ size_t sdpa_workspace_bytes(const AttentionProblem& problem, Direction direction
   const int64_t floats_per_query = 1 + 3 * round_up(head_dim, 64);
   return kCountersAndPadding + matrix_bytes(problem, samples * heads) +
          Scratch::bytes<float>(samples * heads * round_up(length, kSdpaTile) * floats_per_query);
-}
-
-size_t cudnn_workspace_bytes(const AttentionProblem& problem, Direction direction) {
-  if (attention_route(problem, direction).route != AttentionRoute::cudnn) return 0;
-  return Scratch::bytes<SdpaSeed>(1) +
-         Scratch::bytes<int32_t>(problem.options.bidirectional ? problem.batch : 0) +
-         sdpa_calls(problem, direction).sdpa.workspace_bytes;
 }
 
 }  // namespace
@@ -116,18 +108,11 @@ SdpaCalls sdpa_calls(const AttentionProblem& problem, Direction direction, size_
   return calls;
 }
 
-size_t workspace_bytes(const Attention& op, const Signature& signature, int compute_capability) {
-  return cudnn_workspace_bytes({op.options, signature, compute_capability}, Direction::forward);
-}
-
-size_t workspace_bytes(const AttentionBackward& op, const Signature& signature, int compute_capability) {
-  const AttentionProblem problem(op.options, signature, compute_capability);
-  return std::max(cudnn_workspace_bytes(problem, Direction::backward),
-                  Scratch::bytes<float>(problem.queries()));
-}
-
-size_t workspace_bytes(const CachedAttention& /*op*/, const Signature& /*signature*/) {
-  return 0;
+size_t cudnn_workspace_bytes(const AttentionProblem& problem, Direction direction) {
+  if (attention_route(problem, direction).route != AttentionRoute::cudnn) return 0;
+  return Scratch::bytes<SdpaSeed>(1) +
+         Scratch::bytes<int32_t>(problem.options.bidirectional ? problem.batch : 0) +
+         sdpa_calls(problem, direction).sdpa.workspace_bytes;
 }
 
 }  // namespace lockstep::cuda

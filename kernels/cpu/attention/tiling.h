@@ -5,81 +5,9 @@
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/kernels/ops/attention/attention.h>
 #include <lockstep/kernels/ops/attention/cached_attention.h>
-#include <lockstep/kernels/ops/matmul/matmul.h>
 
-// How kernels cut up their work, where that decides the size of their workspace.
+// How attention cuts up its work, which decides the size of its workspace.
 namespace lockstep::cpu {
-
-/// Cuts a long sum into parts that are added up separately, then together in order. The cuts do not depend
-/// on the number of threads, so neither does the result.
-struct SumParts {
-  static SumParts of_rows(int64_t rows) { return {rows, 32}; }
-  static SumParts of_elements(int64_t elements) { return {elements, 4096}; }
-
-  int64_t count() const { return std::clamp<int64_t>(terms / shortest, 1, 128); }
-  int64_t begin(int64_t part) const { return terms * part / count(); }
-  int64_t end(int64_t part) const { return begin(part + 1); }
-
-  int64_t terms;
-  int64_t shortest;
-};
-
-constexpr int64_t kFewProducts = 1 << 19;  ///< Not worth waking threads for.
-
-/// FP32 products are oneDNN's. The others are our own Gemm's, which needs no widened copy of a whole operand.
-inline bool goes_to_onednn(const Signature& product) {
-  return product.inputs[0].dtype == DType::f32;
-}
-
-/// How oneDNN is given an operand of a product: as it is, or as a copy whose rows are `stride` apart.
-struct GemmOperand {
-  /// `walks_down` says that the sum runs down the operand's columns, and `uses` how often each element is
-  /// used.
-  GemmOperand(const TensorSpec& spec, bool walks_down, int64_t uses);
-
-  static GemmOperand a(const MatMul& op, const Signature& signature) {
-    return {signature.inputs[0], op.transpose == Transpose::a, op.sizes(signature.inputs).n};
-  }
-  static GemmOperand b(const MatMul& op, const Signature& signature) {
-    return {signature.inputs[1], op.transpose != Transpose::b, op.sizes(signature.inputs).m};
-  }
-
-  int64_t copied_floats() const { return stride == columns ? 0 : rows * stride; }
-
-  int64_t rows;
-  int64_t columns;
-  int64_t stride;
-};
-
-/// The blocks of our own Gemm, in 32-bit words. The sizes suffice for any unit and instruction set.
-struct GemmTiling {
-  static constexpr int64_t kStep = 32;    ///< Columns are cut at its multiples.
-  static constexpr int64_t kStrips = 96;  ///< And rows at this one's: it is whole strips for every unit.
-  static constexpr int64_t kRows = 6 * kStrips;
-  static constexpr int64_t kColumns = 768;
-  static constexpr int64_t kDepth = 576;
-  static constexpr int64_t kRightWords = 65536;  ///< Half of a small second-level cache.
-  static constexpr int64_t kRightColumns = 384;
-
-  explicit GemmTiling(MatMul::Sizes sizes)
-      : rows(std::min(round_up(sizes.m, kStep), kRows)),
-        columns(std::min(round_up(sizes.n, kStep), kColumns)),
-        depth(std::min(round_up(sizes.k, kStep), kDepth)),
-        is_deep(sizes.k > kDepth) {}
-
-  // Rows have a line to spare, so that those of a power of two do not crowd into a few sets of the cache.
-  int64_t left_floats() const { return rows * (depth + 16); }
-  int64_t right_floats() const { return std::min(depth * columns, kRightWords); }
-  int64_t sums_step() const { return columns + 16; }
-  int64_t thread_floats() const {
-    return left_floats() + right_floats() + (is_deep ? rows : kStep) * sums_step();
-  }
-
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  bool is_deep;  ///< The sum takes several blocks, between which all of a block's sums are kept.
-};
 
 /// Attention cuts rows into blocks, and works on FP32 copies of one head's part of a block, padded with zeros
 /// to whole tiles and vectors.
