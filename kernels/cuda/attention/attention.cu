@@ -7,9 +7,7 @@
 #include <lockstep/kernels/cuda/attention/attention.h>
 #include <lockstep/kernels/cuda/attention/cudnn_attention.h>
 #include <lockstep/kernels/cuda/attention/flash.h>
-#include <lockstep/kernels/cuda/attention/padding.h>
 #include <lockstep/kernels/cuda/attention/route.h>
-#include <lockstep/kernels/cuda/attention/tiled.h>
 #include <lockstep/kernels/cuda/launch.h>
 
 namespace lockstep::cuda {

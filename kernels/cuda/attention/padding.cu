@@ -1,4 +1,4 @@
-#include <lockstep/kernels/cuda/attention/padding.h>
+#include <lockstep/kernels/cuda/attention/attention.h>
 #include <lockstep/kernels/cuda/attention/rows.h>
 #include <lockstep/kernels/cuda/grid.h>
 

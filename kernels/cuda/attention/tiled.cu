@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include <lockstep/kernels/cuda/attention/attention.h>
 #include <lockstep/kernels/cuda/attention/tile.h>
-#include <lockstep/kernels/cuda/attention/tiled.h>
 
 // With S = scale · Q Kᵀ, P = softmax(S) and D the dropout factors, the output is O = (P ∘ D) V, and
 //   dS = P ∘ (D ∘ dO Vᵀ − delta),  where a query's delta is dO · O

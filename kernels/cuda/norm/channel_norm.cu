@@ -1,6 +1,5 @@
 #include <lockstep/kernels/cuda/context.h>
-#include <lockstep/kernels/cuda/norm/channel_norm_pooling.h>
-#include <lockstep/kernels/cuda/norm/channel_norm_strip.h>
+#include <lockstep/kernels/cuda/norm/channel_norm.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/norm/channel_norm.h>
 

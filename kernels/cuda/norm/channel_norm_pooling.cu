@@ -1,5 +1,5 @@
 #include <lockstep/kernels/cuda/grid.h>
-#include <lockstep/kernels/cuda/norm/channel_norm_pooling.h>
+#include <lockstep/kernels/cuda/norm/channel_norm.h>
 #include <lockstep/kernels/ops/norm/channel_norm.h>
 
 // The channel norms' statistics are pooled by a warp for each group.

@@ -1,6 +1,6 @@
 #include <lockstep/core/graph/basic_ops.h>
 
-#define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/elementwise/elementwise.cpp"
+#define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/elementwise/basic_ops.cpp"
 #include <lockstep/kernels/cpu/simd.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -45,7 +45,7 @@ Kernel zeros_kernel(const Zeros& op, const Signature& /*signature*/, Context& co
 
 }  // namespace
 
-void add_elementwise_kernels(KernelTable<Context>& table) {
+void add_basic_ops_kernels(KernelTable<Context>& table) {
   table.add(add_kernel);
   table.add(cast_kernel);
   table.add(zeros_kernel);

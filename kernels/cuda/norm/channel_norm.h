@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/grid.h>
 #include <lockstep/kernels/ops/norm/channel_norm_math.h>
 
@@ -100,5 +101,8 @@ class ChannelStrip {
   const float* present_;
   int64_t channel_;
 };
+
+/// Queues ChannelPooling::pool_moments for every group.
+void pool_moments(ChannelPooling pooling, const float* from, ChannelPooling::Moments to, cudaStream_t stream);
 
 }  // namespace lockstep::cuda

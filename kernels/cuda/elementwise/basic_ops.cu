@@ -60,7 +60,7 @@ Kernel make_zeros(const Zeros& op, const Signature& /*signature*/, Context& cont
 
 }  // namespace
 
-void add_elementwise_kernels(KernelTable<Context>& table) {
+void add_basic_ops_kernels(KernelTable<Context>& table) {
   table.add(make_add);
   table.add(make_cast);
   table.add(make_zeros);
