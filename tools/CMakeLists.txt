@@ -1,2 +1,2 @@
 lockstep_layer(tools)
-target_link_libraries(lockstep_tools PUBLIC lockstep_train PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(lockstep_tools PUBLIC lockstep_train PRIVATE lockstep_op_table nlohmann_json::nlohmann_json)

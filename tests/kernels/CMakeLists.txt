@@ -1,19 +1,13 @@
-# The table of op cases and its checks, compiled once for the three programs that run it.
-file(GLOB harness CONFIGURE_DEPENDS harness/*.cpp references.cpp)
-list(FILTER harness EXCLUDE REGEX "/suite\\.cpp$")
+# The checks on the rows of the op table, compiled once for the three programs that run it.
+file(GLOB harness CONFIGURE_DEPENDS harness/*.cpp)
 add_library(lockstep_op_harness OBJECT ${harness})
 target_compile_options(lockstep_op_harness PRIVATE -O1)
-target_link_libraries(lockstep_op_harness PUBLIC lockstep_kernels GTest::gtest PRIVATE lockstep_warnings)
-
-file(GLOB cases CONFIGURE_DEPENDS cases/*.cpp)
-add_library(lockstep_op_table OBJECT ${cases} harness/suite.cpp)
-target_compile_options(lockstep_op_table PRIVATE -O0)
-target_link_libraries(lockstep_op_table PUBLIC lockstep_kernels GTest::gtest PRIVATE lockstep_warnings)
+target_link_libraries(lockstep_op_harness PUBLIC lockstep_op_table GTest::gtest PRIVATE lockstep_warnings)
 
 # One ctest entry a program, because its hundreds of rows take less time each than starting a process.
 function(lockstep_op_table_test name)
   lockstep_test_program(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE lockstep_op_table lockstep_op_harness)
+  target_link_libraries(${name} PRIVATE lockstep_op_harness)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
@@ -28,5 +22,6 @@ if(TARGET lockstep_cuda_emulated)
 endif()
 if(TARGET lockstep_cuda)
   lockstep_op_table_test(kernel_tests_gpu SOURCES main_cuda.cpp large_cases.cpp LIBRARIES lockstep_cuda)
+  target_compile_definitions(kernel_tests_gpu PRIVATE LOCKSTEP_LARGE_CASES)
   set_tests_properties(kernel_tests_gpu PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -4,15 +4,14 @@
 
 #include <gtest/gtest.h>
 
+#include <lockstep/kernels/check/guarded_call.h>
+#include <lockstep/kernels/check/table.h>
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/kernels/ops/attention/cached_attention.h>
 #include <lockstep/kernels/ops/elementwise/dropout.h>
 
-#include "harness/guarded_call.h"
-#include "harness/op_case.h"
-
 // What the table cannot say of attention: the calls that are refused, estimates, and equal bits across calls.
-namespace lockstep::test {
+namespace lockstep::cases {
 namespace {
 
 using AttentionSpecs = std::vector<TensorSpec>;
@@ -120,4 +119,4 @@ TEST(CachedAttention, BitsDependOnNeitherTheOtherTokensNorTheThreads) {
 }
 
 }  // namespace
-}  // namespace lockstep::test
+}  // namespace lockstep::cases

@@ -1,16 +1,15 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <lockstep/kernels/check/guarded_call.h>
+#include <lockstep/kernels/check/table.h>
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/kernels/ops/attention/attention.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 
-#include "harness/guarded_call.h"
-#include "harness/op_case.h"
-
 // The CPU's kernels at sizes that take several of their blocks, which the table's references are too slow
 // for.
-namespace lockstep::test {
+namespace lockstep::cases {
 namespace {
 
 using cpu::ProductUnit;
@@ -123,4 +122,4 @@ INSTANTIATE_TEST_SUITE_P(Units, CpuBlocks,
                          testing::Values(ProductUnit::fma, ProductUnit::bf16_dot, ProductUnit::amx));
 
 }  // namespace
-}  // namespace lockstep::test
+}  // namespace lockstep::cases

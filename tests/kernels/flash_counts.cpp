@@ -5,15 +5,15 @@
 
 #include <gtest/gtest.h>
 
+#include <lockstep/kernels/check/guarded_call.h>
+#include <lockstep/kernels/check/table.h>
 #include <lockstep/kernels/cuda/device.h>
 #include <lockstep/kernels/ops/attention/cached_attention.h>
 #include <lockstep/kernels/ops/elementwise/dropout.h>
 
 #include "emulator/emulator.h"
-#include "harness/guarded_call.h"
-#include "harness/op_case.h"
 
-namespace lockstep::test {
+namespace lockstep::cases {
 namespace {
 
 class FlashAttention : public testing::Test {
@@ -139,4 +139,4 @@ TEST_F(FlashAttention, APromptsBitsDoNotDependOnHowItIsCut) {
 }
 
 }  // namespace
-}  // namespace lockstep::test
+}  // namespace lockstep::cases

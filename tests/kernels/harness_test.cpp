@@ -2,14 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <lockstep/kernels/cases/references.h>
 #include <lockstep/kernels/cpu/device.h>
 
 #include "harness/checks.h"
-#include "references.h"
 #include "support/faulty_device.h"
 
 // The checks are only worth their time if they catch what they are for, so each meets a planted fault here.
-namespace lockstep::test {
+namespace lockstep::cases {
 namespace {
 
 constexpr int kSize = 300;  // too many for finite differences in every element
@@ -28,9 +28,10 @@ std::string complaint(std::string_view op, Fault fault, DType dtype = DType::f32
   Table table;
   const Trial trial(table.add("silu", just(Activation(ActivationKind::silu)), {normal(dtype, {kSize})},
                               reference::activation(ActivationKind::silu)));
-  FaultyDevice device(op, [fault](const Op& called, const Signature& /*signature*/, const KernelArgs& args) {
-    if (fault != nullptr) fault({args, dynamic_cast<const ActivationBackward*>(&called) != nullptr});
-  });
+  test::FaultyDevice device(
+      op, [fault](const Op& called, const Signature& /*signature*/, const KernelArgs& args) {
+        if (fault != nullptr) fault({args, dynamic_cast<const ActivationBackward*>(&called) != nullptr});
+      });
   cpu::CpuDevice peer(1);
   try {
     trial.check(device, with_peer ? &peer : nullptr);
@@ -87,4 +88,4 @@ TEST(harness, catches_swallowed_nans) {
 }
 
 }  // namespace
-}  // namespace lockstep::test
+}  // namespace lockstep::cases

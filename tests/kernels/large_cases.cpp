@@ -1,15 +1,14 @@
 #include <cmath>
 
 #include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/kernels/cases/references.h>
 #include <lockstep/kernels/image_ops.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/elementwise/dropout.h>
 
-#include "references.h"
-
 // Sizes from real models, which fill a GPU and reach the libraries' tuned kernels. They are checked against
 // the CPU alone.
-namespace lockstep::test {
+namespace lockstep::cases {
 namespace {
 
 /// cuDNN rounds the softmax's weights, and with grouped heads also each head's part of dk and dv. The parts
@@ -19,7 +18,9 @@ Tolerance cudnn_attention_tolerance(const HeadLayout& layout, DType dtype) {
   return Tolerance().with_roundings(group == 1 ? 1 : 1 + group, dtype);
 }
 
-void add_large_cases(Table& table, DType t) {
+}  // namespace
+
+void add_large_rows(Table& table, DType t) {
   const Input stream = normal(t, {2, 1024, 768});
   const Input gain = normal(t, {768}, 1, 0.1);
   table.add("add.large", just(Add()), {stream, stream}, {}).within(kExact);
@@ -93,7 +94,4 @@ void add_large_cases(Table& table, DType t) {
     table.add("sum_squares.large", just(SumSquares()), {normal(t, {8000003})}, {}).forward_only();
 }
 
-const CaseFile kLarge(add_large_cases);
-
-}  // namespace
-}  // namespace lockstep::test
+}  // namespace lockstep::cases

@@ -1,9 +1,25 @@
 #include <algorithm>
 #include <string_view>
 
+#include <gtest/gtest.h>
+
+#include <lockstep/kernels/cpu/kernels.h>
 #include <lockstep/kernels/cuda/device.h>
 
 #include "harness/suite.h"
+
+#ifdef LOCKSTEP_LARGE_CASES
+namespace lockstep::cases {
+void add_large_rows(Table& table, DType t);
+}
+constexpr auto kMoreRows = lockstep::cases::add_large_rows;
+#else
+constexpr auto kMoreRows = nullptr;
+#endif
+
+TEST(kernel_table, has_as_many_ops_as_the_cpu) {
+  EXPECT_EQ(lockstep::cuda::kernel_table().size(), lockstep::cpu::kernel_table().size());
+}
 
 // Linked with NVIDIA's libraries, this tests the first GPU. Linked with the emulator, it needs none.
 int main(int argc, char** argv) {
@@ -19,5 +35,5 @@ int main(int argc, char** argv) {
     device->routes().allowed.remove(FastRoute::cudnn_attention);
     device->routes().allowed.remove(FastRoute::cudnn_convolution);
   }
-  return test::run_table(argc, argv, {{device->description(), [&] { return device; }}});
+  return cases::run_table(argc, argv, {{device->description(), [&] { return device; }}}, kMoreRows);
 }

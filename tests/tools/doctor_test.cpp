@@ -12,7 +12,8 @@ TEST(Doctor, CallsEveryKernelAndFindsNoFaultInTheCpu) {
   cpu::CpuDevice device(2);
   const KernelCheck check = check_kernels(device);
   EXPECT_THAT(check.failures, testing::IsEmpty());
-  EXPECT_EQ(check.kernels, cpu::kernel_table().size());
+  EXPECT_EQ(check.kernels, cpu::kernel_table().size())
+      << "an op has no row in kernels/cases/ that is picked for doctor";
 }
 
 TEST(Doctor, BlamesOnlyTheKernelWhoseLastElementIsAPercentOff) {

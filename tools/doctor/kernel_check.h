@@ -13,8 +13,9 @@ struct KernelCheck {
   std::vector<std::string> failures;  ///< At most one for each op and precision.
 };
 
-/// Calls every built-in kernel in every precision, on the device and in the CPU's plain code on one thread.
-/// Both get the same operands each time, so a wrong result is that kernel's own.
+/// Calls every built-in kernel in every precision, by the rows that the op table picks for it: on the device,
+/// and in the CPU's plain code on one thread. Both get the same operands each time, so a wrong result is that
+/// kernel's own.
 KernelCheck check_kernels(Device& device);
 
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/elementwise/activation.cpp"
 #include <lockstep/kernels/cpu/simd.h>
 // After simd.h.
-#include <lockstep/kernels/cpu/elementwise/functions.h>
+#include <lockstep/kernels/cpu/elementwise/elementary.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {

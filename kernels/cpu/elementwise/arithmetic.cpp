@@ -6,7 +6,7 @@
 #include <lockstep/kernels/cpu/simd.h>
 // After simd.h.
 #include <lockstep/kernels/cpu/chunks.h>
-#include <lockstep/kernels/cpu/elementwise/functions.h>
+#include <lockstep/kernels/cpu/elementwise/elementary.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {

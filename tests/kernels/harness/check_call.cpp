@@ -5,7 +5,7 @@
 
 #include "checks.h"
 
-namespace lockstep::test {
+namespace lockstep::cases {
 namespace {
 
 // Calls up to this size are also tried with each operand misaligned alone.
@@ -142,4 +142,4 @@ std::vector<Bytes> check_call(Device& device, const Call& call, const Tolerance&
   return CallCheck(device, call, tolerance).run(peer);
 }
 
-}  // namespace lockstep::test
+}  // namespace lockstep::cases

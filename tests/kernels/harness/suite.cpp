@@ -9,7 +9,7 @@
 
 #include "checks.h"
 
-namespace lockstep::test {
+namespace lockstep::cases {
 namespace {
 
 class Row : public testing::Test {
@@ -43,9 +43,14 @@ class Row : public testing::Test {
 
 }  // namespace
 
-int run_table(int argc, char** argv, const std::vector<Backend>& backends) {
+int run_table(int argc, char** argv, const std::vector<Backend>& backends,
+              void (*add_more_rows)(Table&, DType)) {
   testing::InitGoogleTest(&argc, argv);
-  const Table table = all_cases();
+  Table table;
+  for (const DType precision : kPrecisions) {
+    std::ranges::move(table_in(precision).cases, std::back_inserter(table.cases));
+    if (add_more_rows != nullptr) add_more_rows(table, precision);
+  }
   for (const OpCase& op_case : table.cases) {
     testing::RegisterTest(op_case.op.c_str(), op_case.name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
                           [&] { return new Row(op_case, backends); });
@@ -53,4 +58,4 @@ int run_table(int argc, char** argv, const std::vector<Backend>& backends) {
   return RUN_ALL_TESTS();
 }
 
-}  // namespace lockstep::test
+}  // namespace lockstep::cases

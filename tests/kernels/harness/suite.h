@@ -6,10 +6,9 @@
 #include <vector>
 
 #include <lockstep/core/runtime/device.h>
+#include <lockstep/kernels/check/table.h>
 
-#include "op_case.h"
-
-namespace lockstep::test {
+namespace lockstep::cases {
 
 struct Backend {
   std::string name;
@@ -21,6 +20,7 @@ struct Backend {
 
 /// A test program's `main`: makes each row of the table a test named "op.variant_shape_type", which checks it
 /// on every back end. One that is not a CPU is also compared with the CPU, kernel by kernel.
-int run_table(int argc, char** argv, const std::vector<Backend>& backends);
+int run_table(int argc, char** argv, const std::vector<Backend>& backends,
+              void (*add_more_rows)(Table&, DType) = nullptr);
 
-}  // namespace lockstep::test
+}  // namespace lockstep::cases
