@@ -32,6 +32,8 @@ function(lockstep_list_functions target name suffix)
   lockstep_write_function_list(${header} ${suffix} "${sources}")  # for linters, which may run before a build
   add_custom_command(OUTPUT ${header} DEPENDS ${sources} VERBATIM
     COMMAND ${CMAKE_COMMAND} -DHEADER=${header} -DSUFFIX=${suffix} "-DSOURCES=${sources}" -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
-  target_sources(${target} PRIVATE ${header})
+  # As a source of the target, the header would wait for all the libraries that the target links.
+  add_custom_target(${target}_list DEPENDS ${header})
+  add_dependencies(${target} ${target}_list)
   target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 endfunction()

@@ -1,3 +1,4 @@
+#include <lockstep/core/graph/scratch.h>
 #include <lockstep/kernels/cpu/parallel.h>
 #include <lockstep/kernels/ops/update/update.h>
 
