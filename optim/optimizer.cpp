@@ -2,8 +2,9 @@
 
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>
-#include <lockstep/kernels/ops/elementwise/padding.h>
+#include <lockstep/kernels/ops/shape/columns.h>
 #include <lockstep/kernels/ops/update/update.h>
 #include <lockstep/optim/bucket_update.h>
 #include <lockstep/optim/optimizer.h>

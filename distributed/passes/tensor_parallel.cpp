@@ -6,7 +6,7 @@
 #include <lockstep/distributed/placement/propagation.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/elementwise/dropout.h>
-#include <lockstep/kernels/ops/elementwise/padding.h>
+#include <lockstep/kernels/ops/shape/columns.h>
 
 namespace lockstep {
 namespace {

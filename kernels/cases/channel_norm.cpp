@@ -4,7 +4,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/kernels/check/table.h>
 #include <lockstep/kernels/image_ops.h>
-#include <lockstep/kernels/ops/norm/batch_norm.h>
+#include <lockstep/kernels/ops/norm/channel_norm.h>
 
 // Batch norm and group norm.
 namespace lockstep::cases {

@@ -1,7 +1,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops.h>
-#include <lockstep/kernels/ops/norm/batch_norm.h>
+#include <lockstep/kernels/ops/norm/channel_norm.h>
 #include <lockstep/nn/layers/image_layers.h>
 #include <lockstep/nn/recording.h>
 

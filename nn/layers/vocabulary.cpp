@@ -1,8 +1,8 @@
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops.h>
-#include <lockstep/kernels/ops/elementwise/padding.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/shape/columns.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
 #include <lockstep/nn/layers/chunked_head.h>
 #include <lockstep/nn/layers/vocabulary.h>

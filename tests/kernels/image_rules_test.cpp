@@ -2,7 +2,7 @@
 
 #include <lockstep/kernels/image_ops.h>
 #include <lockstep/kernels/ops/attention/attention.h>
-#include <lockstep/kernels/ops/norm/batch_norm.h>
+#include <lockstep/kernels/ops/norm/channel_norm.h>
 
 // The calls of pooling, the channel norms and bidirectional attention that must be refused.
 namespace lockstep::test {

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include <lockstep/core/graph/scratch.h>
+#include <lockstep/kernels/image_ops.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/norm/channel_norm.h>
 #include <lockstep/kernels/ops/norm/channel_norm_math.h>
@@ -137,6 +138,31 @@ BatchNormResult normalise_channels(const ChannelNorm& norm, Tensor x, Tensor gai
   };
   result.y = record_manually(norm.name, {x, gain, bias}, by_sample, body, where);
   return result;
+}
+
+BatchNormResult batch_norm(Tensor x, Tensor gain, Tensor bias, Tensor present, float epsilon,
+                           const GatherFromRanks& gather, Where where) {
+  return normalise_channels({.name = "batch_norm", .epsilon = epsilon, .gather = gather}, x, gain, bias,
+                            present, where);
+}
+
+Tensor batch_norm_with(Tensor x, Tensor gain, Tensor bias, Tensor mean, Tensor variance, float epsilon,
+                       Where where) {
+  return record(NormaliseChannels({.name = "batch_norm", .epsilon = epsilon}),
+                {x, gain, bias, mean, variance}, where)[0];
+}
+
+Tensor group_norm(Tensor x, int groups, Tensor gain, Tensor bias, float epsilon, Where where) {
+  const int64_t channels = x.spec().columns();
+  if (groups <= 0 || channels % groups != 0) {
+    refuse_call(x.graph(), "group_norm",
+                fmt::format("the {} channels of {} do not make {} equal groups", channels,
+                            to_string(x.spec()), groups),
+                where);
+  }
+  const ChannelNorm norm{
+      .name = "group_norm", .epsilon = epsilon, .per_sample = true, .group_width = channels / groups};
+  return normalise_channels(norm, x, gain, bias, /*present=*/{}, where).y;
 }
 
 }  // namespace lockstep

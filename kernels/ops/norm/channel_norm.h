@@ -1,6 +1,8 @@
 #pragma once
 
-#include <lockstep/kernels/ops/norm/batch_norm.h>
+#include <functional>
+
+#include <lockstep/core/graph/record.h>
 
 // The ops that batch norm and group norm are both made of. Each direction measures every channel, pools those
 // measures over ranks and over groups of channels, and then makes one pass to apply them.
@@ -9,6 +11,17 @@
 // whole batch's and [batch, channels] if each sample has its own. `present` is FP32 [batch]. Where it is 0,
 // the sample is never read, and its part of a result is zeros.
 namespace lockstep {
+
+struct BatchNormResult {
+  Tensor y;
+  // Of all ranks' samples, in FP32 and without a gradient. All are 0 if there is no sample.
+  Tensor mean;      ///< [channels]
+  Tensor variance;  ///< [channels], biased.
+  Tensor count;     ///< [1]: the elements of one channel.
+};
+
+/// Gives all ranks' FP32 tensors, stacked along a new first axis in the same order on every rank.
+using GatherFromRanks = std::function<Tensor(Tensor)>;
 
 /// What tells one norm from another.
 struct ChannelNorm {
@@ -93,5 +106,16 @@ struct NormaliseChannelsBackward final : ChannelNormOp {
 /// Measures x, and normalises it with what it finds. `present` may be absent.
 BatchNormResult normalise_channels(const ChannelNorm& norm, Tensor x, Tensor gain, Tensor bias,
                                    Tensor present, Where where);
+
+/// Batch norm over all axes of x but the last, with the batch's own statistics. The gain and the bias are
+/// [channels], of x's type. `present` is FP32 [batch]: 1 for a sample, and 0 for a row of padding, which
+/// counts in no statistic, comes out as zeros and gets no gradient. `gather` is called once going forward and
+/// once going backward. The gain's and the bias's gradients are those of this rank's samples alone.
+BatchNormResult batch_norm(Tensor x, Tensor gain, Tensor bias, Tensor present, float epsilon,
+                           const GatherFromRanks& gather, Where where = Where::current());
+
+/// Normalises with given FP32 statistics, which get no gradient.
+Tensor batch_norm_with(Tensor x, Tensor gain, Tensor bias, Tensor mean, Tensor variance, float epsilon,
+                       Where where = Where::current());
 
 }  // namespace lockstep

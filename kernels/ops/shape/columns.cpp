@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/graph/record.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/shape/columns.h>
 
 namespace lockstep {
@@ -52,6 +54,20 @@ Tensor join_columns(const std::vector<Tensor>& parts, Where where) {
   for (size_t input = 0; input < parts.size(); ++input)
     whole[input] = {input, 0, parts[input].spec().columns()};
   return record(JoinColumns(std::move(whole)), parts, where)[0];
+}
+
+Tensor zeros(Graph& graph, TensorSpec spec, Where where) {
+  const Tensor result = Tensor::empty(graph, std::move(spec));
+  fill_with_zeros(result, where);
+  return result;
+}
+
+Tensor pad_columns(Tensor x, int64_t first, int64_t total, Where where) {
+  std::vector<Tensor> parts{x};
+  if (first > 0) parts.insert(parts.begin(), zeros(x.graph(), x.spec().with_columns(first), where));
+  if (const int64_t after = total - first - x.spec().columns(); after > 0)
+    parts.push_back(zeros(x.graph(), x.spec().with_columns(after), where));
+  return parts.size() == 1 ? x : concat(parts, -1, where);
 }
 
 }  // namespace lockstep

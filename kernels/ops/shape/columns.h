@@ -30,4 +30,10 @@ struct JoinColumns final : Op {
 /// The parts side by side, each of them whole.
 Tensor join_columns(const std::vector<Tensor>& parts, Where where = Where::current());
 
+/// A new floating-point tensor of zeros.
+Tensor zeros(Graph& graph, TensorSpec spec, Where where = Where::current());
+
+/// x as the columns from `first` on of a tensor that has `total`, of which the others are zero.
+Tensor pad_columns(Tensor x, int64_t first, int64_t total, Where where = Where::current());
+
 }  // namespace lockstep

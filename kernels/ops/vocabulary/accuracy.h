@@ -3,7 +3,7 @@
 #include <limits>
 
 #include <lockstep/core/graph/op.h>
-#include <lockstep/kernels/ops/vocabulary/vocabulary.h>
+#include <lockstep/kernels/ops/vocabulary/embedding.h>
 
 // Top-1 accuracy in two steps, so that ranks which each hold part of the vocabulary exchange two numbers a
 // token and not their logits. Targets are int32 [rows]; a negative one is never correct.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lockstep/core/graph/op.h>
-#include <lockstep/kernels/ops/vocabulary/vocabulary.h>
+#include <lockstep/kernels/ops/vocabulary/embedding.h>
 
 // Cross-entropy in three steps, so that ranks which each hold part of the vocabulary exchange two numbers a
 // token and not their logits. Targets are int32 [rows]; a negative one carries no loss.

@@ -1,9 +1,15 @@
 #pragma once
 
 #include <lockstep/core/graph/record.h>
-#include <lockstep/kernels/ops/vocabulary/vocabulary.h>
 
 namespace lockstep {
+
+/// The tokens `first` to `first + count - 1`, which one tensor-parallel rank holds. Its tables and logits
+/// start with them; any rows or columns after them are padding. `count` can be 0.
+struct VocabularyShard {
+  int32_t first = 0;
+  int32_t count = 0;
+};
 
 /// (table [rows, width], int32 ids) -> each id's row, or zeros for an id outside the shard.
 struct Embedding final : Op {
