@@ -278,10 +278,11 @@ Reference logit_gradient(VocabularyShard shard) {
     for (int64_t row = 0; row < spec.rows(); ++row) {
       const double target = inputs[2].values[row];
       if (target < 0) continue;
+      const double dloss = inputs[3].values[inputs[3].values.size() > 1 ? row : 0];
       for (int64_t i = 0; i < shard.count; ++i) {
         const int64_t at = row * spec.columns() + i;
         const double one_hot = i == place_in(shard, target) ? 1 : 0;
-        gradient[at] = inputs[3].values[0] * (std::exp(logits[at] - inputs[1].values[row]) - one_hot);
+        gradient[at] = dloss * (std::exp(logits[at] - inputs[1].values[row]) - one_hot);
       }
     }
     return {gradient};

@@ -100,12 +100,14 @@ void add_cross_entropy_cases(Table& table, DType t) {
         .add("cross_entropy.logit_stats", just(LogitStats(shard)), {x, targets},
              reference::logit_stats(shard))
         .forward_only();
-    table
-        .add("cross_entropy.logit_gradient", just(LogitGradient(shard)),
-             {x, normal(DType::f32, {5}, 10, 0.5), targets, cycling(DType::f32, {1}, {48})},
-             reference::logit_gradient(shard))
-        .within(kNoCancellation)
-        .forward_only();
+    for (const auto& [variant, rows] : {std::pair{"", 1}, {"_by_row", 5}}) {
+      table
+          .add(fmt::format("cross_entropy.logit_gradient{}", variant), just(LogitGradient(shard)),
+               {x, normal(DType::f32, {5}, 10, 0.5), targets, cycling(DType::f32, {rows}, {48, 3, -7})},
+               reference::logit_gradient(shard))
+          .within(kNoCancellation)
+          .forward_only();
+    }
   }
 }
 
