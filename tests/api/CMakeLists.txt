@@ -1,4 +1,4 @@
-# A program with a model, a loss, an optimizer and an op of its own, for tests/integration/test_extensions.py.
+# A program with a model, a loss, an optimizer and an op of its own, for tests/integration/models/test_extensions.py.
 # Its code sees only the public headers. Its GPUs are emulated, if the build has any.
 add_library(lockstep_extensions OBJECT extensions.cpp objective.cpp)
 target_compile_options(lockstep_extensions PRIVATE -O0)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-OLD_RUN = Path(__file__).parent / "fixtures/version-1/reported"
+OLD_RUN = Path(__file__).parents[1] / "fixtures/version-1/reported"
 
 
 class Page(HTMLParser):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import cases
 from harness import DROPOUT, FP32_TOLERANCE, ONE_RANK, Layout, assert_close, needs_emulator
 
-FIXTURES = Path(__file__).parent / "fixtures/version-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures/version-1"
 PACKED = "without padding"
 ALL_AT_ONCE = Layout(data=2, tensor=2, sequence=True, zero=3, micro_batch=1, recompute="full")
 

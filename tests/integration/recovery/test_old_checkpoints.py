@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 from harness import FP32_TOLERANCE, ONE_RANK, Layout
 
-FIXTURE = Path(__file__).parent / "fixtures/version-1"
+FIXTURE = Path(__file__).parents[1] / "fixtures/version-1"
 SAVED_STEP = 5
 
 
