@@ -98,7 +98,7 @@ class LanguageModel : public Model {
 };
 
 /// A second model for a loss to consult: a teacher, or a reference. It runs as in evaluation, on the last
-/// stage of a pipeline, and is neither trained, saved nor exported.
+/// stage of a pipeline, and is neither trained nor exported. Its weights stay out of checkpoints.
 class FrozenModel {
  public:
   /// Declares the model of a Hugging Face folder, under a loss's scope. It must read what the trained one

@@ -37,6 +37,7 @@ Settings read_model_config(const std::filesystem::path& folder, SideFiles side_f
   if (const std::string pooling = sentence_pooling(folder); !pooling.empty())
     config.inherit(Settings::from_json(nlohmann::json{{"pooling", pooling}}.dump(), modules));
   if (side_files == SideFiles::read) config.inherit(Settings::from_json(sentence_keys(folder), modules));
+  config.inherit(Settings::from_json("{}", file.string()));  // a missing key is blamed on the lowest file
   return config;
 }
 

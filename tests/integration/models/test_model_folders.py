@@ -134,6 +134,13 @@ def test_a_number_out_of_range_is_blamed_on_the_folder(experiment, key, value):
     job.attempt().failed("data", key, "model/config.json")
 
 
+def test_a_missing_key_is_blamed_on_the_folders_config(experiment):
+    job = experiment("mistral")
+    job.write_model({"model_type": "mlp", "task": "classification", "num_labels": 2})
+    planned = job.attempt("--ranks=1", "--no-data", "data.seq_len=null", verb="plan")
+    planned.failed("data", "input_shape is required", "model/config.json")
+
+
 @pytest.mark.parametrize(
     ("name", "family", "word"),
     [
