@@ -73,6 +73,9 @@ Tensor gelu_tanh(Tensor x, Where where = Where::current());
 /// silu(gate) · up, where each row is its gate half followed by its up half.
 Tensor swiglu(Tensor gate_and_up, Where where = Where::current());
 
+/// The same with any activation in place of silu.
+Tensor glu(Tensor gate_and_up, ActivationKind kind, Where where = Where::current());
+
 // Along the last axis.
 
 Tensor softmax(Tensor x, Where where = Where::current());

@@ -33,7 +33,10 @@ std::string string_under(const nlohmann::json& object, const char* key) {
 // load as another tokenizer beside a model of another family. A vocab.txt on its own is BERT's.
 void adopt_model_config(TokenizerFiles& files, std::string_view config_text) {
   static const std::map<std::string, std::string> kClassOfOlderModel = {
-      {"bert", "BertTokenizer"}, {"gpt2", "GPT2Tokenizer"}, {"roberta", "RobertaTokenizer"}};
+      {"bert", "BertTokenizer"},
+      {"gpt2", "GPT2Tokenizer"},
+      {"roberta", "RobertaTokenizer"},
+      {"xlm-roberta", "XLMRobertaTokenizer"}};
   const auto config = nlohmann::json::parse(config_text, nullptr, false);
   files.model_type = string_under(config, "model_type");
   std::string name = string_under(config, "tokenizer_class");

@@ -25,7 +25,14 @@ const std::vector<std::string>* classes_like(const ModelTraits& traits) {
       {"MistralForCausalLM", "MistralModel"},
       {"Qwen2ForCausalLM", "Qwen2Model"},
       {"Qwen3ForCausalLM", "Qwen3Model"},
+      {"SmolLM3ForCausalLM", "SmolLM3Model"},
+      {"Olmo2ForCausalLM", "Olmo2Model"},
+      {"Olmo3ForCausalLM", "Olmo3Model"},
+      {"Phi3ForCausalLM", "Phi3Model"},
+      {"Gemma3ForCausalLM", "Gemma3TextModel"},
       {"BertForMaskedLM", "BertForSequenceClassification", "BertModel", "BertForPreTraining"},
+      {"RobertaForMaskedLM", "RobertaForSequenceClassification", "RobertaModel"},
+      {"XLMRobertaForMaskedLM", "XLMRobertaForSequenceClassification", "XLMRobertaModel"},
       {"ResNetForImageClassification", "ResNetModel", "ResNetBackbone"}};
   const auto family = std::ranges::find_if(kFamilies, [&](const std::vector<std::string>& classes) {
     return std::ranges::count(classes, traits.folders.architecture) > 0;

@@ -81,9 +81,13 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model, 
 std::string respell_rope(std::string_view config) {
   using nlohmann::json;
   json keys = json::parse(config);
+  json parameters = keys.value("rope_parameters", json());
+  // Where types of layer have their own, the older keys cannot say everything.
+  const bool is_by_type = parameters.contains("full_attention") || parameters.contains("sliding_attention");
+  if (is_by_type) parameters = parameters.value("full_attention", json());
+  if (!is_by_type) keys.erase("rope_parameters");
   json scaling = keys.value("rope_scaling", json());
-  if (scaling.is_null()) scaling = keys.value("rope_parameters", json());
-  keys.erase("rope_parameters");
+  if (scaling.is_null()) scaling = parameters;
   keys.erase("rope_scaling");
   if (scaling.is_object() && scaling.value("rope_type", "default") != "default") {
     scaling.erase("rope_theta");

@@ -90,11 +90,13 @@ void add_activation_cases(Table& table, DType t) {
         .within({.scale = 1});
   }
   for (const Shape& shape : std::vector<Shape>{{1, 2}, {3, 14}, {2, 3, 32}, {67, 66}, {5, 514}, {3, 10000}}) {
-    table.add("swiglu", just(SwiGlu()), {normal(t, shape, 0, 2)}, reference::swiglu);
+    table.add("swiglu", just(SwiGlu()), {normal(t, shape, 0, 2)}, reference::glu(ActivationKind::silu));
+    constexpr ActivationKind kGelu = ActivationKind::gelu_tanh;
+    table.add("glu.gelu", just(SwiGlu(kGelu)), {normal(t, shape, 0, 2)}, reference::glu(kGelu));
   }
   table
       .add("swiglu.overflow", just(SwiGlu()), {cycling(t, {3, 38}, {300, -300, 400, 1, 500})},
-           reference::swiglu)
+           reference::glu(ActivationKind::silu))
       .within({.scale = 1})
       .forward_only();
 }

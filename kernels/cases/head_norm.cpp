@@ -6,7 +6,7 @@
 namespace lockstep::cases {
 namespace {
 
-Reference normalised_heads(HeadLayout layout, double epsilon) {
+Reference normalised_heads(HeadLayout layout, double epsilon, double gain_offset) {
   return [=](const Arrays& inputs) -> Results {
     Values y = inputs[0].values;
     for (int64_t start = 0; start < std::ssize(y); start += layout.head_dim) {
@@ -17,7 +17,7 @@ Reference normalised_heads(HeadLayout layout, double epsilon) {
       double squares = 0;
       for (int i = 0; i < layout.head_dim; ++i) squares += x[i] * x[i];
       const double rms = std::sqrt(squares / layout.head_dim + epsilon);
-      for (int i = 0; i < layout.head_dim; ++i) x[i] *= gain[i] / rms;
+      for (int i = 0; i < layout.head_dim; ++i) x[i] *= (gain[i] + gain_offset) / rms;
     }
     return {y};
   };
@@ -27,13 +27,15 @@ Reference normalised_heads(HeadLayout layout, double epsilon) {
 
 void add_head_norm_rows(Table& table, DType t) {
   const auto row = [&](const char* variant, HeadLayout layout, Shape shape, float epsilon = 1e-6F,
-                       double deviation = 1) {
+                       double deviation = 1, float offset = 0) {
     shape.push_back(layout.packed_width());
     const Input gain = normal(t, {layout.head_dim}, 1, 0.3);
     table.add(
         fmt::format("head_norm.{}", variant),
-        [=](const Tensors& in) { return Tensors{normalise_heads(in[0], in[1], in[2], layout, epsilon)}; },
-        {normal(t, shape, 0, deviation), gain, gain}, normalised_heads(layout, epsilon));
+        [=](const Tensors& in) {
+          return Tensors{normalise_heads(in[0], in[1], in[2], layout, epsilon, offset)};
+        },
+        {normal(t, shape, 0, deviation), gain, gain}, normalised_heads(layout, epsilon, offset));
   };
   row("one_element", {1, 1, 1}, {1}, 0.5F);
   row("grouped", {4, 2, 8}, {2, 3});
@@ -43,6 +45,7 @@ void add_head_norm_rows(Table& table, DType t) {
   row("largest_heads", {1, 1, kMaxHeadDim}, {2});
   row("many_tokens", {5, 1, 4}, {67});
   row("epsilon_matters", {2, 1, 16}, {3}, 0.01F, 0.05);
+  row("gain_offset", {3, 1, 37}, {2}, 1e-6F, 1, 1);
   row("zeros", {2, 1, 16}, {2}, 0.01F, 0);
   row("squares_overflow_fp16", {2, 1, 16}, {3}, 1e-6F, 1000);
   table.pick_for_doctor({"head_norm.qwen3"});

@@ -41,9 +41,10 @@ void add_matmul_cases(Table& table, DType t) {
 
 void add_norm_cases(Table& table, DType t) {
   for (const NormKind kind : {NormKind::layer, NormKind::rms}) {
-    const auto row = [&](const char* variant, const Input& x, bool residual,
-                         float epsilon = 1e-5F) -> OpCase& {
-      const Norm op(kind, epsilon, residual);
+    const auto row = [&](const char* variant, const Input& x, bool residual, float epsilon = 1e-5F,
+                         float gain_offset = 0) -> OpCase& {
+      Norm op(kind, epsilon, residual);
+      op.gain_offset = gain_offset;
       const Shape width{x.spec.columns()};
       std::vector<Input> inputs(op.gain_index(), x);
       inputs.push_back(normal(t, width, 1, 0.5));
@@ -55,6 +56,8 @@ void add_norm_cases(Table& table, DType t) {
       row("plain", normal(t, shape, 0.5), false);
       row("residual", normal(t, shape), true).differentiating({0, 2});
     }
+    for (const int64_t width : {33, 16392})
+      row("gain_offset", normal(t, {2, width}), true, 1e-5F, 1).differentiating({0, 2});
     row("one_column", normal(t, {3, 1}), false, 0.25F);
     row("unused_sum", normal(t, {4, 24}), true);
     row("large_epsilon", normal(t, {3, 20}, 0, 0.5), false, 0.5F);
@@ -95,6 +98,12 @@ void add_rope_cases(Table& table, DType t) {
   for (const Sequence& s : sequences) {
     const std::vector<Input> inputs{s.qkv(t), rope_table(s.length, s.layout.head_dim)};
     table.add(s.name("rope."), just(Rope(s.layout)), inputs, reference::rope(Rope(s.layout)));
+    for (const int64_t quarters : {1, 3}) {
+      const int64_t turned = s.layout.head_dim * quarters / 8 * 2;
+      if (turned == 0) continue;
+      table.add(fmt::format("{}_turning{}", s.name("rope."), turned), just(Rope(s.layout)),
+                {s.qkv(t), rope_table(s.length, turned)}, reference::rope(Rope(s.layout)));
+    }
   }
 }
 

@@ -61,14 +61,16 @@ Reference activation(ActivationKind kind) {
   };
 }
 
-Results swiglu(const Arrays& inputs) {
-  const int64_t half = inputs[0].spec.columns() / 2;
-  Values y;
-  for (int64_t row = 0; row < inputs[0].spec.rows(); ++row) {
-    const auto x = row_of(inputs[0], row);
-    for (int64_t i = 0; i < half; ++i) y.push_back(apply(ActivationKind::silu, x[i]) * x[half + i]);
-  }
-  return {y};
+Reference glu(ActivationKind kind) {
+  return [=](const Arrays& inputs) -> Results {
+    const int64_t half = inputs[0].spec.columns() / 2;
+    Values y;
+    for (int64_t row = 0; row < inputs[0].spec.rows(); ++row) {
+      const auto x = row_of(inputs[0], row);
+      for (int64_t i = 0; i < half; ++i) y.push_back(apply(kind, x[i]) * x[half + i]);
+    }
+    return {y};
+  };
 }
 
 Reference dropout(DropoutSite site) {
@@ -156,7 +158,7 @@ Reference norm(const Norm& op) {
       stats.insert(stats.end(), {mean, inverse});
       for (size_t i = 0; i < row.size(); ++i) {
         const double bias = centres ? inputs.back().values[i] : 0;
-        y.push_back((row[i] - mean) * inverse * inputs[op.gain_index()].values[i] + bias);
+        y.push_back((row[i] - mean) * inverse * (inputs[op.gain_index()].values[i] + op.gain_offset) + bias);
       }
     }
     return op.adds_residual ? Results{y, stats, x.values} : Results{y, stats};
@@ -166,7 +168,7 @@ Reference norm(const Norm& op) {
 Reference rope(const Rope& op) {
   return [=](const Arrays& inputs) -> Results {
     const auto& [spec, x] = inputs[0];
-    const int64_t half = op.layout.head_dim / 2;
+    const int64_t half = inputs[1].spec.columns() / 2;
     Values y = x;
     for (int64_t token = 0; token < spec.rows(); ++token) {
       const auto table = row_of(inputs[1], token % spec.shape[1]);

@@ -17,7 +17,7 @@ namespace lockstep::cases::reference {
 Results identity(const Arrays& inputs);
 Results add(const Arrays& inputs);
 Reference activation(ActivationKind kind);
-Results swiglu(const Arrays& inputs);
+Reference glu(ActivationKind kind);
 Reference dropout(DropoutSite site);
 Reference dropout(DropoutSite site, Dropout::Window window);
 Reference join_columns(const JoinColumns& op);

@@ -14,10 +14,11 @@ namespace {
 Fusion residual_norm() {
   const Pattern plain_norm = Pattern::of<Norm>([](const Norm& op) { return !op.adds_residual; });
   return {plain_norm.reading(0, Pattern::of<Add>()), Fusion::Place::adjacent, [](const Match& match) {
-            const Norm& norm = match.op<Norm>(0);
+            auto norm = std::make_shared<Norm>(match.op<Norm>(0));
+            norm->adds_residual = true;
             const Node& add = match[1];
             Node fused = match[0];
-            fused.op = std::make_shared<Norm>(norm.kind, norm.epsilon, /*adds_residual=*/true);
+            fused.op = std::move(norm);
             fused.inputs[0] = add.inputs[1];
             fused.inputs.insert(fused.inputs.begin(), add.inputs[0]);
             fused.outputs.push_back(add.outputs[0]);

@@ -5,6 +5,7 @@
 #include <lockstep/kernels/ops/attention/rope.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
 #include <lockstep/nn/layers/attention.h>
+#include <lockstep/nn/layers/joint_norm.h>
 #include <lockstep/nn/layers/shared_heads.h>
 #include <lockstep/nn/recording.h>
 
@@ -27,12 +28,14 @@ struct SelfAttention::Parts {
   Axis sharers;  // the ranks whose queries use the same key/value head
   Parameter query_gain;
   Parameter key_gain;
+  std::optional<JointNorm> joint_norm;
 };
 
 SelfAttention::SelfAttention(const Scope& scope, const Options& options)
     : Module(scope), parts_(std::make_shared<Parts>(scope, options)) {}
 
 Tensor SelfAttention::forward(Tensor qkv) const {
+  if (parts_->joint_norm) qkv = (*parts_->joint_norm)(qkv);
   return parts_->sharers.size() > 1 ? parts_->attend_with_shared_head(qkv) : parts_->attend(qkv);
 }
 
@@ -43,9 +46,10 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
     fail(Category::config, "{} needs heads, key/value heads and their size, and is causal if it has a window",
          scope.path());
   }
-  if (!options.rope_frequencies.empty() && 2 * std::ssize(options.rope_frequencies) != head_dim) {
+  const int rotated = options.rotary_dim > 0 ? std::min(options.rotary_dim, head_dim) : head_dim;
+  if (!options.rope_frequencies.empty() && 2 * std::ssize(options.rope_frequencies) != rotated) {
     fail(Category::config, "{} has {} rope frequencies, but needs one for each pair of a head's {} elements",
-         scope.path(), options.rope_frequencies.size(), head_dim);
+         scope.path(), options.rope_frequencies.size(), rotated);
   }
   if (heads % ranks.size() != 0) {
     fail(Category::config, "parallel.tensor is {}, but it must divide the model's {} attention heads",
@@ -66,8 +70,13 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
            .vendor_dropout = scope.blueprint().options.vendor_dropout,
            .window = options.window};
   if (!options.head_norm_epsilon) return;
-  query_gain = scope.parameter("q_norm.weight", {head_dim}, Init::constant(1));
-  key_gain = scope.parameter("k_norm.weight", {head_dim}, Init::constant(1));
+  if (options.norm_spans_heads) {
+    joint_norm.emplace(scope, options);
+    return;
+  }
+  const Init ones = Init::constant(1 - options.norm_gain_offset);
+  query_gain = scope.parameter("q_norm.weight", {head_dim}, ones);
+  key_gain = scope.parameter("k_norm.weight", {head_dim}, ones);
 }
 
 Tensor SelfAttention::Parts::attend_with_shared_head(Tensor qkv) const {
@@ -79,9 +88,10 @@ Tensor SelfAttention::Parts::attend_with_shared_head(Tensor qkv) const {
 }
 
 Tensor SelfAttention::Parts::attend(Tensor qkv) const {
-  if (options.head_norm_epsilon)
+  if (options.head_norm_epsilon && !joint_norm)
     qkv = normalise_heads(qkv, query_gain, key_gain, local.layout,
-                          static_cast<float>(*options.head_norm_epsilon));
+                          static_cast<float>(*options.head_norm_epsilon),
+                          static_cast<float>(options.norm_gain_offset));
   Recording& recording = Recording::of(scope);
   if (recording.sequences) return attend_with_cache(qkv, *recording.sequences);
   AttentionOptions call = local;
@@ -105,7 +115,7 @@ Tensor SelfAttention::Parts::rotate_at(Tensor qkv, Tensor positions, int64_t lim
   if (options.rope_frequencies.empty()) return qkv;
   const Tensor angles = embed(rope_table(limit), positions, {0, narrow<int32_t>(limit)});
   qkv.graph().nodes.back().is_transient = true;
-  return rope(qkv, angles.part(0, {qkv.shape().at(1), local.layout.head_dim}), local.layout);
+  return rope(qkv, angles.part(0, {qkv.shape().at(1), angles.size(-1)}), local.layout);
 }
 
 Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Sequences& sequences) const {
@@ -123,23 +133,26 @@ Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Sequ
 }
 
 Tensor SelfAttention::Parts::rope_table(int64_t length) const {
-  const auto fill = [length, frequencies = options.rope_frequencies](void* elements) {
+  const auto fill = [length, frequencies = options.rope_frequencies,
+                     scale = options.rope_scale](void* elements) {
     auto* row = static_cast<float*>(elements);
     const size_t pairs = frequencies.size();
     for (int64_t position = 0; position < length; ++position, row += 2 * pairs) {
       for (size_t i = 0; i < pairs; ++i) {
         // The angle is rounded to FP32 because transformers' is, and pretrained weights have learned that.
         const double angle = static_cast<float>(position) * frequencies[i];
-        row[i] = static_cast<float>(std::cos(angle));
-        row[pairs + i] = static_cast<float>(std::sin(angle));
+        row[i] = static_cast<float>(scale * std::cos(angle));
+        row[pairs + i] = static_cast<float>(scale * std::sin(angle));
       }
     }
   };
   // Layers with the same angles share a table.
   const std::string_view angles(reinterpret_cast<const char*>(options.rope_frequencies.data()),
                                 options.rope_frequencies.size() * sizeof(float));
-  const std::string name = fmt::format("rope table {:x}", std::hash<std::string_view>()(angles));
-  return Recording::of(scope).constant(name, {DType::f32, {length, local.layout.head_dim}}, fill);
+  const std::string name =
+      fmt::format("rope table {:x} times {}", std::hash<std::string_view>()(angles), options.rope_scale);
+  return Recording::of(scope).constant(name, {DType::f32, {length, 2 * std::ssize(options.rope_frequencies)}},
+                                       fill);
 }
 
 }  // namespace lockstep

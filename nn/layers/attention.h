@@ -31,6 +31,10 @@ class SelfAttention final : public Module {
     std::vector<float> rope_frequencies;
     int window = 0;  ///< The most keys that a causal query sees, its own included. 0 for no limit.
     std::optional<double> head_norm_epsilon;  ///< If present, queries and keys are normalised head by head.
+    bool norm_spans_heads = false;  ///< Then all queries are normalised together, and all keys, as in OLMo 2.
+    double norm_gain_offset = 0;    ///< As in RmsNorm.
+    int rotary_dim = 0;             ///< The first elements of a head, which alone are rotated. 0 for all.
+    double rope_scale = 1;          ///< Multiplies the cosines and sines, as in YaRN.
   };
 
   SelfAttention(const Scope& scope, const Options& options);

@@ -18,13 +18,14 @@ Tensor LayerNorm::forward(Tensor x) const {
   return layer_norm(x, gain_, bias_, epsilon_);
 }
 
-RmsNorm::RmsNorm(const Scope& scope, int64_t width, double epsilon)
+RmsNorm::RmsNorm(const Scope& scope, int64_t width, double epsilon, double gain_offset)
     : Module(scope),
-      gain_(scope.parameter("weight", {width}, Init::constant(1))),
-      epsilon_(static_cast<float>(epsilon)) {}
+      gain_(scope.parameter("weight", {width}, Init::constant(1 - gain_offset))),
+      epsilon_(static_cast<float>(epsilon)),
+      gain_offset_(static_cast<float>(gain_offset)) {}
 
 Tensor RmsNorm::forward(Tensor x) const {
-  return rms_norm(x, gain_, epsilon_);
+  return rms_norm(x, gain_, epsilon_, gain_offset_);
 }
 
 DropoutLayer::DropoutLayer(const Scope& scope, double probability, int64_t features)
@@ -53,20 +54,25 @@ Tensor DropoutLayer::forward(Tensor x) const {
                 {x, recording.dropout_counters, places})[0];
 }
 
-EmbeddingTable::EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation)
+EmbeddingTable::EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation,
+                               int first_row)
     : Module(scope),
       table_(scope.blueprint().declare(ParameterSpec::replicated({.name = (scope / "weight").path(),
                                                                   .shape = {rows, width},
                                                                   .init = Init::normal(deviation),
-                                                                  .is_table = true}))) {}
+                                                                  .is_table = true}))),
+      first_row_(first_row) {}
 
 Tensor EmbeddingTable::forward(Tensor indices) const {
   const Tensor table = table_;
-  return embed(table, indices, {0, narrow<int32_t>(table.size(0))});
+  return embed(table, indices, {-first_row_, narrow<int32_t>(table.size(0))});
 }
 
-PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, double deviation)
-    : Module(scope), table_(scope, positions, width, deviation), positions_(positions) {}
+PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, double deviation,
+                                     int first_row)
+    : Module(scope),
+      table_(scope, first_row + positions, width, deviation, first_row),
+      positions_(positions) {}
 
 Tensor PositionEmbedding::forward(Tensor tokens) const {
   Recording& recording = Recording::of(scope());

@@ -21,13 +21,15 @@ class LayerNorm final : public Module {
 
 class RmsNorm final : public Module {
  public:
-  RmsNorm(const Scope& scope, int64_t width, double epsilon = 1e-6);
+  /// It multiplies by its weight plus `gain_offset`, which is 1 in Gemma. That sum starts as 1.
+  RmsNorm(const Scope& scope, int64_t width, double epsilon = 1e-6, double gain_offset = 0);
 
  private:
   Tensor forward(Tensor x) const override;
 
   Parameter gain_;
   float epsilon_;
+  float gain_offset_;
 };
 
 /// Takes a tensor whose first axis is the batch. Its masks are the same on any layout. It records nothing in
@@ -49,18 +51,22 @@ class DropoutLayer final : public Module {
 /// Takes int32 indices, and gives a learned vector for each: zeros for one that is outside the table.
 class EmbeddingTable final : public Module {
  public:
-  EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation = 1);
+  /// Index 0 takes `first_row`.
+  EmbeddingTable(const Scope& scope, int64_t rows, int64_t width, double deviation = 1, int first_row = 0);
 
  private:
   Tensor forward(Tensor indices) const override;
 
   Parameter table_;
+  int first_row_;
 };
 
 /// Takes tokens [batch, length] and gives the learned vector of each one's position.
 class PositionEmbedding final : public Module {
  public:
-  PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, double deviation = 1);
+  /// The table has `first_row` more rows, which come before the positions', as in RoBERTa.
+  PositionEmbedding(const Scope& scope, int64_t positions, int64_t width, double deviation = 1,
+                    int first_row = 0);
 
  private:
   Tensor forward(Tensor tokens) const override;

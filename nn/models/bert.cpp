@@ -1,4 +1,4 @@
-// BERT with each of its heads.
+// BERT and its relatives, with each of their heads.
 
 #include "bert_encoder.h"
 #include "families.h"
@@ -10,10 +10,10 @@ class BertForMaskedLm final : public LanguageModel {
  public:
   BertForMaskedLm(const Scope& root, const Scope& head, const BertConfig& c)
       : LanguageModel(c.traits()),
-        activation_(c.activation),
+        activation_(c.family.is_roberta ? ActivationKind::gelu_erf : c.activation),
         encoder_(c.base(root), c),
-        dense_(head / "transform.dense", c.width, c.width, c.linear()),
-        norm_(head / "transform.LayerNorm", c.width, c.norm_epsilon),
+        dense_(head / c.family.lm_dense, c.width, c.width, c.linear()),
+        norm_(head / c.family.lm_norm, c.width, c.norm_epsilon),
         head_(head / "decoder", encoder_.tokens(), c.tied, &head) {}
 
   Tensor hidden(const Batch& batch) const override {
@@ -51,6 +51,30 @@ class BertClassifier final : public Model {
   Linear classifier_;
 };
 
+class RobertaClassifier final : public Model {
+ public:
+  RobertaClassifier(const Scope& root, const Scope& head, const BertConfig& c)
+      : Model(c.traits()),
+        encoder_(c.base(root), c),
+        first_token_(head, TextPoolingKind::first),
+        input_dropout_(head / "input_dropout", c.classifier_dropout),
+        dense_(head / "dense", c.width, c.width, c.linear()),
+        dropout_(head / "dropout", c.classifier_dropout),
+        output_(head / "out_proj", c.width, c.labels, c.linear()) {}
+
+  Tensor predict(const Batch& batch) const override {
+    return output_(dropout_(tanh(dense_(input_dropout_(first_token_(encoder_(batch)))))));
+  }
+
+ private:
+  BertEncoder encoder_;
+  TextPooling first_token_;
+  DropoutLayer input_dropout_;
+  Linear dense_;
+  DropoutLayer dropout_;
+  Linear output_;
+};
+
 class BertEmbedder final : public Model {
  public:
   BertEmbedder(const Scope& root, const BertConfig& c)
@@ -75,18 +99,26 @@ class BertEmbedder final : public Model {
   Linear unused_pooler_;  // transformers' BertModel expects it in a folder
 };
 
-std::unique_ptr<Model> build_bert(const Settings& settings, const Scope& root) {
-  const BertConfig config(settings);
-  if (config.task == Task::masked_lm)
-    return std::make_unique<BertForMaskedLm>(root, root / "cls.predictions", config);
-  if (config.task == Task::embedding) return std::make_unique<BertEmbedder>(root, config);
-  return std::make_unique<BertClassifier>(root, config);
+ModelBuilder bert_builder(const BertFamily& family) {
+  return [family](const Settings& settings, const Scope& root) -> std::unique_ptr<Model> {
+    const BertConfig config(settings, family);
+    if (config.task == Task::masked_lm)
+      return std::make_unique<BertForMaskedLm>(root, root / family.lm_head, config);
+    if (config.task == Task::embedding) return std::make_unique<BertEmbedder>(root, config);
+    if (family.is_roberta) return std::make_unique<RobertaClassifier>(root, root / "classifier", config);
+    return std::make_unique<BertClassifier>(root, config);
+  };
 }
 
 }  // namespace
 
 void register_bert() {
-  register_model("bert", build_bert);
+  register_model("bert",
+                 bert_builder({"Bert", "bert", "cls.predictions", "transform.dense", "transform.LayerNorm"}));
+  register_model("roberta",
+                 bert_builder({"Roberta", "roberta", "lm_head", "dense", "layer_norm", true, 50265}));
+  register_model("xlm-roberta",
+                 bert_builder({"XLMRoberta", "roberta", "lm_head", "dense", "layer_norm", true}));
 }
 
 }  // namespace lockstep

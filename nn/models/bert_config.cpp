@@ -31,8 +31,9 @@ std::map<std::string, std::string> sentence_transformer_files(const BertConfig& 
 
 }  // namespace
 
-BertConfig::BertConfig(const Settings& settings)
-    : task(read_task(settings, {Task::masked_lm, Task::classification, Task::multi_label, Task::regression,
+BertConfig::BertConfig(const Settings& settings, BertFamily relative)
+    : family(std::move(relative)),
+      task(read_task(settings, {Task::masked_lm, Task::classification, Task::multi_label, Task::regression,
                                 Task::embedding})) {
   if (task == Task::embedding) {
     pooling = settings.choice<TextPoolingKind>(
@@ -46,8 +47,15 @@ BertConfig::BertConfig(const Settings& settings)
   } else if (task != Task::masked_lm) {
     labels = read_label_count(settings, task);
   }
-  vocabulary = settings.get<int64_t>(kVocabularyKey, 30522, kTableRows);
+  vocabulary = settings.get<int64_t>(kVocabularyKey, family.vocabulary, kTableRows);
   positions = settings.get<int64_t>(kPositionsKey, 512, kTableRows);
+  if (family.is_roberta) {
+    const Key key = about("pad_token_id", "The table of positions is used from the row after this one");
+    first_position =
+        1 + static_cast<int>(settings.get<int64_t>(key, 1, at_least(0).at_most(kTableRows.high)));
+    positions -= first_position;
+    if (positions < 1) settings.refuse("pad_token_id", "it leaves none of max_position_embeddings to use");
+  }
   token_types = settings.get<int64_t>(about("type_vocab_size", "The number of token types"), 2, kTableRows);
   width = settings.get<int64_t>(kWidthKey, 768, kWidth);
   layers = settings.get<int64_t>(kLayersKey, 12, kLayerCount);
@@ -79,16 +87,18 @@ BertConfig::BertConfig(const Settings& settings)
 }
 
 ModelTraits BertConfig::traits() const {
-  FolderConventions folders{.architecture = "BertForSequenceClassification",
-                            .base_prefix = "bert.",
-                            .ignorable = {"embeddings.position_ids"},
-                            .heads = {"cls.", "classifier.", "pooler.", "qa_outputs."}};
+  FolderConventions folders{
+      .architecture = family.class_prefix + "ForSequenceClassification",
+      .base_prefix = family.base + ".",
+      .ignorable = {"embeddings.position_ids"},
+      .heads = {family.is_roberta ? "lm_head." : "cls.", "classifier.", "pooler.", "qa_outputs."}};
   if (task == Task::masked_lm) {
-    folders.architecture = "BertForMaskedLM";
-    folders.copies["cls.predictions.decoder.bias"] = "cls.predictions.bias";
-    if (tied) folders.copies["cls.predictions.decoder.weight"] = "bert.embeddings.word_embeddings.weight";
+    folders.architecture = family.class_prefix + "ForMaskedLM";
+    folders.copies[family.lm_head + ".decoder.bias"] = family.lm_head + ".bias";
+    if (tied)
+      folders.copies[family.lm_head + ".decoder.weight"] = family.base + ".embeddings.word_embeddings.weight";
   } else if (task == Task::embedding) {
-    folders.architecture = "BertModel";
+    folders.architecture = family.class_prefix + "Model";
     folders.files = sentence_transformer_files(*this);
   }
   return {.task = task,
@@ -97,7 +107,8 @@ ModelTraits BertConfig::traits() const {
           .vocabulary = vocabulary,
           .token_types = token_types,
           .positions = positions,
-          .positions_key = "max_position_embeddings",
+          .positions_key =
+              family.is_roberta ? "max_position_embeddings - pad_token_id - 1" : "max_position_embeddings",
           .learned_positions = true,
           .folders = folders};
 }

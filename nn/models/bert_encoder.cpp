@@ -51,7 +51,8 @@ class BertBlock final : public Module {
 
 BertEncoder::BertEncoder(const Scope& scope, const BertConfig& c)
     : tokens_(scope / "embeddings.word_embeddings", c.vocabulary, c.width, c.deviation),
-      positions_(scope / "embeddings.position_embeddings", c.positions, c.width, c.deviation),
+      positions_(scope / "embeddings.position_embeddings", c.positions, c.width, c.deviation,
+                 c.first_position),
       token_types_(scope / "embeddings.token_type_embeddings", c.token_types, c.width, c.deviation),
       norm_(scope / "embeddings.LayerNorm", c.width, c.norm_epsilon),
       dropout_(scope / "embeddings.dropout", c.hidden_dropout),

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "families.h"
 #include "llama_config.h"
 
@@ -8,13 +10,11 @@ class LlamaAttention final : public Module {
  public:
   LlamaAttention(const Scope& scope, const LlamaConfig& c, int64_t layer)
       : Module(scope),
-        attend_(scope, {.layout = c.layout,
-                        .dropout = c.attention_dropout,
-                        .rope_frequencies = c.rope_frequencies,
-                        .window = c.windows[layer],
-                        .head_norm_epsilon = c.head_norm_epsilon}),
+        attend_(scope, c.attention[layer]),
         qkv_(scope, c.width,
-             {{"q_proj", c.query_width()}, {"k_proj", c.key_width()}, {"v_proj", c.key_width()}},
+             {{c.has_fused_weights ? "qkv_proj" : "q_proj", c.query_width()},
+              {c.has_fused_weights ? "qkv_proj" : "k_proj", c.key_width()},
+              {c.has_fused_weights ? "qkv_proj" : "v_proj", c.key_width()}},
              {Init::normal(c.deviation), c.qkv_bias}),
         output_(scope / "o_proj", c.query_width(), c.width, {Init::normal(c.deviation), c.output_bias}) {}
 
@@ -30,52 +30,85 @@ class LlamaMlp final : public Module {
  public:
   LlamaMlp(const Scope& scope, const LlamaConfig& c)
       : Module(scope),
-        gate_and_up_(scope, c.width, {{"gate_proj", c.inner_width}, {"up_proj", c.inner_width}},
+        activation_(c.activation),
+        gate_and_up_(scope, c.width,
+                     {{c.has_fused_weights ? "gate_up_proj" : "gate_proj", c.inner_width},
+                      {c.has_fused_weights ? "gate_up_proj" : "up_proj", c.inner_width}},
                      {Init::normal(c.deviation), c.mlp_bias}),
         down_(scope / "down_proj", c.inner_width, c.width, {Init::normal(c.deviation), c.mlp_bias}) {}
 
  private:
-  Tensor forward(Tensor x) const override { return down_(swiglu(gate_and_up_(x))); }
+  Tensor forward(Tensor x) const override { return down_(glu(gate_and_up_(x), activation_)); }
 
+  ActivationKind activation_;
   ColumnLinear gate_and_up_;
   RowLinear down_;
 };
 
 class LlamaBlock final : public Module {
  public:
-  LlamaBlock(const Scope& scope, const LlamaConfig& c, int64_t layer)
-      : Module(scope),
-        attention_norm_(scope / "input_layernorm", c.width, c.norm_epsilon),
-        attention_(scope / "self_attn", c, layer),
-        mlp_norm_(scope / "post_attention_layernorm", c.width, c.norm_epsilon),
-        mlp_(scope / "mlp", c) {}
-
- private:
-  Tensor forward(Tensor x) const override {
-    x = x + attention_(attention_norm_(x));
-    return x + mlp_(mlp_norm_(x));
+  LlamaBlock(const Scope& scope, const LlamaConfig& c, int64_t layer) : Module(scope) {
+    const bool before = c.norms != LlamaConfig::Norms::after;
+    const bool after = c.norms != LlamaConfig::Norms::before;
+    const auto add_norm = [&](Sublayer& layers, const char* name) {
+      layers.emplace_back(RmsNorm(scope / name, c.width, c.norm_epsilon, c.gain_offset));
+    };
+    if (before) add_norm(attention_, "input_layernorm");
+    attention_.emplace_back(LlamaAttention(scope / "self_attn", c, layer));
+    add_norm(after ? attention_ : mlp_, "post_attention_layernorm");
+    if (before && after) add_norm(mlp_, "pre_feedforward_layernorm");
+    mlp_.emplace_back(LlamaMlp(scope / "mlp", c));
+    if (after) add_norm(mlp_, "post_feedforward_layernorm");
+    // A dropout takes a number that decides later ones' masks, so there is none at probability 0.
+    if (c.residual_dropout == 0) return;
+    attention_.emplace_back(DropoutLayer(scope / "resid_attn_dropout", c.residual_dropout));
+    mlp_.emplace_back(DropoutLayer(scope / "resid_mlp_dropout", c.residual_dropout));
   }
 
-  RmsNorm attention_norm_;
-  LlamaAttention attention_;
-  RmsNorm mlp_norm_;
-  LlamaMlp mlp_;
+ private:
+  using Sublayer = std::vector<std::function<Tensor(Tensor)>>;
+
+  Tensor forward(Tensor x) const override {
+    for (const Sublayer* layers : {&attention_, &mlp_}) {
+      Tensor change = x;
+      for (const auto& layer : *layers) change = layer(change);
+      x = x + change;
+    }
+    return x;
+  }
+
+  Sublayer attention_;
+  Sublayer mlp_;
 };
+
+// transformers rounds the factor to the weights' type, and Gemma has learnt that.
+Tensor times_root_of_width(Tensor x) {
+  auto factor = static_cast<float>(std::sqrt(x.size(-1)));
+  uint32_t rounded = 0;
+  convert(&factor, DType::f32, &rounded, x.dtype(), 1);
+  convert(&rounded, x.dtype(), &factor, DType::f32, 1);
+  return x * factor;
+}
 
 class Llama final : public LanguageModel {
  public:
   Llama(const Scope& root, const LlamaConfig& c)
       : LanguageModel(c.traits()),
+        scales_embeddings_(c.scales_embeddings),
         tokens_(root / "model.embed_tokens", c.vocabulary, c.width, c.deviation),
-        blocks_(root / "model.layers", c.layers,
+        blocks_(root / "model.layers", std::ssize(c.attention),
                 [&](const Scope& scope, int64_t i) { return LlamaBlock(scope, c, i); }),
-        norm_(root / "model.norm", c.width, c.norm_epsilon),
-        head_(root / "lm_head", tokens_, c.tied) {}
+        norm_(root / "model.norm", c.width, c.norm_epsilon, c.gain_offset),
+        head_(root / "lm_head", tokens_, c.tied, nullptr, c.soft_cap) {}
 
-  Tensor hidden(const Batch& batch) const override { return norm_(blocks_(tokens_(batch.inputs))); }
+  Tensor hidden(const Batch& batch) const override {
+    const Tensor x = tokens_(batch.inputs);
+    return norm_(blocks_(scales_embeddings_ ? times_root_of_width(x) : x));
+  }
   const LmHead& head() const override { return head_; }
 
  private:
+  bool scales_embeddings_;
   TokenEmbedding tokens_;
   Stack blocks_;
   RmsNorm norm_;
@@ -95,6 +128,11 @@ void register_llamas() {
   add("mistral", LlamaConfig::mistral);
   add("qwen2", LlamaConfig::qwen2);
   add("qwen3", LlamaConfig::qwen3);
+  add("smollm3", LlamaConfig::smollm3);
+  add("olmo2", LlamaConfig::olmo2);
+  add("olmo3", LlamaConfig::olmo3);
+  add("phi3", LlamaConfig::phi3);
+  add("gemma3_text", LlamaConfig::gemma3);
 }
 
 }  // namespace lockstep

@@ -5,19 +5,13 @@
 #include <fmt/format.h>
 
 #include "common_keys.h"
-#include "rope_config.h"
 
 namespace lockstep {
 namespace {
 
-const Key kWindowKey =
-    about("sliding_window", "How many of the latest tokens attention sees; null for all", "4096");
-
-// transformers tells a null, which is no window, from an absent key, which is the default.
-int read_window(const Settings& settings) {
-  settings.accept({kWindowKey});
-  if (settings.is_null("sliding_window")) return 0;
-  return static_cast<int>(settings.get<int64_t>(kWindowKey, 4096, kTableRows));
+Key window_key(int fallback) {
+  return about("sliding_window", "How many of the latest tokens attention sees; null for all",
+               fallback > 0 ? std::to_string(fallback) : "");
 }
 
 /// Qwen's windows: off unless asked for, and then on the later layers or on those that are listed.
@@ -28,35 +22,56 @@ struct QwenWindows {
                  : 0),
         full_layers(settings.get<int64_t>(about("max_window_layers", "The first layers, which have none"), 28,
                                           at_least(0))),
-        types(settings.find<std::vector<std::string>>(about(
-            "layer_types", "In place of that, `full_attention` or `sliding_attention` for each layer"))) {
-    settings.accept({kWindowKey});
+        types(settings, "In place of that, `full_attention` or `sliding_attention` for each layer") {
+    settings.accept({window_key(4096)});
   }
 
-  void apply(const Settings& settings, std::vector<int>& windows) const {
-    if (types && types->size() != windows.size())
-      settings.refuse("layer_types", fmt::format("the model has {} layers", windows.size()));
-    for (int64_t layer = 0; layer < std::ssize(windows); ++layer) {
-      const bool slides = types ? (*types)[layer] != "full_attention" : layer >= full_layers;
-      if (types && slides && ((*types)[layer] != "sliding_attention" || size == 0)) {
-        settings.refuse("layer_types",
-                        "each must be full_attention, or sliding_attention with use_sliding_window");
-      }
-      windows[layer] = slides ? size : 0;
-    }
+  void apply(std::vector<SelfAttention::Options>& layers) const {
+    for (int64_t i = 0; i < std::ssize(layers); ++i)
+      layers[i].window = types.window_of(i, std::ssize(layers), size, i >= full_layers);
   }
 
   int size;
   int64_t full_layers;
-  std::optional<std::vector<std::string>> types;
+  LayerTypes types;
 };
 
 }  // namespace
 
+bool read_attention_bias(const Settings& settings) {
+  return settings.get<bool>(about("attention_bias", "Whether attention's projections have biases"), false);
+}
+
+bool read_mlp_bias(const Settings& settings) {
+  return settings.get<bool>(about("mlp_bias", "Whether the MLP's layers have biases"), false);
+}
+
+int read_window(const Settings& settings, int fallback) {
+  const Key key = window_key(fallback);
+  settings.accept({key});
+  if (settings.is_null("sliding_window")) return 0;
+  return static_cast<int>(fallback > 0 ? settings.get<int64_t>(key, fallback, kTableRows)
+                                       : settings.find<int64_t>(key, kTableRows).value_or(0));
+}
+
+LayerTypes::LayerTypes(const Settings& settings, std::string_view meaning)
+    : settings_(settings), types_(settings.find<std::vector<std::string>>(about("layer_types", meaning))) {}
+
+int LayerTypes::window_of(int64_t layer, int64_t layers, int size, bool usually) const {
+  if (!types_) return usually ? size : 0;
+  if (std::ssize(*types_) != layers)
+    settings_.refuse("layer_types", fmt::format("the model has {} layers", layers));
+  if ((*types_)[layer] == "full_attention") return 0;
+  if ((*types_)[layer] != "sliding_attention" || size == 0)
+    settings_.refuse("layer_types",
+                     "each must be full_attention, or sliding_attention with a window: see sliding_window "
+                     "and use_sliding_window");
+  return size;
+}
+
 LlamaConfig LlamaConfig::llama(const Settings& settings) {
-  const bool attention_bias =
-      settings.get<bool>(about("attention_bias", "Whether attention's projections have biases"), false);
-  const bool mlp_bias = settings.get<bool>(about("mlp_bias", "Whether the MLP's layers have biases"), false);
+  const bool attention_bias = read_attention_bias(settings);
+  const bool mlp_bias = read_mlp_bias(settings);
   settings.accept({"pretraining_tp"});
   LlamaConfig config(settings, {"LlamaForCausalLM", 32000, 2048, 11008});
   // transformers refuses this even if head_dim is given, and so would not load the result.
@@ -70,38 +85,36 @@ LlamaConfig LlamaConfig::llama(const Settings& settings) {
 LlamaConfig LlamaConfig::mistral(const Settings& settings) {
   const int window = read_window(settings);
   LlamaConfig config(settings, {"MistralForCausalLM", 32000, 131072, 14336, 8});
-  std::ranges::fill(config.windows, window);
+  for (SelfAttention::Options& layer : config.attention) layer.window = window;
   return config;
 }
 
 LlamaConfig LlamaConfig::qwen2(const Settings& settings) {
   const QwenWindows windows(settings);
   LlamaConfig config(settings, {"Qwen2ForCausalLM", 151936, 32768, 22016, 32});
-  windows.apply(settings, config.windows);
+  windows.apply(config.attention);
   config.qkv_bias = true;
   return config;
 }
 
 LlamaConfig LlamaConfig::qwen3(const Settings& settings) {
   const QwenWindows windows(settings);
-  const bool attention_bias =
-      settings.get<bool>(about("attention_bias", "Whether attention's projections have biases"), false);
+  const bool attention_bias = read_attention_bias(settings);
   LlamaConfig config(settings, {"Qwen3ForCausalLM", 151936, 32768, 22016, 32, 128});
-  windows.apply(settings, config.windows);
+  windows.apply(config.attention);
   config.qkv_bias = config.output_bias = attention_bias;
-  config.head_norm_epsilon = config.norm_epsilon;
+  config.normalise_queries_and_keys();
   return config;
 }
 
-LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
-    : architecture(defaults.architecture) {
+LlamaConfig::LlamaConfig(const Settings& settings, Defaults defaults) : architecture(defaults.architecture) {
   read_task(settings, {Task::causal_lm});
   vocabulary = settings.get<int64_t>(kVocabularyKey, defaults.vocabulary, kTableRows);
   positions = settings.get<int64_t>(kPositionsKey, defaults.positions, kTableRows);
-  width = settings.get<int64_t>(kWidthKey, 4096, kWidth);
+  width = settings.get<int64_t>(kWidthKey, defaults.width, kWidth);
   inner_width = settings.get<int64_t>(kInnerWidthKey, defaults.inner_width, kWidth);
-  layers = settings.get<int64_t>(kLayersKey, 32, kLayerCount);
-  const auto heads = settings.get<int64_t>(kHeadsKey, 32, kHeadCount);
+  const auto layers = settings.get<int64_t>(kLayersKey, defaults.layers, kLayerCount);
+  const auto heads = settings.get<int64_t>(kHeadsKey, defaults.heads, kHeadCount);
   const auto kv_heads = settings.get<int64_t>(
       about("num_key_value_heads", "The key and value heads, which the query heads share",
             defaults.kv_heads ? "" : "`num_attention_heads`"),
@@ -110,15 +123,24 @@ LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
       settings.get<int64_t>(about("head_dim", "The elements of a head",
                                   defaults.head_dim ? "" : "`hidden_size` / `num_attention_heads`"),
                             defaults.head_dim.value_or(width / heads), kWidth);
-  settings.choice<bool>(about("hidden_act", "The activation function of the MLP's gate"),
-                        {{"silu", true}, {"swish", true}}, true);
-  attention_dropout =
+  if (defaults.reads_hidden_act)
+    settings.choice<bool>(about("hidden_act", "The activation function of the MLP's gate"),
+                          {{"silu", true}, {"swish", true}}, true);
+  const double dropout =
       settings.get<double>(about("attention_dropout", "Dropout of the attention weights"), 0, kProbability);
-  norm_epsilon =
-      settings.get<double>(about("rms_norm_eps", "Is added to the mean square in each norm"), 1e-6, above(0));
+  norm_epsilon = settings.get<double>(about("rms_norm_eps", "Is added to the mean square in each norm"),
+                                      defaults.norm_epsilon, above(0));
   deviation = static_cast<float>(settings.get<double>(kDeviationKey, 0.02, at_least(0)));
-  tied = settings.get<bool>(kTiedKey, false);
-  const RopeConfig rope(settings);
+  tied = settings.get<bool>(kTiedKey, defaults.tied);
+  defaults.rope.positions = positions;
+  const RopeConfig rope(settings, defaults.rope);
+  if (defaults.window_rope) {
+    defaults.window_rope->positions = positions;
+    window_rope_.emplace(settings, *defaults.window_rope);
+  }
+  longest = window_rope_ && window_rope_->longest()
+                ? std::min(*window_rope_->longest(), rope.longest().value_or(INT64_MAX))
+                : rope.longest();
 
   settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
   if (width % heads != 0 && (head_dim == 0 || head_dim % 2 != 0))
@@ -133,8 +155,22 @@ LlamaConfig::LlamaConfig(const Settings& settings, const Defaults& defaults)
                     SelfAttention::kLargestHead));
   }
   layout = {static_cast<int>(heads), static_cast<int>(kv_heads), static_cast<int>(head_dim)};
-  rope_frequencies = rope.frequencies(layout.head_dim);
-  windows.resize(layers);
+  SelfAttention::Options options{.layout = layout, .dropout = dropout};
+  rope.apply(options);
+  attention.assign(layers, options);
+}
+
+void LlamaConfig::set_window(int64_t layer, int size) {
+  attention[layer].window = size;
+  if (size > 0 && window_rope_) window_rope_->apply(attention[layer]);
+}
+
+void LlamaConfig::normalise_queries_and_keys(bool spans_heads) {
+  for (SelfAttention::Options& layer : attention) {
+    layer.head_norm_epsilon = norm_epsilon;
+    layer.norm_spans_heads = spans_heads;
+    layer.norm_gain_offset = gain_offset;
+  }
 }
 
 ModelTraits LlamaConfig::traits() const {
@@ -146,6 +182,11 @@ ModelTraits LlamaConfig::traits() const {
       .positions_key = "max_position_embeddings",
       .folders = {
           .architecture = architecture, .base_prefix = "model.", .ignorable = {"rotary_emb.inv_freq"}}};
+  if (longest) {
+    traits.positions = *longest;
+    traits.positions_key = "original_max_position_embeddings, up to which LongRoPE is supported,";
+    traits.learned_positions = true;
+  }
   if (tied) traits.folders.copies["lm_head.weight"] = "model.embed_tokens.weight";
   return traits;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include <lockstep/lockstep.h>
@@ -10,24 +11,51 @@ namespace lockstep {
 /// `rope_parameters` as version 5 does.
 class RopeConfig {
  public:
-  explicit RopeConfig(const Settings& model);
+  /// Where a family's settings are, and their defaults.
+  struct Family {
+    double theta = 10000;
+    int64_t positions = 0;  ///< `max_position_embeddings`
+    /// The key in `rope_parameters`, if layers of different types have their own settings.
+    const char* layer_type = nullptr;
+    const char* theta_key = "rope_theta";  ///< Null if only `rope_parameters` can set it.
+    bool takes_rope_scaling = true;
+    /// Phi-3 has this key beside the others. It alone rotates a part of a head, and has only LongRoPE.
+    std::optional<int64_t> original_positions;
+  };
 
-  /// Radians a position, for each pair of a head's elements.
-  std::vector<float> frequencies(int head_dim) const;
+  RopeConfig(const Settings& model, const Family& family);
+
+  /// Sets the options' frequencies and their scale, for its heads.
+  void apply(SelfAttention::Options& attention) const;
+
+  /// The longest sequence that these frequencies are right for, if there is a limit.
+  std::optional<int64_t> longest() const;
 
  private:
-  enum class Scaling { none, linear, llama3 };
+  enum class Scaling { none, linear, llama3, yarn, longrope };
 
-  void read_theta(const Settings& model);
-  void read_scaling(const Settings& scaling);
-  float scaled(float frequency) const;
+  void read_theta(const Settings& model, const Family& family, const std::vector<Settings>& sections);
+  void read_scaling(const Settings& scaling, const Family& family);
+  void read_yarn(const Settings& scaling, const Family& family);
+  void read_longrope(const Settings& scaling);
+  void read_rotated_share(const Settings& settings, const Family& family);
 
-  double theta_ = 10000;
+  /// How much of a pair's frequency stays as it is, and is not divided by the factor.
+  double kept_share(int pair, int rotated, float frequency) const;
+
+  Settings model_;
+  double theta_;
+  double rotated_share_ = 1;
   Scaling scaling_ = Scaling::none;
   double factor_ = 1;
-  double low_frequency_factor_ = 0;
-  double high_frequency_factor_ = 0;
+  double scale_ = 1;
   double original_positions_ = 0;
+  // A pair that turns fewer times than the first within the original context is slowed, one that turns more
+  // often than the second is kept, and those between are blended.
+  double few_turns_ = 0;
+  double many_turns_ = 0;
+  bool blends_whole_pairs_ = true;
+  std::vector<double> short_factors_;
 };
 
 }  // namespace lockstep

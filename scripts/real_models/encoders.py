@@ -87,6 +87,7 @@ def encode(model: Path, texts: list[str]) -> Any:
 
 
 def check_bert(checks: Checks, model: Path, text: str) -> None:
+    family = library.AutoConfig.from_pretrained(model).architectures[0].removesuffix("ForMaskedLM")
     inputs = encode(model, some_lines(text))
     tokens, mask = inputs.input_ids, inputs.attention_mask
     hidden = (torch.arange(tokens.shape[1]) % 6 == 2) & (mask == 1)
@@ -100,13 +101,13 @@ def check_bert(checks: Checks, model: Path, text: str) -> None:
             f"{what} on {int(hidden.sum())} masked tokens", checks.lockstep.loss(folder, data), theirs
         )
 
-    compare("loss", model, load("BertForMaskedLM", model)[0])
-    with fine_tuned(checks, model, data, "BertForMaskedLM") as (folder, tuned):
+    compare("loss", model, load(f"{family}ForMaskedLM", model)[0])
+    with fine_tuned(checks, model, data, f"{family}ForMaskedLM") as (folder, tuned):
         compare("the export's loss", folder, tuned)
 
     data = write(checks, tokens=tokens, attention_mask=mask, labels=mask.sum(1) % 3)
     head: Json = {"task": "classification", "num_labels": 3}
-    with fine_tuned(checks, model, data, "BertForSequenceClassification", **head) as (folder, tuned):
+    with fine_tuned(checks, model, data, f"{family}ForSequenceClassification", **head) as (folder, tuned):
         same_outputs(
             checks, "the export's logits", predictions(checks, folder, data), tuned(tokens, mask).logits
         )

@@ -29,6 +29,8 @@ MODELS = {
     "resnet": "microsoft/resnet-50",
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
     "bert": "google-bert/bert-base-uncased",
+    "roberta": "FacebookAI/roberta-base",
+    "xlmr": "FacebookAI/xlm-roberta-base",
 }
 
 
@@ -90,7 +92,7 @@ def main() -> None:
                         serving.check_resnet(checks, model)
                     case "reranker":
                         serving.check_reranker(checks, model, text)
-                    case "bert":
+                    case "bert" | "roberta" | "xlmr":
                         encoders.check_bert(checks, model, text)
         except Failure as failure:
             sys.exit(f"FAILED: {failure}")

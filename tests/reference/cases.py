@@ -156,20 +156,30 @@ def llama_shapes(config):
         "mlp.up_proj": (inner, width),
         "mlp.down_proj": (width, inner),
     }
+    family = config["model_type"]
+    if family == "phi3":
+        linears = {name: linears[name] for name in ("self_attn.o_proj", "mlp.down_proj")}
+        linears |= {"self_attn.qkv_proj": (queries + 2 * keys, width), "mlp.gate_up_proj": (2 * inner, width)}
+    norms = {"post_attention_layernorm": width}
+    if family in ("olmo2", "olmo3"):
+        norms |= {"post_feedforward_layernorm": width, "self_attn.q_norm": queries, "self_attn.k_norm": keys}
+    else:
+        norms["input_layernorm"] = width
+    if family in ("qwen3", "gemma3_text"):
+        norms |= {"self_attn.q_norm": head_dim, "self_attn.k_norm": head_dim}
+    if family == "gemma3_text":
+        norms |= {"pre_feedforward_layernorm": width, "post_feedforward_layernorm": width}
     shapes = {"model.embed_tokens.weight": (config["vocab_size"], width), "model.norm.weight": (width,)}
     for layer in range(config["num_hidden_layers"]):
         block = f"model.layers.{layer}"
-        shapes[f"{block}.input_layernorm.weight"] = (width,)
-        shapes[f"{block}.post_attention_layernorm.weight"] = (width,)
+        shapes |= {f"{block}.{norm}.weight": (size,) for norm, size in norms.items()}
         for module, shape in linears.items():
             shapes[f"{block}.{module}.weight"] = shape
             if config.get("mlp_bias" if module.startswith("mlp") else "attention_bias"):
                 shapes[f"{block}.{module}.bias"] = shape[:1]
-        if config["model_type"] == "qwen2":
+        if family == "qwen2":
             for module in ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"):
                 shapes[f"{block}.{module}.bias"] = linears[module][:1]
-        if config["model_type"] == "qwen3":
-            shapes |= {f"{block}.self_attn.{norm}.weight": (head_dim,) for norm in ("q_norm", "k_norm")}
     if not config["tie_word_embeddings"]:
         shapes["lm_head.weight"] = (config["vocab_size"], width)
     return shapes
@@ -180,7 +190,7 @@ def initial_weights(config):
     shapes = gpt2_shapes(config) if config["model_type"] == "gpt2" else llama_shapes(config)
     weights = {}
     for name, shape in shapes.items():
-        is_gain = len(shape) == 1 and name.endswith(".weight")
+        is_gain = len(shape) == 1 and name.endswith(".weight") and config["model_type"] != "gemma3_text"
         weights[name] = generator(name).normal(1 if is_gain else 0, 0.2, shape).astype(np.float32)
     return weights
 

@@ -23,21 +23,35 @@ LLAMA = COMMON | {
     "head_dim": 16,
     "rope_theta": 100.0,
 }
+UNPADDED = LLAMA | {"pad_token_id": None}
 MODELS = {
     "gpt2": COMMON | {"model_type": "gpt2", "n_positions": 192, "n_embd": 64, "n_layer": 2, "n_head": 4},
     "llama": LLAMA,
     "mistral": LLAMA | {"model_type": "mistral", "sliding_window": 11},
     "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 32},
+    "smollm3": UNPADDED | {"model_type": "smollm3", "no_rope_layer_interval": 2},
+    "olmo3": UNPADDED
+    | {
+        "model_type": "olmo3",
+        "intermediate_size": 80,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 11,
+        "rope_scaling": {"rope_type": "yarn", "factor": 3.0, "original_max_position_embeddings": 64},
+    },
+    "phi3": UNPADDED | {"model_type": "phi3", "partial_rotary_factor": 0.5},
+    "gemma3": UNPADDED
+    | {
+        "model_type": "gemma3_text",
+        "sliding_window": 11,
+        "sliding_window_pattern": 2,
+        "final_logit_softcapping": 5.0,
+    },
 }
 QUANTIZED = [(name, format) for name in ("gpt2", "llama") for format in ("q8_0", "q4_0")]
 
 
 def weights(config):
     shapes = cases.gpt2_shapes(config) if config["model_type"] == "gpt2" else cases.llama_shapes(config)
-    if config["model_type"] == "qwen3":
-        for layer in range(config["num_hidden_layers"]):
-            for norm in ("q_norm", "k_norm"):
-                shapes[f"model.layers.{layer}.self_attn.{norm}.weight"] = (config["head_dim"],)
     drawn = {}
     for name, shape in shapes.items():
         is_gain = len(shape) == 1 and name.endswith(".weight")

@@ -49,7 +49,7 @@ def continuations(config, tensors, with_margins=False):
         ids = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=NEW_TOKENS)
         logits, rounded = (each(ids[:, :-1]).logits[0, -NEW_TOKENS:] for each in (model, narrow))
         best, second = logits.topk(2).values.T
-        assert (best - second).min() > LEAST_MARGIN
+        assert (best - second).min() > LEAST_MARGIN, config
         tokens.append(ids[0, -NEW_TOKENS:].tolist())
         margins.append([round(margin, 2) for margin in (best - second).tolist()])
         bf16_error = max(bf16_error, round((logits - rounded).abs().max().item(), 3))

@@ -78,8 +78,15 @@ def bert_shapes(config):
         body |= affine(f"{block}.intermediate.dense", inner, width)
         body |= affine(f"{block}.output.dense", width, inner)
         body |= affine(f"{block}.output.LayerNorm", width)
-    if architecture == "BertModel":
+    if architecture.endswith("Model"):
         return body | affine("pooler.dense", width, width)
+    if config["model_type"] != "bert":
+        shapes = {f"roberta.{name}": shape for name, shape in body.items()}
+        if architecture.endswith("ForMaskedLM"):
+            shapes |= affine("lm_head.dense", width, width) | affine("lm_head.layer_norm", width)
+            return shapes | {"lm_head.bias": (config["vocab_size"],)}
+        shapes |= affine("classifier.dense", width, width)
+        return shapes | affine("classifier.out_proj", len(config["id2label"]), width)
 
     shapes = {f"bert.{name}": shape for name, shape in body.items()}
     if architecture == "BertForMaskedLM":
@@ -103,7 +110,8 @@ def draw(name, shape):
 def initial_weights(config, features):
     """An MLP's folder leaves the number of `features` to the data."""
     kind = config["model_type"]
-    families = {"convnet": convnet_shapes, "resnet": resnet_shapes, "bert": bert_shapes}
+    families = {"convnet": convnet_shapes, "resnet": resnet_shapes}
+    families |= dict.fromkeys(["bert", "roberta", "xlm-roberta"], bert_shapes)
     if kind != "mlp" and kind not in families:
         return cases.initial_weights(config)
     shapes = mlp_shapes(config, features) if kind == "mlp" else families[kind](config)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import networks
 import task_data
 from cases import GPT2, LENGTH, LLAMA, OPTIMIZER, SCHEDULE, TRAIN, VOCABULARY
-from task_data import CLASSES, COLUMNS
+from task_data import CLASSES, COLUMNS, PAD
 
 # Some gradients, such as that of BERT's key bias, are zero but for rounding. A large epsilon keeps that noise
 # from becoming full-sized steps.
@@ -218,8 +218,25 @@ MASKED_LM = BERT | {"architectures": ["BertForMaskedLM"]}
 CLASSIFIER = BERT | {"architectures": ["BertForSequenceClassification"]}
 ENCODER = BERT | {"architectures": ["BertModel"]}
 SHALLOW_ENCODER = ENCODER | {"num_hidden_layers": 1}
+# Its head's activation is GELU, whatever that of the blocks.
+ROBERTA = BERT | {"model_type": "roberta", "pad_token_id": PAD, "hidden_act": "silu", "layer_norm_eps": 1e-5}
+XLM_ROBERTA = ROBERTA | {"model_type": "xlm-roberta"}
 
 ENCODERS = {
+    "roberta_masked_lm": case(
+        ROBERTA | {"architectures": ["RobertaForMaskedLM"]},
+        "masked_texts",
+        "masked_lm",
+        data={"targets": "labels"},
+    ),
+    "xlm_roberta_classifier": case(
+        XLM_ROBERTA | {"architectures": ["XLMRobertaForSequenceClassification"]} | labels(3),
+        "labelled_texts",
+        predicts=True,
+    ),
+    "xlm_roberta_embedding": case(
+        XLM_ROBERTA | {"architectures": ["XLMRobertaModel"]}, "pairs", "embedding", predicts=True
+    ),
     "bert_masked_lm": case(MASKED_LM, "masked_texts", "masked_lm", data={"targets": "labels"}),
     "bert_classifier": case(CLASSIFIER | labels(3), "labelled_texts", predicts=True),
     "bert_embedding": case(ENCODER, "pairs", "embedding", predicts=True),

@@ -9,6 +9,39 @@ QWEN = PLAIN | {"sliding_window": 4, "use_sliding_window": False, "max_window_la
 QWEN2 = QWEN | {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], "tie_word_embeddings": True}
 QWEN3 = QWEN | {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "head_dim": 12}
 
+
+def relative(model_type, architecture, **keys):
+    tokens = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
+    return PLAIN | tokens | {"model_type": model_type, "architectures": [architecture]} | keys
+
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32, "beta_fast": 4}
+SMOLLM3 = relative("smollm3", "SmolLM3ForCausalLM", no_rope_layer_interval=2, tie_word_embeddings=True)
+OLMO2 = relative("olmo2", "Olmo2ForCausalLM")
+OLMO3 = relative("olmo3", "Olmo3ForCausalLM", num_hidden_layers=4, sliding_window=5, rope_scaling=YARN)
+PHI3 = relative(
+    "phi3",
+    "Phi3ForCausalLM",
+    sliding_window=7,
+    partial_rotary_factor=0.75,
+    max_position_embeddings=1024,
+    original_max_position_embeddings=LONGEST,
+    rope_scaling={"type": "longrope", "short_factor": [1.0, 1.5, 2.5], "long_factor": [2.0, 5.0, 9.0]},
+)
+GEMMA3 = relative(
+    "gemma3_text",
+    "Gemma3ForCausalLM",
+    head_dim=12,
+    query_pre_attn_scalar=20,
+    sliding_window=5,
+    sliding_window_pattern=2,
+    rope_local_base_freq=30.0,
+    rope_scaling={"rope_type": "linear", "factor": 2.0},
+    final_logit_softcapping=4.0,
+    tie_word_embeddings=True,
+)
+RELATIVES = {"smollm3": SMOLLM3, "olmo2": OLMO2, "olmo3": OLMO3, "phi3": PHI3, "gemma3": GEMMA3}
+
 FAMILIES = {
     name: Case(model, data="seen")
     for name, model in {
@@ -16,6 +49,10 @@ FAMILIES = {
         "qwen2": QWEN2,
         "qwen2_windows": QWEN2 | {"use_sliding_window": True, "num_hidden_layers": 3},
         "qwen3": QWEN3,
+        "qwen3_yarn": QWEN3 | {"rope_scaling": YARN | {"truncate": False, "mscale": 2, "mscale_all_dim": 1}},
+        **RELATIVES,
+        "smollm3_windows": SMOLLM3
+        | {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 4},
         "qwen3_windows": QWEN3
         | {
             "use_sliding_window": True,
@@ -23,6 +60,13 @@ FAMILIES = {
             "attention_bias": True,
         },
     }.items()
+}
+
+RELATIVES_TUNED = {
+    f"{name}_lora_uneven": Case(
+        model | {"max_position_embeddings": 1024}, "uneven", {"lora": {"rank": 3, "alpha": 5}}, "lora_"
+    )
+    for name, model in RELATIVES.items()
 }
 
 DOCUMENTS = {
@@ -83,4 +127,4 @@ UNEVEN = {
     ),
 }
 
-ALL_CASES = CASES | FAMILIES | DOCUMENTS | FINETUNING | UNEVEN
+ALL_CASES = RELATIVES_TUNED | CASES | FAMILIES | DOCUMENTS | FINETUNING | UNEVEN

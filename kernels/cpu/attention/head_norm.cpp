@@ -33,7 +33,7 @@ void head_norm_token(const HeadNorm& op, const KernelArgs& args, DType dtype, in
     const Input x = qkv + head * size;
     const Output y = result + head * size;
     const Vec inverse = splat(inverse_rms(x, size, op.epsilon));
-    for (const Lanes at : vectors(size)) y.set(at, x[at] * inverse * gain[at]);
+    for (const Lanes at : vectors(size)) y.set(at, x[at] * inverse * (gain[at] + splat(op.gain_offset)));
   }
   pass_values(op.layout, qkv, result);
 }
@@ -48,17 +48,19 @@ Kernel head_norm_kernel(const HeadNorm& op, const Signature& signature, Context&
 }
 
 /// With n the normalised head and g = dy · gain: dx = (g - n mean(g n)) / rms. Adds dy · n to `dgain`.
-void head_gradient(Input dy, Input x, Input gain, Output dx, Output dgain, int64_t size, float epsilon) {
-  const Vec inverse = splat(inverse_rms(x, size, epsilon));
+void head_gradient(Input dy, Input x, Input gain, Output dx, Output dgain, const HeadNormBackward& op) {
+  const int64_t size = op.layout.head_dim;
+  const Vec offset = splat(op.gain_offset);
+  const Vec inverse = splat(inverse_rms(x, size, op.epsilon));
   Vec sum_gn = splat(0);
   for (const Lanes at : vectors(size)) {
     const Vec term = dy[at] * (x[at] * inverse);
-    sum_gn = hn::MulAdd(term, gain[at], sum_gn);
+    sum_gn = hn::MulAdd(term, gain[at] + offset, sum_gn);
     dgain.set(at, dgain[at] + term);
   }
   const Vec mean_gn = splat(sum_of_lanes(sum_gn) / static_cast<float>(size));
   for (const Lanes at : vectors(size)) {
-    dx.set(at, hn::NegMulAdd(x[at] * inverse, mean_gn, dy[at] * gain[at]) * inverse);
+    dx.set(at, hn::NegMulAdd(x[at] * inverse, mean_gn, dy[at] * (gain[at] + offset)) * inverse);
   }
 }
 
@@ -72,7 +74,7 @@ void head_norm_backward_token(const HeadNormBackward& op, const KernelArgs& args
   for (int head = 0; head < op.layout.heads + op.layout.kv_heads; ++head) {
     const bool is_query = head < op.layout.heads;
     head_gradient(dy + head * size, qkv + head * size, Input(args.inputs[is_query ? 2 : 3], dtype),
-                  dqkv + head * size, is_query ? dquery_gain : dkey_gain, size, op.epsilon);
+                  dqkv + head * size, is_query ? dquery_gain : dkey_gain, op);
   }
   pass_values(op.layout, dy, dqkv);
 }

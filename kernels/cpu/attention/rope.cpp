@@ -7,9 +7,8 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-void rotate_token(const Rope& op, Input x, Input cosines, Output y) {
+void rotate_token(const Rope& op, Input x, Input cosines, int64_t pairs, Output y) {
   const int64_t head_dim = op.layout.head_dim;
-  const int64_t pairs = head_dim / 2;
   const int64_t rotated = (op.layout.heads + op.layout.kv_heads) * head_dim;
   const Vec direction = splat(op.inverse ? -1 : 1);
   for (const Lanes at : vectors(pairs)) {
@@ -22,19 +21,22 @@ void rotate_token(const Rope& op, Input x, Input cosines, Output y) {
       (y + head + pairs).set(at, hn::MulAdd(first, sine, second * cosine));
     }
   }
-  if (x.data() != y.data()) copy(x + rotated, y + rotated, op.layout.kv_heads * head_dim);
+  if (x.data() == y.data()) return;
+  for (int64_t rest = 2 * pairs; 2 * pairs < head_dim && rest < rotated; rest += head_dim)
+    copy(x + rest, y + rest, head_dim - 2 * pairs);
+  copy(x + rotated, y + rotated, op.layout.kv_heads * head_dim);
 }
 
 Kernel rope_kernel(const Rope& op, const Signature& signature, Context& context) {
   const TensorSpec& qkv = signature.inputs[0];
   return [op, dtype = qkv.dtype, tokens = qkv.rows(), length = qkv.shape[1], width = qkv.columns(),
-          threads = context.threads](const KernelArgs& args) {
+          pairs = signature.inputs[1].columns() / 2, threads = context.threads](const KernelArgs& args) {
     const Input x(args.inputs[0], dtype);
     const Output y(args.outputs[0], dtype);
     in_parallel(threads, tokens, width, [&](Share share) {
       for (int64_t token = share.begin; token < share.end; ++token) {
-        const float* cosines = args.in<float>(1) + token % length * op.layout.head_dim;
-        rotate_token(op, x + token * width, cosines, y + token * width);
+        const float* cosines = args.in<float>(1) + token % length * 2 * pairs;
+        rotate_token(op, x + token * width, cosines, pairs, y + token * width);
       }
     });
   };

@@ -141,47 +141,46 @@ Kernel activation_backward_kernel(const ActivationBackward& op, const Signature&
   };
 }
 
-void swiglu_row(Input gate, Output y, int64_t columns) {
+void swiglu_row(ActivationKind kind, Input gate, Output y, int64_t columns) {
   const Input up = gate + columns;
-  for (const Lanes at : vectors(columns))
-    y.set(at, activation(ActivationKind::silu, gate[at]).value * up[at]);
+  for (const Lanes at : vectors(columns)) y.set(at, activation(kind, gate[at], kUsualLeak).value * up[at]);
 }
 
-void swiglu_backward_row(Input dy, Input gate, Output dgate, int64_t columns) {
+void swiglu_backward_row(ActivationKind kind, Input dy, Input gate, Output dgate, int64_t columns) {
   const Input up = gate + columns;
   const Output dup = dgate + columns;
   for (const Lanes at : vectors(columns)) {
     const Vec gradient = dy[at];
-    const Point silu = activation(ActivationKind::silu, gate[at]);
-    dgate.set(at, gradient * up[at] * silu.slope);
-    dup.set(at, gradient * silu.value);
+    const Point f = activation(kind, gate[at], kUsualLeak);
+    dgate.set(at, gradient * up[at] * f.slope);
+    dup.set(at, gradient * f.value);
   }
 }
 
-Kernel swiglu_kernel(const SwiGlu& /*op*/, const Signature& signature, Context& context) {
+Kernel swiglu_kernel(const SwiGlu& op, const Signature& signature, Context& context) {
   const TensorSpec& spec = signature.outputs[0];
-  return [dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
+  return [kind = op.kind, dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
           threads = context.threads](const KernelArgs& args) {
     const Input x(args.inputs[0], dtype);
     const Output y(args.outputs[0], dtype);
     in_parallel(threads, rows, columns, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
-        swiglu_row(x + 2 * row * columns, y + row * columns, columns);
+        swiglu_row(kind, x + 2 * row * columns, y + row * columns, columns);
       }
     });
   };
 }
 
-Kernel swiglu_backward_kernel(const SwiGluBackward& /*op*/, const Signature& signature, Context& context) {
+Kernel swiglu_backward_kernel(const SwiGluBackward& op, const Signature& signature, Context& context) {
   const TensorSpec& spec = signature.inputs[0];
-  return [dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
+  return [kind = op.kind, dtype = spec.dtype, rows = spec.rows(), columns = spec.columns(),
           threads = context.threads](const KernelArgs& args) {
     const Input dy(args.inputs[0], dtype);
     const Input x(args.inputs[1], dtype);
     const Output dx(args.outputs[0], dtype);
     in_parallel(threads, rows, columns, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
-        swiglu_backward_row(dy + row * columns, x + 2 * row * columns, dx + 2 * row * columns, columns);
+        swiglu_backward_row(kind, dy + row * columns, x + 2 * row * columns, dx + 2 * row * columns, columns);
       }
     });
   };

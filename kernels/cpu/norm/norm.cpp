@@ -46,13 +46,14 @@ void norm_row(const Norm& op, const KernelArgs& args, DType dtype, int64_t row, 
   args.out<RowStats>(1)[row] = stats;
 
   const Input gain(args.inputs[op.gain_index()], dtype);
+  const Vec offset = splat(op.gain_offset);
   const Output y = Output(args.outputs[0], dtype) + start;
   if (op.kind == NormKind::layer) {
     const Input bias(args.inputs[op.gain_index() + 1], dtype);
     for (const Lanes at : vectors(columns))
-      y.set(at, hn::MulAdd(normalise(x[at], stats), gain[at], bias[at]));
+      y.set(at, hn::MulAdd(normalise(x[at], stats), gain[at] + offset, bias[at]));
   } else {
-    for (const Lanes at : vectors(columns)) y.set(at, normalise(x[at], stats) * gain[at]);
+    for (const Lanes at : vectors(columns)) y.set(at, normalise(x[at], stats) * (gain[at] + offset));
   }
 }
 
@@ -68,21 +69,22 @@ Kernel norm_kernel(const Norm& op, const Signature& signature, Context& context)
 
 /// With n the normalised row and g = dy · gain: dx = (g - mean(g) - n mean(g n)) / deviation, where RMS norm
 /// has no mean(g). Adds the row's terms to `dgain` and `dbias`.
-void norm_backward_row(NormKind kind, const KernelArgs& args, DType dtype, int64_t row, int64_t columns,
-                       Output dgain, Output dbias) {
+void norm_backward_row(const NormBackward& op, const KernelArgs& args, DType dtype, int64_t row,
+                       int64_t columns, Output dgain, Output dbias) {
   const int64_t start = row * columns;
   const Input dy = Input(args.inputs[0], dtype) + start;
   const Input x = Input(args.inputs[1], dtype) + start;
   const Input gain(args.inputs[2], dtype);
   const RowStats stats = args.in<RowStats>(3)[row];
-  const bool centres = kind == NormKind::layer;
+  const Vec offset = splat(op.gain_offset);
+  const bool centres = op.kind == NormKind::layer;
 
   Vec sum_g = splat(0);
   Vec sum_gn = splat(0);
   for (const Lanes at : vectors(columns)) {
     const Vec gradient = dy[at];
     const Vec n = normalise(x[at], stats);
-    const Vec g = gradient * gain[at];
+    const Vec g = gradient * (gain[at] + offset);
     sum_g += g;
     sum_gn = hn::MulAdd(g, n, sum_gn);
     dgain.set(at, hn::MulAdd(gradient, n, dgain[at]));
@@ -96,7 +98,7 @@ void norm_backward_row(NormKind kind, const KernelArgs& args, DType dtype, int64
   const Output dx = Output(args.outputs[0], dtype) + start;
   for (const Lanes at : vectors(columns)) {
     const Vec projected =
-        hn::NegMulAdd(normalise(x[at], stats), mean_gn, hn::MulSub(dy[at], gain[at], mean_g));
+        hn::NegMulAdd(normalise(x[at], stats), mean_gn, hn::MulSub(dy[at], gain[at] + offset, mean_g));
     dx.set(at, hn::MulAdd(projected, splat(stats.inverse_deviation), has_dsum ? dsum[at] : splat(0)));
   }
 }
@@ -120,7 +122,7 @@ Kernel norm_backward_kernel(const NormBackward& op, const Signature& signature, 
         clear(dbias, columns);
         if (op.sums_columns) clear(total, columns);
         for (int64_t row = parts.begin(part), end = parts.end(part); row < end; ++row) {
-          norm_backward_row(op.kind, args, dtype, row, columns, dgain, dbias);
+          norm_backward_row(op, args, dtype, row, columns, dgain, dbias);
           if (op.sums_columns) add(total, dx + row * columns, total, columns);
         }
       }

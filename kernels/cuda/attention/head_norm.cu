@@ -41,6 +41,15 @@ struct HeadTeam {
     return share;
   }
 
+  /// Past the head's end it holds the offset, which only ever multiplies zeros.
+  template <class P>
+  __device__ HeadShare read_gain(const P* gain, float offset) const {
+    HeadShare share = read(gain);
+#pragma unroll
+    for (int i = 0; i < kHeadShare; ++i) share[i] += offset;
+    return share;
+  }
+
   template <class P>
   __device__ void write(P* head, HeadShare share) const {
 #pragma unroll
@@ -71,7 +80,7 @@ struct HeadTeam {
 // Accesses: reads 2, writes 1.
 template <class P>
 __global__ void head_norm(const P* qkv, const P* query_gain, const P* key_gain, P* result, int64_t all_heads,
-                          HeadLayout layout, HeadTeam team, float epsilon) {
+                          HeadLayout layout, HeadTeam team, float epsilon, float gain_offset) {
   const int64_t index = team.index();
   if (index >= all_heads) return;
   const int64_t start = index * (team.size / P::kSize);
@@ -81,7 +90,7 @@ __global__ void head_norm(const P* qkv, const P* query_gain, const P* key_gain, 
 
   HeadShare x = team.read(qkv + start);
   if (!is_value) {
-    const HeadShare gain = team.read(head < layout.heads ? query_gain : key_gain);
+    const HeadShare gain = team.read_gain(head < layout.heads ? query_gain : key_gain, gain_offset);
     const float inverse = rsqrtf(team.mean_product(x, x) + epsilon);
 #pragma unroll
     for (int i = 0; i < kHeadShare; ++i) x[i] = x[i] * inverse * gain[i];
@@ -112,13 +121,13 @@ __device__ HeadShare head_gradient(HeadShare dy, HeadShare x, HeadShare gain, He
 template <class P>
 __global__ void head_norm_backward(const P* dy, const P* qkv, const P* query_gain, const P* key_gain, P* dqkv,
                                    float* query_partials, float* key_partials, int64_t tokens,
-                                   HeadLayout layout, HeadTeam team, float epsilon) {
+                                   HeadLayout layout, HeadTeam team, float epsilon, float gain_offset) {
   const bool of_keys = blockIdx.y == 1;
   const int size = layout.head_dim;
   const int64_t packs = size / P::kSize;
   const int heads = of_keys ? layout.kv_heads : layout.heads;
   const int first_head = of_keys ? layout.heads : 0;
-  const HeadShare gain = team.read(of_keys ? key_gain : query_gain);
+  const HeadShare gain = team.read_gain(of_keys ? key_gain : query_gain, gain_offset);
 
   HeadShare dgain{};
   const int teams = kBlockThreads / team.lanes;
@@ -153,7 +162,7 @@ Kernel make_head_norm(const HeadNorm& op, const Signature& signature, Context& c
                      const HeadTeam team(op.layout.head_dim);
                      launch(head_norm<P>, one_thread_each(all_heads * team.lanes), context.stream,
                             args.in<P>(0), args.in<P>(1), args.in<P>(2), args.out<P>(0), all_heads, op.layout,
-                            team, op.epsilon);
+                            team, op.epsilon, op.gain_offset);
                    });
   };
 }
@@ -172,7 +181,7 @@ Kernel make_head_norm_backward(const HeadNormBackward& op, const Signature& sign
     with_pack_type(dtype, size, operands, [&]<class P>(P) {
       launch(head_norm_backward<P>, grid, context.stream, args.in<P>(0), args.in<P>(1), args.in<P>(2),
              args.in<P>(3), args.out<P>(0), of_queries, of_keys, tokens, op.layout,
-             HeadTeam(op.layout.head_dim), op.epsilon);
+             HeadTeam(op.layout.head_dim), op.epsilon, op.gain_offset);
     });
     sum_partials(of_queries, partials, size, args.out<float>(1), accumulates[1], context.stream);
     sum_partials(of_keys, partials, size, args.out<float>(2), accumulates[2], context.stream);

@@ -171,21 +171,24 @@ __global__ void activation_backward_summing(const P* dy, const P* x, P* dx, floa
 // x [rows, 2 · width] -> y [rows, width], in packs. A thread makes one pack of y.
 // Accesses: reads 2, writes 1.
 template <class P>
-__global__ void swiglu_forward(const P* x, P* y, int64_t rows, int64_t width) {
+__global__ void swiglu_forward(const P* x, P* y, int64_t rows, int64_t width, ActivationKind kind) {
   const int64_t at = thread_index();
   if (at >= rows * width) return;
   const int64_t gate_at = 2 * at - at % width;
   const Floats<P> gate = to_floats(x[gate_at]);
   Floats<P> up = to_floats(x[gate_at + width]);
+  with_function(kind, kUsualLeak, [&](auto f) {
 #pragma unroll
-  for (int i = 0; i < P::kSize; ++i) up[i] *= Silu::value(gate[i]);
+    for (int i = 0; i < P::kSize; ++i) up[i] *= f.value(gate[i]);
+  });
   y[at] = from_floats<P>(up);
 }
 
 // dy [rows, width], x [rows, 2 · width] -> dx like x, in packs. A thread takes one pack of dy.
 // Accesses: reads 3, writes 2.
 template <class P>
-__global__ void swiglu_backward(const P* dy, const P* x, P* dx, int64_t rows, int64_t width) {
+__global__ void swiglu_backward(const P* dy, const P* x, P* dx, int64_t rows, int64_t width,
+                                ActivationKind kind) {
   const int64_t at = thread_index();
   if (at >= rows * width) return;
   const int64_t gate_at = 2 * at - at % width;
@@ -194,11 +197,13 @@ __global__ void swiglu_backward(const P* dy, const P* x, P* dx, int64_t rows, in
   const Floats<P> up = to_floats(x[gate_at + width]);
   Floats<P> dgate;
   Floats<P> dup;
+  with_function(kind, kUsualLeak, [&](auto f) {
 #pragma unroll
-  for (int i = 0; i < P::kSize; ++i) {
-    dgate[i] = gradients[i] * up[i] * Silu::slope(gate[i]);
-    dup[i] = gradients[i] * Silu::value(gate[i]);
-  }
+    for (int i = 0; i < P::kSize; ++i) {
+      dgate[i] = gradients[i] * up[i] * f.slope(gate[i]);
+      dup[i] = gradients[i] * f.value(gate[i]);
+    }
+  });
   dx[gate_at] = from_floats<P>(dgate);
   dx[gate_at + width] = from_floats<P>(dup);
 }
@@ -238,22 +243,22 @@ Kernel make_activation_backward(const ActivationBackward& op, const Signature& s
   };
 }
 
-Kernel make_swiglu(const SwiGlu& /*op*/, const Signature& signature, Context& context) {
-  return [y = signature.outputs[0], &context](const KernelArgs& args) {
+Kernel make_swiglu(const SwiGlu& op, const Signature& signature, Context& context) {
+  return [kind = op.kind, y = signature.outputs[0], &context](const KernelArgs& args) {
     with_pack_type(y.dtype, y.columns(), {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
       launch(swiglu_forward<P>, one_thread_each(y.elements() / P::kSize), context.stream, args.in<P>(0),
-             args.out<P>(0), y.rows(), y.columns() / P::kSize);
+             args.out<P>(0), y.rows(), y.columns() / P::kSize, kind);
     });
   };
 }
 
-Kernel make_swiglu_backward(const SwiGluBackward& /*op*/, const Signature& signature, Context& context) {
-  return [dy = signature.inputs[0], &context](const KernelArgs& args) {
-    with_pack_type(dy.dtype, dy.columns(), {args.inputs[0], args.inputs[1], args.outputs[0]},
-                   [&]<class P>(P) {
-                     launch(swiglu_backward<P>, one_thread_each(dy.elements() / P::kSize), context.stream,
-                            args.in<P>(0), args.in<P>(1), args.out<P>(0), dy.rows(), dy.columns() / P::kSize);
-                   });
+Kernel make_swiglu_backward(const SwiGluBackward& op, const Signature& signature, Context& context) {
+  return [kind = op.kind, dy = signature.inputs[0], &context](const KernelArgs& args) {
+    with_pack_type(
+        dy.dtype, dy.columns(), {args.inputs[0], args.inputs[1], args.outputs[0]}, [&]<class P>(P) {
+          launch(swiglu_backward<P>, one_thread_each(dy.elements() / P::kSize), context.stream, args.in<P>(0),
+                 args.in<P>(1), args.out<P>(0), dy.rows(), dy.columns() / P::kSize, kind);
+        });
   };
 }
 

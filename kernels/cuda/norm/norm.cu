@@ -30,7 +30,7 @@ __device__ void for_held(int first, int width, Visit visit) {
 template <class P>
 __global__ void __launch_bounds__(kMaxThreads, 2)
     norm_forward(const P* x, const P* residual, const P* gain, const P* bias, P* y, float* stats, P* sum,
-                 int64_t rows, int width, float epsilon) {
+                 int64_t rows, int width, float epsilon, float gain_offset) {
   const auto threads = static_cast<int>(blockDim.x);
   const int first_unheld = kHeldForward * threads + static_cast<int>(threadIdx.x);
   const auto elements = static_cast<float>(width * P::kSize);
@@ -83,7 +83,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
       const Floats<P> gains = to_floats(gain[column]);
       const Floats<P> biases = to_floats(bias != nullptr ? P(bias[column]) : P{});
 #pragma unroll
-      for (int i = 0; i < P::kSize; ++i) values[i] = (values[i] - mean) * scale * gains[i] + biases[i];
+      for (int i = 0; i < P::kSize; ++i)
+        values[i] = (values[i] - mean) * scale * (gains[i] + gain_offset) + biases[i];
       y[start + column] = from_floats<P>(values);
     });
   }
@@ -97,7 +98,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
 template <class P>
 __global__ void __launch_bounds__(kMaxThreads, 1)
     norm_backward(const P* dy, const P* x, const P* gain, const float* stats, const P* dsum, P* dx,
-                  Floats<P>* dgain, Floats<P>* dbias, Floats<P>* total, int64_t rows, int width) {
+                  Floats<P>* dgain, Floats<P>* dbias, Floats<P>* total, int64_t rows, int width,
+                  float gain_offset) {
   const auto threads = static_cast<int>(blockDim.x);
   const int first = static_cast<int>(blockIdx.y) * kHeldBackward * threads;
   const auto for_mine = [&](auto visit) { for_held<kHeldBackward>(first, width, visit); };
@@ -126,8 +128,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
     const auto add_to_sums = [&](Floats<P> gradients, Floats<P> values, Floats<P> gains) {
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) {
-        sums[0] += gradients[i] * gains[i];
-        sums[1] += gradients[i] * gains[i] * ((values[i] - mean) * scale);
+        sums[0] += gradients[i] * (gains[i] + gain_offset);
+        sums[1] += gradients[i] * (gains[i] + gain_offset) * ((values[i] - mean) * scale);
       }
     };
     for_mine([&](int slot, int /*column*/) {
@@ -150,7 +152,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) {
         const float n = (values[i] - mean) * scale;
-        result[i] += scale * (gradients[i] * gains[i] - mean_g - n * mean_gn);
+        result[i] += scale * (gradients[i] * (gains[i] + gain_offset) - mean_g - n * mean_gn);
         my_dgain[slot][i] += gradients[i] * n;
         my_dbias[slot][i] += gradients[i];
       }
@@ -182,7 +184,7 @@ Kernel make_norm(const Norm& op, const Signature& signature, Context& context) {
                       block_threads(ceil_div(width, kHeldForward), kMaxThreads), kBlockReduceBytes};
       launch(norm_forward<P>, grid, context.stream, args.in<P>(0), static_cast<const P*>(residual),
              static_cast<const P*>(gain), static_cast<const P*>(bias), args.out<P>(0), args.out<float>(1),
-             static_cast<P*>(sum), x.rows(), width, op.epsilon);
+             static_cast<P*>(sum), x.rows(), width, op.epsilon, op.gain_offset);
     });
   };
 }
@@ -198,8 +200,8 @@ Grid backward_grid(const TensorSpec& x, int width, const Context& context) {
 
 Kernel make_norm_backward(const NormBackward& op, const Signature& signature, Context& context) {
   const bool has_bias = op.kind == NormKind::layer;
-  return [has_bias, has_total = op.sums_columns, x = signature.inputs[1], accumulates = signature.accumulates,
-          &context](const KernelArgs& args) {
+  return [has_bias, gain_offset = op.gain_offset, has_total = op.sums_columns, x = signature.inputs[1],
+          accumulates = signature.accumulates, &context](const KernelArgs& args) {
     const void* dsum = args.inputs.size() == 5 ? args.inputs[4] : nullptr;
     const Addresses operands{args.inputs[0], args.inputs[1], args.inputs[2], dsum, args.outputs[0]};
     with_pack_type(x.dtype, x.columns(), operands, [&]<class P>(P) {
@@ -213,7 +215,7 @@ Kernel make_norm_backward(const NormBackward& op, const Signature& signature, Co
       launch(norm_backward<P>, grid, context.stream, args.in<P>(0), args.in<P>(1), args.in<P>(2),
              args.in<float>(3), static_cast<const P*>(dsum), args.out<P>(0),
              reinterpret_cast<Floats<P>*>(dgain), reinterpret_cast<Floats<P>*>(dbias),
-             reinterpret_cast<Floats<P>*>(total), x.rows(), width);
+             reinterpret_cast<Floats<P>*>(total), x.rows(), width, gain_offset);
       size_t output = 1;
       for (const float* partials : {dgain, dbias, total}) {
         if (partials == nullptr) continue;

@@ -15,7 +15,7 @@ std::vector<TensorSpec> HeadNorm::infer(std::span<const TensorSpec> inputs) cons
 }
 
 void HeadNorm::backward(Backward& pass) const {
-  const auto gradients = record(HeadNormBackward(layout, epsilon),
+  const auto gradients = record(HeadNormBackward(layout, epsilon, gain_offset),
                                 {pass.output_gradient(), pass.input(0), pass.input(1), pass.input(2)});
   for (size_t input = 0; input < gradients.size(); ++input) pass.add_gradient(input, gradients[input]);
 }
@@ -38,8 +38,8 @@ size_t HeadNormBackward::workspace_bytes(const Signature& signature, const Targe
 }
 
 Tensor normalise_heads(Tensor qkv, Tensor query_gain, Tensor key_gain, HeadLayout layout, float epsilon,
-                       Where where) {
-  return record(HeadNorm(layout, epsilon), {qkv, query_gain, key_gain}, where)[0];
+                       float gain_offset, Where where) {
+  return record(HeadNorm(layout, epsilon, gain_offset), {qkv, query_gain, key_gain}, where)[0];
 }
 
 }  // namespace lockstep

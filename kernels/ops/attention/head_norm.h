@@ -7,7 +7,8 @@ namespace lockstep {
 /// (qkv, query gain, key gain) -> qkv with each query head and key head RMS-normalised, in FP32 with one
 /// rounding at the end; values pass through. The gains are [head_dim], of qkv's type.
 struct HeadNorm final : Op {
-  HeadNorm(HeadLayout layout, float epsilon) : layout(layout), epsilon(epsilon) {}
+  HeadNorm(HeadLayout layout, float epsilon, float gain_offset = 0)
+      : layout(layout), epsilon(epsilon), gain_offset(gain_offset) {}
 
   std::string_view name() const override { return "head_norm"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
@@ -21,6 +22,7 @@ struct HeadNorm final : Op {
 
   HeadLayout layout;
   float epsilon;
+  float gain_offset;  ///< As in Norm.
 };
 
 /// (dy, qkv, query gain, key gain) -> (dqkv, the query gain's gradient, the key gain's). The last two are
@@ -29,7 +31,8 @@ struct HeadNormBackward final : Op {
   /// How many partial sums a GPU's blocks write to the workspace.
   static int64_t gpu_partials(int64_t tokens);
 
-  HeadNormBackward(HeadLayout layout, float epsilon) : layout(layout), epsilon(epsilon) {}
+  HeadNormBackward(HeadLayout layout, float epsilon, float gain_offset = 0)
+      : layout(layout), epsilon(epsilon), gain_offset(gain_offset) {}
 
   std::string_view name() const override { return "head_norm"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
@@ -39,10 +42,11 @@ struct HeadNormBackward final : Op {
 
   HeadLayout layout;
   float epsilon;
+  float gain_offset;  ///< As in Norm.
 };
 
 /// Qwen3's q_norm and k_norm.
 Tensor normalise_heads(Tensor qkv, Tensor query_gain, Tensor key_gain, HeadLayout layout, float epsilon,
-                       Where where = Where::current());
+                       float gain_offset = 0, Where where = Where::current());
 
 }  // namespace lockstep

@@ -5,10 +5,12 @@ namespace lockstep {
 
 std::vector<TensorSpec> Rope::infer(std::span<const TensorSpec> inputs) const {
   require(inputs.size() == 2 && is_floating(inputs[0].dtype) && inputs[0].shape.size() == 3 &&
-              inputs[0].columns() == layout.packed_width() && layout.head_dim % 2 == 0,
-          "packed queries, keys and values with heads of even size, and a table", inputs);
-  require(inputs[1] == TensorSpec{DType::f32, {inputs[0].shape[1], layout.head_dim}},
-          "an fp32 table of [length, head_dim]", inputs);
+              inputs[0].columns() == layout.packed_width(),
+          "packed queries, keys and values, and a table", inputs);
+  const int64_t rotated = inputs[1].columns();
+  require(inputs[1] == TensorSpec{DType::f32, {inputs[0].shape[1], rotated}} && rotated % 2 == 0 &&
+              rotated <= layout.head_dim,
+          "an fp32 table of [length, an even number of a head's elements]", inputs);
   return {inputs[0]};
 }
 

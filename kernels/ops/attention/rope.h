@@ -5,8 +5,8 @@
 namespace lockstep {
 
 /// (qkv, table) -> qkv with its queries and keys rotated by their position; values pass through.
-/// As in transformers, element i of a head pairs with element i + head_dim / 2. The table is FP32
-/// [length, head_dim]: for each position, the pairs' cosines followed by their sines.
+/// The table is FP32 [length, 2 pairs]: for each position, the pairs' cosines followed by their sines. As in
+/// transformers, element i of a head pairs with element i + pairs, and any elements after those stay.
 struct Rope final : Op {
   explicit Rope(HeadLayout layout, bool inverse = false) : layout(layout), inverse(inverse) {}
 

@@ -48,11 +48,11 @@ std::optional<ShardingRule> SwiGlu::sharding(const Signature& signature) const {
 }
 
 void SwiGlu::backward(Backward& pass) const {
-  pass.add_gradient(0, record(SwiGluBackward(), {pass.output_gradient(), pass.input(0)})[0]);
+  pass.add_gradient(0, record(SwiGluBackward(kind), {pass.output_gradient(), pass.input(0)})[0]);
 }
 
 Tensor SwiGlu::remake(std::span<const Tensor> inputs, std::span<const Tensor> /*outputs*/) const {
-  return swiglu(inputs[0]);
+  return glu(inputs[0], kind);
 }
 
 std::vector<TensorSpec> SwiGluBackward::infer(std::span<const TensorSpec> inputs) const {
@@ -97,8 +97,12 @@ Tensor gelu_tanh(Tensor x, Where where) {
   return activate(x, ActivationKind::gelu_tanh, where);
 }
 
+Tensor glu(Tensor gate_and_up, ActivationKind kind, Where where) {
+  return record(SwiGlu(kind), {gate_and_up}, where)[0];
+}
+
 Tensor swiglu(Tensor gate_and_up, Where where) {
-  return record(SwiGlu(), {gate_and_up}, where)[0];
+  return glu(gate_and_up, ActivationKind::silu, where);
 }
 
 }  // namespace lockstep

@@ -5,9 +5,11 @@
 
 namespace lockstep {
 
+constexpr float kUsualLeak = 0.01F;
+
 /// (x) -> f(x), element by element.
 struct Activation final : Op {
-  explicit Activation(ActivationKind kind, float leak = 0.01F) : kind(kind), leak(leak) {}
+  explicit Activation(ActivationKind kind, float leak = kUsualLeak) : kind(kind), leak(leak) {}
 
   std::string_view name() const override;
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
@@ -40,20 +42,28 @@ struct ActivationBackward final : Op {
   bool sums_columns;
 };
 
-/// (x) -> silu(gate) · up, where each row of x is its gate half followed by its up half.
+/// (x) -> f(gate) · up, where each row of x is its gate half followed by its up half.
 struct SwiGlu final : Op {
-  std::string_view name() const override { return "swiglu"; }
+  explicit SwiGlu(ActivationKind kind = ActivationKind::silu) : kind(kind) {}
+
+  std::string_view name() const override { return kind == ActivationKind::silu ? "swiglu" : "glu"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   std::optional<ShardingRule> sharding(const Signature& signature) const override;
   void backward(Backward& pass) const override;
   Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
+
+  ActivationKind kind;
 };
 
 /// (dy, x) -> dx.
 struct SwiGluBackward final : Op {
-  std::string_view name() const override { return "swiglu"; }
+  explicit SwiGluBackward(ActivationKind kind = ActivationKind::silu) : kind(kind) {}
+
+  std::string_view name() const override { return kind == ActivationKind::silu ? "swiglu" : "glu"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 1; }
+
+  ActivationKind kind;
 };
 
 }  // namespace lockstep

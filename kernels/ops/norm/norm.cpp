@@ -23,8 +23,9 @@ void Norm::backward(Backward& pass) const {
   const Tensor normalised = adds_residual ? pass.output(2) : pass.input(0);
   Tensor dx = adds_residual ? pass.output_gradient(2) : Tensor();
   if (const Tensor dy = pass.output_gradient(0)) {
-    const auto gradients =
-        record(NormBackward(kind), {dy, normalised, pass.input(gain_index()), pass.output(1), dx});
+    NormBackward op(kind);
+    op.gain_offset = gain_offset;
+    const auto gradients = record(op, {dy, normalised, pass.input(gain_index()), pass.output(1), dx});
     dx = gradients[0];
     pass.add_gradient(gain_index(), gradients[1]);
     if (kind == NormKind::layer) pass.add_gradient(gain_index() + 1, gradients[2]);
@@ -35,7 +36,9 @@ void Norm::backward(Backward& pass) const {
 
 Tensor Norm::remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
   const Tensor bias = kind == NormKind::layer ? inputs.back() : Tensor();
-  return record(Norm(kind, epsilon), {adds_residual ? outputs[2] : inputs[0], inputs[gain_index()], bias})[0];
+  Norm plain = *this;
+  plain.adds_residual = false;
+  return record(plain, {adds_residual ? outputs[2] : inputs[0], inputs[gain_index()], bias})[0];
 }
 
 std::vector<TensorSpec> NormBackward::infer(std::span<const TensorSpec> inputs) const {
@@ -64,8 +67,10 @@ Tensor layer_norm(Tensor x, Tensor gain, Tensor bias, float epsilon, Where where
   return record(Norm(NormKind::layer, epsilon), {x, gain, bias}, where)[0];
 }
 
-Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Where where) {
-  return record(Norm(NormKind::rms, epsilon), {x, gain}, where)[0];
+Tensor rms_norm(Tensor x, Tensor gain, float epsilon, float gain_offset, Where where) {
+  Norm op(NormKind::rms, epsilon);
+  op.gain_offset = gain_offset;
+  return record(op, {x, gain}, where)[0];
 }
 
 }  // namespace lockstep

@@ -33,6 +33,7 @@ struct Norm final : Op {
   NormKind kind;
   float epsilon;
   bool adds_residual;
+  float gain_offset = 0;  ///< Is added to the gain in FP32, as Gemma adds 1.
 };
 
 /// (dy, x, gain, stats, [dsum]) -> (dx + dsum, dgain, [dbias], [total]), where x is what was normalised.
@@ -51,9 +52,10 @@ struct NormBackward final : Op {
 
   NormKind kind;
   bool sums_columns;
+  float gain_offset = 0;
 };
 
 Tensor layer_norm(Tensor x, Tensor gain, Tensor bias, float epsilon, Where where = Where::current());
-Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Where where = Where::current());
+Tensor rms_norm(Tensor x, Tensor gain, float epsilon, float gain_offset = 0, Where where = Where::current());
 
 }  // namespace lockstep

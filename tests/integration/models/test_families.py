@@ -1,4 +1,4 @@
-"""Mistral, Qwen2 and Qwen3 follow transformers, and evaluation's figures follow PyTorch."""
+"""Llama's relatives follow transformers, and evaluation's figures follow PyTorch."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import cases
 from harness import FP32_TOLERANCE, ONE_RANK, Layout, needs_emulator
-from variants import FAMILIES
+from variants import FAMILIES, RELATIVES
 
 SHARDED = [
     ("mistral", Layout(tensor=2, micro_batch=3)),
@@ -17,6 +17,11 @@ SHARDED = [
     ("qwen2_windows", Layout(tensor=2, pipeline=2, recompute="selective")),
     ("qwen3", Layout(tensor=4)),  # Two ranks to a key/value head.
     ("qwen3_windows", Layout(data=2, tensor=2, zero=3, sequence=True, recompute="full")),
+    ("smollm3", Layout(tensor=2, pipeline=2)),
+    ("olmo2", Layout(tensor=4, sequence=True)),
+    ("olmo3", Layout(data=2, tensor=2, zero=3, recompute="full")),
+    ("phi3", Layout(tensor=4, micro_batch=3)),
+    ("gemma3", Layout(tensor=2, pipeline=2, sequence=True, recompute="selective")),
 ]
 
 
@@ -32,7 +37,15 @@ def test_every_family_matches_transformers(experiment, name, layout):
 
 @needs_emulator
 @pytest.mark.parametrize(
-    ("name", "layout"), [("mistral", ONE_RANK), ("qwen3_windows", Layout(tensor=2))], ids=str
+    ("name", "layout"),
+    [
+        ("mistral", ONE_RANK),
+        ("qwen3_windows", Layout(tensor=2)),
+        ("olmo2", Layout(tensor=2)),
+        ("phi3", ONE_RANK),
+        ("gemma3", ONE_RANK),
+    ],
+    ids=str,
 )
 def test_windows_and_head_norms_run_on_emulated_gpus(experiment, name, layout):
     experiment(name).assert_starts_like_pytorch(layout=layout, emulated=True)
@@ -82,3 +95,35 @@ def test_a_null_window_is_none_and_an_absent_one_is_4096(experiment):
     assert absent == loss(sliding_window=4096)
     assert null == pytest.approx(loss(sliding_window=8192), abs=1e-6)
     assert abs(absent - null) > FP32_TOLERANCE
+
+
+@pytest.mark.parametrize("name", RELATIVES)
+@pytest.mark.parametrize("layout", [ONE_RANK, Layout(data=2, tensor=2, sequence=True)], ids=str)
+def test_adapters_on_packed_rows_match_peft(experiment, name, layout):
+    job = experiment(f"{name}_lora_uneven")
+    run = job.train(layout=layout)
+    assert "without padding" in run.stdout
+    job.assert_matches_pytorch(run)
+
+
+@pytest.mark.parametrize("name", [*RELATIVES, "qwen3_yarn"])
+def test_a_folder_that_transformers_saved_trains_and_exports_as_the_same_model(experiment, name):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    job = experiment(name)
+    AutoModelForCausalLM.from_pretrained(job.folder / "model").save_pretrained(job.folder / "saved")
+    run = job.train("model.from=saved")
+    job.assert_matches_pytorch(run)
+
+    model, report = AutoModelForCausalLM.from_pretrained(run.output / "model", output_loading_info=True)
+    assert not any(report.values()), report
+    data = job.files["eval.h5"]
+    tokens = torch.tensor(data["tokens"].astype(np.int64))
+    loss = model(tokens, labels=tokens.where(torch.tensor(data["loss_mask"] > 0), cases.IGNORED)).loss
+    assert loss.item() == pytest.approx(run["eval_loss"][-1], abs=FP32_TOLERANCE)
+
+
+def test_longrope_refuses_a_sequence_that_would_need_its_long_factors(experiment):
+    run = experiment("phi3").attempt("model.original_max_position_embeddings=10")
+    run.failed("config", "original_max_position_embeddings", "LongRoPE")

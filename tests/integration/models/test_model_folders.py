@@ -8,7 +8,7 @@ from safetensors.numpy import save, save_file
 
 import cases
 from harness import FP32_TOLERANCE, TWO_BY_TWO, Layout
-from variants import ALL_CASES
+from variants import ALL_CASES, RELATIVES
 
 
 def assert_loads(job, **options):
@@ -113,7 +113,7 @@ def test_unknown_rope_scaling_is_refused(experiment):
     [
         ("mistral", {"model_type": "mixtral"}, ["model_type", "mixtral"]),
         ("mistral", {"hidden_act": "gelu"}, ["hidden_act", "gelu"]),
-        ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 4.0}}, ["rope_scaling", "yarn"]),
+        ("qwen2", {"rope_scaling": {"type": "dynamic", "factor": 4.0}}, ["rope_scaling", "dynamic"]),
         ("qwen2", {"quantization_config": {"quant_method": "awq"}}, ["quantization_config"]),
         ("qwen2", {"layer_types": ["full_attention"]}, ["layer_types", "2 layers"]),
         ("qwen3", {"layer_types": ["sliding_attention"] * 2}, ["layer_types", "use_sliding_window"]),
@@ -235,6 +235,7 @@ def test_a_config_that_transformers_saved_loads_and_means_the_same_once_exported
         ("mistral", True),
         ("qwen2_windows", True),
         ("qwen3_windows", True),
+        *((name, True) for name in RELATIVES),
     ],
 )
 def test_transformers_gets_the_same_loss_from_an_export(experiment, name, fresh):

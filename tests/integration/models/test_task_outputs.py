@@ -133,7 +133,17 @@ def test_a_head_of_another_shape_starts_fresh(tmp_path):
     assert config.get("num_labels") == CLASSES + 2 and "id2label" not in config
 
 
-@pytest.mark.parametrize("name", ["resnet_bottleneck", "bert_masked_lm", "bert_classifier", "bert_embedding"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "resnet_bottleneck",
+        "bert_masked_lm",
+        "bert_classifier",
+        "bert_embedding",
+        "roberta_masked_lm",
+        "xlm_roberta_classifier",
+    ],
+)
 def test_transformers_gets_the_same_loss_from_the_export_of_a_fresh_model(tmp_path, name):
     import torch
 

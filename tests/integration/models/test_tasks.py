@@ -32,6 +32,8 @@ SPREAD = [
     ("bert_max_pooling", Layout(tensor=2, sequence=True)),
     ("bert_lamb", Layout(data=2, tensor=2, zero=1)),
     ("bert_muon", Layout(tensor=2, pipeline=2)),
+    ("roberta_masked_lm", Layout(tensor=2, pipeline=2, sequence=True)),
+    ("xlm_roberta_classifier", Layout(data=2, tensor=2, zero=3)),
     ("gpt2_lamb", Layout(data=2, tensor=2, zero=3)),
     ("gpt2_muon", Layout(data=2, tensor=2, zero=2)),
     ("llama_muon", Layout(data=3, zero=3)),
@@ -64,6 +66,7 @@ def test_every_case_matches_pytorch(tmp_path, name, layout):
         ("resnet_basic", ONE_RANK),
         ("bert_lamb", ONE_RANK),
         ("bert_symmetric", Layout(data=2)),
+        ("xlm_roberta_classifier", ONE_RANK),
     ],
     ids=str,
 )
