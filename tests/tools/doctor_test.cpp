@@ -23,8 +23,9 @@ TEST(Doctor, BlamesOnlyTheKernelWhoseLastElementIsAPercentOff) {
                             });
   const KernelCheck check = check_kernels(device);
   ASSERT_THAT(check.failures, testing::Each(testing::StartsWith("column_sum")));
-  EXPECT_THAT(check.failures,
-              testing::Contains(testing::HasSubstr("in fp32: of its output fp32[256], element 255")));
+  EXPECT_THAT(
+      check.failures,
+      testing::Contains(testing::StartsWith("column_sum in fp32: of its output fp32[264], element 263")));
 }
 
 }  // namespace
