@@ -116,7 +116,8 @@ class ArrayDataset final : public FileDataset<ArrayFile> {
     }
     add_source(std::move(opened));
     set_shuffle_warning(plan_sample_reads(arrays, open_files()));
-    format_ = {{DType::f32, files().front()->view().shape()}, needs.target_spec()};
+    format_.inputs = {DType::f32, files().front()->view().shape()};
+    format_.targets = needs.target_spec();
   }
 
   SampleFormat format() const override { return format_; }

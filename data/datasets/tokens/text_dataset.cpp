@@ -94,7 +94,8 @@ class TextDataset final : public TokenDataset<TextFile> {
       special_tokens_ = special.all;
       if (masks) masking_ = masking_of(source.options, special, needs.vocabulary, first_file());
     }
-    format_ = {{DType::i32, {std::ssize(files().front()->rows()), length}}, needs.target_spec(length)};
+    format_.inputs = {DType::i32, {std::ssize(files().front()->rows()), length}};
+    format_.targets = needs.target_spec(length);
     files().front()->check_labels_are_hidden();
     for (const auto& file : files()) {
       file->check_padding(source.options, needs.padding);
