@@ -14,11 +14,15 @@ namespace {
 constexpr std::string_view kExportMerged = "Export it without --adapter.";
 
 // Keys that act only in training, or that describe the head, which whoever loads an adapter chooses.
-bool leaves_the_base_alone(const std::string& key) {
-  const std::set<std::string> others{"initializer_range", "task", "num_labels", "problem_type", "pooling",
-                                     "normalize", "truncate_dim", "input_shape", "gradient_checkpointing",
-                                     // Where positions are learnt, the weights' shapes speak for it.
-                                     "max_position_embeddings"};
+bool leaves_the_base_alone(const std::string& key, const nlohmann::json& config) {
+  if (key == "max_position_embeddings") {
+    // These scalings take defaults from it. Where positions are learnt, the weights' shapes speak for it.
+    const std::string scaling = config.value("/rope_scaling/rope_type"_json_pointer, "default");
+    return scaling == "default" || scaling == "linear" || scaling == "llama3";
+  }
+  const std::set<std::string> others{"initializer_range", "task",        "num_labels",
+                                     "problem_type",      "pooling",     "normalize",
+                                     "truncate_dim",      "input_shape", "gradient_checkpointing"};
   return others.contains(key) || std::ranges::count(kInertModelKeys, key) > 0 ||
          key.find("dropout") != std::string::npos || key.ends_with("_pdrop");
 }
@@ -36,7 +40,7 @@ void refuse_overrides(const ModelMetadata& metadata) {
   for (const KeyNote& note : ours.notes().keys) {
     const nlohmann::json ran = trained.value(note.name(), nlohmann::json());
     const nlohmann::json given = base.value(note.name(), nlohmann::json());
-    if (ran == given || leaves_the_base_alone(note.name())) continue;
+    if (ran == given || leaves_the_base_alone(note.name(), trained)) continue;
     fail(Category::config,
          "an adapter cannot hold this model: model.{} was {}, and PEFT would take {} from {}\n{}",
          note.name(), ran.dump(), given.dump(), (*metadata.base / "config.json").string(), kExportMerged);

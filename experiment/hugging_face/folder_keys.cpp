@@ -44,7 +44,7 @@ constexpr auto kUnreadKeys = std::to_array<UnreadKeys>({
      "mlp_bias use_sliding_window",
      "false"},
     {FolderFile::config, "is_causal", "true"},
-    {FolderFile::config, "pruned_heads", "{}"},
+    {FolderFile::config, "pruned_heads auto_map", "{}"},
 
     // The caller decides how long and how many.
     {FolderFile::generation, "max_length max_time num_return_sequences"},

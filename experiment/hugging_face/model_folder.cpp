@@ -87,6 +87,11 @@ std::string respell_rope(std::string_view config) {
   if (is_by_type) parameters = parameters.value("full_attention", json());
   if (!is_by_type) keys.erase("rope_parameters");
   json scaling = keys.value("rope_scaling", json());
+  if (is_by_type && scaling.is_object()) {
+    // It has replaced that section in training, and transformers would merge the two.
+    keys["rope_parameters"]["full_attention"] = scaling;
+    keys["rope_parameters"]["full_attention"]["rope_theta"] = keys.value("rope_theta", json());
+  }
   if (scaling.is_null()) scaling = parameters;
   keys.erase("rope_scaling");
   if (scaling.is_object() && scaling.value("rope_type", "default") != "default") {

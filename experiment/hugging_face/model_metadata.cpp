@@ -47,6 +47,7 @@ json config_of(const Experiment& experiment) {
   json config = json::parse(experiment.config.model.to_json({"from", "_name_or_path"}));
   // By its age, transformers tells whether a Mistral tokenizer needs mending. Others get ours on export.
   if (config["model_type"] != "mistral") config.erase("transformers_version");
+  if (config["model_type"] == "phi3") config.erase("auto_map");  // the export lacks its Python files
   spell_labels(config, experiment.config.model);
   config["architectures"] = {model.folders.architecture};
   if (model.task == Task::classification || model.task == Task::multi_label || model.task == Task::regression)

@@ -50,11 +50,13 @@ BertConfig::BertConfig(const Settings& settings, BertFamily relative)
   vocabulary = settings.get<int64_t>(kVocabularyKey, family.vocabulary, kTableRows);
   positions = settings.get<int64_t>(kPositionsKey, 512, kTableRows);
   if (family.is_roberta) {
-    const Key key = about("pad_token_id", "The table of positions is used from the row after this one");
-    first_position =
-        1 + static_cast<int>(settings.get<int64_t>(key, 1, at_least(0).at_most(kTableRows.high)));
+    // Resuming and adapters take this key to leave the function alone, so it cannot vary.
+    if (settings.get<int64_t>("pad_token_id", 1) != 1)
+      settings.refuse("pad_token_id", "RoBERTa's positions count from it, and only 1 is supported");
+    first_position = 2;
     positions -= first_position;
-    if (positions < 1) settings.refuse("pad_token_id", "it leaves none of max_position_embeddings to use");
+    if (positions < 1) settings.refuse("max_position_embeddings", "RoBERTa does not use the first two");
+    states_its_length = !settings.has("default_max_length");
   }
   token_types = settings.get<int64_t>(about("type_vocab_size", "The number of token types"), 2, kTableRows);
   width = settings.get<int64_t>(kWidthKey, 768, kWidth);
@@ -100,6 +102,8 @@ ModelTraits BertConfig::traits() const {
   } else if (task == Task::embedding) {
     folders.architecture = family.class_prefix + "Model";
     folders.files = sentence_transformer_files(*this);
+    if (states_its_length)
+      folders.files["sentence_bert_config.json"] = fmt::format("{{\"max_seq_length\": {}}}\n", positions);
   }
   return {.task = task,
           .inputs = Inputs::tokens,
@@ -107,8 +111,7 @@ ModelTraits BertConfig::traits() const {
           .vocabulary = vocabulary,
           .token_types = token_types,
           .positions = positions,
-          .positions_key =
-              family.is_roberta ? "max_position_embeddings - pad_token_id - 1" : "max_position_embeddings",
+          .positions_key = family.is_roberta ? "max_position_embeddings - 2" : "max_position_embeddings",
           .learned_positions = true,
           .folders = folders};
 }

@@ -32,6 +32,8 @@ struct BertConfig {
   int64_t vocabulary, positions, token_types, width, layers, inner_width;
   int heads;
   int first_position = 0;
+  bool states_its_length =
+      false;  ///< sentence-transformers would take all of the table's rows for positions.
   ActivationKind activation;
   double hidden_dropout, attention_dropout, classifier_dropout;
   double norm_epsilon;

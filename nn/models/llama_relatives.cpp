@@ -106,6 +106,12 @@ LlamaConfig LlamaConfig::phi3(const Settings& settings) {
   // Keys of the published folders, which transformers does not read.
   settings.find<double>("interpolate_factor", at_least(1).at_most(1));
   settings.find<int64_t>("full_attn_mod", at_least(1).at_most(1));
+  // Microsoft's folders carry a copy of the class that transformers now has itself.
+  if (settings.has("auto_map")) {
+    const auto code = settings.section("auto_map").find<std::string>("AutoModelForCausalLM");
+    if (code && !code->ends_with("modeling_phi3.Phi3ForCausalLM"))
+      settings.refuse("auto_map", "it asks for the folder's own Python code");
+  }
   if (settings.find<bool>("lm_head_bias").value_or(false))
     settings.refuse("lm_head_bias", "the head has no bias");
   LlamaConfig config(settings, {.architecture = "Phi3ForCausalLM",

@@ -58,8 +58,14 @@ void RopeConfig::read_rotated_share(const Settings& settings, const Family& fami
           ? settings.find<double>(about("partial_rotary_factor", "The share of a head that is rotated", "1"),
                                   above(0).at_most(1))
           : settings.find<double>("partial_rotary_factor", at_least(1).at_most(1));
-  rotated_share_ = share.value_or(rotated_share_);
-  if (rotated_share_ < 1) model_.record<double>("partial_rotary_factor", rotated_share_);
+  if (!share) return;
+  if (rotated_share_ && *rotated_share_ != *share) {
+    settings.refuse("partial_rotary_factor",
+                    fmt::format("model.partial_rotary_factor is also given as {}. Set one of them to null",
+                                *rotated_share_));
+  }
+  rotated_share_ = share;
+  if (*share < 1) model_.record<double>("partial_rotary_factor", *share);
 }
 
 void RopeConfig::read_scaling(const Settings& scaling, const Family& family) {
@@ -144,7 +150,7 @@ double RopeConfig::kept_share(int pair, int rotated, float frequency) const {
 }
 
 void RopeConfig::apply(SelfAttention::Options& attention) const {
-  const int rotated = static_cast<int>(attention.layout.head_dim * rotated_share_);
+  const int rotated = static_cast<int>(attention.layout.head_dim * rotated_share_.value_or(1));
   if (rotated == 0 || rotated % 2 != 0)
     model_.refuse("partial_rotary_factor",
                   fmt::format("that rotates {} elements of a head, which is no number of pairs", rotated));

@@ -45,7 +45,7 @@ class RopeConfig {
 
   Settings model_;
   double theta_;
-  double rotated_share_ = 1;
+  std::optional<double> rotated_share_;
   Scaling scaling_ = Scaling::none;
   double factor_ = 1;
   double scale_ = 1;

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import networks
 import task_data
 from cases import GPT2, LENGTH, LLAMA, OPTIMIZER, SCHEDULE, TRAIN, VOCABULARY
-from task_data import CLASSES, COLUMNS, PAD
+from task_data import CLASSES, COLUMNS
 
 # Some gradients, such as that of BERT's key bias, are zero but for rounding. A large epsilon keeps that noise
 # from becoming full-sized steps.
@@ -219,7 +219,7 @@ CLASSIFIER = BERT | {"architectures": ["BertForSequenceClassification"]}
 ENCODER = BERT | {"architectures": ["BertModel"]}
 SHALLOW_ENCODER = ENCODER | {"num_hidden_layers": 1}
 # Its head's activation is GELU, whatever that of the blocks.
-ROBERTA = BERT | {"model_type": "roberta", "pad_token_id": PAD, "hidden_act": "silu", "layer_norm_eps": 1e-5}
+ROBERTA = BERT | {"model_type": "roberta", "pad_token_id": 1, "hidden_act": "silu", "layer_norm_eps": 1e-5}
 XLM_ROBERTA = ROBERTA | {"model_type": "xlm-roberta"}
 
 ENCODERS = {

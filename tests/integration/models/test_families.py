@@ -106,15 +106,16 @@ def test_adapters_on_packed_rows_match_peft(experiment, name, layout):
     job.assert_matches_pytorch(run)
 
 
-@pytest.mark.parametrize("name", [*RELATIVES, "qwen3_yarn"])
-def test_a_folder_that_transformers_saved_trains_and_exports_as_the_same_model(experiment, name):
-    import torch
+def save_with_transformers(job):
     from transformers import AutoModelForCausalLM
 
-    job = experiment(name)
     AutoModelForCausalLM.from_pretrained(job.folder / "model").save_pretrained(job.folder / "saved")
-    run = job.train("model.from=saved")
-    job.assert_matches_pytorch(run)
+    return "model.from=saved"
+
+
+def assert_transformers_agrees(job, run):
+    import torch
+    from transformers import AutoModelForCausalLM
 
     model, report = AutoModelForCausalLM.from_pretrained(run.output / "model", output_loading_info=True)
     assert not any(report.values()), report
@@ -122,6 +123,45 @@ def test_a_folder_that_transformers_saved_trains_and_exports_as_the_same_model(e
     tokens = torch.tensor(data["tokens"].astype(np.int64))
     loss = model(tokens, labels=tokens.where(torch.tensor(data["loss_mask"] > 0), cases.IGNORED)).loss
     assert loss.item() == pytest.approx(run["eval_loss"][-1], abs=FP32_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", [*RELATIVES, "qwen3_yarn"])
+def test_a_folder_that_transformers_saved_trains_and_exports_as_the_same_model(experiment, name):
+    job = experiment(name)
+    run = job.train(save_with_transformers(job))
+    job.assert_matches_pytorch(run)
+    assert_transformers_agrees(job, run)
+
+
+@pytest.mark.parametrize("name", ["olmo3", "gemma3"])
+@pytest.mark.parametrize("scaling", ["{rope_type: default}", "{rope_type: yarn, factor: 16}"])
+def test_another_scaling_replaces_that_of_a_layer_type_in_the_export_too(experiment, name, scaling):
+    job = experiment(name)
+    assert_transformers_agrees(job, job.train(save_with_transformers(job), f"model.rope_scaling={scaling}"))
+
+
+def test_two_rotated_shares_are_refused(experiment):
+    job = experiment("phi3")
+    run = job.attempt(save_with_transformers(job), "model.partial_rotary_factor=1")
+    run.failed("config", "partial_rotary_factor", "also given as 1")
+
+
+def test_an_adapter_is_refused_if_longrope_was_scaled_for_another_length(experiment):
+    job = experiment("phi3_lora_uneven")
+    run = job.train("model.max_position_embeddings=2048", "train.steps=1")
+    job.command("export", run.output, "out", "--adapter").failed("config", "max_position_embeddings was 2048")
+
+
+def test_phi_may_name_its_copy_of_transformers_code_and_no_other(experiment):
+    job = experiment("phi3")
+    code = {
+        "AutoConfig": "configuration_phi3.Phi3Config",
+        "AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM",
+    }
+    job.write_model(job.model | {"auto_map": code})
+    assert "auto_map" not in (job.train("train.steps=1").output / "model/config.json").read_text()
+    job.write_model(job.model | {"auto_map": {"AutoModelForCausalLM": "own.Model"}})
+    job.attempt(output="other").failed("config", "auto_map")
 
 
 def test_longrope_refuses_a_sequence_that_would_need_its_long_factors(experiment):

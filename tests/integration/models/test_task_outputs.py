@@ -156,3 +156,9 @@ def test_transformers_gets_the_same_loss_from_the_export_of_a_fresh_model(tmp_pa
     theirs = evaluate(job.case, model, samples(job.case, "eval", torch.float64))
     assert exported(run)["architectures"] == job.model["architectures"]
     assert run["eval_loss"][-1] == pytest.approx(theirs["eval_loss"], abs=FP32_TOLERANCE)
+
+
+def test_a_roberta_sentence_transformer_stops_short_of_the_unused_positions(tmp_path):
+    job = Task("xlm_roberta_embedding", tmp_path)
+    limit = exported(job.train("train.steps=1"), "sentence_bert_config.json")
+    assert limit == {"max_seq_length": job.model["max_position_embeddings"] - 2}
