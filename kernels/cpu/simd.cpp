@@ -37,7 +37,7 @@ HWY_INLINE IntVec f16_magnitude(Vec magnitude) {
   return hn::IfThenElse(bits < hn::BitCast(kInts, splat(0x1p-14F)), denormal, normal);
 }
 
-/// Whether it is BF16 or FP16, and not FP32.
+/// Whether it is BF16 or FP16, and not FP32. A new type also needs its size in View::operator+.
 HWY_INLINE bool is_half(DType dtype) {
   switch (dtype) {
     case DType::f32:

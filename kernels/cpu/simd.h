@@ -162,7 +162,9 @@ class View {
   DType dtype() const { return dtype_; }
 
   View operator+(int64_t elements) const {
-    return {static_cast<Byte*>(data_) + elements * static_cast<int64_t>(size_of(dtype_)), dtype_};
+    // With size_of's switch here, GCC splits loops and fuses multiply-adds differently, and results change.
+    const size_t size = dtype_ == DType::bf16 || dtype_ == DType::f16 ? 2 : 4;
+    return {static_cast<Byte*>(data_) + elements * static_cast<int64_t>(size), dtype_};
   }
 
   /// Lanes past the array's end are zero.
