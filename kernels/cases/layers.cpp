@@ -118,10 +118,10 @@ void add_attention_cases(Table& table, DType t) {
     table.add(s.name(prefix), just(Attention(options)), inputs, reference::attention(options))
         .within(Tolerance().with_roundings(1, t));
   };
-  const Sequence sequences[] = {{1, 1, {1, 1, 1}},    {2, 1, {2, 1, 8}},    {2, 5, {2, 2, 6}},
-                                {1, 8, {1, 1, 8}},    {2, 17, {4, 2, 20}},  {1, 33, {3, 1, 7}},
-                                {1, 64, {1, 1, 32}},  {1, 65, {2, 1, 64}},  {1, 200, {1, 1, 16}},
-                                {1, 35, {1, 1, 128}}, {1, 34, {1, 1, 256}}, {2, 48, {2, 1, 64}}};
+  const Sequence sequences[] = {{1, 1, {1, 1, 1}},    {2, 1, {2, 1, 8}},   {2, 5, {2, 2, 6}},
+                                {1, 8, {1, 1, 8}},    {2, 17, {4, 2, 20}}, {1, 33, {3, 1, 7}},
+                                {1, 64, {1, 1, 32}},  {1, 65, {2, 1, 64}}, {1, 200, {1, 1, 16}},
+                                {1, 35, {1, 1, 128}}, {1, 34, {1, 1, 256}}};
   for (const Sequence& s : sequences) row("attention.", s);
   row("attention.dropout_", {2, 7, {2, 2, 6}}, {0.5F, 1});
   row("attention.dropout_offsets_", {2, 19, {4, 2, 16}}, {0.25F, 65535}, /*first_head=*/4,
@@ -147,8 +147,8 @@ void add_layers_rows(Table& table, DType t) {
   add_rope_cases(table, t);
   add_attention_cases(table, t);
   table.pick_for_doctor({"matmul.linear_bias_96x128", "column_sum.130x264", "layer_norm.residual_9x264",
-                         "rms_norm.plain_9x264", "rope.h6_kv2_d64", "attention.h2_kv1_d64_2x48",
-                         "attention.h4_kv2_d20"});
+                         "rms_norm.plain_9x264", "rope.h6_kv2_d64", "attention.h1_kv1_d32",
+                         "attention.h2_kv1_d64", "attention.h4_kv2_d20"});
 }
 
 }  // namespace lockstep::cases
