@@ -60,7 +60,10 @@ json config_of(const Experiment& experiment) {
 
   config = json::parse(respell_rope(config.dump(-1, ' ', false, json::error_handler_t::replace)));
   // Left out, they would default to the ids of the family's original tokenizer.
-  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) config.emplace(key, nullptr);
+  for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
+  for (const char* padded : {"smollm3", "olmo2", "olmo3", "phi3", "gemma3_text"}) {
+    if (config["model_type"] == padded) config.emplace("pad_token_id", nullptr);
+  }
   if (const auto end = experiment.train_data->end_of_text(); end && config["eos_token_id"].is_null())
     config["eos_token_id"] = *end;
   return config;
