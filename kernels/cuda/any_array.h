@@ -18,6 +18,19 @@ __device__ inline Octet octet_of(float value) {
   return {{value, value, value, value, value, value, value, value}};
 }
 
+/// AnyArray tells types apart by chains of `if`, since nvcc copies loads and stores into a switch's branches.
+/// This switch stops the build when a new type has yet to join those chains.
+__device__ constexpr int64_t any_array_bytes(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+    case DType::bf16:
+    case DType::f16:
+    case DType::i32:
+      break;
+  }
+  return dtype == DType::bf16 || dtype == DType::f16 ? 2 : 4;
+}
+
 template <class Void>
 struct AnyArray {
   template <class T>
@@ -26,35 +39,29 @@ struct AnyArray {
   }
 
   __device__ AnyArray operator+(int64_t elements) const {
-    return {as<char>() + elements * static_cast<int64_t>(size_of(dtype)), dtype};
+    return {as<char>() + elements * any_array_bytes(dtype), dtype};
   }
 
   /// It may be int32.
   __device__ float operator[](int64_t index) const {
-    switch (dtype) {
-      case DType::f32:
-        return as<float>()[index];
-      case DType::bf16:
-        return to_float(as<__nv_bfloat16>()[index]);
-      case DType::f16:
-        return to_float(as<__half>()[index]);
-      case DType::i32:
-        break;
-    }
-    return static_cast<float>(as<int32_t>()[index]);
+    if (dtype == DType::f32) return as<float>()[index];
+    if (dtype == DType::i32) return static_cast<float>(as<int32_t>()[index]);
+    return dtype == DType::bf16 ? to_float(as<__nv_bfloat16>()[index]) : to_float(as<__half>()[index]);
   }
 
   __device__ void set(int64_t index, float value) const {
-    branch_on_type(dtype, [&]<class T>(T) { as<T>()[index] = from_float<T>(value); });
+    if (dtype == DType::f32) as<float>()[index] = value;
+    if (dtype == DType::bf16) as<__nv_bfloat16>()[index] = from_float<__nv_bfloat16>(value);
+    if (dtype == DType::f16) as<__half>()[index] = from_float<__half>(value);
   }
 
   /// The first elements, with `filler` in the place of those past the `remaining` that there are.
   __device__ Octet octet(int64_t remaining, float filler = 0) const {
-    Octet values = {};
     if (is_packed(remaining)) {
-      branch_on_type(dtype, [&]<class T>(T) { values = to_floats(*as<Pack<T, kOctet>>()); });
-      return values;
+      if (dtype == DType::f32) return *as<Octet>();
+      return dtype == DType::bf16 ? to_floats(*as<Pack<__nv_bfloat16>>()) : to_floats(*as<Pack<__half>>());
     }
+    Octet values;
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) values[i] = i < remaining ? (*this)[i] : filler;
     return values;
@@ -79,8 +86,10 @@ struct AnyArray {
 
   __device__ void set_octet(Octet values, int64_t remaining) const {
     if (is_packed(remaining)) {
-      return branch_on_type(
-          dtype, [&]<class T>(T) { *as<Pack<T, kOctet>>() = from_floats<Pack<T, kOctet>>(values); });
+      if (dtype == DType::f32) *as<Octet>() = values;
+      if (dtype == DType::bf16) *as<Pack<__nv_bfloat16>>() = from_floats<Pack<__nv_bfloat16>>(values);
+      if (dtype == DType::f16) *as<Pack<__half>>() = from_floats<Pack<__half>>(values);
+      return;
     }
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) {
@@ -89,7 +98,7 @@ struct AnyArray {
   }
 
   __device__ bool is_packed(int64_t remaining) const {
-    return remaining >= kOctet && is_floating(dtype) && reinterpret_cast<uintptr_t>(data) % kPackBytes == 0;
+    return remaining >= kOctet && dtype != DType::i32 && reinterpret_cast<uintptr_t>(data) % kPackBytes == 0;
   }
 
   Void* data;
