@@ -82,7 +82,7 @@ Graph keep_chunk(Graph graph, const Chunk& chunk) {
   graph.nodes.resize(chunk.nodes);
   graph.input = chunk.input;
   if (!chunk.is_last) {
-    graph.result = chunk.output.value();
+    graph.result = chunk.output;
     graph.counts.clear();
   }
   std::set<ValueId> made;

@@ -1,3 +1,4 @@
+#include <ranges>
 #include <unordered_set>
 #include <utility>
 
@@ -103,8 +104,7 @@ ShardedDropouts check_tensor_axis(Graph& graph) {
   for (const Graph::SideTerm& term : graph.side_terms) placements.require_replicated(term.value);
 
   GradientPlacements gradients(graph, placements);
-  for (auto last = followed.rbegin(); last != followed.rend(); ++last)
-    gradients.follow(*last->node, last->rule);
+  for (const auto& last : std::views::reverse(followed)) gradients.follow(*last.node, last.rule);
   for (Graph::Parameter& parameter : graph.parameters) {
     if (gradients.is_partial(parameter.value)) parameter.gradient = Placement::Kind::partial;
   }
@@ -123,6 +123,7 @@ Graph pad_dropouts(Graph graph, const ShardedDropouts& dropouts, const Axis& ten
     const int64_t whole = dropouts.at(node.inputs[0]);
     const Range own = tensor.share(whole);
     std::vector<Tensor> inputs;
+    inputs.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) inputs.emplace_back(graph, input);
     inputs[0] = pad_columns(inputs[0], own.first, whole);
     std::shared_ptr<const Op> op = node.op;

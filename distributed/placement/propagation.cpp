@@ -164,12 +164,12 @@ Placements::Placed Placements::through_labels(const Node& node, const ShardingRu
     } else if (labels != sharded) {
       refuse(node, kMixes);
     } else if (own.axis = result.axis;
-               own != result && !(rule.cut && rule.cut->label == labels[0] && !own.segments.empty())) {
+               own != result && (!rule.cut || rule.cut->label != labels[0] || own.segments.empty())) {
       refuse(node, kJoinsOthers);
     }
   }
 
-  const Placed first = node.inputs.empty() ? Placed() : find(node.inputs[0]);
+  Placed first = node.inputs.empty() ? Placed() : find(node.inputs[0]);
   if (first.placement.kind == Placement::Kind::partial) {
     if (leader || varies) require_replicated(node.inputs[0]);
     return first;

@@ -157,7 +157,7 @@ struct DrawnBlock {
 
   explicit DrawnBlock(unsigned seed) {
     std::mt19937 random(seed);
-    features = 2 + random() % 8;
+    features = 2 + static_cast<int64_t>(random() % 8);
     is_gated = random() % 3 == 0;
     for (int steps = 2 + static_cast<int>(random() % 2); steps > 0; --steps) {
       auto& stretch = stretches[random() % 3];

@@ -39,7 +39,8 @@ inline std::string with_awkward_word(std::string text, std::minstd_rand& random)
                                                                   "\xff"});
   const auto is_letter = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '.'; };
   size_t first = random() % (text.size() + 1);
-  const auto last = std::find_if_not(text.begin() + static_cast<std::ptrdiff_t>(first), text.end(), is_letter);
+  const auto last =
+      std::find_if_not(text.begin() + static_cast<std::ptrdiff_t>(first), text.end(), is_letter);
   while (first > 0 && is_letter(text[first - 1])) --first;
   return text.replace(first, last - text.begin() - first, kWords[random() % kWords.size()]);
 }
