@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <lockstep/core/base/arithmetic.h>
+#include <lockstep/core/graph/scratch.h>
 #include <lockstep/kernels/ops/matmul/quantized.h>
 
 namespace lockstep {
