@@ -41,7 +41,7 @@ def parse_options() -> argparse.Namespace:
         default=("",),
         metavar="PREFIX,...",
         help="runs only what starts so, of lockstep-1x2, lockstep-2x1, lockstep-zero1-2x1, eager-1x2,"
-        " eager-2x1, compile-1x2, compile-2x1, gemm-1x2 and gemm-2x1",
+        " eager-2x1, loop-1x2, loop-2x1, compile-1x2, compile-2x1, gemm-1x2 and gemm-2x1",
     )
     parser.add_argument(
         "--finalists",
@@ -88,7 +88,8 @@ def pytorches(race: Race, options: argparse.Namespace, *modes: str) -> list[PyTo
 
 def compare(race: Race, options: argparse.Namespace) -> Comparison:
     workload = race.workload
-    contenders: list[Contender] = [*locksteps(race, options), *pytorches(race, options, "eager", "compile")]
+    modes = ("eager", "loop", "compile") if workload.model.experts else ("eager", "compile")
+    contenders: list[Contender] = [*locksteps(race, options), *pytorches(race, options, *modes)]
     if not contenders:
         sys.exit(f"--only={','.join(options.only)} leaves no contender for {workload.name}")
     comparison = Comparison(workload, [Result(workload, contender) for contender in contenders])

@@ -113,7 +113,9 @@ class PyTorch:
 
     @property
     def name(self) -> str:
-        mode = "`torch.compile`" if self.mode == "compile" else self.mode
+        mode = {"compile": "`torch.compile`", "loop": "eager with a loop over experts"}.get(
+            self.mode, self.mode
+        )
         return f"PyTorch, {mode}" + (" with DDP" if self.ranks > 1 else "")
 
     def commands(self, race: Race, folder: Path) -> list[list[str]]:

@@ -96,6 +96,9 @@ class Decoder(nn.Module):
             if weight.ndim == 2:
                 nn.init.normal_(weight, std=0.02)
 
+    def parts(self) -> list[nn.Module]:
+        return [*self.blocks, self.head]
+
     def forward(self, samples: Tensor) -> Tensor:
         hidden = functional.embedding(samples[:, :-1], self.tokens)
         if self.positions is not None:

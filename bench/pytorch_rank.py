@@ -1,7 +1,9 @@
-"""One process of PyTorch's side of the benchmark, which compare.py starts. It needs only torch.
+"""One process of PyTorch's side of the benchmark, which compare.py starts. It needs torch, and for the
+models that pytorch_models.py lacks, transformers.
 
-`eager` and `compile` train, with data that is already on the device, and log steps as Lockstep does. `gemm`
-logs the FLOP/s of matrix products, summed over the ranks.
+`eager` and `compile` train, with data that is already on the device, and log steps as Lockstep does. `loop`
+is `eager` with a loop over the experts in place of grouped products. `gemm` logs the FLOP/s of matrix
+products, summed over the ranks.
 """
 
 import argparse
@@ -22,6 +24,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pytorch_models import Decoder
 from token_file import read_tokens
+from transformers_model import TransformersDecoder
 from workloads import WORKLOADS, Workload
 
 Lines = Iterator[dict[str, object]]
@@ -47,7 +50,8 @@ def adamw(weights: list[nn.Parameter], workload: Workload) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, lr=workload.lr, betas=workload.betas, fused=True)
 
 
-def train(workload: Workload, tokens: Path, steps: int, ranks: int, compiled: bool) -> Lines:
+def train(workload: Workload, tokens: Path, steps: int, ranks: int, mode: str) -> Lines:
+    compiled = mode == "compile"
     stream = torch.frombuffer(read_tokens(tokens), dtype=torch.int32).to(workload.device)
     samples = stream.unfold(0, workload.length + 1, workload.length)
     share = pass_size = workload.batch_size // ranks
@@ -56,13 +60,17 @@ def train(workload: Workload, tokens: Path, steps: int, ranks: int, compiled: bo
         pass_size = workload.micro_batch_size // (1 if compiled else 2)
 
     with torch.device(workload.device):
-        decoder = Decoder(workload.model, workload.length)
+        decoder = (
+            Decoder(workload.model, workload.length)
+            if workload.model.is_handwritten
+            else TransformersDecoder(workload.model, workload.length, loops_over_experts=mode == "loop")
+        )
     weights = list(decoder.parameters())
     optimizer = adamw(weights, workload)
     replica = DistributedDataParallel(decoder, gradient_as_bucket_view=True) if ranks > 1 else None
     loss_of: Callable[[Tensor], Tensor] = replica or decoder
     if compiled and workload.compile_by_block:
-        for part in (*decoder.blocks, decoder.head):
+        for part in decoder.parts():
             part.compile()
     elif compiled:
         loss_of = torch.compile(loss_of)
@@ -137,7 +145,7 @@ def multiply(workload: Workload, ranks: int) -> Lines:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["eager", "compile", "gemm"])
+    parser.add_argument("mode", choices=["eager", "loop", "compile", "gemm"])
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--folder", type=Path, required=True, help="that all ranks share")
     parser.add_argument("--tokens", type=Path, required=True)
@@ -157,7 +165,7 @@ def main() -> None:
     if options.mode == "gemm":
         lines = multiply(workload, options.ranks)
     else:
-        lines = train(workload, options.tokens, options.steps, options.ranks, options.mode == "compile")
+        lines = train(workload, options.tokens, options.steps, options.ranks, options.mode)
     with open(options.folder / "run/metrics.jsonl" if options.rank == 0 else os.devnull, "w") as log:
         for line in lines:
             print(json.dumps(line), file=log, flush=True)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+RECURRENT_HEAD_SIZE = 128
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
@@ -17,10 +19,21 @@ class Model:
     tied: bool = True
     rope_theta: float = 1e4
     norm_eps: float = 1e-6
+    head_dim: int | None = None
+    experts: int = 0
+    """Each has `mlp_width`."""
+    chosen_experts: int = 1
+    recurrent_heads: int = 0
+    """Of Qwen3.5's Gated DeltaNet, which takes the place of attention in three layers of four."""
 
     @property
     def head_size(self) -> int:
-        return self.width // self.heads
+        return self.head_dim or self.width // self.heads
+
+    @property
+    def is_handwritten(self) -> bool:
+        """Whether pytorch_models.py has it. Otherwise PyTorch runs transformers' code."""
+        return self.family in {"gpt2", "llama", "qwen2"}
 
     @property
     def qkv_width(self) -> int:
@@ -28,9 +41,15 @@ class Model:
 
     def flops_per_token(self, length: int) -> int:
         """Forward and backward: 6 for each weight in a product, and the unmasked half of attention."""
-        mlp_matrices = 2 if self.family == "gpt2" else 3
-        block = self.width * (self.qkv_width + self.width + mlp_matrices * self.mlp_width)
-        return 6 * (self.layers * block + self.vocabulary * self.width + self.layers * length * self.width)
+        mlp = (2 if self.family == "gpt2" else 3) * self.chosen_experts * self.mlp_width + self.experts
+        queries, values = self.heads * self.head_size, self.recurrent_heads * RECURRENT_HEAD_SIZE
+        gates = queries if values else 0
+        attention = self.width * (self.qkv_width + gates + queries) + length * queries
+        # The state is read twice and written once.
+        recurrence = self.width * (5 * values + 2 * self.recurrent_heads) + 3 * values * RECURRENT_HEAD_SIZE
+        attending = self.layers // 4 if values else self.layers
+        mixers = attending * attention + (self.layers - attending) * recurrence
+        return 6 * (mixers + self.width * (self.layers * mlp + self.vocabulary))
 
     def config(self, length: int) -> dict[str, object]:
         """As transformers and Lockstep spell it."""
@@ -46,6 +65,13 @@ class Model:
         if self.family == "gpt2":
             no_dropout = {"embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0}
             return {**common, **no_dropout, "n_inner": self.mlp_width, "layer_norm_epsilon": self.norm_eps}
+        if self.head_dim:
+            common["head_dim"] = self.head_dim
+        if self.experts:
+            common |= {"num_experts": self.experts, "num_experts_per_tok": self.chosen_experts}
+            common |= {"moe_intermediate_size": self.mlp_width, "norm_topk_prob": True}
+        if self.recurrent_heads:
+            common |= {f"linear_num_{part}_heads": self.recurrent_heads for part in ("key", "value")}
         return common | {
             "num_key_value_heads": self.kv_heads,
             "intermediate_size": self.mlp_width,
@@ -130,6 +156,11 @@ def on_gpu(name: str, model: Model, micro_batch_size: int, published: tuple[str,
     )
 
 
+def at_depth_of(model: Model, speed_of_48_layers: int) -> int:
+    """The tokens/s with the same FLOP/s, on rows of 4,096."""
+    return speed_of_48_layers * replace(model, layers=48).flops_per_token(4096) // model.flops_per_token(4096)
+
+
 GPT2_124M = gpt2(layers=12, width=768, heads=12, vocabulary=50257)
 LLAMA = Model(
     family="llama", layers=6, width=384, heads=6, kv_heads=2, mlp_width=1024, vocabulary=8192, tied=False
@@ -145,6 +176,26 @@ QWEN_500M = Model(
     rope_theta=1e6,
 )
 QWEN_1500M = replace(QWEN_500M, layers=28, width=1536, heads=12, mlp_width=8960)
+QWEN3 = replace(LLAMA, family="qwen3", head_dim=64)
+QWEN3_MOE = replace(QWEN3, family="qwen3_moe", experts=32, chosen_experts=4, mlp_width=256)
+QWEN3_5 = replace(
+    LLAMA, family="qwen3_5_text", layers=4, heads=3, kv_heads=1, head_dim=256, recurrent_heads=6
+)
+# Four of its 48 layers, which fit one GPU.
+QWEN3_30B_A3B = Model(
+    family="qwen3_moe",
+    layers=4,
+    width=2048,
+    heads=32,
+    kv_heads=4,
+    head_dim=128,
+    experts=128,
+    chosen_experts=8,
+    mlp_width=768,
+    vocabulary=151936,
+    tied=False,
+    rope_theta=1e6,
+)
 
 ON_CPU = [
     Workload(
@@ -173,10 +224,26 @@ ON_CPU = [
         goals=Goals(ratio=1.3, less_memory=True),
     ),
 ]
+BESIDE_TRANSFORMERS = [
+    Workload(name=name, model=model, length=512, batch_size=4, compile_by_block=True, goals=Goals(ratio=2))
+    # The last has as many active weights as the first.
+    for name, model in (("qwen3-moe", QWEN3_MOE), ("qwen3.5", QWEN3_5), ("qwen3", QWEN3))
+]
 ON_GPU = [
     on_gpu("gpt2-124m", GPT2_124M, micro_batch_size=64, published=("llm.c", 468_000)),
     on_gpu("qwen2.5-0.5b", QWEN_500M, micro_batch_size=16, published=("llmq", 149_000)),
     on_gpu("qwen2.5-1.5b", QWEN_1500M, micro_batch_size=8, published=("llmq", 58_700)),
+    replace(
+        on_gpu(
+            "qwen3-30b-a3b",
+            QWEN3_30B_A3B,
+            micro_batch_size=2,
+            published=("NeMo Automodel", at_depth_of(QWEN3_30B_A3B, 12_040)),
+        ),
+        length=4096,
+        batch_size=64,
+        compile_by_block=True,
+    ),
 ]
 # Takes the GPU workloads' paths on the CPU in seconds. Its figures mean nothing.
 SMOKE = replace(
@@ -188,4 +255,4 @@ SMOKE = replace(
     micro_batch_size=4,
     device="cpu",
 )
-WORKLOADS = {workload.name: workload for workload in (*ON_CPU, *ON_GPU, SMOKE)}
+WORKLOADS = {workload.name: workload for workload in (*ON_CPU, *BESIDE_TRANSFORMERS, *ON_GPU, SMOKE)}

@@ -72,7 +72,7 @@ std::vector<std::vector<BatchRoutine::Work>> BatchRoutine::trials(int replica) c
     return lists;
   }
   const int sizes = narrow<int>(split.sizes().size());
-  const auto nth = [&](int n) { return Work{(n + replica) % sizes}; };
+  const auto nth = [&](int n) { return Work{(n + replica / split.packing()->same_size) % sizes}; };
   for (int n = 0; n < sizes; ++n) {
     lists.push_back({nth(n)});
     lists.push_back({nth(n), nth(n + 1), nth(n + 2)});

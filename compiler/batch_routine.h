@@ -7,6 +7,7 @@
 #include <lockstep/distributed/passes/data_parallel.h>
 #include <lockstep/distributed/pipeline/stage_plan.h>
 #include <lockstep/experiment/batch/batch.h>
+#include <lockstep/nn/side_terms.h>
 
 namespace lockstep {
 
@@ -58,7 +59,7 @@ class BatchRoutine {
   /// Totals, and then a sum for each side term. After a batch they are those of this replica's rows, and of
   /// this stage's blocks.
   StateRef totals;
-  std::vector<std::string> side_term_names;
+  SideTerms side_terms;
   StateRef
       side_sums;  ///< Of the side terms: in training those of the whole job, and else the part of `totals`.
   std::optional<Call> update;  ///< Follows the passes.

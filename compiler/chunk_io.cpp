@@ -56,7 +56,8 @@ Graph ChunkSlot::transfer(const StagePlan::Item& item, const Axis& stages) const
 Graph store_outputs(Graph graph, const ChunkSlot& slot, const StateRef& totals) {
   if (graph.result && !ends_in_loss(graph)) copy_into({graph, slot.output}, {graph, *graph.result});
   for (const Graph::SideTerm& term : graph.side_terms)
-    copy_into({graph, totals.part(Totals::kWords + term.index, {1})}, {graph, term.value});
+    copy_into({graph, totals.part(Totals::kWords + term.index, graph.values[term.value].spec.shape)},
+              {graph, term.value});
   return graph;
 }
 

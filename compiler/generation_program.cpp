@@ -23,7 +23,8 @@ const LanguageModel& language_model(const Model& model, const Settings& settings
 }
 
 GenerationProgram::Pass declare_pass(StateTable& states, int64_t tokens, int slots) {
-  return {static_cast<size_t>(tokens), states.add("tokens", {DType::i32, {3 * tokens + slots}})};
+  return {static_cast<size_t>(tokens),
+          states.add("tokens", {DType::i32, {GenerationProgram::Pass::kFields * tokens + slots}})};
 }
 
 Tensor record_hidden(const LanguageModel& model, Recording& recording, const GenerationProgram::Pass& pass,
@@ -33,6 +34,7 @@ Tensor record_hidden(const LanguageModel& model, Recording& recording, const Gen
   };
   recording.sequences = {field(1), options.slots, options.capacity};
   recording.positions = field(2);
+  if (options.capacity > model.traits().short_length.value_or(INT64_MAX)) recording.is_long = field(3);
   return model.hidden({.inputs = field(0)});
 }
 
@@ -53,8 +55,8 @@ void check_that_layers_keep_state(const Settings& model, const GenerationProgram
                        MeshAxis::context, "the tokens");
   } catch (const Misplaced& misplaced) {
     misplaced.refuse(
-        "but has no cache, so the model cannot generate\nOnly SelfAttention may mix tokens, and only it "
-        "and PositionEmbedding know their positions.");
+        "but has no cache, so the model cannot generate\nOnly SelfAttention and the recurrent layers may mix "
+        "tokens, and only they and PositionEmbedding know their positions.");
   }
 }
 
@@ -67,6 +69,7 @@ GenerationProgram::GenerationProgram(const Settings& model, const Options& optio
   const std::unique_ptr<Model> built = build_model(model, blueprint);
   const LanguageModel& network = language_model(*built, model);
   vocabulary = network.traits().vocabulary;
+  short_length = network.traits().short_length;
 
   const int64_t prompt_tokens = std::min<int64_t>(target.kind == DeviceKind::cuda ? 512 : 64,
                                                   int64_t{options.slots} * options.capacity);
@@ -78,7 +81,7 @@ GenerationProgram::GenerationProgram(const Settings& model, const Options& optio
     const Tensor hidden = record_hidden(network, recording, pass, options);
     const Tensor last =
         embed(hidden.part(0, {tokens, hidden.spec().columns()}),
-              {recording.graph, pass.input.part(3 * int64_t{tokens}, {options.slots})}, {0, tokens});
+              {recording.graph, pass.input.part(Pass::kFields * tokens, {options.slots})}, {0, tokens});
     const Tensor result = network.head().own_logits(last);
     if (logits.state < 0) logits = states.add("logits", result.spec());
     copy_into({recording.graph, logits}, result);

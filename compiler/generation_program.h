@@ -17,8 +17,11 @@ struct GenerationProgram {
     int capacity = 1;  ///< The most tokens of a sequence.
   };
 
-  /// A section, and its input: the tokens' ids, slots and positions, and then each slot's last token.
+  /// A section, and its input: the tokens' ids, slots, positions and Recording::is_long, and then each slot's
+  /// last token.
   struct Pass {
+    static constexpr int64_t kFields = 4;
+
     size_t tokens;
     StateRef input;
   };
@@ -27,6 +30,7 @@ struct GenerationProgram {
   GenerationProgram(const Settings& model, const Options& options, const Target& target);
 
   int64_t vocabulary = 0;
+  std::optional<int64_t> short_length;  ///< See ModelTraits.
   Constants constants;
   std::optional<WeightLayout> weights;
   std::vector<Pass> passes;  ///< One of a token for each slot, and one for prompts if that is larger.

@@ -16,6 +16,7 @@ LayerOptions options_on_rank(const Experiment& experiment, const Mesh& mesh, con
   LayerOptions options = experiment.layer_options();
   options.tensor = mesh.tensor;
   options.data = mesh.data;
+  options.expert = mesh.expert;
   // Enough tokens to keep the head's products near their best rate. More would only take memory.
   options.loss_chunk_rows = target.kind == DeviceKind::cuda ? 4096 : 512;
   return options;
@@ -104,6 +105,8 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
       objective_(*model_, experiment.config.loss, blueprint_),
       slot_(states_.add("saved activations", {.shape = {0}}, State::Use::activations)) {
   refuse_accumulation(experiment, layout);
+  if (layout.parallel.expert > 1 && experiment.model.experts() == 0)
+    experiment.config.settings.section("parallel").refuse("expert", "this model has no experts");
   if (experiment.train_format) {
     const SampleFormat& format = *experiment.train_format;
     step_ = build(split_of(experiment.config.train.batch_size, layout.micro_batch.value(), format,
@@ -157,7 +160,8 @@ BatchSplit RankProgram::split_of(int64_t global_rows, int64_t limit, const Sampl
   if (stages > 1) rules.wanted_passes = kPassesToFillAStage * stages;
   // From ZeRO 2 on, replicas meet in every pass. A stage meets its neighbours between its replicas' meetings.
   const bool meet_in_passes = mesh_.data.size() > 1 && layout_.parallel.zero >= 2;
-  rules.same_count = meet_in_passes || stages > 1;
+  rules.same_size = mesh_.expert.size();
+  rules.same_count = meet_in_passes || stages > 1 || rules.same_size > 1;
   if (meet_in_passes) rules.overhead *= 4;
   return BatchSplit(options);
 }
@@ -195,17 +199,29 @@ void RankProgram::add_weights(const Graph& model, const PipelineSplit& split) {
   for (const Chunk& chunk : split.chunks) chunk_sizes_.push_back(ChunkSize::of(chunk, model));
 }
 
+void RankProgram::sum_side_terms(Graph& update) {
+  const ModuleScope inside(update, "the side terms");
+  const StateRef own = std::exchange(step_->side_sums, states_.add("side terms", step_->side_sums.spec));
+  const Tensor sums(update, step_->side_sums);
+  mesh_.tensor.index == 0 ? copy_into(sums, {update, own}) : fill_with_zeros(sums);
+  sum_in_place(sums, mesh_.everyone);
+
+  const ParameterStore& statistics = weights_->statistics;
+  for (const auto& [words, statistic, revise] : step_->side_terms.loads) {
+    const auto& place = statistic ? statistics.place_of(*statistic) : std::nullopt;
+    if (!place) continue;
+    const Tensor value(
+        update, statistics.master().part(statistics.buckets()[place->bucket], {place->first, words.count}));
+    copy_into(value, revise(value, sums.part(words.first, {words.count})));
+  }
+}
+
 void RankProgram::add_update() {
   Graph update;
+  if (!step_->side_terms.names.empty())
+    sum_side_terms(update);  // first, so that a skipped step undoes its work
   optimizer_->record_update({update, step_->inputs[0].learning_rate()},
                             reports_totals() ? Tensor(update, step_->totals.part(0, {2})) : Tensor(), mesh_);
-  if (!step_->side_term_names.empty()) {
-    const ModuleScope inside(update, "the side terms");
-    const StateRef own = std::exchange(step_->side_sums, states_.add("side terms", step_->side_sums.spec));
-    const Tensor sums(update, step_->side_sums);
-    mesh_.tensor.index == 0 ? copy_into(sums, {update, own}) : fill_with_zeros(sums);
-    sum_in_place(sums, mesh_.everyone);
-  }
   step_->update = {add_section(program_, std::move(update), "update", target_)};
   step_->calls.push_back(*step_->update);
 }
@@ -228,6 +244,8 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
   // Moving the tokens that carry a loss together costs two passes over one activation.
   constexpr double kShareWorthSkipping = 0.95;
   MicroBatch::Options options{format, experiment_.document_end};
+  options.short_length = experiment_.model.traits.short_length;
+  options.unplaced_token = experiment_.model.traits.unplaced_token;
   if (routine.split.packing())
     options.packing = {narrow<int32_t>(format.inputs.columns()), rows.typical_length};
   options.skips_unscored =
@@ -270,8 +288,8 @@ Graph RankProgram::record_model(Recording& recording, BatchRoutine& routine, int
     nominal_weight = sums.nominal_weight;
   }
   if (routine.totals.state < 0) {
-    routine.side_term_names = recording.side_term_names;
-    const int64_t terms = std::ssize(routine.side_term_names);
+    routine.side_terms = recording.side_terms;
+    const int64_t terms = std::ssize(routine.side_terms.names);
     routine.totals = states_.add("totals", {DType::f32, {Totals::kWords + terms}});
     routine.side_sums = routine.totals.part(Totals::kWords, {terms});
   }

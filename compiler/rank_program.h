@@ -70,6 +70,7 @@ class RankProgram {
   void add_chunk_sections(BatchRoutine& routine, int size, const Graph& model, const PipelineSplit& split,
                           PassContext context);
   void add_weights(const Graph& model, const PipelineSplit& split);
+  void sum_side_terms(Graph& update);
   void add_update();
   void add_optimizer(int64_t nominal_targets);
   BatchSplit evaluation_split() const;

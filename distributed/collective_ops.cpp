@@ -1,5 +1,6 @@
 #include <lockstep/core/graph/record.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/kernels/ops.h>
 
 namespace lockstep {
 namespace {
@@ -14,7 +15,7 @@ struct Exchange : Op {
   std::string_view name() const override { return name_of(what.kind); }
 
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override {
-    require(is_floating(what.dtype), "a floating-point tensor", inputs);
+    require(is_floating(what.dtype) || what.kind == Kind::all_gather, "a floating-point tensor", inputs);
     return results;
   }
 
@@ -86,6 +87,10 @@ Tensor fan_out(Tensor x, const Axis& axis, Where where) {
   return record(Annotation("fan_out", exchange_rule(ShardingRule::Exchange::fan_out, axis)), {x}, where)[0];
 }
 
+Tensor sum_among(Tensor partial, const Axis& axis, Where where) {
+  return reshape(fan_out(sum_partials(reshape(partial, {-1}), axis, where), axis, where), partial.shape());
+}
+
 void sum_in_place(Tensor x, const Axis& axis, Where where) {
   record_in_place(Kind::all_reduce, x, axis, where);
 }
@@ -104,6 +109,13 @@ Tensor reduce_scatter(Tensor stack, const Axis& axis, Where where) {
   const TensorSpec part{stack.dtype(), {stack.shape().begin() + 1, stack.shape().end()}};
   const Collective scatter{Kind::reduce_scatter, axis.group, part.dtype, part.elements()};
   return record(Exchange(scatter, {part}), {stack}, where)[0];
+}
+
+Tensor all_to_all(Tensor stack, const Axis& axis, Where where) {
+  expect(stack.shape().at(0) == axis.size(), "a stack has a part for each rank");
+  const Collective exchange{Kind::all_to_all, axis.group, stack.dtype(),
+                            stack.spec().elements() / axis.size()};
+  return record(Exchange(exchange, {stack.spec()}), {stack}, where)[0];
 }
 
 void all_gather_in_place(Tensor whole, const Axis& axis, Where where) {

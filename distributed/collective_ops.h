@@ -13,6 +13,9 @@ Tensor sum_partials(Tensor partial, const Axis& axis, Where where = Where::curre
 /// x itself, about to be used differently by each rank. Its gradient is the sum of theirs.
 Tensor fan_out(Tensor x, const Axis& axis, Where where = Where::current());
 
+/// Both in turn, for a few numbers of each token. Sequence parallelism leaves it one all-reduce.
+Tensor sum_among(Tensor partial, const Axis& axis, Where where = Where::current());
+
 // No gradient flows through the rest. Their parts lie along the first dimension, one for each rank.
 
 /// Replaces x by the sum of all ranks' x.
@@ -24,8 +27,11 @@ Tensor all_gather(Tensor part, const Axis& axis, Tensor into = {}, Where where =
 /// This rank's part of the sum of all ranks' stacks.
 Tensor reduce_scatter(Tensor stack, const Axis& axis, Where where = Where::current());
 
-/// The same two on a vector of equal parts: the first fills in the others' parts, and the second leaves the
-/// sum in this rank's own.
+/// This rank's part of each rank's stack, stacked.
+Tensor all_to_all(Tensor stack, const Axis& axis, Where where = Where::current());
+
+/// A gather and a reduce-scatter on a vector of equal parts: the first fills in the others' parts, and the
+/// second leaves the sum in this rank's own.
 void all_gather_in_place(Tensor whole, const Axis& axis, Where where = Where::current());
 void reduce_scatter_in_place(Tensor whole, const Axis& axis, Where where = Where::current());
 

@@ -44,10 +44,12 @@ struct Axis {
 /// Ranks as a grid of pipeline by data by tensor. Neighbouring ranks form a tensor group, which talks the
 /// most and so belongs on one host. Stages talk the least, and are farthest apart.
 struct Mesh {
-  Mesh(int rank, int ranks, int tensor_size, int stages = 1)
+  Mesh(int rank, int ranks, int tensor_size, int stages = 1, int expert_size = 1)
       : tensor({1, tensor_size}, rank),
         data({tensor_size, ranks / tensor_size / stages}, rank, MeshAxis::data),
         pipeline({ranks / stages, stages}, rank, MeshAxis::pipeline),
+        expert({tensor_size, expert_size}, rank, MeshAxis::data),
+        expert_replicas({tensor_size * expert_size, data.size() / expert_size}, rank, MeshAxis::data),
         everyone({1, ranks}, rank) {}
 
   /// The first and the last stage, which share a tied embedding. Only their ranks may ask.
@@ -58,6 +60,8 @@ struct Mesh {
   Axis tensor;
   Axis data;  ///< Splits the batch. A Bucket has its own groups for gradients and for ZeRO.
   Axis pipeline;
+  Axis expert;           ///< Neighbours along `data`, which share the experts.
+  Axis expert_replicas;  ///< The rest of `data`: the ranks that have the same experts.
   Axis everyone;
 };
 

@@ -71,6 +71,8 @@ ParallelConfig read_parallel(const Settings& settings) {
   read(parallel.tensor, about("tensor", "The ranks that share each layer"), kCount);
   read(parallel.pipeline, about("pipeline", "The stages that share the layers"), kStages);
   read(parallel.interleave, about("interleave", "The chunks of layers on each stage"), kStages);
+  read(parallel.expert, about("expert", "The replicas that share the experts of a mixture of experts"),
+       kCount);
   read(
       parallel.zero,
       about("zero", "1 shards the optimizer state over the replicas, 2 the gradients too, 3 the weights too"),

@@ -39,6 +39,7 @@ struct ParallelConfig {
   bool sequence = false;
   int pipeline = 1;
   int interleave = 1;  ///< The chunks of the model on each stage.
+  int expert = 1;
   int zero = 0;
   int64_t bucket_bytes = int64_t{32} << 20;
 };

@@ -125,6 +125,10 @@ ModelOutline Experiment::read_model(Data data) {
     for (const FrozenModelSource& source : blueprint.frozen_models)
       frozen_models.emplace_back(source, built->traits());
   }
+  if (built->traits().folders.is_multimodal && !model_folder) {
+    config.model.refuse("model_type",
+                        "that is for folders with a vision model. For fresh weights, add _text to it");
+  }
   if (built->traits().inputs == Inputs::tokens) needs.padding = config.model.find<int64_t>("pad_token_id");
   return outline;
 }

@@ -23,26 +23,34 @@ Layout Layout::of(const Config& config, int ranks) {
                 fmt::format("{}must divide the number of ranks, which is {}. Set that with mpirun -n",
                             parallel.tensor > 1 ? "its product with parallel.tensor " : "", ranks));
   }
-  return {ranks, parallel, config.train.recompute, config.train.micro_batch_size};
+  const Layout layout{ranks, parallel, config.train.recompute, config.train.micro_batch_size};
+  if (layout.replicas() % parallel.expert != 0) {
+    keys.refuse("expert", fmt::format("must divide the {} data-parallel replica{} that {} rank{} make",
+                                      layout.replicas(), layout.replicas() == 1 ? "" : "s", ranks,
+                                      ranks == 1 ? "" : "s"));
+  }
+  return layout;
 }
 
 std::string Layout::description() const {
   std::string text = fmt::format("{} data x {} tensor", replicas(), parallel.tensor);
   if (parallel.pipeline > 1) text += fmt::format(" x {} pipeline", parallel.pipeline);
   if (parallel.interleave > 1) text += fmt::format(" of {} chunks each", parallel.interleave);
+  if (parallel.expert > 1) text += fmt::format(", experts over {} replicas", parallel.expert);
   if (parallel.zero > 0) text += fmt::format(", ZeRO {}", parallel.zero);
   if (parallel.sequence) text += ", sequence parallel";
   if (recompute != Recompute::none) text += fmt::format(", {} recompute", name_of(recompute));
   return text;
 }
 
-std::vector<std::string> Layout::overrides() const {
+std::vector<std::string> Layout::overrides(bool has_experts) const {
   std::vector<std::string> all{fmt::format("parallel.tensor={}", parallel.tensor),
                                fmt::format("parallel.sequence={}", parallel.sequence),
                                fmt::format("parallel.pipeline={}", parallel.pipeline),
                                fmt::format("parallel.interleave={}", parallel.interleave),
                                fmt::format("parallel.zero={}", parallel.zero),
                                fmt::format("train.recompute={}", name_of(recompute))};
+  if (has_experts) all.push_back(fmt::format("parallel.expert={}", parallel.expert));
   if (micro_batch) all.push_back(fmt::format("train.micro_batch_size={}", *micro_batch));
   return all;
 }

@@ -11,17 +11,17 @@ namespace lockstep {
 
 /// How a job's work is shared out and its memory saved. No part of it changes the model that is trained.
 struct Layout {
-  /// Refuses a config whose tensor groups and stages do not divide the ranks.
+  /// Refuses a config whose tensor groups, stages and expert groups do not divide the ranks.
   static Layout of(const Config& config, int ranks);
 
   int replicas() const { return ranks / parallel.tensor / parallel.pipeline; }
-  Mesh mesh(int rank) const { return {rank, ranks, parallel.tensor, parallel.pipeline}; }
+  Mesh mesh(int rank) const { return {rank, ranks, parallel.tensor, parallel.pipeline, parallel.expert}; }
 
   /// "4 data x 2 tensor x 2 pipeline, ZeRO 1"
   std::string description() const;
 
   /// Every choice, as the overrides that make it.
-  std::vector<std::string> overrides() const;
+  std::vector<std::string> overrides(bool has_experts) const;
 
   int ranks = 1;
   ParallelConfig parallel;

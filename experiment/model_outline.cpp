@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/experiment/model_outline.h>
@@ -16,6 +18,16 @@ void check_passed_on_keys(const Settings& settings, int64_t vocabulary) {
   }
   const auto ends = settings.find<std::vector<int64_t>>("eos_token_id");
   if (ends && ends->size() == 1) settings.record<int64_t>("eos_token_id", ends->front());
+}
+
+// Folders in these two forms are widened as they are read.
+void check_quantization(const Settings& settings) {
+  if (!settings.has("quantization_config")) return;
+  settings.accept({"quantization_config"});
+  const Setting* method = settings.as_written("quantization_config")->find("quant_method");
+  if (method == nullptr || (method->text != "mxfp4" && method->text != "fp8"))
+    settings.refuse("quantization_config",
+                    "quantized folders cannot be trained, but for those in mxfp4 or fp8");
 }
 
 void check_label_names(const Settings& settings) {
@@ -58,8 +70,7 @@ std::unique_ptr<Model> build_model(const Settings& settings, const Scope& root) 
   const ModelBuilder& build =
       model_registry().choose(settings, about("model_type", "The family", "that of `from`"));
   for (const std::string_view key : kInertModelKeys) settings.accept({key});
-  if (settings.has("quantization_config"))
-    settings.refuse("quantization_config", "quantized folders cannot be trained");
+  check_quantization(settings);
   check_label_names(settings);
   std::unique_ptr<Model> model = build(settings, root);
   const ModelTraits& traits = model->traits();
@@ -88,6 +99,13 @@ int64_t ModelOutline::parameters(bool only_trained) const {
   for (const LogicalTensor& tensor : tensors)
     count += tensor.is_statistic || (only_trained && tensor.is_frozen) ? 0 : element_count(tensor.shape);
   return count;
+}
+
+int64_t ModelOutline::experts() const {
+  int64_t common = 0;
+  for (const LogicalTensor& tensor : tensors)
+    common = std::gcd(common, tensor.is_stack ? tensor.shape[0] : 0);
+  return common;
 }
 
 ModelOutline outline_model(const Settings& settings, const Tuning& tuning) {

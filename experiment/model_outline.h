@@ -24,6 +24,9 @@ struct ModelOutline {
   /// The elements of all tensors but the statistics, or of those that are not frozen either.
   int64_t parameters(bool only_trained = false) const;
 
+  /// The largest number that divides those of every layer. 0 if the model is no mixture of experts.
+  int64_t experts() const;
+
   ModelTraits traits;
   std::vector<LogicalTensor> tensors;
   std::optional<Shape> input_shape;  ///< See Blueprint.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,18 @@ struct FolderConventions {
   /// not in that shape, it starts fresh. If only the folder has it, it is ignored.
   std::vector<std::string> heads;
   std::map<std::string, std::string> files;  ///< Further files of an export, by path, with their contents.
+  /// The classes whose folders hold this model, or the layers below its head. If there are any, a folder is
+  /// refused for another class, and for a key that the model has not read.
+  std::vector<std::string> classes;
+  /// Pieces of names, each with what folders have in its place. They are replaced in order.
+  std::vector<std::pair<std::string, std::string>> renamed;
+  bool exports_each_expert = false;  ///< As a tensor of its own. Either form is read.
+  /// Beginnings of the names of tensors that the model does not use, and an export copies from the base.
+  std::vector<std::string> carried;
+  std::vector<std::string> refused_adapters;  ///< Patterns of the layers on which PEFT takes none.
+  bool is_multimodal = false;  ///< The model's keys are in `text_config`, and its export needs the base.
+  std::vector<std::string> null_keys;     ///< An export has them as null if they are not given.
+  std::vector<std::string> dropped_keys;  ///< An export lacks them.
 };
 
 struct ModelTraits {
@@ -53,9 +66,12 @@ struct ModelTraits {
   // For tokens:
   int64_t vocabulary = 0;
   int64_t token_types = 0;
-  int64_t positions = 0;           ///< The longest sequence that the config provides for; 0 for any.
-  std::string positions_key;       ///< The key that says so.
-  bool learned_positions = false;  ///< If not, a longer sequence can run.
+  int64_t positions = 0;                ///< The longest sequence that the config provides for; 0 for any.
+  std::string positions_key;            ///< The key that says so.
+  bool learned_positions = false;       ///< If not, a longer sequence can run.
+  std::optional<int64_t> short_length;  ///< A longer sequence takes SelfAttention's `long_rope_frequencies`.
+  std::optional<int32_t>
+      unplaced_token;  ///< In a text it has the position -1, and takes none from later tokens.
 
   FolderConventions folders;
 };
@@ -78,8 +94,8 @@ class Model {
 };
 
 /// A model that ends in an LmHead. Lockstep fuses that with the loss, so further terms come from
-/// Scope::add_loss. `lockstep generate` runs a causal one, and refuses it unless only SelfAttention mixes its
-/// tokens.
+/// Scope::add_loss. `lockstep generate` runs a causal one, and refuses it unless only Lockstep's layers mix
+/// its tokens.
 class LanguageModel : public Model {
  public:
   using Model::Model;

@@ -38,7 +38,7 @@ Scope Scope::operator/(std::string_view child) const {
 }
 
 Parameter Scope::parameter(std::string_view name, const Shape& shape, Init init) const {
-  return blueprint_->declare(ParameterSpec::replicated({(*this / name).path(), shape, init}));
+  return blueprint_->declare(ParameterSpec::replicated({(*this / name).path(), shape, std::move(init)}));
 }
 
 bool Scope::is_training() const {

@@ -26,6 +26,7 @@ struct Init {
   float mean = 0;
   float deviation = 0;
   bool is_uniform = false;
+  std::function<double(double drawn, int64_t index)> map;  ///< May be empty.
 };
 
 /// A declared weight. It converts to its tensor, in the run's precision, while a forward pass is being

@@ -111,7 +111,7 @@ int64_t count_elements(std::span<const LogicalTensor> tensors) {
 }
 
 void initialise(const LogicalTensor& tensor, const Rectangle& rectangle, uint64_t seed, float* values) {
-  if (tensor.init.deviation == 0) {
+  if (tensor.init.deviation == 0 && !tensor.init.map) {
     std::fill_n(values, rectangle.elements(), tensor.init.mean);
     return;
   }
@@ -123,8 +123,9 @@ void initialise(const LogicalTensor& tensor, const Rectangle& rectangle, uint64_
     for (int64_t column = 0; column < rectangle.columns.count; ++column) {
       const int64_t index = first + column;
       if (column == 0 || index % 4 == 0) drawn = draw_four(key, index / 4, tensor.init.is_uniform);
+      const float value = tensor.init.mean + tensor.init.deviation * drawn[index % 4];
       values[row * rectangle.columns.count + column] =
-          tensor.init.mean + tensor.init.deviation * drawn[index % 4];
+          tensor.init.map ? static_cast<float>(tensor.init.map(value, index)) : value;
     }
   }
 }

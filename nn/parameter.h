@@ -27,10 +27,17 @@ struct LogicalTensor {
   bool is_statistic = false;
   bool is_frozen = false;
   bool is_quantized = false;
+  /// Its first axis counts experts. With three axes it is stored as a matrix of the first two by the last.
+  bool is_stack = false;
   int group = 0;  ///< The optimizer's.
 
-  int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
+  int64_t rows() const {
+    return shape.empty() ? 1 : shape[0] * (is_stack && shape.size() > 2 ? shape[1] : 1);
+  }
   int64_t columns() const { return element_count(shape) / rows(); }
+
+  /// The rows of each of its matrices.
+  int64_t height() const { return is_stack ? rows() / shape[0] : rows(); }
 };
 
 /// A rectangle of a logical tensor. A vector has one column.

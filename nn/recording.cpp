@@ -10,8 +10,8 @@ void add_side_term(const Scope& scope, std::string_view name, Tensor values, boo
   if (values.graph().origin.backward)
     refuse_call(values.graph(), "a side term", "a gradient rule cannot add one", where);
   const Tensor sum = recording.sum_side_term(is_loss ? values : detach(values), where);
-  sum.graph().side_terms.push_back({sum.id(), narrow<int>(recording.side_term_names.size()), is_loss});
-  recording.side_term_names.emplace_back(name);
+  sum.graph().side_terms.push_back({sum.id(), narrow<int>(recording.side_terms.names.size()), is_loss});
+  recording.side_terms.names.emplace_back(name);
 }
 
 }  // namespace
@@ -57,6 +57,14 @@ Tensor Recording::state(const Scope& layer, const TensorSpec& spec) {
   // A layer that is called several times in a pass, as a shared block is, has a state for each call.
   const int call = calls_[layer.path()]++;
   return constant(fmt::format("state {} of {}", call, layer.path()), spec, nullptr);
+}
+
+void Recording::add_expert_load(Tensor counts, std::optional<size_t> statistic,
+                                std::function<Tensor(Tensor, Tensor)> revise) {
+  const Range words{std::ssize(side_terms.names), counts.size(0)};
+  counts.graph().side_terms.push_back({counts.id(), narrow<int>(words.first)});
+  side_terms.names.resize(words.end());
+  side_terms.loads.push_back({words, statistic, std::move(revise)});
 }
 
 void Scope::add_loss(std::string_view name, Tensor values, Where where) const {

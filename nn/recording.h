@@ -4,6 +4,7 @@
 
 #include <lockstep/kernels/ops/attention/packed_rows.h>
 #include <lockstep/nn/blueprint.h>
+#include <lockstep/nn/side_terms.h>
 
 namespace lockstep {
 
@@ -70,20 +71,26 @@ class Recording {
   /// The op that uses it says in its sharding rule that it keeps sequences apart.
   Tensor state(const Scope& layer, const TensorSpec& spec);
 
+  /// Has FP32 `counts` summed over the step's whole batch: see SideTerms::ExpertLoad.
+  void add_expert_load(Tensor counts, std::optional<size_t> statistic,
+                       std::function<Tensor(Tensor, Tensor)> revise);
+
   Graph graph;                     ///< The passes take it from here.
   std::vector<Tensor> parameters;  ///< In the order of their declaration.
   Tensor dropout_counters;         ///< Absent in evaluation.
   Tensor positions;                ///< Of each token in its document. Absent if each row is one.
-  Tensor lengths;                  ///< Of each text. Absent if no row has padding.
-  Tensor present;                  ///< See Batch.
-  Tensor texts;                    ///< A table of PackedRow, if the pass is packed or of an encoder's texts.
+  Tensor is_long;  ///< For each token: see ModelTraits::short_length. Absent if no sequence can be.
+  Tensor lengths;  ///< Of each text. Absent if no row has padding.
+  Tensor present;  ///< See Batch.
+  Tensor texts;    ///< A table of PackedRow, if the pass is packed or of an encoder's texts.
   std::optional<Sequences> sequences;
   std::optional<Packed> packed;
   std::optional<Scored> scored;  ///< Present if the head is to skip the other tokens.
 
   /// Sums the values of a side term. Null where there is no loss, as in a prediction.
   std::function<Tensor(Tensor values, Where)> sum_side_term;
-  std::vector<std::string> side_term_names;  ///< By Graph::SideTerm::index.
+  Tensor token_targets;  ///< Present if the loss is a language model's.
+  SideTerms side_terms;  ///< Its words go by Graph::SideTerm::index.
 
  private:
   Blueprint& blueprint_;

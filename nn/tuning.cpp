@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include <fnmatch.h>
 
@@ -21,6 +22,16 @@ std::optional<std::string> first_unmatched(const std::vector<std::string>& patte
       return pattern;
   }
   return std::nullopt;
+}
+
+// Experts have one layer for what dense MLPs call gate_proj and up_proj, and it goes by those names too.
+std::vector<std::string> with_other_names(std::vector<std::string> layers) {
+  for (size_t i = 0, count = layers.size(); i < count; ++i) {
+    if (!layers[i].ends_with(".experts.gate_up_proj")) continue;
+    const std::string experts = layers[i].substr(0, layers[i].rfind('.'));
+    layers.insert(layers.end(), {experts + ".gate_proj", experts + ".up_proj"});
+  }
+  return layers;
 }
 
 }  // namespace
@@ -87,7 +98,8 @@ Tuning Tuning::read(const Settings& settings) {
 void Tuning::check(std::span<const LogicalTensor> tensors, const Settings& settings) const {
   check_patterns(settings, "freeze", tensors);
   check_patterns(settings, "trainable", tensors);
-  if (const auto pattern = lora ? first_unmatched(lora->targets, adapted_layers(tensors)) : std::nullopt) {
+  if (const auto pattern =
+          lora ? first_unmatched(lora->targets, with_other_names(adapted_layers(tensors))) : std::nullopt) {
     settings.section("lora").refuse({"targets", "target_modules"},
                                     fmt::format("'{}' matches no linear layer in the blocks. Name layers and "
                                                 "not tensors, such as q_proj, mlp or GPT-2's c_attn",
@@ -109,7 +121,12 @@ bool Tuning::freezes(const std::string& tensor) const {
 }
 
 bool Tuning::adapts(const std::string& layer) const {
-  return lora && (lora->targets.empty() || any_matches(lora->targets, layer));
+  const auto is_target = [&](const std::string& name) { return any_matches(lora->targets, name); };
+  return lora && (lora->targets.empty() || std::ranges::any_of(with_other_names({layer}), is_target));
+}
+
+Init lora_down_init(int64_t inputs) {
+  return {.deviation = 1 / std::sqrt(3 * static_cast<float>(inputs))};
 }
 
 std::vector<std::string> adapted_layers(std::span<const LogicalTensor> tensors) {

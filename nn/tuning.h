@@ -10,6 +10,7 @@
 
 namespace lockstep {
 
+struct Init;
 struct LogicalTensor;
 
 /// Which weights are trained, and how the others are held: the config's section `finetune`.
@@ -55,6 +56,9 @@ void check_patterns(const Settings& settings, const char* key, std::span<const L
 /// What PEFT calls an adapter's two matrices, after the path of its layer.
 constexpr std::string_view kLoraDown = ".lora_A.weight";
 constexpr std::string_view kLoraUp = ".lora_B.weight";
+
+/// A has the variance of PEFT's. B starts at zero, so the model starts as it was.
+Init lora_down_init(int64_t inputs);
 
 inline bool is_adapter(std::string_view tensor) {
   return tensor.ends_with(kLoraDown) || tensor.ends_with(kLoraUp);

@@ -20,6 +20,13 @@ void sum_for_all(Tensor x, const Axis& axis) {
   x.graph().nodes.back().is_pinned = true;
 }
 
+Tensor map_checked(const std::function<Tensor(Tensor)>& map, Tensor matrix) {
+  const Tensor mapped = map(matrix);
+  if (mapped.spec() != matrix.spec())
+    fail(Category::config, "an optimizer maps {} to {}", to_string(matrix.spec()), to_string(mapped.spec()));
+  return mapped;
+}
+
 }  // namespace
 
 BucketUpdate::BucketUpdate(const ParameterStore& store, size_t bucket)
@@ -82,6 +89,21 @@ Tensor BucketUpdate::assemble(Tensor whole_bucket, std::span<const Piece> pieces
   return matrix;
 }
 
+// Each expert's matrix counts by itself, and lies whole on one rank.
+void BucketUpdate::map_experts(Tensor whole_bucket, std::span<const Piece> pieces,
+                               const std::function<Tensor(Tensor)>& map, Tensor result) const {
+  const LogicalTensor& tensor = pieces[0].tensor;
+  const Rectangle matrix = as_held(tensor, {{0, tensor.height()}, {0, tensor.columns()}});
+  const int64_t end = pieces.back().offset + pieces.back().rectangle.elements();
+  for (int64_t first = pieces[0].offset; first < end; first += matrix.elements()) {
+    const Range own = intersect({first, matrix.elements()}, bucket_.updated);
+    if (own.count == 0) continue;
+    const Tensor mapped =
+        map_checked(map, whole_bucket.part(first, {matrix.rows.count, matrix.columns.count}));
+    copy_into(in_vector(result, own), mapped.part(own.first - first, {own.count}));
+  }
+}
+
 Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>& map) const {
   check_vector(x, "the argument of map_matrices");
   Tensor whole = x;
@@ -94,11 +116,11 @@ Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>&
   for (const std::span<const Piece> pieces : tensors_) {
     const LogicalTensor& tensor = pieces[0].tensor;
     const ModuleScope inside(x.graph(), "the update of " + tensor.name);
-    const Tensor matrix = assemble(whole, pieces);
-    const Tensor mapped = map(matrix);
-    if (mapped.spec() != matrix.spec())
-      fail(Category::config, "an optimizer maps {} to {}", to_string(matrix.spec()),
-           to_string(mapped.spec()));
+    if (tensor.is_stack) {
+      map_experts(whole, pieces, map, result);
+      continue;
+    }
+    const Tensor mapped = map_checked(map, assemble(whole, pieces));
     for (const Piece& piece : pieces) {
       const Range own = own_part_of(piece);
       if (own.count == 0) continue;

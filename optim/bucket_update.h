@@ -19,6 +19,8 @@ class BucketUpdate final : public Update {
 
  private:
   Tensor assemble(Tensor whole_bucket, std::span<const Piece> pieces) const;
+  void map_experts(Tensor whole_bucket, std::span<const Piece> pieces,
+                   const std::function<Tensor(Tensor)>& map, Tensor result) const;
 
   /// What this rank updates of a piece, in elements of the bucket.
   Range own_part_of(const Piece& piece) const {

@@ -102,7 +102,7 @@ int OptimizerConfig::group_of(const LogicalTensor& tensor) const {
     }
     found = i;
   }
-  const bool is_hidden_matrix = tensor.shape.size() > 1 && !tensor.is_table;
+  const bool is_hidden_matrix = tensor.shape.size() > (tensor.is_stack ? 2 : 1) && !tensor.is_table;
   return is_hidden_matrix ? found : groups[found].rest.value_or(found);
 }
 

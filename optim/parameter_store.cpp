@@ -36,14 +36,14 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
                                const Mesh& mesh, StateTable& states)
     : options_(options), places_(parameters.size()) {
   // A tied parameter is alone, so that both of its stages shard it alike.
-  std::map<std::tuple<int, bool, Placement::Kind, size_t, int, std::optional<int>>, std::vector<size_t>>
+  std::map<std::tuple<int, bool, Placement::Kind, size_t, int, std::optional<int>, bool>, std::vector<size_t>>
       alike;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!uses[i]) continue;
     const auto [chunk, block, gradient, is_tied, is_read] = *uses[i];
     const bool matrix = is_matrix(parameters[i]);
     alike[{chunk, !matrix, gradient, is_tied ? i + 1 : 0, matrix && options.zero == 3 ? block : 0,
-           group_of(parameters[i], *uses[i])}]
+           group_of(parameters[i], *uses[i]), parameters[i].leader().is_stack}]
         .push_back(i);
   }
 
@@ -83,6 +83,11 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
     bucket.elements += padded_elements(parameters[i]);
   }
 
+  // Experts have seen the tokens of their whole group already.
+  if (leader.leader().is_stack) {
+    bucket.gradient_group = mesh.expert_replicas;
+    bucket.gradients.push_back({mesh.expert, Placement::Kind::sharded});
+  }
   if (use.is_tied) bucket.gradients.push_back({mesh.pipeline_ends(), Placement::Kind::partial});
   if (options_.zero > 0 && bucket.has_matrices) bucket.zero_group = bucket.gradient_group;
 

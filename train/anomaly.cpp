@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <lockstep/kernels/ops/experts/sorted_rows.h>
 #include <lockstep/train/anomaly.h>
 
 namespace lockstep {
@@ -51,17 +52,32 @@ AnomalyFinder::Extreme AnomalyFinder::scan(const Access& access, const TensorSpe
   return extreme;
 }
 
+// The spare rows of experts hold garbage.
+TensorSpec AnomalyFinder::filled_part(const Instruction& instruction, const TensorSpec& sorted) const {
+  int32_t rows = 0;
+  const size_t last_offset = instruction.signature.inputs[0].bytes() - sizeof(rows);
+  engine_.executor.read(engine_.executor.locate(instruction.inputs[0]) + last_offset, sizeof(rows), &rows);
+  return {sorted.dtype, {rows, sorted.columns()}};
+}
+
 void AnomalyFinder::before(const Instruction& instruction) {
   if (finding_) return;
   ++instructions_seen_;
   inputs_.clear();
-  for (size_t i = 0; i < instruction.inputs.size(); ++i)
-    inputs_.push_back(scan(instruction.inputs[i], instruction.signature.inputs[i]));
+  const auto* op = dynamic_cast<const SortedRowsOp*>(instruction.op.get());
+  for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+    const TensorSpec& spec = instruction.signature.inputs[i];
+    inputs_.push_back(scan(instruction.inputs[i],
+                           op != nullptr && op->sorts_input(i) ? filled_part(instruction, spec) : spec));
+  }
 }
 
 void AnomalyFinder::after(const Instruction& instruction) {
+  const auto* op = dynamic_cast<const SortedRowsOp*>(instruction.op.get());
   for (size_t i = 0; !finding_ && i < instruction.outputs.size(); ++i) {
-    const Extreme found = scan(instruction.outputs[i], instruction.signature.outputs[i]);
+    const TensorSpec& spec = instruction.signature.outputs[i];
+    const Extreme found = scan(instruction.outputs[i],
+                               op != nullptr && op->sorts_outputs() ? filled_part(instruction, spec) : spec);
     if (std::isfinite(found.value)) continue;
     finding_ = describe_finding(instruction, i, found);
     found_in_collective_ = instruction.stream == Stream::communication;

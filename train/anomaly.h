@@ -27,6 +27,7 @@ class AnomalyFinder final : public Inspector {
     int64_t index = 0;
   };
 
+  TensorSpec filled_part(const Instruction& instruction, const TensorSpec& sorted) const;
   Extreme scan(const Access& access, const TensorSpec& spec);
   std::string describe_input(const Instruction& instruction, size_t input) const;
   Error describe_finding(const Instruction& instruction, size_t output, Extreme found) const;

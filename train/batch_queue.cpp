@@ -63,10 +63,9 @@ void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header
   device.record(buffers.done, Stream::compute);
 }
 
-void BatchQueue::add_side_terms(std::map<std::string, double>& sums) const {
+std::span<const float> BatchQueue::side_words() const {
   const std::byte* result = buffers_[(taken_ - 1) % buffers_.size()].result.get();
-  const auto* term = reinterpret_cast<const float*>(result + result_.spec.bytes());
-  for (const std::string& name : routine_.side_term_names) sums[name] += *term++;
+  return {reinterpret_cast<const float*>(result + result_.spec.bytes()), routine_.side_terms.names.size()};
 }
 
 std::vector<const float*> BatchQueue::take_predictions() {

@@ -34,8 +34,8 @@ class BatchQueue {
     return result;
   }
 
-  /// Adds the side terms of the batch that was taken last to the sums of their names.
-  void add_side_terms(std::map<std::string, double>& sums) const;
+  /// Of the batch that was taken last: see SideTerms.
+  std::span<const float> side_words() const;
 
   /// Waits for the oldest batch and returns each pass's predictions, which last until the next `submit`.
   std::vector<const float*> take_predictions();

@@ -24,13 +24,15 @@ std::set<LinkUse> link_uses(const Program& program) {
 void use_links_once(const World& world, const Program& program, const Backend& backend) {
   constexpr int64_t kCount = 64;
   Device& device = *backend.device;
-  const Memory buffer = device.allocate(kCount * sizeof(float) * world.size());
+  const size_t bytes = kCount * sizeof(float) * world.size();
+  const Memory buffer = device.allocate(2 * bytes);
   const Event event = device.create_event();
   device.record(event, Stream::compute);
   device.wait(Stream::communication, event);
   // All ranks go in one order, so they cannot wait for each other in a circle.
   for (const auto& [group, kind, from, to] : link_uses(program)) {
-    backend.communicator->start({kind, group, DType::f32, kCount, from, to}, buffer.get(), buffer.get());
+    backend.communicator->start({kind, group, DType::f32, kCount, from, to}, buffer.get(),
+                                buffer.get() + bytes);
     device.record(event, Stream::communication);
     poll_until([&] {
       backend.communicator->check();

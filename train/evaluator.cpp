@@ -38,7 +38,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     own.targets += totals.targets;
     own.correct += totals.correct;
     own.judged += totals.judged;
-    queue_.add_side_terms(side_terms);
+    engine_.program.evaluation()->side_terms.add_named(queue_.side_words(), side_terms);
   };
   for (int64_t position = 0; position < data.samples(); position += options.batch_size) {
     if (queue_.full()) add_oldest();

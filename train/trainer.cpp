@@ -174,8 +174,10 @@ void Trainer::finish_oldest_step() {
                       .usage = begun_.front().usage,
                       .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
   begun_.pop();
-  queue_.add_side_terms(metrics.side_terms);
+  const SideTerms& side_terms = engine_.program.step()->side_terms;
+  side_terms.add_named(queue_.side_words(), metrics.side_terms);
   for (auto& [name, sum] : metrics.side_terms) sum = update.targets > 0 ? sum / update.targets : 0;
+  metrics.side_terms.merge(side_terms.describe_loads(queue_.side_words()));
   step_time_ = Seconds(metrics.seconds);
   metrics.flops = flops_.each * metrics.amount();
   if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;

@@ -26,8 +26,8 @@ bool can_fit(Layout layout, const Experiment& experiment, Sketcher& sketcher) {
 }
 
 std::vector<std::string> changes(const Layout& given, const Layout& other) {
-  std::vector<std::string> overrides = other.overrides();
-  for (const std::string& unchanged : given.overrides()) std::erase(overrides, unchanged);
+  std::vector<std::string> overrides = other.overrides(/*has_experts=*/true);
+  for (const std::string& unchanged : given.overrides(/*has_experts=*/true)) std::erase(overrides, unchanged);
   return overrides;
 }
 
@@ -42,7 +42,7 @@ std::pair<size_t, double> distance(const Layout& given, const Layout& other) {
   return {changes(given, other).size(),
           std::abs(after.zero - before.zero) + (after.sequence != before.sequence ? 1 : 0) +
               recompute_cost(other) - recompute_cost(given) + 4 * doublings(before.tensor, after.tensor) +
-              5 * doublings(before.pipeline, after.pipeline)};
+              5 * doublings(before.pipeline, after.pipeline) + doublings(before.expert, after.expert)};
 }
 
 // Adds every combination of the ways to save more memory.
@@ -78,13 +78,14 @@ std::vector<Layout> with_savings(std::vector<Layout> layouts, const Experiment& 
 std::optional<std::vector<std::string>> smallest_change(const Experiment& experiment, const Layout& given,
                                                         const Cluster& cluster) {
   std::multimap<std::pair<size_t, double>, Layout> by_distance;
-  for (const Layout& layout : with_savings(meshes_for(given, cluster.ranks_per_node), experiment))
+  for (const Layout& layout :
+       with_savings(meshes_for(given, cluster.ranks_per_node, experiment.model.experts()), experiment))
     by_distance.emplace(distance(given, layout), layout);
   Sketcher sketcher(experiment, cluster);
-  std::map<std::pair<int, int>, bool> hopeful_meshes;
+  std::map<std::array<int, 3>, bool> hopeful_meshes;
   for (auto& [how_far, layout] : by_distance) {
-    const auto [is_hopeful, is_new] =
-        hopeful_meshes.try_emplace({layout.parallel.tensor, layout.parallel.pipeline});
+    const auto [is_hopeful, is_new] = hopeful_meshes.try_emplace(
+        {layout.parallel.tensor, layout.parallel.pipeline, layout.parallel.expert});
     if (is_new) is_hopeful->second = can_fit(layout, experiment, sketcher);
     if (how_far.first == 0 || !is_hopeful->second) continue;
     // The smallest pass says whether it can fit. What is advised is the most that does.

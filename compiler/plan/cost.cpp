@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include <lockstep/compiler/plan/cost.h>
+#include <lockstep/kernels/ops/experts/sorted_rows.h>
 #include <lockstep/kernels/ops/shape/columns.h>
 #include <lockstep/kernels/ops/shape/rearrange.h>
 #include <lockstep/kernels/ops/update/update.h>
@@ -12,9 +15,15 @@ const SomeOp* op_as(const Instruction& kernel) {
   return dynamic_cast<const SomeOp*>(kernel.op.get());
 }
 
+int64_t usually_filled(const SortedRowsOp& op, const TensorSpec& rows) {
+  return std::llround(op.usual_share * static_cast<double>(rows.elements()));
+}
+
 // How many elements the kernel takes from an input. Some may be taken twice.
 int64_t elements_taken(const Instruction& kernel, size_t input) {
   const TensorSpec& spec = kernel.signature.inputs[input];
+  if (const auto* op = op_as<SortedRowsOp>(kernel); op != nullptr && op->sorts_input(input))
+    return usually_filled(*op, spec);
   if (op_as<Embedding>(kernel) != nullptr && input == 0) return kernel.signature.outputs[0].elements();
   if (const auto* rearrange = op_as<Rearrange>(kernel)) return rearrange->pieces[input].count;
   if (const auto* join = op_as<JoinColumns>(kernel)) {
@@ -26,6 +35,8 @@ int64_t elements_taken(const Instruction& kernel, size_t input) {
 }
 
 int64_t elements_set(const Instruction& kernel, size_t output) {
+  if (const auto* op = op_as<SortedRowsOp>(kernel); op != nullptr && op->sorts_outputs())
+    return usually_filled(*op, kernel.signature.outputs[output]);
   const bool adds_to_some_rows =
       op_as<EmbeddingBackward>(kernel) != nullptr && kernel.signature.accumulates[0];
   return (adds_to_some_rows ? kernel.signature.inputs[0] : kernel.signature.outputs[output]).elements();

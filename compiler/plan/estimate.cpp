@@ -15,7 +15,8 @@ double collective_seconds(const Collective& collective, const Cluster& cluster) 
   double rate = hardware.node_rate;
   if (int64_t{stride} * (size - 1) >= cluster.ranks_per_node) {
     // A ring enters and leaves a node through the network cards of all its members there.
-    const int cards = is_transfer ? 1 : std::max(1, cluster.ranks_per_node / stride);
+    const bool is_direct = is_transfer || collective.kind == Collective::Kind::all_to_all;
+    const int cards = is_direct ? 1 : std::max(1, cluster.ranks_per_node / stride);
     rate = std::min(rate, cards * hardware.network_rate);
   }
   // A long all-reduce goes up and down a tree. The others go round a ring.
@@ -37,7 +38,7 @@ struct SectionTimes {
         clock = std::max(clock, events[instruction.event]);
       } else if (const std::optional<Collective> collective = instruction.collective()) {
         clock += collective_seconds(*collective, cluster);
-        count(*collective, mesh);
+        count(*collective, instruction.origin, mesh);
       } else {
         const Cost cost = Cost::of(instruction);
         const double seconds = cluster.hardware.kernel_seconds(instruction, cost);
@@ -50,7 +51,7 @@ struct SectionTimes {
     item.seconds = std::ranges::max(clocks);
   }
 
-  void count(const Collective& collective, const Mesh& mesh) {
+  void count(const Collective& collective, const CallSite& origin, const Mesh& mesh) {
     const auto [stride, size] = collective.group;
     if (collective.kind == Collective::Kind::all_reduce && collective.count <= 3)
       return;  // the loss and the norm, which belong to no kind
@@ -60,6 +61,8 @@ struct SectionTimes {
       if (sends) sent.pipeline += bytes_exchanged(collective);
     } else if (stride * size <= mesh.tensor.size()) {
       sent.tensor += bytes_exchanged(collective);
+    } else if (collective.group == mesh.expert.group && !origin.module.starts_with("the ")) {
+      sent.expert += bytes_exchanged(collective);  // and not "the weights" or "the gradients"
     } else {
       (stride < mesh.pipeline.group.stride ? sent.data : sent.pipeline) += bytes_exchanged(collective);
     }
@@ -83,7 +86,7 @@ StageTimes StageTimes::of(const RankProgram& program, const Routine& calls, cons
     times.product_seconds += product_seconds;
     times.adapter_seconds += adapter_seconds;
     times.sent = {times.sent.tensor + sent.tensor, times.sent.data + sent.data,
-                  times.sent.pipeline + sent.pipeline};
+                  times.sent.pipeline + sent.pipeline, times.sent.expert + sent.expert};
     if (call.micro_batch == kNoMicroBatch) {
       times.update_seconds += item.seconds;
     } else {
@@ -124,7 +127,7 @@ Estimate Estimate::of(std::span<const StageTimes> stages) {
     estimate.adapter_seconds += stage.adapter_seconds / static_cast<double>(stages.size());
     Traffic& most = estimate.sent;
     most = {std::max(most.tensor, stage.sent.tensor), std::max(most.data, stage.sent.data),
-            std::max(most.pipeline, stage.sent.pipeline)};
+            std::max(most.pipeline, stage.sent.pipeline), std::max(most.expert, stage.sent.expert)};
   }
   return estimate;
 }

@@ -13,6 +13,7 @@ struct Traffic {
   double tensor = 0;
   double data = 0;
   double pipeline = 0;
+  double expert = 0;
 };
 
 /// A rank's step as a list of durations. A kernel takes the longer of its products and its memory traffic,

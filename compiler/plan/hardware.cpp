@@ -4,6 +4,7 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/kernels/cpu/matmul/product_unit.h>
 #include <lockstep/kernels/cuda/attention/route.h>
+#include <lockstep/kernels/ops/experts/grouped_product.h>
 
 namespace lockstep {
 
@@ -43,6 +44,14 @@ Hardware Hardware::cpu(int threads, size_t memory_bytes) {
 double Hardware::product_seconds(const Instruction& kernel, const Cost& cost) const {
   constexpr double kTiledShare = 0.4;  // of the FP32 products' rate
   if (cost.flops == 0) return 0;
+  if (dynamic_cast<const GroupedProduct*>(kernel.op.get()) != nullptr) {
+    const DType dtype = kernel.signature.inputs[1].dtype;
+    const bool is_on_gpu = target.kind == DeviceKind::cuda;
+    return cost.flops / (!is_on_gpu            ? flops_in(dtype)
+                         : dtype == DType::f32 ? kTiledShare * fp32_flops
+                                               : flash_flops);
+  }
+  if (kernel.op->name() == "scan") return cost.flops / (kTiledShare * fp32_flops);
   const auto attention = target.kind == DeviceKind::cuda
                              ? cuda::attention_route(*kernel.op, kernel.signature, target.compute_capability)
                              : std::nullopt;

@@ -64,18 +64,23 @@ std::string MemoryNeed::description() const {
 }
 
 size_t least_memory(const Experiment& experiment, const Layout& layout) {
-  const auto share = [&](int stage) { return layout.parallel.zero >= stage ? 1.0 / layout.replicas() : 1.0; };
   const auto working = static_cast<double>(size_of(experiment.config.precision));
-  const double frozen = working * share(3);
   const OptimizerConfig& optimizer = experiment.config.optimizer;
   const size_t copies = (working == sizeof(float) ? 0 : 1) + (optimizer.ema_decay ? 1 : 0);
   double bytes = 0;
   for (const LogicalTensor& tensor : experiment.model.tensors) {
+    const auto share = [&](int stage) {
+      return 1.0 / (layout.parallel.zero >= stage ? layout.replicas()
+                    : tensor.is_stack             ? layout.parallel.expert
+                                                  : 1);
+    };
     const auto buffers =
         static_cast<double>(copies + optimizer.groups[tensor.group].method.rule.state.size());
     const bool is_trained = !tensor.is_frozen && !tensor.is_statistic && experiment.train_format;
-    const double each = frozen + (is_trained ? sizeof(float) * (share(2) + buffers * share(1)) : 0);
-    bytes += (tensor.is_quantized ? 0.5 : each) * static_cast<double>(element_count(tensor.shape));
+    const double each =
+        working * share(3) + (is_trained ? sizeof(float) * (share(2) + buffers * share(1)) : 0);
+    bytes += (tensor.is_quantized ? 0.5 * share(INT32_MAX) : each) *
+             static_cast<double>(element_count(tensor.shape));
   }
   return static_cast<size_t>(bytes / layout.parallel.tensor / layout.parallel.pipeline);
 }

@@ -22,8 +22,8 @@ bool is_outrun(const Layout& layout, std::span<const JobPlan> ranking) {
   constexpr double kMostGain = 0.97;
   return std::ranges::any_of(ranking, [&](const JobPlan& plan) {
     const ParallelConfig& known = plan.layout.parallel;
-    return known.tensor == layout.parallel.tensor && known.pipeline > 1 && known.zero <= 1 &&
-           plan.layout.recompute <= layout.recompute &&
+    return known.tensor == layout.parallel.tensor && known.expert == layout.parallel.expert &&
+           known.pipeline > 1 && known.zero <= 1 && plan.layout.recompute <= layout.recompute &&
            busy_seconds(plan) * kMostGain > ranking[0].estimate.step_seconds;
   });
 }
@@ -80,13 +80,13 @@ double least_stretch(const Experiment& experiment, const Layout& layout, int blo
          std::max(1.0, round_up(blocks, stages) / (blocks + 2.0));
 }
 
-}  // namespace
+void add_to_ranking(std::vector<JobPlan>& plans, const JobPlan& plan) {
+  plans.push_back(plan);
+  std::ranges::stable_sort(plans, {}, [](const JobPlan& one) { return one.estimate.step_seconds; });
+}
 
-std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout& given,
-                                     const Cluster& cluster) {
-  std::vector<Layout> meshes = meshes_for(given, cluster.ranks_per_node);
-  std::ranges::stable_sort(meshes, {}, [](const Layout& layout) { return layout.parallel.pipeline; });
-  Sketcher sketcher(experiment, cluster);
+std::vector<JobPlan> rank_meshes(std::span<const Layout> meshes, const Experiment& experiment,
+                                 Sketcher& sketcher) {
   std::vector<JobPlan> plans;
   std::set<int> settled;    // tensor sizes at which more stages would have no memory to win and no time
   double work_seconds = 0;  // with no padding
@@ -100,11 +100,43 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
     if (!plan) continue;
     work_seconds = plan->estimate.ideal_seconds * plan->real_share();
     blocks = std::reduce(plan->blocks_by_chunk.begin(), plan->blocks_by_chunk.end());
-    const bool saves_little = plan->layout.recompute == Recompute::none && plan->layout.parallel.zero <= 1;
+    const bool saves_little = plan->layout.recompute == Recompute::none && plan->layout.parallel.zero <= 1 &&
+                              mesh.parallel.expert == 1;
     if (saves_little && !plans.empty() && plan->estimate.step_seconds > plans[0].estimate.step_seconds)
       settled.insert(mesh.parallel.tensor);
-    plans.push_back(*plan);
-    std::ranges::stable_sort(plans, {}, [](const JobPlan& plan) { return plan.estimate.step_seconds; });
+    add_to_ranking(plans, *plan);
+  }
+  return plans;
+}
+
+bool differ_only_in_experts(const Layout& one, const Layout& other) {
+  return one.parallel.tensor == other.parallel.tensor && one.parallel.pipeline == other.parallel.pipeline;
+}
+
+}  // namespace
+
+std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout& given,
+                                     const Cluster& cluster) {
+  std::vector<Layout> meshes = meshes_for(given, cluster.ranks_per_node, experiment.model.experts());
+  std::ranges::stable_sort(meshes, {}, [](const Layout& layout) { return layout.parallel.pipeline; });
+
+  // Experts are nearly always best shared by the widest group whose tokens stay within a node. So other
+  // groups are tried only with the best of those, or if none of those fits.
+  std::vector<Layout> likely, others;
+  for (const Layout& mesh : meshes) {
+    const bool is_first = likely.empty() || !differ_only_in_experts(likely.back(), mesh);
+    const bool is_local =
+        mesh.parallel.expert == 1 || mesh.parallel.expert * mesh.parallel.tensor <= cluster.ranks_per_node;
+    (is_first && is_local ? likely : others).push_back(mesh);
+  }
+  Sketcher sketcher(experiment, cluster);
+  std::vector<JobPlan> plans = rank_meshes(likely, experiment, sketcher);
+  if (plans.empty()) return rank_meshes(others, experiment, sketcher);
+  const Layout best = plans[0].layout;
+  for (const Layout& mesh : others) {
+    if (!differ_only_in_experts(mesh, best)) continue;
+    if (const std::optional<JobPlan> plan = fastest_on(mesh, experiment, sketcher, plans))
+      add_to_ranking(plans, *plan);
   }
   return plans;
 }

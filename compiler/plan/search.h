@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-/// Layouts that fit, from the fastest by its estimate on: the best that was found for each pair of tensor and
-/// pipeline sizes that had a chance.
+/// Layouts that fit, from the fastest by its estimate on: the best that was found for each
+/// mesh that had a chance.
 std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout& given,
                                      const Cluster& cluster);
 
@@ -14,8 +14,8 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
 [[noreturn]] void refuse_for_memory(const Experiment& experiment, const Layout& given, const Cluster& cluster,
                                     const MemoryNeed& need, size_t available);
 
-/// `given` with every pair of tensor and pipeline sizes that keeps tensor groups inside a node, and with no
-/// other choice that they would rule out.
-std::vector<Layout> meshes_for(const Layout& given, int ranks_per_node);
+/// `given` with all sizes of tensor groups, pipelines and groups of these experts that keep tensor groups
+/// inside a node, and with no other choice that they would rule out.
+std::vector<Layout> meshes_for(const Layout& given, int ranks_per_node, int64_t experts);
 
 }  // namespace lockstep

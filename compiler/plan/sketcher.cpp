@@ -50,7 +50,8 @@ size_t Sketcher::least_need_with_more_stages(const Layout& layout, const Overflo
 
 bool Sketcher::is_hopeless(const Layout& layout) const {
   const auto form = [](const Layout& of) {
-    return std::tuple(of.parallel.tensor, of.parallel.interleave, of.parallel.sequence, of.recompute);
+    return std::tuple(of.parallel.tensor, of.parallel.expert, of.parallel.interleave, of.parallel.sequence,
+                      of.recompute);
   };
   return std::ranges::any_of(too_large_, [&](const Overflow& known) {
     const int more_stages = layout.parallel.pipeline - known.layout.parallel.pipeline;
@@ -70,19 +71,29 @@ std::optional<JobPlan> Sketcher::sketch_as_given(const Layout& layout) {
 
   // Where shares are uneven, the last rank of a tensor group has a large one. Other ranks, and other sizes of
   // pass, can still need a little more, which matters only if room is tight.
-  std::set<int> tight_ranks;
+  const auto peak_of = [&](const RankProgram& program) {
+    return MemoryNeed::of(program, experiment_.config).peak();
+  };
+  const int last = layout.parallel.tensor - 1;
+  std::map<int, size_t> tight_stages;  // with their peaks
   std::unique_ptr<RankProgram> latest;
   for (int stage = 0; stage < layout.parallel.pipeline && (!latest || survey.fits()); ++stage) {
     if (latest && survey.add_alike(*latest, stage)) continue;
-    latest = build(survey.rank_at(stage, 0, layout.parallel.tensor - 1), RankProgram::Sizes::typical);
-    if (MemoryNeed::of(*latest, experiment_.config).peak() <= cluster_.hardware.memory_bytes / 100 * 97)
-      continue;
-    for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group)
-      tight_ranks.insert(
-          {survey.rank_at(stage, 0, in_group), survey.rank_at(stage, layout.replicas() - 1, in_group)});
+    latest = build(survey.rank_at(stage, 0, last), RankProgram::Sizes::typical);
+    if (peak_of(*latest) > cluster_.hardware.memory_bytes / 100 * 97) tight_stages[stage] = peak_of(*latest);
   }
-  for (const int rank : tight_ranks) {
-    if (survey.fits()) build(rank, RankProgram::Sizes::all);
+  for (const auto& [stage, peak] : tight_stages) {
+    // If the first of a tensor group needs just what its last does, the shares are even.
+    const int opposite = survey.rank_at(stage, layout.replicas() - 1, 0);
+    if (!survey.fits() || peak_of(*build(opposite, RankProgram::Sizes::all)) == peak) continue;
+    std::set<int> others;
+    for (int in_group = 0; in_group <= last; ++in_group)
+      others.insert(
+          {survey.rank_at(stage, 0, in_group), survey.rank_at(stage, layout.replicas() - 1, in_group)});
+    others.erase(opposite);
+    for (const int rank : others) {
+      if (survey.fits()) build(rank, RankProgram::Sizes::all);
+    }
   }
   if (survey.fits()) return survey.finish();
   const JobPlan& partial = survey.so_far();

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 std::string_view name_of(Collective::Kind kind) {
-  constexpr std::array kNames{"all_reduce", "all_gather", "reduce_scatter", "transfer"};
+  constexpr std::array kNames{"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "transfer"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

@@ -24,6 +24,7 @@ struct Collective {
     all_reduce,      ///< Every member receives the sum.
     all_gather,      ///< Every member receives all members' parts, in the group's order.
     reduce_scatter,  ///< Every member receives its own part of the sum.
+    all_to_all,      ///< Every member receives its own part of each member's parts, in the group's order.
     transfer,        ///< One member sends to another. The rest take no part.
   };
 
@@ -52,7 +53,7 @@ class Communicator {
   virtual void connect(const Group& group, bool takes_part) = 0;
 
   /// Queues the collective and returns. If `send` is `receive`, it works in place on a buffer of all parts.
-  /// A transfer has only one of the two.
+  /// A transfer has only one of the two, and an all-to-all is never in place.
   virtual void start(const Collective& collective, const void* send, void* receive) = 0;
 
   /// Throws if a queued collective has failed. Such a collective never ends, so every wait calls this.

@@ -132,10 +132,10 @@ struct Graph : GraphAnchor {
     Placement::Kind gradient = Placement::Kind::replicated;
   };
 
-  /// A sum, FP32 [1], that a block adds to the objective or only reports.
+  /// An FP32 sum that a block adds to the objective, or a vector of sums that it only reports.
   struct SideTerm {
     ValueId value = 0;
-    int index = 0;  ///< Among those of the whole model.
+    int index = 0;  ///< Of its first word, among those of the whole model.
     bool is_loss = false;
   };
 

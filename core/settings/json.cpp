@@ -13,10 +13,14 @@ namespace {
 using Json = nlohmann::json;
 using Kind = Setting::Kind;
 
+// JSON has no infinity. Python writes one all the same, and transformers 5 spells it as an object.
+constexpr const char* kInfinity = "3e38";
+
 Setting to_setting(const Json& json, const Origin& origin, int depth) {
   if (depth > kMaxSettingDepth) {
     fail(Category::data, "{} nests more than {} levels deep", origin.file, kMaxSettingDepth);
   }
+  if (json == Json{{"__float__", "Infinity"}}) return to_setting(Json::parse(kInfinity), origin, depth);
   Setting node{.origin = origin};
   if (json.is_structured()) {
     node.kind = json.is_object() ? Kind::mapping : Kind::list;
@@ -58,7 +62,11 @@ Json to_json_value(const Setting& node) {
 Settings Settings::from_json(std::string_view text, const std::string& file) {
   Json json;
   try {
-    json = Json::parse(text);
+    std::string lines(text);
+    constexpr std::string_view kBare = " Infinity\n";  // which no string can hold
+    for (size_t at = 0; (at = lines.find(kBare, at)) != std::string::npos;)
+      lines.replace(at + 1, kBare.size() - 2, kInfinity);
+    json = Json::parse(lines);
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();  // It starts with "[json.exception.<id>] ".
     fail(Category::data, "{} is not valid JSON: {}", file, what.substr(what.find(' ') + 1));

@@ -48,7 +48,7 @@ class MpiExchange {
       case DType::f16:
         return MPI_UINT16_T;
       case DType::i32:
-        break;
+        return MPI_INT32_T;
     }
     refuse_dtype("a collective", what_.dtype);
   }
@@ -64,6 +64,8 @@ class MpiExchange {
         return start_all_gather();
       case Collective::Kind::reduce_scatter:
         return start_reduce_scatter();
+      case Collective::Kind::all_to_all:
+        return start_all_to_all();
       case Collective::Kind::transfer:
         return start_transfer();
     }
@@ -83,10 +85,20 @@ class MpiExchange {
                "MPI_Iallreduce");
   }
 
+  int take_all() {
+    if (what_.count > INT32_MAX)
+      fail(Category::config, "{} elements are too many for MPI's {}", what_.count, name_of(what_.kind));
+    return take(INT32_MAX);
+  }
+
+  void start_all_to_all() {
+    const int count = take_all();
+    mpi::check(MPI_Ialltoall(send_, count, element(), receive_, count, element(), comm_, &request_),
+               "MPI_Ialltoall");
+  }
+
   void start_all_gather() {
-    const int count = take(INT32_MAX);
-    if (count < what_.count)
-      fail(Category::config, "{} elements are too many for MPI to gather", what_.count);
+    const int count = take_all();
     mpi::check(MPI_Iallgather(is_in_place() ? MPI_IN_PLACE : send_, count, element(), receive_, count,
                               element(), comm_, &request_),
                "MPI_Iallgather");

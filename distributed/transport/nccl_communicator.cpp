@@ -18,7 +18,7 @@ ncclDataType_t nccl_type(DType dtype) {
     case DType::f16:
       return ncclFloat16;
     case DType::i32:
-      break;
+      return ncclInt32;
   }
   refuse_dtype("a collective", dtype);
 }
@@ -76,6 +76,8 @@ class NcclGroup {
         return complete(ncclReduceScatter(send, own_part != nullptr ? own_part : receive, count, type,
                                           ncclSum, comm_, stream),
                         "ncclReduceScatter");
+      case Collective::Kind::all_to_all:
+        return complete(ncclAlltoAll(send, receive, count, type, comm_, stream), "ncclAlltoAll");
       case Collective::Kind::transfer:
         if (index_ == collective.from)
           return complete(ncclSend(send, count, type, collective.to, comm_, stream), "ncclSend");

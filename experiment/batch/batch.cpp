@@ -36,7 +36,8 @@ MicroBatch::MicroBatch(PassSize size, Options options, int state)
   present_ = add({is_one_sample ? 1 : size.rows}, DType::f32);
   if (format.target_words() > 0)
     targets_ = add(is_one_sample ? inputs : for_each_row(format.targets.shape), format.targets.dtype);
-  if (options_.document_end) document_positions_ = add(inputs);
+  if (options_.document_end || options_.unplaced_token) document_positions_ = add(inputs);
+  if (options_.short_length && format.inputs.columns() > *options_.short_length) is_long_ = add(inputs);
   if (format.is_text()) token_types_ = add(inputs);
   if (format.is_text() && !is_packed) lengths_ = add({texts});
   if (format.is_text() || is_packed) texts_ = add({texts, PackedRow::kWords});
@@ -59,6 +60,7 @@ Batch MicroBatch::enter(Recording& recording, DType precision, bool training) co
   const auto tensor = [&](const Field& field) { return tensor_of(field, recording.graph); };
   if (training) recording.dropout_counters = tensor({offsetof(Header, dropout), dropout_counters_spec()});
   recording.positions = tensor(document_positions_);
+  recording.is_long = tensor(is_long_);
   recording.lengths = tensor(lengths_);
   recording.present = tensor(present_);
   recording.texts = tensor(texts_);
@@ -98,7 +100,9 @@ int32_t MicroBatch::pack(const HostBatch& batch, const Pass& pass, Header header
     // Dropout takes each row of the inputs for a sample, and a pair is two rows.
     header.dropout.first_sample = static_cast<uint32_t>(places.empty() ? 0 : places[0] * format.texts());
   }
-  if (document_positions_) number_in_documents(rows, image);
+  if (options_.document_end) number_in_documents(rows, image);
+  if (options_.unplaced_token) number_placed_tokens(image);
+  if (is_long_) mark_long_sequences(image);
   if (scored_tokens_) list_scored(image);
 
   const auto count =
@@ -174,6 +178,34 @@ void MicroBatch::number_in_documents(std::span<const HostRow> rows, std::byte* i
     const bool has_borders = row >= std::ssize(rows) || !rows[row].is_one_document;
     positions[i] =
         starts_row || (has_borders && tokens[i - 1] == *options_.document_end) ? 0 : positions[i - 1] + 1;
+  }
+}
+
+void MicroBatch::number_placed_tokens(std::byte* image) const {
+  const std::span tokens = inputs_.in(image);
+  const std::span positions = document_positions_.in(image);
+  std::ranges::fill(positions, 0);
+  for (const PackedRow& text :
+       std::span(reinterpret_cast<PackedRow*>(texts_.in(image).data()), texts_.spec.rows())) {
+    for (int32_t i = text.first, next = 0; i < text.first + text.length; ++i)
+      positions[i] = tokens[i] == options_.unplaced_token ? -1 : next++;
+  }
+}
+
+// A padded row ends with its last target, as it would if it were packed.
+void MicroBatch::mark_long_sequences(std::byte* image) const {
+  const std::span marks = is_long_.in(image);
+  const std::span positions = (document_positions_ ? document_positions_ : positions_).in(image);
+  const std::span targets = targets_.in(image);
+  const int64_t width = inputs_.spec.columns();
+  const bool may_be_padded = !positions_ && targets.size() == marks.size();
+  bool is_padding = false;
+  for (int64_t i = std::ssize(marks), length = 0; i-- > 0;) {
+    const int64_t position = positions.empty() ? i % width : positions[i];
+    is_padding = may_be_padded && (is_padding || i % width == width - 1) && targets[i] < 0;
+    if (length == 0 && !is_padding) length = position + 1;
+    marks[i] = length > options_.short_length ? 1 : 0;
+    if (position == 0) length = 0;
   }
 }
 

@@ -21,7 +21,9 @@ class MicroBatch {
     std::optional<int32_t>
         document_end;  ///< The token after each of these starts a new document, but not in a chat.
     Packing packing;
-    bool skips_unscored = false;  ///< See Recording::Scored.
+    bool skips_unscored = false;            ///< See Recording::Scored.
+    std::optional<int32_t> unplaced_token;  ///< This and the next are as in ModelTraits.
+    std::optional<int64_t> short_length;
   };
 
   /// It lies at the start of `state`, for which the caller reserves room.
@@ -53,11 +55,13 @@ class MicroBatch {
   void lay_padded(std::span<const HostRow> rows, std::byte* image) const;
   void lay_end_to_end(std::span<const HostRow> rows, std::span<const int64_t> places, std::byte* image) const;
   void number_in_documents(std::span<const HostRow> rows, std::byte* image) const;
+  void number_placed_tokens(std::byte* image) const;
+  void mark_long_sequences(std::byte* image) const;
   void list_scored(std::byte* image) const;
 
   PassSize size_;
   Options options_;
-  Field inputs_, present_, targets_, document_positions_, token_types_, lengths_, texts_;
+  Field inputs_, present_, targets_, document_positions_, token_types_, lengths_, texts_, is_long_;
   Field positions_, token_places_, text_places_;         // Recording::Packed
   Field scored_tokens_, scored_targets_, scored_ranks_;  // Recording::Scored
   StateRef whole_;

@@ -61,7 +61,11 @@ BatchShare BatchSplit::share_out(int64_t samples, std::span<const int32_t> lengt
   for (const std::vector<PackedPass>& passes : all) {
     for (int64_t pass = 0; pass < std::ssize(passes); ++pass) {
       const int largest = narrow<int>(sizes_.size()) - 1;
-      const int size = rules ? rules->size_for(passes[pass].tokens) : has_a_row_less(pass) ? 0 : largest;
+      int64_t most = 0;
+      for (int i = 0; rules && i < rules->same_size; ++i)
+        most = std::max(most,
+                        all[(&passes - all.data()) / rules->same_size * rules->same_size + i][pass].tokens);
+      const int size = rules ? rules->size_for(most) : has_a_row_less(pass) ? 0 : largest;
       share.computed_tokens += sizes_[size].tokens;
       if (&passes != &all[options_.data.index]) continue;
       share.passes.push_back({size, std::ssize(share.places), std::ssize(passes[pass].samples)});

@@ -24,6 +24,7 @@ struct PackingRules {
   int64_t overhead = 0;             ///< What a pass costs besides its tokens, in tokens.
   int64_t wanted_passes = 1;        ///< Passes are kept small enough to make about so many, for a pipeline.
   bool same_count = false;          ///< Whether all replicas must run equally many.
+  int same_size = 1;                ///< In groups of so many, they also run each pass at one capacity.
 };
 
 struct PackedPass {

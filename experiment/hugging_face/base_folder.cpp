@@ -14,39 +14,12 @@
 #include <lockstep/experiment/hugging_face/weight_source.h>
 
 namespace lockstep {
-namespace {
-
-// For each class that Lockstep exports, those of transformers whose folders hold the same function or part of
-// it. A program's own model decides for itself what it reads.
-const std::vector<std::string>* classes_like(const ModelTraits& traits) {
-  static const std::vector<std::vector<std::string>> kFamilies{
-      {"GPT2LMHeadModel", "GPT2Model"},
-      {"LlamaForCausalLM", "LlamaModel"},
-      {"MistralForCausalLM", "MistralModel"},
-      {"Qwen2ForCausalLM", "Qwen2Model"},
-      {"Qwen3ForCausalLM", "Qwen3Model"},
-      {"SmolLM3ForCausalLM", "SmolLM3Model"},
-      {"Olmo2ForCausalLM", "Olmo2Model"},
-      {"Olmo3ForCausalLM", "Olmo3Model"},
-      {"Phi3ForCausalLM", "Phi3Model"},
-      {"Gemma3ForCausalLM", "Gemma3TextModel"},
-      {"BertForMaskedLM", "BertForSequenceClassification", "BertModel", "BertForPreTraining"},
-      {"RobertaForMaskedLM", "RobertaForSequenceClassification", "RobertaModel"},
-      {"XLMRobertaForMaskedLM", "XLMRobertaForSequenceClassification", "XLMRobertaModel"},
-      {"ResNetForImageClassification", "ResNetModel", "ResNetBackbone"}};
-  const auto family = std::ranges::find_if(kFamilies, [&](const std::vector<std::string>& classes) {
-    return std::ranges::count(classes, traits.folders.architecture) > 0;
-  });
-  return family == kFamilies.end() ? nullptr : &*family;
-}
-
-}  // namespace
 
 bool has_foreign_head(const Settings& model, const ModelTraits& traits) {
-  const std::vector<std::string>* known = classes_like(traits);
+  const std::vector<std::string>& known = traits.folders.classes;
   const Setting* named = model.as_written("architectures");
-  if (known == nullptr || named == nullptr || named->children.empty()) return false;
-  return std::ranges::count(*known, lower_case(named->children[0].text), lower_case) == 0;
+  if (known.empty() || named == nullptr || named->children.empty()) return false;
+  return std::ranges::count(known, lower_case(named->children[0].text), lower_case) == 0;
 }
 
 void check_folder(const std::filesystem::path& folder, const Settings& model, const ModelTraits& traits,
@@ -59,8 +32,9 @@ void check_folder(const std::filesystem::path& folder, const Settings& model, co
   }
   if (traits.task == Task::embedding) check_sentence_settings(folder);
   if (traits.inputs != Inputs::tokens) read_image_processor(folder);  // for its refusals
-  if (classes_like(traits) == nullptr) return;
+  if (traits.folders.classes.empty()) return;
   refuse_unread_keys(model, FolderFile::config);
+  if (traits.folders.is_multimodal) refuse_unread_keys(model.section("text_config"), FolderFile::config);
   if (!has_foreign_head(model, traits)) return;
   if (is_set_by_user(model, "task") && (trains || traits.task == Task::embedding)) return;
   model.refuse("architectures",

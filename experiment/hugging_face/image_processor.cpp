@@ -26,7 +26,7 @@ struct ProcessorClass {
   std::vector<double> std{0.5, 0.5, 0.5};
 };
 
-ProcessorClass class_of_processor(const Settings& file) {
+ProcessorClass class_of_processor(const Settings& file, const Settings& model) {
   const std::array classes{ProcessorClass{"ConvNext", 384},
                            ProcessorClass{"ViT", 224, true, false, kPillowBilinear},
                            ProcessorClass{"Bit",
@@ -38,7 +38,8 @@ ProcessorClass class_of_processor(const Settings& file) {
                                           {0.26862954, 0.26130258, 0.27577711}}};
   file.accept({"image_processor_type", "feature_extractor_type"});
   const char* key = file.has("image_processor_type") ? "image_processor_type" : "feature_extractor_type";
-  const std::string name = file.get<std::string>(key, "ConvNextImageProcessor");  // as for a ResNet
+  const std::string name = file.get<std::string>(
+      key, model.find<std::string>("model_type") == "vit" ? "ViTImageProcessor" : "ConvNextImageProcessor");
   for (const ProcessorClass& known : classes) {
     if (name.starts_with(known.name + "ImageProcessor") || name == known.name + "FeatureExtractor")
       return known;
@@ -93,7 +94,7 @@ std::optional<ModelRecord::Normalisation> read_image_processor(const std::filesy
   if (!is_nested && !exists(folder / kPreprocessorFile)) return std::nullopt;
   const Settings file =
       is_nested ? processor.section("image_processor") : read_side_file(folder / kPreprocessorFile);
-  const ProcessorClass kind = class_of_processor(file);
+  const ProcessorClass kind = class_of_processor(file, read_side_file(folder / "config.json"));
 
   ModelRecord::Normalisation steps{.has_uint8_images = true};
   read_geometry(file, kind, steps);

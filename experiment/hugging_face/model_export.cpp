@@ -1,15 +1,14 @@
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include <nlohmann/json.hpp>
 
+#include <lockstep/core/base/log.h>
 #include <lockstep/data/files/file.h>
-#include <lockstep/data/weights/safetensors.h>
 #include <lockstep/experiment/hugging_face/adapter_export.h>
 #include <lockstep/experiment/hugging_face/model_export.h>
 #include <lockstep/experiment/hugging_face/sentence_folder.h>
-#include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/experiment/hugging_face/weight_files.h>
 
 namespace lockstep {
 namespace {
@@ -25,9 +24,10 @@ void round_to_blocks(Quantization format, const LogicalTensor& tensor, const Rec
   piece.extract(by_output.data(), values);
 }
 
-// Row-major, or as its transpose.
-std::vector<float> read_whole(const WeightSource& source, LogicalTensor tensor, bool transposed) {
-  const Rectangle all{{0, tensor.rows()}, {0, tensor.columns()}};
+// One of a tensor's matrices, row-major or as its transpose.
+std::vector<float> read_matrix(const WeightSource& source, LogicalTensor tensor, int64_t index,
+                               bool transposed) {
+  const Rectangle all{{index * tensor.height(), tensor.height()}, {0, tensor.columns()}};
   std::vector<float> stored(all.elements());
   std::vector<float> values(all.elements());
   source(tensor, all, stored.data());
@@ -36,21 +36,25 @@ std::vector<float> read_whole(const WeightSource& source, LogicalTensor tensor, 
   return values;
 }
 
-// The update is B·A, or Aᵀ·Bᵀ where files hold the transpose.
-void add_update(const WeightSource& source, const LogicalTensor& down, const LogicalTensor& up, float scale,
-                bool transposed, const Rectangle& part, float* values) {
-  const std::vector<float> left = read_whole(source, transposed ? down : up, transposed);
-  const std::vector<float> right = read_whole(source, transposed ? up : down, transposed);
-  const int64_t rank = down.rows();
+// The update is B·A, or Aᵀ·Bᵀ where files hold the transpose. Each expert has its own.
+void add_update(const WeightSource& source, const LogicalTensor& tensor, const LogicalTensor& down,
+                const LogicalTensor& up, float scale, const Rectangle& part, float* values) {
+  const bool transposed = tensor.is_transposed;
+  const int64_t rank = down.height();
   const int64_t width = part.columns.count;
-  std::vector<float> update;
-  for (int64_t row = 0; row < part.rows.count; ++row) {
+  std::vector<float> left, right, update;
+  for (int64_t row = part.rows.first; row < part.rows.end(); ++row, values += width) {
+    const int64_t in_matrix = row % tensor.height();
+    if (left.empty() || in_matrix == 0) {
+      left = read_matrix(source, transposed ? down : up, row / tensor.height(), transposed);
+      right = read_matrix(source, transposed ? up : down, row / tensor.height(), transposed);
+    }
     update.assign(width, 0);
     for (int64_t k = 0; k < rank; ++k) {
-      const float factor = left[(part.rows.first + row) * rank + k];
+      const float factor = left[in_matrix * rank + k];
       for (int64_t column = 0; column < width; ++column) update[column] += factor * right[k * width + column];
     }
-    for (int64_t column = 0; column < width; ++column) values[row * width + column] += scale * update[column];
+    for (int64_t column = 0; column < width; ++column) values[column] += scale * update[column];
   }
 }
 
@@ -65,8 +69,8 @@ WeightSource merged_weights(WeightSource source, const ModelOutline& model, cons
     if (tensor.is_quantized) round_to_blocks(tuning.quantization.value(), tensor, part, values);
     const std::string layer = tensor.name.substr(0, tensor.name.rfind(".weight"));
     if (const auto down = by_name.find(layer + std::string(kLoraDown)); down != by_name.end()) {
-      add_update(source, down->second, by_name.at(layer + std::string(kLoraUp)), tuning.lora->scale(),
-                 tensor.is_transposed, part, values);
+      add_update(source, tensor, down->second, by_name.at(layer + std::string(kLoraUp)), tuning.lora->scale(),
+                 part, values);
     }
   };
 }
@@ -86,53 +90,6 @@ const char* torch_name_of(DType dtype) {
 }
 
 namespace fs = std::filesystem;
-
-void append_tensor(SafetensorsWriter& writer, const LogicalTensor& tensor, const WeightSource& source,
-                   DType dtype) {
-  std::vector<std::byte> rounded;
-  for_each_row_range(tensor, source, [&](std::span<const float> values) {
-    if (dtype == DType::f16 &&
-        std::ranges::any_of(values, [](float value) { return std::abs(value) >= 65520; })) {
-      fail(Category::numerical, "{} has values beyond the range of fp16\nExport it as bf16 or fp32.",
-           tensor.name);
-    }
-    rounded.resize(values.size() * size_of(dtype));
-    convert(values.data(), DType::f32, rounded.data(), dtype, values.size());
-    writer.append(rounded);
-  });
-}
-
-void write_tensors(const fs::path& file, std::span<const LogicalTensor> tensors, const std::string& prefix,
-                   const WeightSource& source, DType dtype) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const LogicalTensor& tensor : tensors)
-    entries.push_back({prefix + tensor.name, {dtype, tensor.shape}});
-  SafetensorsWriter writer(file, entries, {{"format", "pt"}});
-  for (const LogicalTensor& tensor : tensors) append_tensor(writer, tensor, source, dtype);
-  writer.finish();
-}
-
-void write_shards(const fs::path& folder, std::span<const LogicalTensor> tensors, const WeightSource& source,
-                  const ExportOptions& options) {
-  const auto bytes_of = [&](std::span<const LogicalTensor> some) {
-    return count_elements(some) * narrow<int64_t>(size_of(options.dtype));
-  };
-  std::vector<std::span<const LogicalTensor>> shards{tensors.first(1)};
-  for (const LogicalTensor& tensor : tensors.subspan(1)) {
-    const std::span grown(shards.back().data(), shards.back().size() + 1);
-    bytes_of(grown) <= options.shard_bytes ? shards.back() = grown : shards.emplace_back(&tensor, 1);
-  }
-  if (shards.size() == 1)
-    return write_tensors(folder / "model.safetensors", tensors, "", source, options.dtype);
-
-  nlohmann::json index{{"metadata", {{"total_size", bytes_of(tensors)}}}};
-  for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    write_tensors(folder / name, shards[i], "", source, options.dtype);
-    for (const LogicalTensor& tensor : shards[i]) index["weight_map"][tensor.name] = name;
-  }
-  write_file_atomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
-}
 
 // transformers would report them as missing.
 WeightSource add_batch_counters(std::vector<LogicalTensor>& tensors, WeightSource source) {
@@ -158,10 +115,22 @@ void write_whole_model(const ModelMetadata& metadata, ModelOutline model, const 
                        const WeightSource& trained, const fs::path& folder, const ExportOptions& options) {
   const WeightSource source = add_batch_counters(model.tensors, with_base(metadata, model, tuning, trained));
   std::erase_if(model.tensors, [](const LogicalTensor& tensor) { return is_adapter(tensor.name); });
-  write_shards(folder, model.tensors, source, options);
+  const FolderConventions& conventions = model.traits.folders;
+  std::vector<ExportedTensor> tensors = as_stored(model.tensors, conventions, source, options.dtype);
+  if (metadata.base && !conventions.carried.empty()) {
+    if (is_directory(*metadata.base)) {
+      std::ranges::move(carried_tensors(*metadata.base, conventions), std::back_inserter(tensors));
+    } else {
+      warn(fmt::format("{} is gone, so the export lacks any layers that it had for predicting further tokens",
+                       metadata.base->string()));
+    }
+  }
+  write_shards(folder, tensors, options.shard_bytes);
 
   auto config = nlohmann::json::parse(metadata.config);
   config["dtype"] = config["torch_dtype"] = torch_name_of(options.dtype);
+  if (conventions.is_multimodal)
+    config["text_config"]["dtype"] = config["text_config"]["torch_dtype"] = config["dtype"];
   // Without it, transformers may take the tokenizer for one of Mistral's that needs mending.
   config.emplace("transformers_version", "5.0.0");
   for (const char* key : kSentenceKeys) config.erase(key);
@@ -189,8 +158,7 @@ void write_model(const ModelMetadata& metadata, const WeightSource& trained, con
       outline_model(Settings::from_json(metadata.config, ModelMetadata::kFileName), tuning);
   if (options.as_adapter) {
     const Adapter adapter(metadata, model, tuning, options.allows_exact_base);
-    write_tensors(folder / "adapter_model.safetensors", adapter.tensors, "base_model.model.", trained,
-                  options.dtype);
+    write_tensors(folder / "adapter_model.safetensors", adapter.as_stored(trained, options.dtype));
     write_file_atomically(folder / "adapter_config.json", adapter.config);
   } else {
     write_whole_model(metadata, model, tuning, trained, folder, options);

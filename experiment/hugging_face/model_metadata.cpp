@@ -14,6 +14,9 @@ namespace {
 
 using nlohmann::json;
 
+constexpr std::array kProcessorFiles{kPreprocessorFile, "video_preprocessor_config.json",
+                                     "processor_config.json"};
+
 // transformers takes the number of labels from their names, and the loss from the problem's type.
 void describe_labels(json& config, const ModelTraits& model, const std::vector<std::string>& names) {
   if (std::ssize(names) == model.outputs || std::ssize(config.value("id2label", json())) != model.outputs) {
@@ -47,7 +50,8 @@ json config_of(const Experiment& experiment) {
   json config = json::parse(experiment.config.model.to_json({"from", "_name_or_path"}));
   // By its age, transformers tells whether a Mistral tokenizer needs mending. Others get ours on export.
   if (config["model_type"] != "mistral") config.erase("transformers_version");
-  if (config["model_type"] == "phi3") config.erase("auto_map");  // the export lacks its Python files
+  config.erase("quantization_config");
+  for (const std::string& key : model.folders.dropped_keys) config.erase(key);
   spell_labels(config, experiment.config.model);
   config["architectures"] = {model.folders.architecture};
   if (model.task == Task::classification || model.task == Task::multi_label || model.task == Task::regression)
@@ -56,14 +60,13 @@ json config_of(const Experiment& experiment) {
   // transformers would pass the key on, whatever head it then trained. Its own keys say as much.
   const bool is_binary = model.task == Task::classification && model.outputs == 1;
   if (!model.folders.base_prefix.empty() && !is_binary) config.erase("task");
-  if (model.task != Task::causal_lm) return config;
+  if (model.folders.is_multimodal) config["text_config"].erase("task");
+  if (model.task != Task::causal_lm || model.folders.is_multimodal) return config;
 
   config = json::parse(respell_rope(config.dump(-1, ' ', false, json::error_handler_t::replace)));
   // Left out, they would default to the ids of the family's original tokenizer.
   for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
-  for (const char* padded : {"smollm3", "olmo2", "olmo3", "phi3", "gemma3_text"}) {
-    if (config["model_type"] == padded) config.emplace("pad_token_id", nullptr);
-  }
+  for (const std::string& key : model.folders.null_keys) config.emplace(key, nullptr);
   if (const auto end = experiment.train_data->end_of_text(); end && config["eos_token_id"].is_null())
     config["eos_token_id"] = *end;
   return config;
@@ -77,6 +80,14 @@ std::string tuning_of(const Config& config) {
 
 std::map<std::string, std::string> side_files_of(const Experiment& experiment) {
   const ModelTraits& model = experiment.model.traits;
+  if (model.folders.is_multimodal) {
+    std::map<std::string, std::string> files;
+    for (const char* name : kProcessorFiles) {
+      if (const auto path = experiment.model_folder.value() / name; exists(path))
+        files[name] = MappedFile(path).text();
+    }
+    return files;
+  }
   if (model.inputs == Inputs::tokens)
     return sentence_files_for(experiment.config.model, model.task, experiment.model_folder);
   // A processor takes pixels, and nothing tells how those would become numbers of another type.
@@ -154,7 +165,8 @@ ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem
       if (TokenizerFiles::is_known_name(name)) metadata.tokenizer.contents[name] = from_binary(contents);
     }
     const json side_files = stored.value("side_files", json::object());
-    for (const char* name : {kPreprocessorFile, kModulesFile, kSentenceModelFile}) {
+    for (const char* name :
+         {kProcessorFiles[0], kProcessorFiles[1], kProcessorFiles[2], kModulesFile, kSentenceModelFile}) {
       if (side_files.contains(name)) metadata.side_files[name] = from_binary(side_files[name]);
     }
     return metadata;
@@ -164,7 +176,8 @@ ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem
 }
 
 void check_base(const ModelMetadata& metadata, const ModelOutline& model) {
-  if (!metadata.frozen_fingerprint.empty() && metadata.base && !is_directory(*metadata.base)) {
+  const bool needs_base = !metadata.frozen_fingerprint.empty() || model.traits.folders.is_multimodal;
+  if (needs_base && metadata.base && !is_directory(*metadata.base)) {
     fail(Category::data, "the frozen weights are in {}, which is gone\nName where it is now with --base.",
          metadata.base->string());
   }

@@ -46,7 +46,7 @@ ModelRecord ModelRecord::of(const Settings& config, const std::filesystem::path&
                             steps.resize, steps.resample, steps.crop};
   }
   // The processor is what transformers follows, so it wins.
-  if (!source.empty() && !keys.has("vocab_size")) {
+  if (!source.empty() && !keys.has("vocab_size") && !keys.has("text_config")) {
     if (auto processor = read_image_processor(source)) {
       if (record.normalisation) processor->unpack = record.normalisation->unpack;
       record.normalisation = std::move(processor);

@@ -4,7 +4,7 @@
 
 #include <lockstep/core/base/activity.h>
 #include <lockstep/data/files/hasher.h>
-#include <lockstep/data/weights/weight_folder.h>
+#include <lockstep/experiment/hugging_face/stored_weights.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
 
 namespace lockstep {
@@ -30,26 +30,24 @@ class FolderWeights {
       : folder_(path), conventions_(model.traits.folders), fresh_(std::move(fresh)) {
     for (const LogicalTensor& tensor : model.tensors) {
       if (is_adapter(tensor.name)) continue;
-      const StoredTensor* found = locate(tensor.name);
-      if ((found == nullptr || found->shape != tensor.shape) && fresh_ &&
-          is_in_a_head(tensor.name, conventions_)) {
+      const std::optional<StoredMatrix> whole = locate(tensor.name);
+      if (fresh_ && is_in_a_head(tensor.name, conventions_) &&
+          (!whole || whole->numbers->shape != tensor.shape)) {
         fresh_head_.push_back(tensor);
         continue;
       }
-      if (found == nullptr) {
-        refuse(fmt::format("the tensor {} is missing{}", tensor.name,
-                           tensor.name == "lm_head.weight" ? ", and tie_word_embeddings is false" : ""));
+      std::vector<LogicalTensor> parts = whole ? std::vector<LogicalTensor>() : experts_apart(tensor);
+      if (parts.empty()) parts = {tensor};
+      Source& source = sources_[tensor.name] = {parts[0]};
+      for (const LogicalTensor& part : parts) {
+        const std::optional<StoredMatrix> found = locate(part.name);
+        if (!found) {
+          refuse(fmt::format("the tensor {} is missing{}", stored_name(part.name, conventions_),
+                             part.name == "lm_head.weight" ? ", and tie_word_embeddings is false" : ""));
+        }
+        if (const std::string problem = found->mismatch(part); !problem.empty()) refuse(problem);
+        source.parts.push_back(*found);
       }
-      const StoredTensor& stored = *found;
-      if (stored.shape != tensor.shape) {
-        refuse(fmt::format("{} has the shape {}, but the model's config gives {}", stored.name,
-                           to_string(stored.shape), to_string(tensor.shape)));
-      }
-      if (!stored.dtype || !is_floating(*stored.dtype)) {
-        refuse(fmt::format("{} is stored as {}, but F32, BF16 or F16 was expected", stored.name,
-                           stored.stored_dtype));
-      }
-      sources_[tensor.name] = &stored;
     }
     refuse_leftovers();
   }
@@ -58,50 +56,58 @@ class FolderWeights {
 
   void read(const LogicalTensor& tensor, const Rectangle& rectangle, float* values) const {
     if (!sources_.contains(tensor.name)) return fresh_(tensor, rectangle, values);
-    const StoredTensor& stored = *sources_.at(tensor.name);
-    for (int64_t row = 0; row < rectangle.rows.count; ++row) {
-      const int64_t first = (rectangle.rows.first + row) * tensor.columns() + rectangle.columns.first;
-      convert(&stored.bytes[first * size_of(*stored.dtype)], *stored.dtype,
-              values + row * rectangle.columns.count, DType::f32, rectangle.columns.count);
+    const auto& [each, parts] = sources_.at(tensor.name);
+    const int64_t height = each.rows();
+    for (int64_t index = rectangle.rows.first / height; index * height < rectangle.rows.end(); ++index) {
+      const Range rows = intersect(rectangle.rows, {index * height, height});
+      parts[index].read(each, {{rows.first - index * height, rows.count}, rectangle.columns}, values);
+      values += rows.count * rectangle.columns.count;
     }
-    const size_t row_bytes = tensor.columns() * size_of(*stored.dtype);
-    MappedFile::release(
-        stored.bytes.subspan(rectangle.rows.first * row_bytes, rectangle.rows.count * row_bytes));
   }
 
  private:
-  const StoredTensor* locate(const std::string& name) const {
-    std::vector<std::string> spellings{name};
+  /// A tensor's rows, in parts that are all like `each`.
+  struct Source {
+    LogicalTensor each;
+    std::vector<StoredMatrix> parts;
+  };
+
+  std::optional<StoredMatrix> locate(const std::string& name) const {
+    std::vector<std::string> spellings{name, stored_name(name, conventions_)};
     // The first BERT folders have TensorFlow's names.
     if (name.ends_with("LayerNorm.weight")) spellings.push_back(name.substr(0, name.rfind('.')) + ".gamma");
     if (name.ends_with("LayerNorm.bias")) spellings.push_back(name.substr(0, name.rfind('.')) + ".beta");
     // Of two tied tensors a file may keep either.
     for (const auto& [copy, original] : conventions_.copies) {
-      if (original == name) spellings.push_back(copy);
+      if (original == name) spellings.insert(spellings.end(), {copy, stored_name(copy, conventions_)});
     }
     for (const std::string& spelling : spellings) {
       for (const std::string& each :
            {spelling, without_prefix(spelling, conventions_), conventions_.base_prefix + spelling}) {
-        if (const StoredTensor* stored = folder_.find(each)) return stored;
+        if (const auto stored = StoredMatrix::find(folder_, each)) return stored;
       }
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   void refuse_leftovers() const {
     std::set<const StoredTensor*> used;
-    for (const auto& [name, stored] : sources_) used.insert(stored);
+    for (const auto& [name, source] : sources_) {
+      for (const StoredMatrix& part : source.parts) used.insert({part.numbers, part.scales});
+    }
     for (const StoredTensor& stored : folder_.tensors()) {
       const auto ends_with = [&](const std::string& ending) { return stored.name.ends_with(ending); };
       if (used.contains(&stored) || std::ranges::any_of(conventions_.ignorable, ends_with) ||
-          stored.name.ends_with(kBatchCounter))
+          stored.name.ends_with(kBatchCounter) || is_carried(stored.name, conventions_))
         continue;
-      const auto copy = conventions_.copies.find(stored.name);
+      const auto copy = std::ranges::find_if(conventions_.copies, [&](const auto& pair) {
+        return stored.name == pair.first || stored.name == stored_name(pair.first, conventions_);
+      });
       if (copy == conventions_.copies.end() || !sources_.contains(copy->second)) {
         if (is_in_a_head(stored.name, conventions_)) continue;
         refuse(fmt::format("the tensor {} is not part of the model that the config describes", stored.name));
       }
-      if (!std::ranges::equal(stored.bytes, sources_.at(copy->second)->bytes)) {
+      if (!std::ranges::equal(stored.bytes, sources_.at(copy->second).parts[0].numbers->bytes)) {
         refuse(
             fmt::format("{} differs from the embedding that it is tied to; set "
                         "model.tie_word_embeddings=false to keep both",
@@ -118,7 +124,7 @@ class FolderWeights {
   FolderConventions conventions_;
   WeightSource fresh_;
   std::vector<LogicalTensor> fresh_head_;
-  std::map<std::string, const StoredTensor*> sources_;
+  std::map<std::string, Source> sources_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <lockstep/core/base/clock.h>
 #include <lockstep/kernels/check/guarded_call.h>
+#include <lockstep/kernels/ops/experts/sorted_rows.h>
 
 namespace lockstep::cases {
 namespace {
@@ -22,8 +23,12 @@ void wait_for(Device& device) {
 }  // namespace
 
 GuardedCall::GuardedCall(Device& device, const Call& call, const Placement& placement)
-    : device_(device), kernel_(device.compile(*call.op, call.signature)) {
+    : device_(device),
+      kernel_(device.compile(*call.op, call.signature)),
+      output_specs_(call.signature.outputs) {
   const Signature& signature = call.signature;
+  if (const auto* op = dynamic_cast<const SortedRowsOp*>(call.op); op != nullptr && op->sorts_outputs())
+    filled_rows_ = static_cast<size_t>(decode(call.inputs[0], DType::i32).back());
   const auto& overwrite = placement.overwrite;
   const auto shift = [&](size_t operand, const TensorSpec& spec) {
     return (placement.misaligned >> operand & 1) * size_of(spec.dtype);
@@ -95,7 +100,9 @@ std::vector<Bytes> GuardedCall::execute(const std::function<void()>& launch) {
   std::vector<Bytes> outputs;
   for (const size_t i : output_buffers_) {
     const std::byte* start = copies[i] + buffers_[i].start;
-    outputs.emplace_back(start, start + buffers_[i].size);
+    const size_t row_bytes = buffers_[i].size / std::max<int64_t>(output_specs_[outputs.size()].rows(), 1);
+    outputs.emplace_back(start, start + (filled_rows_ ? *filled_rows_ * row_bytes : buffers_[i].size))
+        .resize(buffers_[i].size, kNan);
   }
   return outputs;
 }

@@ -34,7 +34,7 @@ class GuardedCall {
  public:
   GuardedCall(Device& device, const Call& call, const Placement& placement = {});
 
-  /// Returns the outputs.
+  /// Returns the outputs, with NaNs in any spare rows.
   std::vector<Bytes> run();
 
   /// After `run`: does it again through Device::capture, with huge numbers in the workspace this time.
@@ -57,6 +57,8 @@ class GuardedCall {
   Kernel kernel_;
   std::vector<Buffer> buffers_;  // the workspace is last
   std::vector<size_t> output_buffers_;
+  std::optional<size_t> filled_rows_;  // if the outputs are sorted rows
+  std::vector<TensorSpec> output_specs_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;
   KernelArgs args_;

@@ -34,7 +34,7 @@ __device__ constexpr int64_t any_array_bytes(DType dtype) {
 template <class Void>
 struct AnyArray {
   template <class T>
-  __device__ auto* as() const {
+  __host__ __device__ auto* as() const {
     return static_cast<std::conditional_t<std::is_const_v<Void>, const T, T>*>(data);
   }
 

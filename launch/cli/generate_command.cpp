@@ -79,6 +79,8 @@ CompletionRules rules_for(const GenerateOptions& options, const std::filesystem:
   rules.seed = options.seed;
   std::vector<int64_t>& ends = rules.end_tokens;
   if (ends.empty()) ends = model.find<std::vector<int64_t>>("eos_token_id").value_or(ends);
+  if (ends.empty() && model.has("text_config"))
+    ends = model.section("text_config").find<std::vector<int64_t>>("eos_token_id").value_or(ends);
   if (ends.empty() && tokenizer.end_of_text()) ends = {*tokenizer.end_of_text()};
   // transformers lets a text end, even if the token that does so is listed as a bad word.
   for (const int64_t end : ends) std::erase(rules.penalties.bad_words, std::vector{end});

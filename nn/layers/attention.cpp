@@ -1,10 +1,14 @@
 #include <cmath>
 
+#include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/attention/cached_attention.h>
 #include <lockstep/kernels/ops/attention/head_norm.h>
 #include <lockstep/kernels/ops/attention/rope.h>
+#include <lockstep/kernels/ops/attention/sinks.h>
+#include <lockstep/kernels/ops/shape/columns.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
 #include <lockstep/nn/layers/attention.h>
+#include <lockstep/nn/layers/by_heads.h>
 #include <lockstep/nn/layers/joint_norm.h>
 #include <lockstep/nn/layers/shared_heads.h>
 #include <lockstep/nn/recording.h>
@@ -16,11 +20,16 @@ static_assert(SelfAttention::kLargestHead == kMaxHeadDim);
 struct SelfAttention::Parts {
   Parts(const Scope& scope, const Options& options);
 
+  int64_t query_width() const { return int64_t{local.layout.heads} * local.layout.head_dim; }
+
+  Tensor attend_gated(Tensor x) const;
+  Tensor attend_on_any_ranks(Tensor qkv) const;
   Tensor attend(Tensor qkv) const;
   Tensor attend_with_shared_head(Tensor qkv) const;
   Tensor attend_with_cache(Tensor qkv, const Recording::Sequences& sequences) const;
+  Tensor rotate(Tensor qkv, const std::function<Tensor(const std::vector<float>&)>& angles_of) const;
   Tensor rotate_at(Tensor qkv, Tensor positions, int64_t limit) const;
-  Tensor rope_table(int64_t length) const;
+  Tensor rope_table(const std::vector<float>& frequencies, int64_t length) const;
 
   Scope scope;
   Options options;
@@ -28,6 +37,7 @@ struct SelfAttention::Parts {
   Axis sharers;  // the ranks whose queries use the same key/value head
   Parameter query_gain;
   Parameter key_gain;
+  Parameter sinks;
   std::optional<JointNorm> joint_norm;
 };
 
@@ -35,15 +45,21 @@ SelfAttention::SelfAttention(const Scope& scope, const Options& options)
     : Module(scope), parts_(std::make_shared<Parts>(scope, options)) {}
 
 Tensor SelfAttention::forward(Tensor qkv) const {
-  if (parts_->joint_norm) qkv = (*parts_->joint_norm)(qkv);
-  return parts_->sharers.size() > 1 ? parts_->attend_with_shared_head(qkv) : parts_->attend(qkv);
+  const Parts& p = *parts_;
+  if (!p.options.is_gated && !p.options.sinks) return p.attend_on_any_ranks(qkv);
+  return record_by_heads(scope(), "attention", {qkv, p.query_gain, p.key_gain},
+                         int64_t{p.options.layout.heads} * p.options.layout.head_dim, [&] {
+                           return p.options.is_gated ? p.attend_gated(qkv) : p.attend_on_any_ranks(qkv);
+                         });
 }
 
 SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(scope), options(options) {
   const auto [heads, kv_heads, head_dim] = options.layout;
   const Axis& ranks = scope.blueprint().options.tensor;
-  if (std::min({heads, kv_heads, head_dim}) < 1 || (options.window > 0 && !options.is_causal)) {
-    fail(Category::config, "{} needs heads, key/value heads and their size, and is causal if it has a window",
+  if (std::min({heads, kv_heads, head_dim}) < 1 ||
+      ((options.window > 0 || options.sinks) && !options.is_causal)) {
+    fail(Category::config,
+         "{} needs heads, key/value heads and their size, and is causal if it has a window or sinks",
          scope.path());
   }
   const int rotated = options.rotary_dim > 0 ? std::min(options.rotary_dim, head_dim) : head_dim;
@@ -51,24 +67,21 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
     fail(Category::config, "{} has {} rope frequencies, but needs one for each pair of a head's {} elements",
          scope.path(), options.rope_frequencies.size(), rotated);
   }
+  if (!options.long_rope_frequencies.empty() && !options.rope_frequencies.empty() &&
+      options.long_rope_frequencies.size() != options.rope_frequencies.size())
+    fail(Category::config, "{} needs as many long rope frequencies as others", scope.path());
   if (heads % ranks.size() != 0) {
     fail(Category::config, "parallel.tensor is {}, but it must divide the model's {} attention heads",
          ranks.size(), heads);
   }
-  const int sharing = ceil_div(ranks.size(), kv_heads);
-  if (std::max(kv_heads, ranks.size()) % std::min(kv_heads, ranks.size()) != 0 || head_dim % sharing != 0) {
-    fail(Category::config,
-         "parallel.tensor is {}, but it must divide the model's {} key/value heads, or be that times a "
-         "divisor of the {} elements of a head",
-         ranks.size(), kv_heads, head_dim);
-  }
-  sharers = {{.size = sharing}, ranks.index};
+  sharers = sharers_of_head(scope, kv_heads, head_dim);
   local = {.layout = {heads / ranks.size(), ceil_div(kv_heads, ranks.size()), head_dim},
            .scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(head_dim))),
            .dropout = scope.blueprint().dropout_site(options.dropout),
            .first_head = heads / ranks.size() * ranks.index,
            .vendor_dropout = scope.blueprint().options.vendor_dropout,
            .window = options.window};
+  if (options.sinks) sinks = declare_by_heads(scope, "sinks", {heads}, *options.sinks);
   if (!options.head_norm_epsilon) return;
   if (options.norm_spans_heads) {
     joint_norm.emplace(scope, options);
@@ -79,12 +92,27 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
   key_gain = scope.parameter("k_norm.weight", {head_dim}, ones);
 }
 
+Tensor SelfAttention::Parts::attend_gated(Tensor x) const {
+  const int64_t size = local.layout.head_dim;
+  const auto [gated, keys_and_values] = split_columns(x, 2 * query_width(), x.size(-1) - 2 * query_width());
+  const auto [queries, gates] = split_columns(reshape(gated, {-1, 2 * size}), size, size);
+  const Shape shape{x.size(0), x.size(1), query_width()};
+  const Tensor out = attend_on_any_ranks(join_columns({reshape(queries, shape), keys_and_values}));
+  return out * sigmoid(reshape(gates, shape));
+}
+
+Tensor SelfAttention::Parts::attend_on_any_ranks(Tensor qkv) const {
+  if (joint_norm) qkv = (*joint_norm)(qkv);
+  return sharers.size() > 1 ? attend_with_shared_head(qkv) : attend(qkv);
+}
+
 Tensor SelfAttention::Parts::attend_with_shared_head(Tensor qkv) const {
   const auto rule = [&](const Signature& signature) {
     return attention_sharding(signature, local.layout.head_dim / sharers.size(), /*knows_borders=*/false);
   };
-  return record_manually("attention", {qkv, query_gain, key_gain}, rule,
-                         [&] { return attend(gather_shared_head(qkv, local.layout, sharers)); });
+  return record_manually("attention", {qkv, query_gain, key_gain}, rule, [&] {
+    return attend(gather_shared_head(qkv, query_width(), local.layout.head_dim, sharers));
+  });
 }
 
 Tensor SelfAttention::Parts::attend(Tensor qkv) const {
@@ -103,19 +131,41 @@ Tensor SelfAttention::Parts::attend(Tensor qkv) const {
     call.packing = recording.packed->packing;
     qkv = rotate_at(qkv, recording.packed->positions, call.packing.row_length);
   } else if (!options.rope_frequencies.empty()) {
-    qkv = rope(qkv, rope_table(qkv.shape().at(1)), local.layout);
+    const auto table_of = [&](const std::vector<float>& frequencies) {
+      return rope_table(frequencies, qkv.shape().at(1));
+    };
+    qkv = rotate(qkv, table_of);
   }
   const Tensor rows = recording.packed ? recording.texts : Tensor();
   if (!options.is_causal)
     return bidirectional_attention(qkv, call, recording.dropout_counters, recording.lengths, rows);
+  if (options.sinks)
+    return attention_with_sinks(qkv, cast(sinks, DType::f32), call, recording.dropout_counters,
+                                recording.positions, rows);
   return causal_attention(qkv, call, recording.dropout_counters, recording.positions, rows);
+}
+
+// `angles_of` gives a table [length, angles] for these frequencies.
+Tensor SelfAttention::Parts::rotate(Tensor qkv,
+                                    const std::function<Tensor(const std::vector<float>&)>& angles_of) const {
+  const Tensor is_long = Recording::of(scope).is_long;
+  const Tensor angles = angles_of(options.rope_frequencies);
+  if (!is_long || options.long_rope_frequencies.empty()) return rope(qkv, angles, local.layout);
+  const Tensor by_token = if_else(is_long.part(0, {qkv.size(0), qkv.size(1), 1}),
+                                  angles_of(options.long_rope_frequencies), angles);
+  qkv.graph().nodes.back().is_transient = true;
+  const Tensor as_one_row = reshape(qkv, {1, -1, qkv.size(-1)});
+  return reshape(rope(as_one_row, by_token.part(0, {as_one_row.size(1), angles.size(-1)}), local.layout),
+                 qkv.shape());
 }
 
 Tensor SelfAttention::Parts::rotate_at(Tensor qkv, Tensor positions, int64_t limit) const {
   if (options.rope_frequencies.empty()) return qkv;
-  const Tensor angles = embed(rope_table(limit), positions, {0, narrow<int32_t>(limit)});
-  qkv.graph().nodes.back().is_transient = true;
-  return rope(qkv, angles.part(0, {qkv.shape().at(1), angles.size(-1)}), local.layout);
+  return rotate(qkv, [&](const std::vector<float>& frequencies) {
+    const Tensor angles = embed(rope_table(frequencies, limit), positions, {0, narrow<int32_t>(limit)});
+    qkv.graph().nodes.back().is_transient = true;
+    return angles.part(0, {qkv.shape().at(1), angles.size(-1)});
+  });
 }
 
 Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Sequences& sequences) const {
@@ -129,12 +179,13 @@ Tensor SelfAttention::Parts::attend_with_cache(Tensor qkv, const Recording::Sequ
   without_dropout.dropout = {};
   const CachedAttention op(without_dropout, sequences.count, sequences.capacity);
   const Tensor stored = recording.state(scope, op.cache_spec(qkv.dtype()));
-  return record_into({{}, stored}, Write::accumulate, op, {qkv, sequences.slots, positions})[0];
+  return record_into(
+      {{}, stored}, Write::accumulate, op,
+      {qkv, sequences.slots, positions, options.sinks ? cast(sinks, DType::f32) : Tensor()})[0];
 }
 
-Tensor SelfAttention::Parts::rope_table(int64_t length) const {
-  const auto fill = [length, frequencies = options.rope_frequencies,
-                     scale = options.rope_scale](void* elements) {
+Tensor SelfAttention::Parts::rope_table(const std::vector<float>& frequencies, int64_t length) const {
+  const auto fill = [length, frequencies, scale = options.rope_scale](void* elements) {
     auto* row = static_cast<float*>(elements);
     const size_t pairs = frequencies.size();
     for (int64_t position = 0; position < length; ++position, row += 2 * pairs) {
@@ -147,12 +198,11 @@ Tensor SelfAttention::Parts::rope_table(int64_t length) const {
     }
   };
   // Layers with the same angles share a table.
-  const std::string_view angles(reinterpret_cast<const char*>(options.rope_frequencies.data()),
-                                options.rope_frequencies.size() * sizeof(float));
+  const std::string_view angles(reinterpret_cast<const char*>(frequencies.data()),
+                                frequencies.size() * sizeof(float));
   const std::string name =
       fmt::format("rope table {:x} times {}", std::hash<std::string_view>()(angles), options.rope_scale);
-  return Recording::of(scope).constant(name, {DType::f32, {length, 2 * std::ssize(options.rope_frequencies)}},
-                                       fill);
+  return Recording::of(scope).constant(name, {DType::f32, {length, 2 * std::ssize(frequencies)}}, fill);
 }
 
 }  // namespace lockstep

@@ -35,6 +35,11 @@ class SelfAttention final : public Module {
     double norm_gain_offset = 0;    ///< As in RmsNorm.
     int rotary_dim = 0;             ///< The first elements of a head, which alone are rotated. 0 for all.
     double rope_scale = 1;          ///< Multiplies the cosines and sines, as in YaRN.
+    std::vector<float> long_rope_frequencies;  ///< LongRoPE's: see ModelTraits::short_length.
+    /// Each head's query is followed by a gate of its size, whose sigmoid multiplies the head's result.
+    bool is_gated = false;
+    /// If present, each head has a learned score, `sinks`, for a further key whose value is zero.
+    std::optional<Init> sinks;
   };
 
   SelfAttention(const Scope& scope, const Options& options);

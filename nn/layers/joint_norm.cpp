@@ -41,9 +41,7 @@ std::array<Tensor, 2> JointNorm::normalise(std::array<Tensor, 2> x) const {
     part = cast(part, DType::f32);
     squares.push_back(sum(part * part, {-1}));
   }
-  // As a vector, so that sequence parallelism leaves it one all-reduce.
-  const Tensor own = concat(squares, -1);
-  const Tensor all = reshape(fan_out(sum_partials(reshape(own, {-1}), ranks_), ranks_), own.shape());
+  const Tensor all = sum_among(concat(squares, -1), ranks_);
   for (int i = 0; i < 2; ++i) {
     const Tensor rms = sqrt(slice(all, -1, i, 1) / static_cast<double>(parts_[i].whole) + epsilon_);
     x[i] = cast(x[i] / rms * (cast(parts_[i].gain, DType::f32) + gain_offset_), dtype);

@@ -7,7 +7,7 @@ namespace lockstep {
 LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(&scope.blueprint()) {
   const Tuning& tuning = scope.blueprint().options.tuning;
   const LogicalTensor& tensor = spec.pieces[0].tensor;
-  const int64_t all_inputs = tensor.is_transposed ? tensor.rows() : tensor.columns();
+  const int64_t all_inputs = tensor.is_transposed ? tensor.height() : tensor.columns();
   if (tuning.quantization && tuning.freezes(tensor.name) && all_inputs % kBlockWeights == 0) {
     // Blocks that moved with the layout would change the model.
     const int ranks = scope.blueprint().options.tensor.size();

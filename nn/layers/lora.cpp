@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/reduction/reduction.h>
@@ -90,10 +88,8 @@ Adapters::Adapters(const Scope& product, std::span<const Layer> layers, int64_t 
     const int64_t first_output = outputs;
     for (const Range& rows : layer.rows) outputs += rows.count;
     if (!tuning.adapts(layer.scope.path())) continue;
-    // A has the variance of PEFT's. B starts at zero, so the model starts as it was.
-    const float deviation = 1 / std::sqrt(3 * static_cast<float>(inputs));
-    const LogicalTensor down =
-        blueprint.classified({layer.scope.path() + std::string(kLoraDown), {rank, inputs}, {0, deviation}});
+    const LogicalTensor down = blueprint.classified(
+        {layer.scope.path() + std::string(kLoraDown), {rank, inputs}, lora_down_init(inputs)});
     const LogicalTensor up =
         blueprint.classified({layer.scope.path() + std::string(kLoraUp), {layer.outputs, rank}});
     Specs& specs = by_treatment[{down.is_frozen, down.group, up.is_frozen, up.group}];

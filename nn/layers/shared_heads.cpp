@@ -3,6 +3,7 @@
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/shape/columns.h>
+#include <lockstep/nn/blueprint.h>
 #include <lockstep/nn/layers/shared_heads.h>
 
 namespace lockstep {
@@ -15,9 +16,20 @@ Tensor layer_of(Tensor stack, int index) {
 
 }  // namespace
 
-Tensor gather_shared_head(Tensor qkv, const HeadLayout& layout, const Axis& sharers) {
-  const int64_t queries = int64_t{layout.heads} * layout.head_dim;
-  const int64_t slice = exact_div(layout.head_dim, sharers.size());
+Axis sharers_of_head(const Scope& scope, int kv_heads, int head_dim) {
+  const Axis& ranks = scope.blueprint().options.tensor;
+  const int sharing = ceil_div(ranks.size(), kv_heads);
+  if (std::max(kv_heads, ranks.size()) % std::min(kv_heads, ranks.size()) != 0 || head_dim % sharing != 0) {
+    fail(Category::config,
+         "parallel.tensor is {}, but it must divide the model's {} key/value heads, or be that times a "
+         "divisor of the {} elements of a head",
+         ranks.size(), kv_heads, head_dim);
+  }
+  return {{.size = sharing}, ranks.index};
+}
+
+Tensor gather_shared_head(Tensor qkv, int64_t queries, int64_t head_dim, const Axis& sharers) {
+  const int64_t slice = exact_div(head_dim, sharers.size());
 
   const Tensor slices = all_gather(record(JoinColumns({{0, queries, 2 * slice}}), {qkv})[0], sharers);
   std::vector<Tensor> inputs{qkv};
@@ -33,7 +45,7 @@ Tensor gather_shared_head(Tensor qkv, const HeadLayout& layout, const Axis& shar
     for (int i = 0; i < sharers.size(); ++i) {
       const int64_t key = queries + i * slice;
       record_into({layer_of(stack, i)}, Write::replace,
-                  JoinColumns({{0, key, slice}, {0, key + layout.head_dim, slice}}), {gradient});
+                  JoinColumns({{0, key, slice}, {0, key + head_dim, slice}}), {gradient});
     }
     const JoinColumns join({{0, 0, queries}, {1, 0, 2 * slice}});
     pass.add_gradient(1, record(join, {gradient, reduce_scatter(stack, sharers)})[0]);

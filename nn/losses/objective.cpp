@@ -117,6 +117,7 @@ Tensor Objective::record_predictions(const Batch& batch) const {
 PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_correct) const {
   const bool of_tokens = predicts_tokens(model_.traits().task);
   const int64_t texts = blueprint_.recording->texts ? blueprint_.recording->texts.size(0) : 0;
+  if (of_tokens) blueprint_.recording->token_targets = batch.targets;
   blueprint_.recording->sum_side_term = [batch, of_tokens, texts](Tensor values, Where where) {
     if (of_tokens && values.shape() != batch.targets.shape()) {
       refuse_call(values.graph(), "a side term",

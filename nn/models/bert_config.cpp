@@ -94,6 +94,8 @@ ModelTraits BertConfig::traits() const {
       .base_prefix = family.base + ".",
       .ignorable = {"embeddings.position_ids"},
       .heads = {family.is_roberta ? "lm_head." : "cls.", "classifier.", "pooler.", "qa_outputs."}};
+  for (const char* head : {"ForMaskedLM", "ForSequenceClassification", "Model", "ForPreTraining"})
+    folders.classes.push_back(family.class_prefix + head);
   if (task == Task::masked_lm) {
     folders.architecture = family.class_prefix + "ForMaskedLM";
     folders.copies[family.lm_head + ".decoder.bias"] = family.lm_head + ".bias";
@@ -113,6 +115,7 @@ ModelTraits BertConfig::traits() const {
           .positions = positions,
           .positions_key = family.is_roberta ? "max_position_embeddings - 2" : "max_position_embeddings",
           .learned_positions = true,
+          .unplaced_token = family.is_roberta ? std::optional(1) : std::nullopt,
           .folders = folders};
 }
 

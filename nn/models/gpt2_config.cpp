@@ -49,7 +49,8 @@ ModelTraits Gpt2Config::traits() const {
                      .learned_positions = true,
                      .folders = {.architecture = "GPT2LMHeadModel",
                                  .base_prefix = "transformer.",
-                                 .ignorable = {".attn.bias", ".attn.masked_bias"}}};
+                                 .ignorable = {".attn.bias", ".attn.masked_bias"},
+                                 .classes = {"GPT2LMHeadModel", "GPT2Model"}}};
   if (tied) traits.folders.copies["lm_head.weight"] = "transformer.wte.weight";
   return traits;
 }

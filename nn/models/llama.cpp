@@ -1,7 +1,8 @@
+#include "llama.h"
+
 #include <cmath>
 
 #include "families.h"
-#include "llama_config.h"
 
 namespace lockstep {
 namespace {
@@ -12,7 +13,8 @@ class LlamaAttention final : public Module {
       : Module(scope),
         attend_(scope, c.attention[layer]),
         qkv_(scope, c.width,
-             {{c.has_fused_weights ? "qkv_proj" : "q_proj", c.query_width()},
+             {{c.has_fused_weights ? "qkv_proj" : "q_proj",
+               c.query_width() * (c.attention[layer].is_gated ? 2 : 1)},
               {c.has_fused_weights ? "qkv_proj" : "k_proj", c.key_width()},
               {c.has_fused_weights ? "qkv_proj" : "v_proj", c.key_width()}},
              {Init::normal(c.deviation), c.qkv_bias}),
@@ -26,25 +28,6 @@ class LlamaAttention final : public Module {
   RowLinear output_;
 };
 
-class LlamaMlp final : public Module {
- public:
-  LlamaMlp(const Scope& scope, const LlamaConfig& c)
-      : Module(scope),
-        activation_(c.activation),
-        gate_and_up_(scope, c.width,
-                     {{c.has_fused_weights ? "gate_up_proj" : "gate_proj", c.inner_width},
-                      {c.has_fused_weights ? "gate_up_proj" : "up_proj", c.inner_width}},
-                     {Init::normal(c.deviation), c.mlp_bias}),
-        down_(scope / "down_proj", c.inner_width, c.width, {Init::normal(c.deviation), c.mlp_bias}) {}
-
- private:
-  Tensor forward(Tensor x) const override { return down_(glu(gate_and_up_(x), activation_)); }
-
-  ActivationKind activation_;
-  ColumnLinear gate_and_up_;
-  RowLinear down_;
-};
-
 class LlamaBlock final : public Module {
  public:
   LlamaBlock(const Scope& scope, const LlamaConfig& c, int64_t layer) : Module(scope) {
@@ -54,10 +37,12 @@ class LlamaBlock final : public Module {
       layers.emplace_back(RmsNorm(scope / name, c.width, c.norm_epsilon, c.gain_offset));
     };
     if (before) add_norm(attention_, "input_layernorm");
-    attention_.emplace_back(LlamaAttention(scope / "self_attn", c, layer));
+    attention_.push_back(c.make_mixer ? c.make_mixer(scope, c, layer) : nullptr);
+    if (!attention_.back()) attention_.back() = LlamaAttention(scope / "self_attn", c, layer);
     add_norm(after ? attention_ : mlp_, "post_attention_layernorm");
     if (before && after) add_norm(mlp_, "pre_feedforward_layernorm");
-    mlp_.emplace_back(LlamaMlp(scope / "mlp", c));
+    mlp_.push_back(c.make_mlp ? c.make_mlp(scope, c, layer) : nullptr);
+    if (!mlp_.back()) mlp_.back() = LlamaMlp(scope / "mlp", c, c.inner_width);
     if (after) add_norm(mlp_, "post_feedforward_layernorm");
     // A dropout takes a number that decides later ones' masks, so there is none at probability 0.
     if (c.residual_dropout == 0) return;
@@ -66,7 +51,7 @@ class LlamaBlock final : public Module {
   }
 
  private:
-  using Sublayer = std::vector<std::function<Tensor(Tensor)>>;
+  using Sublayer = std::vector<LlamaConfig::Layer>;
 
   Tensor forward(Tensor x) const override {
     for (const Sublayer* layers : {&attention_, &mlp_}) {
@@ -95,10 +80,10 @@ class Llama final : public LanguageModel {
   Llama(const Scope& root, const LlamaConfig& c)
       : LanguageModel(c.traits()),
         scales_embeddings_(c.scales_embeddings),
-        tokens_(root / "model.embed_tokens", c.vocabulary, c.width, c.deviation),
-        blocks_(root / "model.layers", std::ssize(c.attention),
+        tokens_(root / c.base / "embed_tokens", c.vocabulary, c.width, c.deviation),
+        blocks_(root / c.base / "layers", std::ssize(c.attention),
                 [&](const Scope& scope, int64_t i) { return LlamaBlock(scope, c, i); }),
-        norm_(root / "model.norm", c.width, c.norm_epsilon, c.gain_offset),
+        norm_(root / c.base / "norm", c.width, c.norm_epsilon, c.gain_offset),
         head_(root / "lm_head", tokens_, c.tied, nullptr, c.soft_cap) {}
 
   Tensor hidden(const Batch& batch) const override {
@@ -117,22 +102,33 @@ class Llama final : public LanguageModel {
 
 }  // namespace
 
+LlamaMlp::LlamaMlp(const Scope& scope, const LlamaConfig& c, int64_t inner_width)
+    : Module(scope),
+      activation_(c.activation),
+      gate_and_up_(scope, c.width,
+                   {{c.has_fused_weights ? "gate_up_proj" : "gate_proj", inner_width},
+                    {c.has_fused_weights ? "gate_up_proj" : "up_proj", inner_width}},
+                   {Init::normal(c.deviation), c.mlp_bias}),
+      down_(scope / "down_proj", inner_width, c.width, {Init::normal(c.deviation), c.mlp_bias}) {}
+
+void register_llama_like(const char* name, LlamaConfig (*read)(const Settings&)) {
+  register_model(name, [read](const Settings& settings, const Scope& root) {
+    return std::make_unique<Llama>(root, read(settings));
+  });
+}
+
 // The others are a Llama but for a few options.
 void register_llamas() {
-  const auto add = [](const char* name, LlamaConfig (*read)(const Settings&)) {
-    register_model(name, [read](const Settings& settings, const Scope& root) {
-      return std::make_unique<Llama>(root, read(settings));
-    });
-  };
-  add("llama", LlamaConfig::llama);
-  add("mistral", LlamaConfig::mistral);
-  add("qwen2", LlamaConfig::qwen2);
-  add("qwen3", LlamaConfig::qwen3);
-  add("smollm3", LlamaConfig::smollm3);
-  add("olmo2", LlamaConfig::olmo2);
-  add("olmo3", LlamaConfig::olmo3);
-  add("phi3", LlamaConfig::phi3);
-  add("gemma3_text", LlamaConfig::gemma3);
+  register_llama_like("llama", LlamaConfig::llama);
+  register_llama_like("mistral", LlamaConfig::mistral);
+  register_llama_like("qwen2", LlamaConfig::qwen2);
+  register_llama_like("qwen3", LlamaConfig::qwen3);
+  register_llama_like("smollm3", LlamaConfig::smollm3);
+  register_llama_like("olmo2", LlamaConfig::olmo2);
+  register_llama_like("olmo3", LlamaConfig::olmo3);
+  register_llama_like("phi3", LlamaConfig::phi3);
+  register_llama_like("gemma3_text", LlamaConfig::gemma3_text);
+  register_llama_like("gemma3", LlamaConfig::gemma3);
 }
 
 }  // namespace lockstep

@@ -38,12 +38,19 @@ struct QwenWindows {
 
 }  // namespace
 
-bool read_attention_bias(const Settings& settings) {
-  return settings.get<bool>(about("attention_bias", "Whether attention's projections have biases"), false);
+bool read_attention_bias(const Settings& settings, bool fallback) {
+  return settings.get<bool>(about("attention_bias", "Whether attention's projections have biases"), fallback);
 }
 
 bool read_mlp_bias(const Settings& settings) {
   return settings.get<bool>(about("mlp_bias", "Whether the MLP's layers have biases"), false);
+}
+
+void accept_copy_of_own_code(const Settings& settings, std::string_view architecture) {
+  if (!settings.has("auto_map")) return;
+  const auto code = settings.section("auto_map").find<std::string>("AutoModelForCausalLM");
+  if (code && !code->ends_with(fmt::format(".{}", architecture)))
+    settings.refuse("auto_map", "it asks for the folder's own Python code");
 }
 
 int read_window(const Settings& settings, int fallback) {
@@ -73,7 +80,7 @@ LlamaConfig LlamaConfig::llama(const Settings& settings) {
   const bool attention_bias = read_attention_bias(settings);
   const bool mlp_bias = read_mlp_bias(settings);
   settings.accept({"pretraining_tp"});
-  LlamaConfig config(settings, {"LlamaForCausalLM", 32000, 2048, 11008});
+  LlamaConfig config(settings, {"Llama", 32000, 2048, 11008});
   // transformers refuses this even if head_dim is given, and so would not load the result.
   if (config.width % config.layout.heads != 0)
     settings.refuse("num_attention_heads", fmt::format("must divide hidden_size = {}", config.width));
@@ -84,14 +91,14 @@ LlamaConfig LlamaConfig::llama(const Settings& settings) {
 
 LlamaConfig LlamaConfig::mistral(const Settings& settings) {
   const int window = read_window(settings);
-  LlamaConfig config(settings, {"MistralForCausalLM", 32000, 131072, 14336, 8});
+  LlamaConfig config(settings, {"Mistral", 32000, 131072, 14336, 8});
   for (SelfAttention::Options& layer : config.attention) layer.window = window;
   return config;
 }
 
 LlamaConfig LlamaConfig::qwen2(const Settings& settings) {
   const QwenWindows windows(settings);
-  LlamaConfig config(settings, {"Qwen2ForCausalLM", 151936, 32768, 22016, 32});
+  LlamaConfig config(settings, {"Qwen2", 151936, 32768, 22016, 32});
   windows.apply(config.attention);
   config.qkv_bias = true;
   return config;
@@ -100,29 +107,38 @@ LlamaConfig LlamaConfig::qwen2(const Settings& settings) {
 LlamaConfig LlamaConfig::qwen3(const Settings& settings) {
   const QwenWindows windows(settings);
   const bool attention_bias = read_attention_bias(settings);
-  LlamaConfig config(settings, {"Qwen3ForCausalLM", 151936, 32768, 22016, 32, 128});
+  LlamaConfig config(settings, {"Qwen3", 151936, 32768, 22016, 32, 128});
   windows.apply(config.attention);
   config.qkv_bias = config.output_bias = attention_bias;
   config.normalise_queries_and_keys();
   return config;
 }
 
-LlamaConfig::LlamaConfig(const Settings& settings, Defaults defaults) : architecture(defaults.architecture) {
+LlamaConfig::LlamaConfig(const Settings& settings, Defaults defaults)
+    : folders{.architecture = defaults.name + "ForCausalLM",
+              .base_prefix = "model.",
+              .ignorable = {"rotary_emb.inv_freq"},
+              .classes = {defaults.name + "ForCausalLM", defaults.name + "Model"}} {
   read_task(settings, {Task::causal_lm});
   vocabulary = settings.get<int64_t>(kVocabularyKey, defaults.vocabulary, kTableRows);
   positions = settings.get<int64_t>(kPositionsKey, defaults.positions, kTableRows);
   width = settings.get<int64_t>(kWidthKey, defaults.width, kWidth);
-  inner_width = settings.get<int64_t>(kInnerWidthKey, defaults.inner_width, kWidth);
+  if (defaults.inner_width == 0) settings.accept({"intermediate_size"});
+  inner_width =
+      defaults.inner_width == 0 ? 0 : settings.get<int64_t>(kInnerWidthKey, defaults.inner_width, kWidth);
   const auto layers = settings.get<int64_t>(kLayersKey, defaults.layers, kLayerCount);
   const auto heads = settings.get<int64_t>(kHeadsKey, defaults.heads, kHeadCount);
   const auto kv_heads = settings.get<int64_t>(
       about("num_key_value_heads", "The key and value heads, which the query heads share",
             defaults.kv_heads ? "" : "`num_attention_heads`"),
       defaults.kv_heads.value_or(heads), kHeadCount);
-  const auto head_dim =
-      settings.get<int64_t>(about("head_dim", "The elements of a head",
-                                  defaults.head_dim ? "" : "`hidden_size` / `num_attention_heads`"),
-                            defaults.head_dim.value_or(width / heads), kWidth);
+  if (defaults.rotated_alone > 0) settings.accept({"head_dim"});
+  const int64_t head_dim =
+      defaults.rotated_alone > 0
+          ? defaults.rotated_alone
+          : settings.get<int64_t>(about("head_dim", "The elements of a head",
+                                        defaults.head_dim ? "" : "`hidden_size` / `num_attention_heads`"),
+                                  defaults.head_dim.value_or(width / heads), kWidth);
   if (defaults.reads_hidden_act)
     settings.choice<bool>(about("hidden_act", "The activation function of the MLP's gate"),
                           {{"silu", true}, {"swish", true}}, true);
@@ -138,9 +154,11 @@ LlamaConfig::LlamaConfig(const Settings& settings, Defaults defaults) : architec
     defaults.window_rope->positions = positions;
     window_rope_.emplace(settings, *defaults.window_rope);
   }
-  longest = window_rope_ && window_rope_->longest()
-                ? std::min(*window_rope_->longest(), rope.longest().value_or(INT64_MAX))
-                : rope.longest();
+  short_length = rope.short_length();
+  if (const auto other = window_rope_ ? window_rope_->short_length() : std::nullopt) {
+    if (std::exchange(short_length, other).value_or(*other) != *other)
+      settings.refuse("rope_parameters", "all layers must take their long factors from the same length on");
+  }
 
   settings.check_unknown_outside_json();  // before a misspelt key's default is blamed for what follows
   if (width % heads != 0 && (head_dim == 0 || head_dim % 2 != 0))
@@ -157,7 +175,29 @@ LlamaConfig::LlamaConfig(const Settings& settings, Defaults defaults) : architec
   layout = {static_cast<int>(heads), static_cast<int>(kv_heads), static_cast<int>(head_dim)};
   SelfAttention::Options options{.layout = layout, .dropout = dropout};
   rope.apply(options);
+  whole_head_scale = rope.whole_head_scale();
   attention.assign(layers, options);
+}
+
+LlamaConfig LlamaConfig::multimodal(const Settings& settings, LlamaConfig (*read_text)(const Settings&),
+                                    bool is_tied_by_default) {
+  read_task(settings, {Task::causal_lm});
+  const Settings text =
+      settings.section(about("text_config", "The keys of the text model, which alone is trained"));
+  text.accept({"model_type", "dtype", "torch_dtype", "use_cache", "bos_token_id", "eos_token_id",
+               "pad_token_id", "architectures"});
+  settings.accept({"vision_config", "initializer_range", "mm_tokens_per_image", "boi_token_index",
+                   "eoi_token_index", "image_token_index"});
+  const bool tied = settings.get<bool>(kTiedKey, text.find<bool>(kTiedKey).value_or(is_tied_by_default));
+  LlamaConfig config = read_text(text);
+  text.record<bool>(kTiedKey, config.tied = tied);
+  config.base = "model.language_model";
+  FolderConventions& folders = config.folders;
+  const std::string name = folders.architecture.substr(0, folders.architecture.rfind("ForCausalLM"));
+  folders.architecture = name + "ForConditionalGeneration";
+  folders.classes = {folders.architecture, name + "Model"};
+  folders.is_multimodal = true;
+  return config;
 }
 
 void LlamaConfig::set_window(int64_t layer, int size) {
@@ -174,20 +214,14 @@ void LlamaConfig::normalise_queries_and_keys(bool spans_heads) {
 }
 
 ModelTraits LlamaConfig::traits() const {
-  ModelTraits traits{
-      .task = Task::causal_lm,
-      .inputs = Inputs::tokens,
-      .vocabulary = vocabulary,
-      .positions = positions,
-      .positions_key = "max_position_embeddings",
-      .folders = {
-          .architecture = architecture, .base_prefix = "model.", .ignorable = {"rotary_emb.inv_freq"}}};
-  if (longest) {
-    traits.positions = *longest;
-    traits.positions_key = "original_max_position_embeddings, up to which LongRoPE is supported,";
-    traits.learned_positions = true;
-  }
-  if (tied) traits.folders.copies["lm_head.weight"] = "model.embed_tokens.weight";
+  ModelTraits traits{.task = Task::causal_lm,
+                     .inputs = Inputs::tokens,
+                     .vocabulary = vocabulary,
+                     .positions = positions,
+                     .positions_key = "max_position_embeddings",
+                     .short_length = short_length,
+                     .folders = folders};
+  if (tied) traits.folders.copies["lm_head.weight"] = base + ".embed_tokens.weight";
   return traits;
 }
 

@@ -34,7 +34,7 @@ LlamaConfig LlamaConfig::smollm3(const Settings& settings) {
       about("no_rope_layers", "In place of that, 1 for each layer that has rope and 0 for the others"),
       at_least(0).at_most(1));
   settings.accept({"pretraining_tp", "max_window_layers"});
-  LlamaConfig config(settings, {.architecture = "SmolLM3ForCausalLM",
+  LlamaConfig config(settings, {.name = "SmolLM3",
                                 .vocabulary = 128256,
                                 .positions = 32768,
                                 .inner_width = 11008,
@@ -54,19 +54,19 @@ LlamaConfig LlamaConfig::smollm3(const Settings& settings) {
   }
   config.qkv_bias = config.output_bias = attention_bias;
   config.mlp_bias = mlp_bias;
+  config.folders.null_keys = {"pad_token_id"};
   return config;
 }
 
 LlamaConfig LlamaConfig::olmo2(const Settings& settings) {
   const bool attention_bias = read_attention_bias(settings);
-  LlamaConfig config(settings, {.architecture = "Olmo2ForCausalLM",
-                                .vocabulary = 50304,
-                                .positions = 2048,
-                                .inner_width = 11008,
-                                .norm_epsilon = 1e-5});
+  LlamaConfig config(
+      settings,
+      {.name = "Olmo2", .vocabulary = 50304, .positions = 2048, .inner_width = 11008, .norm_epsilon = 1e-5});
   config.qkv_bias = config.output_bias = attention_bias;
   config.norms = Norms::after;
   config.normalise_queries_and_keys(/*spans_heads=*/true);
+  config.folders.null_keys = {"pad_token_id"};
   return config;
 }
 
@@ -75,7 +75,7 @@ LlamaConfig LlamaConfig::olmo3(const Settings& settings) {
   const int window = read_needed_window(settings);
   const LayerTypes types(settings, kTypesMeaning);
   // In transformers 5, `rope_theta` and `rope_scaling` reach only the layers without a window.
-  LlamaConfig config(settings, {.architecture = "Olmo3ForCausalLM",
+  LlamaConfig config(settings, {.name = "Olmo3",
                                 .vocabulary = 50304,
                                 .positions = 2048,
                                 .inner_width = 11008,
@@ -91,6 +91,7 @@ LlamaConfig LlamaConfig::olmo3(const Settings& settings) {
   config.qkv_bias = config.output_bias = attention_bias;
   config.norms = Norms::after;
   config.normalise_queries_and_keys(/*spans_heads=*/true);
+  config.folders.null_keys = {"pad_token_id"};
   return config;
 }
 
@@ -106,28 +107,25 @@ LlamaConfig LlamaConfig::phi3(const Settings& settings) {
   // Keys of the published folders, which transformers does not read.
   settings.find<double>("interpolate_factor", at_least(1).at_most(1));
   settings.find<int64_t>("full_attn_mod", at_least(1).at_most(1));
-  // Microsoft's folders carry a copy of the class that transformers now has itself.
-  if (settings.has("auto_map")) {
-    const auto code = settings.section("auto_map").find<std::string>("AutoModelForCausalLM");
-    if (code && !code->ends_with("modeling_phi3.Phi3ForCausalLM"))
-      settings.refuse("auto_map", "it asks for the folder's own Python code");
-  }
+  accept_copy_of_own_code(settings, "Phi3ForCausalLM");
   if (settings.find<bool>("lm_head_bias").value_or(false))
     settings.refuse("lm_head_bias", "the head has no bias");
-  LlamaConfig config(settings, {.architecture = "Phi3ForCausalLM",
+  LlamaConfig config(settings, {.name = "Phi3",
                                 .vocabulary = 32064,
                                 .positions = 4096,
                                 .inner_width = 8192,
                                 .width = 3072,
                                 .norm_epsilon = 1e-5,
-                                .rope = {.original_positions = original}});
+                                .rope = {.original_positions = original, .rotated_share = 1}});
   for (SelfAttention::Options& layer : config.attention) layer.window = window;
   config.residual_dropout = dropout;
   config.has_fused_weights = true;
+  config.folders.dropped_keys = {"auto_map"};  // an export lacks its Python files
+  config.folders.null_keys = {"pad_token_id"};
   return config;
 }
 
-LlamaConfig LlamaConfig::gemma3(const Settings& settings) {
+LlamaConfig LlamaConfig::gemma3_text(const Settings& settings) {
   const bool attention_bias = read_attention_bias(settings);
   const int window = read_needed_window(settings);
   const auto pattern = settings.get<int64_t>(
@@ -144,7 +142,7 @@ LlamaConfig LlamaConfig::gemma3(const Settings& settings) {
   if (settings.find<bool>("use_bidirectional_attention").value_or(false))
     settings.refuse("use_bidirectional_attention", "only the causal model is supported");
   settings.accept({"cache_implementation"});
-  LlamaConfig config(settings, {.architecture = "Gemma3ForCausalLM",
+  LlamaConfig config(settings, {.name = "Gemma3",
                                 .vocabulary = 262208,
                                 .positions = 131072,
                                 .inner_width = 9216,
@@ -173,7 +171,17 @@ LlamaConfig LlamaConfig::gemma3(const Settings& settings) {
   config.gain_offset = 1;
   config.soft_cap = cap.value_or(0);
   config.scales_embeddings = true;
+  config.folders.classes.back() = "Gemma3TextModel";
   config.normalise_queries_and_keys();
+  config.folders.null_keys = {"pad_token_id"};
+  return config;
+}
+
+LlamaConfig LlamaConfig::gemma3(const Settings& settings) {
+  LlamaConfig config = multimodal(settings, gemma3_text, /*is_tied_by_default=*/true);
+  config.folders.renamed = {{"model.language_model.", "language_model.model."},
+                            {"lm_head.", "language_model.lm_head."}};
+  config.folders.carried = {"vision_tower.", "multi_modal_projector."};
   return config;
 }
 

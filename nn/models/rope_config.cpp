@@ -28,6 +28,25 @@ RopeConfig::RopeConfig(const Settings& model, const Family& family) : model_(mod
   read_rotated_share(model, family);
   if (!sections.empty())
     read_scaling(sections.back(), family);  // as in transformers 5, the older spelling wins
+  if (!rotated_share_) rotated_share_ = family.rotated_share;
+  if (std::min(rotated_share_.value_or(1), family.rotated_share.value_or(1)) < 1)
+    model.record<double>("partial_rotary_factor", *rotated_share_);
+  if (!family.has_yarn_by_default || scaling_ != Scaling::none) return;
+  // An export says nothing of a rope that is not scaled, and transformers would then scale it.
+  if (!sections.empty())
+    model.refuse(model.has("rope_scaling") ? "rope_scaling" : "rope_parameters",
+                 "it needs a rope_type that scales. For no effect, give yarn the factor 1");
+  scaling_ = Scaling::yarn;
+  factor_ = 32;
+  original_positions_ = 4096;
+  few_turns_ = 1;
+  many_turns_ = 32;
+  blends_whole_pairs_ = false;
+  scale_ = yarn_magnitude(1);
+}
+
+double RopeConfig::yarn_magnitude(double weight) const {
+  return 0.1 * weight * std::log(factor_) + 1;
 }
 
 void RopeConfig::read_theta(const Settings& model, const Family& family,
@@ -54,8 +73,9 @@ void RopeConfig::read_theta(const Settings& model, const Family& family,
 // transformers' other families would rotate the whole head of such an export.
 void RopeConfig::read_rotated_share(const Settings& settings, const Family& family) {
   const std::optional<double> share =
-      family.original_positions
-          ? settings.find<double>(about("partial_rotary_factor", "The share of a head that is rotated", "1"),
+      family.rotated_share
+          ? settings.find<double>(about("partial_rotary_factor", "The share of a head that is rotated",
+                                        fmt::format("{}", *family.rotated_share)),
                                   above(0).at_most(1))
           : settings.find<double>("partial_rotary_factor", at_least(1).at_most(1));
   if (!share) return;
@@ -65,7 +85,6 @@ void RopeConfig::read_rotated_share(const Settings& settings, const Family& fami
                                 *rotated_share_));
   }
   rotated_share_ = share;
-  if (*share < 1) model_.record<double>("partial_rotary_factor", *share);
 }
 
 void RopeConfig::read_scaling(const Settings& scaling, const Family& family) {
@@ -85,6 +104,7 @@ void RopeConfig::read_scaling(const Settings& scaling, const Family& family) {
                                      {"longrope", longrope}},
                                     none);
   read_rotated_share(scaling, family);
+  scaling.accept({"mrope_section", "mrope_interleaved"});  // all sections of a text have the same position
   if (scaling_ == none) {
     if (family.original_positions) scaling.accept({"original_max_position_embeddings"});
     return;
@@ -111,22 +131,22 @@ void RopeConfig::read_yarn(const Settings& scaling, const Family& family) {
   few_turns_ = scaling.find<double>("beta_slow", above(0)).value_or(1);
   many_turns_ = scaling.find<double>("beta_fast", at_least(few_turns_)).value_or(32);
   if (family.layer_type == nullptr) blends_whole_pairs_ = scaling.find<bool>("truncate").value_or(true);
-  const auto magnitude = [&](double weight) { return 0.1 * weight * std::log(factor_) + 1; };
   const double rotated = scaling.find<double>("mscale", at_least(0)).value_or(0);
   const double all = scaling.find<double>("mscale_all_dim", at_least(0)).value_or(0);
   scale_ = scaling.find<double>("attention_factor", above(0))
-               .value_or(rotated > 0 && all > 0 ? magnitude(rotated) / magnitude(all) : magnitude(1));
+               .value_or(rotated > 0 && all > 0 ? yarn_magnitude(rotated) / yarn_magnitude(all)
+                                                : yarn_magnitude(1));
+  whole_head_scale_ = yarn_magnitude(all) * yarn_magnitude(all);
 }
 
 void RopeConfig::read_longrope(const Settings& scaling) {
   short_factors_ = scaling.require<std::vector<double>>("short_factor", above(0));
-  scaling.require<std::vector<double>>("long_factor", above(0));
+  long_factors_ = scaling.require<std::vector<double>>("long_factor", above(0));
   scale_ = scaling.find<double>("attention_factor", above(0))
                .value_or(factor_ > 1 ? std::sqrt(1 + std::log(factor_) / std::log(original_positions_)) : 1);
 }
 
-// Beyond it, transformers turns all of a sample's tokens by the long factors.
-std::optional<int64_t> RopeConfig::longest() const {
+std::optional<int64_t> RopeConfig::short_length() const {
   return scaling_ == Scaling::longrope ? std::optional(static_cast<int64_t>(original_positions_))
                                        : std::nullopt;
 }
@@ -154,18 +174,23 @@ void RopeConfig::apply(SelfAttention::Options& attention) const {
   if (rotated == 0 || rotated % 2 != 0)
     model_.refuse("partial_rotary_factor",
                   fmt::format("that rotates {} elements of a head, which is no number of pairs", rotated));
-  if (scaling_ == Scaling::longrope && 2 * std::ssize(short_factors_) != rotated)
+  if (scaling_ == Scaling::longrope &&
+      (2 * std::ssize(short_factors_) != rotated || long_factors_.size() != short_factors_.size()))
     model_.refuse(model_.has("rope_scaling") ? "rope_scaling" : "rope_parameters",
-                  fmt::format("short_factor must have a number for each of a head's {} pairs", rotated / 2));
+                  fmt::format("short_factor and long_factor must have a number for each of a head's {} pairs",
+                              rotated / 2));
   attention.rotary_dim = rotated;
   attention.rope_scale = scale_;
   attention.rope_frequencies.clear();
+  attention.long_rope_frequencies.clear();
   for (int pair = 0; 2 * pair < rotated; ++pair) {
     const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rotated);
     const float frequency = 1 / std::pow(static_cast<float>(theta_), exponent);
     const double kept = kept_share(pair, rotated, frequency);
     const double factor = short_factors_.empty() ? factor_ : short_factors_[pair];
     attention.rope_frequencies.push_back(static_cast<float>(frequency * (kept + (1 - kept) / factor)));
+    if (!long_factors_.empty())
+      attention.long_rope_frequencies.push_back(static_cast<float>(frequency / long_factors_[pair]));
   }
 }
 

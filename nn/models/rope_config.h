@@ -19,8 +19,10 @@ class RopeConfig {
     const char* layer_type = nullptr;
     const char* theta_key = "rope_theta";  ///< Null if only `rope_parameters` can set it.
     bool takes_rope_scaling = true;
-    /// Phi-3 has this key beside the others. It alone rotates a part of a head, and has only LongRoPE.
+    /// Phi-3 has this key beside the others. It has only LongRoPE.
     std::optional<int64_t> original_positions;
+    std::optional<double> rotated_share;  ///< The default, in a family that can rotate a part of a head.
+    bool has_yarn_by_default = false;     ///< That of gpt-oss.
   };
 
   RopeConfig(const Settings& model, const Family& family);
@@ -28,8 +30,11 @@ class RopeConfig {
   /// Sets the options' frequencies and their scale, for its heads.
   void apply(SelfAttention::Options& attention) const;
 
-  /// The longest sequence that these frequencies are right for, if there is a limit.
-  std::optional<int64_t> longest() const;
+  /// See ModelTraits.
+  std::optional<int64_t> short_length() const;
+
+  /// What YaRN multiplies the scores of latent attention by, besides.
+  double whole_head_scale() const { return whole_head_scale_; }
 
  private:
   enum class Scaling { none, linear, llama3, yarn, longrope };
@@ -40,6 +45,8 @@ class RopeConfig {
   void read_longrope(const Settings& scaling);
   void read_rotated_share(const Settings& settings, const Family& family);
 
+  double yarn_magnitude(double weight) const;
+
   /// How much of a pair's frequency stays as it is, and is not divided by the factor.
   double kept_share(int pair, int rotated, float frequency) const;
 
@@ -49,13 +56,14 @@ class RopeConfig {
   Scaling scaling_ = Scaling::none;
   double factor_ = 1;
   double scale_ = 1;
+  double whole_head_scale_ = 1;
   double original_positions_ = 0;
   // A pair that turns fewer times than the first within the original context is slowed, one that turns more
   // often than the second is kept, and those between are blended.
   double few_turns_ = 0;
   double many_turns_ = 0;
   bool blends_whole_pairs_ = true;
-  std::vector<double> short_factors_;
+  std::vector<double> short_factors_, long_factors_;
 };
 
 }  // namespace lockstep

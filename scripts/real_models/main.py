@@ -27,6 +27,7 @@ MODELS = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "resnet": "microsoft/resnet-50",
+    "vit": "google/vit-base-patch16-224",
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
     "bert": "google-bert/bert-base-uncased",
     "roberta": "FacebookAI/roberta-base",
@@ -88,8 +89,8 @@ def main() -> None:
                         checks.lora(model, {"train": "chats.h5"}, tensor=1)
                     case "minilm":
                         serving.check_embedder(checks, model, text)
-                    case "resnet":
-                        serving.check_resnet(checks, model)
+                    case "resnet" | "vit":
+                        serving.check_image_classifier(checks, model)
                     case "reranker":
                         serving.check_reranker(checks, model, text)
                     case "bert" | "roberta" | "xlmr":

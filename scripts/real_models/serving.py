@@ -72,7 +72,7 @@ def check_reranker(checks: Checks, model: Path, text: str) -> None:
         same_outputs(checks, f"{when}, logits", ours, torch.tensor([r["score"] for r in results]), "pipeline")
 
 
-def check_resnet(checks: Checks, model: Path) -> None:
+def check_image_classifier(checks: Checks, model: Path) -> None:
     """The images are smooth patches of colour under a little noise, and not of the model's size."""
     torch.manual_seed(1)
     patches = torch.nn.functional.interpolate(torch.rand(IMAGES, 3, 9, 9), IMAGE_SHAPE, mode="bilinear")

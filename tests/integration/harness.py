@@ -64,6 +64,7 @@ class Layout:
     zero: int = 0
     sequence: bool = False
     recompute: str = "none"
+    expert: int = 1
 
     def __str__(self):
         chosen = (f.name for f in fields(self)[2:] if getattr(self, f.name) != f.default)
@@ -75,7 +76,7 @@ class Layout:
 
     @property
     def overrides(self):
-        keys = ("tensor", "pipeline", "interleave", "zero", "sequence")
+        keys = ("tensor", "pipeline", "interleave", "zero", "sequence", "expert")
         overrides = [
             f"parallel.{key}={getattr(self, key)}"
             for key in keys

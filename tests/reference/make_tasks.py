@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import transformers
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from transformers.core_model_loading import revert_weight_conversion
 
 import cases
 import torch_tasks
@@ -37,6 +38,8 @@ def start_training(model, frozen):
 
 def fingerprints(model, initial):
     final = model.state_dict()
+    if isinstance(model, transformers.PreTrainedModel):
+        final = revert_weight_conversion(model, final)  # to the names in files
     names = [name for name in initial if final[name].is_floating_point()]
     return {name: cases.fingerprint(name, initial[name], final[name].numpy()) for name in names}
 

@@ -1,4 +1,4 @@
-"""The tensors of MLPs, convnets, ResNets and BERT by their names in files, and initial values for them."""
+"""The tensors of MLPs, convnets, ResNets, ViT and BERT by their names in files, and their initial values."""
 
 from itertools import pairwise
 
@@ -97,6 +97,26 @@ def bert_shapes(config):
     return shapes | affine("classifier", len(config["id2label"]), width)
 
 
+def vit_shapes(config):
+    width, inner, patch = config["hidden_size"], config["intermediate_size"], config["patch_size"]
+    tokens = 1 + (config["image_size"][0] // patch) * (config["image_size"][1] // patch)
+    shapes = {
+        "vit.embeddings.cls_token": (1, 1, width),
+        "vit.embeddings.position_embeddings": (1, tokens, width),
+    }
+    shapes |= affine(
+        "vit.embeddings.patch_embeddings.projection", width, config["num_channels"], patch, patch
+    )
+    for layer in range(config["num_hidden_layers"]):
+        block = f"vit.encoder.layer.{layer}"
+        for module in ("attention.query", "attention.key", "attention.value", "output.dense"):
+            shapes |= affine(f"{block}.attention.{module}", width, width)
+        shapes |= affine(f"{block}.layernorm_before", width) | affine(f"{block}.layernorm_after", width)
+        shapes |= affine(f"{block}.intermediate.dense", inner, width)
+        shapes |= affine(f"{block}.output.dense", width, inner)
+    return shapes | affine("vit.layernorm", width) | affine("classifier", len(config["id2label"]), width)
+
+
 def draw(name, shape):
     """Layers keep the scale of their inputs. No gain or variance is 1, and no bias or mean is 0."""
     random = cases.generator(name)
@@ -110,7 +130,7 @@ def draw(name, shape):
 def initial_weights(config, features):
     """An MLP's folder leaves the number of `features` to the data."""
     kind = config["model_type"]
-    families = {"convnet": convnet_shapes, "resnet": resnet_shapes}
+    families = {"convnet": convnet_shapes, "resnet": resnet_shapes, "vit": vit_shapes}
     families |= dict.fromkeys(["bert", "roberta", "xlm-roberta"], bert_shapes)
     if kind != "mlp" and kind not in families:
         return cases.initial_weights(config)

@@ -158,7 +158,16 @@ RESNET = labels(CLASSES) | {
     "embedding_size": 8,
 }
 
+VIT = labels(CLASSES) | {
+    "model_type": "vit",
+    "architectures": ["ViTForImageClassification"],
+    "num_channels": 3,
+}
+VIT |= {"image_size": [20, 18], "patch_size": 6, "hidden_size": 16, "intermediate_size": 24}
+VIT |= {"num_hidden_layers": 2, "num_attention_heads": 4}
+
 VISION = {
+    "vit": case(VIT, "channels_first", predicts=True, data=NORMALISED),
     "convnet": case(CONVNET, "channels_last", predicts=True, data=NORMALISED),
     "convnet_group_norm": case(
         CONVNET | {"norm": "group", "num_groups": 2, "hidden_act": "silu"},
@@ -225,7 +234,7 @@ XLM_ROBERTA = ROBERTA | {"model_type": "xlm-roberta"}
 ENCODERS = {
     "roberta_masked_lm": case(
         ROBERTA | {"architectures": ["RobertaForMaskedLM"]},
-        "masked_texts",
+        "texts_with_stray_padding",
         "masked_lm",
         data={"targets": "labels"},
     ),

@@ -59,7 +59,8 @@ void complete_all(Decoder& decoder, std::span<const std::vector<int32_t>> prompt
       const size_t room = decoder.most_tokens() - (decoder.slots() - 1 - slot);
       for (; sequence && sequence->cached < sequence->text.size() && tokens.size() < room;
            ++sequence->cached) {
-        tokens.push_back({sequence->text[sequence->cached], slot, static_cast<int32_t>(sequence->cached)});
+        tokens.push_back({sequence->text[sequence->cached], slot, static_cast<int32_t>(sequence->cached),
+                          decoder.is_long(sequence->text.size())});
       }
     }
     decoder.run(tokens);
@@ -68,6 +69,7 @@ void complete_all(Decoder& decoder, std::span<const std::vector<int32_t>> prompt
       std::optional<Sequence>& sequence = slots[slot];
       if (!sequence || sequence->cached < sequence->text.size()) continue;
       extend(*sequence, decoder.logits(slot), rules, decoder.capacity());
+      if (decoder.is_long(sequence->text.size()) != decoder.is_long(sequence->cached)) sequence->cached = 0;
       report(sequence->index, sequence->completion);
       if (sequence->completion.end == Completion::End::not_yet) continue;
       sequence.reset();

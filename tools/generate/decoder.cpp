@@ -29,13 +29,15 @@ void Decoder::run(std::span<const Token> tokens) {
   const int section = tokens.size() <= built_.passes[0].tokens ? 0 : 1;
   const auto& [size, input] = built_.passes[section];
   auto* words = reinterpret_cast<int32_t*>(host_input_.get());
-  std::fill_n(words + 3 * size, options_.slots, 0);
+  int32_t* last_tokens = words + GenerationProgram::Pass::kFields * size;
+  std::fill_n(last_tokens, options_.slots, 0);
   for (size_t i = 0; i < size; ++i) {
     const Token token = i < tokens.size() ? tokens[i] : Token();
     words[i] = token.id;
     words[size + i] = token.slot;
     words[2 * size + i] = token.position;
-    if (token.slot >= 0) words[3 * size + token.slot] = static_cast<int32_t>(i);
+    words[3 * size + i] = token.is_long ? 1 : 0;
+    if (token.slot >= 0) last_tokens[token.slot] = static_cast<int32_t>(i);
   }
   Device& device = executor_->device();
   device.copy(executor_->address_of(input), words, input.spec.bytes());

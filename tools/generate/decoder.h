@@ -16,6 +16,7 @@ class Decoder {
     int32_t id = 0;
     int32_t slot = -1;
     int32_t position = 0;
+    bool is_long = false;
   };
 
   /// Refuses, before it allocates, a model that does not fit.
@@ -24,6 +25,11 @@ class Decoder {
 
   int slots() const { return options_.slots; }
   int capacity() const { return options_.capacity; }
+
+  /// Whether a sequence of this length takes LongRoPE's long factors. All its tokens then do.
+  bool is_long(size_t length) const {
+    return std::cmp_greater(length, built_.short_length.value_or(INT64_MAX));
+  }
 
   /// The most that a pass can take. One of at most `slots()` tokens is much quicker.
   size_t most_tokens() const { return built_.passes.back().tokens; }

@@ -53,8 +53,10 @@ std::string describe_memory(const JobPlan& plan, const Cluster& cluster) {
 
 std::string describe_traffic(const Traffic& sent) {
   std::string text;
-  for (const auto& [name, bytes] :
-       {std::pair{"tensor", sent.tensor}, {"data", sent.data}, {"pipeline", sent.pipeline}}) {
+  for (const auto& [name, bytes] : {std::pair{"tensor", sent.tensor},
+                                    {"data", sent.data},
+                                    {"pipeline", sent.pipeline},
+                                    {"expert", sent.expert}}) {
     if (bytes > 0) text += fmt::format("  {:<12}{:>12}\n", name, format_bytes(bytes));
   }
   return text.empty() ? "" : "\nSent by a rank in a step, at most\n" + text;
@@ -107,14 +109,15 @@ std::string describe_estimate(const JobPlan& plan, const Experiment& experiment,
   return text;
 }
 
-std::string describe_ranking(std::span<const JobPlan> ranking) {
+std::string describe_ranking(std::span<const JobPlan> ranking, const Experiment& experiment) {
   if (ranking.empty()) return "";
   std::string text = "\nThe fastest layouts that fit, by that estimate\n";
   for (const JobPlan& plan : ranking.first(std::min(ranking.size(), kLayoutsShown))) {
     text += fmt::format("  {:>8.3g} s {:>12}  {}\n", plan.estimate.step_seconds,
                         format_size(plan.memory.peak()), plan.layout.description());
   }
-  return text + fmt::format("\nThe best, as overrides:\n{}\n", fmt::join(ranking[0].layout.overrides(), " "));
+  return text + fmt::format("\nThe best, as overrides:\n{}\n",
+                            fmt::join(ranking[0].layout.overrides(experiment.model.experts() > 0), " "));
 }
 
 }  // namespace
@@ -124,7 +127,7 @@ std::string plan_as_text(const JobPlan& plan, std::span<const JobPlan> ranking, 
   std::string text = describe_job(plan, experiment) + describe_memory(plan, cluster) +
                      describe_counts(plan.op_counts.total) + (by_op ? describe_ops(plan.op_counts) : "") +
                      describe_traffic(plan.estimate.sent) + describe_estimate(plan, experiment, cluster) +
-                     describe_ranking(ranking);
+                     describe_ranking(ranking, experiment);
   text.pop_back();
   return text;
 }
@@ -148,7 +151,8 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
       {"sent_bytes",
        {{"tensor", std::llround(sent.tensor)},
         {"data", std::llround(sent.data)},
-        {"pipeline", std::llround(sent.pipeline)}}},
+        {"pipeline", std::llround(sent.pipeline)},
+        {"expert", std::llround(sent.expert)}}},
       {"estimate",
        {{"hardware", cluster.hardware.name},
         {"step_s", plan.estimate.step_seconds},
@@ -157,7 +161,7 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
         {"pipeline_bubble", plan.estimate.bubble}}},
       {"precision", name_of(experiment.config.precision)},
       {"slow_routes", nlohmann::ordered_json::array()},
-      {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides()}};
+      {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides(experiment.model.experts() > 0)}};
   for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;
   for (const SlowRoute& route : plan.slow_routes)
     result["slow_routes"].push_back({{"description", route.description}, {"cost_s", route.lost_seconds}});

@@ -33,6 +33,7 @@ bool belongs_to_a_model(const fs::path& name) {
                               "adapter_model.bin",
                               "generation_config.json",
                               "preprocessor_config.json",
+                              "video_preprocessor_config.json",
                               "processor_config.json",
                               "modules.json",
                               "sentence_bert_config.json",

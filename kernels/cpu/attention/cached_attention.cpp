@@ -51,7 +51,7 @@ void attend_to_spans(const CachedCall& call, int64_t first, int64_t end, Share t
   }
 }
 
-void merge_spans(const CachedCall& call, int64_t token, int64_t head) {
+void merge_spans(const CachedCall& call, int64_t token, int64_t head, const float* sinks) {
   const int head_dim = call.op.options.layout.head_dim;
   const Output out = call.out + (token * call.tiling.heads + head) * head_dim;
   if (call.is_padding(token)) return clear(out, head_dim);
@@ -61,7 +61,7 @@ void merge_spans(const CachedCall& call, int64_t token, int64_t head) {
   const int64_t last = call.partial(token, head, seen.last_span());
   float largest = -FLT_MAX;
   for (int64_t part = first; part <= last; ++part) largest = std::max(largest, call.softmaxes[part].largest);
-  Vec sum = splat(0);
+  Vec sum = sinks != nullptr ? exp(splat(sinks[head] - largest)) : splat(0);
   float total[kMaxHeadDim] = {};
   for (int64_t part = first; part <= last; ++part) {
     const Vec shrink = exp(splat(call.softmaxes[part].largest - largest));
@@ -105,7 +105,8 @@ Kernel cached_attention_kernel(const CachedAttention& op, const Signature& signa
       const int64_t spans_each = keys / (end - first) / kSpan + 1;
       in_parallel(threads, (end - first) * tiling.heads, spans_each * tiling.padded_dim, [&](Share share) {
         for (int64_t i = share.begin; i < share.end; ++i)
-          merge_spans(call, first + i / tiling.heads, i % tiling.heads);
+          merge_spans(call, first + i / tiling.heads, i % tiling.heads,
+                      args.inputs.size() > 3 ? args.in<float>(3) : nullptr);
       });
     }
   };

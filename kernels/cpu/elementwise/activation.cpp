@@ -4,23 +4,11 @@
 #include <lockstep/kernels/cpu/simd.h>
 // After simd.h.
 #include <lockstep/kernels/cpu/elementwise/elementary.h>
+#include <lockstep/kernels/cpu/elementwise/gates.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
-
-/// A function and its derivative at one point. The compiler drops the half that a caller ignores.
-struct Point {
-  Vec value;
-  Vec slope;
-};
-
-HWY_INLINE Point sigmoid(Vec x) {
-  const Vec tail = exp(hn::Neg(hn::Abs(x)));
-  const Vec upper = splat(1) / (splat(1) + tail);
-  const Vec lower = tail * upper;
-  return {hn::IfThenElse(x < splat(0), lower, upper), lower * upper};
-}
 
 /// The standard normal distribution function, within 7.5e-8 (Abramowitz and Stegun, 26.2.17).
 HWY_INLINE Point normal_cdf(Vec x) {
@@ -37,11 +25,6 @@ HWY_INLINE Point tanh_cdf(Vec x) {
   constexpr float kCubic = kLinear * 0.044715F;
   const Point gate = sigmoid(x * polynomial(x * x, kLinear, kCubic));
   return {gate.value, gate.slope * polynomial(x * x, kLinear, 3 * kCubic)};
-}
-
-/// x · gate(x), given the gate at x.
-HWY_INLINE Point gated(Vec x, const Point& gate) {
-  return {x * gate.value, hn::MulAdd(x, gate.slope, gate.value)};
 }
 
 /// tanh(softplus(x)), which is n / (n + 2) for n = e^x (e^x + 2). Above 20 it is 1, and n would overflow.

@@ -26,10 +26,17 @@ Kernel join_columns_kernel(const JoinColumns& op, const Signature& signature, Co
   };
 }
 
+Kernel split_columns_kernel(const SplitColumns& op, const Signature& signature, Context& context) {
+  return op.from_joins(signature, [&](const JoinColumns& join, const Signature& part) {
+    return join_columns_kernel(join, part, context);
+  });
+}
+
 }  // namespace
 
 void add_columns_kernels(KernelTable<Context>& table) {
   table.add(join_columns_kernel);
+  table.add(split_columns_kernel);
 }
 
 }  // namespace lockstep::cpu

@@ -27,6 +27,7 @@ struct CachedOperands {
   const int32_t* positions;
   T* out;
   T* cache;
+  const float* sinks;  ///< May be null.
 };
 
 struct CachedAttentionMemory {
@@ -117,11 +118,11 @@ __device__ void attend_to_pages(CachedAttentionMemory& shared, const AttentionOp
   for (int i = 0; i < kElementsForEachLane; ++i) shared.out[warp][i * kWarpSize + lane] = out[i];
 }
 
-__device__ float merge_warps(const CachedAttentionMemory& shared, int at) {
+__device__ float merge_warps(const CachedAttentionMemory& shared, int at, float sink) {
   const int warps = static_cast<int>(blockDim.x) / kWarpSize;
   float maximum = Max::kIdentity;
   for (int warp = 0; warp < warps; ++warp) maximum = fmaxf(maximum, shared.maximum[warp]);
-  float total = 0;
+  float total = __expf(sink - maximum);
   float out = 0;
   for (int warp = 0; warp < warps; ++warp) {
     const float shrink = __expf(shared.maximum[warp] - maximum);
@@ -154,7 +155,8 @@ __global__ void __launch_bounds__(kMostPageWarps* kWarpSize)
   __syncthreads();
   attend_to_pages<T>(shared, options, layout, operands.cache, slot, head / (heads / kv_heads), position);
   __syncthreads();
-  for (int at = thread; at < head_dim; at += threads) out[at] = from_float<T>(merge_warps(shared, at));
+  const float sink = operands.sinks != nullptr ? operands.sinks[head] : -INFINITY;
+  for (int at = thread; at < head_dim; at += threads) out[at] = from_float<T>(merge_warps(shared, at, sink));
 }
 
 Kernel compile_cached_attention(const CachedAttention& op, const Signature& signature, Context& context) {
@@ -172,14 +174,16 @@ Kernel compile_cached_attention(const CachedAttention& op, const Signature& sign
   const AttentionProblem problem(op.options, signature, context.compute_capability);
   return [=, stream = context.stream](const KernelArgs& args) {
     with_element_type(dtype, [&]<class T>(T) {
-      const CachedOperands<T> operands{args.in<T>(0), args.in<int32_t>(1), args.in<int32_t>(2),
-                                       args.out<T>(0), args.out<T>(1)};
+      const CachedOperands<T> operands{
+          args.in<T>(0),  args.in<int32_t>(1), args.in<int32_t>(2),
+          args.out<T>(0), args.out<T>(1),      args.inputs.size() > 3 ? args.in<float>(3) : nullptr};
       launch(store_in_cache<T>, storing, stream, op.cache, operands, tokens);
       if (flash &&
           std::ranges::all_of(Addresses{operands.qkv, operands.out, operands.cache}, is_chunk_aligned)) {
         flash_prompt_attention(
             problem, op.cache,
-            {operands.qkv, operands.slots, operands.positions, operands.out, operands.cache}, stream);
+            {operands.qkv, operands.slots, operands.positions, operands.out, operands.cache, operands.sinks},
+            stream);
       } else {
         launch(attend_to_cache<T>, attending, stream, op.options, op.cache, operands);
       }

@@ -114,7 +114,8 @@ struct CachedKeys {
 /// Rows are queries and columns are keys. The softmax is online: what has been summed so far is rescaled
 /// whenever a row's maximum grows. Writes lse unless it is null.
 template <class S, class Keys>
-__device__ void attend(const Assignment& work, const Keys& source, const AttentionTensors& tensors) {
+__device__ void attend(const Assignment& work, const Keys& source, const AttentionTensors& tensors,
+                       const float* sinks = nullptr) {
   const Sequence& sequence = work.sequence;
   const AttentionOptions& options = sequence.problem.options;
   const Heads heads(sequence);
@@ -168,7 +169,8 @@ __device__ void attend(const Assignment& work, const Keys& source, const Attenti
   if (first_query >= sequence.length) return;
 #pragma unroll
   for (int i = 0; i < S::kOwnRows; ++i) {
-    const float denominator = warp_reduce<Sum, kQuad>(total[i]);
+    float denominator = warp_reduce<Sum, kQuad>(total[i]);
+    if (sinks != nullptr) denominator += fast_exp2(sinks[work.head] * kLog2e - maximum[i]);
     const float factor = __fdividef(options.dropout.scale(), denominator);
 #pragma unroll
     for (float& sum : out[i]) sum *= factor;
@@ -218,7 +220,8 @@ __global__ void __launch_bounds__(kBlock)
     others = __ballot_sync(kAllLanes, !shares_tile(count + lane_in_warp()));
   }
   const Assignment work{{problem, token - position, position + count}, block % heads, position};
-  attend<S>(work, CachedKeys(work, layout, tensors.cache, slot), {.qkv = tensors.qkv, .out = tensors.out});
+  attend<S>(work, CachedKeys(work, layout, tensors.cache, slot), {.qkv = tensors.qkv, .out = tensors.out},
+            tensors.sinks);
 }
 
 /// Each query's dout · out. A quad reads a row side by side.

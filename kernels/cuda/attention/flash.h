@@ -25,6 +25,7 @@ struct PromptTensors {
   const int32_t* positions;
   void* out;
   const void* cache;
+  const float* sinks;  ///< May be null.
 };
 
 /// The attending half of CachedAttention: the tokens' keys and values must be in the cache.

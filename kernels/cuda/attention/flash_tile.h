@@ -3,40 +3,18 @@
 #include <cmath>
 
 #include <lockstep/kernels/cuda/attention/rows.h>
-#include <lockstep/kernels/cuda/reduce.h>
-#include <lockstep/kernels/cuda/tensor_core.h>
+#include <lockstep/kernels/cuda/panels.h>
 
 // The steps that the flash attention kernels are made of.
 //
 // A block holds one tile of tokens, its rows, and walks over the tiles that they attend to or that attend to
 // them, its columns. Each of its warps has rows of its own, so warps share nothing but the columns. Scores
-// and sums stay in registers as mma.sync leaves them: four neighbouring lanes, a quad, share every eighth
-// row, and each has two columns of every eight.
+// and sums stay in registers.
 namespace lockstep::cuda::flash {
 
-constexpr int kWarps = 4;
-constexpr int kBlock = kWarps * kWarpSize;
-constexpr int kQuad = 4;
-constexpr int kPanelChunks = 8;
-constexpr int kPanelWidth = kPanelChunks * Chunk::kElements;
+using namespace tiles;
+
 constexpr int kMostSharedBytes = 99 << 10;  // on sm_86, sm_89 and sm_120
-
-__device__ inline int thread_in_block() {
-  return static_cast<int>(threadIdx.x % kBlock);
-}
-
-__device__ inline int lane_in_warp() {
-  return thread_in_block() % kWarpSize;
-}
-
-/// The row of its warp that is this thread's `i`th, and likewise the column.
-__device__ inline int own_row(int i) {
-  return 8 * i + lane_in_warp() / kQuad;
-}
-
-__device__ inline int own_column(int j) {
-  return j / 2 * 8 + lane_in_warp() % kQuad * 2 + j % 2;
-}
 
 /// One head of a sequence in global memory. Tokens outside [begin, end) read as zeros and are not written.
 struct HeadChunks {
@@ -53,65 +31,6 @@ struct HeadChunks {
   Chunk* start;
   int stride, width;
   int begin, end;
-};
-
-/// `Tokens` rows in shared memory, cut into panels of 128 bytes across. A row's chunks are permuted by its
-/// number, so that the same chunk of eight rows covers all the banks.
-template <int Tokens>
-struct Panels {
-  __device__ Chunk* at(int panel, int row, int chunk) const {
-    return start + ((panel * Tokens + row) * kPanelChunks + (chunk ^ (row & 7)));
-  }
-
-  /// The block calls `copy(to, panel, row, chunk)` once for each chunk.
-  template <class Copy>
-  __device__ void for_each_chunk(Copy copy) const {
-    const int chunk = thread_in_block() % kPanelChunks;
-#pragma unroll 1
-    for (int panel = 0; panel < count; ++panel) {
-#pragma unroll 1
-      for (int rows = 0; rows < Tokens; rows += kBlock / kPanelChunks) {
-        const int row = rows + thread_in_block() / kPanelChunks;
-        copy(at(panel, row, chunk), panel, row, chunk);
-      }
-    }
-  }
-
-  /// Starts to copy the tokens from `first` on.
-  __device__ void load(const HeadChunks& head, int first) const {
-    for_each_chunk([&](Chunk* to, int panel, int row, int chunk) {
-      chunk += panel * kPanelChunks;
-      copy_async(to, head.at(first + row, chunk), head.has(first + row, chunk));
-    });
-  }
-
-  /// Those from `row` on, which is a multiple of 8.
-  __device__ Panels from(int row) const { return {at(0, row, 0), count}; }
-
-  /// The 16 x 16 elements from this row and chunk on, as an `a` of multiply_add.
-  __device__ Chunk a_operand(int panel, int row, int chunk) const {
-    return load_matrices<false>(in_square(panel, row, chunk, lane_in_warp() % 16, lane_in_warp() / 16));
-  }
-
-  /// The same as two `b`s.
-  __device__ Chunk b_operands(int panel, int row, int chunk) const {
-    const int lane = lane_in_warp();
-    return load_matrices<false>(in_square(panel, row, chunk, lane / 16 * 8 + lane % 8, lane / 8 % 2));
-  }
-
-  /// Their transpose as two `b`s.
-  __device__ Chunk transposed_b_operands(int panel, int row, int chunk) const {
-    return load_matrices<true>(in_square(panel, row, chunk, lane_in_warp() % 16, lane_in_warp() / 16));
-  }
-
-  /// at(panel, row + down, chunk + across), in a form that leaves `row` to the instruction's offset.
-  __device__ const Chunk* in_square(int panel, int row, int chunk, int down, int across) const {
-    const int own = down * kPanelChunks + (across ^ (down & 7));
-    return start + (panel * Tokens * kPanelChunks + (own ^ chunk) + row * kPanelChunks);
-  }
-
-  Chunk* start;
-  int count;
 };
 
 /// The sizes of a kernel's work. A block sums `Width` elements of each row. A wider head is cut into slices
@@ -161,9 +80,9 @@ struct Shape {
         for (int m = 0; m < WarpRows / 16; ++m) a[m] = rows.a_operand(panel, 16 * m, 2 * k);
 #pragma unroll
         for (int n = 0; n < Columns / 16; ++n) {
-          add_products(scores, n, a,
-                       Transposed ? columns.transposed_b_operands(panel, 16 * k, 2 * n)
-                                  : columns.b_operands(panel, 16 * n, 2 * k));
+          add_products<T>(scores, n, a,
+                          Transposed ? columns.transposed_b_operands(panel, 16 * k, 2 * n)
+                                     : columns.b_operands(panel, 16 * n, 2 * k));
         }
       }
     }
@@ -186,8 +105,8 @@ struct Shape {
       for (int k = 0; k < Columns / 16; ++k) {
 #pragma unroll
         for (int n = 0; n < kPanelWidth / 16; ++n) {
-          add_products(sums, panel * kPanelWidth / 16 + n, a[k],
-                       columns.transposed_b_operands(first_panel() + panel, 16 * k, 2 * n));
+          add_products<T>(sums, panel * kPanelWidth / 16 + n, a[k],
+                          columns.transposed_b_operands(first_panel() + panel, 16 * k, 2 * n));
         }
       }
     }
@@ -237,18 +156,6 @@ struct Shape {
  private:
   __device__ static uint32_t rounded_pair(float low, float high) {
     return from_floats<Pack<T, 2>>({{low, high}}).words[0];
-  }
-
-  /// Adds to the `n`th sixteen columns.
-  template <int Count>
-  __device__ static void add_products(float (&c)[kOwnRows][Count], int n, const Chunk (&a)[WarpRows / 16],
-                                      const Chunk& b) {
-#pragma unroll
-    for (int i = 0; i < kOwnRows; i += 2) {
-      const int j = 4 * n;
-      multiply_add<T>(&c[i][j], &c[i + 1][j], a[i / 2], b.pairs[0], b.pairs[1]);
-      multiply_add<T>(&c[i][j + 2], &c[i + 1][j + 2], a[i / 2], b.pairs[2], b.pairs[3]);
-    }
   }
 };
 

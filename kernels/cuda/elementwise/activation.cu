@@ -1,16 +1,12 @@
 #include <lockstep/kernels/cuda/column_strip.h>
 #include <lockstep/kernels/cuda/context.h>
+#include <lockstep/kernels/cuda/elementwise/silu.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/elementwise/activation.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 
 namespace lockstep::cuda {
 namespace {
-
-/// Two special-function instructions, which keeps the kernels bound by memory. It is 0 or 1 at the extremes.
-__device__ float sigmoid(float x) {
-  return __fdividef(1, 1 + __expf(-x));
-}
 
 /// x (1 + tanh(u)) / 2 is x sigmoid(2u), which does not cancel for negative x.
 struct GeluTanh {
@@ -38,14 +34,6 @@ struct GeluErf {
 struct Relu {
   __device__ static float value(float x) { return x < 0 ? 0 : x; }
   __device__ static float slope(float x) { return x <= 0 ? 0 : 1; }
-};
-
-struct Silu {
-  __device__ static float value(float x) { return x * sigmoid(x); }
-  __device__ static float slope(float x) {
-    const float s = sigmoid(x);
-    return s + x * s * (1 - s);
-  }
 };
 
 struct LeakyRelu {

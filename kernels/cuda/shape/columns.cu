@@ -75,10 +75,17 @@ Kernel make_join_columns(const JoinColumns& op, const Signature& signature, Cont
   };
 }
 
+Kernel make_split_columns(const SplitColumns& op, const Signature& signature, Context& context) {
+  return op.from_joins(signature, [&](const JoinColumns& join, const Signature& part) {
+    return make_join_columns(join, part, context);
+  });
+}
+
 }  // namespace
 
 void add_columns_kernels(KernelTable<Context>& table) {
   table.add(make_join_columns);
+  table.add(make_split_columns);
 }
 
 }  // namespace lockstep::cuda

@@ -19,7 +19,9 @@ std::vector<TensorSpec> CachedAttention::infer(std::span<const TensorSpec> input
   require(!options.dropout.active() && !options.in_documents, "neither dropout nor packed documents", inputs);
   require(cache.slots > 0 && cache.capacity > 0 && cache.capacity <= std::numeric_limits<int>::max() / 2,
           "a cache with at least one slot, of 1 to 2^30 - 1 positions", inputs);
-  require(inputs.size() == 3, "packed queries, keys and values, with their slots and positions", inputs);
+  require(inputs.size() == 3 ||
+              (inputs.size() == 4 && inputs[3] == TensorSpec{DType::f32, {options.layout.heads}}),
+          "packed queries, keys and values, their slots and positions, and optional fp32 sinks", inputs);
   const TensorSpec out = Attention(options).infer(inputs.first(1))[0];
   const TensorSpec for_each_token{DType::i32, {1, out.shape[1]}};
   require(out.shape[0] == 1 && inputs[1] == for_each_token && inputs[2] == for_each_token,

@@ -36,12 +36,12 @@ struct CacheLayout {
 };
 
 /// Attention for generation, over a cache that has a slot for each sequence. It has no gradient.
-///   (qkv [1, tokens, packed width], int32 slot [1, tokens], int32 position [1, tokens])
+///   (qkv [1, tokens, packed width], int32 slot [1, tokens], int32 position [1, tokens], [sinks])
 ///     -> (out [1, tokens, heads · head_dim], cache)
 /// Record it with Write::accumulate on the cache alone. It stores every token's key and value, each at a
 /// place of its own, and then each token attends to its slot up to its own position, within the options'
 /// window. A token with no place in the cache, as with a negative slot, is padding: it stores nothing and
-/// gets zeros.
+/// gets zeros. The sinks, FP32 [heads], are each head's score for a further key whose value is zero.
 ///
 /// A token's result depends on nothing else in the call or the cache, to the last bit, though a GPU takes
 /// another kernel for calls with many tokens, which needs them to be finite. A prompt is fastest

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/graph/record.h>
@@ -46,6 +47,37 @@ void JoinColumns::backward(Backward& pass) const {
     }
     first += part.count;
   }
+}
+
+std::vector<TensorSpec> SplitColumns::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 1 && is_floating(inputs[0].dtype) && std::ranges::min(widths) > 0 &&
+              std::reduce(widths.begin(), widths.end()) == inputs[0].columns(),
+          "a floating-point tensor that is as wide as its parts", inputs);
+  std::vector<TensorSpec> parts(widths.size());
+  std::ranges::transform(widths, parts.begin(), [&](int64_t width) { return inputs[0].with_columns(width); });
+  return parts;
+}
+
+void SplitColumns::backward(Backward& pass) const {
+  std::vector<Tensor> parts(widths.size());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = pass.output_gradient(i);
+    if (!parts[i]) parts[i] = zeros(pass.output(i).graph(), pass.output(i).spec());
+  }
+  pass.add_gradient(0, join_columns(parts));
+}
+
+Kernel SplitColumns::from_joins(
+    const Signature& signature,
+    const std::function<Kernel(const JoinColumns&, const Signature&)>& make) const {
+  std::vector<Kernel> joins;
+  for (int64_t first = 0; const TensorSpec& part : signature.outputs) {
+    joins.push_back(make(JoinColumns({{0, first, part.columns()}}), {signature.inputs, {part}, {false}}));
+    first += part.columns();
+  }
+  return [joins](const KernelArgs& args) {
+    for (size_t i = 0; i < joins.size(); ++i) joins[i]({args.inputs, args.outputs.subspan(i, 1), {}});
+  };
 }
 
 Tensor join_columns(const std::vector<Tensor>& parts, Where where) {

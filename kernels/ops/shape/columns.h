@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <utility>
 
 #include <lockstep/core/graph/record.h>
@@ -26,6 +27,30 @@ struct JoinColumns final : Op {
 
   std::vector<Part> parts;
 };
+
+/// (x) -> its columns, cut into parts of these widths. Its gradient is one pass, unlike that of as many
+/// slices.
+struct SplitColumns final : Op {
+  explicit SplitColumns(std::vector<int64_t> widths) : widths(std::move(widths)) {}
+
+  /// Makes a back end's kernel of its kernels for JoinColumns.
+  Kernel from_joins(const Signature& signature,
+                    const std::function<Kernel(const JoinColumns&, const Signature&)>& make) const;
+
+  std::string_view name() const override { return "split_columns"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+  void backward(Backward& pass) const override;
+
+  std::vector<int64_t> widths;
+};
+
+/// It has no sharding rule, and so belongs in `record_manually`.
+template <class... Widths>
+std::array<Tensor, sizeof...(Widths)> split_columns(Tensor x, Widths... widths) {
+  std::array<Tensor, sizeof...(Widths)> parts;
+  std::ranges::copy(record(SplitColumns({widths...}), {x}), parts.begin());
+  return parts;
+}
 
 /// The parts side by side, each of them whole.
 Tensor join_columns(const std::vector<Tensor>& parts, Where where = Where::current());

@@ -75,6 +75,11 @@ void check_buffers(const Group& group, const CollectiveCall& call, const Operand
   if (call.kind == CollectiveKind::reduce_scatter) std::swap(share, whole);
   const bool shared_out = call.kind != CollectiveKind::all_reduce;
   const size_t whole_bytes = shared_out ? bytes * group.members.size() : bytes;
+  if (call.kind == CollectiveKind::all_to_all) {
+    check_buffer(share, whole_bytes);
+    require(share + whole_bytes <= whole || whole + whole_bytes <= share, ncclInvalidArgument,
+            "the buffers overlap");
+  }
   check_buffer(share, bytes);
   check_buffer(whole, whole_bytes);
   const bool in_place = share == whole + (shared_out ? bytes * group.self.rank : 0);
@@ -206,6 +211,13 @@ ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recv
   return nccl_call(__func__, [&] {
     check_reduction(op, datatype);
     start_collective(comm, CollectiveKind::reduce_scatter, datatype, recvcount, {sendbuff, recvbuff}, stream);
+  });
+}
+
+ncclResult_t ncclAlltoAll(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                          ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    start_collective(comm, CollectiveKind::all_to_all, datatype, count, {sendbuff, recvbuff}, stream);
   });
 }
 

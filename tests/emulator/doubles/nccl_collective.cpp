@@ -41,7 +41,8 @@ Network& network() {
 }
 
 std::string to_string(const CollectiveCall& call) {
-  constexpr std::array kNames{"an all-reduce", "an all-gather", "a reduce-scatter", "a send", "a receive"};
+  constexpr std::array kNames{"an all-reduce", "an all-gather", "a reduce-scatter",
+                              "an all-to-all", "a send",        "a receive"};
   return fmt::format("{} of {} elements of type {} in group {}.{}", kNames.at(static_cast<size_t>(call.kind)),
                      call.count, static_cast<int>(call.type), call.group.root, call.group.serial);
 }
@@ -64,7 +65,9 @@ int tag_of(const CollectiveCall& call) {
 
 std::span<const std::byte> input_for(const Collective& collective, const Member& peer) {
   if (collective.call.kind == CollectiveKind::receive) return {};
-  const size_t share = collective.call.kind == CollectiveKind::reduce_scatter ? peer.rank : 0;
+  const bool scatters = collective.call.kind == CollectiveKind::reduce_scatter ||
+                        collective.call.kind == CollectiveKind::all_to_all;
+  const size_t share = scatters ? peer.rank : 0;
   return {static_cast<const std::byte*>(collective.operands.send) + share * collective.bytes(),
           collective.bytes()};
 }
@@ -127,6 +130,7 @@ void write_result(const Collective& collective) {
     case CollectiveKind::reduce_scatter:
       return sum(collective);
     case CollectiveKind::all_gather:
+    case CollectiveKind::all_to_all:
     case CollectiveKind::receive:
       return gather(collective);
     case CollectiveKind::send:

@@ -10,14 +10,14 @@
 namespace lockstep::emulator {
 
 /// A send and its receive count as a collective of two ranks.
-enum class CollectiveKind { all_reduce, all_gather, reduce_scatter, send, receive };
+enum class CollectiveKind { all_reduce, all_gather, reduce_scatter, all_to_all, send, receive };
 
 /// All that the ranks must agree on. It heads each message.
 struct CollectiveCall {
   GroupId group;
   CollectiveKind kind;
   ncclDataType_t type;
-  size_t count;  ///< As NCCL counts: one rank's share of an all-gather or a reduce-scatter.
+  size_t count;  ///< As NCCL counts: one rank's share of an all-gather, a reduce-scatter or an all-to-all.
 
   bool operator==(const CollectiveCall&) const = default;
 };

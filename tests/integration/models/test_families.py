@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import cases
 from harness import FP32_TOLERANCE, ONE_RANK, Layout, needs_emulator
+from modern import CASE_FOR_DATA, assert_follows, assert_same_greedy_tokens
 from variants import FAMILIES, RELATIVES
 
 SHARDED = [
@@ -164,6 +165,27 @@ def test_phi_may_name_its_copy_of_transformers_code_and_no_other(experiment):
     job.attempt(output="other").failed("config", "auto_map")
 
 
-def test_longrope_refuses_a_sequence_that_would_need_its_long_factors(experiment):
-    run = experiment("phi3").attempt("model.original_max_position_embeddings=10")
-    run.failed("config", "original_max_position_embeddings", "LongRoPE")
+@pytest.mark.parametrize(("data", "short"), [("uneven", 40), ("documents", 6), ("masked", 17)])
+def test_each_sequence_takes_longropes_factors_for_its_own_length(experiment, data, short):
+    import row_by_row
+
+    job = experiment(CASE_FOR_DATA[data])
+    config = RELATIVES["phi3"] | {"original_max_position_embeddings": short}
+    job.write_model(config, cases.initial_weights(config))
+    curves = row_by_row.train(row_by_row.load(job.folder / "model"), data, steps=4)
+    for layout in (ONE_RANK, Layout(tensor=2, micro_batch=2, recompute="full")):
+        assert_follows(job.train("train.steps=4", layout=layout), curves)
+
+
+def test_a_text_takes_the_long_factors_once_it_has_grown_long(experiment):
+    job = experiment("phi3")
+    config = job.model | {"original_max_position_embeddings": 8, "vocab_size": 128, "eos_token_id": None}
+    job.write_model(config, cases.initial_weights(config))
+    assert_same_greedy_tokens(job)
+
+
+def test_olmo2_gives_transformers_greedy_tokens(experiment):
+    job = experiment("olmo2")
+    config = job.model | {"vocab_size": 128, "eos_token_id": None}
+    job.write_model(config, cases.initial_weights(config))
+    assert_same_greedy_tokens(job)

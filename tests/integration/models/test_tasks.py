@@ -32,6 +32,7 @@ SPREAD = [
     ("bert_max_pooling", Layout(tensor=2, sequence=True)),
     ("bert_lamb", Layout(data=2, tensor=2, zero=1)),
     ("bert_muon", Layout(tensor=2, pipeline=2)),
+    ("vit", Layout(tensor=2, pipeline=2, sequence=True, micro_batch=3)),
     ("roberta_masked_lm", Layout(tensor=2, pipeline=2, sequence=True)),
     ("xlm_roberta_classifier", Layout(data=2, tensor=2, zero=3)),
     ("gpt2_lamb", Layout(data=2, tensor=2, zero=3)),
