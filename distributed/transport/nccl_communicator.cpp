@@ -77,7 +77,7 @@ class NcclGroup {
                                           ncclSum, comm_, stream),
                         "ncclReduceScatter");
       case Collective::Kind::all_to_all:
-        return complete(ncclAlltoAll(send, receive, count, type, comm_, stream), "ncclAlltoAll");
+        return exchange_with_each(collective, send, receive, stream);
       case Collective::Kind::transfer:
         if (index_ == collective.from)
           return complete(ncclSend(send, count, type, collective.to, comm_, stream), "ncclSend");
@@ -94,6 +94,21 @@ class NcclGroup {
   }
 
  private:
+  // ncclAlltoAll does the same, but only from NCCL 2.28 on.
+  void exchange_with_each(const Collective& collective, const void* send, void* receive,
+                          cudaStream_t stream) {
+    const auto count = static_cast<size_t>(collective.count);
+    const ncclDataType_t type = nccl_type(collective.dtype);
+    check(ncclGroupStart(), "ncclGroupStart");
+    // The group's end reports an error of any call within it.
+    for (int peer = 0; peer < collective.group.size; ++peer) {
+      const size_t offset = peer * collective.bytes();
+      ncclSend(static_cast<const std::byte*>(send) + offset, count, type, peer, comm_, stream);
+      ncclRecv(static_cast<std::byte*>(receive) + offset, count, type, peer, comm_, stream);
+    }
+    complete(ncclGroupEnd(), "ncclGroupEnd");
+  }
+
   // While a call is in progress nothing is on the stream yet, so no event may be recorded after it.
   ncclResult_t settle(ncclResult_t result) const {
     poll_until([&] {

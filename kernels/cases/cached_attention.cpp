@@ -27,7 +27,7 @@ int64_t cache_index(const CachedAttention& op, int slot, int head, int position,
                          : op.cache.value(slot, head - kv_heads, position) + i;
 }
 
-/// (qkv, slots, positions, cache) -> (out, cache).
+/// (qkv, slots, positions, cache, [sinks]) -> (out, cache).
 Results cached_attention_reference(const CachedAttention& op, const Arrays& inputs) {
   const auto [heads, kv_heads, head_dim] = op.options.layout;
   const Values& slots = inputs[1].values;
@@ -57,7 +57,7 @@ Results cached_attention_reference(const CachedAttention& op, const Arrays& inpu
     for (int head = 0; head < heads; ++head) {
       const int kv_head = head / (heads / kv_heads);
       double* result = &out[(token * heads + head) * head_dim];
-      double total = 0;
+      double total = inputs.size() > 4 ? std::exp(inputs[4].values[head]) : 0;
       for (int key = first; key <= last; ++key) {
         double product = 0;
         for (int i = 0; i < head_dim; ++i) product += packed(token, head)[i] * cached(token, kv_head, key, i);
@@ -100,7 +100,7 @@ AttentionOptions generation_options(HeadLayout layout, int window) {
 
 void add_cached_call_cases(Table& table, DType t) {
   const auto row = [&](const char* name, HeadLayout layout, int capacity, int window,
-                       const std::vector<SlotTokens>& runs, float sharpness = 1) {
+                       const std::vector<SlotTokens>& runs, float sharpness = 1, bool has_sinks = false) {
     AttentionOptions options = generation_options(layout, window);
     options.scale *= sharpness;
     const CachedAttention op(options, 3, capacity);
@@ -112,15 +112,18 @@ void add_cached_call_cases(Table& table, DType t) {
         positions.push_back(run.first + i);
       }
     }
+    std::vector<Input> operands{normal(t, {1, std::ssize(slots), layout.packed_width()}),
+                                for_each_token(slots), for_each_token(positions), stale_cache(op, t, runs)};
+    if (has_sinks) operands.push_back(normal(DType::f32, {layout.heads}));
     return &table
                 .add(
                     fmt::format("cached_attention.{}", name),
                     [op](const Tensors& in) {
-                      return record_into({{}, in[3]}, Write::accumulate, op, {in[0], in[1], in[2]});
+                      Tensors read = in;
+                      read.erase(read.begin() + 3);
+                      return record_into({{}, in[3]}, Write::accumulate, op, read);
                     },
-                    {normal(t, {1, std::ssize(slots), layout.packed_width()}), for_each_token(slots),
-                     for_each_token(positions), stale_cache(op, t, runs)},
-                    [op](const Arrays& inputs) { return cached_attention_reference(op, inputs); })
+                    operands, [op](const Arrays& inputs) { return cached_attention_reference(op, inputs); })
                 .within({.relative = Tolerance::kArithmetic * sharpness})
                 .forward_only();
   };
@@ -138,12 +141,14 @@ void add_cached_call_cases(Table& table, DType t) {
   row("wide", {2, 1, 131}, 40, 0, {{0, 30, 5}});
   row("widest", {1, 1, 256}, 40, 0, {{1, 35, 2}});
   row("sharp", {2, 1, 16}, 300, 0, {{1, 290, 2}}, /*sharpness=*/50);  // exp overflows without the maximum
+  row("sinks", {4, 2, 16}, 300, 6, {{2, 290}, {0, 0, 9}, {-1, 0}}, 1, /*has_sinks=*/true);
 
   // On a GPU these take tensor cores, which round the softmax's weights.
   if (t == DType::f32) return;
   const Tolerance of_prompts = Tolerance().with_roundings(1, t);
   row("prompts", {2, 1, 8}, 150, 0, {{2, 70}, {0, 50, 90}, {-1, 0, 2}, {1, 3, 2}, {1, 0, 3}})
       ->within(of_prompts);
+  row("prompt_sinks", {2, 1, 8}, 80, 5, {{1, 0, 66}, {-1, 0}}, 1, /*has_sinks=*/true)->within(of_prompts);
   if (t == DType::bf16) return;
   row("prompt_window", {1, 1, 72}, 160, 9, {{1, 100, 64}})->within(of_prompts);
   row("prompt_136", {1, 1, 136}, 64, 0, {{0, 0, 63}, {3, 0}})->within(of_prompts);

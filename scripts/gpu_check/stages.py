@@ -12,7 +12,10 @@ from host import Shell, StageFailed, StageSkipped, advice_on, libraries_of
 from training import FAMILIES, OTHER_FAMILIES, expect_close, expect_same_bits, train
 
 # The ops whose kernels share memory between threads or index by their data, at their small sizes.
-SANITIZED_OPS = "*attention.*:*_norm.*:cross_entropy.*:embedding.*:sum_squares.*:column_sum.*-*.large*"
+SANITIZED_OPS = (
+    "*attention.*:*_norm.*:cross_entropy.*:embedding.*:sum_squares.*:column_sum.*"
+    ":top_k.*:*_choices.*:grouped_*:*scan.*:*causal_conv.*-*.large*"
+)
 
 # Each family with the key for its positions, and what takes it through a route of attention.
 LONG_ROWS = [
@@ -99,7 +102,7 @@ def other_families(shell: Shell) -> str:
             settings = (f"precision={precision}", "optimizer.type=lamb")
             on_cpu = train(shell, family, *settings, device="cpu")
             largest = max(largest, expect_close(train(shell, family, *settings), on_cpu, precision))
-    return f"BERT and a convolutional net are within {largest:.0e} of the CPU"
+    return f"BERT, a convolutional net and a hybrid with experts are within {largest:.0e} of the CPU"
 
 
 def two_ranks(layout: list[str], shell: Shell) -> str:

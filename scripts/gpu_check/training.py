@@ -13,7 +13,7 @@ from typing import Any
 from host import ROOT, Shell, StageFailed
 
 FAMILIES = ("gpt2", "llama")
-OTHER_FAMILIES = ("bert", "convnet")
+OTHER_FAMILIES = ("bert", "convnet", "qwen3_5_moe_text")
 
 # Relative. FP32 differs by the order of additions alone. The 16-bit figures are 3 and 12 units of roundoff,
 # about three times what PyTorch's own runs stray (tests/reference/make_reference.py --compare).
@@ -61,6 +61,18 @@ def config(family: str, tiny: bool) -> dict[str, object]:
             "num_attention_heads": 4,
             "attention_probs_dropout_prob": 0,
         },
+        # Every expert is chosen, since rounding would send a token to others.
+        "qwen3_5_moe_text": {
+            "hidden_size": width,
+            "num_hidden_layers": 2,
+            "layer_types": ["linear_attention", "full_attention"],
+        }
+        | {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": width // 2, "rms_norm_eps": 1e-3}
+        | dict.fromkeys(
+            ("linear_num_key_heads", "linear_num_value_heads", "num_experts", "num_experts_per_tok"), 2
+        )
+        | dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), width // 2)
+        | dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), width),
         "convnet": {"channels": [8] if tiny else [32, 64], "num_labels": 10},
     }
     text: dict[str, object] = {"train": "text.h5", "seq_len": length}

@@ -4,6 +4,8 @@
 #include <array>
 #include <chrono>
 #include <map>
+#include <optional>
+#include <vector>
 
 #include "emulator/doubles/nccl_collective.h"
 #include "emulator/gpu/handles.h"
@@ -125,6 +127,46 @@ void start_collective(ncclComm_t handle, CollectiveKind kind, ncclDataType_t typ
   });
 }
 
+struct PointToPoint {
+  ncclComm_t communicator;
+  CollectiveKind kind;
+  ncclDataType_t type;
+  size_t count;
+  Operands operands;
+  cudaStream_t stream;
+};
+
+std::optional<std::vector<PointToPoint>>& open_group() {
+  thread_local std::optional<std::vector<PointToPoint>> calls;
+  return calls;
+}
+
+void start_transfer(const PointToPoint& call) {
+  if (open_group()) return open_group()->push_back(call);
+  start_collective(call.communicator, call.kind, call.type, call.count, call.operands, call.stream);
+}
+
+void start_all_to_all(const std::vector<PointToPoint>& calls) {
+  const auto check = [](bool holds) {
+    require(holds, ncclInvalidUsage,
+            "a group is emulated only as an all-to-all: a send and a receive for each rank in turn");
+  };
+  check(!calls.empty() &&
+        std::ssize(calls) == 2 * int64_t{Communicators::get(calls[0].communicator).group->self.size});
+  const PointToPoint& first = calls[0];
+  const Operands wholes{first.operands.send, calls[1].operands.receive};
+  for (int i = 0; i < std::ssize(calls); ++i) {
+    const PointToPoint& call = calls[i];
+    const size_t offset = i / 2 * first.count * size_of(first.type);
+    check(call.communicator == first.communicator && call.stream == first.stream && call.type == first.type &&
+          call.count == first.count && call.operands.peer == i / 2);
+    check(i % 2 == 0 ? call.operands.send == static_cast<const std::byte*>(wholes.send) + offset
+                     : call.operands.receive == static_cast<std::byte*>(wholes.receive) + offset);
+  }
+  start_collective(first.communicator, CollectiveKind::all_to_all, first.type, first.count, wholes,
+                   first.stream);
+}
+
 /// Frees the handle. The progress thread needs the mutex, so it is joined after the call.
 template <class Body>
 ncclResult_t close(std::string_view name, ncclComm_t handle, Body&& prepare) {
@@ -214,25 +256,32 @@ ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recv
   });
 }
 
-ncclResult_t ncclAlltoAll(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
-                          ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclGroupStart() {
   return nccl_call(__func__, [&] {
-    start_collective(comm, CollectiveKind::all_to_all, datatype, count, {sendbuff, recvbuff}, stream);
+    require(!open_group(), ncclInvalidUsage, "nested groups are not emulated");
+    open_group().emplace();
+  });
+}
+
+ncclResult_t ncclGroupEnd() {
+  return nccl_call(__func__, [&] {
+    require(open_group().has_value(), ncclInvalidUsage, "no group has been started");
+    start_all_to_all(*std::exchange(open_group(), std::nullopt));
   });
 }
 
 ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   return nccl_call(__func__, [&] {
-    start_collective(comm, CollectiveKind::send, datatype, count, {.send = sendbuff, .peer = peer}, stream);
+    start_transfer({comm, CollectiveKind::send, datatype, count, {.send = sendbuff, .peer = peer}, stream});
   });
 }
 
 ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   return nccl_call(__func__, [&] {
-    start_collective(comm, CollectiveKind::receive, datatype, count, {.receive = recvbuff, .peer = peer},
-                     stream);
+    start_transfer(
+        {comm, CollectiveKind::receive, datatype, count, {.receive = recvbuff, .peer = peer}, stream});
   });
 }
 
