@@ -1,2 +1,5 @@
 add_executable(loader_speed loader_speed.cpp)
 target_link_libraries(loader_speed PRIVATE lockstep_data lockstep_warnings HDF5::HDF5)
+
+add_executable(planner_times planner_times.cpp)
+target_link_libraries(planner_times PRIVATE lockstep_compiler lockstep_warnings)

@@ -13,8 +13,6 @@ class TransformersDecoder(nn.Module):
         super().__init__()
         library: Any = importlib.import_module("transformers")  # which the other workloads do without
         config = library.AutoConfig.for_model(**model.config(length), use_cache=False)
-        # Lockstep balances whenever the loss has a weight, and transformers only with this.
-        config.output_router_logits = model.experts > 0
         options = {"experts_implementation": "eager"} if loops_over_experts else {}
         self.model = library.AutoModelForCausalLM.from_config(config, **options)
 

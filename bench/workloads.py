@@ -69,7 +69,11 @@ class Model:
             common["head_dim"] = self.head_dim
         if self.experts:
             common |= {"num_experts": self.experts, "num_experts_per_tok": self.chosen_experts}
-            common |= {"moe_intermediate_size": self.mlp_width, "norm_topk_prob": True}
+            common |= {
+                "moe_intermediate_size": self.mlp_width,
+                "norm_topk_prob": True,
+                "output_router_logits": True,
+            }
         if self.recurrent_heads:
             common |= {f"linear_num_{part}_heads": self.recurrent_heads for part in ("key", "value")}
         return common | {

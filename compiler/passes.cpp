@@ -48,9 +48,11 @@ Graph section_passes(Graph graph, const PassContext& c) {
   return graph;
 }
 
-int add_section(Program& program, Graph graph, std::string name, const Target& target) {
+int add_section(Program& program, Graph graph, std::string name, const Target& target,
+                const Offloading& offloading) {
   graph = remove_dead_nodes(std::move(graph));
   graph = hoist_collectives(std::move(graph));
+  graph = stage_host_states(std::move(graph), offloading);
   program.sections.push_back(lower(graph, std::move(name), target));
   return narrow<int>(program.sections.size()) - 1;
 }

@@ -2,6 +2,7 @@
 
 #include <lockstep/compiler/chunk_io.h>
 #include <lockstep/compiler/weight_layout.h>
+#include <lockstep/core/passes/offload.h>
 #include <lockstep/core/passes/recompute.h>
 #include <lockstep/core/runtime/program.h>
 #include <lockstep/distributed/passes/data_parallel.h>
@@ -42,6 +43,7 @@ Graph chunk_passes(Graph graph, const PassContext& c);
 Graph section_passes(Graph graph, const PassContext& c);
 
 /// For any graph, also the optimizer's: lowers it to a further section of the program, and returns its index.
-int add_section(Program& program, Graph graph, std::string name, const Target& target);
+int add_section(Program& program, Graph graph, std::string name, const Target& target,
+                const Offloading& offloading = {});
 
 }  // namespace lockstep

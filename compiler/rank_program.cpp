@@ -8,6 +8,7 @@
 #include <lockstep/core/passes/lower.h>
 #include <lockstep/core/verify/memory.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/experiment/batch/model_checks.h>
 
 namespace lockstep {
 namespace {
@@ -16,6 +17,7 @@ LayerOptions options_on_rank(const Experiment& experiment, const Mesh& mesh, con
   LayerOptions options = experiment.layer_options();
   options.tensor = mesh.tensor;
   options.data = mesh.data;
+  options.context = mesh.context;
   options.expert = mesh.expert;
   // Enough tokens to keep the head's products near their best rate. More would only take memory.
   options.loss_chunk_rows = target.kind == DeviceKind::cuda ? 4096 : 512;
@@ -30,6 +32,23 @@ void refuse_accumulation(const Experiment& experiment, const Layout& layout) {
       fmt::format("{} couples the samples of a pass, so passes of fewer than a replica's {} would change the "
                   "result. To accept that, set train.allow_accumulation=true",
                   experiment.coupling->cause, share));
+}
+
+// A context group shares out the tokens of a packed pass, so it takes what packing takes.
+void check_tokens_can_be_shared(const Experiment& experiment, const SampleFormat& format) {
+  const Settings keys = experiment.config.settings.section("parallel");
+  if (!format.has_token_targets()) keys.refuse("context", "only a language model's tokens can be shared");
+  if (const std::optional<std::string> obstacle = find_need_for_padding(experiment, format))
+    keys.refuse("context", "this model's tokens cannot be shared: " + *obstacle);
+}
+
+StateTable states_for(Offload offload) {
+  StateTable states;
+  if (offload != Offload::none) states.keep_on_host(State::Use::optimizer);
+  if (offload != Offload::all) return states;
+  states.keep_on_host(State::Use::weights);
+  states.keep_on_host(State::Use::gradients);
+  return states;
 }
 
 // The program grows with the chunks of the loss and with the calls, so sizes that no device could run are
@@ -83,7 +102,7 @@ std::string section_name(const StagePlan::Item& item, const PassContext& c, int 
   if (item.kind == StagePlan::Item::Kind::receive) return "receiving for the " + name;
   if (item.kind == StagePlan::Item::Kind::send) return "sending from the " + name;
 
-  const bool has_replicas = c.mesh.data.size() > 1;
+  const bool has_replicas = c.mesh.peers.size() > 1;
   const bool first_differs =
       c.is_backward || c.chunk.is_last || has_side_terms || (has_replicas && (zero == 1 || zero == 2));
   const bool is_last = c.is_backward && has_replicas && c.accumulation.is_last;
@@ -100,6 +119,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
       mesh_(layout.mesh(rank)),
       target_(target),
       sizes_(sizes),
+      states_(states_for(layout.parallel.offload)),
       blueprint_{.options = options_on_rank(experiment, mesh_, target)},
       model_(build_model(experiment.config.model, blueprint_)),
       objective_(*model_, experiment.config.loss, blueprint_),
@@ -121,10 +141,16 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
   if (step_ && evaluation_ && experiment.config.optimizer.ema_decay) {
     Graph swap;
     optimizer_->record_swap(swap);
-    swap_ = {add_section(program_, std::move(swap), "swap with the average", target_)};
+    swap_ = {add(std::move(swap), "swap with the average")};
   }
   program_.states = states_.states();
   plan_memory(program_);
+}
+
+int RankProgram::add(Graph graph, std::string name) {
+  constexpr size_t kBucketsInTransit = 16;
+  return add_section(program_, std::move(graph), std::move(name), target_,
+                     {states_.states(), kBucketsInTransit * layout_.parallel.bucket_bytes});
 }
 
 void RankProgram::verify() const {
@@ -150,12 +176,17 @@ BatchSplit RankProgram::split_of(int64_t global_rows, int64_t limit, const Sampl
                                  const RowStatistics& rows, bool is_coupled) const {
   BatchSplit::Options options{global_rows, limit, mesh_.data, tokens_in(format), is_coupled};
   constexpr double kFull = 0.99;  // measuring costs every rank a read of the global batch
-  if (rows.real_share < kFull) options.measures = experiment_.row_end();
-  if (!experiment_.packs(rows)) return BatchSplit(options);
+  const int sharers = mesh_.context.size();
+  if (rows.real_share < kFull || sharers > 1) options.measures = experiment_.row_end();
+  if (sharers > 1) check_tokens_can_be_shared(experiment_, format);
+  if (sharers == 1 && !experiment_.packs(rows)) return BatchSplit(options);
 
   const int64_t most_rows = EvenPasses(global_rows, limit, mesh_.data.size()).rows;
   PackingRules& rules =
       options.packing.emplace(PackingRules::for_device(target_.kind, most_rows * tokens_in(format)));
+  constexpr int64_t kAlignedTokens = 8;
+  for (int64_t& capacity : rules.capacities) capacity = round_up(capacity, kAlignedTokens * sharers);
+  rules.capacities.erase(std::ranges::unique(rules.capacities).begin(), rules.capacities.end());
   const int stages = mesh_.pipeline.size();
   if (stages > 1) rules.wanted_passes = kPassesToFillAStage * stages;
   // From ZeRO 2 on, replicas meet in every pass. A stage meets its neighbours between its replicas' meetings.
@@ -222,7 +253,7 @@ void RankProgram::add_update() {
     sum_side_terms(update);  // first, so that a skipped step undoes its work
   optimizer_->record_update({update, step_->inputs[0].learning_rate()},
                             reports_totals() ? Tensor(update, step_->totals.part(0, {2})) : Tensor(), mesh_);
-  step_->update = {add_section(program_, std::move(update), "update", target_)};
+  step_->update = {add(std::move(update), "update")};
   step_->calls.push_back(*step_->update);
 }
 
@@ -244,6 +275,7 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
   // Moving the tokens that carry a loss together costs two passes over one activation.
   constexpr double kShareWorthSkipping = 0.95;
   MicroBatch::Options options{format, experiment_.document_end};
+  options.context = mesh_.context;
   options.short_length = experiment_.model.traits.short_length;
   options.unplaced_token = experiment_.model.traits.unplaced_token;
   if (routine.split.packing())
@@ -349,7 +381,7 @@ void RankProgram::add_chunk_sections(BatchRoutine& routine, int size, const Grap
       if (is_new) {
         Graph graph =
             computes ? section_passes(chunk, context) : context.slot.transfer(task.item, mesh_.pipeline);
-        section->second = add_section(program_, std::move(graph), section->first + suffix, target_);
+        section->second = add(std::move(graph), section->first + suffix);
       }
       routine.set_section(task, section->second);
 

@@ -45,7 +45,7 @@ class RankProgram {
 
   const WeightLayout& weights() const { return *weights_; }
 
-  /// Whether this rank is the one of its replica whose Totals count.
+  /// Whether this rank's Totals count. In a replica, those of one context group do.
   bool reports_totals() const { return mesh_.pipeline.is_last() && mesh_.tensor.index == 0; }
 
   // Present if the experiment has data for them.
@@ -60,6 +60,7 @@ class RankProgram {
   std::vector<const BatchRoutine*> routines() const;
 
  private:
+  int add(Graph graph, std::string name);
   BatchRoutine build(BatchSplit split, const SampleFormat& format, const RowStatistics& rows,
                      Purpose purpose);
   void add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose);

@@ -41,15 +41,17 @@ struct Axis {
   int index = 0;
 };
 
-/// Ranks as a grid of pipeline by data by tensor. Neighbouring ranks form a tensor group, which talks the
-/// most and so belongs on one host. Stages talk the least, and are farthest apart.
+/// Ranks as a grid of pipeline by data by context by tensor. Neighbouring ranks form a tensor group, which
+/// talks the most and so belongs on one host. Stages talk the least, and are farthest apart.
 struct Mesh {
-  Mesh(int rank, int ranks, int tensor_size, int stages = 1, int expert_size = 1)
+  Mesh(int rank, int ranks, int tensor_size, int stages = 1, int expert_size = 1, int context_size = 1)
       : tensor({1, tensor_size}, rank),
-        data({tensor_size, ranks / tensor_size / stages}, rank, MeshAxis::data),
+        context({tensor_size, context_size}, rank, MeshAxis::context),
+        data({tensor_size * context_size, ranks / tensor_size / context_size / stages}, rank, MeshAxis::data),
+        peers({tensor_size, ranks / tensor_size / stages}, rank, MeshAxis::data),
         pipeline({ranks / stages, stages}, rank, MeshAxis::pipeline),
         expert({tensor_size, expert_size}, rank, MeshAxis::data),
-        expert_replicas({tensor_size * expert_size, data.size() / expert_size}, rank, MeshAxis::data),
+        expert_replicas({tensor_size * expert_size, peers.size() / expert_size}, rank, MeshAxis::data),
         everyone({1, ranks}, rank) {}
 
   /// The first and the last stage, which share a tied embedding. Only their ranks may ask.
@@ -58,10 +60,12 @@ struct Mesh {
   }
 
   Axis tensor;
-  Axis data;  ///< Splits the batch. A Bucket has its own groups for gradients and for ZeRO.
+  Axis context;  ///< Splits the tokens of a pass.
+  Axis data;     ///< Splits the batch.
+  Axis peers;    ///< Those two together: the ranks that use the same weights on other tokens.
   Axis pipeline;
-  Axis expert;           ///< Neighbours along `data`, which share the experts.
-  Axis expert_replicas;  ///< The rest of `data`: the ranks that have the same experts.
+  Axis expert;           ///< Neighbours among the peers, which share the experts.
+  Axis expert_replicas;  ///< The rest of the peers: the ranks that have the same experts.
   Axis everyone;
 };
 

@@ -72,7 +72,7 @@ class HeadChoice {
     if (has_all_names(known_, names)) return head_;
     Head head = head_;
     if (head.task != Task::classification && head.task != Task::multi_label) {
-      if (is_set_by_user(keys_, "task") || is_set_by_user(keys_, "problem_type") ||
+      if (keys_.is_set_by_user("task") || keys_.is_set_by_user("problem_type") ||
           !offers(Task::classification) || (head.task == Task::regression && config_.loss.has("type")))
         return head;
       head.task = Task::classification;
@@ -83,7 +83,7 @@ class HeadChoice {
   }
 
   bool is_count_open() const {
-    return !is_set_by_user(keys_, "num_labels") && !is_set_by_user(keys_, "id2label");
+    return !keys_.is_set_by_user("num_labels") && !keys_.is_set_by_user("id2label");
   }
   double offset() const { return static_cast<double>(config_.data.label_offset); }
 

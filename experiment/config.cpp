@@ -71,6 +71,7 @@ ParallelConfig read_parallel(const Settings& settings) {
   read(parallel.tensor, about("tensor", "The ranks that share each layer"), kCount);
   read(parallel.pipeline, about("pipeline", "The stages that share the layers"), kStages);
   read(parallel.interleave, about("interleave", "The chunks of layers on each stage"), kStages);
+  read(parallel.context, about("context", "The ranks that share each sample's tokens"), kCount);
   read(parallel.expert, about("expert", "The replicas that share the experts of a mixture of experts"),
        kCount);
   read(
@@ -80,6 +81,10 @@ ParallelConfig read_parallel(const Settings& settings) {
   parallel.sequence = settings.get<bool>(
       about("sequence", "Whether a tensor group also shares the tokens between the layers' products"),
       parallel.sequence);
+  parallel.offload = settings.choice<Offload>(
+      about("offload",
+            "Keeps the optimizer's state in the host's memory, or the weights and the gradients too"),
+      {{"none", Offload::none}, {"optimizer", Offload::optimizer}, {"all", Offload::all}}, parallel.offload);
   const Key bucket_size =
       about("bucket_size", "Of the gradients that are reduced together. Under ZeRO 3 a bucket is a layer");
   parallel.bucket_bytes = parse_size(settings.get<std::string>(bucket_size, "32MiB")).value_or(0);

@@ -34,13 +34,18 @@ struct TrainConfig {
   std::optional<Seconds> time_limit;
 };
 
+/// What lives in the host's memory: nothing, the optimizer's state, or also the weights and the gradients.
+enum class Offload { none, optimizer, all };
+
 struct ParallelConfig {
   int tensor = 1;
   bool sequence = false;
   int pipeline = 1;
   int interleave = 1;  ///< The chunks of the model on each stage.
+  int context = 1;
   int expert = 1;
   int zero = 0;
+  Offload offload = Offload::none;
   int64_t bucket_bytes = int64_t{32} << 20;
 };
 

@@ -11,17 +11,21 @@ namespace lockstep {
 
 /// How a job's work is shared out and its memory saved. No part of it changes the model that is trained.
 struct Layout {
-  /// Refuses a config whose tensor groups, stages and expert groups do not divide the ranks.
+  /// Refuses a config whose tensor groups, stages and other groups do not divide the ranks.
   static Layout of(const Config& config, int ranks);
 
-  int replicas() const { return ranks / parallel.tensor / parallel.pipeline; }
-  Mesh mesh(int rank) const { return {rank, ranks, parallel.tensor, parallel.pipeline, parallel.expert}; }
+  int peers() const { return ranks / parallel.tensor / parallel.pipeline; }  ///< See Mesh.
+  int replicas() const { return peers() / parallel.context; }
+  Mesh mesh(int rank) const {
+    return {rank, ranks, parallel.tensor, parallel.pipeline, parallel.expert, parallel.context};
+  }
 
   /// "4 data x 2 tensor x 2 pipeline, ZeRO 1"
   std::string description() const;
 
-  /// Every choice, as the overrides that make it.
-  std::vector<std::string> overrides(bool has_experts) const;
+  /// Every choice, as the overrides that make it. Those that few jobs need are left out where both this and
+  /// `given` are without them.
+  std::vector<std::string> overrides(const ParallelConfig& given) const;
 
   int ranks = 1;
   ParallelConfig parallel;

@@ -24,7 +24,7 @@ class UnreadCheck {
         choice_(choice),
         path_(std::move(path)),
         task_(experiment.model.traits.task),
-        is_task_chosen_(is_set_by_user(experiment.config.model, "task")),
+        is_task_chosen_(experiment.config.model.is_set_by_user("task")),
         kind_(experiment.needs.inputs),
         has_loss_(experiment.purpose != Purpose::predict),
         inputs_(are_arrays(kind_) ? data_.array_inputs() : choice.inputs),

@@ -18,6 +18,7 @@ namespace lockstep {
 struct LayerOptions {
   Axis tensor;
   Axis data{{}, 0, MeshAxis::data};
+  Axis context{{}, 0, MeshAxis::context};
   Axis expert{{}, 0, MeshAxis::data};
   DType precision = DType::f32;
   int64_t loss_chunk_rows = 4096;  ///< Logits exist for this many tokens at a time.

@@ -35,7 +35,7 @@ std::optional<Task> task_of_folder(const Settings& settings) {
 std::optional<Task> implied_task(const Settings& settings) {
   const std::optional<Task> task = task_of_folder(settings);
   const bool has_head = task && task != Task::masked_lm && task != Task::embedding;
-  const auto is_given = [&](const char* key) { return is_set_by_user(settings, key); };
+  const auto is_given = [&](const char* key) { return settings.is_set_by_user(key); };
   if (has_head || std::ranges::none_of(std::array{"num_labels", "id2label", "problem_type"}, is_given))
     return task;
   return task_of_problem(settings).value_or(Task::classification);
@@ -73,8 +73,8 @@ Task read_task(const Settings& settings, const std::vector<Task>& offered) {
 }
 
 int64_t read_label_count(const Settings& settings, Task task) {
-  if (task == Task::regression && !is_set_by_user(settings, "num_labels") &&
-      !is_set_by_user(settings, "id2label") && task_of_folder(settings).value_or(task) != task) {
+  if (task == Task::regression && !settings.is_set_by_user("num_labels") &&
+      !settings.is_set_by_user("id2label") && task_of_folder(settings).value_or(task) != task) {
     settings.accept({"num_labels"});
     settings.record<int64_t>("num_labels", 1);  // what the folder says is of another head
     return 1;

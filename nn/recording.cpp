@@ -41,6 +41,15 @@ Recording& Recording::of(const Scope& scope) {
   return *recording;
 }
 
+Tensor Recording::own_part(Tensor by_token) const {
+  const Axis& ranks = blueprint_.options.context;
+  if (!by_token || ranks.size() == 1) return by_token;
+  Shape shape = by_token.shape();
+  int64_t& tokens = shape[shape[0] == 1 ? 1 : 0];
+  tokens = exact_div(tokens, ranks.size());
+  return by_token.part(ranks.index * element_count(shape), shape);
+}
+
 DropoutSite Recording::use(DropoutSite site) {
   if (used_sites_.contains(site.id)) site.id = std::max(blueprint_.dropout_sites, *used_sites_.rbegin() + 1);
   if (site.id >= 65536)

@@ -64,6 +64,10 @@ class Recording {
   /// The site, or if its layer has been called before, one with other masks.
   DropoutSite use(DropoutSite site);
 
+  /// Under context parallelism the model sees only its rank's tokens, but positions and texts are here for
+  /// the whole pass. This gives its own part of such a tensor, which is [1, tokens] or [tokens, ...].
+  Tensor own_part(Tensor by_token) const;
+
   /// See Constants.
   Tensor constant(const std::string& name, const TensorSpec& spec, std::function<void(void*)> fill);
 

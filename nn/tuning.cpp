@@ -24,12 +24,14 @@ std::optional<std::string> first_unmatched(const std::vector<std::string>& patte
   return std::nullopt;
 }
 
-// Experts have one layer for what dense MLPs call gate_proj and up_proj, and it goes by those names too.
+// Experts have one layer for what dense MLPs call gate_proj and up_proj, and it goes by those names too. The
+// numbered ones are those in Mixtral's files.
 std::vector<std::string> with_other_names(std::vector<std::string> layers) {
   for (size_t i = 0, count = layers.size(); i < count; ++i) {
-    if (!layers[i].ends_with(".experts.gate_up_proj")) continue;
     const std::string experts = layers[i].substr(0, layers[i].rfind('.'));
-    layers.insert(layers.end(), {experts + ".gate_proj", experts + ".up_proj"});
+    if (layers[i].ends_with(".experts.down_proj")) layers.push_back(experts + ".w2");
+    if (!layers[i].ends_with(".experts.gate_up_proj")) continue;
+    for (const char* name : {".gate_proj", ".up_proj", ".w1", ".w3"}) layers.push_back(experts + name);
   }
   return layers;
 }

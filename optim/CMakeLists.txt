@@ -1,2 +1,2 @@
 lockstep_layer(optim)
-target_link_libraries(lockstep_optim PUBLIC lockstep_nn)
+target_link_libraries(lockstep_optim PUBLIC lockstep_nn PRIVATE xxHash::xxhash)

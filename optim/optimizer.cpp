@@ -1,5 +1,7 @@
 #include <cstddef>
 
+#include <xxhash.h>
+
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops.h>
@@ -51,16 +53,16 @@ Optimizer::Optimizer(const OptimizerConfig& config, const Options& options, cons
   for (size_t i = 0; i < store.buckets().size(); ++i) {
     const Bucket& bucket = store.buckets()[i];
     lasting_.push_back({std::string(kWeightKind), &store, i, store.master().own(bucket)});
-    const auto add_buffer = [&](std::string_view kind) {
+    const auto add_buffer = [&](std::string_view kind, DType dtype) {
       const StateRef own = states.add(fmt::format("{} from {}", kind, bucket.name),
-                                      {DType::f32, {bucket.updated.count}}, State::Use::optimizer);
+                                      {dtype, {bucket.updated.count}}, State::Use::optimizer);
       return lasting_.emplace_back(LastingPart{std::string(kind), &store, i, own}).own;
     };
     Buffers& buffers = buffers_.emplace_back();
-    if (config.ema_decay) buffers.average = add_buffer(kAverageKind);
+    if (config.ema_decay) buffers.average = add_buffer(kAverageKind, DType::f32);
     if (!bucket.group) continue;
     for (const std::string& kind : config.groups[*bucket.group].method.rule.state)
-      buffers.state.push_back(add_buffer(kind));
+      buffers.state.push_back(add_buffer(kind, config.state_precision));
   }
   for (size_t i = 0; i < statistics.buckets().size(); ++i)
     lasting_.push_back(
@@ -126,14 +128,27 @@ void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& m
   if (!statistics_.buckets().empty()) settle_statistics(graph);
 }
 
+// A skipped step leaves the widened state as it was, which then rounds to itself.
 void Optimizer::update_bucket(Graph& graph, size_t index) const {
+  const Bucket& bucket = store_.buckets()[index];
+  const std::vector<StateRef>& stored = buffers_[index].state;
+  std::vector<Tensor> kept{{graph, store_.master().own(bucket)}};
+  for (const StateRef& buffer : stored) kept.push_back(cast(Tensor(graph, buffer), DType::f32));
+  apply_method(graph, index, kept);
+  const Tensor updates = field_of(graph, state(), offsetof(UpdateState, updates), DType::i32);
+  for (size_t i = 0; config_.state_precision != DType::f32 && i < stored.size(); ++i) {
+    // Ranks that hold the same elements draw the same numbers.
+    const RoundStochastically round(XXH64(bucket.name.data(), bucket.name.size(), i), bucket.updated.first);
+    record_into({{graph, stored[i]}}, Write::replace, round, {kept[i + 1], updates});
+  }
+}
+
+void Optimizer::apply_method(Graph& graph, size_t index, std::vector<Tensor> kept) const {
   const Bucket& bucket = store_.buckets()[index];
   const ParameterGroup& group = config_.groups[*bucket.group];
   const StateRef& state = group_states_[*bucket.group];
   const float weight_decay = bucket.has_matrices || group.decays_vectors ? group.weight_decay : 0;
   const Tensor gradient(graph, gradients_.own(bucket));
-  std::vector<Tensor> kept{{graph, store_.master().own(bucket)}};
-  for (const StateRef& buffer : buffers_[index].state) kept.emplace_back(graph, buffer);
 
   if (std::optional<AdamWOptions> adam = group.method.adam) {
     adam->weight_decay = weight_decay;
@@ -157,7 +172,10 @@ void Optimizer::update_bucket(Graph& graph, size_t index) const {
   revised.insert(revised.end(), update.state.begin(), update.state.end());
   for (Tensor& value : revised) {
     update.check_vector(value, "a new weight or state");
-    if (graph.values[value.id()].storage.is_state) value = copy_of(value);  // before that is overwritten
+    const auto holds_it = [&](Tensor old) {
+      return graph.values[old.id()].storage == graph.values[value.id()].storage;
+    };
+    if (std::ranges::any_of(kept, holds_it)) value = copy_of(value);  // before that is overwritten
   }
   for (size_t i = 0; i < kept.size(); ++i) assign_unless(is_skipped(graph, state), kept[i], revised[i]);
   refresh_working_copy(graph, bucket);

@@ -72,6 +72,8 @@ class Optimizer {
   void complete_gradients(Graph& graph) const;
   Tensor sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh) const;
   void update_bucket(Graph& graph, size_t index) const;
+  /// Revises the weights and the FP32 state, which are `kept` in that order.
+  void apply_method(Graph& graph, size_t index, std::vector<Tensor> kept) const;
   void update_average(Graph& graph) const;
   void settle_statistics(Graph& graph) const;
   void refresh_working_copy(Graph& graph, const Bucket& bucket) const;

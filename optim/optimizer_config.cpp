@@ -59,6 +59,10 @@ OptimizerConfig OptimizerConfig::read(const Settings& settings) {
       about("ema_decay",
             "Keeps a moving average of the weights, which evaluation, `predict` and exports use"),
       at_least(0).below(1));
+  config.state_precision = settings.choice<DType>(
+      may_change("state_precision",
+                 "What the moments are kept in. BF16 halves them, and is rounded stochastically"),
+      {{"fp32", DType::f32}, {"bf16", DType::bf16}}, config.state_precision);
   config.groups = {usual};
 
   if (settings.has("groups") && settings.as_written("groups")->kind != Setting::Kind::mapping)

@@ -33,6 +33,7 @@ struct OptimizerConfig {
   double lr = 1e-3;
   float clip_norm = 0;  ///< 0 for no clipping.
   std::optional<double> ema_decay;
+  DType state_precision = DType::f32;  ///< Of the rules' own state.
   std::vector<ParameterGroup> groups;
 };
 

@@ -72,7 +72,7 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
   Bucket bucket{.name = leader.name(),
                 .group = group_of(leader, use),
                 .has_matrices = is_matrix(leader),
-                .gradient_group = mesh.data,
+                .gradient_group = mesh.peers,
                 .gradients = {{mesh.tensor, use.gradient}},
                 .first_among_wholes = whole_elements_,
                 .first_among_parts = own_elements_};

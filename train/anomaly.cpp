@@ -61,7 +61,7 @@ TensorSpec AnomalyFinder::filled_part(const Instruction& instruction, const Tens
 }
 
 void AnomalyFinder::before(const Instruction& instruction) {
-  if (finding_) return;
+  if (finding_ || moves_host_state(instruction.stream)) return;
   ++instructions_seen_;
   inputs_.clear();
   const auto* op = dynamic_cast<const SortedRowsOp*>(instruction.op.get());
@@ -73,6 +73,7 @@ void AnomalyFinder::before(const Instruction& instruction) {
 }
 
 void AnomalyFinder::after(const Instruction& instruction) {
+  if (moves_host_state(instruction.stream)) return;
   const auto* op = dynamic_cast<const SortedRowsOp*>(instruction.op.get());
   for (size_t i = 0; !finding_ && i < instruction.outputs.size(); ++i) {
     const TensorSpec& spec = instruction.signature.outputs[i];

@@ -44,7 +44,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     if (queue_.full()) add_oldest();
     const HostBatch* batch = consensus.next_batch(loader);
     if (batch == nullptr) break;
-    own.samples += std::ssize(batch->rows);
+    if (engine_.program.mesh().context.index == 0) own.samples += std::ssize(batch->rows);
     queue_.submit(*batch, {});
   }
   while (!queue_.empty()) add_oldest();

@@ -46,12 +46,13 @@ void Budget::enforce(const RankProgram& program) const {
   }
   world_.barrier();  // which that rank never joins: its error ends the job
 
-  if (need.snapshot > backend_.host_bytes) {
+  if (need.on_host() > backend_.host_bytes) {
     fail(Category::memory,
-         "the job does not fit: a rank needs {} of its host's memory for a checkpoint's snapshot, and its "
+         "the job does not fit: a rank needs {} of its host's memory for a checkpoint's snapshot{}, and its "
          "share is {}\n"
          "Ask for more memory, or use more nodes.",
-         format_size(need.snapshot), format_size(backend_.host_bytes));
+         format_size(need.on_host()), need.offloaded > 0 ? " and what is offloaded" : "",
+         format_size(backend_.host_bytes));
   }
 }
 

@@ -145,6 +145,8 @@ void Run::open_experiment(Config config, Purpose purpose, Experiment::Data data,
                           const std::optional<std::filesystem::path>& model) {
   activity::begin("opening the model and the data");
   layout_ = Layout::of(config, world_.size());
+  if (purpose == Purpose::predict)
+    layout_.parallel.context = 1;  // each sample's result is made on one replica
   refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
   std::optional<ModelRecord> trained;
   if (checkpoint) trained = adopt_model(*checkpoint, config, purpose);

@@ -109,6 +109,7 @@ ModelMetadata metadata_for(const Experiment& experiment, const std::optional<Che
     metadata.tokenizer = saved.tokenizer;
     metadata.generation = saved.generation;
     metadata.side_files = saved.side_files;
+    metadata.carried_fingerprint = saved.carried_fingerprint;
   }
   return metadata;
 }

@@ -58,6 +58,8 @@ Cost Cost::of(const Instruction& instruction) {
   if (instruction.kind != Instruction::Kind::run) return {};
   if (const std::optional<Collective> collective = instruction.collective())
     return {.collectives = 1, .bytes_exchanged = lockstep::bytes_exchanged(*collective)};
+  if (moves_host_state(instruction.stream))
+    return {.bytes_exchanged = static_cast<double>(instruction.inputs[0].bytes)};
 
   const Signature& signature = instruction.signature;
   Cost cost{.kernels = 1, .flops = instruction.op->flops(signature)};

@@ -1,5 +1,5 @@
+#include <algorithm>
 #include <array>
-#include <cmath>
 #include <map>
 
 #include <lockstep/compiler/plan/cost.h>
@@ -7,23 +7,6 @@
 
 namespace lockstep {
 namespace {
-
-double collective_seconds(const Collective& collective, const Cluster& cluster) {
-  const Hardware& hardware = cluster.hardware;
-  const auto [stride, size] = collective.group;
-  const bool is_transfer = collective.kind == Collective::Kind::transfer;
-  double rate = hardware.node_rate;
-  if (int64_t{stride} * (size - 1) >= cluster.ranks_per_node) {
-    // A ring enters and leaves a node through the network cards of all its members there.
-    const bool is_direct = is_transfer || collective.kind == Collective::Kind::all_to_all;
-    const int cards = is_direct ? 1 : std::max(1, cluster.ranks_per_node / stride);
-    rate = std::min(rate, cards * hardware.network_rate);
-  }
-  // A long all-reduce goes up and down a tree. The others go round a ring.
-  double hops = is_transfer ? 1 : size - 1;
-  if (collective.kind == Collective::Kind::all_reduce) hops = 2 * std::log2(size);
-  return hardware.hop_seconds * hops + bytes_exchanged(collective) / rate;
-}
 
 struct SectionTimes {
   SectionTimes(const Section& section, const Call& call, const Mesh& mesh, const Cluster& cluster) {
@@ -37,12 +20,17 @@ struct SectionTimes {
       } else if (instruction.kind == Instruction::Kind::wait) {
         clock = std::max(clock, events[instruction.event]);
       } else if (const std::optional<Collective> collective = instruction.collective()) {
-        clock += collective_seconds(*collective, cluster);
+        clock += cluster.collective_seconds(*collective);
         count(*collective, instruction.origin, mesh);
+      } else if (moves_host_state(instruction.stream)) {
+        const double bytes = Cost::of(instruction).bytes_exchanged;
+        clock += cluster.hardware.start_seconds + bytes / cluster.hardware.host_rate;
+        sent[Traffic::host] += bytes;
       } else {
         const Cost cost = Cost::of(instruction);
         const double seconds = cluster.hardware.kernel_seconds(instruction, cost);
         clock += seconds;
+        kernel_seconds += seconds;
         if (instruction.origin.module.ends_with(".lora")) adapter_seconds += seconds;
         if (!instruction.origin.recomputed)
           product_seconds += cluster.hardware.product_seconds(instruction, cost);
@@ -58,17 +46,22 @@ struct SectionTimes {
     if (collective.kind == Collective::Kind::transfer) {
       const bool sends = collective.from == mesh.pipeline.index;
       item.peer = sends ? collective.to : collective.from;
-      if (sends) sent.pipeline += bytes_exchanged(collective);
+      if (sends) sent[Traffic::pipeline] += bytes_exchanged(collective);
     } else if (stride * size <= mesh.tensor.size()) {
-      sent.tensor += bytes_exchanged(collective);
+      sent[Traffic::tensor] += bytes_exchanged(collective);
+    } else if (collective.group == mesh.context.group && !origin.module.starts_with("the ") &&
+               !origin.module.ends_with("mlp")) {
+      sent[Traffic::context] += bytes_exchanged(collective);
     } else if (collective.group == mesh.expert.group && !origin.module.starts_with("the ")) {
-      sent.expert += bytes_exchanged(collective);  // and not "the weights" or "the gradients"
+      sent[Traffic::expert] += bytes_exchanged(collective);  // and not "the weights" or "the gradients"
     } else {
-      (stride < mesh.pipeline.group.stride ? sent.data : sent.pipeline) += bytes_exchanged(collective);
+      sent[stride < mesh.pipeline.group.stride ? Traffic::data : Traffic::pipeline] +=
+          bytes_exchanged(collective);
     }
   }
 
   StageTimes::Item item;
+  double kernel_seconds = 0;
   double product_seconds = 0;
   double adapter_seconds = 0;
   Traffic sent;
@@ -81,12 +74,12 @@ StageTimes StageTimes::of(const RankProgram& program, const Routine& calls, cons
   StageTimes times;
   for (const Call& call : calls) {
     const Section& section = program.program().sections[call.section];
-    const auto& [item, product_seconds, adapter_seconds, sent] =
+    const auto& [item, kernel_seconds, product_seconds, adapter_seconds, sent] =
         known.try_emplace({call.section, call.targets}, section, call, program.mesh(), cluster).first->second;
     times.product_seconds += product_seconds;
     times.adapter_seconds += adapter_seconds;
-    times.sent = {times.sent.tensor + sent.tensor, times.sent.data + sent.data,
-                  times.sent.pipeline + sent.pipeline, times.sent.expert + sent.expert};
+    times.kernel_seconds += kernel_seconds;
+    std::ranges::transform(times.sent, sent, times.sent.begin(), std::plus());
     if (call.micro_batch == kNoMicroBatch) {
       times.update_seconds += item.seconds;
     } else {
@@ -125,9 +118,8 @@ Estimate Estimate::of(std::span<const StageTimes> stages) {
     estimate.step_seconds = std::max(estimate.step_seconds, passes_seconds + stage.update_seconds);
     estimate.ideal_seconds += stage.product_seconds / static_cast<double>(stages.size());
     estimate.adapter_seconds += stage.adapter_seconds / static_cast<double>(stages.size());
-    Traffic& most = estimate.sent;
-    most = {std::max(most.tensor, stage.sent.tensor), std::max(most.data, stage.sent.data),
-            std::max(most.pipeline, stage.sent.pipeline), std::max(most.expert, stage.sent.expert)};
+    estimate.kernel_seconds += stage.kernel_seconds / static_cast<double>(stages.size());
+    std::ranges::transform(estimate.sent, stage.sent, estimate.sent.begin(), std::ranges::max);
   }
   return estimate;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -8,16 +9,17 @@
 
 namespace lockstep {
 
-/// The bytes that one rank sends in a step, if collectives go round a ring.
-struct Traffic {
-  double tensor = 0;
-  double data = 0;
-  double pipeline = 0;
-  double expert = 0;
+/// The bytes that one rank sends in a step, by kind, if collectives go round a ring. Those of the host count
+/// in both directions.
+struct Traffic : std::array<double, 6> {
+  enum Kind { tensor, data, pipeline, expert, context, host };
+  static constexpr std::array kNames{"tensor", "data", "pipeline", "expert", "context", "host"};
+
+  Traffic() : array{} {}
 };
 
 /// A rank's step as a list of durations. A kernel takes the longer of its products and its memory traffic,
-/// and the two streams overlap as far as the program's events let them.
+/// and the streams overlap as far as the program's events let them.
 struct StageTimes {
   static StageTimes of(const RankProgram& program, const Routine& calls, const Cluster& cluster);
 
@@ -28,6 +30,7 @@ struct StageTimes {
 
   std::vector<Item> passes;
   double update_seconds = 0;
+  double kernel_seconds = 0;
   double product_seconds = 0;  ///< In the matrix products that it could not do without.
   double adapter_seconds = 0;  ///< In LoRA's kernels.
   Traffic sent;
@@ -38,6 +41,7 @@ struct Estimate {
   static Estimate of(std::span<const StageTimes> stages);
 
   double step_seconds = 0;
+  double kernel_seconds = 0;   ///< In which the average stage computes, and does not wait.
   double ideal_seconds = 0;    ///< If the stages shared those products evenly and did nothing else.
   double adapter_seconds = 0;  ///< Of the average stage.
   double bubble = 0;  ///< The share of the passes' time in which the average stage waits for another.

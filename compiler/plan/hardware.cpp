@@ -1,41 +1,65 @@
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include <lockstep/compiler/plan/hardware.h>
 #include <lockstep/core/base/error.h>
+#include <lockstep/core/settings/units.h>
 #include <lockstep/kernels/cpu/matmul/product_unit.h>
 #include <lockstep/kernels/cuda/attention/route.h>
 #include <lockstep/kernels/ops/experts/grouped_product.h>
+#include <lockstep/kernels/ops/matmul/matmul.h>
 
 namespace lockstep {
 
-// The data sheets' peaks times 0.65 for products and 0.8 for memory and links. Flash attention has
-// the rates published for FlashAttention 2 at 1,024 tokens, which uses the same instructions. None has been
-// measured.
+// docs/reference/parallelism.md says where these come from.
 std::span<const Hardware> Hardware::gpus() {
   constexpr size_t kGiB = size_t{1} << 30;
-  constexpr Target kHopper{.kind = DeviceKind::cuda, .compute_capability = 90};
-  constexpr Target kAmpere{.kind = DeviceKind::cuda, .compute_capability = 80};
-  static constexpr std::array kGpus{
-      Hardware{"h100", kHopper, 78 * kGiB, 640e12, 44e12, 2680e9, 360e9, 40e9, 2e-6, 3e-6, 220e12},
-      Hardware{"h200", kHopper, 139 * kGiB, 640e12, 44e12, 3840e9, 360e9, 40e9, 2e-6, 3e-6, 220e12},
-      Hardware{"a100", kAmpere, 78 * kGiB, 200e12, 13e12, 1630e9, 240e9, 20e9, 2e-6, 3e-6, 130e12},
+  const auto sm = [](int capability) {
+    return Target{.kind = DeviceKind::cuda, .compute_capability = capability};
   };
+  // clang-format off
+  static const std::array kGpus{
+      //        name       target   memory      16-bit   FP32   flash   -  memory  node   network host  launch start hop     ramp
+      Hardware{"h100",    sm(90),  78 * kGiB,  760e12,  44e12, 220e12, 0, 2850e9, 350e9, 40e9, 50e9, 2e-6, 5e-6,  0.75e-6, 4e6},
+      Hardware{"h200",    sm(90),  139 * kGiB, 760e12,  44e12, 220e12, 0, 4080e9, 350e9, 40e9, 50e9, 2e-6, 5e-6,  0.75e-6, 4e6},
+      Hardware{"a100",    sm(80),  78 * kGiB,  248e12,  13e12, 130e12, 0, 1730e9, 230e9, 20e9, 25e9, 2e-6, 8e-6,  1e-6,    8e6},
+      Hardware{"b200",    sm(100), 177 * kGiB, 1540e12, 49e12, 260e12, 0, 6500e9, 720e9, 40e9, 50e9, 2e-6, 8e-6,  1e-6,    16e6},
+      Hardware{"l40s",    sm(89),  44 * kGiB,  220e12,  45e12, 130e12, 0, 730e9,  20e9,  20e9, 25e9, 2e-6, 10e-6, 3e-6,    1e6},
+      Hardware{"rtx4090", sm(89),  23 * kGiB,  150e12,  45e12, 110e12, 0, 860e9,  10e9,  1e9,  25e9, 2e-6, 10e-6, 3e-6,    1e6},
+  };
+  // clang-format on
   return kGpus;
+}
+
+Hardware Hardware::gpu(std::string_view name) {
+  return name.empty() ? gpus()[0] : *std::ranges::find(gpus(), name, &Hardware::name);
+}
+
+Hardware Hardware::with_memory(const std::string& size) const {
+  if (size.empty()) return *this;
+  Hardware changed = *this;
+  changed.memory_bytes = parse_size(size).value_or(0);
+  if (changed.memory_bytes == 0)
+    fail(Category::config, "--device-memory is '{}', but must be a size above 0, such as 80GiB", size);
+  return changed;
 }
 
 // A Zen 3 core with AVX2, on 10 Gb/s Ethernet. The 16-bit types are converted to FP32 on the way, unless this
 // host has arithmetic for BF16. What that gains is a guess.
 Hardware Hardware::cpu(int threads, size_t memory_bytes) {
-  Hardware host{"cpu",
-                {DeviceKind::cpu, threads},
-                memory_bytes,
-                45e9 * threads,
-                55e9 * threads,
-                std::min(10e9 * threads, 100e9),
-                3e9,
-                1e9,
-                1e-6,
-                20e-6};
+  const double memory_rate = std::min(10e9 * threads, 100e9);
+  Hardware host{.name = "cpu",
+                .target = {DeviceKind::cpu, threads},
+                .memory_bytes = memory_bytes,
+                .half_flops = 45e9 * threads,
+                .fp32_flops = 55e9 * threads,
+                .memory_rate = memory_rate,
+                .node_rate = 3e9,
+                .network_rate = 1e9,
+                .host_rate = memory_rate / 2,
+                .launch_seconds = 1e-6,
+                .hop_seconds = 20e-6};
   if (cpu::has_native_bf16())
     host.bf16_flops = host.fp32_flops * (cpu::native_bf16_unit() == cpu::ProductUnit::amx ? 4 : 1.5);
   return host;
@@ -55,14 +79,46 @@ double Hardware::product_seconds(const Instruction& kernel, const Cost& cost) co
   const auto attention = target.kind == DeviceKind::cuda
                              ? cuda::attention_route(*kernel.op, kernel.signature, target.compute_capability)
                              : std::nullopt;
-  if (!attention || attention->route == cuda::AttentionRoute::cudnn)
-    return cost.flops / flops_in(kernel.signature.inputs[0].dtype);
+  constexpr double kCudnnShare = 0.75;  // of the 16-bit products' rate
+  if (!attention) return cost.flops / flops_in(kernel.signature.inputs[0].dtype);
+  if (attention->route == cuda::AttentionRoute::cudnn) return cost.flops / (kCudnnShare * half_flops);
   return cost.flops /
          (attention->route == cuda::AttentionRoute::flash ? flash_flops : kTiledShare * fp32_flops);
 }
 
 double Hardware::kernel_seconds(const Instruction& kernel, const Cost& cost) const {
+  const auto* product = dynamic_cast<const MatMul*>(kernel.op.get());
+  if (product != nullptr && target.kind == DeviceKind::cuda &&
+      kernel.signature.inputs[0].dtype != DType::f32) {
+    const auto [m, n, k] = product->sizes(kernel.signature.inputs);
+    return kSustained * burst_seconds(m, n, k, cost.bytes_moved());
+  }
   return launch_seconds + std::max(product_seconds(kernel, cost), cost.bytes_moved() / memory_rate);
+}
+
+double Hardware::burst_seconds(int64_t m, int64_t n, int64_t k, double bytes) const {
+  constexpr double kFixedSeconds = 3e-6;
+  constexpr int64_t kTermsToFillATile = 150;
+  const double flops = 2 * static_cast<double>(m * n) * static_cast<double>(k + kTermsToFillATile);
+  return kFixedSeconds + std::max(flops / (kSustained * half_flops), bytes / memory_rate);
+}
+
+double Cluster::collective_seconds(const Collective& collective) const {
+  const auto [stride, size] = collective.group;
+  const bool is_transfer = collective.kind == Collective::Kind::transfer;
+  double rate = hardware.node_rate;
+  if (int64_t{stride} * (size - 1) >= ranks_per_node) {
+    // A ring enters and leaves a node through the network cards of all its members there.
+    const bool is_direct = is_transfer || collective.kind == Collective::Kind::all_to_all;
+    const int cards = is_direct ? 1 : std::max(1, ranks_per_node / stride);
+    rate = std::min(rate, cards * hardware.network_rate);
+  }
+  // A long all-reduce goes up and down a tree. The others go round a ring.
+  double hops = is_transfer ? 1 : size - 1;
+  if (collective.kind == Collective::Kind::all_reduce) hops = 2 * std::log2(size);
+  const double bytes = bytes_exchanged(collective);
+  return hardware.start_seconds + hardware.hop_seconds * hops +
+         (bytes + std::sqrt(bytes * hardware.ramp_bytes)) / rate;
 }
 
 std::string Hardware::description(DType precision) const {

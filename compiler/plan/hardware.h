@@ -10,10 +10,16 @@ namespace lockstep {
 
 /// The rates that an estimate assumes for one rank: what large operations reach, not the makers' peaks.
 struct Hardware {
-  /// Nodes of these GPUs, with NVLink inside and a network card for each.
+  /// Nodes of these GPUs, with a network card for each.
   static std::span<const Hardware> gpus();
 
+  /// One of those, by default the first.
+  static Hardware gpu(std::string_view name);
+
   static Hardware cpu(int threads, size_t memory_bytes);
+
+  /// With the value of `--device-memory`, unless that is empty.
+  Hardware with_memory(const std::string& size) const;
 
   /// The name and the rates, for this precision.
   std::string description(DType precision) const;
@@ -37,22 +43,31 @@ struct Hardware {
   double product_seconds(const Instruction& kernel, const Cost& cost) const;
   double kernel_seconds(const Instruction& kernel, const Cost& cost) const;
 
+  /// Of a product on a GPU's tensor cores that is run by itself. In a step it takes `kSustained` times that.
+  double burst_seconds(int64_t m, int64_t n, int64_t k, double bytes) const;
+  static constexpr double kSustained = 1.09;
+
   std::string_view name;
   Target target;
   size_t memory_bytes = 0;  ///< What a process finds free.
   double half_flops = 0;
   double fp32_flops = 0;
-  double memory_rate = 0;  ///< This and the next two in bytes a second.
+  double flash_flops = 0;  ///< Of our own attention on a GPU's tensor cores.
+  double bf16_flops = 0;   ///< If it is not that of FP16.
+  double memory_rate = 0;  ///< This and the next three in bytes a second.
   double node_rate = 0;
   double network_rate = 0;
+  double host_rate = 0;       ///< In each direction.
   double launch_seconds = 0;  ///< For each kernel.
+  double start_seconds = 0;   ///< For each collective, and each copy to or from the host.
   double hop_seconds = 0;     ///< For each round of a collective.
-  double flash_flops = 0;     ///< Of our own attention on a GPU's tensor cores.
-  double bf16_flops = 0;      ///< If it is not that of FP16.
+  double ramp_bytes = 0;      ///< A collective that sends this much gets half of the link's rate.
 };
 
 /// What a job is planned for.
 struct Cluster {
+  double collective_seconds(const Collective& collective) const;
+
   Hardware hardware;
   int ranks_per_node = 1;
 };

@@ -13,15 +13,15 @@ JobPlan verify_as_given(const Experiment& experiment, const Layout& layout, cons
   RankSurvey survey(experiment, layout, cluster);
   std::deque<CollectiveOrder> orders;
   std::vector<std::vector<const CollectiveOrder*>> by_trial;
-  const int replicas = layout.replicas();
+  const int peers = layout.peers();
   for (int stage = 0; stage < layout.parallel.pipeline; ++stage) {
-    for (int replica = 0; replica < replicas; ++replica) {
+    for (int peer = 0; peer < peers; ++peer) {
       for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group) {
-        if (replica > 0 && replica < replicas - 1) {
+        if (peer > 0 && peer < peers - 1) {
           for (auto& ranks : by_trial) ranks.push_back(ranks[survey.rank_at(stage, 0, in_group)]);
           continue;
         }
-        const std::unique_ptr<RankProgram> program = survey.add(survey.rank_at(stage, replica, in_group));
+        const std::unique_ptr<RankProgram> program = survey.add(survey.rank_at(stage, peer, in_group));
         program->verify();
         const std::vector<Routine> trials = program->trials();
         by_trial.resize(trials.size());

@@ -24,15 +24,17 @@ size_t cpu_reserve(int threads) {
 
 size_t snapshot_bytes(const RankProgram& program, const Config& config) {
   if (program.target().kind == DeviceKind::cpu && config.checkpoint.every == 0) return 0;
-  size_t elements = 0;
-  for (const LastingPart& part : program.optimizer()->lasting()) elements += part.bucket().owned.count;
-  return elements * sizeof(float);
+  size_t bytes = 0;
+  for (const LastingPart& part : program.optimizer()->lasting())
+    bytes += part.bucket().owned.count * size_of(part.own.spec.dtype);
+  return bytes;
 }
 
 MemoryNeed MemoryNeed::of(const RankProgram& program, const Config& config) {
   const auto bytes_for = [&](State::Use use) {
     size_t bytes = 0;
-    for (const State& state : program.program().states) bytes += state.use == use ? state.footprint() : 0;
+    for (const State& state : program.program().states)
+      bytes += state.use == use && !state.is_on_host ? state.footprint() : 0;
     return bytes;
   };
   const bool is_on_gpu = program.target().kind == DeviceKind::cuda;
@@ -42,6 +44,7 @@ MemoryNeed MemoryNeed::of(const RankProgram& program, const Config& config) {
                   .inputs = bytes_for(State::Use::inputs),
                   .reserve = is_on_gpu ? config.cuda.reserve_bytes : cpu_reserve(program.target().threads),
                   .snapshot = program.step() ? snapshot_bytes(program, config) : 0,
+                  .offloaded = program.program().host_bytes,
                   .is_on_gpu = is_on_gpu};
   need.activations =
       program.program().arena_bytes - need.weights - need.gradients - need.optimizer - need.inputs;
@@ -53,6 +56,7 @@ std::vector<std::pair<std::string_view, size_t>> MemoryNeed::parts() const {
       {"weights", weights},         {"gradients", gradients}, {"optimizer", optimizer},
       {"activations", activations}, {"inputs", inputs},       {"reserve", reserve}};
   if (!is_on_gpu) named.emplace_back("snapshot", snapshot);
+  if (!is_on_gpu && offloaded > 0) named.emplace_back("offloaded", offloaded);
   return named;
 }
 
@@ -64,21 +68,23 @@ std::string MemoryNeed::description() const {
 }
 
 size_t least_memory(const Experiment& experiment, const Layout& layout) {
+  if (layout.parallel.offload == Offload::all) return 0;
   const auto working = static_cast<double>(size_of(experiment.config.precision));
   const OptimizerConfig& optimizer = experiment.config.optimizer;
   const size_t copies = (working == sizeof(float) ? 0 : 1) + (optimizer.ema_decay ? 1 : 0);
   double bytes = 0;
   for (const LogicalTensor& tensor : experiment.model.tensors) {
     const auto share = [&](int stage) {
-      return 1.0 / (layout.parallel.zero >= stage ? layout.replicas()
+      return 1.0 / (layout.parallel.zero >= stage ? layout.peers()
                     : tensor.is_stack             ? layout.parallel.expert
                                                   : 1);
     };
-    const auto buffers =
-        static_cast<double>(copies + optimizer.groups[tensor.group].method.rule.state.size());
+    const size_t of_rule =
+        optimizer.groups[tensor.group].method.rule.state.size() * size_of(optimizer.state_precision);
+    const auto state =
+        static_cast<double>(layout.parallel.offload == Offload::none ? copies * sizeof(float) + of_rule : 0);
     const bool is_trained = !tensor.is_frozen && !tensor.is_statistic && experiment.train_format;
-    const double each =
-        working * share(3) + (is_trained ? sizeof(float) * (share(2) + buffers * share(1)) : 0);
+    const double each = working * share(3) + (is_trained ? sizeof(float) * share(2) + state * share(1) : 0);
     bytes += (tensor.is_quantized ? 0.5 * share(INT32_MAX) : each) *
              static_cast<double>(element_count(tensor.shape));
   }

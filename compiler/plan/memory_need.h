@@ -12,10 +12,11 @@ namespace lockstep {
 struct MemoryNeed {
   static MemoryNeed of(const RankProgram& program, const Config& config);
 
-  /// All but the snapshot of a GPU, which is in its host's memory.
+  /// All but what a GPU has in its host's memory.
   size_t peak() const {
-    return weights + gradients + optimizer + activations + inputs + reserve + (is_on_gpu ? 0 : snapshot);
+    return weights + gradients + optimizer + activations + inputs + reserve + (is_on_gpu ? 0 : on_host());
   }
+  size_t on_host() const { return snapshot + offloaded; }
 
   /// What makes up the peak, by name.
   std::vector<std::pair<std::string_view, size_t>> parts() const;
@@ -31,6 +32,7 @@ struct MemoryNeed {
   size_t inputs = 0;    ///< Batches and constant tables.
   size_t reserve = 0;   ///< For all that is outside the arena.
   size_t snapshot = 0;  ///< Of a checkpoint.
+  size_t offloaded = 0;
   bool is_on_gpu = false;
 };
 

@@ -5,7 +5,7 @@ namespace lockstep {
 namespace {
 
 int64_t largest_useful(const Experiment& experiment, const Layout& layout, DeviceKind device) {
-  const int64_t tokens = device == DeviceKind::cuda ? 16384 : 2048;
+  const int64_t tokens = int64_t{device == DeviceKind::cuda ? 16384 : 2048} * layout.parallel.context;
   int64_t rows = tokens / size_in_tokens(experiment.train_format ? *experiment.train_format
                                                                  : experiment.eval_format.value());
   if (const int stages = layout.parallel.pipeline; stages > 1) {

@@ -10,8 +10,8 @@ class RankSurvey {
   RankSurvey(const Experiment& experiment, const Layout& layout, const Cluster& cluster)
       : experiment_(experiment), cluster_(cluster), plan_{layout}, stages_(layout.parallel.pipeline) {}
 
-  int rank_at(int stage, int replica, int in_group) const {
-    return (stage * plan_.layout.replicas() + replica) * plan_.layout.parallel.tensor + in_group;
+  int rank_at(int stage, int peer, int in_group) const {
+    return (stage * plan_.layout.peers() + peer) * plan_.layout.parallel.tensor + in_group;
   }
 
   std::unique_ptr<RankProgram> add(int rank, RankProgram::Sizes sizes = RankProgram::Sizes::all);

@@ -23,7 +23,8 @@ bool is_outrun(const Layout& layout, std::span<const JobPlan> ranking) {
   return std::ranges::any_of(ranking, [&](const JobPlan& plan) {
     const ParallelConfig& known = plan.layout.parallel;
     return known.tensor == layout.parallel.tensor && known.expert == layout.parallel.expert &&
-           known.pipeline > 1 && known.zero <= 1 && plan.layout.recompute <= layout.recompute &&
+           known.context == layout.parallel.context && known.pipeline > 1 && known.zero <= 1 &&
+           plan.layout.recompute <= layout.recompute &&
            busy_seconds(plan) * kMostGain > ranking[0].estimate.step_seconds;
   });
 }
@@ -41,7 +42,7 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, S
   layout.parallel.sequence = layout.parallel.tensor > 1;
   layout.parallel.interleave = 1;
   layout.micro_batch.reset();
-  const int least_zero = layout.replicas() > 1 ? 1 : 0;
+  const int least_zero = layout.peers() > 1 ? 1 : 0;
   int most_zero = 3 * least_zero;
   for (const Recompute recompute : kRecomputes) {
     layout.recompute = recompute;
@@ -88,11 +89,12 @@ void add_to_ranking(std::vector<JobPlan>& plans, const JobPlan& plan) {
 std::vector<JobPlan> rank_meshes(std::span<const Layout> meshes, const Experiment& experiment,
                                  Sketcher& sketcher) {
   std::vector<JobPlan> plans;
-  std::set<int> settled;    // tensor sizes at which more stages would have no memory to win and no time
+  std::set<std::pair<int, int>>
+      settled;  // tensor and context sizes at which more stages would have no memory to win and no time
   double work_seconds = 0;  // with no padding
   int blocks = 0;
   for (const Layout& mesh : meshes) {
-    if (settled.contains(mesh.parallel.tensor)) continue;
+    if (settled.contains({mesh.parallel.tensor, mesh.parallel.context})) continue;
     if (!plans.empty() &&
         least_stretch(experiment, mesh, blocks) * work_seconds > plans[0].estimate.step_seconds)
       continue;
@@ -103,21 +105,20 @@ std::vector<JobPlan> rank_meshes(std::span<const Layout> meshes, const Experimen
     const bool saves_little = plan->layout.recompute == Recompute::none && plan->layout.parallel.zero <= 1 &&
                               mesh.parallel.expert == 1;
     if (saves_little && !plans.empty() && plan->estimate.step_seconds > plans[0].estimate.step_seconds)
-      settled.insert(mesh.parallel.tensor);
+      settled.emplace(mesh.parallel.tensor, mesh.parallel.context);
     add_to_ranking(plans, *plan);
   }
   return plans;
 }
 
 bool differ_only_in_experts(const Layout& one, const Layout& other) {
-  return one.parallel.tensor == other.parallel.tensor && one.parallel.pipeline == other.parallel.pipeline;
+  return one.parallel.tensor == other.parallel.tensor && one.parallel.pipeline == other.parallel.pipeline &&
+         one.parallel.context == other.parallel.context;
 }
 
-}  // namespace
-
-std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout& given,
-                                     const Cluster& cluster) {
-  std::vector<Layout> meshes = meshes_for(given, cluster.ranks_per_node, experiment.model.experts());
+std::vector<JobPlan> fastest_with_its_offload(const Experiment& experiment, const Layout& given,
+                                              const Cluster& cluster) {
+  std::vector<Layout> meshes = meshes_for(given, cluster.ranks_per_node, experiment);
   std::ranges::stable_sort(meshes, {}, [](const Layout& layout) { return layout.parallel.pipeline; });
 
   // Experts are nearly always best shared by the widest group whose tokens stay within a node. So other
@@ -137,6 +138,18 @@ std::vector<JobPlan> fastest_layouts(const Experiment& experiment, const Layout&
     if (!differ_only_in_experts(mesh, best)) continue;
     if (const std::optional<JobPlan> plan = fastest_on(mesh, experiment, sketcher, plans))
       add_to_ranking(plans, *plan);
+  }
+  return plans;
+}
+
+}  // namespace
+
+std::vector<JobPlan> fastest_layouts(const Experiment& experiment, Layout given, const Cluster& cluster) {
+  std::vector<JobPlan> plans;
+  for (const Offload offload : {Offload::none, Offload::optimizer, Offload::all}) {
+    given.parallel.offload = offload;
+    plans = fastest_with_its_offload(experiment, given, cluster);
+    if (!plans.empty() || cluster.hardware.target.kind == DeviceKind::cpu) break;
   }
   return plans;
 }

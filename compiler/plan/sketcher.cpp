@@ -23,8 +23,9 @@ size_t Sketcher::least_need_on_the_same_mesh(const Layout& layout, const Overflo
   const bool shards_more = known.layout.parallel.zero == 1 && zero > 1;
   if (zero != known.layout.parallel.zero && !shards_more) return 0;
   MemoryNeed need = known.need;
-  if (shards_more) need.gradients /= layout.replicas();
-  if (shards_more && zero == 3) need.weights /= layout.replicas();
+  if (shards_more && layout.parallel.offload == Offload::all) return 0;
+  if (shards_more) need.gradients /= layout.peers();
+  if (shards_more && zero == 3) need.weights /= layout.peers();
   need.activations = sure_part(need.activations, static_cast<double>(*layout.micro_batch) /
                                                      static_cast<double>(*known.layout.micro_batch));
   need.inputs = 0;
@@ -50,8 +51,8 @@ size_t Sketcher::least_need_with_more_stages(const Layout& layout, const Overflo
 
 bool Sketcher::is_hopeless(const Layout& layout) const {
   const auto form = [](const Layout& of) {
-    return std::tuple(of.parallel.tensor, of.parallel.expert, of.parallel.interleave, of.parallel.sequence,
-                      of.recompute);
+    return std::tuple(of.parallel.tensor, of.parallel.expert, of.parallel.context, of.parallel.offload,
+                      of.parallel.interleave, of.parallel.sequence, of.recompute);
   };
   return std::ranges::any_of(too_large_, [&](const Overflow& known) {
     const int more_stages = layout.parallel.pipeline - known.layout.parallel.pipeline;
@@ -84,12 +85,12 @@ std::optional<JobPlan> Sketcher::sketch_as_given(const Layout& layout) {
   }
   for (const auto& [stage, peak] : tight_stages) {
     // If the first of a tensor group needs just what its last does, the shares are even.
-    const int opposite = survey.rank_at(stage, layout.replicas() - 1, 0);
+    const int opposite = survey.rank_at(stage, layout.peers() - 1, 0);
     if (!survey.fits() || peak_of(*build(opposite, RankProgram::Sizes::all)) == peak) continue;
     std::set<int> others;
     for (int in_group = 0; in_group <= last; ++in_group)
       others.insert(
-          {survey.rank_at(stage, 0, in_group), survey.rank_at(stage, layout.replicas() - 1, in_group)});
+          {survey.rank_at(stage, 0, in_group), survey.rank_at(stage, layout.peers() - 1, in_group)});
     others.erase(opposite);
     for (const int rank : others) {
       if (survey.fits()) build(rank, RankProgram::Sizes::all);

@@ -11,6 +11,7 @@ StateRef StateRef::part(int64_t first, Shape shape) const {
 
 StateRef StateTable::add(std::string name, TensorSpec spec, State::Use use) {
   states_.push_back({std::move(name), use, spec.bytes()});
+  states_.back().is_on_host = std::ranges::count(uses_on_host_, use) > 0;
   return {static_cast<int>(states_.size()) - 1, 0, std::move(spec)};
 }
 

@@ -29,6 +29,8 @@ struct State {
   /// If above 0, there is a copy for each micro-batch in flight, and Call::slot says which a section sees.
   int slots = 0;
 
+  bool is_on_host = false;  ///< Then only a HostCopy may touch it.
+
   size_t stride() const { return round_up(bytes, kAlignment); }
   size_t footprint() const { return stride() * static_cast<size_t>(std::max(slots, 1)); }
 };
@@ -48,6 +50,9 @@ class StateTable {
  public:
   StateRef add(std::string name, TensorSpec spec, State::Use use = State::Use::inputs);
 
+  /// For the states that are added from now on.
+  void keep_on_host(State::Use use) { uses_on_host_.push_back(use); }
+
   /// Grows a state to at least this many slots of at least this size.
   void reserve_slots(int state, int slots, size_t bytes = 0);
 
@@ -55,6 +60,7 @@ class StateTable {
 
  private:
   std::vector<State> states_;
+  std::vector<State::Use> uses_on_host_;
 };
 
 /// A block of memory in a graph: one of the program's states, or a temporary that the planner places.

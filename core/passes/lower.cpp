@@ -1,6 +1,7 @@
 #include <map>
 
 #include <lockstep/core/passes/lower.h>
+#include <lockstep/core/passes/offload.h>
 
 namespace lockstep {
 namespace {
@@ -28,6 +29,8 @@ class Lowering {
                             .least_targets = node.least_targets,
                             .label = describe(node.op->name(), node.origin)};
     if (node.op->collective()) instruction.stream = Stream::communication;
+    if (const auto* copy = dynamic_cast<const HostCopy*>(node.op.get()))
+      instruction.stream = copy->is_upload ? Stream::upload : Stream::download;
     for (const ValueId input : node.inputs) instruction.inputs.push_back(access_to(input));
     for (size_t output = 0; output < node.outputs.size(); ++output) {
       overwrite_a_dead_input(node, output);

@@ -12,7 +12,7 @@ Section lower(const Graph& graph, std::string name, const Target& target);
 
 /// Adds every record and wait that a section needs; no other code creates one. A collective starts after the
 /// compute listed before it. Compute waits for a collective as late as it can: just before it touches that
-/// collective's memory, or at the end of the section.
+/// collective's memory, or at the end of the section. The same holds for a HostCopy.
 void insert_events(Section& section);
 
 /// Gives every state, temporary and workspace its address in one arena. Two temporaries share bytes only if

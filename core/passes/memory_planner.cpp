@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include <lockstep/core/passes/lower.h>
@@ -16,15 +17,17 @@ struct Buffer {
 };
 
 // For each instruction, the position from which the compute stream knows that it has ended. List order is
-// not lifetime: a collective holds its buffers until compute has waited for it.
+// not lifetime: a collective or a copy holds its buffers until compute has waited for it.
 std::vector<size_t> completion_points(const Section& section) {
   const size_t count = section.instructions.size();
   std::vector<size_t> completed(count);
   std::vector<size_t> awaited_at(section.events, count);
-  size_t next_join = count;
+  std::array<size_t, kStreamCount> next_joins{};
+  next_joins.fill(count);
   for (size_t i = count; i-- > 0;) {
     const Instruction& instruction = section.instructions[i];
     const bool on_compute = instruction.stream == Stream::compute;
+    size_t& next_join = next_joins[static_cast<size_t>(instruction.stream)];
     if (on_compute && instruction.kind == Instruction::Kind::wait) awaited_at[instruction.event] = i;
     if (!on_compute && instruction.kind == Instruction::Kind::record) {
       next_join = std::min(next_join, awaited_at[instruction.event]);
@@ -68,10 +71,12 @@ size_t place(std::map<Storage, Buffer>& buffers, size_t instructions, size_t bas
 
 void plan_memory(Program& program) {
   size_t states_end = 0;
+  program.host_bytes = 0;
   program.state_addresses.clear();
   for (const State& state : program.states) {
-    program.state_addresses.push_back(states_end);
-    states_end += state.footprint();
+    size_t& end = state.is_on_host ? program.host_bytes : states_end;
+    program.state_addresses.push_back((state.is_on_host ? Program::kHostBase : 0) + end);
+    end += state.footprint();
   }
 
   program.arena_bytes = states_end;

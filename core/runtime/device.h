@@ -11,11 +11,16 @@
 
 namespace lockstep {
 
-/// Kernels and copies run on the first stream, collectives on the second. Each runs its work in order.
-enum class Stream { compute, communication };
-constexpr size_t kStreamCount = 2;
+/// Kernels and the host's own copies run on the first stream, and collectives on the second. The last two
+/// move state that lives on the host, each in one direction. Each runs its work in order.
+enum class Stream { compute, communication, upload, download };
+constexpr size_t kStreamCount = 4;
 
-/// A point in a stream that the other stream or the host can wait for. It lives as long as its device.
+constexpr bool moves_host_state(Stream stream) {
+  return stream == Stream::upload || stream == Stream::download;
+}
+
+/// A point in a stream that another stream or the host can wait for. It lives as long as its device.
 enum class Event : int {};
 
 /// An allocation, aligned to kAlignment. It must not outlive its device.
@@ -45,6 +50,9 @@ class Device {
 
   /// Queues a copy on the compute stream, between any two of device and staging memory.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+
+  /// The same on one of the two streams for that. The default suits a device whose copies are done at once.
+  virtual void copy_on(Stream /*stream*/, void* to, const void* from, size_t bytes) { copy(to, from, bytes); }
 
   /// Prepares the op's kernel. Slow work, such as choosing an algorithm, happens here.
   virtual Kernel compile(const Op& op, const Signature& signature) = 0;

@@ -15,6 +15,17 @@ bool is_kernel(const Instruction& instruction) {
   return instruction.kind == Instruction::Kind::run && instruction.stream == Stream::compute;
 }
 
+Memory zeroed_staging(Device& device, size_t bytes) {
+  constexpr size_t kPiece = size_t{1} << 30;
+  if (bytes == 0) return nullptr;
+  Memory memory = device.allocate_staging(bytes);
+  for (size_t done = 0; done < bytes; done += kPiece) {
+    std::memset(&memory[done], 0, std::min(kPiece, bytes - done));
+    activity::beat();
+  }
+  return memory;
+}
+
 }  // namespace
 
 Executor::Executor(const Program& program, Device& device, Communicator* communicator, bool capture)
@@ -23,6 +34,7 @@ Executor::Executor(const Program& program, Device& device, Communicator* communi
       communicator_(communicator),
       capture_(capture),
       arena_(device.allocate(program.arena_bytes)),
+      on_host_(zeroed_staging(device, program.host_bytes)),
       staging_(device.allocate_staging(kStagingBytes)),
       drained_(device.create_event()),
       pace_(program, device) {
@@ -42,6 +54,13 @@ std::function<void()> Executor::prepare(const Instruction& instruction) {
   }
   if (instruction.kind == Instruction::Kind::wait) {
     return [this, &instruction] { device_.wait(instruction.stream, events_[instruction.event]); };
+  }
+  if (moves_host_state(instruction.stream)) {
+    return [this, &instruction] {
+      const Access& from = instruction.inputs[0];
+      device_.copy_on(instruction.stream, pointer_at(locate(instruction.outputs[0])),
+                      pointer_at(locate(from)), from.bytes);
+    };
   }
 
   if (const std::optional<Collective> collective = instruction.collective()) {
@@ -182,7 +201,7 @@ void Executor::write(const StateRef& state, const void* from) {
 void Executor::read(size_t address, size_t bytes, void* to) {
   for (size_t done = 0; done < bytes; done += kStagingBytes) {
     const size_t piece = std::min(kStagingBytes, bytes - done);
-    device_.copy(staging_.get(), arena_.get() + address + done, piece);
+    device_.copy(staging_.get(), pointer_at(address + done), piece);
     drain();
     std::memcpy(static_cast<std::byte*>(to) + done, staging_.get(), piece);
     activity::beat();

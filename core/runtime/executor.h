@@ -31,7 +31,7 @@ class Executor {
 
   Device& device() const { return device_; }
   std::byte* address_of(const StateRef& state, int slot = 0) const {
-    return arena_.get() + program_.address_of(state, slot);
+    return pointer_at(program_.address_of(state, slot));
   }
 
   /// Where in the arena an operand of the current call is.
@@ -80,6 +80,10 @@ class Executor {
     const Instruction* collective = nullptr;
   };
 
+  std::byte* pointer_at(size_t address) const {
+    return address < Program::kHostBase ? arena_.get() + address
+                                        : on_host_.get() + (address - Program::kHostBase);
+  }
   std::function<void()> prepare(const Instruction& instruction);
   std::vector<Action> capture_kernels(const std::vector<Action>& actions);
   void perform(const Action& action);
@@ -90,6 +94,7 @@ class Executor {
   Communicator* communicator_;
   bool capture_;
   Memory arena_;
+  Memory on_host_;
   Memory staging_;
   Event drained_;
   std::vector<Event> events_;  // shared by the sections: a wait refers to the record queued before it

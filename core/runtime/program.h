@@ -21,7 +21,7 @@ struct Access {
 /// One thing that the host queues on a stream.
 struct Instruction {
   enum class Kind {
-    run,     ///< A kernel on the compute stream, or a collective on the communication stream.
+    run,     ///< A kernel, a collective or a HostCopy, each on its own stream.
     record,  ///< Sets `event` to this point of the stream.
     wait,    ///< Holds the stream until `event`.
   };
@@ -53,7 +53,7 @@ struct Instruction {
 };
 
 /// A flat list of instructions that can run any number of times. Its temporaries die with it, and when it
-/// ends the compute stream has caught up with the other, so sections and copies can follow in any order.
+/// ends the compute stream has caught up with the others, so sections and copies can follow in any order.
 struct Section {
   std::string name;
   std::vector<Instruction> instructions;
@@ -85,12 +85,16 @@ using Routine = std::vector<Call>;
 
 /// Everything that one rank runs, and where each byte of it lives.
 struct Program {
+  /// The addresses from here on are those of the states on the host.
+  static constexpr size_t kHostBase = size_t{1} << 60;
+
   std::vector<State> states;
   std::vector<Section> sections;
 
   // Set by the planner. States come first in the arena; all sections' temporaries share the rest.
   std::vector<size_t> state_addresses;
   size_t arena_bytes = 0;
+  size_t host_bytes = 0;
 
   /// How far apart the storage's slots are, if it has any. An Access has the address of the first.
   size_t slot_stride(const Storage& storage) const {

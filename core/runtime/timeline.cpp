@@ -83,7 +83,7 @@ void Timeline::after(const Instruction& instruction) {
   last_collective_ = &instruction;
   if (!host_moves_transfers_) return;
   mark(Stream::compute);
-  end_of_transfers_ = end;
+  if (instruction.stream == Stream::communication) end_of_transfers_ = end;
 }
 
 // The next kernel would do this itself, and be charged for it.

@@ -81,6 +81,10 @@ const Setting* Settings::as_written(std::string_view key) const {
   return given().find(key);
 }
 
+bool Settings::is_set_by_user(std::string_view key) const {
+  return has(key) && as_written(key)->origin.source != Origin::Source::model_folder;
+}
+
 bool Settings::is_null(std::string_view key) const {
   const Setting* value = as_written(key);
   return value != nullptr && value->kind == Kind::null;

@@ -119,6 +119,9 @@ class Settings {
   /// Whether the key is given. This alone does not make it known.
   bool has(const Key& key) const;
 
+  /// Whether the config or the command line gives the key, and not only a model's own files.
+  bool is_set_by_user(std::string_view key) const;
+
   /// Whether the key is written as null, for the few keys to which that is not the same as absent.
   bool is_null(std::string_view key) const;
 

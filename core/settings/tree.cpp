@@ -13,10 +13,6 @@ std::string Origin::describe() const {
   return line > 0 ? fmt::format("{}, line {}", file, line) : file;
 }
 
-bool is_set_by_user(const Settings& settings, std::string_view key) {
-  return settings.has(key) && settings.as_written(key)->origin.source != Origin::Source::model_folder;
-}
-
 const Setting* Setting::find(std::string_view name) const {
   if (kind != Kind::mapping) return nullptr;
   const auto child = std::ranges::find(children, name, &Setting::key);

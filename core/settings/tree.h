@@ -21,9 +21,6 @@ struct Origin {
   std::string describe() const;
 };
 
-/// Whether the config or the command line gives the key, and not only a model's own files.
-bool is_set_by_user(const Settings& settings, std::string_view key);
-
 /// A node of a parsed YAML or JSON document. Scalars stay text, because their reader gives the type.
 struct Setting {
   enum class Kind { null, scalar, list, mapping };

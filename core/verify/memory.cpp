@@ -10,7 +10,6 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kCompute = static_cast<size_t>(Stream::compute);
-constexpr size_t kCommunication = static_cast<size_t>(Stream::communication);
 
 /// For each stream, how many of its instructions are known to have ended.
 using Clock = std::array<uint64_t, kStreamCount>;
@@ -73,8 +72,10 @@ class Simulation {
              instruction.event);
       }
     }
-    if (clocks_[kCompute][kCommunication] != clocks_[kCommunication][kCommunication]) {
-      fail(Category::internal, "section {} ends without waiting for its last collective", section.name);
+    for (size_t s = 0; s < kStreamCount; ++s) {
+      if (clocks_[kCompute][s] != clocks_[s][s])
+        fail(Category::internal, "section {} ends without waiting for its last collective or copy",
+             section.name);
     }
   }
 
@@ -131,7 +132,12 @@ class Simulation {
 
   void check_operands(const Instruction& instruction) const {
     Instruction::for_each_access(instruction, [&](const Access& access, bool /*is_written*/) {
-      if (access.address + access.bytes > program_.arena_bytes) reject(instruction, "reaches past the arena");
+      const bool is_on_host = access.address >= Program::kHostBase;
+      if (is_on_host && !moves_host_state(instruction.stream))
+        reject(instruction, "touches the host's memory");
+      if (access.address + access.bytes >
+          (is_on_host ? Program::kHostBase + program_.host_bytes : program_.arena_bytes))
+        reject(instruction, "reaches past the arena");
       if (program_.slot_stride(access.storage) > 0) {
         const State& state = program_.states[access.storage.index];
         if (slot_ >= state.slots || access.offset + access.bytes > state.bytes)

@@ -56,6 +56,16 @@ Whereabouts Whereabouts::decode(const std::string& text) {
   return answer;
 }
 
+void RollCall::add(int rank, Whereabouts answer, Clock::time_point now) {
+  if (!answers_.at(rank)) --missing_;
+  answers_[rank] = std::move(answer);
+  last_answer_ = now;
+}
+
+bool RollCall::is_over(Clock::time_point now) const {
+  return missing_ == 0 || now - last_answer_ >= patience(static_cast<int>(answers_.size()));
+}
+
 std::optional<Error> diagnose_stall(std::span<const std::optional<Whereabouts>> answers,
                                     std::span<const std::string> hosts, Seconds timeout) {
   std::vector<int> silent;

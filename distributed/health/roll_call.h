@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/base/clock.h>
@@ -19,6 +20,29 @@ struct Whereabouts {
   int64_t step = 0;
   activity::Depends depends = activity::Depends::on_itself;
   std::string what;
+};
+
+/// The answers to one rank's question. A rank counts as silent only once answers have stopped coming, since
+/// thousands of them take many seconds to arrive.
+class RollCall {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  RollCall(int ranks, Clock::time_point now) : answers_(ranks), missing_(ranks), last_answer_(now) {}
+
+  /// How long the caller waits for a further answer. Under UCX it may read as few as some tens a second.
+  static Seconds patience(int ranks) { return Seconds(1 + ranks / 256.0); }
+
+  void add(int rank, Whereabouts answer, Clock::time_point now);
+  bool is_over(Clock::time_point now) const;
+
+  /// By rank.
+  std::span<const std::optional<Whereabouts>> answers() const { return answers_; }
+
+ private:
+  std::vector<std::optional<Whereabouts>> answers_;
+  int missing_;
+  Clock::time_point last_answer_;
 };
 
 /// Finds who is holding up the job, from the answers by rank; a rank that gave none is frozen, dead or cut

@@ -17,13 +17,17 @@ using namespace std::chrono_literals;
 enum Subject { kFailure, kJobIsOver, kRollCall, kAnswer };
 
 constexpr auto kTick = 20ms;
-constexpr auto kTimeToAnswer = 1000ms;
+constexpr auto kTickInARollCall = 1ms;  // a probe that finds nothing may have taken in only one message
 constexpr auto kTimeToAnnounce = 2000ms;
 constexpr auto kTimeToRelease = 1000ms;
 
 // Higher ranks act later, so that usually one acts for all.
 std::chrono::milliseconds stagger(int rank) {
   return 200ms * static_cast<int>(std::bit_width(static_cast<unsigned>(rank)));
+}
+
+std::chrono::milliseconds time_to_answer(const World& world) {
+  return std::chrono::ceil<std::chrono::milliseconds>(RollCall::patience(world.size()));
 }
 
 std::string encode(const Error& error) {
@@ -91,7 +95,8 @@ void Watchdog::hand_over(const Error& error, int announcer) {
 
 void Watchdog::watch(const std::stop_token& stop) {
   uint64_t beats = 0;
-  for (Clock::time_point last = Clock::now(); !stop.stop_requested(); std::this_thread::sleep_for(kTick)) {
+  for (Clock::time_point last = Clock::now(); !stop.stop_requested();
+       std::this_thread::sleep_for(roll_call_ ? kTickInARollCall : kTick)) {
     const Clock::time_point now = Clock::now();
     // Time in which this thread did not run either, as when SLURM suspends the job, does not count.
     idle_ += std::min<Seconds>(now - std::exchange(last, now), 250ms);
@@ -112,12 +117,12 @@ void Watchdog::read_letters() {
   while (const std::optional<Mailbox::Letter> letter = mailbox_->collect()) {
     if (letter->subject == kFailure) announce(decode(letter->text));
     if (letter->subject == kJobIsOver) leave(std::stoi(letter->text));
-    if (letter->subject == kAnswer && roll_call_ends_)
-      answers_[letter->sender] = Whereabouts::decode(letter->text);
+    if (letter->subject == kAnswer && roll_call_)
+      roll_call_->add(letter->sender, Whereabouts::decode(letter->text), Clock::now());
     if (letter->subject == kRollCall) {
       mailbox_->post(letter->sender, kAnswer, whereabouts().encode());
       if (letter->sender < world_.rank())
-        next_roll_call_ = Clock::now() + 2 * kTimeToAnswer + stagger(world_.rank());
+        next_roll_call_ = Clock::now() + 3 * time_to_answer(world_) + stagger(world_.rank());
     }
   }
 }
@@ -130,23 +135,22 @@ Whereabouts Watchdog::whereabouts() const {
 void Watchdog::look_for_stall() {
   const Clock::time_point now = Clock::now();
   if (idle_ < timeout_ + stagger(world_.rank())) {
-    roll_call_ends_.reset();
+    roll_call_.reset();
     return;
   }
-  if (!roll_call_ends_ && now >= next_roll_call_) {
-    roll_call_ends_ = now + kTimeToAnswer;
-    answers_.assign(world_.size(), std::nullopt);
-    answers_[world_.rank()] = whereabouts();
+  if (!roll_call_ && now >= next_roll_call_) {
     for (int rank = 0; rank < world_.size(); ++rank) {
       if (rank != world_.rank()) mailbox_->post(rank, kRollCall, "");
     }
+    roll_call_.emplace(world_.size(), now).add(world_.rank(), whereabouts(), Clock::now());
   }
-  const auto has_answered = &std::optional<Whereabouts>::has_value;
-  if (!roll_call_ends_ || (now < *roll_call_ends_ && !std::ranges::all_of(answers_, has_answered))) return;
-  roll_call_ends_.reset();
-  next_roll_call_ = now + kTimeToAnswer;
-  if (const std::optional<Error> error = diagnose_stall(answers_, world_.hosts(), timeout_)) {
-    hand_over(*error, static_cast<int>(std::ranges::find_if(answers_, has_answered) - answers_.begin()));
+  if (!roll_call_ || !roll_call_->is_over(now)) return;
+  const RollCall ended = *std::exchange(roll_call_, std::nullopt);
+  const auto answers = ended.answers();
+  next_roll_call_ = now + time_to_answer(world_);
+  if (const std::optional<Error> error = diagnose_stall(answers, world_.hosts(), timeout_)) {
+    const auto first = std::ranges::find_if(answers, &std::optional<Whereabouts>::has_value);
+    hand_over(*error, static_cast<int>(first - answers.begin()));
   }
 }
 

@@ -56,8 +56,7 @@ class Watchdog {
   // The thread's own.
   Seconds idle_{};
   Clock::time_point next_roll_call_;
-  std::optional<Clock::time_point> roll_call_ends_;
-  std::vector<std::optional<Whereabouts>> answers_;
+  std::optional<RollCall> roll_call_;
 
   std::jthread thread_;
 };

@@ -146,6 +146,7 @@ class NcclCommunicator final : public Communicator {
 
   // Finalising waits for the peers, so all ranks go in the same order.
   ~NcclCommunicator() override {
+    if (std::uncaught_exceptions() > 0) abort();
     while (!groups_.empty()) groups_.erase(groups_.begin());
   }
 
@@ -161,8 +162,11 @@ class NcclCommunicator final : public Communicator {
     for (const auto& [group, nccl] : groups_) nccl.check_in_flight();
   }
 
+  // Alone, each abort would wait for the stream, and so for another group's kernel that is stuck.
   void abort() override {
+    ncclGroupStart();
     for (auto& [group, nccl] : groups_) nccl.abort();
+    ncclGroupEnd();
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <lockstep/core/base/arithmetic.h>
@@ -25,6 +26,14 @@ std::string host_name() {
   return name.data();
 }
 
+// Over TCP each peer takes a socket, and jobs inherit the login node's soft limit, which is often 1,024.
+void allow_all_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 [[noreturn]] void refuse_lone_tasks() {
   fail(Category::config,
        "srun started {} tasks that cannot find each other, and each would train alone\n"
@@ -45,6 +54,7 @@ bool launched_with_peers() {
 
 World::World() : hosts_{host_name()} {
   if (!launched_with_peers()) return;
+  allow_all_descriptors();
   // Our own message says why a job ends; Open MPI's banners about MPI_Abort would bury it.
   setenv("OMPI_MCA_orte_execute_quiet", "1", /*replace=*/0);
   // Our only windows are shared memory. Asked for one, the UCX component prints an error where it has no
@@ -102,25 +112,39 @@ void World::abort(int exit_code) const {
 
 std::string World::broadcast(std::string bytes) const {
   if (size_ == 1) return bytes;
-  bytes.resize(all_gather_values(bytes.size()).front());
-  MPI_Request request = MPI_REQUEST_NULL;
-  mpi::check(
-      MPI_Ibcast(bytes.data(), narrow<int>(bytes.size()), MPI_BYTE, 0, MPI_Comm_f2c(channel_), &request),
-      "MPI_Ibcast");
-  mpi::await(request);
+  const auto from_first = [&](void* data, size_t size) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    mpi::check(MPI_Ibcast(data, narrow<int>(size), MPI_BYTE, 0, MPI_Comm_f2c(channel_), &request),
+               "MPI_Ibcast");
+    mpi::await(request);
+  };
+  size_t size = bytes.size();
+  from_first(&size, sizeof(size));
+  bytes.resize(size);
+  from_first(bytes.data(), size);
   return bytes;
 }
 
+// Bruck's algorithm, in which each round doubles what a rank knows. Open MPI's non-blocking all-gather has
+// every rank talk to every other.
 void World::all_gather_equal(const void* mine, void* all, size_t bytes_each) const {
-  if (size_ == 1) {
-    std::memcpy(all, mine, bytes_each);
-    return;
+  constexpr int kTag = 1;
+  auto* const known = static_cast<std::byte*>(all);  // from this rank's own on
+  std::memcpy(known, mine, bytes_each);
+  for (int count = 1; count < size_; count *= 2) {
+    const int bytes = narrow<int>(std::min(count, size_ - count) * bytes_each);
+    MPI_Request receiving = MPI_REQUEST_NULL;
+    MPI_Request sending = MPI_REQUEST_NULL;
+    mpi::check(MPI_Irecv(known + count * bytes_each, bytes, MPI_BYTE, (rank_ + count) % size_, kTag,
+                         MPI_Comm_f2c(channel_), &receiving),
+               "MPI_Irecv");
+    mpi::check(MPI_Isend(known, bytes, MPI_BYTE, (rank_ + size_ - count) % size_, kTag,
+                         MPI_Comm_f2c(channel_), &sending),
+               "MPI_Isend");
+    mpi::await(receiving);
+    mpi::await(sending);
   }
-  const int count = narrow<int>(bytes_each);
-  MPI_Request request = MPI_REQUEST_NULL;
-  mpi::check(MPI_Iallgather(mine, count, MPI_BYTE, all, count, MPI_BYTE, MPI_Comm_f2c(channel_), &request),
-             "MPI_Iallgather");
-  mpi::await(request);
+  std::rotate(known, known + (size_ - rank_) * bytes_each, known + size_ * bytes_each);
 }
 
 std::vector<std::string> World::all_gather(std::string_view bytes) const {

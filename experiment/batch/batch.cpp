@@ -47,7 +47,8 @@ MicroBatch::MicroBatch(PassSize size, Options options, int state)
     text_places_ = add({texts, 2});
   }
   if (options_.skips_unscored) {
-    for (Field* field : {&scored_tokens_, &scored_targets_, &scored_ranks_}) *field = add({size.tokens});
+    for (Field* field : {&scored_tokens_, &scored_targets_, &scored_ranks_})
+      *field = add({size.tokens / options_.context.size()});
   }
   whole_ = {state, 0, {DType::i32, {narrow<int64_t>(bytes / sizeof(int32_t))}}};
 }
@@ -65,13 +66,14 @@ Batch MicroBatch::enter(Recording& recording, DType precision, bool training) co
   recording.present = tensor(present_);
   recording.texts = tensor(texts_);
   if (positions_)
-    recording.packed = {options_.packing, tensor(positions_), tensor(token_places_), tensor(text_places_)};
+    recording.packed = {options_.packing, tensor(positions_), recording.own_part(tensor(token_places_)),
+                        tensor(text_places_)};
   if (scored_tokens_)
     recording.scored = {tensor(scored_tokens_), tensor(scored_targets_), tensor(scored_ranks_)};
-  const Tensor inputs = tensor(inputs_);
+  const Tensor inputs = recording.own_part(tensor(inputs_));
   const bool are_numbers = is_floating(inputs.dtype());
-  return {are_numbers ? cast(inputs, precision) : inputs, tensor(token_types_),
-          are_numbers && !targets_ ? inputs : tensor(targets_), recording.present};
+  return {are_numbers ? cast(inputs, precision) : inputs, recording.own_part(tensor(token_types_)),
+          are_numbers && !targets_ ? inputs : recording.own_part(tensor(targets_)), recording.present};
 }
 
 StateRef MicroBatch::learning_rate() const {
@@ -106,7 +108,7 @@ int32_t MicroBatch::pack(const HostBatch& batch, const Pass& pass, Header header
   if (scored_tokens_) list_scored(image);
 
   const auto count =
-      narrow<int32_t>(std::ranges::count_if(targets, [](int32_t target) { return target >= 0; }));
+      narrow<int32_t>(std::ranges::count_if(own_targets(image), [](int32_t target) { return target >= 0; }));
   header.targets = static_cast<float>(count);
   std::memcpy(image, &header, sizeof(header));
   return count;
@@ -209,8 +211,14 @@ void MicroBatch::mark_long_sequences(std::byte* image) const {
   }
 }
 
+std::span<int32_t> MicroBatch::own_targets(std::byte* image) const {
+  const std::span all = targets_.in(image);
+  const Range own = options_.context.share(std::ssize(all));
+  return all.subspan(own.first, own.count);
+}
+
 void MicroBatch::list_scored(std::byte* image) const {
-  const std::span targets = targets_.in(image);
+  const std::span targets = own_targets(image);
   const std::span tokens = scored_tokens_.in(image);
   const std::span ranks = scored_ranks_.in(image);
   const std::span kept = scored_targets_.in(image);

@@ -24,6 +24,7 @@ class MicroBatch {
     bool skips_unscored = false;            ///< See Recording::Scored.
     std::optional<int32_t> unplaced_token;  ///< This and the next are as in ModelTraits.
     std::optional<int64_t> short_length;
+    Axis context;  ///< Each of these ranks gets the whole of a packed pass, and takes its own tokens.
   };
 
   /// It lies at the start of `state`, for which the caller reserves room.
@@ -57,6 +58,7 @@ class MicroBatch {
   void number_in_documents(std::span<const HostRow> rows, std::byte* image) const;
   void number_placed_tokens(std::byte* image) const;
   void mark_long_sequences(std::byte* image) const;
+  std::span<int32_t> own_targets(std::byte* image) const;
   void list_scored(std::byte* image) const;
 
   PassSize size_;

@@ -36,7 +36,7 @@ void check_folder(const std::filesystem::path& folder, const Settings& model, co
   refuse_unread_keys(model, FolderFile::config);
   if (traits.folders.is_multimodal) refuse_unread_keys(model.section("text_config"), FolderFile::config);
   if (!has_foreign_head(model, traits)) return;
-  if (is_set_by_user(model, "task") && (trains || traits.task == Task::embedding)) return;
+  if (model.is_set_by_user("task") && (trains || traits.task == Task::embedding)) return;
   model.refuse("architectures",
                fmt::format("Lockstep does not have that class, and would run it as {}. To train the layers "
                            "below its head for another task, set model.task",

@@ -77,10 +77,14 @@ std::string generation_config_for(const Experiment& experiment, std::string_view
   const std::optional<std::filesystem::path>& folder = experiment.model_folder;
   json generation = folder ? json_object_in(read_generation_settings(*folder).to_json()) : json::object();
   const json original = folder ? json_object_in(MappedFile(*folder / "config.json").text()) : json::object();
+  const auto token_id_in = [](const json& model, const char* key) {
+    const json id = model.value(key, json());
+    return id.is_null() ? model.value(json::json_pointer("/text_config") / key, json()) : id;
+  };
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    const json id = config.value(key, json());
+    const json id = token_id_in(config, key);
     const bool keeps_the_folders =
-        generation.contains(key) && (id == original.value(key, json()) || !experiment.config.model.has(key));
+        generation.contains(key) && (id == token_id_in(original, key) || !experiment.config.model.has(key));
     if (!id.is_null() && !keeps_the_folders) generation[key] = id;
   }
   // A base model that has learnt to chat would otherwise never stop.

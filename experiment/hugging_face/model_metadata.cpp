@@ -2,11 +2,13 @@
 
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
+#include <lockstep/data/files/hasher.h>
 #include <lockstep/experiment/hugging_face/generation_export.h>
 #include <lockstep/experiment/hugging_face/image_processor.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/experiment/hugging_face/sentence_folder.h>
+#include <lockstep/experiment/hugging_face/stored_weights.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
 
 namespace lockstep {
@@ -14,8 +16,9 @@ namespace {
 
 using nlohmann::json;
 
+constexpr const char* kProcessorTemplateFile = "chat_template.json";
 constexpr std::array kProcessorFiles{kPreprocessorFile, "video_preprocessor_config.json",
-                                     "processor_config.json"};
+                                     "processor_config.json", kProcessorTemplateFile};
 
 // transformers takes the number of labels from their names, and the loss from the problem's type.
 void describe_labels(json& config, const ModelTraits& model, const std::vector<std::string>& names) {
@@ -96,6 +99,21 @@ std::map<std::string, std::string> side_files_of(const Experiment& experiment) {
   return {{kPreprocessorFile, image_processor_for(inputs, model.channels)}};
 }
 
+// Training changes all of a tensor, so its start stands for it.
+std::string fingerprint_of_carried(const std::filesystem::path& base, const FolderConventions& conventions) {
+  constexpr size_t kStartBytes = 4096;
+  if (conventions.carried.empty() || !is_directory(base)) return "";
+  const WeightFolder folder(base);
+  Hasher hash;
+  bool carries_any = false;
+  for (const StoredTensor& stored : folder.tensors()) {
+    if (!is_carried(stored.name, conventions)) continue;
+    carries_any = true;
+    hash.add(stored.bytes.first(std::min(kStartBytes, stored.bytes.size())));
+  }
+  return carries_any ? hash.hex() : "";
+}
+
 json as_binary(const std::string& bytes) {
   return json::binary({bytes.begin(), bytes.end()});
 }
@@ -129,6 +147,9 @@ ModelMetadata ModelMetadata::of(const Experiment& experiment) {
         !turn_ends.empty() || metadata.tokenizer.contents.contains("chat_template.jinja");
     if (TokenizerFiles own = TokenizerFiles::of_folder(*metadata.base); !own.empty() && !learns_template)
       metadata.tokenizer = std::move(own);
+    if (metadata.tokenizer.contents.contains("chat_template.jinja"))
+      metadata.side_files.erase(kProcessorTemplateFile);
+    metadata.carried_fingerprint = fingerprint_of_carried(*metadata.base, experiment.model.traits.folders);
   }
   return metadata;
 }
@@ -143,6 +164,7 @@ std::string ModelMetadata::to_bytes() const {
               {"classes", classes},
               {"seed", seed},
               {"frozen_fingerprint", frozen_fingerprint}};
+  if (!carried_fingerprint.empty()) stored["carried_fingerprint"] = carried_fingerprint;
   for (const auto& [name, bytes] : tokenizer.contents) stored["tokenizer"][name] = as_binary(bytes);
   for (const auto& [name, bytes] : side_files) stored["side_files"][name] = as_binary(bytes);
   std::string bytes;
@@ -159,14 +181,15 @@ ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem
                            .tokenizer = {.model_type = stored.at("tokenizer_model_type")},
                            .classes = stored.value("classes", std::vector<std::string>()),
                            .seed = stored.at("seed"),
-                           .frozen_fingerprint = stored.at("frozen_fingerprint")};
+                           .frozen_fingerprint = stored.at("frozen_fingerprint"),
+                           .carried_fingerprint = stored.value("carried_fingerprint", "")};
     if (const std::string base = from_binary(stored.at("base")); !base.empty()) metadata.base = base;
     for (const auto& [name, contents] : stored.at("tokenizer").items()) {
       if (TokenizerFiles::is_known_name(name)) metadata.tokenizer.contents[name] = from_binary(contents);
     }
     const json side_files = stored.value("side_files", json::object());
-    for (const char* name :
-         {kProcessorFiles[0], kProcessorFiles[1], kProcessorFiles[2], kModulesFile, kSentenceModelFile}) {
+    for (const char* name : {kProcessorFiles[0], kProcessorFiles[1], kProcessorFiles[2],
+                             kProcessorTemplateFile, kModulesFile, kSentenceModelFile}) {
       if (side_files.contains(name)) metadata.side_files[name] = from_binary(side_files[name]);
     }
     return metadata;
@@ -184,6 +207,12 @@ void check_base(const ModelMetadata& metadata, const ModelOutline& model) {
   if (frozen_fingerprint(metadata.base, metadata.seed, model) != metadata.frozen_fingerprint) {
     fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
          metadata.base.value_or("").string());
+  }
+  if (metadata.base && is_directory(*metadata.base) &&
+      fingerprint_of_carried(*metadata.base, model.traits.folders) != metadata.carried_fingerprint) {
+    fail(Category::data,
+         "{} is not the folder that this model started from, whose untrained tensors an export copies",
+         metadata.base->string());
   }
 }
 

@@ -30,9 +30,10 @@ struct ModelMetadata {
   std::optional<std::filesystem::path> base;
   uint64_t seed = 0;
   std::string frozen_fingerprint;
+  std::string carried_fingerprint;  ///< Of the tensors that an export copies from the base.
 };
 
-/// Refuses a base that is gone, or that does not hold the model's frozen weights.
+/// Refuses a base that is gone, or that does not hold the model's frozen weights and carried tensors.
 void check_base(const ModelMetadata& metadata, const ModelOutline& model);
 
 }  // namespace lockstep

@@ -12,10 +12,7 @@ constexpr int64_t kMxBlock = 32;
 constexpr int64_t kFp8Block = 128;
 
 /// A sign, two bits of exponent and one of mantissa.
-float fp4_value(int code) {
-  constexpr std::array kMagnitudes{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
-  return (code & 8) != 0 ? -kMagnitudes[code & 7] : kMagnitudes[code & 7];
-}
+constexpr std::array<float, 16> kFp4Values{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
 
 /// E4M3, which has no infinities.
 const std::array<float, 256> kFp8Values = [] {
@@ -34,13 +31,15 @@ const std::array<float, 256> kFp8Values = [] {
 void read_mxfp4(const StoredMatrix& stored, const LogicalTensor& tensor, const Rectangle& part,
                 float* values) {
   const int64_t inputs = tensor.height();
-  for (int64_t column = 0; column < part.columns.count; ++column) {
-    for (int64_t row = part.rows.first; row < part.rows.end(); ++row) {
-      const int64_t at =
-          (row / inputs * tensor.columns() + part.columns.first + column) * inputs + row % inputs;
-      values[(row - part.rows.first) * part.columns.count + column] =
-          std::ldexp(fp4_value(std::to_integer<int>(stored.numbers->bytes[at / 2]) >> (at % 2 * 4)),
-                     std::to_integer<int>(stored.scales->bytes[at / kMxBlock]) - 127);
+  for (int64_t first = part.rows.first / kMxBlock * kMxBlock; first < part.rows.end(); first += kMxBlock) {
+    const Range rows = intersect({first, kMxBlock}, part.rows);
+    int64_t at = (first / inputs * tensor.columns() + part.columns.first) * inputs + first % inputs;
+    for (int64_t column = 0; column < part.columns.count; ++column, at += inputs) {
+      const float scale = std::ldexp(1.0F, std::to_integer<int>(stored.scales->bytes[at / kMxBlock]) - 127);
+      const std::byte* codes = &stored.numbers->bytes[at / 2];
+      float* value = values + ((rows.first - part.rows.first) * part.columns.count + column);
+      for (int64_t i = rows.first - first; i < rows.end() - first; ++i, value += part.columns.count)
+        *value = scale * kFp4Values[std::to_integer<size_t>(codes[i >> 1]) >> ((i & 1) * 4) & 15];
     }
   }
 }

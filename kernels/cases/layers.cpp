@@ -12,19 +12,26 @@ void add_matmul_cases(Table& table, DType t) {
   const MatMul::Sizes sizes[] = {{1, 1, 1},    {1, 7, 5},      {3, 1, 2},     {7, 5, 1},
                                  {8, 16, 24},  {33, 17, 65},   {130, 67, 19}, {2, 3, 5000},
                                  {4, 70, 250}, {128, 256, 70}, {203, 45, 70}, {2048, 128, 3}};
+  // For odd sizes and misaligned operands, cuBLASLt has kernels that round the product before they add a
+  // bias.
+  const Tolerance with_bias = Tolerance().with_roundings(1, t);
   for (const auto& [m, n, k] : sizes) {
     const Input a = normal(t, {m, k});
     row("matmul.plain", {Transpose::none, t}, {a, normal(t, {k, n})});
     row("matmul.linear", {Transpose::b, t}, {a, normal(t, {n, k})});
-    row("matmul.linear_bias", {Transpose::b, t}, {a, normal(t, {n, k}), normal(t, {n})});
+    row("matmul.linear_bias", {Transpose::b, t}, {a, normal(t, {n, k}), normal(t, {n})}).within(with_bias);
     row("matmul.a_transposed", {Transpose::a, t}, {normal(t, {k, m}), normal(t, {k, n})}).forward_only();
   }
-  row("matmul.plain_bias", {Transpose::none, t}, {normal(t, {5, 9}), normal(t, {9, 11}), normal(t, {11})});
+  row("matmul.plain_bias", {Transpose::none, t}, {normal(t, {5, 9}), normal(t, {9, 11}), normal(t, {11})})
+      .within(with_bias);
   row("matmul.a_transposed_bias", {Transpose::a, t}, {normal(t, {9, 5}), normal(t, {9, 11}), normal(t, {11})})
+      .within(with_bias)
       .forward_only();
-  row("matmul.linear_bias", {Transpose::b, t}, {normal(t, {2, 5, 8}), normal(t, {12, 8}), normal(t, {12})});
+  row("matmul.linear_bias", {Transpose::b, t}, {normal(t, {2, 5, 8}), normal(t, {12, 8}), normal(t, {12})})
+      .within(with_bias);
   row("matmul.linear_bias", {Transpose::b, t},
-      {normal(t, {96, 128}), normal(t, {256, 128}, 0, 0.1), normal(t, {256})});
+      {normal(t, {96, 128}), normal(t, {256, 128}, 0, 0.1), normal(t, {256})})
+      .within(with_bias);
   row("matmul.overflow", {Transpose::b, t}, {cycling(t, {3, 8}, {100}), cycling(t, {8, 8}, {100, 200, 50})})
       .forward_only();
   // Partial sums far beyond FP16's range, which cancel exactly.

@@ -120,12 +120,38 @@ void add_adamw_cases(Table& table, DType working) {
   row("skip", options, skipping, cycling(f32, {67}, {1, NAN, HUGE_VAL}), weight).within(kExact);
 }
 
+// An element goes to its larger neighbour if its share of the way there and its draw add up to 1.
+void add_stochastic_rounding_cases(Table& table, DType t) {
+  if (t != DType::bf16) return;
+  const RoundStochastically op(0x123456789A, int64_t{8} << 33);
+  const auto by_arithmetic = [op](const Arrays& inputs) {
+    Values y = inputs[0].values;
+    for (int64_t i = 0; i < std::ssize(y); ++i) {
+      if (y[i] == 0 || !std::isfinite(y[i])) continue;
+      const int64_t group = (op.first + i) / 8;
+      const Words4 draw =
+          philox(op.key, {{static_cast<uint32_t>(group), static_cast<uint32_t>(group >> 32), 5, 0}});
+      const double chance = (draw.word[i % 8 / 2] >> (i % 2 * 16) & 0xFFFF) / 65536.0;
+      const double spacing = std::ldexp(1, std::ilogb(y[i]) - 7);
+      y[i] = std::copysign(std::floor(std::abs(y[i]) / spacing + chance) * spacing, y[i]);
+    }
+    return Results{y};
+  };
+  const auto row = [&](const char* name, const Input& x) {
+    table.add(name, just(op), {x, constant(DType::i32, {5})}, by_arithmetic).within(kExact).forward_only();
+  };
+  row("round_stochastically", normal(f32, {4104}));
+  row("round_stochastically.exact", cycling(f32, {64}, {0, 1, -0.375, HUGE_VAL, NAN}));
+}
+
 }  // namespace
 
 void add_update_rows(Table& table, DType t) {
   add_sum_squares_cases(table, t);
   add_decide_update_cases(table, t);
   add_adamw_cases(table, t);
+  add_stochastic_rounding_cases(table, t);
+  if (t == DType::bf16) table.pick_for_doctor({"round_stochastically.4104"});
   table.pick_for_doctor({fmt::format("adamw.plain_working_{}_1031", name_of(t))});
   if (t == DType::f32) table.pick_for_doctor({"sum_squares.4099", "decide_update.clipped"});
 }

@@ -96,13 +96,13 @@ void CpuDevice::record(Event event, Stream stream) {
       record_of(event).time = std::chrono::steady_clock::now();
       return true;
     };
-    if (stream == Stream::compute || transfers_.empty()) {
+    if (stream != Stream::communication || transfers_.empty()) {
       note_time();
     } else {
       transfers_.emplace_back(note_time);
     }
   }
-  record_of(event).transfers = stream == Stream::compute ? 0 : finished_transfers_ + transfers_.size();
+  record_of(event).transfers = stream != Stream::communication ? 0 : finished_transfers_ + transfers_.size();
 }
 
 double CpuDevice::seconds_between(Event start, Event stop) {
@@ -110,7 +110,7 @@ double CpuDevice::seconds_between(Event start, Event stop) {
 }
 
 void CpuDevice::wait(Stream stream, Event event) {
-  // Transfers have nothing to wait for: compute work is done by the time that it is recorded.
+  // Transfers have nothing to wait for: all other work is done by the time that it is recorded.
   if (stream == Stream::communication) return;
   poll_until([&] { return reached(event); });
 }

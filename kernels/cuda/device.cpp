@@ -46,8 +46,11 @@ CudaDevice::CudaDevice(int ordinal) {
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
-  check(cudaStreamCreateWithPriority(&context_.stream, cudaStreamNonBlocking, lowest), "cudaStreamCreate");
-  check(cudaStreamCreateWithPriority(&communication_, cudaStreamNonBlocking, highest), "cudaStreamCreate");
+  for (size_t i = 0; i < kStreamCount; ++i) {
+    const int priority = static_cast<Stream>(i) == Stream::communication ? highest : lowest;
+    check(cudaStreamCreateWithPriority(&streams_[i], cudaStreamNonBlocking, priority), "cudaStreamCreate");
+  }
+  context_.stream = native(Stream::compute);
   if (const cublasStatus_t status = cublasLtCreate(&context_.cublas); status != CUBLAS_STATUS_SUCCESS) {
     fail(Category::device, "cublasLtCreate failed: {}", cublasLtGetStatusString(status));
   }
@@ -58,12 +61,11 @@ CudaDevice::~CudaDevice() {
   context_.convolutions.reset();
   cublasLtDestroy(context_.cublas);
   for (cudaEvent_t event : events_) cudaEventDestroy(event);
-  cudaStreamDestroy(communication_);
-  cudaStreamDestroy(context_.stream);
+  for (cudaStream_t stream : streams_) cudaStreamDestroy(stream);
 }
 
 cudaStream_t CudaDevice::native(Stream stream) const {
-  return stream == Stream::compute ? context_.stream : communication_;
+  return streams_[static_cast<size_t>(stream)];
 }
 
 size_t CudaDevice::free_bytes() const {
@@ -123,7 +125,11 @@ Memory CudaDevice::allocate_staging(size_t bytes) {
 }
 
 void CudaDevice::copy(void* to, const void* from, size_t bytes) {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_.stream), "cudaMemcpyAsync");
+  copy_on(Stream::compute, to, from, bytes);
+}
+
+void CudaDevice::copy_on(Stream stream, void* to, const void* from, size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "cudaMemcpyAsync");
 }
 
 Kernel CudaDevice::compile(const Op& op, const Signature& signature) {

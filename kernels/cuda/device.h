@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
@@ -41,6 +42,7 @@ class CudaDevice final : public Device {
   size_t bytes_in_use() const override { return total_bytes_ - free_bytes(); }
   Memory allocate(size_t bytes) override;
   Memory allocate_staging(size_t bytes) override;
+  void copy_on(Stream stream, void* to, const void* from, size_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
   Kernel compile(const Op& op, const Signature& signature) override;
   std::function<void()> capture(std::function<void()> launches) override;
@@ -60,7 +62,7 @@ class CudaDevice final : public Device {
   std::string uuid_;
   size_t total_bytes_ = 0;
   Context context_;
-  cudaStream_t communication_ = nullptr;
+  std::array<cudaStream_t, kStreamCount> streams_{};
   std::vector<cudaEvent_t> events_;
 };
 

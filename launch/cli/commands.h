@@ -13,6 +13,7 @@ void add_embed_command(CLI::App& app, int& exit_code);
 void add_doctor_command(CLI::App& app, int& exit_code);
 void add_launch_command(CLI::App& app, std::vector<std::string> mpirun_options, int& exit_code);
 void add_sbatch_command(CLI::App& app);
+void add_hardware(CLI::App& command, std::string& name, std::string& memory);
 void add_plan_command(CLI::App& app);
 void add_prepare_command(CLI::App& app);
 void add_export_command(CLI::App& app);

@@ -84,6 +84,12 @@ void add_sbatch_command(CLI::App& app) {
   sbatch->add_option("--time", options->time, "Of one allocation, as in 3h50m or 03:50:00")->required();
   sbatch->add_option("--partition", options->partition, "The partition to run in");
   sbatch->add_option("--account", options->account, "The account to charge");
+  add_hardware(*sbatch, options->hardware, options->device_memory);
+  sbatch->add_option("--setup", options->setup, "A shell file that the script sources first, as for modules")
+      ->check(CLI::ExistingFile);
+  sbatch->add_option(
+      "--container", options->container,
+      "An image that has lockstep on its PATH: Apptainer's if it ends in .sif, and otherwise one for Pyxis");
   sbatch->add_option("--max-restarts", options->max_restarts, "Restarts in a row with no new checkpoint")
       ->capture_default_str()
       ->check(count_from(0));

@@ -3,7 +3,6 @@
 #include <lockstep/compiler/plan/hardware.h>
 #include <lockstep/compiler/plan/search.h>
 #include <lockstep/core/base/log.h>
-#include <lockstep/core/settings/units.h>
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
@@ -31,21 +30,13 @@ struct PlanOptions {
 // Jobs are planned on login nodes, which have no GPU, so `device: auto` means GPUs. CPU ranks get hosts like
 // this.
 Cluster cluster_for(const Config& config, const PlanOptions& options) {
-  Cluster cluster{Hardware::gpus()[0], std::min(options.ranks, options.ranks_per_node)};
+  Cluster cluster{Hardware::gpu(options.hardware), std::min(options.ranks, options.ranks_per_node)};
   if (config.device == DeviceChoice::cpu) {
     if (!options.hardware.empty()) config.settings.refuse("device", "--hardware names a GPU");
     cluster.hardware = Hardware::cpu(threads_for_each_of(cluster.ranks_per_node),
                                      host_memory_bytes() / cluster.ranks_per_node);
   }
-  for (const Hardware& gpu : Hardware::gpus()) {
-    if (gpu.name == options.hardware) cluster.hardware = gpu;
-  }
-  if (options.device_memory.empty()) return cluster;
-  cluster.hardware.memory_bytes = parse_size(options.device_memory).value_or(0);
-  if (cluster.hardware.memory_bytes == 0) {
-    fail(Category::config, "--device-memory is '{}', but must be a size above 0, such as 80GiB",
-         options.device_memory);
-  }
+  cluster.hardware = cluster.hardware.with_memory(options.device_memory);
   return cluster;
 }
 
@@ -90,11 +81,17 @@ void print_plan(const ConfigSource& source, const PlanOptions& options) {
 
 }  // namespace
 
+void add_hardware(CLI::App& command, std::string& name, std::string& memory) {
+  std::vector<std::string> gpus;
+  for (const Hardware& gpu : Hardware::gpus()) gpus.emplace_back(gpu.name);
+  command.add_option("--hardware", name, "The GPU to plan for, by default the first")
+      ->transform(CLI::IsMember(gpus, CLI::ignore_case));
+  command.add_option("--device-memory", memory, "What is free for each rank, as in 80GiB");
+}
+
 void add_plan_command(CLI::App& app) {
   const auto source = std::make_shared<ConfigSource>();
   const auto options = std::make_shared<PlanOptions>();
-  std::vector<std::string> gpus;
-  for (const Hardware& gpu : Hardware::gpus()) gpus.emplace_back(gpu.name);
   CLI::App* plan =
       add_config_command(app, "plan", "Check a job and say whether it fits, with no GPU", *source)
           ->footer("Example: lockstep plan experiment.yaml --ranks 64 --auto");
@@ -104,9 +101,7 @@ void add_plan_command(CLI::App& app) {
   plan->add_option("--ranks-per-node", options->ranks_per_node, "The ranks on each host")
       ->capture_default_str()
       ->check(count_from(1));
-  plan->add_option("--hardware", options->hardware, "The GPU to plan for, by default the first")
-      ->transform(CLI::IsMember(gpus, CLI::ignore_case));
-  plan->add_option("--device-memory", options->device_memory, "What is free for each rank, as in 80GiB");
+  add_hardware(*plan, options->hardware, options->device_memory);
   plan->add_flag("--auto", options->searches, "Search for the fastest layout that fits");
   plan->add_flag("--no-data", options->has_no_data, "Open neither the data nor the weights");
   plan->add_flag("--ops", options->lists_ops, "Count a step's calls, bytes and FLOPs for each op");

@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include <lockstep/compiler/plan/micro_batch.h>
-#include <lockstep/compiler/rank_program.h>
+#include <lockstep/compiler/plan/search.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/launch/supervise/sbatch.h>
 #include <lockstep/launch/supervise/sbatch_syntax.h>
@@ -64,20 +63,69 @@ mkdir -p -- "$run" && echo $restarts > "$counter" || exit $code
 [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) == COMPLETING ]] || scontrol requeue "$SLURM_JOB_ID"
 exit $code)script";
 
-// A mistake in the model should not wait in the queue. The data may be on the nodes alone, or yet to be made.
-void check_experiment(const Config& config, const SbatchOptions& options) {
+// A mistake should not wait in the queue. The data may be on the nodes alone, or yet to be made. Returns what
+// a rank needs, if that can be told here.
+std::optional<MemoryNeed> plan_job(const Config& config, const SbatchOptions& options) {
+  const bool has_gpus = options.gpus_per_node > 0;
   const int ranks_per_node = std::max(options.gpus_per_node, 1);
-  Layout layout = Layout::of(config, options.nodes * ranks_per_node);
+  const Layout layout = Layout::of(config, options.nodes * ranks_per_node);
   check_tensor_groups_fit(config, layout.ranks, ranks_per_node);
-  try {
-    const Experiment experiment(config, Purpose::train);
-    if (!layout.micro_batch) layout.micro_batch = least_micro_batch(experiment, layout);
-    const RankProgram program(experiment, layout, 0,
-                              {options.gpus_per_node > 0 ? DeviceKind::cuda : DeviceKind::cpu});
-  } catch (const Error& error) {
-    if (error.category != Category::data) throw;
-    warn(error.message);
+  // Only the user knows the memory of CPU nodes.
+  const Hardware hardware = has_gpus ? Hardware::gpu(options.hardware) : Hardware::cpu(1, SIZE_MAX);
+  const Cluster cluster{hardware.with_memory(options.device_memory), ranks_per_node};
+  for (const Experiment::Data data : {Experiment::Data::open, Experiment::Data::leave_closed}) {
+    try {
+      Experiment experiment(config, Purpose::train, data);
+      experiment.settle_precision(hardware.target.kind);
+      const JobPlan plan = JobPlan::verified(experiment, layout, cluster);
+      if (!plan.fits)
+        refuse_for_memory(experiment, layout, cluster, plan.memory, cluster.hardware.memory_bytes);
+      return plan.memory;
+    } catch (Error& error) {
+      if (error.category == Category::memory) {
+        if (has_gpus)
+          error.message += fmt::format(
+              "\nThat is for the GPU {}. Name another with --hardware or --device-memory.", hardware.name);
+        throw;
+      }
+      if (data == Experiment::Data::leave_closed) break;  // it takes its sizes from the data
+      if (error.category != Category::data) throw;
+      warn(error.message);
+    }
   }
+  return std::nullopt;
+}
+
+// Without this a job gets the site's default, which is often 2 GB for each CPU. 0 is all of a node's.
+size_t gibibytes_on_a_node(const std::optional<MemoryNeed>& need, int gpus) {
+  constexpr size_t kGiB = size_t{1} << 30;
+  constexpr size_t kBesidesTensors = 8 * kGiB;  // CUDA's libraries, NCCL's buffers, the loader and MPI
+  return need ? gpus * ceil_div(need->on_host() + kBesidesTensors, kGiB) : 0;
+}
+
+std::string as_array(const std::vector<std::string>& words) {
+  std::string text;
+  for (const std::string& word : words) text += (text.empty() ? "" : " ") + shell_quote(word);
+  return "(" + text + ")";
+}
+
+/// What follows srun's own options.
+std::vector<std::string> step_command(const ConfigSource& source, const SbatchOptions& options) {
+  std::vector<std::string> words = train_command(source);
+  if (options.container.empty()) return words;
+  words[0] = "lockstep";
+  const std::string here = std::filesystem::current_path();
+  if (here.find_first_of(",:") != std::string::npos)
+    fail(Category::config, "a container cannot mount {}, whose name has a comma or a colon", here);
+  std::vector<std::string> start{"--container-image=" + options.container,
+                                 fmt::format("--container-mounts={0}:{0}", here),
+                                 "--container-workdir=" + here};
+  if (options.container.ends_with(".sif")) {
+    start = {"apptainer", "exec", "--bind", here, "--pwd", here, options.container};
+    if (options.gpus_per_node > 0) start.insert(start.begin() + 2, "--nv");
+  }
+  words.insert(words.begin(), start.begin(), start.end());
+  return words;
 }
 
 std::string job_name(const std::filesystem::path& run) {
@@ -86,7 +134,8 @@ std::string job_name(const std::filesystem::path& run) {
   return name.empty() ? "lockstep" : name;
 }
 
-std::string directives(const SbatchOptions& options, const std::filesystem::path& run) {
+std::string directives(const SbatchOptions& options, const std::filesystem::path& run,
+                       const std::optional<MemoryNeed>& need) {
   const std::chrono::minutes time = parse_slurm_time(options.time);
   const std::chrono::seconds time_to_stop = std::min(std::chrono::seconds(time) / 4, 300s);
   std::string lines;
@@ -103,6 +152,7 @@ std::string directives(const SbatchOptions& options, const std::filesystem::path
   } else {
     add("exclusive");
   }
+  add(fmt::format("mem={}G", gibibytes_on_a_node(need, options.gpus_per_node)));
   add("time=" + format_slurm_time(time));
   add(fmt::format("signal=B:USR1@{}", time_to_stop.count()));
   add("requeue");
@@ -117,16 +167,17 @@ std::string batch_script(const ConfigSource& source, const SbatchOptions& option
   if (config.device == DeviceChoice::cuda && options.gpus_per_node == 0) {
     config.settings.refuse("device", "--gpus-per-node is 0");
   }
-  std::string script = "#!/bin/bash\n" + directives(options, config.output);
-  check_experiment(config, options);
-
-  std::string train;
-  for (const std::string& word : train_command(source))
-    train += (train.empty() ? "" : " ") + shell_quote(word);
+  parse_slurm_time(options.time);  // before the plan, which can take seconds
+  std::string script = "#!/bin/bash\n" + directives(options, config.output, plan_job(config, options));
   script += fmt::format("\ncd {} || exit {}\n", shell_quote(std::filesystem::current_path().string()),
                         static_cast<int>(Category::io));
-  script += fmt::format("train=({})\nrun={}\nmax_restarts={}\n", train, shell_quote(config.output.string()),
-                        options.max_restarts);
+  if (!options.setup.empty()) {
+    script +=
+        fmt::format("source {} || exit {}\n", shell_quote(std::filesystem::absolute(options.setup).string()),
+                    static_cast<int>(Category::config));
+  }
+  script += fmt::format("train={}\nrun={}\nmax_restarts={}\n", as_array(step_command(source, options)),
+                        shell_quote(config.output.string()), options.max_restarts);
   return script.append(kRunAndRequeue);
 }
 

@@ -12,6 +12,10 @@ struct SbatchOptions {
   std::string time;       ///< See `parse_slurm_time`.
   std::string partition;  ///< Empty for the cluster's default, like `account`.
   std::string account;
+  std::string hardware;  ///< These two are as for `plan`.
+  std::string device_memory;
+  std::string setup;
+  std::string container;
   int max_restarts = 3;  ///< Requeues in a row that bring no new checkpoint.
 };
 

@@ -9,6 +9,7 @@
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
 #include <lockstep/nn/layers/attention.h>
 #include <lockstep/nn/layers/by_heads.h>
+#include <lockstep/nn/layers/context_exchange.h>
 #include <lockstep/nn/layers/joint_norm.h>
 #include <lockstep/nn/layers/shared_heads.h>
 #include <lockstep/nn/recording.h>
@@ -25,7 +26,7 @@ struct SelfAttention::Parts {
   Tensor attend_gated(Tensor x) const;
   Tensor attend_on_any_ranks(Tensor qkv) const;
   Tensor attend(Tensor qkv) const;
-  Tensor attend_with_shared_head(Tensor qkv) const;
+  Tensor attend_to_all_tokens(Tensor qkv) const;
   Tensor attend_with_cache(Tensor qkv, const Recording::Sequences& sequences) const;
   Tensor rotate(Tensor qkv, const std::function<Tensor(const std::vector<float>&)>& angles_of) const;
   Tensor rotate_at(Tensor qkv, Tensor positions, int64_t limit) const;
@@ -33,8 +34,9 @@ struct SelfAttention::Parts {
 
   Scope scope;
   Options options;
-  AttentionOptions local;
-  Axis sharers;  // the ranks whose queries use the same key/value head
+  AttentionOptions local;  // with this tensor rank's heads
+  AttentionOptions own;    // with those of them that this rank of a context group attends with
+  Axis sharers;            // the ranks whose queries use the same key/value head
   Parameter query_gain;
   Parameter key_gain;
   Parameter sinks;
@@ -81,6 +83,11 @@ SelfAttention::Parts::Parts(const Scope& scope, const Options& options) : scope(
            .first_head = heads / ranks.size() * ranks.index,
            .vendor_dropout = scope.blueprint().options.vendor_dropout,
            .window = options.window};
+  own = local;
+  own.layout.heads = heads_in_context(scope, local.layout.heads, "attention heads");
+  own.layout.kv_heads =
+      heads_in_context(scope, local.layout.kv_heads, "key/value heads", /*may_be_shared=*/true);
+  own.first_head += own.layout.heads * scope.blueprint().options.context.index;
   if (options.sinks) sinks = declare_by_heads(scope, "sinks", {heads}, *options.sinks);
   if (!options.head_norm_epsilon) return;
   if (options.norm_spans_heads) {
@@ -103,15 +110,14 @@ Tensor SelfAttention::Parts::attend_gated(Tensor x) const {
 
 Tensor SelfAttention::Parts::attend_on_any_ranks(Tensor qkv) const {
   if (joint_norm) qkv = (*joint_norm)(qkv);
-  return sharers.size() > 1 ? attend_with_shared_head(qkv) : attend(qkv);
-}
-
-Tensor SelfAttention::Parts::attend_with_shared_head(Tensor qkv) const {
+  if (sharers.size() == 1 && own.layout.heads == local.layout.heads) return attend(qkv);
+  const int64_t key_width = int64_t{local.layout.kv_heads} * local.layout.head_dim / sharers.size();
   const auto rule = [&](const Signature& signature) {
-    return attention_sharding(signature, local.layout.head_dim / sharers.size(), /*knows_borders=*/false);
+    return attention_sharding(signature, key_width, /*knows_borders=*/false);
   };
   return record_manually("attention", {qkv, query_gain, key_gain}, rule, [&] {
-    return attend(gather_shared_head(qkv, query_width(), local.layout.head_dim, sharers));
+    return attend(sharers.size() > 1 ? gather_shared_head(qkv, query_width(), local.layout.head_dim, sharers)
+                                     : qkv);
   });
 }
 
@@ -122,7 +128,14 @@ Tensor SelfAttention::Parts::attend(Tensor qkv) const {
                           static_cast<float>(options.norm_gain_offset));
   Recording& recording = Recording::of(scope);
   if (recording.sequences) return attend_with_cache(qkv, *recording.sequences);
-  AttentionOptions call = local;
+  const auto [heads, kv_heads, size] = local.layout;
+  return to_own_tokens(scope, attend_to_all_tokens(to_own_heads(
+                                  scope, qkv, {{heads, size}, {kv_heads, size}, {kv_heads, size}})));
+}
+
+Tensor SelfAttention::Parts::attend_to_all_tokens(Tensor qkv) const {
+  Recording& recording = Recording::of(scope);
+  AttentionOptions call = own;
   call.dropout = recording.use(local.dropout);
   // Rope sees only the distance between two tokens, so a document need not start at angle 0.
   if (recording.packed) {
@@ -140,8 +153,8 @@ Tensor SelfAttention::Parts::attend(Tensor qkv) const {
   if (!options.is_causal)
     return bidirectional_attention(qkv, call, recording.dropout_counters, recording.lengths, rows);
   if (options.sinks)
-    return attention_with_sinks(qkv, cast(sinks, DType::f32), call, recording.dropout_counters,
-                                recording.positions, rows);
+    return attention_with_sinks(qkv, own_heads_of(scope, cast(sinks, DType::f32)), call,
+                                recording.dropout_counters, recording.positions, rows);
   return causal_attention(qkv, call, recording.dropout_counters, recording.positions, rows);
 }
 
@@ -150,12 +163,12 @@ Tensor SelfAttention::Parts::rotate(Tensor qkv,
                                     const std::function<Tensor(const std::vector<float>&)>& angles_of) const {
   const Tensor is_long = Recording::of(scope).is_long;
   const Tensor angles = angles_of(options.rope_frequencies);
-  if (!is_long || options.long_rope_frequencies.empty()) return rope(qkv, angles, local.layout);
+  if (!is_long || options.long_rope_frequencies.empty()) return rope(qkv, angles, own.layout);
   const Tensor by_token = if_else(is_long.part(0, {qkv.size(0), qkv.size(1), 1}),
                                   angles_of(options.long_rope_frequencies), angles);
   qkv.graph().nodes.back().is_transient = true;
   const Tensor as_one_row = reshape(qkv, {1, -1, qkv.size(-1)});
-  return reshape(rope(as_one_row, by_token.part(0, {as_one_row.size(1), angles.size(-1)}), local.layout),
+  return reshape(rope(as_one_row, by_token.part(0, {as_one_row.size(1), angles.size(-1)}), own.layout),
                  qkv.shape());
 }
 

@@ -27,7 +27,7 @@ Tensor record_by_heads(const Scope& scope, std::string_view name, const std::vec
   const Recording& recording = Recording::of(scope);
   const bool knows_borders = recording.packed || recording.sequences;
   if (inputs[0].shape().size() != 3 ||
-      (recording.packed && inputs[0].size(1) != recording.packed->positions.size(1)))
+      (recording.packed && inputs[0].size(1) != recording.own_part(recording.packed->positions).size(1)))
     refuse_call(inputs[0].graph(), name, "its positions are not the tokens", Where::current());
   const auto rule_for = [&](const Signature& signature) {
     ShardingRule rule = ShardingRule::along(signature, {knows_borders ? 0 : 1});

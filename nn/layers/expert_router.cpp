@@ -1,3 +1,4 @@
+#include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops/experts/routing.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/vocabulary/embedding.h>
@@ -19,6 +20,13 @@ Tensor fp32_product(Tensor x, Tensor weight) {
   };
   return with_gradient(record(MatMul(Transpose::b, DType::f32), {x, weight})[0], {x, weight},
                        in_working_precision);
+}
+
+Tensor of_all_tokens(Tensor own, const Axis& context) {
+  if (context.size() == 1) return own;
+  Shape shape = own.shape();
+  shape[1] *= context.size();
+  return all_gather(detach(own), context).part(0, shape);
 }
 
 Tensor scaled_to_sum_one(Tensor x) {
@@ -67,18 +75,22 @@ void ExpertRouter::balance(Tensor scores, Tensor choices) const {
   }
   const auto by_token = [](const Signature& signature) { return ShardingRule::along(signature, {-1}); };
   const Tensor values = record_manually("balancing", {scores}, by_token, [&] {
+    const Axis& context = scope_.blueprint().options.context;
     const std::vector<Tensor> counted =
         record(CountChoices(options_.experts),
-               {choices, recording.token_targets, recording.packed ? recording.texts : Tensor()});
+               {of_all_tokens(choices, context), of_all_tokens(recording.token_targets, context),
+                recording.packed ? recording.texts : Tensor()});
     const Tensor counts = detach(counted[0]);
     if (scope_.is_training()) {
-      const auto toward_the_mean = [rate = options_.bias_rate.value_or(0)](Tensor bias, Tensor load) {
-        return bias + sign(sum(load, {0}) - load * static_cast<double>(load.size(0))) * rate;
+      const auto toward_the_mean = [rate = options_.bias_rate.value_or(0)](Tensor bias, Tensor loads) {
+        return bias + sign(sum(loads, {0}) - loads * static_cast<double>(loads.size(0))) * rate;
       };
-      recording.add_expert_load(reshape(sum(counts, {0}), {-1}), revised_, toward_the_mean);
+      const Tensor load = reshape(sum(counts, {0}), {-1});
+      recording.add_expert_load(context.index == 0 ? load : load * 0, revised_, toward_the_mean);
     }
     const Tensor shares = scaled_to_sum_one(counts) * (options_.balance_loss * options_.experts);
-    const Tensor of_own_sample = embed(shares, detach(counted[1]), {0, narrow<int32_t>(shares.size(0))});
+    const Tensor of_own_sample =
+        embed(shares, recording.own_part(detach(counted[1])), {0, narrow<int32_t>(shares.size(0))});
     const bool sum_to_one = options_.scoring == MixtureOfExperts::Scoring::softmax;
     return reshape(sum(of_own_sample * (sum_to_one ? scores : scaled_to_sum_one(scores)), {-1}),
                    recording.token_targets.shape());

@@ -76,8 +76,8 @@ PositionEmbedding::PositionEmbedding(const Scope& scope, int64_t positions, int6
 
 Tensor PositionEmbedding::forward(Tensor tokens) const {
   Recording& recording = Recording::of(scope());
-  if (const Tensor given = recording.positions) return table_(given);
-  if (const auto& packed = recording.packed) return table_(packed->positions);
+  if (const Tensor given = recording.positions) return table_(recording.own_part(given));
+  if (const auto& packed = recording.packed) return table_(recording.own_part(packed->positions));
   const TensorSpec spec{DType::i32, tokens.shape()};
   if (spec.columns() > positions_) {
     fail(Category::config, "{} has {} positions, but a sample has {} tokens", scope().path(), positions_,

@@ -1,6 +1,7 @@
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/recurrent/causal_conv.h>
 #include <lockstep/nn/layers/by_heads.h>
+#include <lockstep/nn/layers/context_exchange.h>
 #include <lockstep/nn/layers/recurrence.h>
 
 namespace lockstep {
@@ -42,7 +43,12 @@ Recurrence::Recurrence(const Scope& scope, const RecurrentOptions& options,
 
 Tensor Recurrence::convolve(Tensor x) const {
   const Recording& recording = Recording::of(scope_);
-  if (!recording.sequences) return record(CausalConv(), {x, taps(), positions()})[0];
+  if (!recording.sequences) {
+    const int channels = narrow<int>(x.size(-1));
+    heads_in_context(scope_, channels, "channels of the convolution");
+    const Tensor whole = to_own_heads(scope_, x, {{channels}});
+    return to_own_tokens(scope_, record(CausalConv(), {whole, own_heads_of(scope_, taps()), positions()})[0]);
+  }
   const CachedCausalConv op(recording.sequences->count);
   return carry_on(scope_ / "conv1d", op, op.state_spec(x.size(-1)), {x, taps()});
 }
@@ -55,9 +61,20 @@ Tensor Recurrence::time_steps(Tensor projected) const {
 Tensor Recurrence::scan(const ScanOptions& options, Tensor qkv, Tensor steps, Tensor beta) const {
   const Tensor g = steps * -exp(in_fp32(log_rate_));
   const Recording& recording = Recording::of(scope_);
-  if (!recording.sequences) return record(Scan(options), {qkv, g, beta, positions()})[0];
+  if (!recording.sequences) return scan_all_tokens(options, qkv, g, beta);
   const CachedScan op(options, recording.sequences->count);
   return carry_on(scope_, op, op.state_spec(), {qkv, g, beta});
+}
+
+Tensor Recurrence::scan_all_tokens(ScanOptions options, Tensor qkv, Tensor g, Tensor beta) const {
+  const HeadRun keys{options.key_heads, options.key_dim}, values{options.heads, options.value_dim};
+  const HeadRun gates{options.heads};
+  options.heads = heads_in_context(scope_, options.heads, "heads");
+  options.key_heads = heads_in_context(scope_, options.key_heads, "key heads", /*may_be_shared=*/true);
+  qkv = options.is_delta ? to_own_heads(scope_, qkv, {keys, keys, values})
+                         : to_own_heads(scope_, qkv, {values, keys, keys});
+  return to_own_tokens(scope_, record(Scan(options), {qkv, to_own_heads(scope_, g, {gates}),
+                                                      to_own_heads(scope_, beta, {gates}), positions()})[0]);
 }
 
 Tensor Recurrence::positions() const {

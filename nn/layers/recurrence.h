@@ -21,6 +21,7 @@ class Recurrence {
   Tensor scan(const ScanOptions& options, Tensor qkv, Tensor steps, Tensor beta) const;
 
  private:
+  Tensor scan_all_tokens(ScanOptions options, Tensor qkv, Tensor g, Tensor beta) const;
   Tensor positions() const;
   Tensor taps() const;
 

@@ -21,10 +21,10 @@ MixtureOfExperts::Options read_deepseek_experts(const Settings& settings) {
   o.kept_groups = static_cast<int>(settings.get<int64_t>(
       about("topk_group", "The groups that a token chooses from"), 4, at_least(1).at_most(64)));
   o.bias_rate = settings.get<double>(
-      about("bias_update_rate", "How far a step moves the bias that balances the experts"), 0.001,
-      at_least(0));
+      about("bias_update_rate", "How far a step moves the bias that balances the experts"), 0, at_least(0));
   o.balance_loss = settings.get<double>(
       about("aux_loss_alpha", "The weight of each layer's loss that balances them too"), 0, at_least(0));
+  settings.accept({"output_router_logits"});
   if (o.experts % o.groups != 0 || o.experts < 2 * o.groups)
     settings.refuse("n_group",
                     fmt::format("the {} experts must form equal groups of at least two", o.experts));

@@ -15,7 +15,6 @@ MixtureOfExperts::Options read_experts(const Settings& settings, const Key& coun
       .chosen = static_cast<int>(settings.get<int64_t>(chosen_key, chosen, kHeadCount))};
   if (options.chosen > options.experts)
     settings.refuse(chosen_key, fmt::format("a layer has only {} experts", options.experts));
-  settings.accept({"output_router_logits"});
   return options;
 }
 
@@ -30,8 +29,16 @@ bool read_normalises(const Settings& settings, bool fallback) {
 }
 
 double read_balance_coefficient(const Settings& settings) {
-  return settings.get<double>(
+  const double weight = settings.get<double>(
       about("router_aux_loss_coef", "The weight of the loss that balances the experts"), 0.001, at_least(0));
+  const Key is_on = about("output_router_logits",
+                          "Whether that loss is trained. Setting its weight in the config turns it on too");
+  if (settings.is_set_by_user("router_aux_loss_coef") && !settings.is_set_by_user("output_router_logits")) {
+    settings.find<bool>(is_on);
+    settings.record<bool>(is_on, true);
+    return weight;
+  }
+  return settings.get<bool>(is_on, false) ? weight : 0;
 }
 
 void use_experts(LlamaConfig& config, MixtureOfExperts::Options options, double balance_coefficient,

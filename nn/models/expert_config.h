@@ -11,7 +11,7 @@ MixtureOfExperts::Options read_experts(const Settings& settings, const Key& coun
 int64_t read_expert_width(const Settings& settings, int64_t fallback);
 bool read_normalises(const Settings& settings, bool fallback);
 
-/// transformers' key `router_aux_loss_coef`.
+/// transformers' key `router_aux_loss_coef`, or 0 unless that loss is asked for.
 double read_balance_coefficient(const Settings& settings);
 
 /// Makes a mixture the MLP of each layer that `has_experts`. It shares out `balance_coefficient` so that the

@@ -187,7 +187,7 @@ LlamaConfig LlamaConfig::multimodal(const Settings& settings, LlamaConfig (*read
   text.accept({"model_type", "dtype", "torch_dtype", "use_cache", "bos_token_id", "eos_token_id",
                "pad_token_id", "architectures"});
   settings.accept({"vision_config", "initializer_range", "mm_tokens_per_image", "boi_token_index",
-                   "eoi_token_index", "image_token_index"});
+                   "eoi_token_index", "image_token_index", "language_model_only"});
   const bool tied = settings.get<bool>(kTiedKey, text.find<bool>(kTiedKey).value_or(is_tied_by_default));
   LlamaConfig config = read_text(text);
   text.record<bool>(kTiedKey, config.tied = tied);

@@ -179,6 +179,7 @@ LlamaConfig LlamaConfig::gemma3_text(const Settings& settings) {
 
 LlamaConfig LlamaConfig::gemma3(const Settings& settings) {
   LlamaConfig config = multimodal(settings, gemma3_text, /*is_tied_by_default=*/true);
+  config.soft_cap = 0;  // transformers applies it only to the text-only model
   config.folders.renamed = {{"model.language_model.", "language_model.model."},
                             {"lm_head.", "language_model.lm_head."}};
   config.folders.carried = {"vision_tower.", "multi_modal_projector."};

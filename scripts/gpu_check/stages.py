@@ -115,6 +115,22 @@ def two_ranks(layout: list[str], shell: Shell) -> str:
     return f"within {largest:.0e} of one rank; {placement}"
 
 
+def all_to_all(shell: Shell) -> str:
+    family = "qwen3_5_moe_text"
+    alone = train(shell, family)
+    layouts = ("parallel.context=2", "parallel.expert=2")
+    largest = max(expect_close(train(shell, family, layout, ranks=2), alone, "fp32") for layout in layouts)
+    return f"shared tokens and shared experts are within {largest:.0e} of one rank"
+
+
+def offload(shell: Shell) -> str:
+    settings = ("precision=bf16", "optimizer.state_precision=bf16")
+    expect_same_bits(
+        train(shell, "llama", *settings, "parallel.offload=all"), train(shell, "llama", *settings)
+    )
+    return "the same bits with all state in the host's memory"
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
@@ -126,7 +142,7 @@ class Stage:
 # Each group takes under 10 minutes. The doctor is the first to read NVIDIA's gigabyte of libraries.
 CHECKS = [
     Stage("libraries", 15, libraries),
-    Stage("doctor", 60, doctor),
+    Stage("doctor", 45, doctor),
     Stage("ops", 90, op_cases),
     Stage("cudnn", 40, cudnn_calls),
     Stage("graphs", 30, graph_replay),
@@ -134,10 +150,12 @@ CHECKS = [
     Stage("train-bf16", 35, partial(against_cpu, "bf16")),
     Stage("long-rows", 50, long_rows),
     Stage("bert-conv", 30, other_families),
+    Stage("offload", 15, offload),
     Stage("nccl-data", 20, partial(two_ranks, [])),
     Stage("nccl-tensor", 20, partial(two_ranks, ["parallel.tensor=2", "parallel.sequence=true"])),
     Stage("nccl-zero", 20, partial(two_ranks, ["parallel.zero=3", "train.recompute=full"])),
     Stage("nccl-pipeline", 20, partial(two_ranks, ["parallel.pipeline=2"])),
+    Stage("nccl-tokens", 20, all_to_all),
     Stage("memcheck", 55, partial(sanitizer, "memcheck")),
     Stage("racecheck", 55, partial(sanitizer, "racecheck")),
 ]

@@ -65,6 +65,8 @@ class Layout:
     sequence: bool = False
     recompute: str = "none"
     expert: int = 1
+    context: int = 1
+    offload: str = "none"
 
     def __str__(self):
         chosen = (f.name for f in fields(self)[2:] if getattr(self, f.name) != f.default)
@@ -72,11 +74,11 @@ class Layout:
 
     @property
     def ranks(self):
-        return self.data * self.tensor * self.pipeline
+        return self.data * self.context * self.tensor * self.pipeline
 
     @property
     def overrides(self):
-        keys = ("tensor", "pipeline", "interleave", "zero", "sequence", "expert")
+        keys = ("tensor", "pipeline", "interleave", "zero", "sequence", "expert", "context", "offload")
         overrides = [
             f"parallel.{key}={getattr(self, key)}"
             for key in keys

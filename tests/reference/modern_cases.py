@@ -11,7 +11,7 @@ COMMON = {
     "eos_token_id": 2,
 }
 DECODER = COMMON | {"max_position_embeddings": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
-ROUTING = {"num_experts_per_tok": 2, "router_aux_loss_coef": 0.05}
+ROUTING = {"num_experts_per_tok": 2, "router_aux_loss_coef": 0.05, "output_router_logits": True}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64, "rope_theta": 100.0}
 HYBRID = DECODER | {
     # A document's first token is normalised to the sign of q·k. With a small epsilon the gradient then has
@@ -73,7 +73,8 @@ MULTIMODAL = {
         "vision_config": QWEN_VISION | {"patch_size": 2, "num_position_embeddings": 4},
     },
     "gemma3": {
-        "text_config": GEMMA3_TEXT | {"layer_types": ["sliding_attention", "full_attention"]},
+        "text_config": GEMMA3_TEXT
+        | {"final_logit_softcapping": 2.0, "layer_types": ["sliding_attention", "full_attention"]},
         "vision_config": {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
         | {"num_attention_heads": 2, "image_size": 4, "patch_size": 2},
         "mm_tokens_per_image": 4,

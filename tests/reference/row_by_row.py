@@ -67,7 +67,10 @@ class Routing:
             weight = (
                 self.config.aux_loss_alpha
                 if is_deepseek
-                else self.config.router_aux_loss_coef * router.top_k / len(self.routers)
+                else self.config.output_router_logits
+                * self.config.router_aux_loss_coef
+                * router.top_k
+                / len(self.routers)
             )
             total += weight * (shares * scores / scores.sum(-1, keepdim=True)).sum()
         return total

@@ -234,7 +234,7 @@ XLM_ROBERTA = ROBERTA | {"model_type": "xlm-roberta"}
 ENCODERS = {
     "roberta_masked_lm": case(
         ROBERTA | {"architectures": ["RobertaForMaskedLM"]},
-        "texts_with_stray_padding",
+        "masked_texts",
         "masked_lm",
         data={"targets": "labels"},
     ),

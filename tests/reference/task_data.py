@@ -65,12 +65,6 @@ def masked_texts(random, rows):
     return {"tokens": inputs, "attention_mask": mask, "labels": np.where(chosen, tokens, IGNORED)}
 
 
-def texts_with_stray_padding(random, rows):
-    """Token 1 is RoBERTa's padding, which takes no position even where it is attended to."""
-    data = masked_texts(random, rows)
-    return data | {"tokens": np.where((data["tokens"] > MASK) & (data["tokens"] % 5 == 0), 1, data["tokens"])}
-
-
 def labelled_texts(random, rows):
     tokens, mask = texts(random, rows)
     types = mask * (np.arange(LENGTH) >= mask.sum(1, keepdims=True) // 2)
@@ -99,7 +93,6 @@ KINDS = {
     "float_images": images(3, 10, 9, dtype=np.float32),
     "tagged_images": tagged_images,
     "masked_texts": masked_texts,
-    "texts_with_stray_padding": texts_with_stray_padding,
     "labelled_texts": labelled_texts,
     "ragged_texts": ragged_texts,
     "pairs": pairs,
@@ -110,7 +103,7 @@ def datasets(kind, split):
     """What train.h5 or eval.h5 holds. Other kinds are those of cases.py."""
     if kind not in KINDS:
         return cases.data_files(kind, split)[f"{split}.h5"]
-    if kind in {"masked_texts", "texts_with_stray_padding"} and split == "eval":
+    if (kind, split) == ("masked_texts", "eval"):
         # Only on its training data does a model get enough right for its accuracy to tell anything.
         return {name: array[: ROWS[split]] for name, array in datasets(kind, "train").items()}
     return KINDS[kind](cases.generator(f"{kind} {split}"), ROWS[split])

@@ -32,6 +32,22 @@ TEST(RollCall, ARankAtItsOwnWorkIsAwaitedOnlyWhileItMakesProgress) {
       mentions(diagnose({kWaiting, reading_for(10), kWaiting}).value(), "rank 1 on b is stuck in reading"));
 }
 
+TEST(RollCall, OfThousandsWhoseAnswersComeSlowlyOnlyTheFrozenOneIsNamed) {
+  using namespace std::chrono_literals;
+  constexpr int kRanks = 4096;
+  constexpr int kFrozen = 2718;
+  RollCall::Clock::time_point now;
+  RollCall call(kRanks, now);
+  for (int i = 0; i < kRanks; ++i) {
+    now += i % 500 == 0 ? 3000ms : 20ms;
+    ASSERT_FALSE(call.is_over(now));
+    if (const int rank = i * 1021 % kRanks; rank != kFrozen) call.add(rank, kWaiting, now);
+  }
+  ASSERT_TRUE(call.is_over(now + 20s));
+  const Error error = diagnose_stall(call.answers(), std::vector<std::string>(kRanks, "a"), kTimeout).value();
+  EXPECT_TRUE(mentions(error, "rank 2718 on a does not respond\n"));
+}
+
 TEST(RollCall, NoRankIsBlamedIfAllWait) {
   const Error error = diagnose({kWaiting, kWaiting, kWaiting}).value();
   EXPECT_FALSE(error.rank);

@@ -48,16 +48,17 @@ std::string describe_memory(const JobPlan& plan, const Cluster& cluster) {
                       format_size(cluster.hardware.memory_bytes), plan.fits ? "fits" : "does not fit");
   if (plan.memory.is_on_gpu)
     text += fmt::format("  and {} of its host's, for checkpoints\n", format_size(plan.memory.snapshot));
+  if (plan.memory.is_on_gpu && plan.memory.offloaded > 0)
+    text +=
+        fmt::format("  and {} of its host's, for what is offloaded\n", format_size(plan.memory.offloaded));
   return text;
 }
 
 std::string describe_traffic(const Traffic& sent) {
   std::string text;
-  for (const auto& [name, bytes] : {std::pair{"tensor", sent.tensor},
-                                    {"data", sent.data},
-                                    {"pipeline", sent.pipeline},
-                                    {"expert", sent.expert}}) {
-    if (bytes > 0) text += fmt::format("  {:<12}{:>12}\n", name, format_bytes(bytes));
+  for (size_t kind = 0; kind < sent.size(); ++kind) {
+    if (sent[kind] > 0)
+      text += fmt::format("  {:<12}{:>12}\n", Traffic::kNames[kind], format_bytes(sent[kind]));
   }
   return text.empty() ? "" : "\nSent by a rank in a step, at most\n" + text;
 }
@@ -101,6 +102,8 @@ std::string describe_estimate(const JobPlan& plan, const Experiment& experiment,
                   estimated_step(plan, experiment).speed(), estimated_step(plan, experiment).unit());
   if (plan.layout.parallel.pipeline > 1)
     text += fmt::format("  pipeline bubble {:.1f}%\n", 100 * plan.estimate.bubble);
+  if (const double waiting = 1 - plan.estimate.kernel_seconds / plan.estimate.step_seconds; waiting > 0.001)
+    text += fmt::format("  kernels wait for {:.1f}% of it\n", 100 * waiting);
   if (experiment.config.tuning.lora)
     text += fmt::format("  adapters {:.1f}% of it\n",
                         100 * plan.estimate.adapter_seconds / plan.estimate.step_seconds);
@@ -117,7 +120,7 @@ std::string describe_ranking(std::span<const JobPlan> ranking, const Experiment&
                         format_size(plan.memory.peak()), plan.layout.description());
   }
   return text + fmt::format("\nThe best, as overrides:\n{}\n",
-                            fmt::join(ranking[0].layout.overrides(experiment.model.experts() > 0), " "));
+                            fmt::join(ranking[0].layout.overrides(experiment.config.parallel), " "));
 }
 
 }  // namespace
@@ -142,27 +145,27 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
       {"fullest_rank", plan.fullest_rank},
       {"memory_bytes", nlohmann::ordered_json::object()},
       {"snapshot_bytes", plan.memory.snapshot},
+      {"offloaded_bytes", plan.memory.offloaded},
       {"parameters", count_elements(experiment.model.tensors)},
       {"micro_batch_size", plan.micro_batch()},
       {"micro_batches", plan.passes()},
       {"real_share", plan.real_share()},
       {"layers_by_chunk", plan.blocks_by_chunk},
       {"step", cost_as_json(plan.op_counts.total)},
-      {"sent_bytes",
-       {{"tensor", std::llround(sent.tensor)},
-        {"data", std::llround(sent.data)},
-        {"pipeline", std::llround(sent.pipeline)},
-        {"expert", std::llround(sent.expert)}}},
+      {"sent_bytes", nlohmann::ordered_json::object()},
       {"estimate",
        {{"hardware", cluster.hardware.name},
         {"step_s", plan.estimate.step_seconds},
         {estimated_step(plan, experiment).unit() + "_per_s", estimated_step(plan, experiment).speed()},
+        {"kernel_s", plan.estimate.kernel_seconds},
         {"adapter_s", plan.estimate.adapter_seconds},
         {"pipeline_bubble", plan.estimate.bubble}}},
       {"precision", name_of(experiment.config.precision)},
       {"slow_routes", nlohmann::ordered_json::array()},
-      {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides(experiment.model.experts() > 0)}};
+      {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides(experiment.config.parallel)}};
   for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;
+  for (size_t kind = 0; kind < sent.size(); ++kind)
+    result["sent_bytes"][Traffic::kNames[kind]] = std::llround(sent[kind]);
   for (const SlowRoute& route : plan.slow_routes)
     result["slow_routes"].push_back({{"description", route.description}, {"cost_s", route.lost_seconds}});
   if (by_op) {

@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <cstring>
-#include <map>
 #include <sstream>
 
 #include <fmt/format.h>
@@ -10,7 +8,7 @@
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/text.h>
-#include <lockstep/data/weights/safetensors.h>
+#include <lockstep/data/files/file.h>
 #include <lockstep/experiment/hugging_face/base_folder.h>
 #include <lockstep/nn/registries.h>
 #include <lockstep/train/checkpoint/reader.h>
@@ -19,59 +17,6 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The rectangles that all shards hold, by tensor.
-class StoredRectangles {
- public:
-  StoredRectangles(const fs::path& checkpoint, size_t shards) : checkpoint_(checkpoint) {
-    files_.reserve(shards);
-    for (size_t i = 0; i < shards; ++i) {
-      for (const StoredTensor& stored : files_.emplace_back(checkpoint / shard_name(i)).tensors()) {
-        const std::optional<RectangleName> name = RectangleName::parse(stored.name);
-        if (!name || stored.dtype != DType::f32 || stored.shape.size() != 2) {
-          fail(Category::io, "{} holds {}, which is no rectangle of a checkpoint",
-               files_.back().path().string(), stored.name);
-        }
-        blocks_[name->tensor].push_back(
-            {{{name->row, stored.shape[0]}, {name->column, stored.shape[1]}}, stored.bytes});
-      }
-      activity::beat();
-    }
-  }
-
-  void read(const std::string& tensor, const Rectangle& wanted, float* values) {
-    int64_t covered = 0;
-    for (const auto& [rectangle, bytes] : blocks_[tensor]) {
-      const Rectangle common{intersect(rectangle.rows, wanted.rows),
-                             intersect(rectangle.columns, wanted.columns)};
-      const auto index_in = [&](const Rectangle& whole, int64_t row) {
-        return (row - whole.rows.first) * whole.columns.count + common.columns.first - whole.columns.first;
-      };
-      for (int64_t row = common.rows.first; common.elements() > 0 && row < common.rows.end(); ++row) {
-        std::memcpy(values + index_in(wanted, row), &bytes[index_in(rectangle, row) * sizeof(float)],
-                    common.columns.count * sizeof(float));
-      }
-      if (common.elements() == 0) continue;
-      const size_t row_bytes = rectangle.columns.count * sizeof(float);
-      MappedFile::release(bytes.subspan((common.rows.first - rectangle.rows.first) * row_bytes,
-                                        common.rows.count * row_bytes));
-      covered += common.elements();
-    }
-    if (covered != wanted.elements()) {
-      fail(Category::config, "{} does not hold {} as this model needs it", checkpoint_.string(), tensor);
-    }
-  }
-
- private:
-  struct Stored {
-    Rectangle rectangle;
-    std::span<const std::byte> bytes;
-  };
-
-  fs::path checkpoint_;
-  std::vector<SafetensorsReader> files_;
-  std::map<std::string, std::vector<Stored>> blocks_;
-};
 
 // A file that cannot be read may be sound, so that is no reason to pass over its checkpoint.
 template <class Read>
@@ -109,11 +54,8 @@ std::string find_damage(const fs::path& checkpoint, const Manifest& manifest, co
 }  // namespace
 
 WeightSource Checkpoint::tensors(std::string_view kind) const {
-  return [rectangles = std::make_shared<StoredRectangles>(path, manifest.shards.size()),
-          prefix = std::string(kind) + "/"](const LogicalTensor& tensor, const Rectangle& rectangle,
-                                            float* values) {
-    rectangles->read(prefix + tensor.name, rectangle, values);
-  };
+  return ShardIndex::source_of(
+      index ? index : std::make_shared<ShardIndex>(path, manifest.shards.size(), nullptr), kind);
 }
 
 WeightSource Checkpoint::final_weights() const {
@@ -165,7 +107,9 @@ std::optional<Checkpoint> find_checkpoint(const CheckpointStore& store, const Wo
     if (damage.empty()) {
       for (const std::string& complaint : complaints)
         warn(fmt::format("{}; step {} is used instead", complaint, step));
-      return Checkpoint{path, *std::move(manifest), damaged_steps};
+      const auto index =
+          world.size() > 1 ? std::make_shared<ShardIndex>(path, manifest->shards.size(), &world) : nullptr;
+      return Checkpoint{path, *std::move(manifest), damaged_steps, index};
     }
     damaged_steps.push_back(step);
     complaints.push_back(fmt::format("{} is damaged: {}", path.string(), damage));

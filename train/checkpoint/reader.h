@@ -5,6 +5,7 @@
 #include <lockstep/distributed/transport/world.h>
 #include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/train/checkpoint/shard_index.h>
 #include <lockstep/train/checkpoint/store.h>
 
 namespace lockstep {
@@ -21,7 +22,8 @@ struct Checkpoint {
 
   std::filesystem::path path;
   Manifest manifest;
-  std::vector<int64_t> damaged_steps;  ///< Of the newer ones that were passed over.
+  std::vector<int64_t> damaged_steps;       ///< Of the newer ones that were passed over.
+  std::shared_ptr<const ShardIndex> index;  ///< If the ranks of a job have made one together.
 };
 
 /// The newest good checkpoint, with a warning for each damaged one that is newer. Nothing if there is none at

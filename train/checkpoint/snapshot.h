@@ -26,11 +26,10 @@ class Snapshot {
  private:
   struct Entry {
     std::string_view kind;
-    const float* values;  ///< What the piece's offset counts from.
+    const std::byte* values;  ///< What the piece's offset counts from.
+    DType dtype;
     Piece piece;
   };
-
-  float* values() const { return reinterpret_cast<float*>(memory_.get()); }
 
   Engine& engine_;
   const Optimizer& optimizer_;

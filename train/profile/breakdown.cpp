@@ -51,7 +51,7 @@ Breakdown Breakdown::of(const Timeline& timeline, int64_t steps) {
     const Instruction& instruction = *span.instruction;
     const double seconds = span.end - span.start;
     rest -= seconds;
-    if (instruction.stream == Stream::communication) {
+    if (instruction.stream != Stream::compute) {
       add(Part::exposed, op_and_phase(instruction), seconds);
       continue;
     }
@@ -59,9 +59,11 @@ Breakdown Breakdown::of(const Timeline& timeline, int64_t steps) {
     add(Part::ops, op_and_phase(instruction), seconds, cost);
     if (cost.flops > 0) add(Part::products, product_and_shape(instruction), seconds, cost);
   }
-  for (const Timeline::Span& span : timeline.on(Stream::communication))
-    add(Part::collectives, op_and_phase(*span.instruction), span.end - span.start,
-        Cost::of(*span.instruction));
+  for (const Stream stream : {Stream::communication, Stream::upload, Stream::download}) {
+    for (const Timeline::Span& span : timeline.on(stream))
+      add(Part::collectives, op_and_phase(*span.instruction), span.end - span.start,
+          Cost::of(*span.instruction));
+  }
   for (const Timeline::HostSpan& host : timeline.host()) {
     if (idle_row_of(host.task) == kRestRow) continue;
     const double seconds = idle_seconds(host, timeline.on(Stream::compute));

@@ -35,6 +35,7 @@ bool belongs_to_a_model(const fs::path& name) {
                               "preprocessor_config.json",
                               "video_preprocessor_config.json",
                               "processor_config.json",
+                              "chat_template.json",
                               "modules.json",
                               "sentence_bert_config.json",
                               "config_sentence_transformers.json"};

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cfloat>
 
 #include <lockstep/kernels/ops/update/update.h>
@@ -88,12 +89,33 @@ Kernel adamw_kernel(const AdamW& op, const Signature& signature, Context& contex
   };
 }
 
+Kernel stochastic_rounding_kernel(const RoundStochastically& op, const Signature& signature,
+                                  Context& context) {
+  constexpr int64_t kGroup = RoundStochastically::kGroup;
+  return [op, groups = signature.inputs[0].elements() / kGroup,
+          threads = context.threads](const KernelArgs& args) {
+    in_parallel(threads, groups, 4 * kGroup, [&](Share share) {
+      for (int64_t group = share.begin; group < share.end; ++group) {
+        const Words4 noise =
+            RoundStochastically::draw(op.key, op.first / kGroup + group, *args.in<int32_t>(1));
+        float values[kGroup];
+        for (int64_t i = 0; i < kGroup; ++i) {
+          values[i] = std::bit_cast<float>(RoundStochastically::rounded(
+              args.in<uint32_t>(0)[group * kGroup + i], noise.word[i / 2] >> (i % 2 * 16)));
+        }
+        copy(values, Output(args.outputs[0], DType::bf16) + group * kGroup, kGroup);
+      }
+    });
+  };
+}
+
 }  // namespace
 
 void add_update_kernels(KernelTable<Context>& table) {
   table.add(sum_squares_kernel);
   table.add(decide_update_kernel);
   table.add(adamw_kernel);
+  table.add(stochastic_rounding_kernel);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -116,7 +116,7 @@ class Product {
     if (!plans_.contains(alignments)) plans_[alignments] = make_plan(alignments, bias, args.workspace.size());
     const Plan& plan = plans_[alignments];
 
-    // Without the epilogue, the product is added to rows of the bias, so that it is still rounded once.
+    // Without the epilogue, the product is added to rows of the bias, which most kernels still round once.
     const bool starts_from_bias = bias != nullptr && !plan.fuses_bias;
     if (starts_from_bias) repeat_row(bias, result, signature_.outputs[0], context_.stream);
     set_epilogue(plan.fuses_bias ? bias : nullptr);

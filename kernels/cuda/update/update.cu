@@ -106,12 +106,44 @@ Kernel make_adamw(const AdamW& op, const Signature& signature, Context& context)
   };
 }
 
+// x, y [packs], which are the elements from `first` on.
+// Accesses: reads 1, writes 1, narrow 1 (the step).
+template <class F>
+__global__ void round_stochastically(const F* x, const int32_t* step, Pack<__nv_bfloat16, F::kSize>* y,
+                                     int64_t packs, uint64_t key, int64_t first) {
+  constexpr int kGroup = RoundStochastically::kGroup;
+  const int64_t at = thread_index();
+  if (at >= packs) return;
+  F values = x[at];
+  const int64_t element = first + at * F::kSize;
+  const Words4 words = RoundStochastically::draw(key, element / kGroup, *step);
+  const uint64_t noise = (element & kGroup / 2) == 0 ? uint64_t{words.word[1]} << 32 | words.word[0]
+                                                     : uint64_t{words.word[3]} << 32 | words.word[2];
+#pragma unroll
+  for (int i = 0; i < F::kSize; ++i) {
+    const auto own = static_cast<uint32_t>(noise >> (16 * ((element & (kGroup / 2 - 1)) + i)));
+    values[i] = __uint_as_float(RoundStochastically::rounded(__float_as_uint(values[i]), own));
+  }
+  y[at] = from_floats<Pack<__nv_bfloat16, F::kSize>>(values);
+}
+
+Kernel make_stochastic_rounding(const RoundStochastically& op, const Signature& signature, Context& context) {
+  return [op, count = signature.inputs[0].elements(), &context](const KernelArgs& args) {
+    with_pack_type<float>(count, {args.inputs[0], args.outputs[0]}, [&]<class F>(F) {
+      launch(round_stochastically<F>, one_thread_each(count / F::kSize), context.stream, args.in<F>(0),
+             args.in<int32_t>(1), args.out<Pack<__nv_bfloat16, F::kSize>>(0), count / F::kSize, op.key,
+             op.first);
+    });
+  };
+}
+
 }  // namespace
 
 void add_update_kernels(KernelTable<Context>& table) {
   table.add(make_sum_squares);
   table.add(make_decide_update);
   table.add(make_adamw);
+  table.add(make_stochastic_rounding);
 }
 
 }  // namespace lockstep::cuda

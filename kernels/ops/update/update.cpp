@@ -39,4 +39,11 @@ std::vector<TensorSpec> AdamW::infer(std::span<const TensorSpec> inputs) const {
   return outputs;
 }
 
+std::vector<TensorSpec> RoundStochastically::infer(std::span<const TensorSpec> inputs) const {
+  require(inputs.size() == 2 && inputs[0].dtype == DType::f32 && inputs[0].elements() % kGroup == 0 &&
+              first % kGroup == 0 && inputs[1] == TensorSpec{DType::i32, {1}},
+          "whole groups in fp32, and the step", inputs);
+  return {{DType::bf16, inputs[0].shape}};
+}
+
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/core/base/random.h>
 #include <lockstep/core/graph/op.h>
 #include <lockstep/kernels/ops/update/update_math.h>
 
@@ -49,6 +50,31 @@ struct AdamW final : Op {
 
   AdamWOptions options;
   DType working;
+};
+
+/// (FP32 x, int32 step [1]) -> x in BF16. Each element is rounded away from zero with the probability that
+/// makes the result unbiased, so that changes smaller than BF16's spacing still add up. x has whole groups.
+struct RoundStochastically final : Op {
+  static constexpr int kGroup = 8;  ///< Elements that one draw decides, with 16 bits each.
+
+  RoundStochastically(uint64_t key, int64_t first) : key(key), first(first) {}
+
+  std::string_view name() const override { return "round_stochastically"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
+
+  LOCKSTEP_HOST_DEVICE static Words4 draw(uint64_t key, int64_t group, int32_t step) {
+    return philox(key, {{static_cast<uint32_t>(group), static_cast<uint32_t>(group >> 32),
+                         static_cast<uint32_t>(step), 0}});
+  }
+
+  /// From and to the bits of an FP32, with the low 16 bits of `noise`.
+  LOCKSTEP_HOST_DEVICE static uint32_t rounded(uint32_t bits, uint32_t noise) {
+    constexpr uint32_t kExponent = 0x7F800000;
+    return (bits & kExponent) == kExponent ? bits : (bits + (noise & 0xFFFF)) & 0xFFFF0000;
+  }
+
+  uint64_t key;
+  int64_t first;  ///< The place of x among all the elements that have this key.
 };
 
 }  // namespace lockstep

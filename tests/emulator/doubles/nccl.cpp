@@ -151,8 +151,7 @@ void start_all_to_all(const std::vector<PointToPoint>& calls) {
     require(holds, ncclInvalidUsage,
             "a group is emulated only as an all-to-all: a send and a receive for each rank in turn");
   };
-  check(!calls.empty() &&
-        std::ssize(calls) == 2 * int64_t{Communicators::get(calls[0].communicator).group->self.size});
+  check(std::ssize(calls) == 2 * int64_t{Communicators::get(calls[0].communicator).group->self.size});
   const PointToPoint& first = calls[0];
   const Operands wholes{first.operands.send, calls[1].operands.receive};
   for (int i = 0; i < std::ssize(calls); ++i) {
@@ -266,7 +265,8 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   return nccl_call(__func__, [&] {
     require(open_group().has_value(), ncclInvalidUsage, "no group has been started");
-    start_all_to_all(*std::exchange(open_group(), std::nullopt));
+    if (const auto calls = *std::exchange(open_group(), std::nullopt); !calls.empty())
+      start_all_to_all(calls);
   });
 }
 

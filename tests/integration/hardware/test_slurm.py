@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import subprocess
@@ -156,6 +157,18 @@ def test_data_that_only_the_nodes_may_have_is_a_warning(job):
     assert "absent.h5" in warning
 
 
+def test_a_job_that_does_not_fit_is_refused_and_one_that_does_asks_for_its_memory(job):
+    job.config["model"] = {"model_type": "gpt2", "n_layer": 48, "n_embd": 2048, "n_head": 16}
+    small = ("--hardware=rtx4090", "train.micro_batch_size=1")
+    refused = sbatch(job, *small, nodes=1, gpus=1).failed(
+        "memory", "parallel.offload=optimizer", "--hardware"
+    )
+    assert refused.stdout == ""
+    # Its 2.52 billion parameters take 12 bytes each for the state, and as many for its snapshot.
+    found = directives(sbatch(job, *small, "parallel.offload=optimizer", nodes=1, gpus=1))
+    assert found["mem"] == f"{math.ceil(2.52e9 * 24 / 2**30) + 8}G"
+
+
 class Rehearsal:
     """Runs a batch script against stand-ins for SLURM's commands."""
 
@@ -189,6 +202,23 @@ def test_users_text_stays_text(job):
     assert folder == str(job.folder)
     assert words[-5:] == [str(BIN / "lockstep"), "train", "experiment.yaml", "output=run", f"output={text}"]
     assert re.findall(r"^#SBATCH --nodes.*", rehearsal.script, re.MULTILINE) == ["#SBATCH --nodes=2"]
+
+
+@pytest.mark.parametrize(
+    ("image", "start"),
+    [
+        ("my image.sif", ["apptainer", "exec", "--bind"]),
+        ("registry#image:1", ["--container-image=registry#image:1"]),
+    ],
+)
+def test_the_set_up_file_comes_first_and_the_ranks_run_in_the_container(job, image, start):
+    (job.folder / "set up.sh").write_text("export GREETING=hello")
+    rehearsal = Rehearsal(job, "--setup=set up.sh", f"--container={image}")
+    greeting, *words = rehearsal.run('printf "%s\\0" "$GREETING" "$@"').stdout.decode().split("\0")[:-1]
+    assert greeting == "hello"
+    assert words[3 : 3 + len(start)] == start
+    assert image in " ".join(words)
+    assert words[-4:] == ["lockstep", "train", "experiment.yaml", "output=run"]
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,8 @@ def test_a_multimodal_folder_trains_its_text_and_carries_the_rest(experiment, fa
         stored["mtp.fc.weight"] = np.arange(6, dtype=np.float16).reshape(2, 3)
         save_file(stored, job.folder / "model/model.safetensors", {"format": "pt"})
     (job.folder / "model/preprocessor_config.json").write_text('{"image_processor_type": "OfItsOwn"}')
+    (job.folder / "model/chat_template.json").write_text('{"chat_template": "of its own"}')
+    (job.folder / "model/generation_config.json").unlink()
     run = job.train(layout=Layout(tensor=2))
     assert_follows(run, row_by_row.train(model, "masked"))
     assert_same_function(row_by_row.load(run.output / "model"), model)
@@ -180,6 +182,11 @@ def test_a_multimodal_folder_trains_its_text_and_carries_the_rest(experiment, fa
     assert "OfItsOwn" in (run.output / "model/preprocessor_config.json").read_text()
     (job.folder / "model").rename(job.folder / "moved")
     job.command("export", run.output, "out").failed("data", "which is gone", "--base")
+    job.command("export", run.output, "out", "--base=moved").succeeded()
+    assert "of its own" in (job.folder / "out/chat_template.json").read_text()
+    assert json.loads((job.folder / "out/generation_config.json").read_text())["eos_token_id"] == 2
+    save_file(stored | {carried[0]: stored[carried[0]] + 1}, job.folder / "moved/model.safetensors")
+    job.command("export", run.output, "other", "--base=moved").failed("data", "is not the folder")
 
 
 @pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])

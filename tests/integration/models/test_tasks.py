@@ -85,6 +85,24 @@ def test_bf16_stays_near_fp32(tmp_path, name):
     assert drift > UNIT_ROUNDOFF["bf16"] / 100, "this close, the run cannot have been rounded to 16 bits"
 
 
+def test_robertas_padding_token_takes_no_position_within_a_text(tmp_path):
+    import torch
+
+    import torch_tasks
+
+    job = Task("xlm_roberta_classifier", tmp_path)
+    job.rewrite_data(
+        lambda datasets: {"tokens": np.where(datasets["tokens"] % 5 == 1, 1, datasets["tokens"])}
+    )
+    model = torch_tasks.load(job.case, tmp_path / "model", torch.float64)
+    rows = torch_tasks.samples(job.case, "eval", torch.float64)
+    name = next(name for name in rows if name in {"input_ids", "tokens"})
+    rows[name] = torch.where(rows[name] % 5 == 1, 1, rows[name])
+    expected = torch_tasks.evaluate(job.case, model, rows)["eval_loss"]
+    assert abs(expected - job.expected["initial_eval_loss"]) > 1e-3
+    assert job.evaluate()["eval_loss"] == pytest.approx(expected, abs=1e-5)
+
+
 def test_statistics_momenta_and_the_average_resume_to_the_same_bits(tmp_path):
     job = Task("convnet_ema", tmp_path)
     overrides = ("data.shuffle=true", "data.flip=true", "data.pad=1", "model.dropout=0.2")

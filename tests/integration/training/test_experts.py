@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from harness import FP32_TOLERANCE, Layout, assert_close, assert_same_bits, needs_emulator
 from modern import assert_follows, assert_same_function, job_for
+from modern_cases import MIXTURES
 
 EXPERTS_APART = Layout(data=2, expert=2)
 LAYOUTS = [
@@ -52,6 +53,21 @@ def test_the_gradients_of_routers_and_of_experts_are_the_same_on_every_layout(ex
         run = job.train("train.steps=4", layout=layout)
         assert_follows(run, curves)
     assert_same_function(row_by_row.load(run.output / "model"), model)
+
+
+def test_nothing_is_balanced_unless_a_config_asks_for_it(experiment):
+    import row_by_row
+
+    job = job_for(experiment, "mixtral", output_router_logits=False)
+    curves = row_by_row.train(row_by_row.load(job.folder / "model"), "masked", steps=2)
+    assert curves.pop("model/balance_loss") == [0, 0]
+    plain = job.train("train.steps=2")
+    assert_follows(plain, curves)
+    assert not plain["model/balance_loss"]
+    assert job.train("train.steps=1", "model.router_aux_loss_coef=0.05")["model/balance_loss"][0] > 0.1
+
+    job.config["model"] = {"model_type": "deepseek_v3"} | MIXTURES["deepseek_v3"] | {"bias_update_rate": None}
+    assert not job.train("train.steps=1").weights()["model.layers.1.mlp.gate.e_score_correction_bias"].any()
 
 
 @pytest.mark.parametrize("emulated", [False, pytest.param(True, marks=needs_emulator)])
@@ -221,9 +237,10 @@ def test_published_quantized_folders_are_widened(experiment, family, keys, metho
     assert "quantization_config" not in (run.output / "model/config.json").read_text()
 
 
-def test_dense_names_of_layers_adapt_the_experts(experiment):
+@pytest.mark.parametrize("targets", ["gate_proj, up_proj", "w1, w3"])
+def test_other_names_of_layers_adapt_the_experts(experiment, targets):
     job = job_for(experiment, "mixtral")
-    run = job.train("finetune.lora={rank: 2, targets: [gate_proj, up_proj]}", "train.steps=2")
+    run = job.train(f"finetune.lora={{rank: 2, targets: [{targets}]}}", "train.steps=2")
     start = load_file(job.folder / "model/model.safetensors")
     changed = {name.split(".")[-2] for name, values in run.weights().items() if (values != start[name]).any()}
     assert changed == {"w1", "w3"}

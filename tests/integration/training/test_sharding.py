@@ -2,6 +2,7 @@
 
 import os
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -124,7 +125,13 @@ def draw_job(seed):
         sequence=tensor > 1 and draw.random() < 0.6,
         recompute=draw.choice(["none", "selective", "full"]),
     )
-    return model, layout, draw.randrange(1, 14)
+    batch_size = draw.randrange(1, 14)
+    context = 2 if heads // tensor == 2 and layout.ranks <= 4 else 1
+    return (
+        model,
+        replace(layout, context=context, offload=draw.choice(["none", "optimizer", "all"])),
+        batch_size,
+    )
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LOCKSTEP_LAYOUT_DRAWS", "16"))))
