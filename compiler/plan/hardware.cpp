@@ -79,11 +79,14 @@ double Hardware::product_seconds(const Instruction& kernel, const Cost& cost) co
   const auto attention = target.kind == DeviceKind::cuda
                              ? cuda::attention_route(*kernel.op, kernel.signature, target.compute_capability)
                              : std::nullopt;
-  constexpr double kCudnnShare = 0.75;  // of the 16-bit products' rate
   if (!attention) return cost.flops / flops_in(kernel.signature.inputs[0].dtype);
-  if (attention->route == cuda::AttentionRoute::cudnn) return cost.flops / (kCudnnShare * half_flops);
-  return cost.flops /
-         (attention->route == cuda::AttentionRoute::flash ? flash_flops : kTiledShare * fp32_flops);
+  if (attention->route == cuda::AttentionRoute::tiled) return cost.flops / (kTiledShare * fp32_flops);
+  // Backward counts five products, but sums that repeat their bits take more.
+  constexpr double kBackwardShare = 0.62;
+  constexpr double kCudnnShare = 0.7;  // of the 16-bit products' rate
+  const double forward =
+      attention->route == cuda::AttentionRoute::cudnn ? kCudnnShare * half_flops : flash_flops;
+  return cost.flops / (forward * (kernel.origin.backward && !kernel.origin.recomputed ? kBackwardShare : 1));
 }
 
 double Hardware::kernel_seconds(const Instruction& kernel, const Cost& cost) const {

@@ -1,4 +1,5 @@
 #include <deque>
+#include <set>
 
 #include <lockstep/compiler/plan/job_plan.h>
 #include <lockstep/compiler/plan/micro_batch.h>
@@ -14,19 +15,26 @@ JobPlan verify_as_given(const Experiment& experiment, const Layout& layout, cons
   std::deque<CollectiveOrder> orders;
   std::vector<std::vector<const CollectiveOrder*>> by_trial;
   const int peers = layout.peers();
+  const auto add_rank = [&](int rank) {
+    const std::unique_ptr<RankProgram> program = survey.add(rank);
+    program->verify();
+    const std::vector<Routine> trials = program->trials();
+    by_trial.resize(trials.size(), std::vector<const CollectiveOrder*>(layout.ranks));
+    for (size_t i = 0; i < trials.size(); ++i)
+      by_trial[i][rank] = &orders.emplace_back(collective_order_of(program->program(), trials[i]));
+  };
+  // The other peers are like the first, unless they must run passes of the same sizes as the last.
+  const int first_beside_the_last = peers - layout.parallel.context * layout.parallel.expert;
   for (int stage = 0; stage < layout.parallel.pipeline; ++stage) {
-    for (int peer = 0; peer < peers; ++peer) {
+    for (const int peer : std::set{0, peers - 1}) {
+      for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group)
+        add_rank(survey.rank_at(stage, peer, in_group));
+    }
+    for (int peer = 1; peer < peers - 1; ++peer) {
+      const int like = peer < first_beside_the_last ? 0 : peers - 1;
       for (int in_group = 0; in_group < layout.parallel.tensor; ++in_group) {
-        if (peer > 0 && peer < peers - 1) {
-          for (auto& ranks : by_trial) ranks.push_back(ranks[survey.rank_at(stage, 0, in_group)]);
-          continue;
-        }
-        const std::unique_ptr<RankProgram> program = survey.add(survey.rank_at(stage, peer, in_group));
-        program->verify();
-        const std::vector<Routine> trials = program->trials();
-        by_trial.resize(trials.size());
-        for (size_t i = 0; i < trials.size(); ++i)
-          by_trial[i].push_back(&orders.emplace_back(collective_order_of(program->program(), trials[i])));
+        for (auto& ranks : by_trial)
+          ranks[survey.rank_at(stage, peer, in_group)] = ranks[survey.rank_at(stage, like, in_group)];
       }
     }
   }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <fstream>
 
 #include <unistd.h>
@@ -9,7 +10,7 @@ namespace lockstep {
 namespace {
 
 // What the process holds before it has a tensor depends on the libraries that it was built with.
-// The rest is for MPI, the files' buffers, and oneDNN's packing buffers for each thread.
+// The rest is for MPI, the buffers of files and of the export, and oneDNN's packing buffers for each thread.
 const size_t kResidentAtStart = [] {
   size_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
@@ -17,13 +18,17 @@ const size_t kResidentAtStart = [] {
 }();
 
 size_t cpu_reserve(int threads) {
-  return kResidentAtStart + (static_cast<size_t>(24 + 4 * threads) << 20);
+  return kResidentAtStart + (static_cast<size_t>(36 + 4 * threads) << 20);
 }
 
 }  // namespace
 
 size_t snapshot_bytes(const RankProgram& program, const Config& config) {
-  if (program.target().kind == DeviceKind::cpu && config.checkpoint.every == 0) return 0;
+  const auto is_on_host = [&](const LastingPart& part) {
+    return program.target().kind == DeviceKind::cpu || program.program().states[part.own.state].is_on_host;
+  };
+  if (config.checkpoint.every == 0 && std::ranges::all_of(program.optimizer()->lasting(), is_on_host))
+    return 0;
   size_t bytes = 0;
   for (const LastingPart& part : program.optimizer()->lasting())
     bytes += part.bucket().owned.count * size_of(part.own.spec.dtype);

@@ -36,8 +36,8 @@ struct MemoryNeed {
   bool is_on_gpu = false;
 };
 
-/// Of the copy that a checkpoint is written from. A CPU that does not save by steps has none, and writes from
-/// where the values are.
+/// Of the copy that a checkpoint is written from. A run that does not save by steps has none if the
+/// values are in the host's memory, and writes from where they are.
 size_t snapshot_bytes(const RankProgram& program, const Config& config);
 
 /// What the fullest rank needs at least, from arithmetic alone: its weights, gradients and optimizer state.

@@ -50,8 +50,10 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, S
     for (layout.parallel.zero = least_zero; layout.parallel.zero <= most_zero; ++layout.parallel.zero) {
       const std::optional<JobPlan> plan = consider(layout);
       // Very small passes are slow, so saving more can pay until they have a few thousand tokens.
+      // Where every pass streams the weights from the host, none is large enough.
+      const int64_t enough = layout.parallel.offload == Offload::all ? INT64_MAX : 2048;
       if (plan &&
-          (plan->passes() == 1 || plan->micro_batch() * size_in_tokens(*experiment.train_format) >= 2048))
+          (plan->passes() == 1 || plan->micro_batch() * size_in_tokens(*experiment.train_format) >= enough))
         most_zero = layout.parallel.zero - 1;
     }
   }

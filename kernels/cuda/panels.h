@@ -114,7 +114,8 @@ __device__ void add_products(float (&c)[OwnRows][OwnColumns], int n, const Chunk
 template <class T, bool AAcross, bool BAcross, int OwnRows, int OwnColumns, class A, class B>
 __device__ void multiply_panels(float (&sums)[OwnRows][OwnColumns], const A& a, int row, const B& b,
                                 int column) {
-#pragma unroll
+  // Wholly unrolled, the addresses of two such operands leave the sums too few registers.
+#pragma unroll(AAcross ? 2 : 4)
   for (int k = 0; k < kPanelWidth; k += 16) {
     Chunk left[OwnRows / 2];
 #pragma unroll

@@ -102,6 +102,10 @@ class Llama final : public LanguageModel {
 
 }  // namespace
 
+Tensor LlamaMlp::forward(Tensor x) const {
+  return down_(glu(gate_and_up_(x), activation_));
+}
+
 LlamaMlp::LlamaMlp(const Scope& scope, const LlamaConfig& c, int64_t inner_width)
     : Module(scope),
       activation_(c.activation),

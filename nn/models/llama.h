@@ -10,7 +10,7 @@ class LlamaMlp final : public Module {
   LlamaMlp(const Scope& scope, const LlamaConfig& c, int64_t inner_width);
 
  private:
-  Tensor forward(Tensor x) const override { return down_(glu(gate_and_up_(x), activation_)); }
+  Tensor forward(Tensor x) const override;
 
   ActivationKind activation_;
   ColumnLinear gate_and_up_;

@@ -122,6 +122,7 @@ optimizer:
   lr: 0.001
   weight_decay: 0.0
   clip_norm: 0.0
+  state_precision: fp32
 schedule:
   type: constant
   warmup_steps: 0
@@ -130,8 +131,11 @@ parallel:
   tensor: 1
   pipeline: 1
   interleave: 1
+  context: 1
+  expert: 1
   zero: 0
   sequence: false
+  offload: none
   bucket_size: "32MiB"
 checkpoint:
   every: 0

@@ -93,7 +93,9 @@ def read_kernels(path, sm=90):
         if kind == PTX:
             counts.update(accesses(image))
     readable = subprocess.check_output(["c++filt", "--no-params"], input="\n".join(stacks), text=True)
-    plain = re.sub(r"lockstep::(cuda::(flash::)?)?|\(anonymous namespace\)::", "", readable).splitlines()
+    plain = re.sub(
+        r"lockstep::(cuda::(flash::|tiles::)?)?|\(anonymous namespace\)::", "", readable
+    ).splitlines()
     return [
         Kernel(
             *re.fullmatch(r"(\w+)(.*)", name).groups(),

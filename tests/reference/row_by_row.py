@@ -50,8 +50,10 @@ class Routing:
         self.config = model.config.get_text_config()
         self.routers = [layer for layer in model.modules() if type(layer).__name__.endswith("Router")]
         self.calls, self.loads = defaultdict(list), defaultdict(int)
-        for router in self.routers:
+        self.hooks = [
             router.register_forward_hook(lambda layer, _, result: self.calls[layer].append(result))
+            for router in self.routers
+        ]
 
     def balance_of_row(self, scored):
         """The sum, over its tokens that have a target, of the side loss."""
@@ -134,8 +136,8 @@ def train(model, data, make_optimizer=adamw, steps=TRAIN["steps"]):
             metrics |= {"model/balance_loss": balance} | routing.end_step(not hasattr(model, "peft_config"))
         for key, value in metrics.items():
             curves[key].append(torch.as_tensor(value).item())
-    for router in routing.routers:
-        router._forward_hooks.clear()
+    for hook in routing.hooks:
+        hook.remove()
     return curves
 
 

@@ -46,7 +46,7 @@ std::string describe_memory(const JobPlan& plan, const Cluster& cluster) {
     text += fmt::format("  {:<12}{:>12}\n", name, format_size(bytes));
   text += fmt::format("  {:<12}{:>12} of {}: it {}\n", "peak", format_size(plan.memory.peak()),
                       format_size(cluster.hardware.memory_bytes), plan.fits ? "fits" : "does not fit");
-  if (plan.memory.is_on_gpu)
+  if (plan.memory.is_on_gpu && plan.memory.snapshot > 0)
     text += fmt::format("  and {} of its host's, for checkpoints\n", format_size(plan.memory.snapshot));
   if (plan.memory.is_on_gpu && plan.memory.offloaded > 0)
     text +=

@@ -29,8 +29,8 @@ Snapshot::Snapshot(Engine& engine) : engine_(engine), optimizer_(*engine.program
 }
 
 void Snapshot::take() {
-  if (!is_copy()) return;
   Executor& executor = engine_.executor;
+  if (!is_copy()) return executor.drain();
   std::byte* to = memory_.get();
   for (const LastingPart& part : optimizer_.lasting()) {
     const Range owned = part.bucket().owned;

@@ -13,7 +13,7 @@ enum class ChunkStep { prepare, write_output, find_gradients, add_up_group };
 /// The steps in which chunks do not wait for each other.
 // Accesses: exempt (its products bound it).
 template <class Team, ChunkStep Step>
-__global__ void __launch_bounds__(kBlock) scan_chunks(ScanCall call) {
+__global__ void __launch_bounds__(kBlock, 2) scan_chunks(ScanCall call) {
   const int chunks = call.memory.chunks;
   const int lane_step = Step == ChunkStep::add_up_group ? call.options.group() : 1;
 #pragma unroll 1
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kBlock) scan_chunks(ScanCall call) {
 /// A block takes a band of one lane's state through all chunks. The second layer of the grid goes backward.
 // Accesses: exempt (each chunk waits for the one before).
 template <class Team>
-__global__ void __launch_bounds__(kBlock) carry_states(ScanCall call) {
+__global__ void __launch_bounds__(kBlock, 2) carry_states(ScanCall call) {
   const int lane = Team::index();
   const int first = static_cast<int>(blockIdx.y) * Team::kSide;
 #pragma unroll 1

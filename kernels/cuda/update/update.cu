@@ -108,31 +108,32 @@ Kernel make_adamw(const AdamW& op, const Signature& signature, Context& context)
 
 // x, y [packs], which are the elements from `first` on.
 // Accesses: reads 1, writes 1, narrow 1 (the step).
-template <class F>
-__global__ void round_stochastically(const F* x, const int32_t* step, Pack<__nv_bfloat16, F::kSize>* y,
-                                     int64_t packs, uint64_t key, int64_t first) {
+template <class P>
+__global__ void round_stochastically(const Floats<P>* x, const int32_t* step, P* y, int64_t packs,
+                                     uint64_t key, int64_t first) {
   constexpr int kGroup = RoundStochastically::kGroup;
   const int64_t at = thread_index();
   if (at >= packs) return;
-  F values = x[at];
-  const int64_t element = first + at * F::kSize;
-  const Words4 words = RoundStochastically::draw(key, element / kGroup, *step);
-  const uint64_t noise = (element & kGroup / 2) == 0 ? uint64_t{words.word[1]} << 32 | words.word[0]
-                                                     : uint64_t{words.word[3]} << 32 | words.word[2];
+  Floats<P> values = x[at];
+  const int64_t element = first + at * P::kSize;
+  const Words4 draw = RoundStochastically::draw(key, element / kGroup, *step);
+  const uint64_t low = uint64_t{draw.word[1]} << 32 | draw.word[0];
+  const uint64_t high = uint64_t{draw.word[3]} << 32 | draw.word[2];
 #pragma unroll
-  for (int i = 0; i < F::kSize; ++i) {
-    const auto own = static_cast<uint32_t>(noise >> (16 * ((element & (kGroup / 2 - 1)) + i)));
-    values[i] = __uint_as_float(RoundStochastically::rounded(__float_as_uint(values[i]), own));
+  for (int i = 0; i < P::kSize; ++i) {
+    const int place = P::kSize == kGroup ? i : static_cast<int>((element + i) % kGroup);
+    const auto noise =
+        static_cast<uint32_t>((place < kGroup / 2 ? low : high) >> (16 * (place % (kGroup / 2))));
+    values[i] = __uint_as_float(RoundStochastically::rounded(__float_as_uint(values[i]), noise));
   }
-  y[at] = from_floats<Pack<__nv_bfloat16, F::kSize>>(values);
+  y[at] = from_floats<P>(values);
 }
 
 Kernel make_stochastic_rounding(const RoundStochastically& op, const Signature& signature, Context& context) {
   return [op, count = signature.inputs[0].elements(), &context](const KernelArgs& args) {
-    with_pack_type<float>(count, {args.inputs[0], args.outputs[0]}, [&]<class F>(F) {
-      launch(round_stochastically<F>, one_thread_each(count / F::kSize), context.stream, args.in<F>(0),
-             args.in<int32_t>(1), args.out<Pack<__nv_bfloat16, F::kSize>>(0), count / F::kSize, op.key,
-             op.first);
+    with_pack_type<__nv_bfloat16>(count, {args.inputs[0], args.outputs[0]}, [&]<class P>(P) {
+      launch(round_stochastically<P>, one_thread_each(count / P::kSize), context.stream,
+             args.in<Floats<P>>(0), args.in<int32_t>(1), args.out<P>(0), count / P::kSize, op.key, op.first);
     });
   };
 }

@@ -96,7 +96,7 @@ def test_memory_traffic_and_bubble_follow_arithmetic(job):
         "tensor": passes * all_reduces * 2 * stream * 7 / 8,
         "data": (4 + 2) * held * 3 / 4,
         "pipeline": passes * stream,
-    }
+    } | dict.fromkeys(["expert", "context", "host"], 0)
     assert result["sent_bytes"] == pytest.approx(sent, rel=5e-3)
     # The first stage runs once and then waits for the last, which has the head. Transfers add to that.
     first, last = 4 * layer, 4 * layer + 128256 * width
@@ -104,7 +104,7 @@ def test_memory_traffic_and_bubble_follow_arithmetic(job):
     transfers = 2 * passes * stream / 40e9 / result["estimate"]["step_s"]
     assert result["estimate"]["pipeline_bubble"] == pytest.approx(idle + transfers, abs=0.02)
     # The last stage's products and links, one after another. Attention and the small kernels come on top.
-    one_pass = 6 * last * tokens / 8 / 640e12 + sent["tensor"] / passes / 360e9 + 2 * stream / 40e9
+    one_pass = 6 * last * tokens / 8 / 760e12 + sent["tensor"] / passes / 350e9 + 2 * stream / 40e9
     assert 1 < result["estimate"]["step_s"] / ((passes + 1) * one_pass) < 1.25
 
 
@@ -116,7 +116,7 @@ def test_the_text_labels_its_estimate(job):
     )
     for words in ("2 data x 1 tensor x 2 pipeline", "optimizer", "it fits", "no deadlock", "pipeline bubble"):
         assert words in text
-    assert "An estimate, not a measurement, for a100: 200 TFLOP/s" in text
+    assert "An estimate, not a measurement, for a100: 248 TFLOP/s" in text
 
 
 @pytest.mark.parametrize(
@@ -140,8 +140,19 @@ def test_a_job_that_does_not_fit_is_told_a_change_that_does(job, memory, given, 
 
 @pytest.mark.parametrize("auto", [[], ["--auto"]])
 def test_a_job_that_no_layout_fits_is_told_so(job, auto):
-    run = plan(job, *PLAIN, "--ranks", "8", "--no-data", "--device-memory", "8GiB", *auto, config=LLAMA_70B)
+    run = plan(job, *PLAIN, "--ranks", "8", "--no-data", "--device-memory", "2.5GiB", *auto, config=LLAMA_70B)
     run.failed("memory", "No layout of 8 ranks fits")
+
+
+def test_the_refusal_names_other_ways_to_fit(job):
+    options = ("--no-data", "--device-memory=24GiB", "data.seq_len=2048", "parallel.zero=0")
+    config = ROOT / "examples/llama-8b.yaml"
+    plan(job, *options, "--ranks=1", config=config).failed(
+        "memory", "The smallest change that fits: parallel.offload=all"
+    )
+    plan(job, *options, "--ranks=1", "device=cpu", "checkpoint.every=0", config=config).failed(
+        "memory", "No layout of 1 rank fits, but one of 8 does"
+    )
 
 
 def test_auto_finds_a_layout_that_fits_and_beats_the_obvious_ones(job):
@@ -223,6 +234,48 @@ def test_the_examples_fit(job, example, ranks):
     ]
     script = (ROOT / f"examples/{example}.sbatch").read_text()
     assert f"--nodes={ranks // 8}\n" in script
+
+
+@pytest.mark.parametrize(
+    ("options", "choice"),
+    [
+        (["--ranks=1", "--hardware=rtx4090", "data.seq_len=2048"], "parallel.offload=all"),
+        (
+            [
+                "--ranks=8",
+                "--device-memory=8GiB",
+                "data.seq_len=32768",
+                "model.num_hidden_layers=2",
+                "model.num_attention_heads=4",
+                "model.num_key_value_heads=4",
+                "model.hidden_size=512",
+                "model.intermediate_size=262144",
+                "model.vocab_size=99",
+            ],
+            "parallel.context=",
+        ),
+    ],
+    ids=["offload", "context"],
+)
+def test_the_search_finds_room_for_large_models_and_long_rows(job, options, choice):
+    found = plan_json(
+        job, *options, "train.batch_size=1", "--no-data", "--auto", config=ROOT / "examples/llama-8b.yaml"
+    )
+    assert found["fits"]
+    assert any(override.startswith(choice) for override in found["overrides"])
+
+
+def test_groups_that_run_packed_passes_together_are_verified_together(job):
+    config = ROOT / "examples/qwen3-30b-a3b.yaml"
+    small = [
+        "model.num_hidden_layers=2",
+        "data.seq_len=256",
+        "train.batch_size=8",
+        "train.micro_batch_size=2",
+    ]
+    assert plan_json(
+        job, *small, "parallel={context: 2, expert: 2}", "--ranks=16", "--no-data", config=config
+    )["fits"]
 
 
 @needs_emulator

@@ -28,6 +28,7 @@ class Streams:
 
 
 FLASH = {"flash_forward", "flash_key_value_gradients", "flash_prompt", "flash_query_gradients"}
+OTHERS_ON_TENSOR_CORES = {"grouped_on_tensor_cores", "scan_chunks", "carry_states"}
 
 # The comment above each kernel, as docs/contributing/ops.md describes it.
 PROMISE = re.compile(
@@ -113,7 +114,8 @@ def test_flash_attention_runs_on_tensor_cores_within_its_registers(sm):
         pytest.skip(f"the build has no code for sm_{sm}")
     flash = [kernel for kernel in kernels if kernel.name in FLASH]
     assert {kernel.name for kernel in flash} == FLASH
-    assert [kernel for kernel in kernels if kernel.hmma] == flash
+    assert all(kernel.hmma for kernel in flash)
+    assert {kernel.name for kernel in kernels if kernel.hmma} == FLASH | OTHERS_ON_TENSOR_CORES
     assert local_memory_problems(flash) == []
 
 

@@ -19,8 +19,6 @@ def test_a_resumed_rank_opens_only_its_own_shard(experiment):
     job, layout = experiment("llama"), Layout(data=4, zero=1)
     job.train("train.steps=1", layout=layout, output="run")
     log = job.folder / "reads"
-    job.train(
-        "train.steps=2", layout=layout, output="run", env=file_fault("^(open|read) .*step-0*1/shard", log=log)
-    )
+    job.train("train.steps=2", layout=layout, output="run", env=file_fault("^open .*step-0*1/shard", log=log))
     shards = Counter((line.split()[0], line[-len("0.safetensors")]) for line in log.read_text().splitlines())
     assert shards.keys() == {(str(rank), str(rank)) for rank in range(4)}

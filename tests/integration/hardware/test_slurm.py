@@ -159,7 +159,8 @@ def test_data_that_only_the_nodes_may_have_is_a_warning(job):
 
 def test_a_job_that_does_not_fit_is_refused_and_one_that_does_asks_for_its_memory(job):
     job.config["model"] = {"model_type": "gpt2", "n_layer": 48, "n_embd": 2048, "n_head": 16}
-    small = ("--hardware=rtx4090", "train.micro_batch_size=1")
+    (job.folder / "experiment.yaml").write_text(json.dumps(job.config))
+    small = ("--hardware=rtx4090", "device=cuda", "train.micro_batch_size=1", "checkpoint.every=5")
     refused = sbatch(job, *small, nodes=1, gpus=1).failed(
         "memory", "parallel.offload=optimizer", "--hardware"
     )

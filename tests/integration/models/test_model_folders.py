@@ -111,7 +111,7 @@ def test_unknown_rope_scaling_is_refused(experiment):
 @pytest.mark.parametrize(
     ("name", "settings", "words"),
     [
-        ("mistral", {"model_type": "mixtral"}, ["model_type", "mixtral"]),
+        ("mistral", {"model_type": "jamba"}, ["model_type", "jamba"]),
         ("mistral", {"hidden_act": "gelu"}, ["hidden_act", "gelu"]),
         ("qwen2", {"rope_scaling": {"type": "dynamic", "factor": 4.0}}, ["rope_scaling", "dynamic"]),
         ("qwen2", {"quantization_config": {"quant_method": "awq"}}, ["quantization_config"]),

@@ -60,6 +60,7 @@ def test_both_models_have_as_many_parameters(tmp_path, name):
     import torch
 
     from pytorch_models import Decoder, padded
+    from transformers_model import TransformersDecoder
 
     workload, config = WORKLOADS[name], tmp_path / "experiment.yaml"
     config.write_text(json.dumps(contenders.experiment(workload, tmp_path / "none.h5", tmp_path / "run")))
@@ -67,8 +68,17 @@ def test_both_models_have_as_many_parameters(tmp_path, name):
     planned = json.loads(subprocess.run(plan, stdout=subprocess.PIPE, check=False).stdout)
     model = workload.model
     with torch.device("meta"):
-        decoder = Decoder(model, workload.length)
-    padding = (padded(model.vocabulary) - model.vocabulary) * model.width * (1 if model.tied else 2)
+        decoder = (
+            Decoder(model, workload.length)
+            if model.is_handwritten
+            else TransformersDecoder(model, workload.length, loops_over_experts=False)
+        )
+    padding = (
+        model.is_handwritten
+        * (padded(model.vocabulary) - model.vocabulary)
+        * model.width
+        * (1 if model.tied else 2)
+    )
     assert sum(weight.numel() for weight in decoder.parameters()) - padding == planned["parameters"]
 
 
