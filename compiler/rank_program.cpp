@@ -278,8 +278,10 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
   options.context = mesh_.context;
   options.short_length = experiment_.model.traits.short_length;
   options.unplaced_token = experiment_.model.traits.unplaced_token;
-  if (routine.split.packing())
-    options.packing = {narrow<int32_t>(format.inputs.columns()), rows.typical_length};
+  if (routine.split.packing()) {
+    const auto longest = narrow<int32_t>(format.inputs.columns());
+    options.packing = {longest, rows.typical_length > 0 ? rows.typical_length : longest};
+  }
   options.skips_unscored =
       purpose != Purpose::predict && objective_.has_chunked_head() &&
       rows.target_share * (routine.split.packing() ? 1 : rows.real_share) < kShareWorthSkipping;

@@ -120,8 +120,8 @@ double Cluster::collective_seconds(const Collective& collective) const {
   double hops = is_transfer ? 1 : size - 1;
   if (collective.kind == Collective::Kind::all_reduce) hops = 2 * std::log2(size);
   const double bytes = bytes_exchanged(collective);
-  return hardware.start_seconds + hardware.hop_seconds * hops +
-         (bytes + std::sqrt(bytes * hardware.ramp_bytes)) / rate;
+  return hardware.start_seconds + hardware.hop_seconds * hops + bytes / rate +
+         std::sqrt(bytes * hardware.ramp_bytes) / hardware.node_rate;
 }
 
 std::string Hardware::description(DType precision) const {

@@ -61,7 +61,7 @@ struct Hardware {
   double launch_seconds = 0;  ///< For each kernel.
   double start_seconds = 0;   ///< For each collective, and each copy to or from the host.
   double hop_seconds = 0;     ///< For each round of a collective.
-  double ramp_bytes = 0;      ///< A collective that sends this much gets half of the link's rate.
+  double ramp_bytes = 0;      ///< A collective that sends this much within a node gets half of that rate.
 };
 
 /// What a job is planned for.

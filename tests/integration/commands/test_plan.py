@@ -104,7 +104,9 @@ def test_memory_traffic_and_bubble_follow_arithmetic(job):
     transfers = 2 * passes * stream / 40e9 / result["estimate"]["step_s"]
     assert result["estimate"]["pipeline_bubble"] == pytest.approx(idle + transfers, abs=0.02)
     # The last stage's products and links, one after another. Attention and the small kernels come on top.
-    one_pass = 6 * last * tokens / 8 / 760e12 + sent["tensor"] / passes / 350e9 + 2 * stream / 40e9
+    each = sent["tensor"] / passes / all_reduces
+    in_node = all_reduces * (each + (each * 4e6) ** 0.5) / 350e9
+    one_pass = 6 * last * tokens / 8 / 760e12 + in_node + 2 * stream / 40e9
     assert 1 < result["estimate"]["step_s"] / ((passes + 1) * one_pass) < 1.25
 
 
@@ -241,17 +243,7 @@ def test_the_examples_fit(job, example, ranks):
     [
         (["--ranks=1", "--hardware=rtx4090", "data.seq_len=2048"], "parallel.offload=all"),
         (
-            [
-                "--ranks=8",
-                "--device-memory=8GiB",
-                "data.seq_len=32768",
-                "model.num_hidden_layers=2",
-                "model.num_attention_heads=4",
-                "model.num_key_value_heads=4",
-                "model.hidden_size=512",
-                "model.intermediate_size=262144",
-                "model.vocab_size=99",
-            ],
+            ["--ranks=8", "--ranks-per-node=2", "data.seq_len=32768", "model.num_hidden_layers=1"],
             "parallel.context=",
         ),
     ],
@@ -263,6 +255,14 @@ def test_the_search_finds_room_for_large_models_and_long_rows(job, options, choi
     )
     assert found["fits"]
     assert any(override.startswith(choice) for override in found["overrides"])
+
+
+def test_a_context_group_shares_out_the_products_of_long_rows(job):
+    config = ROOT / "examples/llama-8b.yaml"
+    options = ["--no-data", "data.seq_len=32768", "model.num_hidden_layers=1", "train.batch_size=1"]
+    one = plan_json(job, *options, "--ranks=1", config=config)["step"]["flops"]
+    four = plan_json(job, *options, "--ranks=4", "parallel.context=4", config=config)["step"]["flops"]
+    assert four == pytest.approx(one / 4, rel=1e-3)
 
 
 def test_groups_that_run_packed_passes_together_are_verified_together(job):
