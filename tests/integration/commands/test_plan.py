@@ -103,10 +103,11 @@ def test_memory_traffic_and_bubble_follow_arithmetic(job):
     idle = 1 - passes * (first + last) / 2 / (first + passes * last)
     transfers = 2 * passes * stream / 40e9 / result["estimate"]["step_s"]
     assert result["estimate"]["pipeline_bubble"] == pytest.approx(idle + transfers, abs=0.02)
-    # The last stage's products and links, one after another. Attention and the small kernels come on top.
+    # The last stage's products, attention and links, one after another. The small kernels come on top.
     each = sent["tensor"] / passes / all_reduces
     in_node = all_reduces * (each + (each * 4e6) ** 0.5) / 350e9
-    one_pass = 6 * last * tokens / 8 / 760e12 + in_node + 2 * stream / 40e9
+    attention = 4 * 2 * tokens**2 * width / 8 * (1 / 532e12 + 2.5 / 330e12)
+    one_pass = 6 * last * tokens / 8 / 760e12 + attention + in_node + 2 * stream / 40e9
     assert 1 < result["estimate"]["step_s"] / ((passes + 1) * one_pass) < 1.25
 
 
