@@ -130,14 +130,15 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
-// Not with O_APPEND, for which Lustre gives a file only one stripe.
-OutputFile::OutputFile(std::filesystem::path path, int64_t kept_bytes)
+// Only a log gets O_APPEND, with which Lustre gives a file a single stripe.
+OutputFile::OutputFile(std::filesystem::path path, std::optional<int64_t> kept_bytes)
     : path_(std::move(path)),
       descriptor_(
-          open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (kept_bytes == 0 ? O_TRUNC : 0), 0666)) {
+          open(path_.c_str(),
+               O_WRONLY | O_CREAT | O_CLOEXEC | (kept_bytes ? O_APPEND : 0) | (kept_bytes > 0 ? 0 : O_TRUNC),
+               0666)) {
   if (descriptor_ < 0) fail_call(Category::io, "create", path_.native());
-  if (kept_bytes > 0 &&
-      (ftruncate(descriptor_, kept_bytes) != 0 || lseek(descriptor_, kept_bytes, SEEK_SET) < 0)) {
+  if (kept_bytes > 0 && ftruncate(descriptor_, *kept_bytes) != 0) {
     const int code = errno;
     close(descriptor_);
     fail_call(Category::io, "write", path_.native(), code);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -53,8 +54,9 @@ class MappedFile {
 /// A file written from start to end, unbuffered. Failures are `io` errors that give the path and the reason.
 class OutputFile {
  public:
-  /// Creates the file, or cuts it back to its first `kept_bytes` and writes on from there.
-  explicit OutputFile(std::filesystem::path path, int64_t kept_bytes = 0);
+  /// Creates or empties the file. With `kept_bytes` it is a log instead, which is cut back to that size, and
+  /// to whose end every write goes.
+  explicit OutputFile(std::filesystem::path path, std::optional<int64_t> kept_bytes = {});
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();

@@ -48,6 +48,8 @@ void use_experts(LlamaConfig& config, MixtureOfExperts::Options options, double 
   const auto layers = static_cast<double>(std::max<int64_t>(std::ranges::count(is_sparse, true), 1));
   options.balance_loss += balance_coefficient * options.chosen / layers;
   options.init = Init::normal(config.deviation);
+  config.folders.dropped_keys.emplace_back(
+      "output_router_logits");  // whoever serves the model has no use for it
   if (options.inner_width == 0) options.inner_width = config.inner_width;
   config.make_mlp = [=](const Scope& block, const LlamaConfig& c, int64_t layer) -> LlamaConfig::Layer {
     if (!is_sparse[layer]) return {};
