@@ -1,5 +1,7 @@
 #include "expert_config.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "common_keys.h"

@@ -1,5 +1,7 @@
 // Decoders that differ from a Llama in little but their experts.
 
+#include <algorithm>
+
 #include "common_keys.h"
 #include "expert_config.h"
 #include "families.h"

@@ -78,7 +78,7 @@ class TileOperand {
       const int row = i * kRowsAtOnce % (Across ? kPanelWidth : kTileSide);
       const int panel = Across ? i * kRowsAtOnce / kPanelWidth : 0;
       const bool exists = Across ? row < terms_ && panel * kPanelWidth < lines_ : row < lines_ && terms_ > 0;
-      copy_async(to + i * kBlock, next_ + (row * step_ + panel * kPanelChunks), exists);
+      copy_async(to + ptrdiff_t{i} * kBlock, next_ + (row * step_ + panel * kPanelChunks), exists);
     }
     next_ += Across ? kPanelWidth * step_ : kPanelChunks;
     terms_ -= kPanelWidth;
@@ -150,7 +150,10 @@ __global__ void __launch_bounds__(kBlock, 2) grouped_on_tensor_cores(GroupedCall
   for_own_tiles<kTileSide>(call, [&](const GroupedSizes::Product& product, int row, int column) {
     TileOperand<kAAcross> a(call.a + product.a, call.sizes.a_step(), row, product.m, product.k);
     TileOperand<kBAcross> b(call.b + product.b, call.sizes.b_step(), column, product.n, product.k);
-    const auto stage_of = [](int step) { return shared_memory<Chunk>() + step % 2 * kStageChunks; };
+    const auto stage_of = [](int step) {
+      const int first = step % 2 * kStageChunks;
+      return shared_memory<Chunk>() + first;
+    };
     const auto load = [&](int step) {
       if (step * kPanelWidth >= product.k) return;
       a.load(stage_of(step));

@@ -123,8 +123,10 @@ struct BlockTeam {
           (x.is_transposed ? &x(column, row) : &x(row, column)) +
           (thread_in_block() / kPanelChunks * x.step + thread_in_block() % kPanelChunks * kOctet);
 #pragma unroll
-      for (int i = 0; i < kSide / kDown; ++i)
-        octets[i] = *reinterpret_cast<const Octet*>(first + i * kDown * x.step);
+      for (int i = 0; i < kSide / kDown; ++i) {
+        const int below = i * kDown * x.step;
+        octets[i] = *reinterpret_cast<const Octet*>(first + below);
+      }
     }
 
     __device__ void round_into(const Panels<kSide>& panel) const {
@@ -132,7 +134,7 @@ struct BlockTeam {
       auto* first = reinterpret_cast<P*>(
           panel.at(0, thread_in_block() / kPanelChunks, thread_in_block() % kPanelChunks));
 #pragma unroll
-      for (int i = 0; i < kSide / kDown; ++i) first[i * kBlock] = from_floats<P>(octets[i]);
+      for (int i = 0; i < kSide / kDown; ++i) first[ptrdiff_t{i} * kBlock] = from_floats<P>(octets[i]);
     }
 
     Octet octets[kSide / kDown];
