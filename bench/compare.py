@@ -51,7 +51,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument(
         "--precision",
-        choices=["fp32", "bf16"],
+        choices=["fp32", "bf16", "fp8"],
         help="of both sides; PyTorch's BF16 is autocast (default: fp32 on the CPU, bf16 on a GPU)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also gets every measurement")

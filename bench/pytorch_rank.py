@@ -80,7 +80,7 @@ def train(workload: Workload, tokens: Path, steps: int, ranks: int, mode: str) -
         passes = torch.randint(len(samples), (share // pass_size, pass_size), device=workload.device)
         for number, chosen in enumerate(passes, 1):
             with replica.no_sync() if replica and number < len(passes) else nullcontext():
-                with torch.autocast(workload.device, torch.bfloat16, enabled=workload.precision == "bf16"):
+                with torch.autocast(workload.device, torch.bfloat16, enabled=workload.precision != "fp32"):
                     loss = loss_of(samples[chosen].long())
                 torch.autograd.backward(loss / len(passes))
         norm = nn.utils.clip_grad_norm_(weights, workload.clip_norm, foreach=True)
@@ -131,7 +131,7 @@ def gemm_rate(matmul: Callable[..., object], left: Tensor, right: Tensor, ranks:
 
 
 def multiply(workload: Workload, ranks: int) -> Lines:
-    dtype = torch.bfloat16 if workload.precision == "bf16" else torch.float32
+    dtype = torch.float32 if workload.precision == "fp32" else torch.bfloat16
     for rows, inputs, outputs in GEMM_SHAPES[workload.device]:
         left = torch.randn(rows, inputs, dtype=dtype, device=workload.device)
         right = torch.randn(inputs, outputs, dtype=dtype, device=workload.device)

@@ -160,15 +160,16 @@ def on_gpu(name: str, model: Model, micro_batch_size: int, published: tuple[str,
     )
 
 
-def at_depth_of(model: Model, speed_of_48_layers: int) -> int:
-    """The tokens/s with the same FLOP/s, on rows of 4,096."""
-    return speed_of_48_layers * replace(model, layers=48).flops_per_token(4096) // model.flops_per_token(4096)
+def at_depth_of(model: Model, layers: int, length: int, speed: int) -> int:
+    """The tokens/s with the FLOP/s that it reaches at that speed with so many layers."""
+    return speed * replace(model, layers=layers).flops_per_token(length) // model.flops_per_token(length)
 
 
 GPT2_124M = gpt2(layers=12, width=768, heads=12, vocabulary=50257)
 LLAMA = Model(
     family="llama", layers=6, width=384, heads=6, kv_heads=2, mlp_width=1024, vocabulary=8192, tied=False
 )
+LLAMA_8B = replace(LLAMA, layers=4, width=4096, heads=32, kv_heads=8, mlp_width=14336, vocabulary=128256)
 QWEN_500M = Model(
     family="qwen2",
     layers=24,
@@ -242,10 +243,22 @@ ON_GPU = [
             "qwen3-30b-a3b",
             QWEN3_30B_A3B,
             micro_batch_size=2,
-            published=("NeMo Automodel", at_depth_of(QWEN3_30B_A3B, 12_040)),
+            published=("NeMo Automodel", at_depth_of(QWEN3_30B_A3B, 48, 4096, 12_040)),
         ),
         length=4096,
         batch_size=64,
+        compile_by_block=True,
+    ),
+]
+# PyTorch runs these in BF16, which is all that it has without another package.
+IN_FP8 = [
+    replace(ON_GPU[2], name="qwen2.5-1.5b-fp8", precision="fp8", goals=Goals(published=("llmq", 72_800))),
+    # Four of its 32 layers, which fit one GPU.
+    replace(
+        on_gpu("llama-8b-fp8", LLAMA_8B, 2, ("Megatron", at_depth_of(LLAMA_8B, 32, 8192, 14_451))),
+        precision="fp8",
+        length=8192,
+        batch_size=32,
         compile_by_block=True,
     ),
 ]
@@ -259,4 +272,4 @@ SMOKE = replace(
     micro_batch_size=4,
     device="cpu",
 )
-WORKLOADS = {workload.name: workload for workload in (*ON_CPU, *BESIDE_TRANSFORMERS, *ON_GPU, SMOKE)}
+WORKLOADS = {workload.name: workload for workload in (*ON_CPU, *BESIDE_TRANSFORMERS, *ON_GPU, *IN_FP8, SMOKE)}

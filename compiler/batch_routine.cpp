@@ -7,7 +7,8 @@ BatchRoutine::BatchRoutine(BatchSplit split, PipelineShape pipeline, int stage, 
 
 const StagePlan& BatchRoutine::plan_for(size_t passes) const {
   if (const auto known = plans_.find(passes); known != plans_.end()) return known->second;
-  const PipelineShape shape{pipeline_.stages, pipeline_.interleave, narrow<int>(passes)};
+  PipelineShape shape = pipeline_;
+  shape.micro_batches = narrow<int>(passes);
   return plans_[passes] =
              stage_plan_of(stage_, trains_ ? training_schedule(shape) : evaluation_schedule(shape), shape);
 }

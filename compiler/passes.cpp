@@ -2,6 +2,7 @@
 
 #include <lockstep/compiler/passes.h>
 #include <lockstep/core/passes/lower.h>
+#include <lockstep/core/passes/overlap.h>
 #include <lockstep/core/passes/simplify.h>
 #include <lockstep/distributed/passes/data_parallel.h>
 #include <lockstep/distributed/passes/tensor_parallel.h>
@@ -13,7 +14,7 @@ Graph model_passes(Graph graph, const PassContext& c) {
   // On one rank, a model that has been trained already is right whatever it does with its features.
   if (c.trains || c.mesh.tensor.size() > 1) graph = place_on_tensor_axis(std::move(graph), c.mesh.tensor);
   graph = remove_annotations(std::move(graph));
-  if (c.shards_sequence) graph = shard_sequence(std::move(graph), c.mesh.tensor);
+  if (c.shards_sequence) graph = shard_sequence(std::move(graph), c.mesh.tensor, c.slices);
   return graph;
 }
 
@@ -27,6 +28,8 @@ Graph chunk_passes(Graph graph, const PassContext& c) {
   graph = place_input(std::move(graph), c.slot);
   if (c.trains) graph = fuse_bias_gradients(std::move(graph));
   if (c.trains) graph = recompute_activations(std::move(graph), c.recompute);
+  if (c.slices > 1) graph = cut_into_slices(std::move(graph), c.mesh.tensor, c.slices);
+  if (c.in_fp8) graph = multiply_in_fp8(std::move(graph));
   if (c.has_two_halves()) graph = save_for_backward(std::move(graph), c.slot.saved);
   return graph;
 }
@@ -49,9 +52,11 @@ Graph section_passes(Graph graph, const PassContext& c) {
 }
 
 int add_section(Program& program, Graph graph, std::string name, const Target& target,
-                const Offloading& offloading) {
+                const Offloading& offloading, int slices) {
   graph = remove_dead_nodes(std::move(graph));
-  graph = hoist_collectives(std::move(graph));
+  graph = slices > 1
+              ? overlap_collectives(std::move(graph), (getenv("REACH") ? atoi(getenv("REACH")) : 3) * slices)
+              : hoist_collectives(std::move(graph));
   graph = stage_host_states(std::move(graph), offloading);
   program.sections.push_back(lower(graph, std::move(name), target));
   return narrow<int>(program.sections.size()) - 1;

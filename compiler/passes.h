@@ -20,6 +20,8 @@ struct PassContext {
   bool trains = false;
   bool shards_sequence = false;
   Recompute recompute = Recompute::none;
+  bool in_fp8 = false;
+  int slices = 1;  ///< See choose_slices.
 
   // For a chunk and its sections:
   const WeightLayout* weights = nullptr;
@@ -44,6 +46,6 @@ Graph section_passes(Graph graph, const PassContext& c);
 
 /// For any graph, also the optimizer's: lowers it to a further section of the program, and returns its index.
 int add_section(Program& program, Graph graph, std::string name, const Target& target,
-                const Offloading& offloading = {});
+                const Offloading& offloading = {}, int slices = 1);
 
 }  // namespace lockstep

@@ -8,7 +8,9 @@
 #include <lockstep/core/passes/lower.h>
 #include <lockstep/core/verify/memory.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/distributed/passes/tensor_parallel.h>
 #include <lockstep/experiment/batch/model_checks.h>
+#include <lockstep/kernels/ops/matmul/fp8.h>
 
 namespace lockstep {
 namespace {
@@ -125,6 +127,11 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
       objective_(*model_, experiment.config.loss, blueprint_),
       slot_(states_.add("saved activations", {.shape = {0}}, State::Use::activations)) {
   refuse_accumulation(experiment, layout);
+  if (experiment.config.trains_in_fp8 && experiment.train_format && !has_fp8(target)) {
+    experiment.config.settings.refuse(
+        "precision",
+        fmt::format("it needs sm_89 or later, and this GPU is sm_{}", target.compute_capability));
+  }
   if (layout.parallel.expert > 1 && experiment.model.experts() == 0)
     experiment.config.settings.section("parallel").refuse("expert", "this model has no experts");
   if (experiment.train_format) {
@@ -147,10 +154,10 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
   plan_memory(program_);
 }
 
-int RankProgram::add(Graph graph, std::string name) {
+int RankProgram::add(Graph graph, std::string name, int slices) {
   constexpr size_t kBucketsInTransit = 16;
   return add_section(program_, std::move(graph), std::move(name), target_,
-                     {states_.states(), kBucketsInTransit * layout_.parallel.bucket_bytes});
+                     {states_.states(), kBucketsInTransit * layout_.parallel.bucket_bytes}, slices);
 }
 
 void RankProgram::verify() const {
@@ -267,7 +274,9 @@ void RankProgram::add_optimizer(int64_t nominal_targets) {
 BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, const RowStatistics& rows,
                                 Purpose purpose) {
   check_size(split, format);
-  BatchRoutine routine(std::move(split), {layout_.parallel.pipeline, layout_.parallel.interleave},
+  const ParallelConfig& parallel = layout_.parallel;
+  const bool link_is_free = parallel.tensor * parallel.context * parallel.expert == 1 && parallel.zero < 2;
+  BatchRoutine routine(std::move(split), {parallel.pipeline, parallel.interleave, 1, link_is_free},
                        mesh_.pipeline.index, purpose == Purpose::train);
   const int64_t samples = routine.split.global_rows();
   routine.typical = routine.split.share_out(samples, rows.typical_batch(samples));
@@ -330,12 +339,24 @@ Graph RankProgram::record_model(Recording& recording, BatchRoutine& routine, int
   return std::move(graph);
 }
 
+// A CPU moves its own collectives, so it has nothing to hide them behind.
+int RankProgram::slices_for(const Graph& model) const {
+  constexpr int64_t kRowsForFullRate = 2048;
+  const ParallelConfig& parallel = layout_.parallel;
+  return choose_slices(model, mesh_.tensor, parallel.sequence,
+                       parallel.slices.value_or(target_.kind == DeviceKind::cuda ? 4 : 1),
+                       parallel.slices ? 1 : kRowsForFullRate);
+}
+
 void RankProgram::add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose) {
   activity::beat();
   PassContext context{mesh_, purpose == Purpose::train, layout_.parallel.sequence, layout_.recompute};
   Recording recording(blueprint_, states_, constants_);
   int64_t nominal_weight = 0;
-  const Graph model = model_passes(record_model(recording, routine, size, purpose, nominal_weight), context);
+  Graph model = record_model(recording, routine, size, purpose, nominal_weight);
+  context.in_fp8 = context.trains && experiment_.config.trains_in_fp8;
+  context.slices = slices_for(model);
+  model = model_passes(std::move(model), context);
   const PipelineSplit split(model, blueprint_.parameters, routine.last_chunk() + 1);
   if (!weights_) add_weights(model, split);
   if (context.trains && !optimizer_) {
@@ -383,7 +404,8 @@ void RankProgram::add_chunk_sections(BatchRoutine& routine, int size, const Grap
       if (is_new) {
         Graph graph =
             computes ? section_passes(chunk, context) : context.slot.transfer(task.item, mesh_.pipeline);
-        section->second = add(std::move(graph), section->first + suffix);
+        section->second = add(std::move(graph), section->first + suffix, context.slices);
+        program_.sections[section->second].only_transfers = !computes;
       }
       routine.set_section(task, section->second);
 

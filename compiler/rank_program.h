@@ -60,7 +60,7 @@ class RankProgram {
   std::vector<const BatchRoutine*> routines() const;
 
  private:
-  int add(Graph graph, std::string name);
+  int add(Graph graph, std::string name, int slices = 1);
   BatchRoutine build(BatchSplit split, const SampleFormat& format, const RowStatistics& rows,
                      Purpose purpose);
   void add_sections(BatchRoutine& routine, int size, const SampleFormat& format, Purpose purpose);
@@ -70,6 +70,7 @@ class RankProgram {
                      int64_t& nominal_weight);
   void add_chunk_sections(BatchRoutine& routine, int size, const Graph& model, const PipelineSplit& split,
                           PassContext context);
+  int slices_for(const Graph& model) const;
   void add_weights(const Graph& model, const PipelineSplit& split);
   void sum_side_terms(Graph& update);
   void add_update();

@@ -95,6 +95,10 @@ void sum_in_place(Tensor x, const Axis& axis, Where where) {
   record_in_place(Kind::all_reduce, x, axis, where);
 }
 
+void sum_into(Tensor sum, Tensor x, const Axis& axis, Where where) {
+  record_into({sum}, Write::replace, InPlace(Kind::all_reduce, axis, x.spec()), {x}, where);
+}
+
 Tensor all_gather(Tensor part, const Axis& axis, Tensor into, Where where) {
   expect(!into || axis.size() > 1, "a gather into a given tensor has other ranks to gather from");
   TensorSpec stack = part.spec();
@@ -104,11 +108,11 @@ Tensor all_gather(Tensor part, const Axis& axis, Tensor into, Where where) {
                      {part}, where)[0];
 }
 
-Tensor reduce_scatter(Tensor stack, const Axis& axis, Where where) {
+Tensor reduce_scatter(Tensor stack, const Axis& axis, Tensor into, Where where) {
   expect(stack.shape().at(0) == axis.size(), "a stack has a part for each rank");
   const TensorSpec part{stack.dtype(), {stack.shape().begin() + 1, stack.shape().end()}};
   const Collective scatter{Kind::reduce_scatter, axis.group, part.dtype, part.elements()};
-  return record(Exchange(scatter, {part}), {stack}, where)[0];
+  return record_into({into}, Write::replace, Exchange(scatter, {part}), {stack}, where)[0];
 }
 
 Tensor all_to_all(Tensor stack, const Axis& axis, Where where) {

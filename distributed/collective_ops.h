@@ -21,11 +21,14 @@ Tensor sum_among(Tensor partial, const Axis& axis, Where where = Where::current(
 /// Replaces x by the sum of all ranks' x.
 void sum_in_place(Tensor x, const Axis& axis, Where where = Where::current());
 
+/// Writes that sum to `sum`.
+void sum_into(Tensor sum, Tensor x, const Axis& axis, Where where = Where::current());
+
 /// All ranks' parts, stacked. They go to `into` if that is present.
 Tensor all_gather(Tensor part, const Axis& axis, Tensor into = {}, Where where = Where::current());
 
-/// This rank's part of the sum of all ranks' stacks.
-Tensor reduce_scatter(Tensor stack, const Axis& axis, Where where = Where::current());
+/// This rank's part of the sum of all ranks' stacks. It goes to `into` if that is present.
+Tensor reduce_scatter(Tensor stack, const Axis& axis, Tensor into = {}, Where where = Where::current());
 
 /// This rank's part of each rank's stack, stacked.
 Tensor all_to_all(Tensor stack, const Axis& axis, Where where = Where::current());

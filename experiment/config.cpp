@@ -81,6 +81,11 @@ ParallelConfig read_parallel(const Settings& settings) {
   parallel.sequence = settings.get<bool>(
       about("sequence", "Whether a tensor group also shares the tokens between the layers' products"),
       parallel.sequence);
+  parallel.slices = settings.find<int64_t>(
+      about("slices",
+            "A tensor group cuts a pass's tokens into so many, and computes one while another travels",
+            "up to 4 on GPUs, and 1 on CPUs"),
+      at_least(1).at_most(16));
   parallel.offload = settings.choice<Offload>(
       about("offload",
             "Keeps the optimizer's state in the host's memory, or the weights and the gradients too"),
@@ -104,6 +109,11 @@ CheckpointConfig read_checkpoint(const Settings& settings) {
     checkpoint.interval = to_duration(settings, interval, text);
   checkpoint.keep = settings.get<int64_t>(about("keep", "How many of the newest are kept, besides the best"),
                                           checkpoint.keep, at_least(1));
+  const Key shard_size =
+      about("model_shard_size", "The most in one file of the run's model. Ranks share the files out");
+  checkpoint.model_shard_bytes =
+      parse_size(settings.get_unrecorded<std::string>(shard_size, "5GB")).value_or(0);
+  if (checkpoint.model_shard_bytes == 0) settings.refuse(shard_size, "must be a size above 0, such as 5GB");
   return checkpoint;
 }
 
@@ -203,10 +213,11 @@ void Config::resolve_micro_batch_size(int64_t samples) {
   settings.section("train").record<int64_t>("micro_batch_size", samples);
 }
 
-void Config::resolve_precision(DType dtype) {
+void Config::resolve_precision(DType dtype, bool in_fp8) {
   precision = dtype;
+  trains_in_fp8 = in_fp8;
   precision_is_open = false;
-  settings.record<std::string>("precision", std::string(name_of(dtype)));
+  settings.record<std::string>("precision", std::string(precision_name()));
 }
 
 DType automatic_precision(DeviceKind device, const Settings& model) {
@@ -229,12 +240,17 @@ Config read_config(const Settings& settings, Purpose purpose) {
   using Precision = std::optional<DType>;
   const auto precision = settings.choice<Precision>(
       about("precision",
-            "Of activations and products. `auto` is bf16 on GPUs but for `mlp`, and fp32 on CPUs. Master "
-            "weights and "
-            "optimizer state are always FP32"),
-      {{"auto", std::nullopt}, {"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
+            "Of activations and products. `auto` is bf16 on GPUs but for `mlp`, and fp32 on CPUs. `fp8` is "
+            "bf16 "
+            "but for the products of the blocks' layers in training. Master weights are always FP32"),
+      {{"auto", std::nullopt},
+       {"fp32", DType::f32},
+       {"bf16", DType::bf16},
+       {"fp16", DType::f16},
+       {"fp8", DType::e4m3}},
       std::make_optional(Precision()));
-  config.precision = precision.value_or(DType::f32);
+  config.trains_in_fp8 = precision == DType::e4m3;
+  config.precision = config.trains_in_fp8 ? DType::bf16 : precision.value_or(DType::f32);
   config.precision_is_open = !precision;
   config.model =
       settings.section(about("model", "The keys of a Hugging Face config.json, with transformers' defaults"));

@@ -45,6 +45,7 @@ struct ParallelConfig {
   int context = 1;
   int expert = 1;
   int zero = 0;
+  std::optional<int> slices;  ///< See choose_slices.
   Offload offload = Offload::none;
   int64_t bucket_bytes = int64_t{32} << 20;
 };
@@ -53,6 +54,7 @@ struct CheckpointConfig {
   int64_t every = 0;  ///< 0 for none by steps.
   std::optional<Seconds> interval;
   int64_t keep = 3;
+  int64_t model_shard_bytes = 0;
 };
 
 struct FaultConfig {
@@ -79,6 +81,7 @@ struct Config {
   uint64_t seed = 0;
   DeviceChoice device = DeviceChoice::automatic;
   DType precision = DType::f32;
+  bool trains_in_fp8 = false;      ///< Its layers' products do. All else is in `precision`, which is BF16.
   bool precision_is_open = false;  ///< It is `auto`, and still to be resolved.
   Tuning tuning;
   Settings model;  ///< Not yet read: the model reads it and checks it for unknown keys.
@@ -99,7 +102,9 @@ struct Config {
   /// These set values that only the trainer can work out, here and in the resolved tree.
   void resolve_decay_steps(int64_t step);
   void resolve_micro_batch_size(int64_t samples);
-  void resolve_precision(DType dtype);
+  void resolve_precision(DType dtype, bool in_fp8 = false);
+
+  std::string_view precision_name() const { return trains_in_fp8 ? "fp8" : name_of(precision); }
 };
 
 /// What `precision: auto` means. An MLP's inputs are measurements, which BF16 would round to two or three

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/base/team.h>
 #include <lockstep/core/settings/settings.h>
 #include <lockstep/data/datasets/arrays/array_dataset.h>
 #include <lockstep/data/datasets/tokens/text_dataset.h>
@@ -61,6 +62,7 @@ struct DataConfig : DatasetChoice {
   ArrayOptions arrays;
   TextOptions texts;
   Settings settings;
+  Team team;  ///< The ranks that open the files together.
 };
 
 /// Reads the section `data`.

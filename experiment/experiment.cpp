@@ -251,7 +251,7 @@ std::string Experiment::description() const {
   const bool has_frozen = std::ranges::any_of(model.tensors, &LogicalTensor::is_frozen);
   return fmt::format("{}, {:.2f}M parameters{}, {}", model.traits.folders.architecture, millions(false),
                      has_frozen ? fmt::format(" of which {:.2f}M are trained", millions(true)) : "",
-                     name_of(config.precision));
+                     config.precision_name());
 }
 
 void check_tokenizers(const Experiment& experiment) {

@@ -93,7 +93,7 @@ struct Experiment {
 void check_tokenizers(const Experiment& experiment);
 
 /// Refuses files that hold labels, masks, pairs or weights which the experiment would not read, unless its
-/// config says to leave them. The first match of a glob speaks for the others.
+/// config says to leave them. The ranks share the files out.
 void refuse_unread_data(const Experiment& experiment, DataSplit split);
 
 }  // namespace lockstep

@@ -18,7 +18,8 @@ std::unique_ptr<Dataset> open_split(const DataConfig& data, DataSplit split, int
                           .truncate = source.truncate,
                           .prepared_mask = source.prepared_mask,
                           .name = source.name,
-                          .weight = source.weight};
+                          .weight = source.weight,
+                          .team = data.team};
   };
   if (split == DataSplit::eval || data.mixture.empty()) {
     const DatasetChoice& choice = data;

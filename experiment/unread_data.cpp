@@ -132,9 +132,10 @@ class UnreadCheck {
 void refuse_unread_data(const Experiment& experiment, DataSplit split) {
   const DataConfig& data = experiment.config.data;
   const auto check = [&](const DatasetChoice& choice, const std::vector<std::string>& patterns) {
-    for (const std::string& path : expand_patterns(patterns)) {
+    const std::vector<std::string> paths = expand_patterns(patterns);
+    for (size_t i = 0; i < paths.size(); ++i) {
       activity::beat();
-      UnreadCheck(experiment, choice, path).run();
+      if (i == 0 || data.team.has_task(i, paths.size())) UnreadCheck(experiment, choice, paths[i]).run();
     }
   };
   check(data, data.files(split));

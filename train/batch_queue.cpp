@@ -57,6 +57,7 @@ void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header
                   executor_.address_of(predictions), predictions.spec.bytes());
     }
   }
+  executor_.join_transfers();
   device.copy(buffers.result.get(), executor_.address_of(result_), result_.spec.bytes());
   if (const StateRef& sums = routine_.side_sums; sums.spec.bytes() > 0)
     device.copy(buffers.result.get() + result_.spec.bytes(), executor_.address_of(sums), sums.spec.bytes());

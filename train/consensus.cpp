@@ -60,6 +60,11 @@ const HostBatch* Consensus::next_batch(Loader& loader, std::optional<double> pac
   return halted() ? nullptr : batch;
 }
 
+void Consensus::agree_on_stop() {
+  stop_reason_ =
+      std::ranges::max(world_.all_gather_values(triggers_.poll(false))).value_or(StopReason::stop_file);
+}
+
 void Consensus::raise_failure() const {
   if (own_failure_) throw Error(*own_failure_);
   if (some_rank_failed_) world_.barrier();  // which the failed rank never joins: its error ends the job

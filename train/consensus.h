@@ -59,6 +59,12 @@ class Consensus {
   /// Says that this job has taken a training step.
   void note_step() { has_advanced_ = true; }
 
+  /// For long work after the last step: whether this rank has been asked to stop.
+  bool is_asked_to_stop() const { return triggers_.poll(/*has_advanced=*/false).has_value(); }
+
+  /// All ranks call it once that has held on one.
+  void agree_on_stop();
+
   bool halted() const { return stop_reason_ || some_rank_failed_; }
   std::optional<StopReason> stop_reason() const { return stop_reason_; }
 

@@ -51,12 +51,13 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
   if (!had_finished) claim_folder();
   const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
   open_experiment(std::move(config), Purpose::train, Experiment::Data::open, checkpoint);
-  RunIdentity identity = RunIdentity::of(*experiment_);
+  RunIdentity identity = RunIdentity::of(*experiment_, world_.team());
   require_same_on_all_ranks(world_, identity.describe());
   if (world_.is_first()) identity.contents = contents_of(*experiment_);
   const std::vector<std::string> changes =
       checkpoint ? adopt_checkpoint(*checkpoint, *experiment_, identity) : std::vector<std::string>();
   ModelMetadata metadata = world_.is_first() ? metadata_for(*experiment_, checkpoint) : ModelMetadata();
+  metadata.frozen_fingerprint = check_frozen_weights(*experiment_, checkpoint, world_);
   if (checkpoint && checkpoint->manifest.train_state.step == experiment_->steps) {
     refuse_idle_changes(changes, folder_->path());
     if (had_finished && world_.holds_on_first(exists(folder_->model() / "config.json"))) {
@@ -151,6 +152,7 @@ void Run::open_experiment(Config config, Purpose purpose, Experiment::Data data,
   std::optional<ModelRecord> trained;
   if (checkpoint) trained = adopt_model(*checkpoint, config, purpose);
   if (model) trained = ModelRecord::of(config.model, *model);
+  config.data.team = world_.team();
   experiment_.emplace(std::move(config), purpose, data, std::move(trained));
   if (world_.is_first()) check_tokenizers(*experiment_);
 }
@@ -225,10 +227,7 @@ WeightSource Run::open_model(Config config, Purpose purpose, Experiment::Data da
   }
   check_same_model(checkpoint->manifest.identity, experiment_->config, model->string());
   if (!has_frozen) return checkpoint->final_weights();
-  if (world_.is_first())
-    check_frozen_weights(
-        frozen_fingerprint(experiment_->model_folder, experiment_->config.seed, experiment_->model),
-        *checkpoint);
+  check_frozen_weights(*experiment_, checkpoint, world_);
   return weights_of(*experiment_, checkpoint);
 }
 

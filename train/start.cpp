@@ -19,6 +19,7 @@ void give_notice_of_fresh_head(const std::filesystem::path& folder, const ModelO
 }
 
 void take_precision(const std::optional<std::string>& name, Config& config) {
+  if (config.precision_is_open && name == "fp8") config.resolve_precision(DType::bf16, /*in_fp8=*/true);
   for (const DType dtype : kPrecisions) {
     if (config.precision_is_open && name == name_of(dtype)) config.resolve_precision(dtype);
   }
@@ -91,17 +92,22 @@ WeightSource weights_of(const Experiment& experiment, const std::optional<Checkp
                              folder, seed, experiment.model);
 }
 
-void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint) {
-  if (fingerprint.empty() || fingerprint == checkpoint.metadata().frozen_fingerprint) return;
+std::string check_frozen_weights(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint,
+                                 const World& world) {
+  activity::begin("taking the fingerprint of the frozen weights");
+  const std::string saved =
+      world.broadcast(checkpoint && world.is_first() ? checkpoint->metadata().frozen_fingerprint : "");
+  std::string fingerprint = frozen_fingerprint(experiment.model_folder, experiment.config.seed,
+                                               experiment.model, world.team(), saved);
+  if (!checkpoint || fingerprint.empty() || fingerprint == saved) return fingerprint;
   fail(Category::data,
        "the frozen weights are not those that {} was trained on\n"
        "A checkpoint does not hold them, so model.from must name the folder that the run started from.",
-       checkpoint.path.string());
+       checkpoint->path.string());
 }
 
 ModelMetadata metadata_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint) {
   ModelMetadata metadata = ModelMetadata::of(experiment);
-  if (checkpoint) check_frozen_weights(metadata.frozen_fingerprint, *checkpoint);
   // The folder that the run started from may be gone.
   if (!checkpoint || experiment.model_folder) return metadata;
   if (const ModelMetadata saved = checkpoint->metadata(); saved.base) {

@@ -23,9 +23,11 @@ std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experime
 /// For any purpose but training they are the checkpoint's final ones.
 WeightSource weights_of(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
-void check_frozen_weights(const std::string& fingerprint, const Checkpoint& checkpoint);
+/// Refuses other frozen weights than the checkpoint's, and returns their fingerprint. All ranks call it.
+std::string check_frozen_weights(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint,
+                                 const World& world);
 
-/// For the first rank. Refuses other frozen weights than the checkpoint's.
+/// For the first rank.
 ModelMetadata metadata_for(const Experiment& experiment, const std::optional<Checkpoint>& checkpoint);
 
 /// Gives the engine the checkpoint's state, or else a new run's, and returns where that leaves the run.

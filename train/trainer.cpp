@@ -53,14 +53,20 @@ std::optional<StopReason> Trainer::run() {
   profiler_.report(folder_.profile());
   consensus_.raise_failure();
 
+  if (!consensus_.stop_reason()) export_model();
   const std::optional<StopReason> reason = consensus_.stop_reason();
-  if (!reason) check_that_it_has_learnt();
-  if (!reason) checkpoints_.export_model(reached_.step);
   folder_.end(reason);
   say(reason
           ? fmt::format("Stopped with a checkpoint of step {}. The same command carries on.", reached_.step)
           : fmt::format("The model is in {}", folder_.model().string()));
   return reason;
+}
+
+void Trainer::export_model() {
+  check_that_it_has_learnt();
+  const auto patience = Clock::now() + std::chrono::seconds(2);  // a short export is not worth another job
+  const auto stops = [&] { return Clock::now() > patience && consensus_.is_asked_to_stop(); };
+  if (!checkpoints_.export_model(reached_.step, stops)) consensus_.agree_on_stop();
 }
 
 // A bad batch or two at the end do no harm.

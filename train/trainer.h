@@ -29,6 +29,7 @@ class Trainer {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void export_model();
   void check_that_it_has_learnt() const;
   Loader loader_from(int64_t position) const;
   const HostBatch* begin_step(int64_t step, Loader& loader);

@@ -2,6 +2,7 @@
 
 #include <lockstep/compiler/plan/cost.h>
 #include <lockstep/kernels/ops/experts/sorted_rows.h>
+#include <lockstep/kernels/ops/matmul/fp8.h>
 #include <lockstep/kernels/ops/shape/columns.h>
 #include <lockstep/kernels/ops/shape/rearrange.h>
 #include <lockstep/kernels/ops/update/update.h>
@@ -65,6 +66,7 @@ Cost Cost::of(const Instruction& instruction) {
   Cost cost{.kernels = 1, .flops = instruction.op->flops(signature)};
   for (size_t i = 0; i < signature.inputs.size(); ++i)
     cost.bytes_read += bytes_within(signature.inputs[i], elements_taken(instruction, i));
+  if (op_as<ToFp8>(instruction) != nullptr) cost.bytes_read *= 2;  // first to find the scale
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
     const double bytes = bytes_within(signature.outputs[i], elements_set(instruction, i));
     cost.bytes_written += bytes;

@@ -20,6 +20,7 @@ struct SectionTimes {
       } else if (instruction.kind == Instruction::Kind::wait) {
         clock = std::max(clock, events[instruction.event]);
       } else if (const std::optional<Collective> collective = instruction.collective()) {
+        item.until_collective = std::min(item.until_collective, clock);
         clock += cluster.collective_seconds(*collective);
         count(*collective, instruction.origin, mesh);
       } else if (moves_host_state(instruction.stream)) {
@@ -83,7 +84,7 @@ StageTimes StageTimes::of(const RankProgram& program, const Routine& calls, cons
     if (call.micro_batch == kNoMicroBatch) {
       times.update_seconds += item.seconds;
     } else {
-      times.passes.push_back(item);
+      times.passes.emplace_back(item).slot = call.slot;
     }
   }
   return times;
@@ -91,6 +92,8 @@ StageTimes StageTimes::of(const RankProgram& program, const Routine& calls, cons
 
 Estimate Estimate::of(std::span<const StageTimes> stages) {
   std::vector<double> clocks(stages.size());
+  std::vector<double> links(stages.size());                  // when each has ended its transfers
+  std::vector<std::map<int, double>> filled(stages.size());  // and those of each slot
   std::vector<size_t> done(stages.size());
   const auto next_of = [&](size_t stage) {
     return done[stage] < stages[stage].passes.size() ? &stages[stage].passes[done[stage]] : nullptr;
@@ -100,19 +103,21 @@ Estimate Estimate::of(std::span<const StageTimes> stages) {
     for (size_t stage = 0; stage < stages.size(); ++stage) {
       for (; const StageTimes::Item* item = next_of(stage); ++done[stage], has_moved = true) {
         if (!item->peer) {
-          clocks[stage] += item->seconds;
+          clocks[stage] = item->seconds + std::max({clocks[stage], filled[stage][item->slot],
+                                                    links[stage] - item->until_collective});
           busy += item->seconds;
           continue;
         }
         const int peer = *item->peer;
         if (next_of(peer) == nullptr || next_of(peer)->peer != stage) break;
-        clocks[stage] = clocks[peer] = std::max(clocks[stage], clocks[peer]) + item->seconds;
+        filled[stage][item->slot] = filled[peer][next_of(peer)->slot] = links[stage] = links[peer] =
+            std::max({clocks[stage], clocks[peer], links[stage], links[peer]}) + item->seconds;
         ++done[peer];
       }
     }
   }
 
-  const double passes_seconds = std::ranges::max(clocks);
+  const double passes_seconds = std::max(std::ranges::max(clocks), std::ranges::max(links));
   Estimate estimate{.bubble = 1 - busy / passes_seconds / static_cast<double>(stages.size())};
   for (const StageTimes& stage : stages) {
     estimate.step_seconds = std::max(estimate.step_seconds, passes_seconds + stage.update_seconds);

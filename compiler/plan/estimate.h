@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,8 @@ struct StageTimes {
   struct Item {
     double seconds = 0;
     std::optional<int> peer;  ///< The stage at the other end, if it is a transfer.
+    int slot = 0;
+    double until_collective = INFINITY;  ///< From its start until it first needs the link.
   };
 
   std::vector<Item> passes;

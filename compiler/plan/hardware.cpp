@@ -8,7 +8,7 @@
 #include <lockstep/kernels/cpu/matmul/product_unit.h>
 #include <lockstep/kernels/cuda/attention/route.h>
 #include <lockstep/kernels/ops/experts/grouped_product.h>
-#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/matmul/fp8.h>
 
 namespace lockstep {
 
@@ -90,20 +90,22 @@ double Hardware::product_seconds(const Instruction& kernel, const Cost& cost) co
 }
 
 double Hardware::kernel_seconds(const Instruction& kernel, const Cost& cost) const {
-  const auto* product = dynamic_cast<const MatMul*>(kernel.op.get());
+  const auto* scaled = dynamic_cast<const ScaledMatMul*>(kernel.op.get());
+  const auto* product = scaled != nullptr ? &scaled->plain : dynamic_cast<const MatMul*>(kernel.op.get());
   if (product != nullptr && target.kind == DeviceKind::cuda &&
       kernel.signature.inputs[0].dtype != DType::f32) {
     const auto [m, n, k] = product->sizes(kernel.signature.inputs);
-    return kSustained * burst_seconds(m, n, k, cost.bytes_moved());
+    return kSustained * burst_seconds(m, n, k, cost.bytes_moved(), kernel.signature.inputs[0].dtype);
   }
   return launch_seconds + std::max(product_seconds(kernel, cost), cost.bytes_moved() / memory_rate);
 }
 
-double Hardware::burst_seconds(int64_t m, int64_t n, int64_t k, double bytes) const {
+double Hardware::burst_seconds(int64_t m, int64_t n, int64_t k, double bytes, DType dtype) const {
   constexpr double kFixedSeconds = 3e-6;
-  constexpr int64_t kTermsToFillATile = 150;
-  const double flops = 2 * static_cast<double>(m * n) * static_cast<double>(k + kTermsToFillATile);
-  return kFixedSeconds + std::max(flops / (kSustained * half_flops), bytes / memory_rate);
+  constexpr int64_t kBytesToFillATile = 300;
+  const double flops = 2 * static_cast<double>(m * n) *
+                       static_cast<double>(k + kBytesToFillATile / narrow<int64_t>(size_of(dtype)));
+  return kFixedSeconds + std::max(flops / (kSustained * flops_in(dtype)), bytes / memory_rate);
 }
 
 double Cluster::collective_seconds(const Collective& collective) const {

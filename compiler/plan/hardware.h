@@ -32,6 +32,9 @@ struct Hardware {
         return bf16_flops > 0 ? bf16_flops : half_flops;
       case DType::f16:
         return half_flops;
+      case DType::e4m3:
+      case DType::e5m2:
+        return target.kind == DeviceKind::cuda ? kFp8Gain * half_flops : flops_in(DType::bf16);
       case DType::i32:
         break;
     }
@@ -44,7 +47,8 @@ struct Hardware {
   double kernel_seconds(const Instruction& kernel, const Cost& cost) const;
 
   /// Of a product on a GPU's tensor cores that is run by itself. In a step it takes `kSustained` times that.
-  double burst_seconds(int64_t m, int64_t n, int64_t k, double bytes) const;
+  double burst_seconds(int64_t m, int64_t n, int64_t k, double bytes, DType dtype = DType::bf16) const;
+  static constexpr double kFp8Gain = 1.8;
   static constexpr double kSustained = 1.09;
 
   std::string_view name;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -20,6 +21,36 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+/// The OCP's types. E4M3 has no infinity, and only one NaN of each sign.
+template <int FractionBits, uint32_t Largest>
+struct Float8 {
+  static constexpr int kDropped = 23 - FractionBits;
+  static constexpr uint32_t kBias = (1U << (6 - FractionBits)) - 1;
+  static constexpr float kLeastNormal = std::bit_cast<float>((128 - kBias) << 23);
+
+  Float8() = default;
+  explicit Float8(float value) {
+    // The last place of this is worth the least subnormal, so adding it does the rounding.
+    constexpr float kRounder = kLeastNormal * (1 << kDropped);
+    const float size = std::abs(value);
+    const uint32_t rebiased = std::bit_cast<uint32_t>(size) - ((127 - kBias) << 23);
+    const uint32_t code =
+        size < kLeastNormal
+            ? std::bit_cast<uint32_t>(size + kRounder) - std::bit_cast<uint32_t>(kRounder)
+            : (rebiased + (1U << (kDropped - 1)) - 1 + (rebiased >> kDropped & 1)) >> kDropped;
+    bits = std::isnan(value) ? 0x7F : std::min(code, Largest) | (std::signbit(value) ? 0x80 : 0);
+  }
+  explicit operator float() const {
+    const uint32_t code = bits & 0x7F;
+    float size = code < 1U << FractionBits ? static_cast<float>(code) * kLeastNormal / (1 << FractionBits)
+                                           : std::bit_cast<float>((code << kDropped) + ((127 - kBias) << 23));
+    if (code > Largest) size = code == 0x7C ? INFINITY : NAN;
+    return bits == code ? size : -size;
+  }
+
+  uint8_t bits;
+};
+
 template <class Visitor>
 void with_host_type(DType dtype, const Visitor& visit) {
   switch (dtype) {
@@ -29,6 +60,10 @@ void with_host_type(DType dtype, const Visitor& visit) {
       return visit(BFloat16{});
     case DType::f16:
       return visit(_Float16{});
+    case DType::e4m3:
+      return visit(Float8<3, 0x7E>{});
+    case DType::e5m2:
+      return visit(Float8<2, 0x7B>{});
     case DType::i32:
       break;
   }

@@ -39,6 +39,9 @@ Executor::Executor(const Program& program, Device& device, Communicator* communi
       drained_(device.create_event()),
       pace_(program, device) {
   while (communicator != nullptr && markers_.size() < kMarkers) markers_.push_back({device.create_event()});
+  for (const State& state : program.states) {
+    while (std::ssize(transfers_) < state.slots) transfers_.push_back({device.create_event()});
+  }
   for (const Section& section : program.sections) {
     while (std::cmp_less(events_.size(), section.events)) events_.push_back(device.create_event());
     std::vector<Action>& actions = sections_.emplace_back().plain;
@@ -97,7 +100,16 @@ void Executor::run(const Call& call) {
   activity::begin(name, activity::Depends::on_others);
   device_.begin_range(name);
   if (timeline_ != nullptr) timeline_->begin(call);
-  for (const Action& action : replays ? prepared.captured[slot_] : prepared.plain) {
+  std::span<const Action> actions = replays ? prepared.captured[slot_] : prepared.plain;
+  const bool only_transfers = program_.sections[call.section].only_transfers;
+  if (only_transfers) {
+    actions = actions.first(actions.size() - 2);  // without the event of its end, and the wait for that
+  } else if (call.micro_batch == kNoMicroBatch) {
+    join_transfers();
+  } else if (slot_ < std::ssize(transfers_)) {
+    join(transfers_[slot_]);
+  }
+  for (const Action& action : actions) {
     if (!call.runs(*action.first)) continue;
     pace_.before(action.first);
     if (timeline_ != nullptr) timeline_->before(*action.first);
@@ -105,7 +117,23 @@ void Executor::run(const Call& call) {
     if (timeline_ != nullptr) timeline_->after(*action.first);
     pace_.after(action.last);
   }
+  if (only_transfers) {
+    transfers_[slot_].unjoined = actions.back().first;
+    device_.record(transfers_[slot_].end, Stream::communication);
+  }
   device_.end_range();
+}
+
+void Executor::join(SlotTransfer& transfer) {
+  const Instruction* unjoined = std::exchange(transfer.unjoined, nullptr);
+  if (unjoined == nullptr) return;
+  activity::begin(unjoined->label.c_str(), activity::Depends::on_others);
+  const auto wait = [&] { device_.wait(Stream::compute, transfer.end); };
+  timeline_ != nullptr ? timeline_->stall(*unjoined, wait) : wait();
+}
+
+void Executor::join_transfers() {
+  for (SlotTransfer& transfer : transfers_) join(transfer);
 }
 
 void Executor::run(const Call& call, Inspector& inspector) {
@@ -184,6 +212,7 @@ void Executor::await(Event event) {
 }
 
 void Executor::drain(Stream stream) {
+  join_transfers();
   device_.record(drained_, stream);
   await(drained_);
 }

@@ -42,6 +42,9 @@ class Executor {
   /// Queues a section. An error leaves with the name of the instruction that raised it.
   void run(const Call& call);
 
+  /// Has the compute stream wait for the transfers that are under way: see Section::only_transfers.
+  void join_transfers();
+
   /// Until it is called with null, `run` captures nothing and notes each instruction on the timeline.
   void time_on(Timeline* timeline) { timeline_ = timeline; }
 
@@ -79,7 +82,12 @@ class Executor {
     Event event;
     const Instruction* collective = nullptr;
   };
+  struct SlotTransfer {
+    Event end;
+    const Instruction* unjoined = nullptr;
+  };
 
+  void join(SlotTransfer& transfer);
   std::byte* pointer_at(size_t address) const {
     return address < Program::kHostBase ? arena_.get() + address
                                         : on_host_.get() + (address - Program::kHostBase);
@@ -99,7 +107,8 @@ class Executor {
   Event drained_;
   std::vector<Event> events_;  // shared by the sections: a wait refers to the record queued before it
   std::vector<Prepared> sections_;
-  std::vector<Marker> markers_;  // a ring
+  std::vector<Marker> markers_;          // a ring
+  std::vector<SlotTransfer> transfers_;  // by slot
   size_t collectives_ = 0;
   int slot_ = 0;
   PaceMeter pace_;

@@ -60,6 +60,8 @@ struct Section {
   int events = 0;
   /// If above 0, its time shows a slow rank, once it is multiplied by this to make up for its size.
   double pace_factor = 0;
+  /// It is one transfer, to or from a slot. Its last wait is then put off until that slot is next used.
+  bool only_transfers = false;
 };
 
 constexpr int kNoMicroBatch = -1;

@@ -49,6 +49,14 @@ class Timeline {
   void before(const Instruction& instruction);
   void after(const Instruction& instruction);
 
+  /// For a wait that is no instruction.
+  template <class Wait>
+  void stall(const Instruction& collective, const Wait& wait) {
+    open(Stream::compute, collective);
+    wait();
+    mark(Stream::compute);
+  }
+
   Clock::time_point started() const { return started_; }
   double seconds() const { return seconds_; }
   const std::vector<HostSpan>& host() const { return host_; }

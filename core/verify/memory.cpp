@@ -138,6 +138,8 @@ class Simulation {
       if (access.address + access.bytes >
           (is_on_host ? Program::kHostBase + program_.host_bytes : program_.arena_bytes))
         reject(instruction, "reaches past the arena");
+      if (section_->only_transfers && access.bytes > 0 && program_.slot_stride(access.storage) == 0)
+        reject(instruction, "touches what other slots share, while their calls do not wait for it");
       if (program_.slot_stride(access.storage) > 0) {
         const State& state = program_.states[access.storage.index];
         if (slot_ >= state.slots || access.offset + access.bytes > state.bytes)

@@ -117,6 +117,9 @@ class Dataset {
   /// For samples of tokens: the length of each of a sample's texts, which is at least 1.
   virtual void measure(int64_t sample, RowEnd end, std::span<int32_t> lengths) const;
 
+  /// Whether other ranks have checked most of its files, which this one opens only when it reads them.
+  virtual bool opens_files_late() const { return false; }
+
   /// Warns, once, if the files are stored in a way that makes reading in random order slow.
   virtual void warn_if_slow_to_shuffle() const {}
 

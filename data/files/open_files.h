@@ -59,6 +59,7 @@ struct OpenFiles {
   OpenQueue windows;      ///< Samples that were read ahead.
   bool unpacks = true;    ///< Whether PackedNumbers apply.
   std::map<std::string, PlainFile> files;
+  int64_t unopened = 0;           ///< How many more there will be.
   std::vector<std::byte> stored;  ///< Scratch space for elements as a file holds them.
 };
 

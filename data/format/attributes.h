@@ -30,6 +30,8 @@ struct TokenAttributes {
   std::optional<std::string> mask;  ///< The name of the dataset that says which tokens carry loss.
   std::optional<std::string> chat_template;
   std::vector<int32_t> ends_of_turns;
+
+  bool operator==(const TokenAttributes&) const = default;
 };
 
 }  // namespace lockstep

@@ -97,7 +97,8 @@ std::string why_slow(const LibraryArray& entry, bool reopened) {
 
 std::string plan_reads(std::span<const FileReads> files, int64_t sources, OpenFiles& open_files) {
   const auto [arrays, in_a_sample] = find_library_arrays(files);
-  const int64_t descriptors = reserve_descriptors(std::ssize(open_files.files) + 2 * kMostLibraryFiles);
+  const int64_t descriptors =
+      reserve_descriptors(std::ssize(open_files.files) + open_files.unopened + 2 * kMostLibraryFiles);
   const int64_t library_files = std::clamp<int64_t>(descriptors / 2, 1, kMostLibraryFiles);
   open_files.descriptors.set_limit(std::max<int64_t>(descriptors - library_files, 1));
 

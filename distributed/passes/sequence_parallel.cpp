@@ -11,45 +11,76 @@
 namespace lockstep {
 namespace {
 
-// Collectives need equal parts, so the last shares can end in rows of padding. Those start as zeros and get
-// zero gradients.
-Shape stack_shape(const TensorSpec& whole, const Axis& ranks) {
-  return {ranks.size(), ceil_div(whole.rows(), ranks.size()), whole.columns()};
-}
+/// Which rows of a tensor each rank has: its part of each slice. Collectives need equal parts, so the last
+/// shares can end in rows of padding, though only with one slice. Those start as zeros and get zero
+/// gradients.
+struct Shares {
+  Shape of_one(const TensorSpec& whole) const {
+    return {ceil_div(whole.rows(), ranks.size()), whole.columns()};
+  }
 
-Tensor as_stack(Tensor whole, const Axis& ranks) {
-  const TensorSpec spec{whole.dtype(), stack_shape(whole.spec(), ranks)};
-  const int64_t padding = spec.elements() - whole.spec().elements();
-  if (padding == 0) return whole.part(0, spec.shape);
-  const Tensor stack = Tensor::empty(whole.graph(), spec);
-  copy_into(stack.part(0, whole.shape()), whole);
-  fill_with_zeros(stack.part(whole.spec().elements(), {padding}));
-  return stack;
-}
+  Tensor filled_up(Tensor whole) const {
+    const int64_t elements = element_count(of_one(whole.spec())) * ranks.size();
+    const int64_t padding = elements - whole.spec().elements();
+    if (padding == 0) return whole;
+    const Tensor stack = Tensor::empty(whole.graph(), {whole.dtype(), {elements}});
+    copy_into(stack.part(0, whole.shape()), whole);
+    fill_with_zeros(stack.part(whole.spec().elements(), {padding}));
+    return stack;
+  }
 
-Tensor own_rows(Tensor whole, const Axis& ranks) {
-  const Tensor stack = as_stack(whole, ranks);
-  const Shape share{stack.shape()[1], stack.shape()[2]};
-  return stack.part(ranks.index * element_count(share), share);
-}
+  /// Calls `visit(part of the share, stack of all ranks' parts)` for each slice.
+  template <class Visit>
+  void for_each_slice(Tensor share, Tensor whole, const Visit& visit) const {
+    const Shape part{share.size(0) / slices, share.size(1)};
+    for (int64_t first = 0; first < share.spec().elements(); first += element_count(part))
+      visit(share.part(first, part), whole.part(first * ranks.size(), {ranks.size(), part[0], part[1]}));
+  }
 
-Tensor own_rows_of_sum(Tensor partial, const Axis& ranks) {
-  return reduce_scatter(as_stack(partial, ranks), ranks);
-}
+  Tensor own_rows(Tensor whole) const {
+    const Shape shape = of_one(whole.spec());
+    if (slices == 1) return filled_up(whole).part(ranks.index * element_count(shape), shape);
+    const Tensor share = Tensor::empty(whole.graph(), {whole.dtype(), shape});
+    for_each_slice(share, whole, [&](Tensor part, Tensor stack) {
+      copy_into(part, stack.part(ranks.index * part.spec().elements(), part.shape()));
+    });
+    return share;
+  }
 
-using Split = Tensor (*)(Tensor, const Axis&);
+  Tensor own_rows_of_sum(Tensor partial) const {
+    const Tensor share = Tensor::empty(partial.graph(), {partial.dtype(), of_one(partial.spec())});
+    for_each_slice(share, filled_up(partial),
+                   [&](Tensor part, Tensor stack) { reduce_scatter(stack, ranks, part); });
+    return share;
+  }
+
+  /// `home` gives the storage, which grows by any padding.
+  Tensor gather(Tensor share, Value home, Where where = Where::current()) const {
+    Graph& graph = share.graph();
+    const Shape shape = std::exchange(home.spec.shape, {share.spec().elements() * ranks.size()});
+    const Tensor whole(graph, graph.add_value(std::move(home)));
+    for_each_slice(share, whole, [&](Tensor part, Tensor stack) { all_gather(part, ranks, stack, where); });
+    return whole.part(0, shape);
+  }
+
+  Axis ranks;
+  int slices;
+};
+
+using Split = Tensor (Shares::*)(Tensor) const;
 
 class TokenSharing {
  public:
-  TokenSharing(Graph& graph, const Axis& ranks) : graph_(graph), ranks_(ranks) {}
+  TokenSharing(Graph& graph, const Shares& shares) : graph_(graph), shares_(shares) {}
 
   void add(const Node& node) {
     const OriginScope like(graph_, node.origin);
     const ShardingRule rule = node.op->sharding(graph_.signature_of(node)).value_or(ShardingRule());
     if (rule.exchange == ShardingRule::Exchange::sum && graph_.values[node.inputs[0]].spec.shape.size() > 1) {
-      note_share(node.outputs[0], share_of({graph_, node.inputs[0]}, own_rows_of_sum, node.origin.source));
+      note_share(node.outputs[0],
+                 share_of({graph_, node.inputs[0]}, &Shares::own_rows_of_sum, node.origin.source));
     } else if (rule.exchange == ShardingRule::Exchange::fan_out && is_shared(node.inputs[0])) {
-      join(*find(node.inputs[0]), node.outputs[0], own_rows_of_sum, node.origin.source);
+      join(*find(node.inputs[0]), node.outputs[0], &Shares::own_rows_of_sum, node.origin.source);
     } else if (!rule.takes_zero_rows || !add_on_share(node)) {
       for (const ValueId input : node.inputs) {
         whole_inputs_.insert(graph_.values[input].storage);
@@ -86,23 +117,23 @@ class TokenSharing {
   bool is_shared(ValueId id) const { return find(id) != nullptr && find(id)->whole == id; }
 
   Tensor share_of(Tensor whole, Split split, Where where) const {
-    const auto gather = [ranks = ranks_](Backward& pass) {
-      pass.add_gradient(1, all_gather(pass.output_gradient(), ranks).part(0, pass.input(1).shape()));
+    const auto gather = [shares = shares_](Backward& pass) {
+      Graph& graph = pass.input(1).graph();
+      pass.add_gradient(
+          1, shares.gather(pass.output_gradient(), graph.values[graph.add_temporary(pass.input(1).spec())]));
     };
-    return with_gradient(split(whole, ranks_), {whole}, gather, where);
+    return with_gradient((shares_.*split)(whole), {whole}, gather, where);
   }
 
   // Gathers into the value's own storage, so that the slices and gradient rules that refer to it still hold.
   void join(const Shared& shared, ValueId result, Split split_gradient, Where where) {
-    Value stack = graph_.values[shared.whole];
-    const Tensor whole(graph_, graph_.add_value(stack));
+    const Tensor whole(graph_, graph_.add_value(graph_.values[shared.whole]));
     if (gathered_.insert(shared.whole).second) {
-      stack.spec.shape = stack_shape(stack.spec, ranks_);
-      all_gather(shared.share, ranks_, {graph_, graph_.add_value(stack)}, where);
-      graph_.nodes.back().is_transient = true;
+      shares_.gather(shared.share, graph_.values[shared.whole], where);
+      for (Node& node : std::span(graph_.nodes).last(shares_.slices)) node.is_transient = true;
     }
-    const auto scatter = [split_gradient, ranks = ranks_](Backward& pass) {
-      pass.add_gradient(1, split_gradient(pass.output_gradient(), ranks));
+    const auto scatter = [split_gradient, shares = shares_](Backward& pass) {
+      pass.add_gradient(1, (shares.*split_gradient)(pass.output_gradient()));
     };
     with_gradient(whole, {shared.share}, scatter, where);
     graph_.nodes.back().outputs[0] = result;
@@ -112,13 +143,14 @@ class TokenSharing {
   void make_whole(ValueId id, Where where) {
     const Shared* needed = find(id);
     if (needed != nullptr && joined_.insert(needed->whole).second)
-      join(*needed, needed->whole, own_rows, where);
+      join(*needed, needed->whole, &Shares::own_rows, where);
   }
 
   bool add_on_share(const Node& node) {
     if (std::ranges::none_of(node.inputs, [&](ValueId input) { return is_shared(input); })) return false;
     const TensorSpec& whole = graph_.values[node.inputs[0]].spec;
-    const auto op = node.op->from_row(whole, stack_shape(whole, ranks_)[1] * ranks_.index).value_or(node.op);
+    const auto op =
+        node.op->from_row(whole, shares_.of_one(whole)[0] * shares_.ranks.index).value_or(node.op);
     if (op == nullptr) return false;
 
     std::vector<Tensor> inputs;
@@ -130,7 +162,7 @@ class TokenSharing {
       }
       make_whole(id, node.origin.source);
       if (input.shape() == whole.shape) {
-        inputs.push_back(share_of(input, own_rows, node.origin.source));
+        inputs.push_back(share_of(input, &Shares::own_rows, node.origin.source));
       } else {
         inputs.push_back(input);
         side_inputs_.insert(graph_.values[id].storage);
@@ -141,7 +173,7 @@ class TokenSharing {
   }
 
   Graph& graph_;
-  Axis ranks_;
+  Shares shares_;
   std::map<Storage, Shared> shared_;
   std::set<Storage> side_inputs_;
   std::set<Storage> whole_inputs_;
@@ -151,8 +183,8 @@ class TokenSharing {
 
 }  // namespace
 
-Graph shard_sequence(Graph graph, const Axis& tensor) {
-  TokenSharing sharing(graph, tensor);
+Graph shard_sequence(Graph graph, const Axis& tensor, int slices) {
+  TokenSharing sharing(graph, {tensor, slices});
   for (const Node& node : std::exchange(graph.nodes, {})) sharing.add(node);
   const std::set<Storage> read = sharing.side_inputs();
   for (Graph::Parameter& parameter : graph.parameters) {

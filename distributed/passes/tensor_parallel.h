@@ -18,6 +18,16 @@ Graph place_on_tensor_axis(Graph graph, const Axis& tensor);
 /// rows gets an all-gather, which backward repeats so that no whole tensor is kept.
 ///
 /// The gradient of a weight that those ops read becomes a partial sum.
-Graph shard_sequence(Graph graph, const Axis& tensor);
+/// With several `slices`, a rank's share is its part of each, and each has its own collectives.
+Graph shard_sequence(Graph graph, const Axis& tensor, int slices = 1);
+
+/// Into how many slices, and at most `wanted`, a forward graph's tokens can be cut, with none under
+/// `least_rows`. All ranks of the group get the same answer.
+int choose_slices(const Graph& graph, const Axis& tensor, bool shards_sequence, int wanted,
+                  int64_t least_rows);
+
+/// A pass for a chunk. In its blocks, the tensor group's all-reduces and the ops that go row by row become
+/// one node for each slice of the tokens. So one slice can be computed while another travels.
+Graph cut_into_slices(Graph graph, const Axis& tensor, int slices);
 
 }  // namespace lockstep

@@ -25,6 +25,8 @@ struct PipelineShape {
   int stages = 1;
   int interleave = 1;  ///< The chunks of each stage.
   int micro_batches = 1;
+  /// Whether a stage asks for its next input before a backward. Collectives would have to queue behind that.
+  bool receives_ahead = false;
 
   int chunks() const { return stages * interleave; }
 };

@@ -83,16 +83,24 @@ StagePlan stage_plan_of(int stage, const PipelineSchedule& schedule, const Pipel
   const Clock clock(schedule, shape);
   // Before each tick's turns come its transfers. Gradients go first, since sending one frees a slot. Every
   // other link goes at once, or else each would wait for the one before.
-  using Place = std::tuple<int, bool, bool, int, StageTask>;
+  enum Phase { gradients, inputs, forward, next_inputs, backward };
+  using Place = std::tuple<int, Phase, int, StageTask>;
   std::vector<std::pair<Place, StagePlan::Item>> placed;
   for (int runner = 0; runner < shape.stages; ++runner) {
     for (const Turn& turn : schedule[runner]) {
       for (const StageTask& task : turn) {
         const int tick = clock.tick_of(task);
-        if (runner == stage) placed.push_back({{tick, true, false, 0, task}, {ItemKind::compute, task}});
+        if (runner == stage)
+          placed.push_back(
+              {{tick, task.is_backward ? backward : forward, 0, task}, {ItemKind::compute, task}});
         const std::optional<StageTask> source = source_of(task, shape);
         if (!source) continue;
-        const Place place{tick, false, !task.is_backward, source->chunk % 2, task};
+        const bool is_ahead = shape.receives_ahead && !task.is_backward;
+        const Place place{tick - (is_ahead ? 1 : 0),
+                          is_ahead           ? next_inputs
+                          : task.is_backward ? gradients
+                                             : inputs,
+                          source->chunk % 2, task};
         if (runner == stage) placed.push_back({place, {ItemKind::receive, task}});
         if (source->chunk % shape.stages == stage) placed.push_back({place, {ItemKind::send, *source}});
       }

@@ -49,6 +49,9 @@ class MpiExchange {
         return MPI_UINT16_T;
       case DType::i32:
         return MPI_INT32_T;
+      case DType::e4m3:
+      case DType::e5m2:
+        break;
     }
     refuse_dtype("a collective", what_.dtype);
   }

@@ -19,6 +19,9 @@ ncclDataType_t nccl_type(DType dtype) {
       return ncclFloat16;
     case DType::i32:
       return ncclInt32;
+    case DType::e4m3:
+    case DType::e5m2:
+      break;
   }
   refuse_dtype("a collective", dtype);
 }

@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <vector>
 
+#include <lockstep/core/base/team.h>
+
 namespace lockstep {
 
 /// The processes of a job, and the exchanges between their hosts that happen outside a step. A process has
@@ -45,6 +47,10 @@ class World {
     std::vector<T> values(size_);
     all_gather_equal(&value, values.data(), sizeof(T));
     return values;
+  }
+
+  Team team() const {
+    return {rank_, size_, [this](std::string_view own) { return all_gather(own); }};
   }
 
   /// Shows the first rank each rank's list in turn, its own included.

@@ -84,6 +84,8 @@ const char* torch_name_of(DType dtype) {
     case DType::f16:
       return "float16";
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refuse_dtype("an exported model", dtype);
@@ -106,26 +108,28 @@ WeightSource add_batch_counters(std::vector<LogicalTensor>& tensors, WeightSourc
 }
 
 WeightSource with_base(const ModelMetadata& metadata, const ModelOutline& model, const Tuning& tuning,
-                       const WeightSource& trained) {
-  check_base(metadata, model);
+                       const WeightSource& trained, const Team& team = {}) {
+  check_base(metadata, model, team);
   return merged_weights(with_frozen_weights(trained, metadata.base, metadata.seed, model), model, tuning);
 }
 
 void write_whole_model(const ModelMetadata& metadata, ModelOutline model, const Tuning& tuning,
                        const WeightSource& trained, const fs::path& folder, const ExportOptions& options) {
-  const WeightSource source = add_batch_counters(model.tensors, with_base(metadata, model, tuning, trained));
+  const WeightSource source =
+      add_batch_counters(model.tensors, with_base(metadata, model, tuning, trained, options.team));
   std::erase_if(model.tensors, [](const LogicalTensor& tensor) { return is_adapter(tensor.name); });
   const FolderConventions& conventions = model.traits.folders;
   std::vector<ExportedTensor> tensors = as_stored(model.tensors, conventions, source, options.dtype);
   if (metadata.base && !conventions.carried.empty()) {
     if (is_directory(*metadata.base)) {
       std::ranges::move(carried_tensors(*metadata.base, conventions), std::back_inserter(tensors));
-    } else {
+    } else if (options.team.rank == 0) {
       warn(fmt::format("{} is gone, so the export lacks any layers that it had for predicting further tokens",
                        metadata.base->string()));
     }
   }
-  write_shards(folder, tensors, options.shard_bytes);
+  write_shards(folder, tensors, options.shard_bytes, options.team, options.stops);
+  if (options.team.rank > 0) return;
 
   auto config = nlohmann::json::parse(metadata.config);
   config["dtype"] = config["torch_dtype"] = torch_name_of(options.dtype);
@@ -163,7 +167,7 @@ void write_model(const ModelMetadata& metadata, const WeightSource& trained, con
   } else {
     write_whole_model(metadata, model, tuning, trained, folder, options);
   }
-  write_side_files(metadata, model, folder);
+  if (options.team.rank == 0) write_side_files(metadata, model, folder);
 }
 
 WeightSource whole_weights(const ModelMetadata& metadata, const WeightSource& trained) {

@@ -12,6 +12,8 @@ struct ExportOptions {
   bool as_adapter = false;         ///< A PEFT folder. Otherwise adapters are merged into the weights.
   bool allows_exact_base = false;  ///< For an adapter that was trained on a quantized one.
   int64_t shard_bytes = 5'000'000'000;
+  Team team;                    ///< For a whole model. Its first rank writes all but the weights.
+  std::function<bool()> stops;  ///< See write_shards.
 };
 
 /// Writes a Hugging Face folder into one that exists and is empty, a few megabytes at a time.

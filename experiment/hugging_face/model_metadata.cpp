@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/settings/text.h>
@@ -15,10 +17,6 @@ namespace lockstep {
 namespace {
 
 using nlohmann::json;
-
-constexpr const char* kProcessorTemplateFile = "chat_template.json";
-constexpr std::array kProcessorFiles{kPreprocessorFile, "video_preprocessor_config.json",
-                                     "processor_config.json", kProcessorTemplateFile};
 
 // transformers takes the number of labels from their names, and the loss from the problem's type.
 void describe_labels(json& config, const ModelTraits& model, const std::vector<std::string>& names) {
@@ -130,9 +128,7 @@ ModelMetadata ModelMetadata::of(const Experiment& experiment) {
                          .tuning = tuning_of(experiment.config),
                          .side_files = side_files_of(experiment),
                          .classes = experiment.record.classes.list,
-                         .seed = experiment.config.seed,
-                         .frozen_fingerprint = lockstep::frozen_fingerprint(
-                             experiment.model_folder, experiment.config.seed, experiment.model)};
+                         .seed = experiment.config.seed};
   const Dataset& data = *experiment.train_data;
   if (data.tokenizer())
     metadata.tokenizer = TokenizerFiles::of_prepared_file(data.first_file(), experiment.config.data.inputs);
@@ -188,9 +184,9 @@ ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem
       if (TokenizerFiles::is_known_name(name)) metadata.tokenizer.contents[name] = from_binary(contents);
     }
     const json side_files = stored.value("side_files", json::object());
-    for (const char* name : {kProcessorFiles[0], kProcessorFiles[1], kProcessorFiles[2],
-                             kProcessorTemplateFile, kModulesFile, kSentenceModelFile}) {
-      if (side_files.contains(name)) metadata.side_files[name] = from_binary(side_files[name]);
+    for (const auto& [name, contents] : side_files.items()) {
+      if (name == kModulesFile || name == kSentenceModelFile || std::ranges::count(kProcessorFiles, name) > 0)
+        metadata.side_files[name] = from_binary(contents);
     }
     return metadata;
   } catch (const json::exception& problem) {
@@ -198,13 +194,14 @@ ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem
   }
 }
 
-void check_base(const ModelMetadata& metadata, const ModelOutline& model) {
+void check_base(const ModelMetadata& metadata, const ModelOutline& model, const Team& team) {
   const bool needs_base = !metadata.frozen_fingerprint.empty() || model.traits.folders.is_multimodal;
   if (needs_base && metadata.base && !is_directory(*metadata.base)) {
     fail(Category::data, "the frozen weights are in {}, which is gone\nName where it is now with --base.",
          metadata.base->string());
   }
-  if (frozen_fingerprint(metadata.base, metadata.seed, model) != metadata.frozen_fingerprint) {
+  if (frozen_fingerprint(metadata.base, metadata.seed, model, team, metadata.frozen_fingerprint) !=
+      metadata.frozen_fingerprint) {
     fail(Category::data, "{} does not hold the frozen weights that this model was trained on",
          metadata.base.value_or("").string());
   }

@@ -1,16 +1,25 @@
 #pragma once
 
+#include <array>
+
+#include <lockstep/core/base/team.h>
 #include <lockstep/data/tokenizer/tokenizer_files.h>
 #include <lockstep/experiment/experiment.h>
 
 namespace lockstep {
+
+/// What a multimodal folder holds for its processor.
+inline constexpr const char* kProcessorTemplateFile = "chat_template.json";
+inline constexpr std::array kProcessorFiles{"preprocessor_config.json", "video_preprocessor_config.json",
+                                            "processor_config.json", kProcessorTemplateFile};
 
 /// All of a trained model but its trained weights. Every checkpoint has one, so it can be exported on its
 /// own.
 struct ModelMetadata {
   static constexpr const char* kFileName = "model.cbor";
 
-  /// The tokenizer is that of `model.from`, unless there is none or the data brings a chat template.
+  /// The tokenizer is that of `model.from`, unless there is none or the data brings a chat template. It
+  /// leaves `frozen_fingerprint` empty, since all ranks work that out.
   static ModelMetadata of(const Experiment& experiment);
 
   static ModelMetadata parse(std::string_view bytes, const std::filesystem::path& file);
@@ -34,6 +43,6 @@ struct ModelMetadata {
 };
 
 /// Refuses a base that is gone, or that does not hold the model's frozen weights and carried tensors.
-void check_base(const ModelMetadata& metadata, const ModelOutline& model);
+void check_base(const ModelMetadata& metadata, const ModelOutline& model, const Team& team = {});
 
 }  // namespace lockstep

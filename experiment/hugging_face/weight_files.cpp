@@ -83,16 +83,20 @@ std::vector<ExportedTensor> carried_tensors(const std::filesystem::path& base,
   return carried;
 }
 
-void write_tensors(const std::filesystem::path& file, std::span<const ExportedTensor> tensors) {
+void write_tensors(const std::filesystem::path& file, std::span<const ExportedTensor> tensors,
+                   const std::function<bool()>& stops) {
   std::vector<SafetensorsWriter::Entry> entries(tensors.size());
   std::ranges::transform(tensors, entries.begin(), &ExportedTensor::entry);
   SafetensorsWriter writer(file, entries, {{"format", "pt"}});
-  for (const ExportedTensor& tensor : tensors) tensor.append(writer);
+  for (const ExportedTensor& tensor : tensors) {
+    if (stops && stops()) return;
+    tensor.append(writer);
+  }
   writer.finish();
 }
 
 void write_shards(const std::filesystem::path& folder, std::span<const ExportedTensor> tensors,
-                  int64_t shard_bytes) {
+                  int64_t shard_bytes, const Team& team, const std::function<bool()>& stops) {
   std::vector<std::span<const ExportedTensor>> shards;
   int64_t total = 0;
   for (int64_t in_shard = 0; const ExportedTensor& tensor : tensors) {
@@ -105,13 +109,24 @@ void write_shards(const std::filesystem::path& folder, std::span<const ExportedT
     in_shard += bytes;
     total += bytes;
   }
-  if (shards.size() == 1) return write_tensors(folder / "model.safetensors", tensors);
+  const auto name_of_shard = [&](size_t i) {
+    return shards.size() == 1 ? "model.safetensors"
+                              : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+  };
+  for (size_t first = 0; first < shards.size(); first += team.size) {
+    const auto stopped = team.share(std::min<size_t>(team.size, shards.size() - first), [&](size_t i) {
+      bool has_stopped = false;
+      write_tensors(folder / name_of_shard(first + i), shards[first + i],
+                    [&] { return has_stopped = stops && stops(); });
+      return has_stopped;
+    });
+    if (std::ranges::count(stopped, 1) > 0) throw ExportStopped();
+  }
+  if (shards.size() == 1 || team.rank > 0) return;
 
   nlohmann::json index{{"metadata", {{"total_size", total}}}};
   for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    write_tensors(folder / name, shards[i]);
-    for (const ExportedTensor& tensor : shards[i]) index["weight_map"][tensor.entry.name] = name;
+    for (const ExportedTensor& tensor : shards[i]) index["weight_map"][tensor.entry.name] = name_of_shard(i);
   }
   write_file_atomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
 }

@@ -25,10 +25,15 @@ std::vector<ExportedTensor> as_stored(std::span<const LogicalTensor> tensors,
 std::vector<ExportedTensor> carried_tensors(const std::filesystem::path& base,
                                             const FolderConventions& conventions);
 
-void write_tensors(const std::filesystem::path& file, std::span<const ExportedTensor> tensors);
+struct ExportStopped : std::exception {};
 
-/// As model.safetensors, or as files of about `shard_bytes` and their index.
+/// The file stays unfinished if `stops` holds before some tensor.
+void write_tensors(const std::filesystem::path& file, std::span<const ExportedTensor> tensors,
+                   const std::function<bool()>& stops = nullptr);
+
+/// As model.safetensors, or as files of about `shard_bytes` and their index. Each rank of the team writes
+/// whole files. They all throw ExportStopped soon after `stops` holds on one.
 void write_shards(const std::filesystem::path& folder, std::span<const ExportedTensor> tensors,
-                  int64_t shard_bytes);
+                  int64_t shard_bytes, const Team& team = {}, const std::function<bool()>& stops = nullptr);
 
 }  // namespace lockstep

@@ -160,17 +160,27 @@ WeightSource with_frozen_weights(WeightSource trained, const std::optional<std::
 }
 
 std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folder, uint64_t seed,
-                               const ModelOutline& model) {
+                               const ModelOutline& model, const Team& team, std::string_view like) {
   if (!has_frozen(model)) return "";
   // Fresh weights can differ in their last bits between machines' mathematics libraries.
   if (!folder) return fmt::format("fresh, from seed {}", seed);
   const WeightSource source = starting_weights(folder, seed, model);
-  Hasher hash;
-  for (const LogicalTensor& tensor : model.tensors) {
-    if (!tensor.is_frozen) continue;
-    for_each_row_range(tensor, source, [&](std::span<const float> values) { hash.add(values); });
+  std::vector<LogicalTensor> frozen;
+  std::ranges::copy_if(model.tensors, std::back_inserter(frozen), &LogicalTensor::is_frozen);
+  const auto hash_of_tensors = [&](std::span<const LogicalTensor> tensors) {
+    Hasher hash;
+    for (const LogicalTensor& tensor : tensors)
+      for_each_row_range(tensor, source, [&](std::span<const float> values) { hash.add(values); });
+    return hash.value();
+  };
+  constexpr std::string_view kByTensor = "by tensor ";
+  if (!like.empty() && !like.starts_with(kByTensor)) {  // an older checkpoint's, which one rank must work out
+    const int64_t whole = team.share(1, [&](size_t /*task*/) { return hash_of_tensors(frozen); })[0];
+    return fmt::format("{:016x}", static_cast<uint64_t>(whole));
   }
-  return hash.hex();
+  Hasher hash;
+  hash.add(team.share(frozen.size(), [&](size_t i) { return hash_of_tensors({&frozen[i], 1}); }));
+  return std::string(kByTensor) + hash.hex();
 }
 
 WeightSource folder_weights(const std::filesystem::path& folder, const ModelOutline& model,

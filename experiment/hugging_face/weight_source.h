@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include <lockstep/core/base/team.h>
 #include <lockstep/experiment/model_outline.h>
 
 namespace lockstep {
@@ -31,10 +32,10 @@ WeightSource starting_weights(const std::optional<std::filesystem::path>& folder
 WeightSource with_frozen_weights(WeightSource trained, const std::optional<std::filesystem::path>& folder,
                                  uint64_t seed, const ModelOutline& model);
 
-/// A hash of the frozen tensors, which tells whether they are the ones that a run was trained on. It reads
-/// them all, so one rank does it. Empty if none is frozen.
+/// A hash of the frozen tensors, which tells whether they are the ones that a run was trained on. The team
+/// reads them all. Empty if none is frozen. It is of the same kind as `like`, if that is given.
 std::string frozen_fingerprint(const std::optional<std::filesystem::path>& folder, uint64_t seed,
-                               const ModelOutline& model);
+                               const ModelOutline& model, const Team& team, std::string_view like = {});
 
 /// The weights of a Hugging Face folder. Refuses by name a tensor that the model lacks or needs, or that has
 /// another shape. With `fresh`, adapters come from there, as do the tensors of a head that would be refused.

@@ -23,11 +23,10 @@ double root_mean_square(const Values& values) {
 
 Bytes encode(const Values& values, DType dtype) {
   Bytes bytes(values.size() * size_of(dtype));
-  if (is_floating(dtype)) {
+  if (dtype != DType::i32) {
     const std::vector<float> floats(values.begin(), values.end());
     convert(floats.data(), DType::f32, bytes.data(), dtype, floats.size());
   } else {
-    if (dtype != DType::i32) refuse_dtype("a case", dtype);
     const std::vector<int32_t> integers(values.begin(), values.end());
     std::memcpy(bytes.data(), integers.data(), bytes.size());
   }
@@ -36,12 +35,11 @@ Bytes encode(const Values& values, DType dtype) {
 
 Values decode(const Bytes& bytes, DType dtype) {
   const size_t count = bytes.size() / size_of(dtype);
-  if (is_floating(dtype)) {
+  if (dtype != DType::i32) {
     std::vector<float> floats(count);
     convert(bytes.data(), dtype, floats.data(), DType::f32, count);
     return {floats.begin(), floats.end()};
   }
-  if (dtype != DType::i32) refuse_dtype("a case", dtype);
   std::vector<int32_t> integers(count);
   std::memcpy(integers.data(), bytes.data(), bytes.size());
   return {integers.begin(), integers.end()};

@@ -46,6 +46,8 @@ HWY_INLINE bool is_half(DType dtype) {
     case DType::f16:
       return true;
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refuse_dtype("a CPU kernel", dtype);

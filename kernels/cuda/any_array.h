@@ -26,6 +26,8 @@ __device__ constexpr int64_t any_array_bytes(DType dtype) {
     case DType::bf16:
     case DType::f16:
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   return dtype == DType::bf16 || dtype == DType::f16 ? 2 : 4;

@@ -24,6 +24,8 @@ inline fe::DataType_t cudnn_type(DType dtype) {
     case DType::f16:
       return fe::DataType_t::HALF;
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refuse_dtype("cuDNN", dtype);

@@ -96,6 +96,8 @@ std::optional<double> CudaDevice::peak_flops(DType precision) const {
       case DType::f16:
         return peak.half;
       case DType::i32:
+      case DType::e4m3:
+      case DType::e5m2:
         break;
     }
   }

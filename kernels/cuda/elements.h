@@ -27,6 +27,8 @@ __device__ void branch_on_type(DType dtype, Function function) {
     case DType::f16:
       return function(__half{});
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
 }
@@ -42,6 +44,8 @@ void with_element_type(DType dtype, Function function) {
     case DType::f16:
       return function(__half{});
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refuse_dtype("a GPU kernel", dtype);

@@ -14,4 +14,9 @@ Graph fuse_residual_norms(Graph graph);
 /// kernel of an activation or a norm makes that dy, it takes the sum too, which saves reading dy again.
 Graph fuse_bias_gradients(Graph graph);
 
+/// For a differentiated BF16 graph. The products of the blocks' layers take E4M3 operands, and gradients in
+/// E5M2, where their widths are multiples of 16. An activation whose result only they read is done by the
+/// cast, and backward keeps the FP8 transpose of an input in place of the input.
+Graph multiply_in_fp8(Graph graph);
+
 }  // namespace lockstep

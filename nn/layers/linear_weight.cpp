@@ -25,7 +25,8 @@ LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(
 Tensor LinearWeight::apply(Tensor x, Tensor bias, Where where) const {
   if (blocks_ && blueprint_->recording->sequences && x.spec().rows() <= kMostQuantizedProductRows)
     return record(QuantizedProduct(*blocks_, x.dtype()), {x, weight_, bias}, where)[0];
-  return linear(x, matrix(x.dtype(), where), bias, where);
+  const MatMul product(Transpose::b, x.dtype(), MatMul::Role::layer_forward);
+  return record(product, {x, matrix(x.dtype(), where), bias}, where)[0];
 }
 
 Tensor LinearWeight::matrix(DType dtype, Where where) const {

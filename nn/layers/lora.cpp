@@ -20,6 +20,12 @@ Tensor add_product(Tensor sum, Transpose transpose, Tensor a, Tensor b, Tensor b
   return record_into({sum}, Write::accumulate, MatMul(transpose, a.dtype()), {a, b, bias})[0];
 }
 
+// The same for the frozen matrix.
+Tensor add_layers_product(Tensor sum, MatMul::Role role, Tensor a, Tensor matrix) {
+  const Transpose transpose = role == MatMul::Role::layer_forward ? Transpose::b : Transpose::none;
+  return record_into({sum}, Write::accumulate, MatMul(transpose, a.dtype(), role), {a, matrix})[0];
+}
+
 /// The gradient of Adapters::apply. Its inputs are x, what the adapters take of x, the weight, each stack's A
 /// and B, and the bias if there is one.
 struct LoraGradient {
@@ -38,7 +44,8 @@ struct LoraGradient {
     // The activation's gradient comes first, so that its all-reduce can run beside the weights' products.
     if (pass.needs_gradient(kInput)) {
       if (has_dropout) pass.add_gradient(kAdapterInput, std::exchange(dx, {}));
-      pass.add_gradient(kInput, add_product(dx, Transpose::none, dy, pass.input(kWeight)));
+      pass.add_gradient(kInput,
+                        add_layers_product(dx, MatMul::Role::layer_backward, dy, pass.input(kWeight)));
     }
 
     const auto outer_product = [](Tensor a, Tensor b) {
@@ -148,7 +155,7 @@ Tensor Adapters::apply(Tensor x, const LinearWeight& weight, Tensor bias) const 
     y = add_product(y, Transpose::b, term.narrow, term.blocks, i == 0 ? bias : Tensor());
   }
   const Tensor matrix = weight.matrix(x.dtype());
-  add_product(y, Transpose::b, x, matrix);
+  add_layers_product(y, MatMul::Role::layer_forward, x, matrix);
 
   std::vector inputs{x, dropped, matrix};
   for (const LoraTerm& term : rule.terms) inputs.insert(inputs.end(), {term.down, term.up});

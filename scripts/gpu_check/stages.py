@@ -131,6 +131,13 @@ def offload(shell: Shell) -> str:
     return "the same bits with all state in the host's memory"
 
 
+def fp8(shell: Shell) -> str:
+    result = train(shell, "llama", "precision=fp8")
+    expect_same_bits(result, train(shell, "llama", "precision=fp8", "cuda.graphs=false"))
+    largest = expect_close(result, train(shell, "llama", "precision=fp8", device="cpu"), "fp8")
+    return f"repeats its bits, and is within {largest:.0e} of the CPU"
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
@@ -143,7 +150,7 @@ class Stage:
 CHECKS = [
     Stage("libraries", 15, libraries),
     Stage("doctor", 45, doctor),
-    Stage("ops", 90, op_cases),
+    Stage("ops", 80, op_cases),
     Stage("cudnn", 40, cudnn_calls),
     Stage("graphs", 30, graph_replay),
     Stage("train-fp32", 30, partial(against_cpu, "fp32")),
@@ -151,8 +158,13 @@ CHECKS = [
     Stage("long-rows", 50, long_rows),
     Stage("bert-conv", 30, other_families),
     Stage("offload", 15, offload),
+    Stage("fp8", 10, fp8),
     Stage("nccl-data", 20, partial(two_ranks, [])),
-    Stage("nccl-tensor", 20, partial(two_ranks, ["parallel.tensor=2", "parallel.sequence=true"])),
+    Stage(
+        "nccl-tensor",
+        20,
+        partial(two_ranks, ["parallel.tensor=2", "parallel.sequence=true", "parallel.slices=2"]),
+    ),
     Stage("nccl-zero", 20, partial(two_ranks, ["parallel.zero=3", "train.recompute=full"])),
     Stage("nccl-pipeline", 20, partial(two_ranks, ["parallel.pipeline=2"])),
     Stage("nccl-tokens", 20, all_to_all),

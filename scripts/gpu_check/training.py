@@ -19,6 +19,7 @@ OTHER_FAMILIES = ("bert", "convnet", "qwen3_5_moe_text")
 # about three times what PyTorch's own runs stray (tests/reference/make_reference.py --compare).
 TOLERANCES = {
     "fp32": {"loss": 1e-4, "grad_norm": 1e-4},
+    "fp8": {"loss": 2**-6, "grad_norm": 2**-3},
     "bf16": {"loss": 3 * 2**-8, "grad_norm": 12 * 2**-8},
 }
 

@@ -10,15 +10,16 @@ namespace lockstep {
 namespace {
 
 // Forward takes 1 and backward 2.
-std::vector<StageTimes> time_stages(const PipelineSchedule& schedule, const PipelineShape& shape) {
+std::vector<StageTimes> time_stages(const PipelineSchedule& schedule, const PipelineShape& shape,
+                                    double transfer = 0) {
   std::vector<StageTimes> stages(shape.stages);
   for (int stage = 0; stage < shape.stages; ++stage) {
     for (const auto& [kind, task, slot] : stage_plan_of(stage, schedule, shape).items) {
       const bool is_with_next = (kind == StagePlan::Item::Kind::send) != task.is_backward;
       stages[stage].passes.push_back(
           kind == StagePlan::Item::Kind::compute
-              ? StageTimes::Item{task.is_backward ? 2.0 : 1.0}
-              : StageTimes::Item{0, (task.chunk + (is_with_next ? 1 : -1)) % shape.stages});
+              ? StageTimes::Item{task.is_backward ? 2.0 : 1.0, {}, slot}
+              : StageTimes::Item{transfer, (task.chunk + (is_with_next ? 1 : -1)) % shape.stages, slot});
     }
   }
   return stages;
@@ -38,6 +39,15 @@ TEST(PipelineSchedule, BlockingTransfersAddNothingToThePublishedBubble) {
       }
     }
   }
+}
+
+TEST(PipelineSchedule, ReceivingAheadHidesTransfersBehindPasses) {
+  const auto exposed = [](const PipelineShape& shape) {
+    return Estimate::of(time_stages(training_schedule(shape), shape, 0.1)).step_seconds -
+           Estimate::of(time_stages(training_schedule(shape), shape)).step_seconds;
+  };
+  EXPECT_LT(exposed({4, 1, 32, /*receives_ahead=*/true}), 0.8 * exposed({4, 1, 32}));
+  EXPECT_LT(exposed({4, 3, 32, /*receives_ahead=*/true}), 0.2 * exposed({4, 3, 32}));
 }
 
 TEST(PipelineSchedule, MemoryDoesNotGrowWithTheMicroBatches) {

@@ -50,6 +50,11 @@ TEST_F(StreamOrder, DataAndTensorParallel) {
   expect_the_same_bits({kGpt2, "parallel={tensor: 2, bucket_size: 4KiB}", "train.micro_batch_size=2"}, 4);
 }
 
+TEST_F(StreamOrder, SlicesOfSharedTokens) {
+  expect_the_same_bits({kLlama, "parallel={tensor: 2, sequence: true, slices: 2, zero: 2}", "precision=fp8"},
+                       4);
+}
+
 TEST_F(StreamOrder, Zero1OnATiedPipeline) {
   expect_the_same_bits(
       {kGpt2, "parallel={tensor: 2, pipeline: 2, zero: 1, bucket_size: 4KiB}", "train.micro_batch_size=2"},

@@ -1,7 +1,7 @@
 // Preloaded into a job, this makes chosen file operations fail, wait or raise a signal.
 //
 // An operation reads "CALL ABSOLUTE_PATH". The calls are create, mkdir, read, write, fsync, flock,
-// rename, which goes by its new name, and for a checkpoint's shards, open.
+// rename, which goes by its new name, and for a checkpoint's shards and files named part-*, open.
 //
 //   FILE_FAULT_MATCH      An extended regular expression that chooses operations
 //   FILE_FAULT_RANK       Only this rank's are chosen (default: every rank's)
@@ -115,8 +115,8 @@ int open(const char* path, int flags, ...) {
   const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
   const mode_t mode = creates ? va_arg(arguments, mode_t) : 0;
   va_end(arguments);
-  const bool is_shard = std::strstr(path, "/shard-") != nullptr;
-  return (creates ? fails("create", path) : is_shard && fails("open", path)) ? -1 : call(path, flags, mode);
+  const bool is_data = std::strstr(path, "/shard-") != nullptr || std::strstr(path, "part-") != nullptr;
+  return (creates ? fails("create", path) : is_data && fails("open", path)) ? -1 : call(path, flags, mode);
 }
 
 int mkdir(const char* path, mode_t mode) noexcept {

@@ -288,9 +288,9 @@ class Experiment:
             actual = cases.fingerprint(name, self.weights[name], final[name])
             assert_allclose(actual, numbers, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
 
-    def assert_starts_like_pytorch(self, **options):
+    def assert_starts_like_pytorch(self, *overrides, **options):
         """Three steps are enough for an emulated GPU to capture its graphs and replay them."""
-        run = self.train("train.steps=3", **options)
+        run = self.train("train.steps=3", *overrides, **options)
         for key in ("loss", "grad_norm"):
             expected = cases.expected(self.name)[key][:3]
             assert_allclose(run[key], expected, rtol=0, atol=FP32_TOLERANCE, err_msg=key)

@@ -14,7 +14,8 @@ endfunction()
 
 lockstep_op_table_test(kernel_tests SOURCES main_cpu.cpp *_test.cpp LIBRARIES hwy::hwy)
 target_compile_definitions(kernel_tests PRIVATE
-  LOCKSTEP_QUANTIZED_TABLE="${PROJECT_SOURCE_DIR}/tests/reference/results/quantized.txt")
+  LOCKSTEP_QUANTIZED_TABLE="${PROJECT_SOURCE_DIR}/tests/reference/results/quantized.txt"
+  LOCKSTEP_FP8_TABLE="${PROJECT_SOURCE_DIR}/tests/reference/results/fp8.txt")
 if(TARGET lockstep_cuda_emulated)
   lockstep_op_table_test(kernel_tests_emulated SOURCES main_cuda.cpp flash_counts.cpp LIBRARIES lockstep_cuda_emulated)
   add_test(NAME kernel_tests_unfused_bias COMMAND kernel_tests_emulated --gtest_brief=1 --gtest_filter=matmul.*bias*)

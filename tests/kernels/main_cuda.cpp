@@ -5,6 +5,7 @@
 
 #include <lockstep/kernels/cpu/kernels.h>
 #include <lockstep/kernels/cuda/device.h>
+#include <lockstep/kernels/ops/matmul/fp8.h>
 
 #include "harness/suite.h"
 
@@ -35,5 +36,8 @@ int main(int argc, char** argv) {
     device->routes().allowed.remove(FastRoute::cudnn_attention);
     device->routes().allowed.remove(FastRoute::cudnn_convolution);
   }
-  return cases::run_table(argc, argv, {{device->description(), [&] { return device; }}}, kMoreRows);
+  const auto takes = [&](const cases::OpCase& row) {
+    return row.op != "fp8_matmul" || has_fp8(device->target());
+  };
+  return cases::run_table(argc, argv, {{device->description(), [&] { return device; }, takes}}, kMoreRows);
 }

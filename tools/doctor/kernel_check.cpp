@@ -5,6 +5,7 @@
 #include <lockstep/core/base/clock.h>
 #include <lockstep/kernels/check/case_graph.h>
 #include <lockstep/kernels/cpu/device.h>
+#include <lockstep/kernels/ops/matmul/fp8.h>
 #include <lockstep/tools/doctor/kernel_check.h>
 
 namespace lockstep {
@@ -42,7 +43,9 @@ std::optional<std::string> fault_of(Device& device, Device& reference, cases::Ca
   const std::vector<cases::Bytes> got = cases::GuardedCall(device, call).run();
   for (size_t i = 0; i < got.size(); ++i) {
     const TensorSpec& spec = call.signature.outputs[i];
-    const double allowed = is_floating(spec.dtype) ? allowed_difference(precision) : 0;
+    // An FP8 number may have gone the other way from a tie.
+    const double allowed =
+        is_floating(spec.dtype) ? allowed_difference(precision) : 2 * info_of(spec.dtype).unit_roundoff;
     if (const auto difference = first_difference(cases::decode(got[i], spec.dtype),
                                                  cases::decode(wanted[i], spec.dtype), allowed))
       return fmt::format("of its output {}, {}", to_string(spec), *difference);
@@ -59,7 +62,9 @@ KernelCheck check_kernels(Device& device) {
   std::set<std::string> faulty;
   for (const DType precision : kPrecisions) {
     cases::Table table = cases::table_in(precision);
-    std::erase_if(table.cases, [](const cases::OpCase& row) { return !row.is_for_doctor; });
+    std::erase_if(table.cases, [&](const cases::OpCase& row) {
+      return !row.is_for_doctor || (row.op == "fp8_matmul" && !has_fp8(device.target()));
+    });
     for (const cases::OpCase& picked : table.cases) {
       cases::CaseGraph row(picked);
       for (const Node& node : row.graph.nodes) {

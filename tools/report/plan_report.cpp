@@ -98,8 +98,10 @@ nlohmann::ordered_json cost_as_json(const Cost& cost) {
 std::string describe_estimate(const JobPlan& plan, const Experiment& experiment, const Cluster& cluster) {
   std::string text =
       fmt::format("\nAn estimate, not a measurement, for {}\n  step time {:.3g} s, {:.0f} {}/s\n",
-                  cluster.hardware.description(experiment.config.precision), plan.estimate.step_seconds,
-                  estimated_step(plan, experiment).speed(), estimated_step(plan, experiment).unit());
+                  cluster.hardware.description(experiment.config.trains_in_fp8 ? DType::e4m3
+                                                                               : experiment.config.precision),
+                  plan.estimate.step_seconds, estimated_step(plan, experiment).speed(),
+                  estimated_step(plan, experiment).unit());
   if (plan.layout.parallel.pipeline > 1)
     text += fmt::format("  pipeline bubble {:.1f}%\n", 100 * plan.estimate.bubble);
   if (const double waiting = 1 - plan.estimate.kernel_seconds / plan.estimate.step_seconds; waiting > 0.001)
@@ -160,7 +162,7 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
         {"kernel_s", plan.estimate.kernel_seconds},
         {"adapter_s", plan.estimate.adapter_seconds},
         {"pipeline_bubble", plan.estimate.bubble}}},
-      {"precision", name_of(experiment.config.precision)},
+      {"precision", experiment.config.precision_name()},
       {"slow_routes", nlohmann::ordered_json::array()},
       {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides(experiment.config.parallel)}};
   for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;

@@ -47,23 +47,26 @@ std::optional<std::string> hash_of_all_samples(const Dataset& data) {
 
 }  // namespace
 
-DataFingerprint DataFingerprint::of(const Dataset& data, Unreadable unreadable) {
+DataFingerprint DataFingerprint::of(const Dataset& data, Unreadable unreadable, const Team& team) {
   DataFingerprint fingerprint{data.samples(), data.format().input_words()};
-  std::vector<int32_t> sample(fingerprint.seq_len + data.format().target_words());
+  std::vector<int64_t> probed;
   for (const MixedSource& source : data.sources()) {
-    for (int64_t probe = 0; probe < std::min(source.samples, kMostProbes); ++probe) {
-      activity::beat();
-      try {
-        data.read(source.first + probed_sample(probe, source.samples),
-                  std::span(sample).first(fingerprint.seq_len),
-                  std::span(sample).subspan(fingerprint.seq_len));
-        fingerprint.probes.push_back(hash_of(sample));
-      } catch (const Error&) {
-        if (unreadable == Unreadable::refuse) throw;
-        fingerprint.probes.push_back(0);
-      }
-    }
+    for (int64_t probe = 0; probe < std::min(source.samples, kMostProbes); ++probe)
+      probed.push_back(source.first + probed_sample(probe, source.samples));
   }
+  std::vector<int32_t> sample(fingerprint.seq_len + data.format().target_words());
+  const auto hashes = (data.opens_files_late() ? team : Team()).share(probed.size(), [&](size_t probe) {
+    activity::beat();
+    try {
+      data.read(probed[probe], std::span(sample).first(fingerprint.seq_len),
+                std::span(sample).subspan(fingerprint.seq_len));
+      return hash_of(sample);
+    } catch (const Error&) {
+      if (unreadable == Unreadable::refuse) throw;
+      return 0U;
+    }
+  });
+  fingerprint.probes.assign(hashes.begin(), hashes.end());
   return fingerprint;
 }
 

@@ -13,7 +13,9 @@ namespace lockstep {
 /// A data set's content in brief, wherever its files are. Hashing all of it could take hours.
 struct DataFingerprint {
   enum class Unreadable { tolerate, refuse };
-  static DataFingerprint of(const Dataset& data, Unreadable unreadable);
+
+  /// Where the team has shared out the opening of files, it shares this too.
+  static DataFingerprint of(const Dataset& data, Unreadable unreadable, const Team& team = {});
 
   /// Of all probes.
   uint32_t hash() const;

@@ -92,13 +92,14 @@ std::optional<std::string> difference(const RunIdentity& saved_run, const RunIde
 
 }  // namespace
 
-RunIdentity RunIdentity::of(const Experiment& experiment) {
+RunIdentity RunIdentity::of(const Experiment& experiment, const Team& team) {
   using enum DataFingerprint::Unreadable;
   // A run may never reach a bad training sample, but it is sure to reach every evaluation sample.
-  RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data, tolerate),
+  RunIdentity identity{.train_data = DataFingerprint::of(*experiment.train_data, tolerate, team),
                        .train_sources = experiment.train_data->sources()};
   if (const auto mixture = experiment.train_data->mixture()) identity.config["data.mixture"] = *mixture;
-  if (experiment.eval_data) identity.eval_data = DataFingerprint::of(*experiment.eval_data, refuse).hash();
+  if (experiment.eval_data)
+    identity.eval_data = DataFingerprint::of(*experiment.eval_data, refuse, team).hash();
   return identity.with_config(experiment.config);
 }
 

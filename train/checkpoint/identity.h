@@ -11,7 +11,7 @@ namespace lockstep {
 
 /// What makes a run this run and not another.
 struct RunIdentity {
-  static RunIdentity of(const Experiment& experiment);
+  static RunIdentity of(const Experiment& experiment, const Team& team = {});
 
   /// With the values that have been resolved by now.
   RunIdentity with_config(const Config& resolved) const;

@@ -1,5 +1,6 @@
 #include <lockstep/core/base/activity.h>
 #include <lockstep/experiment/hugging_face/model_export.h>
+#include <lockstep/experiment/hugging_face/weight_files.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/run/checkpoint_writer.h>
 #include <lockstep/train/run/model.h>
@@ -14,6 +15,7 @@ CheckpointWriter::CheckpointWriter(Engine& engine, RunFolder& folder, RunIdentit
       identity_(std::move(identity)),
       metadata_(std::move(metadata)),
       watchdog_(watchdog),
+      shard_bytes_(engine.experiment.config.checkpoint.model_shard_bytes),
       retention_(engine.experiment.config.checkpoint.keep),
       snapshot_(engine),
       world_(engine.world.duplicate()) {}
@@ -53,20 +55,40 @@ void CheckpointWriter::finish() {
   saving_.get();
 }
 
-void CheckpointWriter::export_model(int64_t step) {
+bool CheckpointWriter::export_model(int64_t step, const std::function<bool()>& stops) {
   activity::begin("writing the model");
-  if (world_.is_first()) {
-    const CheckpointStore& store = folder_.checkpoints();
-    std::optional<Manifest> manifest = Manifest::parse(store.manifest_text(step), store.path_of(step));
-    if (!manifest) fail(Category::io, "{} cannot be read back", store.path_of(step).string());
-    const WeightSource weights = Checkpoint{store.path_of(step), *std::move(manifest)}.final_weights();
-    refuse_foreign_model(folder_.path());  // one may have come while the run trained
-    publish_model(folder_.model(), [&](const fs::path& draft) {
-      write_model(metadata_, weights, draft, {});
-      list_model(folder_.path(), draft);
-    });
+  const CheckpointStore& store = folder_.checkpoints();
+  const fs::path path = store.path_of(step);
+  std::optional<Manifest> manifest =
+      Manifest::parse(world_.broadcast(world_.is_first() ? store.manifest_text(step) : ""), path);
+  if (!manifest) fail(Category::io, "{} cannot be read back", path.string());
+  const ModelMetadata metadata =
+      ModelMetadata::parse(world_.broadcast(world_.is_first() ? metadata_.to_bytes() : ""), path);
+  WeightSource opened;  // only by the ranks that get a file to write
+  const WeightSource weights = [&](const LogicalTensor& tensor, const Rectangle& part, float* values) {
+    if (!opened) opened = Checkpoint{path, *manifest}.final_weights();
+    opened(tensor, part, values);
+  };
+  const auto write_with_the_others = [&](const fs::path& draft) {
+    const fs::path own =
+        folder_.path() / world_.broadcast(draft.lexically_relative(resolved_path(folder_.path())));
+    write_model(metadata, weights, own, {.shard_bytes = shard_bytes_, .team = world_.team(), .stops = stops});
+  };
+  try {
+    if (world_.is_first()) {
+      refuse_foreign_model(folder_.path());  // one may have come while the run trained
+      publish_model(folder_.model(), [&](const fs::path& draft) {
+        write_with_the_others(draft);
+        list_model(folder_.path(), draft);
+      });
+    } else {
+      write_with_the_others({});
+    }
+  } catch (const ExportStopped&) {
+    return false;
   }
   world_.barrier();
+  return true;
 }
 
 void CheckpointWriter::write(const TrainState& train_state) {

@@ -29,8 +29,9 @@ class CheckpointWriter {
   /// Waits until the last save is visible.
   void finish();
 
-  /// Writes the run's model from a visible checkpoint, so no weights travel between ranks.
-  void export_model(int64_t step);
+  /// Writes the run's model from a visible checkpoint, so no weights travel between ranks. Returns false,
+  /// and leaves no file, if `stops` comes to hold on a rank.
+  bool export_model(int64_t step, const std::function<bool()>& stops);
 
  private:
   void write(const TrainState& train_state);
@@ -40,6 +41,7 @@ class CheckpointWriter {
   RunIdentity identity_;
   ModelMetadata metadata_;
   Watchdog& watchdog_;
+  int64_t shard_bytes_;
   Retention retention_;
   Snapshot snapshot_;
   World world_;  // the background thread's own channel

@@ -30,6 +30,7 @@ RunFolder::RunFolder(std::filesystem::path path, bool writes)
     : path_(std::move(path)), writes_(writes), checkpoints_(path_) {
   if (const std::optional<RunStatus> earlier = read_status(path_))
     status_ = {.state = earlier->state, .step = earlier->step};
+  if (writes) reports_.emplace();
 }
 
 void RunFolder::set_micro_batch_size(int64_t samples) {
@@ -57,18 +58,23 @@ void RunFolder::begin(std::string_view config_yaml, const std::optional<TrainSta
 }
 
 void RunFolder::add_metrics(int64_t step, const std::string& json_line) {
-  if (writes_) {
-    metrics_->write(json_line + "\n");
-    events_->add(MetricsLine::parse(json_line).value());
-  }
-  const std::lock_guard lock(status_mutex_);
-  status_.step = step;
-  if (std::chrono::steady_clock::now() - status_written_at_ > kStatusInterval)
-    set_state(RunStatus::State::running);
+  const auto report = [this, step, json_line] {
+    if (writes_) {
+      metrics_->write(json_line + "\n");
+      events_->add(MetricsLine::parse(json_line).value());
+    }
+    const std::lock_guard lock(status_mutex_);
+    status_.step = step;
+    if (std::chrono::steady_clock::now() - status_written_at_ > kStatusInterval)
+      set_state(RunStatus::State::running);
+  };
+  writes_ ? reports_->add(report) : report();
 }
 
-void RunFolder::sync_metrics() const {
-  if (writes_) metrics_->sync();
+void RunFolder::sync_metrics() {
+  if (!writes_) return;
+  reports_->finish();
+  metrics_->sync();
 }
 
 void RunFolder::end(std::optional<StopReason> reason) {
@@ -80,6 +86,10 @@ void RunFolder::end(std::optional<StopReason> reason) {
 }
 
 void RunFolder::record_failure(const Error& error) noexcept {
+  try {
+    if (writes_) reports_->finish_within(std::chrono::seconds(2));  // the last steps tell the most
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the status matters more
+  }
   try {
     const std::lock_guard lock(status_mutex_);
     if (status_.state == RunStatus::State::finished) return;

@@ -12,6 +12,7 @@
 #include <lockstep/train/checkpoint/store.h>
 #include <lockstep/train/run/event_file.h>
 #include <lockstep/train/run/status.h>
+#include <lockstep/train/run/work_queue.h>
 
 namespace lockstep {
 
@@ -36,10 +37,11 @@ class RunFolder {
   /// Starts the record, or takes it up from a checkpoint: metrics of steps that will run again are dropped.
   void begin(std::string_view config_yaml, const std::optional<TrainState>& resumed);
 
+  /// It does not wait for the files. A later call throws if they could not be written.
   void add_metrics(int64_t step, const std::string& json_line);
 
   /// Any thread may call it.
-  void sync_metrics() const;
+  void sync_metrics();
 
   /// Records that the run has finished, or else why it stopped.
   void end(std::optional<StopReason> reason);
@@ -59,7 +61,8 @@ class RunFolder {
   std::chrono::steady_clock::time_point status_written_at_;
   std::mutex status_mutex_;
   RunStatus status_;
-  std::string owner_;  // of the folder, when this job first wrote its status
+  std::string owner_;                 // of the folder, when this job first wrote its status
+  std::optional<WorkQueue> reports_;  // last, so that it ends before what it uses
 };
 
 /// Throws a `config` error if training into `config.output` would replace something that it must not: a file

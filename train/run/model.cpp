@@ -32,14 +32,10 @@ bool belongs_to_a_model(const fs::path& name) {
                               "adapter_model.safetensors",
                               "adapter_model.bin",
                               "generation_config.json",
-                              "preprocessor_config.json",
-                              "video_preprocessor_config.json",
-                              "processor_config.json",
-                              "chat_template.json",
                               "modules.json",
                               "sentence_bert_config.json",
                               "config_sentence_transformers.json"};
-  return TokenizerFiles::is_known_name(name) ||
+  return TokenizerFiles::is_known_name(name) || std::ranges::count(kProcessorFiles, name) > 0 ||
          std::ranges::any_of(kNames, [&](const char* known) { return fnmatch(known, name.c_str(), 0) == 0; });
 }
 

@@ -31,7 +31,7 @@ class SequenceDataset final : public TokenDataset<SequenceFile> {
     const std::vector<int64_t> shares = shares_of_sources(given);
     std::vector<Files> opened;
     opened.reserve(given.size());
-    for (const SequenceSource& source : given) opened.push_back(open(source, source.vocabulary));
+    for (const SequenceSource& source : given) opened.push_back(open_with_team(source));
     const std::optional<int64_t> seq_len = given.front().seq_len;
     seq_len_ = seq_len ? *seq_len : seq_len_of_rows(opened);
     for (size_t index = 0; index < given.size(); ++index) {
@@ -57,6 +57,8 @@ class SequenceDataset final : public TokenDataset<SequenceFile> {
   }
 
   bool is_dense() const override { return std::ranges::all_of(files(), &SequenceFile::is_dense); }
+
+  bool opens_files_late() const override { return opens_files_late_; }
 
   void measure(int64_t sample, RowEnd end, std::span<int32_t> lengths) const override {
     const auto [file, row] = locate(sample);
@@ -112,6 +114,33 @@ class SequenceDataset final : public TokenDataset<SequenceFile> {
   }
 
  private:
+  // Each rank checks the first file and its share of the others. Those that are unlike the first, all open.
+  Files open_with_team(const SequenceSource& source) {
+    constexpr size_t kFewFiles = 16;
+    const std::vector<std::string> paths = paths_of(source.files);
+    const auto open_one = [&](size_t i) { return std::move(open({paths[i]}, source, source.vocabulary)[0]); };
+    // Ranks that find other files must still meet here. They are told so later.
+    const std::vector<std::string> counts = source.team.all_gather(std::to_string(paths.size()));
+    if (counts.size() == 1 || paths.size() <= kFewFiles ||
+        std::ranges::count(counts, counts[0]) < std::ssize(counts))
+      return open(paths, source, source.vocabulary);
+
+    Files files(paths.size());
+    files[0] = open_one(0);
+    const std::vector<int64_t> tokens = source.team.share(paths.size(), [&](size_t i) {
+      if (!files[i]) files[i] = open_one(i);
+      return files[i]->tokens_if_like(*files[0]);
+    });
+    opens_files_late_ |= tokens[0] > 0;
+    for (size_t i = 1; i < paths.size(); ++i) {
+      if (files[i]) continue;
+      files[i] = tokens[i] > 0
+                     ? std::make_unique<SequenceFile>(paths[i], tokens[i], *files[0], source, open_files())
+                     : open_one(i);
+    }
+    return files;
+  }
+
   // Equal rows must all have it. Varying ones are padded to it, or else to the longest of them.
   static int64_t seq_len_of_rows(const std::vector<Files>& sources) {
     const SequenceFile* equal = nullptr;
@@ -167,6 +196,7 @@ class SequenceDataset final : public TokenDataset<SequenceFile> {
   }
 
   int64_t seq_len_ = 0;
+  bool opens_files_late_ = false;
   mutable std::vector<int64_t> values_;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/base/team.h>
 #include <lockstep/data/datasets/dataset.h>
 
 namespace lockstep {
@@ -30,6 +31,7 @@ struct SequenceSource {
 
   std::string name;   ///< In a mixture.
   double weight = 1;  ///< Its part of a mixture's samples, against the other sources' weights.
+  Team team;          ///< It shares out the checking of a great many files.
 };
 
 /// For a model whose inputs are `sequence`. It checks every file, apart from the values in it: those are

@@ -81,7 +81,7 @@ TokenMasking masking_of(const TextOptions& options, const SpecialTokens& special
 class TextDataset final : public TokenDataset<TextFile> {
  public:
   TextDataset(const TextSource& source, const DataNeeds& needs) {
-    Files opened = open(source, needs.vocabulary, needs);
+    Files opened = open(paths_of(source.files), source, needs.vocabulary, needs);
     const int64_t length =
         source.seq_len ? *source.seq_len : std::min(longest_text_of(opened), source.options.most_tokens);
     for (const auto& file : opened) file->cut(length, source.truncate);

@@ -30,13 +30,14 @@ class TokenDataset : public FileDataset<File> {
 
   /// Makes each File from its path, the `arguments` and the open files.
   template <class Source, class... Arguments>
-  Files open(const Source& source, int64_t vocabulary, const Arguments&... arguments) {
+  Files open(const std::vector<std::string>& paths, const Source& source, int64_t vocabulary,
+             const Arguments&... arguments) {
     constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
     expect(vocabulary > 0 && vocabulary <= kLargest, "the vocabulary is a positive int32");
     if (source.seq_len && (*source.seq_len < 1 || *source.seq_len > kLargest))
       fail(Category::config, "data.seq_len is {}, where 1 to {} was expected", *source.seq_len, kLargest);
     Files files;
-    for (const std::string& path : this->paths_of(source.files)) {
+    for (const std::string& path : paths) {
       const auto lock = lock_hdf5();
       const Hdf5Id file = open_hdf5_file(this->open_files().at(path).path());
       files.push_back(std::make_unique<File>(file, path, source, arguments..., this->open_files()));

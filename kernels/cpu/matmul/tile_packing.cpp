@@ -65,6 +65,8 @@ HWY_NOINLINE HWY_FLATTEN void write_words(Words words, const Matrix& from, const
     case DType::f16:
       return write_words_of(Words::widened, {data, DType::f16}, from, to);
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refuse_dtype("a matrix product", from.data.dtype());

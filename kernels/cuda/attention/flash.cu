@@ -403,6 +403,8 @@ void with_half_type(DType dtype, Function function) {
       return function(__half{});
     case DType::f32:
     case DType::i32:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refuse_dtype("flash attention", dtype);

@@ -1,6 +1,6 @@
 #include <lockstep/kernels/cuda/column_strip.h>
 #include <lockstep/kernels/cuda/context.h>
-#include <lockstep/kernels/cuda/elementwise/silu.h>
+#include <lockstep/kernels/cuda/elementwise/activations.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
 #include <lockstep/kernels/ops/elementwise/activation.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
@@ -8,109 +8,11 @@
 namespace lockstep::cuda {
 namespace {
 
-/// x (1 + tanh(u)) / 2 is x sigmoid(2u), which does not cancel for negative x.
-struct GeluTanh {
-  static constexpr float kLinear = 1.5957691216057308F;  // 2 sqrt(2 / pi)
-  static constexpr float kCubic = kLinear * 0.044715F;
-
-  __device__ static float gate(float x) { return sigmoid(x * (kLinear + kCubic * x * x)); }
-  __device__ static float value(float x) { return x * gate(x); }
-  __device__ static float slope(float x) {
-    const float s = gate(x);
-    return s + x * s * (1 - s) * (kLinear + 3 * kCubic * x * x);
-  }
-};
-
-struct GeluErf {
-  static constexpr float kSqrtHalf = 0.7071067811865476F;
-  static constexpr float kPeakDensity = 0.3989422804014327F;  // 1 / sqrt(2 pi)
-
-  __device__ static float gate(float x) { return 0.5F * (1 + erff(x * kSqrtHalf)); }
-  __device__ static float value(float x) { return x * gate(x); }
-  __device__ static float slope(float x) { return gate(x) + x * kPeakDensity * __expf(-0.5F * x * x); }
-};
-
-/// The comparisons are this way round so that a NaN passes through, as in PyTorch.
-struct Relu {
-  __device__ static float value(float x) { return x < 0 ? 0 : x; }
-  __device__ static float slope(float x) { return x <= 0 ? 0 : 1; }
-};
-
-struct LeakyRelu {
-  __device__ float value(float x) const { return x * slope(x); }
-  __device__ float slope(float x) const { return x > 0 ? 1 : leak; }
-
-  float leak;
-};
-
-/// The slopes of this and the next do not cancel far from 0.
-struct Sigmoid {
-  __device__ static float value(float x) {
-    const float tail = expf(-fabsf(x));
-    return __fdividef(x < 0 ? tail : 1, 1 + tail);
-  }
-  __device__ static float slope(float x) {
-    const float lower = value(-fabsf(x));
-    return lower * (1 - lower);
-  }
-};
-
-struct Tanh {
-  __device__ static float value(float x) { return tanhf(x); }
-  __device__ static float slope(float x) { return 4 * Sigmoid::slope(2 * x); }
-};
-
-/// x tanh(softplus(x)), which is x n / (n + 2) for n = e^x (e^x + 2).
-struct Mish {
-  static constexpr float kStraight = 20;  // above this it is x, and n would overflow
-
-  __device__ static float value(float x) {
-    const float e = expf(x);
-    const float n = e * (e + 2);
-    return x > kStraight ? x : x * __fdividef(n, n + 2);
-  }
-  __device__ static float slope(float x) {
-    const float e = expf(x);
-    const float n = e * (e + 2);
-    const float inverse = __fdividef(1, n + 2);
-    return x > kStraight ? 1 : inverse * (n + x * (4 * e * (e + 1) * inverse));
-  }
-};
-
-/// A whole grid takes one branch here, which costs less than a kernel for each function would to compile.
-template <class Visit>
-__device__ void with_function(ActivationKind kind, float leak, Visit visit) {
-  switch (kind) {
-    case ActivationKind::gelu_tanh:
-      return visit(GeluTanh());
-    case ActivationKind::gelu_erf:
-      return visit(GeluErf());
-    case ActivationKind::relu:
-      return visit(Relu());
-    case ActivationKind::silu:
-      return visit(Silu());
-    case ActivationKind::leaky_relu:
-      return visit(LeakyRelu{leak});
-    case ActivationKind::sigmoid:
-      return visit(Sigmoid());
-    case ActivationKind::tanh:
-      return visit(Tanh());
-    case ActivationKind::mish:
-      return visit(Mish());
-  }
-}
-
 // Accesses: reads 1, writes 1.
 template <class P>
 __global__ void activation_forward(const P* x, P* y, int64_t packs, ActivationKind kind, float leak) {
   const int64_t at = thread_index();
-  if (at >= packs) return;
-  Floats<P> values = to_floats(x[at]);
-  with_function(kind, leak, [&](auto function) {
-#pragma unroll
-    for (int i = 0; i < P::kSize; ++i) values[i] = function.value(values[i]);
-  });
-  y[at] = from_floats<P>(values);
+  if (at < packs) y[at] = activated(x[at], kind, leak);
 }
 
 template <class P>
@@ -163,13 +65,7 @@ __global__ void swiglu_forward(const P* x, P* y, int64_t rows, int64_t width, Ac
   const int64_t at = thread_index();
   if (at >= rows * width) return;
   const int64_t gate_at = 2 * at - at % width;
-  const Floats<P> gate = to_floats(x[gate_at]);
-  Floats<P> up = to_floats(x[gate_at + width]);
-  with_function(kind, kUsualLeak, [&](auto f) {
-#pragma unroll
-    for (int i = 0; i < P::kSize; ++i) up[i] *= f.value(gate[i]);
-  });
-  y[at] = from_floats<P>(up);
+  y[at] = GateAndUp<P>{x[gate_at], x[gate_at + width]}.gated(kind);
 }
 
 // dy [rows, width], x [rows, 2 · width] -> dx like x, in packs. A thread takes one pack of dy.
@@ -180,20 +76,9 @@ __global__ void swiglu_backward(const P* dy, const P* x, P* dx, int64_t rows, in
   const int64_t at = thread_index();
   if (at >= rows * width) return;
   const int64_t gate_at = 2 * at - at % width;
-  const Floats<P> gradients = to_floats(dy[at]);
-  const Floats<P> gate = to_floats(x[gate_at]);
-  const Floats<P> up = to_floats(x[gate_at + width]);
-  Floats<P> dgate;
-  Floats<P> dup;
-  with_function(kind, kUsualLeak, [&](auto f) {
-#pragma unroll
-    for (int i = 0; i < P::kSize; ++i) {
-      dgate[i] = gradients[i] * up[i] * f.slope(gate[i]);
-      dup[i] = gradients[i] * f.value(gate[i]);
-    }
-  });
-  dx[gate_at] = from_floats<P>(dgate);
-  dx[gate_at + width] = from_floats<P>(dup);
+  const auto [dgate, dup] = GateAndUp<P>{x[gate_at], x[gate_at + width]}.gradients(dy[at], kind);
+  dx[gate_at] = dgate;
+  dx[gate_at + width] = dup;
 }
 
 Kernel make_activation(const Activation& op, const Signature& signature, Context& context) {

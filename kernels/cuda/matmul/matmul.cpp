@@ -7,7 +7,7 @@
 
 #include <lockstep/kernels/cuda/context.h>
 #include <lockstep/kernels/cuda/reduction/column_sum.h>
-#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/matmul/fp8.h>
 
 namespace lockstep::cuda {
 namespace {
@@ -49,6 +49,10 @@ cudaDataType_t native(DType dtype) {
       return CUDA_R_16BF;
     case DType::f16:
       return CUDA_R_16F;
+    case DType::e4m3:
+      return CUDA_R_8F_E4M3;
+    case DType::e5m2:
+      return CUDA_R_8F_E5M2;
     case DType::i32:
       break;
   }
@@ -97,17 +101,20 @@ class Product {
       : context_(context),
         signature_(signature),
         batch_(batch),
-        may_fuse_bias_(signature.inputs.size() == 3 && context.routes.take(FastRoute::bias_epilogue)),
+        may_fuse_bias_(has_bias() && context.routes.take(FastRoute::bias_epilogue)),
         operation_(describe_operation(transpose)),
         a_(transposed_layout(signature.inputs[0], batch)),
         b_(transposed_layout(signature.inputs[1], batch)),
         result_(transposed_layout(signature.outputs[0], batch)) {
-    expect(signature.inputs.size() == 2 || !signature.accumulates[0],
-           "a product with a bias does not accumulate");
+    expect(!has_bias() || !signature.accumulates[0], "a product with a bias does not accumulate");
   }
 
   void run(const KernelArgs& args) {
-    const void* bias = args.inputs.size() == 3 ? args.inputs[2] : nullptr;
+    const void* bias = has_bias() ? args.inputs.back() : nullptr;
+    if (has_scales()) {
+      set(operation_.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, args.inputs[3]);
+      set(operation_.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, args.inputs[2]);
+    }
     void* result = args.outputs[0];
     const Alignments alignments{alignment_of(args.inputs[0], batch_stride(signature_.inputs[0])),
                                 alignment_of(args.inputs[1], batch_stride(signature_.inputs[1])),
@@ -141,6 +148,8 @@ class Product {
     bool fuses_bias;
   };
 
+  bool has_bias() const { return signature_.inputs.size() % 2 == 1; }
+  bool has_scales() const { return signature_.inputs.size() > 3; }
   size_t batch_stride(const TensorSpec& spec) const { return batch_ > 1 ? spec.bytes() / batch_ : 0; }
 
   void set_epilogue(const void* bias) {
@@ -205,6 +214,10 @@ Kernel make_matmul(const MatMul& op, const Signature& signature, Context& contex
   return product_kernel(op.transpose, 1, signature, context);
 }
 
+Kernel make_scaled_matmul(const ScaledMatMul& op, const Signature& signature, Context& context) {
+  return product_kernel(op.plain.transpose, 1, signature, context);
+}
+
 Kernel make_batched_matmul(const BatchedMatMul& op, const Signature& signature, Context& context) {
   return product_kernel(op.transpose, signature.outputs[0].rows() / op.sizes(signature.inputs).m, signature,
                         context);
@@ -214,6 +227,7 @@ Kernel make_batched_matmul(const BatchedMatMul& op, const Signature& signature, 
 
 void add_matmul_kernels(KernelTable<Context>& table) {
   table.add(make_matmul);
+  table.add(make_scaled_matmul);
   table.add(make_batched_matmul);
 }
 

@@ -96,13 +96,14 @@ void MatMul::backward(Backward& pass) const {
   const Tensor a = pass.input(0);
   const Tensor b = pass.input(1);
   const Tensor dy = pass.output_gradient();
+  const Role of_gradients = role == Role::other ? role : Role::layer_backward;
   // The activation's gradient comes first, so that its all-reduce can run beside the weight's product.
   if (pass.needs_gradient(0)) {
-    const MatMul product(b_transposed ? Transpose::none : Transpose::b, pass.gradient_dtype(0));
+    const MatMul product(b_transposed ? Transpose::none : Transpose::b, pass.gradient_dtype(0), of_gradients);
     pass.add_gradient(0, record(product, {dy, b})[0]);
   }
   if (pass.needs_gradient(1)) {
-    const MatMul product(Transpose::a, pass.gradient_dtype(1));
+    const MatMul product(Transpose::a, pass.gradient_dtype(1), of_gradients);
     pass.add_gradient(1, record(product, b_transposed ? std::vector{dy, a} : std::vector{a, dy})[0]);
   }
   if (pass.input_count() == 3 && pass.needs_gradient(2)) pass.add_gradient(2, record(ColumnSum(), {dy})[0]);

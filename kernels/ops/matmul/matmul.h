@@ -11,7 +11,11 @@ enum class Transpose { none, a, b };
 /// The operands and the bias share one type; products are summed in FP32 and rounded once. The result has
 /// that type or FP32. Only the product without a bias can accumulate.
 struct MatMul final : Op {
-  MatMul(Transpose transpose, DType result) : transpose(transpose), result(result) {}
+  /// Only a layer's products may run in FP8. In backward their first operand is a gradient.
+  enum class Role { other, layer_forward, layer_backward };
+
+  MatMul(Transpose transpose, DType result, Role role = Role::other)
+      : transpose(transpose), result(result), role(role) {}
 
   /// The result is m by n, and each element sums k products.
   struct Sizes {
@@ -29,6 +33,7 @@ struct MatMul final : Op {
 
   Transpose transpose;
   DType result;
+  Role role;
 };
 
 /// (a, b) -> a·b for each pair of matrices, which are the last two axes. The operands have the same leading

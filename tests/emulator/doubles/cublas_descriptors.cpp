@@ -78,6 +78,10 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
         return assign(operation.epilogue, buf, sizeInBytes);
       case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
         return assign(operation.bias, buf, sizeInBytes);
+      case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+        return assign(operation.a_scale, buf, sizeInBytes);
+      case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+        return assign(operation.b_scale, buf, sizeInBytes);
       case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE:
         return assign(operation.bias_type, buf, sizeInBytes);
       default:

@@ -21,6 +21,8 @@ struct Operation {
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void* bias = nullptr;
   int32_t bias_type = -1;
+  const float* a_scale = nullptr;
+  const float* b_scale = nullptr;
 };
 
 struct Preference {

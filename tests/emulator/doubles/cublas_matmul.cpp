@@ -62,11 +62,29 @@ void check_shapes(const Gemm& gemm) {
   require(shape(gemm.c_layout, false) == d_shape, kInvalid, "C and D differ in shape");
 }
 
+bool is_fp8(const Layout& layout) {
+  return size_of(layout.type) == 1;
+}
+
+void check_fp8(const Gemm& gemm) {
+  require(
+      is_fp8(gemm.b_layout) && (gemm.a_layout.type == CUDA_R_8F_E4M3 || gemm.b_layout.type == CUDA_R_8F_E4M3),
+      kUnsupported, "A and B must both be FP8, and one of them E4M3");
+  require(gemm.transpose_a && !gemm.transpose_b, kUnsupported, "in FP8, A must be transposed and B must not");
+  for (const Layout& layout : {gemm.a_layout, gemm.b_layout, gemm.d_layout}) {
+    require(layout.leading_dimension * size_of(layout.type) % 16 == 0, kUnsupported,
+            "in FP8, columns must be a multiple of 16 bytes apart");
+  }
+}
+
 void check_types(const Gemm& gemm, const Operation& operation) {
-  const cudaDataType input = gemm.a_layout.type;
+  if (is_fp8(gemm.a_layout)) check_fp8(gemm);
+  require(is_fp8(gemm.a_layout) || (operation.a_scale == nullptr && operation.b_scale == nullptr), kInvalid,
+          "only FP8 takes scales");
+  const cudaDataType input = is_fp8(gemm.a_layout) ? CUDA_R_16BF : gemm.a_layout.type;
   const cudaDataType output = gemm.d_layout.type;
-  require(input == gemm.b_layout.type && output == gemm.c_layout.type, kUnsupported,
-          "A and B must share a type, and so must C and D");
+  require((input == gemm.b_layout.type || is_fp8(gemm.a_layout)) && output == gemm.c_layout.type,
+          kUnsupported, "A and B must share a type, and so must C and D");
   require((input == CUDA_R_32F || input == CUDA_R_16BF || input == CUDA_R_16F) &&
               (output == input || output == CUDA_R_32F),
           kUnsupported, "inputs of type {} cannot give type {}", static_cast<int>(input),
@@ -114,7 +132,8 @@ void check_operands(const Gemm& gemm, const Algorithm& algorithm) {
   const auto check_matrix = [&](size_t index, const void* start, const Layout& layout) {
     const std::string_view name = std::string_view("ABCD").substr(index, 1);
     check_operand(name, start, layout.bytes(),
-                  std::max<size_t>(algorithm.preference.alignments[index], size_of(layout.type)));
+                  std::max<size_t>(algorithm.preference.alignments[index],
+                                   is_fp8(gemm.a_layout) ? 16 : size_of(layout.type)));
     const auto* first = static_cast<const std::byte*>(start);
     if (layout.batch_count > 1) {
       check_operand(fmt::format("the second matrix of {}", name), first + layout.offset_of_matrix(1), 1,
@@ -201,6 +220,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     require(algorithm.origin == kFromHeuristic && algorithm.epilogue == operation.epilogue, kUnsupported,
             "the algorithm is not one that the heuristic gave for this epilogue");
     check_operands(gemm, algorithm);
+    for (const float* scale : {operation.a_scale, operation.b_scale}) {
+      if (scale != nullptr) check_operand("a scale", scale, sizeof(float), 16);
+    }
     if (gpu().settings.faults.wrong_bias_epilogue) gemm.bias = nullptr;
     const size_t needed = algorithm.preference.max_workspace_bytes;
     require(workspaceSizeInBytes >= needed, kInvalid,
@@ -209,9 +231,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
 
     through_runtime(CUBLAS_STATUS_EXECUTION_FAILED, [&] {
       require_working_gpu();
-      submit_kernel(stream, [=] {
+      submit_kernel(stream, [=, scales = std::array{operation.a_scale, operation.b_scale}] {
         scribble_on(workspace, needed);
-        gemm.run();
+        Gemm scaled = gemm;
+        for (const float* scale : scales) scaled.alpha *= scale != nullptr ? *scale : 1;
+        scaled.run();
       });
     });
   });

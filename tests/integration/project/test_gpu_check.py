@@ -20,6 +20,7 @@ NEED_ONLY_THE_PROGRAMS = [
     "long-rows",
     "bert-conv",
     "offload",
+    "fp8",
     "nccl-data",
     "nccl-tensor",
     "nccl-zero",

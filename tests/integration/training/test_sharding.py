@@ -139,6 +139,7 @@ def test_any_layout_trains_what_one_rank_does(experiment, seed):
     job = experiment("gpt2")
     job.config["model"], layout, batch_size = draw_job(seed)
     overrides = (f"seed={seed}", "train.steps=4", f"train.batch_size={batch_size}", "data.shuffle=true")
+    overrides += (f"parallel.slices={1 + seed % 3}",)
     run, one = job.train(*overrides, layout=layout), job.train(*overrides)
     assert_close(run, one)
     expected = one.weights()

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <lockstep/kernels/ops/convolution/convolution.h>
-#include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/matmul/fp8.h>
 
 #include "checks.h"
 
@@ -78,7 +78,10 @@ class CallCheck {
     });
   }
 
+  bool is_scaled_product() const { return dynamic_cast<const ScaledMatMul*>(call_.op) != nullptr; }
+
   void check_misaligned() const {
+    if (is_scaled_product() || dynamic_cast<const ToFp8*>(call_.op) != nullptr) return;  // see kFp8Alignment
     check_placed("all operands misaligned", {.misaligned = ~0U});
     const std::vector<TensorSpec>& inputs = call_.signature.inputs;
     if (inputs.empty() || inputs[0].elements() + outputs_[0].elements() > kSmallCall) return;
@@ -100,7 +103,9 @@ class CallCheck {
   }
 
   void check_accumulating() const {
-    const bool has_bias = dynamic_cast<const MatMul*>(call_.op) != nullptr && call_.inputs.size() == 3;
+    const bool has_bias = dynamic_cast<const MatMul*>(call_.op) != nullptr
+                              ? call_.inputs.size() == 3
+                              : is_scaled_product() && call_.inputs.size() == 5;
     if (has_bias || std::ranges::count(call_.signature.accumulates, true) > 0) return;
     std::vector<size_t> all;
     for (size_t output = 0; output < outputs_.size(); ++output) {
