@@ -22,3 +22,4 @@ dependencies:
   - xxhash
   - yaml-cpp
   - zlib
+  - zstd

@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 build_packages=(
   g++ cmake make ninja-build
   libopenmpi-dev openmpi-bin libhdf5-dev libdnnl-dev libhwy-dev libutf8proc-dev libxxhash-dev zlib1g-dev
-  libfmt-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev libprotobuf-dev protobuf-compiler
+  libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev libyaml-cpp-dev libprotobuf-dev protobuf-compiler
 )
 
 is_installed() {

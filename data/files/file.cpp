@@ -3,7 +3,6 @@
 #include <string_view>
 #include <system_error>
 #include <thread>
-#include <tuple>
 #include <utility>
 
 #include <fcntl.h>
@@ -68,7 +67,7 @@ std::vector<std::string> matches_of(const std::string& pattern) {
   std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   globfree(&found);
   if (paths.empty()) fail(Category::data, "no file matches {}", pattern);
-  std::ranges::sort(paths, {}, [](const std::string& path) { return std::tuple(natural_key(path), path); });
+  sort_naturally(paths);
   return paths;
 }
 
@@ -213,6 +212,14 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view t
 
 void sync_directory(const std::filesystem::path& path) {
   sync_path(path.empty() ? "." : path);
+}
+
+void sort_naturally(std::vector<std::string>& names) {
+  std::vector<std::pair<std::string, std::string>> keyed;
+  keyed.reserve(names.size());
+  for (std::string& name : names) keyed.emplace_back(natural_key(name), std::move(name));
+  std::ranges::sort(keyed);
+  std::ranges::transform(keyed, names.begin(), [](auto& entry) { return std::move(entry.second); });
 }
 
 std::vector<std::string> expand_patterns(const std::vector<std::string>& patterns) {

@@ -106,7 +106,10 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view t
 /// Waits until the folder's entries are on disk, which makes a rename or a new file in it last.
 void sync_directory(const std::filesystem::path& path);
 
-/// Replaces each glob by its matches in natural order (part-2 before part-10), and refuses one that has none.
+/// So that part-2 comes before part-10.
+void sort_naturally(std::vector<std::string>& names);
+
+/// Replaces each glob by its matches in natural order, and refuses one that has none.
 /// A plain path, or the name of a file that exists, stands for itself.
 std::vector<std::string> expand_patterns(const std::vector<std::string>& patterns);
 

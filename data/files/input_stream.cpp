@@ -1,62 +1,74 @@
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstring>
 #include <utility>
-
-#include <zlib.h>
 
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/text.h>
-#include <lockstep/data/files/file.h>
 #include <lockstep/data/files/input_stream.h>
 
 namespace lockstep {
 namespace {
 
 // Taken for text, these would train a model on noise.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kOtherFormats = {{
-    {"\x28\xB5\x2F\xFD", "zstd"},
+constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kOtherFormats = {{
+    {"\x28\xB5\x2F\xFD", "zstd inside zstd"},
     {"\xFD\x37zXZ", "xz"},
     {"BZh91AY&SY", "bzip2"},
     {"PK\x03\x04", "zip (as are .npz, .xlsx and .docx)"},
-    {"PAR1\x15", "Parquet"},
     {"\x89HDF\r\n", "HDF5"},
     {"%PDF-", "a PDF"},
     {"{\\rtf1", "RTF"},
     {"\xD0\xCF\x11\xE0", "an Office document"},
-    {"\x1F\x8B\x08", "gzip inside gzip"},
+    {"\x1F\x8B\x08", "gzip that was compressed again"},
     {"version https://git-lfs.github.com/", "a Git LFS pointer, which `git lfs pull` replaces"},
 }};
 
-gzFile open_compressed_or_plain(const std::filesystem::path& path) {
-  const InputFile regular_file(path);
-  gzFile file = gzopen(path.c_str(), "rbe");
-  if (file == nullptr) fail(Category::data, "cannot open {}: {}", path.string(), std::strerror(errno));
-  return file;
-}
-
 }  // namespace
 
-InputStream::InputStream(const std::filesystem::path& path, std::function<void(int64_t)> on_read)
-    : name_(path), file_(open_compressed_or_plain(path), gzclose), on_read_(std::move(on_read)) {
+InputStream::InputStream(std::string name, ByteReader reader) : name_(std::move(name)), reader_(std::move(reader)) {
   for (const auto& [signature, format] : kOtherFormats) {
     if (!ahead().starts_with(signature)) continue;
-    fail(Category::data, "{} is {}, where a plain or gzip file was expected\nUnpack or convert it first.",
+    fail(Category::data, "{} is {}, where a plain, gzip or zstd file was expected\nUnpack or convert it first.",
          name_, format);
   }
+  if (!ahead().starts_with(kParquetSignature) && !ahead().starts_with(kArrowSignature)) return;
+  fail(Category::data,
+       "{} is Parquet or Arrow, which cannot be read here\n`lockstep prepare` reads its records or rows from a "
+       "file that is given by name, and is not compressed as a whole.",
+       name_);
+}
+
+InputStream::InputStream(const std::filesystem::path& path, const std::function<void(int64_t)>& on_read)
+    : InputStream(path.string(), decompressed_file(path, on_read)) {
+  is_json_ = has_json_name(path);
+}
+
+InputStream InputStream::of_standard_input(const std::function<void(int64_t)>& on_read) {
+  InputStream input("standard input", decompressed_standard_input(on_read));
+  input.is_json_ = input.starts_like_json();
+  return input;
+}
+
+InputStream::InputStream(std::string name, ByteReader reader, int64_t header_lines)
+    : name_(std::move(name)), reader_(std::move(reader)), header_lines_(header_lines), is_json_(header_lines == 0) {}
+
+std::string InputStream::where(int64_t line) const {
+  if (!header_lines_) return fmt::format("{}, line {}", name_, line);
+  return line > *header_lines_ ? fmt::format("{}, row {}", name_, line - *header_lines_) : name_;
+}
+
+bool InputStream::starts_like_json() {
+  std::string_view start = ahead();
+  if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
+  const size_t first = start.find_first_not_of(" \t\r\n[");
+  return first != std::string_view::npos && start[first] == '{';
 }
 
 void InputStream::read_piece() {
   piece_.resize(kPieceBytes);
-  const int count = gzread(file_.get(), piece_.data(), kPieceBytes);
-  int code = Z_OK;
-  const std::string_view reason = gzerror(file_.get(), &code);  // starts with the path
-  if (code != Z_OK) fail(Category::data, "cannot read {}\nWas it copied or downloaded in full?", reason);
-  piece_.resize(count);
+  piece_.resize(reader_(piece_));
   position_ = 0;
   if (is_text_) refuse_zero_bytes();
-  if (on_read_) on_read_(gzoffset(file_.get()));
 }
 
 int InputStream::get() {
@@ -104,13 +116,14 @@ void InputStream::begin_text() {
   refuse_zero_bytes();
 }
 
-std::string extension_under_gzip(const std::filesystem::path& path) {
+std::string extension_under_compression(const std::filesystem::path& path) {
   const std::filesystem::path name = lower_case(path.filename().string());
-  return (name.extension() == ".gz" ? name.stem() : name).extension();
+  const std::string last = name.extension();
+  return (last == ".gz" || last == ".zst" || last == ".zstd" ? name.stem() : name).extension();
 }
 
 bool has_json_name(const std::filesystem::path& path) {
-  const std::string extension = extension_under_gzip(path);
+  const std::string extension = extension_under_compression(path);
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 

@@ -4,25 +4,42 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
-struct gzFile_s;
+#include <lockstep/data/files/decompression.h>
 
 namespace lockstep {
 
-/// A file read once from start to end, and decompressed on the way if it is gzip.
+/// A file read once from start to end, and decompressed on the way if it is gzip or zstd.
 class InputStream {
  public:
   static constexpr int kEnd = -1;
   static constexpr size_t kPieceBytes = size_t{1} << 18;
   static constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  static constexpr std::string_view kParquetSignature = "PAR1\x15";
+  static constexpr std::string_view kArrowSignature{"ARROW1\0", 7};
 
   /// `on_read` is told how many of the file's own bytes have been read.
-  explicit InputStream(const std::filesystem::path& path, std::function<void(int64_t)> on_read = {});
+  explicit InputStream(const std::filesystem::path& path, const std::function<void(int64_t)>& on_read = {});
+
+  /// The same for standard input, which can be opened only once.
+  static InputStream of_standard_input(const std::function<void(int64_t)>& on_read);
+
+  /// The rows of a table that is no text, which `reader` spells as a line each, after `header_lines`.
+  InputStream(std::string name, ByteReader reader, int64_t header_lines);
 
   const std::string& name() const { return name_; }
+
+  /// "a.jsonl, line 7" or "a.parquet, row 7".
+  std::string where(int64_t line) const;
+
+  /// Whether it is known to hold JSON records: by a file's name, and otherwise by its start.
+  bool is_json() const { return is_json_; }
+
+  /// Whether what comes next looks like an object, or an array of them.
+  bool starts_like_json();
 
   /// The bytes that come next, without taking them: kPieceBytes at the start, and none only at the end.
   std::string_view ahead() {
@@ -56,20 +73,23 @@ class InputStream {
   void begin_text();
 
  private:
+  InputStream(std::string name, ByteReader reader);
+
   void read_piece();
   void refuse_zero_bytes() const;
 
   std::string name_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  std::function<void(int64_t)> on_read_;
+  ByteReader reader_;
+  std::optional<int64_t> header_lines_;
   std::string piece_;
   size_t position_ = 0;
   int64_t line_ = 1;
   bool is_text_ = false;
+  bool is_json_ = false;
 };
 
 /// The end of a file's name in lower case, such as ".csv" for train.CSV.gz.
-std::string extension_under_gzip(const std::filesystem::path& path);
+std::string extension_under_compression(const std::filesystem::path& path);
 bool has_json_name(const std::filesystem::path& path);
 
 }  // namespace lockstep

@@ -21,15 +21,27 @@ inline constexpr const char* kChatTemplateAttribute = "chat_template";
 inline constexpr const char* kContentAttribute = "content";
 inline constexpr const char* kSentencesContent = "sentences";
 
+/// The content of tokens whose rows are prompts with their chosen answers, and of those with the rejected.
+inline constexpr const char* kPreferencesContent = "preferences";
+inline constexpr const char* kRejectedDataset = "rejected_tokens";
+
+/// The masks that `prepare` writes for chats and chosen answers, and for rejected ones.
+inline constexpr const char* kLossMaskDataset = "loss_mask";
+inline constexpr const char* kRejectedMaskDataset = "rejected_loss_mask";
+
 /// On sentences for which `prepare` was given a prompt, even an empty one: its length in bytes.
 inline constexpr const char* kPromptAttribute = "prompt_bytes";
 
 /// On any dataset: a hash of its values, by which a run notices that a file was prepared again.
 inline constexpr const char* kContentHashAttribute = "content_hash";
 
-/// Datasets beside such tokens.
+/// Datasets beside the tokens of sentences.
 inline constexpr const char* kTokenTypesDataset = "token_type_ids";
 inline constexpr const char* kPairsDataset = "pair_tokens";
+inline constexpr const char* kNegativesDataset = "negative_tokens";
+
+/// Beside images: the path of each within its folder, as a row of bytes.
+inline constexpr const char* kImageFilesDataset = "origin/files";
 
 /// On labels that were text: the name of each class.
 inline constexpr const char* kClassesAttribute = "classes";

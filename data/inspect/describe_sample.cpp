@@ -118,6 +118,13 @@ std::string marked_tokens(Tokenizer* tokenizer, std::span<const int32_t> ids,
   return text;
 }
 
+std::string describe_trained_row(Tokenizer* tokenizer, std::span<const int32_t> ids,
+                                 const std::vector<bool>& has_loss) {
+  return fmt::format("{} tokens, of which the {} in {} {} carry loss\n  {}", ids.size(),
+                     std::count(has_loss.begin(), has_loss.end(), true), kLossOpens, kLossCloses,
+                     marked_tokens(tokenizer, ids, has_loss));
+}
+
 std::string class_of_sample(const InspectedDataset& labels, int64_t sample) {
   const std::vector<double> label = labels.read(sample, 1);
   const std::vector<std::string> names = attribute_as_texts(labels.id, kClassesAttribute);
@@ -125,7 +132,7 @@ std::string class_of_sample(const InspectedDataset& labels, int64_t sample) {
   return some_numbers(label) + (is_named ? ", " + quoted_excerpt(names[static_cast<size_t>(label[0])]) : "");
 }
 
-// An encoder's text has no loss to mark, but may have a second segment, a second text and a label.
+// An encoder's text has no loss to mark, but may have a second segment, further texts and a label.
 std::string describe_sentence(hid_t file, const std::string& path, const std::string& dataset, int64_t sample,
                               Tokenizer* tokenizer) {
   const auto text_in = [&](const std::string& name) {
@@ -136,13 +143,27 @@ std::string describe_sentence(hid_t file, const std::string& path, const std::st
   };
   const auto has = [&](const char* name) { return H5Lexists(file, name, H5P_DEFAULT) > 0; };
   std::string text = text_in(dataset);
-  if (dataset.ends_with(kPairsDataset)) return text;
+  if (dataset.ends_with(kPairsDataset) || dataset.ends_with(kNegativesDataset)) return text;
   if (has(kTokenTypesDataset)) {
     text += fmt::format("\n{}: {}", kTokenTypesDataset,
                         some_numbers(InspectedDataset(file, path, kTokenTypesDataset).read(sample, 1)));
   }
-  if (has(kPairsDataset)) text += fmt::format("\n{}: {}", kPairsDataset, text_in(kPairsDataset));
+  for (const char* name : {kPairsDataset, kNegativesDataset}) {
+    if (has(name)) text += fmt::format("\n{}: {}", name, text_in(name));
+  }
   if (has("labels")) text += "\nlabels: " + class_of_sample(InspectedDataset(file, path, "labels"), sample);
+  return text;
+}
+
+// Empty unless the file was prepared from a folder of images.
+std::string describe_image(hid_t file, const std::string& path, int64_t sample) {
+  if (H5Lexists(file, kImageFilesDataset, H5P_DEFAULT) <= 0) return "";
+  std::string name;
+  for (const double byte : InspectedDataset(file, path, kImageFilesDataset).read(sample, 1))
+    name += static_cast<char>(static_cast<uint8_t>(std::clamp(byte, 0.0, 255.0)));
+  std::string text = "\nfile: " + terminal_safe(name);
+  if (H5Lexists(file, "labels", H5P_DEFAULT) > 0)
+    text += "\nlabels: " + class_of_sample(InspectedDataset(file, path, "labels"), sample);
   return text;
 }
 
@@ -196,7 +217,7 @@ std::string describe_sample(const std::string& path, const InspectOptions& optio
   const std::string title =
       fmt::format("Sample {} of {} in {}{}", sample, samples, terminal_safe(options.dataset),
                   is_stream ? fmt::format(", at seq_len {}", stride) : "");
-  if (!holds_tokens) return fmt::format("{}:\n  {}", title, some_numbers(values));
+  if (!holds_tokens) return fmt::format("{}:\n  {}", title, some_numbers(values)) + describe_image(file, path, sample);
 
   std::string remark;
   if (options.mask.empty() && attribute_as_text(data.id, kContentAttribute) == kSentencesContent) {
@@ -206,25 +227,33 @@ std::string describe_sample(const std::string& path, const InspectOptions& optio
                        remark.empty() ? "" : "\n" + remark);
   }
 
-  std::vector<bool> has_loss(values.size(), true);
-  const std::string mask_name =
-      options.mask.empty() ? attribute_as_text(data.id, kMaskAttribute) : options.mask;
-  if (!mask_name.empty()) {
-    const InspectedDataset mask(file, path, mask_name);
-    const std::vector<double> flags = mask.shape == data.shape && mask.is_ragged == data.is_ragged
-                                          ? sample_of(mask)
-                                          : std::vector<double>{};
-    if (flags.size() != values.size())
-      fail(Category::data, "{} is not shaped like {}", mask.where, options.dataset);
-    std::transform(flags.begin(), flags.end(), has_loss.begin(), [](double flag) { return flag != 0; });
-  }
-  if (!has_loss.empty()) has_loss.front() = false;  // nothing comes before it to predict it from
-
+  const auto loss_in = [&](const InspectedDataset& tokens, const std::string& name, size_t length) {
+    std::vector<bool> has_loss(length, true);
+    const std::string mask_name =
+        options.mask.empty() ? attribute_as_text(tokens.id, kMaskAttribute) : options.mask;
+    if (!mask_name.empty()) {
+      const InspectedDataset mask(file, path, mask_name);
+      const std::vector<double> flags = mask.shape == tokens.shape && mask.is_ragged == tokens.is_ragged
+                                            ? sample_of(mask)
+                                            : std::vector<double>{};
+      if (flags.size() != length) fail(Category::data, "{} is not shaped like {}", mask.where, name);
+      std::transform(flags.begin(), flags.end(), has_loss.begin(), [](double flag) { return flag != 0; });
+    }
+    if (!has_loss.empty()) has_loss.front() = false;  // nothing comes before it to predict it from
+    return has_loss;
+  };
+  const std::vector<bool> has_loss = loss_in(data, options.dataset, values.size());
   const std::vector<int32_t> ids = as_token_ids(values, data.where);
   const std::unique_ptr<Tokenizer> tokenizer = inspecting_tokenizer(path, options, identity, remark);
-  return fmt::format("{}: {} tokens, of which the {} in {} {} carry loss\n  {}{}", title, ids.size(),
-                     std::count(has_loss.begin(), has_loss.end(), true), kLossOpens, kLossCloses,
-                     marked_tokens(tokenizer.get(), ids, has_loss), remark.empty() ? "" : "\n" + remark);
+  std::string text = fmt::format("{}: {}", title, describe_trained_row(tokenizer.get(), ids, has_loss));
+  if (options.mask.empty() && !options.dataset.ends_with(kRejectedDataset) &&
+      attribute_as_text(data.id, kContentAttribute) == kPreferencesContent) {
+    const InspectedDataset rejected(file, path, kRejectedDataset);
+    const std::vector<int32_t> other = as_token_ids(sample_of(rejected), rejected.where);
+    text += fmt::format("\n{}: {}", kRejectedDataset,
+                        describe_trained_row(tokenizer.get(), other, loss_in(rejected, kRejectedDataset, other.size())));
+  }
+  return remark.empty() ? text : text + "\n" + remark;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include <lockstep/data/prepare/inputs.h>
 #include <lockstep/data/prepare/job.h>
 #include <lockstep/data/readers/array_file.h>
 
@@ -48,23 +49,6 @@ std::vector<std::string> dataset_of_each(const std::vector<ArrayHeader>& headers
 
 bool names_token_ids(const std::string& dataset) {
   return dataset == "tokens" || dataset.ends_with("/tokens");
-}
-
-void check_token_ids(std::string_view bytes, ElementType type, int64_t vocabulary, const std::string& input,
-                     int64_t first) {
-  if (type.kind == ElementType::Kind::floating && type.bytes == 2) {
-    fail(Category::data, "{} holds float16, which cannot tell token ids apart", input);
-  }
-  std::vector<int64_t> ids(bytes.size() / type.bytes);
-  std::ranges::copy(bytes, reinterpret_cast<char*>(ids.data()));
-  if (const auto inexact = widen_in_place(type, ids)) {
-    fail(Category::data, "{}, element {}: {} is not a token id", input, first + inexact->index,
-         inexact->value);
-  }
-  const auto outside = std::ranges::find_if(ids, [&](int64_t id) { return id < 0 || id >= vocabulary; });
-  if (outside == ids.end()) return;
-  fail(Category::data, "{}, element {}: token {} is outside the vocabulary of {}", input,
-       first + (outside - ids.begin()), *outside, vocabulary);
 }
 
 /// Turns arrays into datasets that share their first axis, and their split.
@@ -143,17 +127,17 @@ class ArrayDatasets {
 
 Prepared prepare_arrays(ArrayFormat format, const InputPaths& inputs, const std::filesystem::path& output,
                         const PrepareOptions& options) {
-  const PrepareJob job(inputs, output, options);
+  PrepareInputs sources(inputs, options, std::nullopt);
+  const PrepareJob job(sources.paths(), output, options);
+  const auto parse = format == ArrayFormat::idx ? parse_idx_header : parse_npy_header;
   std::vector<ArrayHeader> headers;
-  headers.reserve(inputs.size());
-  for (const std::filesystem::path& path : inputs) {
-    const auto parse = format == ArrayFormat::idx ? parse_idx_header : parse_npy_header;
-    headers.push_back(parse(InputStream(path).ahead(), path.native()));
-  }
+  headers.reserve(sources.size());
+  for (size_t index = 0; index < sources.size(); ++index)
+    headers.push_back(parse(sources.start_of(index), sources.paths()[index].native()));
   const std::vector<std::string> names = dataset_of_each(headers, options.datasets);
   ArrayDatasets datasets(job);
-  for (size_t index = 0; index < inputs.size(); ++index)
-    datasets.declare(names[index], headers[index], inputs[index]);
+  for (size_t index = 0; index < sources.size(); ++index)
+    datasets.declare(names[index], headers[index], sources.paths()[index]);
   datasets.check_row_counts();
 
   if (!options.tokenizer.empty() && std::ranges::none_of(names, names_token_ids)) {
@@ -161,8 +145,8 @@ Prepared prepare_arrays(ArrayFormat format, const InputPaths& inputs, const std:
          "a tokenizer describes token ids, but no input goes to /tokens\nAdd --dataset tokens.");
   }
   const auto tokenizer = options.tokenizer.empty() ? nullptr : Tokenizer::open(options.tokenizer);
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    InputStream input = job.open(index);
+  for (size_t index = 0; index < sources.size(); ++index) {
+    InputStream input = sources.open(index);
     const ElementType type = headers[index].type;
     Spool scratch(output);
     int64_t element = 0;

@@ -2,6 +2,7 @@
 
 #include <lockstep/data/files/utf8.h>
 #include <lockstep/data/format/prepared_format.h>
+#include <lockstep/data/prepare/inputs.h>
 #include <lockstep/data/prepare/labels.h>
 #include <lockstep/data/readers/csv_table.h>
 
@@ -23,7 +24,8 @@ void check_same_features(const std::vector<std::string>& names, const std::strin
 
 Prepared prepare_csv(const InputPaths& inputs, const std::filesystem::path& output,
                      const PrepareOptions& options, const CsvOptions& csv) {
-  const PrepareJob job(inputs, output, options);
+  PrepareInputs sources(inputs, options, ArrowForm{.is_csv = true});
+  const PrepareJob job(sources.paths(), output, options);
   const std::string name =
       options.datasets.empty() ? "inputs" : std::filesystem::path(options.datasets.front()).relative_path();
   if (options.datasets.size() > 1 || (name == "labels" && !csv.label.empty())) {
@@ -33,11 +35,12 @@ Prepared prepare_csv(const InputPaths& inputs, const std::filesystem::path& outp
   LabelColumn labels(job, csv);
   std::vector<std::string> columns;
   int64_t rows = 0;
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    InputStream input = job.open(index);
-    CsvTable table(input, csv);
+  for (size_t index = 0; index < sources.size(); ++index) {
+    InputStream input = sources.open(index);
+    const CsvOptions form = sources.is_arrow(index) ? ArrowReader::csv_form(csv) : csv;
+    CsvTable table(input, form);
     if (index == 0) columns = table.feature_names();
-    check_same_features(table.feature_names(), input.name(), columns, inputs.front());
+    check_same_features(table.feature_names(), input.name(), columns, sources.paths().front());
     while (table.next()) {
       const size_t part = job.output_of(rows++);
       features[part].append(std::as_bytes(std::span(table.features())));

@@ -28,12 +28,8 @@ int64_t decimal_ceiling(double value) {
 
 PrepareJob::PrepareJob(const InputPaths& inputs, const std::filesystem::path& output,
                        const PrepareOptions& options)
-    : inputs_(inputs), options_(options), outputs_{output}, bytes_before_{0} {
+    : inputs_(inputs), options_(options), outputs_{output} {
   if (inputs.empty()) fail(Category::config, "there is no input to prepare");
-  for (const std::filesystem::path& input : inputs) {
-    if (InputStream(input).ahead().empty()) fail(Category::data, "{} is empty", input.string());
-    bytes_before_.push_back(bytes_before_.back() + InputFile(input).size());
-  }
   std::ranges::for_each(options.datasets, check_dataset_name);
   check_output(output, OutputKind::prepared_data(), inputs);
   if (options.eval_output.empty()) return;
@@ -47,12 +43,6 @@ PrepareJob::PrepareJob(const InputPaths& inputs, const std::filesystem::path& ou
          options.eval_fraction);
   }
   outputs_.push_back(options.eval_output);
-}
-
-InputStream PrepareJob::open(size_t input) const {
-  return InputStream(inputs_[input], [this, input](int64_t done) {
-    if (options_.on_progress) options_.on_progress(bytes_before_[input] + done, bytes_before_.back());
-  });
 }
 
 std::vector<Spool> PrepareJob::spools() const {

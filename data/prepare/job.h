@@ -6,14 +6,13 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/data/files/input_stream.h>
 #include <lockstep/data/files/spool.h>
 #include <lockstep/data/prepare/prepare.h>
 #include <lockstep/data/prepare/prepared_file.h>
 
 namespace lockstep {
 
-/// What all kinds of `prepare` share: checked paths, progress, the validation split and the outputs.
+/// What all kinds of `prepare` share: checked paths, the validation split and the outputs.
 class PrepareJob {
  public:
   /// The outputs' numbers.
@@ -22,8 +21,6 @@ class PrepareJob {
 
   /// The arguments must outlive it.
   PrepareJob(const InputPaths& inputs, const std::filesystem::path& output, const PrepareOptions& options);
-
-  InputStream open(size_t input) const;
 
   /// An empty spool for each output.
   std::vector<Spool> spools() const;
@@ -43,7 +40,6 @@ class PrepareJob {
   const InputPaths& inputs_;
   const PrepareOptions& options_;
   std::vector<std::filesystem::path> outputs_;
-  std::vector<int64_t> bytes_before_;  // each input, and the end
 };
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <lockstep/data/format/prepared_format.h>
+#include <lockstep/data/prepare/inputs.h>
 #include <lockstep/data/prepare/labels.h>
 #include <lockstep/data/readers/sentence_reader.h>
 #include <lockstep/data/tokenizer/long_text.h>
@@ -95,35 +96,43 @@ Prepared prepare_sentences(const InputPaths& inputs, const std::filesystem::path
                            const PrepareOptions& options, const SentenceOptions& sentences,
                            const CsvOptions& csv) {
   using enum SentenceReader::Field;
-  const PrepareJob job(inputs, output, options);
+  const SentenceReader::Fields names = SentenceReader::names_of(sentences, csv);
+  PrepareInputs sources(inputs, options, ArrowForm{.columns = {names.begin(), names.end()}});
+  const PrepareJob job(sources.paths(), output, options);
   LabelColumn labels(job, csv);
   const TokenizerFiles files = options.tokenizer.empty() ? TokenizerFiles::of_bytes() : options.tokenizer;
   const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::open(files);
   SentenceRows texts(job, *tokenizer, sentences.max_length, !sentences.second.empty());
   SentenceRows pairs(job, *tokenizer, sentences.max_length, false);
+  SentenceRows negatives(job, *tokenizer, sentences.max_length, false);
 
   const std::string prompt = sentences.prompt.value_or("");
   int64_t samples = 0;
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    InputStream input = job.open(index);
+  for (size_t index = 0; index < sources.size(); ++index) {
+    InputStream input = sources.open(index);
     const std::unique_ptr<SentenceReader> reader = SentenceReader::open(input, sentences, csv);
     for (SentenceReader::Fields values; reader->next(values); ++samples) {
       texts.add(prompt + values[kText], values[kSecond], reader->where());
       if (!sentences.pair.empty()) pairs.add(prompt + values[kPair], "", reader->where());
+      if (!sentences.negative.empty()) negatives.add(prompt + values[kNegative], "", reader->where());
       if (!csv.label.empty())
         labels.add(job.output_of(samples), values[kLabel], [&] { return reader->where(); });
     }
   }
   texts.flush();
   pairs.flush();
+  negatives.flush();
 
   return job.write("texts", [&](size_t part, PreparedFile& file) {
     const int64_t rows = texts.rows(part);
     std::string summary =
         fmt::format("{} text{} of {}", rows, rows == 1 ? "" : "s", texts.write(part, "tokens", file, files));
     if (sentences.prompt) file.set(kPromptAttribute, std::ssize(prompt));
-    if (!sentences.pair.empty())
-      summary += fmt::format(", /{} of {}", kPairsDataset, pairs.write(part, kPairsDataset, file, files));
+    const auto write_beside = [&](const SentenceRows& more, const char* name) {
+      summary += fmt::format(", /{} of {}", name, more.write(part, name, file, files));
+    };
+    if (!sentences.pair.empty()) write_beside(pairs, kPairsDataset);
+    if (!sentences.negative.empty()) write_beside(negatives, kNegativesDataset);
     if (!csv.label.empty()) summary += ", " + labels.write(part, file);
     return PreparedOutput{rows, summary};
   });

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/files/utf8.h>
+#include <lockstep/data/prepare/inputs.h>
 #include <lockstep/data/prepare/job.h>
 #include <lockstep/data/readers/json_records.h>
 #include <lockstep/data/readers/line_reader.h>
@@ -92,7 +93,7 @@ class DocumentStreams {
     for (int extra = 0; extra < 3 && (input.peek() & 0xC0) == 0x80; ++extra) piece += input.take(1);
     const std::string_view valid = std::string_view(piece).substr(0, valid_utf8_bytes(piece));
     line += std::ranges::count(valid, '\n');
-    if (valid.size() < piece.size()) refuse_encoding(piece, fmt::format("{}, line {}", input.name(), line));
+    if (valid.size() < piece.size()) refuse_encoding(piece, input.where(line));
     return piece;
   }
 
@@ -124,22 +125,21 @@ class DocumentStreams {
 
 Prepared prepare_text(const InputPaths& inputs, const std::filesystem::path& output,
                       const PrepareOptions& options) {
-  const PrepareJob job(inputs, output, options);
+  const std::string field = options.field.empty() ? "text" : options.field;
+  PrepareInputs sources(inputs, options, ArrowForm{.columns = {field}});
+  const PrepareJob job(sources.paths(), output, options);
   const TokenizerFiles files = options.tokenizer.empty() ? TokenizerFiles::of_bytes() : options.tokenizer;
   const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::open(files);
-  const auto is_json = [&](const std::filesystem::path& path) {
-    return !options.field.empty() || has_json_name(path);
-  };
 
   // Plain files are documents to hold out only where a token parts them, and one is not too large a share.
   const bool by_document =
-      std::ranges::any_of(inputs, is_json) ||
-      (!files.is_bytes() && static_cast<double>(inputs.size()) * options.eval_fraction >= 1);
+      !options.field.empty() || sources.has_json() ||
+      (!files.is_bytes() && static_cast<double>(sources.size()) * options.eval_fraction >= 1);
   DocumentStreams streams(job, *tokenizer, by_document);
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    InputStream input = job.open(index);
-    if (is_json(inputs[index])) {
-      streams.add_records(input, options.field.empty() ? "text" : options.field);
+  for (size_t index = 0; index < sources.size(); ++index) {
+    InputStream input = sources.open(index);
+    if (!options.field.empty() || input.is_json()) {
+      streams.add_records(input, field);
     } else if (files.is_bytes()) {
       streams.add_bytes(input);
     } else {

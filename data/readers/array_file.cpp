@@ -217,4 +217,21 @@ void read_array_elements(InputStream& input, const ArrayHeader& header, Spool& s
   read_transposed(scratch, header, take);
 }
 
+void check_token_ids(std::string_view bytes, ElementType type, int64_t vocabulary, const std::string& input,
+                     int64_t first) {
+  if (type.kind == ElementType::Kind::floating && type.bytes == 2) {
+    fail(Category::data, "{} holds float16, which cannot tell token ids apart", input);
+  }
+  std::vector<int64_t> ids(bytes.size() / type.bytes);
+  std::ranges::copy(bytes, reinterpret_cast<char*>(ids.data()));
+  if (const auto inexact = widen_in_place(type, ids)) {
+    fail(Category::data, "{}, element {}: {} is not a token id", input, first + inexact->index,
+         inexact->value);
+  }
+  const auto outside = std::ranges::find_if(ids, [&](int64_t id) { return id < 0 || id >= vocabulary; });
+  if (outside == ids.end()) return;
+  fail(Category::data, "{}, element {}: token {} is outside the vocabulary of {}", input,
+       first + (outside - ids.begin()), *outside, vocabulary);
+}
+
 }  // namespace lockstep

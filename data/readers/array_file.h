@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <string_view>
 
 #include <lockstep/core/graph/tensor_spec.h>
@@ -33,5 +34,9 @@ ArrayHeader parse_npy_header(std::string_view bytes, std::string_view name);
 /// elements. It refuses a file with fewer or more than its header says. `scratch` must be empty.
 void read_array_elements(InputStream& input, const ArrayHeader& header, Spool& scratch,
                          const std::function<void(std::string_view)>& take);
+
+/// Refuses elements that are no ids of a vocabulary. `first` is the place of the first of them in `input`.
+void check_token_ids(std::string_view bytes, ElementType type, int64_t vocabulary, const std::string& input,
+                     int64_t first);
 
 }  // namespace lockstep

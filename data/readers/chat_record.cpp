@@ -192,8 +192,8 @@ class ChatSpeller {
   void refuse_preferences() const {
     if (!field_.empty() || present({"chosen", "rejected"}).empty()) return;
     source_.refuse(
-        "the record has a \"chosen\" or a \"rejected\" answer, and preferences are not trained\n"
-        "Give --field chosen to train on the chosen answers alone.");
+        "the record has a \"chosen\" or a \"rejected\" answer\n"
+        "Use `lockstep prepare preferences`, or give --field chosen to train on the chosen answers alone.");
   }
 
   void refuse_unused_keys() const {

@@ -168,7 +168,7 @@ bool CsvReader::repeats_header(const CsvRow& fields) const {
 }
 
 std::string CsvReader::where() const {
-  return fmt::format("{}, line {}", input_.name(), row_.number);
+  return input_.where(row_.number);
 }
 
 std::optional<size_t> column_numbered(const std::string& text, size_t columns) {

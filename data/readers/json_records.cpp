@@ -170,7 +170,7 @@ void JsonRecords::cut_out_object() {
 }
 
 std::string JsonRecords::where() const {
-  return fmt::format("{}, line {}", input_.name(), line_);
+  return input_.where(line_);
 }
 
 void JsonRecords::refuse(std::string_view problem) const {

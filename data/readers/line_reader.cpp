@@ -18,7 +18,7 @@ bool LineReader::next(std::string& line) {
 }
 
 std::string LineReader::where() const {
-  return fmt::format("{}, line {}", input_.name(), line_);
+  return input_.where(line_);
 }
 
 void refuse_encoding(std::string_view text, std::string_view place) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -82,13 +83,6 @@ class SentenceRecords final : public SentenceReader {
   Fields keys_;
 };
 
-bool starts_like_json(InputStream& input) {
-  input.begin_text();
-  const std::string_view start = input.ahead();
-  const size_t first = start.find_first_not_of(" \t\r\n[");
-  return first != std::string_view::npos && start[first] == '{';
-}
-
 /// Reads some columns of a CSV or TSV file as text.
 class SentenceTable final : public SentenceReader {
  public:
@@ -155,15 +149,20 @@ bool SentenceTable::next(Fields& values) {
 
 }  // namespace
 
+SentenceReader::Fields SentenceReader::names_of(const SentenceOptions& sentences, const CsvOptions& csv) {
+  return {sentences.text.empty() ? "text" : sentences.text, sentences.second, sentences.pair,
+          sentences.negative, csv.label};
+}
+
 std::unique_ptr<SentenceReader> SentenceReader::open(InputStream& input, const SentenceOptions& sentences,
                                                      const CsvOptions& csv) {
-  Fields names = {sentences.text, sentences.second, sentences.pair, csv.label};
-  const bool has_fields = !std::ranges::all_of(names, &std::string::empty);
-  if (names[kText].empty()) names[kText] = "text";
+  const Fields names = names_of(sentences, csv);
+  const bool has_fields =
+      !sentences.text.empty() || !std::all_of(names.begin() + 1, names.end(), std::mem_fn(&std::string::empty));
 
-  const std::string extension = extension_under_gzip(input.name());
+  const std::string extension = extension_under_compression(input.name());
   const bool has_table_name = extension == ".csv" || extension == ".tsv";
-  if (has_json_name(input.name()) || (has_fields && !has_table_name && starts_like_json(input)))
+  if (input.is_json() || (has_fields && !has_table_name && input.starts_like_json()))
     return std::make_unique<SentenceRecords>(input, names);
   if (!has_table_name && !has_fields) return std::make_unique<SentenceLines>(input);
 

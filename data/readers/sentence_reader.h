@@ -15,17 +15,21 @@ struct SentenceOptions {
   std::string text;                   ///< By default `text`.
   std::string second;                 ///< A second segment, joined to the first in its row.
   std::string pair;                   ///< A second text, in a row of its own.
-  std::optional<std::string> prompt;  ///< Goes before `text` and `pair`.
+  std::string negative;  ///< A third text, which looks like the pair but does not belong with the first.
+  std::optional<std::string> prompt;  ///< Goes before `text`, `pair` and `negative`.
   std::optional<int64_t> max_length;
 };
 
 /// Reads the samples of an input of `lockstep prepare sentences`: its lines, JSON records or rows.
 class SentenceReader {
  public:
-  enum Field { kText, kSecond, kPair, kLabel, kFields };
+  enum Field { kText, kSecond, kPair, kNegative, kLabel, kFields };
 
   /// One string for each field, which is empty for a field that is not read.
   using Fields = std::array<std::string, kFields>;
+
+  /// The key or column of each field.
+  static Fields names_of(const SentenceOptions& sentences, const CsvOptions& csv);
 
   /// The input's name tells its kind. Under any other name it is plain text, unless a field is asked for.
   static std::unique_ptr<SentenceReader> open(InputStream& input, const SentenceOptions& sentences,
@@ -42,6 +46,6 @@ class SentenceReader {
 
 /// The command's option that names each field.
 inline constexpr std::array<const char*, SentenceReader::kFields> kSentenceFieldOptions = {
-    "--text", "--second", "--pair", "--label"};
+    "--text", "--second", "--pair", "--negative", "--label"};
 
 }  // namespace lockstep

@@ -47,8 +47,7 @@ class ChatEncoder:
         """`answers` are the places of the messages that carry loss."""
         template = self.template_for(options)
         check_nothing_vanishes(template, messages, answers)
-        if getattr(self.tokenizer, "sanitize_control_tokens", False):
-            check_no_control_tokens(template, messages[: answers[-1] + 1])
+        check_no_control_tokens(template, messages[: answers[-1] + 1])
         joined = self.joined_row(template, messages, answers) if len(answers) > FEW_ANSWERS else None
         rows = [joined] if joined else self.rows(template, messages, answers)
         ends = {row.ids[places[-1]] for row in rows for places in row.answers.values()}

@@ -56,7 +56,7 @@ PythonChild::Descriptor::~Descriptor() {
   if (number >= 0) close(number);
 }
 
-PythonChild::PythonChild(std::span<const PythonModule> modules) : interpreter_(chosen_python()) {
+PythonChild::PythonChild(std::span<const PythonModule> modules, std::string packages) : interpreter_(chosen_python()), packages_(std::move(packages)) {
   std::array<int, 2> ends{};
   output_.number = memfd_create("python-output", MFD_CLOEXEC);
   if (output_.number < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -82,9 +82,9 @@ PythonChild::PythonChild(std::span<const PythonModule> modules) : interpreter_(c
   posix_spawn_file_actions_destroy(&actions);
   if (problem != 0) {
     fail(Category::config,
-         "cannot run {}: {}\nHugging Face tokenizers need Python, with `pip install transformers jinja2`. "
+         "cannot run {}: {}\nThis needs Python, with `pip install {}`. "
          "Set LOCKSTEP_PYTHON to choose the interpreter.",
-         interpreter_, std::strerror(problem));
+         interpreter_, std::strerror(problem), packages_);
   }
 }
 
@@ -102,20 +102,39 @@ void PythonChild::send(std::string_view bytes) {
 }
 
 std::string PythonChild::receive_line() {
-  std::string line;
-  std::array<char, 65536> piece;
-  while (!line.ends_with('\n')) {
-    wait_until_ready(POLLIN);
-    const ssize_t count = recv(socket_.number, piece.data(), piece.size(), 0);
-    if (count <= 0) report_end();
-    line.append(piece.data(), count);
+  size_t searched = 0;
+  while (received_.find('\n', searched) == std::string::npos) {
+    searched = received_.size();
+    receive_more();
   }
-  return line;
+  return receive(received_.find('\n', searched) + 1);
+}
+
+std::string PythonChild::receive(size_t count) {
+  while (received_.size() < count) receive_more();
+  std::string bytes = std::exchange(received_, received_.substr(count));
+  bytes.resize(count);
+  return bytes;
+}
+
+void PythonChild::receive_more() {
+  std::array<char, 65536> piece;
+  wait_until_ready(POLLIN);
+  const ssize_t count = recv(socket_.number, piece.data(), piece.size(), 0);
+  if (count <= 0) report_end();
+  received_.append(piece.data(), count);
+}
+
+void PythonChild::refuse_missing(std::string_view purpose, std::string_view cause) const {
+  fail(Category::config,
+       "{0} lacks a package to {1}: {2}\n"
+       "Run `{0} -m pip install {3}`, or set LOCKSTEP_PYTHON to a Python that has what is needed.",
+       interpreter_, purpose, terminal_safe(cause), packages_);
 }
 
 // The socket alone would not tell of the child's end while a process that it started holds the other side.
 void PythonChild::wait_until_ready(short events) {
-  if (pid_ == 0) fail(Category::config, "the tokenizer's process, {}, has ended", interpreter_);
+  if (pid_ == 0) fail(Category::config, "the Python process, {}, has ended", interpreter_);
   pollfd socket{.fd = socket_.number, .events = events};
   while (poll(&socket, 1, kChildCheckMs) <= 0) {
     if (child_has_ended(pid_)) report_end();
@@ -135,7 +154,7 @@ void PythonChild::report_end() {
   for (int check = 0; check < 10 && !child_has_ended(pid_); ++check) poll(nullptr, 0, kChildCheckMs);
   const int status = stop();
   const std::string words = last_line_in(output_.number);
-  fail(Category::config, "the tokenizer's process, {}, {}{}", interpreter_,
+  fail(Category::config, "the Python process, {}, {}{}", interpreter_,
        WIFSIGNALED(status)
            ? fmt::format("was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)))
            : fmt::format("exited with code {}", WEXITSTATUS(status)),

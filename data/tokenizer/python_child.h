@@ -17,8 +17,9 @@ struct PythonModule {
 /// $LOCKSTEP_PYTHON or python3. If it ends early, the next call fails with the last of what it printed.
 class PythonChild {
  public:
-  /// The script is the `main` of the last module. Each can import those before it.
-  explicit PythonChild(std::span<const PythonModule> modules);
+  /// The script is the `main` of the last module. Each can import those before it. `packages` are what
+  /// it needs, as pip names them.
+  explicit PythonChild(std::span<const PythonModule> modules, std::string packages = "transformers jinja2");
   PythonChild(const PythonChild&) = delete;
   PythonChild& operator=(const PythonChild&) = delete;
   ~PythonChild();
@@ -27,8 +28,12 @@ class PythonChild {
 
   void send(std::string_view bytes);
 
-  /// Waits for the one line that answers what was sent.
+  /// These wait for the next line of the replies, or for so many of their bytes.
   std::string receive_line();
+  std::string receive(size_t count);
+
+  /// Throws a `config` error that says what to install. `cause` is the text of the script's ImportError.
+  [[noreturn]] void refuse_missing(std::string_view purpose, std::string_view cause) const;
 
  private:
   struct Descriptor {
@@ -36,11 +41,14 @@ class PythonChild {
     int number = -1;
   };
 
+  void receive_more();
   void wait_until_ready(short events);
   int stop();
   [[noreturn]] void report_end();
 
   std::string interpreter_;
+  std::string packages_;
+  std::string received_;
   Descriptor socket_;
   Descriptor output_;
   pid_t pid_ = 0;

@@ -50,19 +50,11 @@ class PythonTokenizer final : public Tokenizer {
   }
 
   std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) override {
-    std::vector<EncodedChat> encoded;
-    encoded.reserve(chats.size());
-    for (const nlohmann::json& chat : call("encode the chats", nlohmann::json::array({"chats", chats}))) {
-      EncodedChat& result = encoded.emplace_back();
-      if (chat.contains("problem")) {
-        result.problem = terminal_safe_lines(chat.at("problem").get<std::string>());
-        continue;
-      }
-      for (const nlohmann::json& row : chat.at("rows"))
-        result.rows.push_back({row.at("ids"), row.at("mask")});
-      chat.at("ends").get_to(result.ends_of_turns);
-    }
-    return encoded;
+    return chats_in(call("encode the chats", nlohmann::json::array({"chats", chats})));
+  }
+
+  std::vector<EncodedChat> encode_preferences(std::span<const std::string> pairs) override {
+    return chats_in(call("encode the pairs", nlohmann::json::array({"preferences", pairs})));
   }
 
   std::vector<int32_t> encode_chat_prompt(std::string_view user_text) override {
@@ -81,6 +73,21 @@ class PythonTokenizer final : public Tokenizer {
   int64_t vocabulary() const override { return vocabulary_; }
 
  private:
+  static std::vector<EncodedChat> chats_in(const nlohmann::json& reply) {
+    std::vector<EncodedChat> encoded;
+    encoded.reserve(reply.size());
+    for (const nlohmann::json& chat : reply) {
+      EncodedChat& result = encoded.emplace_back();
+      result.problem = terminal_safe_lines(chat.value("problem", ""));
+      result.why_no_rows = chat.value("useless", "");
+      if (!chat.contains("rows")) continue;
+      for (const nlohmann::json& row : chat.at("rows"))
+        result.rows.push_back({row.at("ids"), row.at("mask")});
+      chat.at("ends").get_to(result.ends_of_turns);
+    }
+    return encoded;
+  }
+
   static void require_utf8(std::string_view text) {
     const size_t valid = valid_utf8_bytes(text);
     if (valid == text.size()) return;
@@ -92,12 +99,7 @@ class PythonTokenizer final : public Tokenizer {
     const std::string line = child_.receive_line();
     nlohmann::json reply = nlohmann::json::parse(line, nullptr, false);
     if (reply.contains("result")) return std::move(reply["result"]);
-    if (reply.contains("missing")) {
-      fail(Category::config,
-           "{0} lacks a package to {1}: {2}\n"
-           "Run `{0} -m pip install transformers jinja2`, or set LOCKSTEP_PYTHON to a Python that has them.",
-           child_.interpreter(), purpose, terminal_safe(reply["missing"].get<std::string>()));
-    }
+    if (reply.contains("missing")) child_.refuse_missing(purpose, reply["missing"].get<std::string>());
     fail(Category::data, "transformers cannot {}: {}", purpose,
          reply.contains("error") ? terminal_safe_lines(reply["error"].get<std::string>())
                                  : quoted_excerpt(line));

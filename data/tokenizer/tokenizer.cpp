@@ -31,6 +31,9 @@ class ByteTokenizer final : public Tokenizer {
   }
 
   std::vector<EncodedChat> encode_chats(std::span<const std::string>) override { refuse_chat(); }
+  std::vector<EncodedChat> encode_preferences(std::span<const std::string>) override {
+    fail(Category::config, "the byte tokenizer has no token to end an answer\nGive --tokenizer a model.");
+  }
   std::vector<int32_t> encode_chat_prompt(std::string_view) override { refuse_chat(); }
 
   std::string decode(std::span<const int32_t> ids) override {

@@ -16,6 +16,7 @@ from typing import Any
 
 from chat_message import Json, Refusal, as_text
 from chat_rows import ChatEncoder
+from preference_rows import PairTexts, PreferenceEncoder, Useless
 
 SAMPLE = "Two words\nand a line"
 
@@ -105,15 +106,25 @@ class Server:
         return self.chat_encoder.prompt([{"role": "user", "content": text}])
 
     def chats(self, chats: list[str]) -> list[Json]:
-        results = []
-        for chat in chats:
-            try:
-                results.append(self.chat_encoder.chat(**json.loads(chat)))
-            except Refusal as refusal:
-                results.append({"problem": str(refusal)})
-            except (TypeError, AttributeError, KeyError) as error:
-                results.append({"problem": f"a part of the chat has an unexpected form: {error!r}"})
-        return results
+        return [attempt(self.chat_encoder.chat, chat) for chat in chats]
+
+    def preferences(self, pairs: list[str]) -> list[Json]:
+        encoder = PreferenceEncoder(self.chat_encoder)
+        spelled = [attempt(encoder.spell, pair) for pair in pairs]
+        rows = iter(encoder.rows([pair for pair in spelled if isinstance(pair, PairTexts)]))
+        return [next(rows) if isinstance(pair, PairTexts) else pair for pair in spelled]
+
+
+def attempt(encode: Callable[..., Any], record: str) -> Any:
+    """The result, or why this record has none."""
+    try:
+        return encode(**json.loads(record))
+    except Useless as reason:
+        return {"useless": str(reason)}
+    except Refusal as refusal:
+        return {"problem": str(refusal)}
+    except (TypeError, AttributeError, KeyError) as error:
+        return {"problem": f"a part of the chat has an unexpected form: {error!r}"}
 
 
 def main() -> None:

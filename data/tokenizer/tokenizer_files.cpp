@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/files/file.h>
+#include <lockstep/data/files/model_cache.h>
 #include <lockstep/data/format/attributes.h>
 #include <lockstep/data/format/prepared_format.h>
 #include <lockstep/data/hdf5/library.h>
@@ -131,13 +132,12 @@ TokenizerFiles TokenizerFiles::of_bytes() {
 
 TokenizerFiles TokenizerFiles::named(const std::string& name) {
   if (name == "bytes") return of_bytes();
-  if (!std::filesystem::is_directory(name)) {
-    fail(Category::config,
-         "the tokenizer {} is neither \"bytes\" nor a folder\nFor a model on the Hub, download its folder "
-         "first.",
-         name);
+  const std::filesystem::path folder = find_model(name);
+  if (!is_directory(folder)) {
+    fail(Category::config, "the tokenizer {} is neither \"bytes\" nor a folder\n{}", name,
+         how_to_get_model(name));
   }
-  TokenizerFiles files = of_folder(name);
+  TokenizerFiles files = of_folder(folder);
   if (files.empty()) fail(Category::data, "{} has no tokenizer, such as a tokenizer.json", name);
   return files;
 }

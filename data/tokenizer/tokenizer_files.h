@@ -26,7 +26,7 @@ struct TokenizerFiles {
   /// Those with which `lockstep prepare` made a dataset, or none for a dataset from elsewhere.
   static TokenizerFiles of_prepared_file(const std::filesystem::path& path, const std::string& dataset);
 
-  /// What `--tokenizer` names: "bytes", or a folder that must have a tokenizer.
+  /// What `--tokenizer` names: "bytes", or a folder or a cached model that must have a tokenizer.
   static TokenizerFiles named(const std::string& name);
 
   /// Whether a tokenizer's folder can have a file of this name. No other name is ever read or written.

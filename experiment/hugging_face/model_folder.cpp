@@ -6,6 +6,7 @@
 #include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/data/files/file.h>
+#include <lockstep/data/files/model_cache.h>
 #include <lockstep/experiment/config.h>
 #include <lockstep/experiment/hugging_face/folder_keys.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
@@ -26,8 +27,7 @@ Settings read_model_config(const std::filesystem::path& folder, SideFiles side_f
   const auto refuse_if = [&](bool holds, std::string_view problem) {
     if (holds && !exists(file)) fail(Category::data, "{} {}", folder.string(), problem);
   };
-  refuse_if(!is_directory(folder),
-            "is no folder\n`hf download NAME --local-dir FOLDER` makes one of a model on the Hub.");
+  refuse_if(!is_directory(folder), "is no folder\n" + how_to_get_model(folder));
   refuse_if(exists(folder / "adapter_config.json"),
             "is a PEFT adapter, and a whole model is needed\nExport its run without --adapter.");
   refuse_if(is_run_or_checkpoint(folder),
@@ -56,14 +56,11 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model, 
   std::optional<std::string> folder = model.find<std::string>(
       about("from", "A Hugging Face folder to start from. The other keys then override its config.json"));
   if (!folder) return std::nullopt;
-  folder = expand_home(*folder);
-  if (!std::filesystem::is_directory(*folder)) {
-    fail(Category::data,
-         "model.from is {}, but there is no such folder\n"
-         "Give a folder with config.json and safetensors weights; `hf download NAME --local-dir FOLDER` "
-         "makes one.",
-         *folder);
-  }
+  // The run's own config keeps to this snapshot, whatever is downloaded later.
+  if (const auto pinned = pinned_model_name(*folder)) model.record<std::string>("from", *pinned);
+  folder = find_model(expand_home(*folder));
+  if (!std::filesystem::is_directory(*folder))
+    fail(Category::data, "model.from is {}, but there is no such folder\n{}", *folder, how_to_get_model(*folder));
   const Settings stored = read_model_config(*folder, side_files);
   const std::string stored_type = stored.get<std::string>("model_type", "");
   const std::string type = model.find<std::string>("model_type").value_or(stored_type);

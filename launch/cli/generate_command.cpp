@@ -8,6 +8,7 @@
 
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/base/log.h>
+#include <lockstep/data/files/model_cache.h>
 #include <lockstep/data/readers/json_records.h>
 #include <lockstep/data/readers/line_reader.h>
 #include <lockstep/data/tokenizer/long_text.h>
@@ -146,7 +147,7 @@ void generate(const GenerateOptions& options) {
     fail(Category::config, "--top-p must be above 0 and at most 1");
   if (const double penalty = options.repetition_penalty.value_or(1); !(penalty > 0) || penalty > 1e6)
     fail(Category::config, "--repetition-penalty must be above 0 and at most 1e6");
-  const std::filesystem::path folder = model_in(options.model);
+  const std::filesystem::path folder = model_in(find_model(options.model));
   const Settings config = read_model_config(folder);
   ModelOutline model = outline_model(config, {});
   if (model.traits.task != Task::causal_lm) {

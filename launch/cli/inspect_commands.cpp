@@ -1,6 +1,7 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/base/strings.h>
 #include <lockstep/data/files/file.h>
+#include <lockstep/data/files/model_cache.h>
 #include <lockstep/data/format/output_guard.h>
 #include <lockstep/data/inspect/describe_file.h>
 #include <lockstep/launch/cli/commands.h>
@@ -22,6 +23,7 @@ void add_inspect_command(CLI::App& app) {
       ->check(CLI::Range(1, 1 << 20));
   command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a file that has none");
   command.callback([path, options, &command] {
+    *path = find_model(*path);
     const bool is_data = !std::filesystem::is_directory(*path) && !path->ends_with(".safetensors");
     if (!is_data && command.parse_order().size() > 1)
       fail(Category::config, "the options are for an HDF5 file, and {} is none", *path);

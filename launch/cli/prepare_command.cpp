@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <memory>
 
@@ -8,7 +9,9 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/files/file.h>
+#include <lockstep/data/files/model_cache.h>
 #include <lockstep/data/prepare/prepare.h>
+#include <lockstep/experiment/hugging_face/image_processor.h>
 #include <lockstep/launch/cli/commands.h>
 
 namespace lockstep {
@@ -17,18 +20,26 @@ namespace {
 /// Shows how far reading has come: in place on a terminal, and now and then in a log.
 class PrepareProgress {
  public:
+  explicit PrepareProgress(bool counts_images) : counts_images_(counts_images) {}
+
   void operator()(int64_t done, int64_t total) {
     const Seconds elapsed = std::chrono::steady_clock::now() - start_;
     if (elapsed - shown_at_ < Seconds(on_terminal_ ? 0.5 : 10)) return;
     shown_at_ = elapsed;
-    const double share = static_cast<double>(done) / static_cast<double>(total);
-    const std::string line =
-        fmt::format("read {:.0f}% of {:.1f} MB, about {:.0f} s to go", 100 * share,
-                    static_cast<double>(total) / 1e6, elapsed.count() * (1 - share) / share);
+    const double share = static_cast<double>(done) / static_cast<double>(std::max<int64_t>(total, 1));
+    const std::string line = total == 0 ? "read " + amount(done)
+                                        : fmt::format("read {:.0f}% of {}, about {:.0f} s to go", 100 * share,
+                                                      amount(total), elapsed.count() * (1 - share) / share);
     on_terminal_ ? say_briefly(line) : notice(line);
   }
 
  private:
+  std::string amount(int64_t count) const {
+    return counts_images_ ? fmt::format("{} images", count)
+                          : fmt::format("{:.1f} MB", static_cast<double>(count) / 1e6);
+  }
+
+  bool counts_images_;
   bool on_terminal_ = isatty(STDOUT_FILENO) == 1;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   Seconds shown_at_{};
@@ -43,6 +54,11 @@ struct PrepareArguments {
   PrepareOptions options;
   CsvOptions csv;
   SentenceOptions sentences;
+  bool are_chats = false;
+  bool are_images = false;
+  ImageOptions images;
+  std::optional<int64_t> image_size;
+  std::string processor;
 };
 
 using Preparation =
@@ -51,7 +67,7 @@ using Preparation =
 void run_preparation(const Preparation& prepare, const PrepareArguments& arguments) {
   PrepareOptions options = arguments.options;
   options.eval_output = arguments.eval_output;
-  options.on_progress = PrepareProgress();
+  options.on_progress = PrepareProgress(arguments.are_images);
   if (!arguments.tokenizer.empty()) options.tokenizer = TokenizerFiles::named(arguments.tokenizer);
   if (!arguments.chat_template.empty()) {
     options.tokenizer.contents["chat_template.jinja"] = MappedFile(arguments.chat_template).text();
@@ -68,7 +84,7 @@ CLI::App* add_input_kind(CLI::App& prepare, const std::string& name, const std::
                          const Preparation& preparation) {
   CLI::App* kind = prepare.add_subcommand(name, purpose)
                        ->footer(fmt::format("Example: lockstep prepare {} {}", name, example));
-  kind->add_option("INPUT", arguments->inputs, "Files, which may be gzip")->required();
+  kind->add_option("INPUT", arguments->inputs, "Files, which may be gzip or zstd; folders; or - for standard input")->required();
   kind->add_option("-o,--output", arguments->output, "The HDF5 file to write")->required();
   CLI::Option* held_out =
       kind->add_option("--eval-output", arguments->eval_output, "A second file, for held-out data");
@@ -83,6 +99,12 @@ CLI::Option* add_list_option(CLI::App& kind, const std::string& name, std::vecto
   return kind.add_option(name, list, purpose)->delimiter(',')->allow_extra_args(false);
 }
 
+void add_chat_options(CLI::App& kind, PrepareArguments& arguments) {
+  kind.add_option("--tokenizer", arguments.tokenizer, "A model's folder")->required();
+  kind.add_option("--chat-template", arguments.chat_template,
+                  "A Jinja file to use instead of the model's template");
+}
+
 void add_text_kinds(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& arguments) {
   CLI::App* text = add_input_kind(prepare, "text", "Join text files or JSONL into one stream of tokens",
                                   "book.txt -o train.h5 --eval-output val.h5", arguments, prepare_text);
@@ -94,11 +116,19 @@ void add_text_kinds(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& 
   CLI::App* chat =
       add_input_kind(prepare, "chat", "Encode JSONL chats, with loss on the assistant's turns",
                      "chats.jsonl -o train.h5 --tokenizer models/smollm2", arguments, prepare_chat);
-  chat->add_option("--tokenizer", arguments->tokenizer, "A model's folder")->required();
-  chat->add_option("--chat-template", arguments->chat_template,
-                   "A Jinja file to use instead of the model's template");
+  add_chat_options(*chat, *arguments);
   chat->add_option("--field", arguments->options.field, "The key of the messages, or of the answer")
       ->default_str("messages");
+
+  bool& are_chats = arguments->are_chats;
+  CLI::App* preferences = add_input_kind(
+      prepare, "preferences", "Encode prompts with a chosen and a rejected answer, for DPO and its kin",
+      "pairs.jsonl -o train.h5 --tokenizer models/smollm2", arguments,
+      [&are_chats](const auto& inputs, const auto& output, const auto& options) {
+        return prepare_preferences(inputs, output, options, are_chats);
+      });
+  add_chat_options(*preferences, *arguments);
+  preferences->add_flag("--chat", are_chats, "Apply the chat template to plain strings too");
 }
 
 void add_table_options(CLI::App& kind, CsvOptions& csv) {
@@ -135,7 +165,8 @@ void add_sentences_kind(CLI::App& prepare, const std::shared_ptr<PrepareArgument
   kind->add_option("--text", sentences.text, "The field of the text: a key, or a column's name or number")
       ->default_str("text");
   kind->add_option("--second", sentences.second, "A second segment for the same row, with /token_type_ids");
-  kind->add_option("--pair", sentences.pair, "A text that belongs with the first, for /pair_tokens");
+  CLI::Option* pair = kind->add_option("--pair", sentences.pair, "A text that belongs with the first, for /pair_tokens");
+  kind->add_option("--negative", sentences.negative, "A text that only seems to, for /negative_tokens")->needs(pair);
   kind->add_option("--prompt", sentences.prompt,
                    "Goes before each text, as an embedding model's prompt does");
   CLI::Option* label = kind->add_option("--label", csv.label, "The field of /labels: numbers or names");
@@ -176,6 +207,48 @@ void add_array_kind(CLI::App& prepare, ArrayFormat format,
                    "What made the ids of /tokens: a model's folder, or bytes");
 }
 
+void add_tokens_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& arguments) {
+  CLI::App* kind = add_input_kind(prepare, "tokens", "Join Megatron's or llm.c's token files into one stream",
+                                  "corpus_text_document.bin -o train.h5", arguments, prepare_tokens);
+  kind->get_option("INPUT")->description("Files or folders. Megatron's need their .idx beside them");
+  kind->add_option("--tokenizer", arguments->tokenizer, "What made the ids: a model's folder, or bytes");
+}
+
+ImageGeometry geometry_of_processor(const std::string& model) {
+  const std::filesystem::path folder = find_model(model);
+  if (!is_directory(folder))
+    fail(Category::config, "--processor is {}, but there is no such folder\n{}", model, how_to_get_model(model));
+  const auto steps = read_image_processor(folder);
+  if (!steps) fail(Category::data, "{} has no {}\nGive --size instead.", folder.string(), kPreprocessorFile);
+  return {.resize = steps->resize, .is_bilinear = steps->resample == Resample::bilinear, .crop = steps->crop};
+}
+
+void add_images_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& arguments) {
+  PrepareArguments& given = *arguments;
+  CLI::App* kind = add_input_kind(
+      prepare, "images", "Decode a folder of images, with a subfolder for each class",
+      "photos -o train.h5 --processor models/resnet-50", arguments,
+      [&given](const auto& inputs, const auto& output, const auto& options) {
+        ImageOptions images = given.images;
+        if (given.image_size) images.geometry.resize = {*given.image_size};
+        if (!given.processor.empty()) images.geometry = geometry_of_processor(given.processor);
+        images.geometry.channels = given.images.geometry.channels;
+        return prepare_images(inputs.front(), output, options, images);
+      });
+  kind->preparse_callback([&given](size_t /*arguments*/) { given.are_images = true; });
+  kind->get_option("INPUT")->description("The folder")->expected(1);
+  CLI::Option* size =
+      kind->add_option("--size", given.image_size, "Resize the shorter side to this, and keep the central square")
+          ->check(CLI::Range(1, 1 << 14));
+  kind->add_option("--processor", given.processor, "A model's folder, whose image processor says how to resize")
+      ->excludes(size);
+  kind->add_option("--channels", given.images.geometry.channels, "3 for RGB, or 1 for grey")
+      ->capture_default_str()
+      ->check(CLI::IsMember({1, 3}));
+  add_list_option(*kind, "--classes", given.images.classes, "The subfolders that stand for 0, 1, ...");
+  kind->add_flag("--skip-broken", given.images.skips_broken, "Leave out the files that cannot be decoded");
+}
+
 }  // namespace
 
 void add_prepare_command(CLI::App& app) {
@@ -188,6 +261,8 @@ void add_prepare_command(CLI::App& app) {
   add_csv_kind(prepare, arguments);
   add_array_kind(prepare, ArrayFormat::idx, arguments);
   add_array_kind(prepare, ArrayFormat::npy, arguments);
+  add_tokens_kind(prepare, arguments);
+  add_images_kind(prepare, arguments);
 }
 
 }  // namespace lockstep

@@ -58,7 +58,7 @@ TEST_F(PrepareTest, RefusesBadArgumentsAndWritesNothing) {
   };
   EXPECT_TRUE(fails(Category::data, {"empty.txt is empty"}, preparing({"a.txt", "empty.txt"}, "out.h5")));
   EXPECT_TRUE(fails(Category::data, {"gone.txt", "No such file"}, preparing({"gone.txt"}, "out.h5")));
-  EXPECT_TRUE(fails(Category::data, {"is a folder"}, preparing({"."}, "out.h5")));
+  EXPECT_TRUE(fails(Category::data, {"several kinds"}, preparing({"."}, "out.h5")));
   EXPECT_TRUE(fails(Category::config, {"no input"}, preparing({}, "out.h5")));
   EXPECT_TRUE(fails(Category::config, {"replace the input link"}, preparing({"link"}, "a.txt")));
   EXPECT_TRUE(fails(Category::config, {"replace the input"}, preparing({"a.txt"}, "out.h5", {"./a.txt"})));

@@ -1,10 +1,12 @@
-// Safetensors files, shard indexes, and the headers of IDX and NPY files.
+// Safetensors files, shard indexes, the headers of IDX and NPY files, and Megatron's and llm.c's tokens.
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include <lockstep/data/readers/array_file.h>
+#include <lockstep/data/readers/token_file.h>
 #include <lockstep/data/weights/weight_folder.h>
 
 #include "targets.h"
@@ -111,6 +113,42 @@ std::string npy_header(char version, std::string_view dictionary) {
          std::string(dictionary);
 }
 
+NamedBytes in_memory(std::string_view file) {
+  return {"file", std::ssize(file), [file](int64_t offset, std::span<std::byte> bytes) {
+            expect(offset >= 0 && offset + std::ssize(bytes) <= std::ssize(file), "reads stay in the file");
+            std::memcpy(bytes.data(), file.data() + offset, bytes.size());
+          }};
+}
+
+void check_token_layout(const TokenLayout& layout, int64_t file_size) {
+  expect(layout.type.kind != ElementType::Kind::floating, "ids are whole numbers");
+  expect(layout.count > 0 && layout.offset + layout.count * layout.type.bytes == file_size,
+         "the tokens fill the rest of the file");
+}
+
+// The index describes a .bin of 40 bytes.
+void read_megatron_index(std::string_view input) {
+  check_token_layout(parse_megatron_index(in_memory(input), "tokens.bin", 40), 40);
+}
+
+/// Of two sequences, each of which is a document.
+std::string megatron_index(char type, uint64_t length, uint64_t second_offset) {
+  std::string index = "MMIDIDX\0\0"s + little_endian(1, 8) + type + little_endian(2, 8) + little_endian(3, 8) +
+                      little_endian(length, 4) + little_endian(length, 4);
+  for (const uint64_t value : std::initializer_list<uint64_t>{0, second_offset, 0, 1, 2})
+    index += little_endian(value, 8);
+  return index;
+}
+
+void read_llmc_file(std::string_view input) {
+  check_token_layout(parse_llmc_header(in_memory(input)), std::ssize(input));
+}
+
+std::string llmc_file(uint64_t magic, uint64_t version, uint64_t count) {
+  return little_endian(magic, 4) + little_endian(version, 4) + little_endian(count, 4) + std::string(1012, '\0') +
+         "12345678";
+}
+
 }  // namespace
 
 std::vector<FuzzTarget> data_targets() {
@@ -136,6 +174,15 @@ std::vector<FuzzTarget> data_targets() {
        {npy_header(1, "{'descr': '<f4', 'fortran_order': False, 'shape': (60000, 28, 28), }      \n"),
         npy_header(2, "{'shape': (3L,), 'fortran_order': True, 'descr': '>i8'}      \n")},
        {npy_header(3, "{'descr': [('x', '|O')], 'fortran_order': False, 'shape': (), }\n")}},
+      {"megatron",
+       read_megatron_index,
+       {megatron_index(8, 10, 20), megatron_index(4, 5, 20)},
+       {megatron_index(7, 5, 20), megatron_index(8, 10, 0), megatron_index(8, 11, 22),
+        megatron_index(8, 10, 20).substr(0, 60)}},
+      {"llmc",
+       read_llmc_file,
+       {llmc_file(20240520, 1, 4), llmc_file(20240801, 7, 2)},
+       {llmc_file(20240520, 1, 5), llmc_file(20240520, 2, 4), llmc_file(20240522, 1, 4)}},
   };
 }
 

@@ -1,4 +1,4 @@
-// Checkpoint manifests, the names of stored rectangles, run configs, and a model folder's config.json.
+// Checkpoints' manifests and model.cbor, the names of stored rectangles, run configs, and a model folder's config.json.
 
 #include <sstream>
 
@@ -6,6 +6,7 @@
 
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/experiment/config.h>
+#include <lockstep/experiment/hugging_face/model_metadata.h>
 #include <lockstep/nn/models/gpt2_config.h>
 #include <lockstep/nn/models/llama_config.h>
 #include <lockstep/train/checkpoint/manifest.h>
@@ -35,6 +36,30 @@ std::string manifest_seed() {
       .metadata = FileDigest{700, 0x2716c8}};
   const std::string text = manifest.to_json();
   return text.substr(text.find('\n') + 1);
+}
+
+void read_model_metadata(std::string_view input) {
+  const ModelMetadata metadata = ModelMetadata::parse(input, ModelMetadata::kFileName);
+  for (const auto* files : {&metadata.tokenizer.contents, &metadata.side_files}) {
+    for (const auto& [name, bytes] : *files)
+      expect(name.find('/') == std::string::npos, "an export writes only into its own folder");
+  }
+  const std::string bytes = metadata.to_bytes();
+  expect(ModelMetadata::parse(bytes, ModelMetadata::kFileName).to_bytes() == bytes, "saving loses nothing");
+}
+
+std::string model_metadata_seed() {
+  return ModelMetadata{.config = R"({"model_type": "llama"})",
+                       .generation = "{}",
+                       .tuning = "{}",
+                       .tokenizer = {{{"tokenizer.json", "{}"}, {"../a", "b"}}, "llama"},
+                       .side_files = {{"preprocessor_config.json", "{}"}, {"../a", "b"}},
+                       .classes = {"cat", "dog"},
+                       .base = "/models/base",
+                       .seed = uint64_t{1} << 40,
+                       .frozen_fingerprint = "5f15b943",
+                       .carried_fingerprint = "2716c8"}
+      .to_bytes();
 }
 
 void read_block_name(std::string_view input) {
@@ -116,6 +141,7 @@ constexpr const char* kLlamaJson = R"({"model_type": "llama", "architectures": [
 std::vector<FuzzTarget> train_targets() {
   return {
       {"manifest", read_manifest, {manifest_seed()}, {R"("version": 2})"}},
+      {"model_cbor", read_model_metadata, {model_metadata_seed()}, {"\xA0", model_metadata_seed().substr(0, 50)}},
       {"block_name", read_block_name, {"first_moment/model.norm.weight@128,0"}, {"weight/a@01,2"}},
       {"config",
        read_run_config,

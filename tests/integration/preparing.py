@@ -1,5 +1,6 @@
 """Runs `lockstep prepare`, and makes small tokenizers for it."""
 
+import json
 import os
 import subprocess
 import sys
@@ -16,17 +17,51 @@ CHATML = (
 SENTENCE = "Zwölf Boxkämpfer jagen Viktor quer über den großen Deich, 1234567 times.\n"
 
 
-def prepare(folder, *arguments, python=sys.executable):
+def prepare(folder, *arguments, python=sys.executable, stdin=b"", env=None):
     start = time.monotonic()
     done = subprocess.run(
         command_line("prepare", *arguments),
         cwd=folder,
-        env=os.environ | {"LOCKSTEP_PYTHON": str(python)},
+        env=os.environ | {"LOCKSTEP_PYTHON": str(python)} | (env or {}),
+        input=stdin,
         capture_output=True,
         timeout=TIME_LIMIT_S,
         check=False,
     )
     return Run(folder, done.returncode, done.stdout.decode(), done.stderr.decode(), time.monotonic() - start)
+
+
+def prepared_bytes(folder, *arguments, **options):
+    """Those of both outputs."""
+    prepare(folder, *arguments, "-o", "out/a.h5", "--eval-output", "out/b.h5", **options).succeeded()
+    return (folder / "out/a.h5").read_bytes(), (folder / "out/b.h5").read_bytes()
+
+
+def refused(folder, category, words, *arguments, **options):
+    before = set(folder.iterdir())
+    prepare(folder, *arguments, "-o", "refused.h5", **options).failed(category, *words)
+    assert set(folder.iterdir()) == before
+
+
+def peak_kib(folder, *arguments):
+    """Of the largest process. One that this test had forked itself would start out with the test's memory."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-S", "-c", script, *command_line("prepare", *arguments, "-o", "peak.h5")]
+    env = os.environ | {"LOCKSTEP_PYTHON": sys.executable}
+    return int(subprocess.check_output(line, cwd=folder, env=env, timeout=TIME_LIMIT_S).split()[-1])
+
+
+def python_without_packages(folder):
+    (folder / "python").write_text(f'#!/bin/sh\nexec {sys.executable} -I -S "$@"\n')
+    (folder / "python").chmod(0o755)
+    return "./python"
+
+
+def write_jsonl(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
 def read(path, dataset):
