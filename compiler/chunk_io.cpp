@@ -11,14 +11,24 @@ bool ends_in_loss(const Graph& graph) {
   return !graph.counts.empty();
 }
 
+void store_side_terms(Graph& graph, const StateRef& totals, bool of_head) {
+  for (const Graph::SideTerm& term : graph.side_terms) {
+    if (term.is_of_head != of_head) continue;
+    copy_into({graph, totals.part(Totals::kWords + term.index, graph.values[term.value].spec.shape)}, {graph, term.value});
+  }
+}
+
 }  // namespace
 
 ChunkSlot::ChunkSlot(const Graph& model, const Chunk& chunk, int state) {
   const auto spec_of = [&](std::optional<ValueId> id) {
     return id ? model.values[*id].spec : TensorSpec{.shape = {0}};
   };
-  input = {state, 0, spec_of(chunk.input)};
-  output = {state, round_up(input.spec.bytes(), kAlignment), spec_of(chunk.output)};
+  const auto after = [](const StateRef& ref) { return ref.offset + round_up(ref.spec.bytes(), kAlignment); };
+  consulted_input = {state, 0, spec_of(chunk.consulted_input)};
+  consulted_output = {state, after(consulted_input), spec_of(chunk.consulted_output)};
+  input = {state, after(consulted_output), spec_of(chunk.input)};
+  output = {state, after(input), spec_of(chunk.output)};
   input_gradient = {state, output.offset, input.spec};
   saved = {state, output.offset + round_up(std::max(input.spec.bytes(), output.spec.bytes()), kAlignment)};
 }
@@ -50,14 +60,15 @@ Graph ChunkSlot::transfer(const StagePlan::Item& item, const Axis& stages) const
   } else {
     receive({graph, is_backward ? output : input}, stages, peer);
   }
+  if (const StateRef& beside = sends ? consulted_output : consulted_input; !is_backward && beside.spec.bytes() > 0)
+    sends ? send({graph, beside}, stages, peer) : receive({graph, beside}, stages, peer);
   return graph;
 }
 
-Graph store_outputs(Graph graph, const ChunkSlot& slot, const StateRef& totals) {
+Graph store_outputs(Graph graph, const Chunk& chunk, const ChunkSlot& slot, const StateRef& totals) {
   if (graph.result && !ends_in_loss(graph)) copy_into({graph, slot.output}, {graph, *graph.result});
-  for (const Graph::SideTerm& term : graph.side_terms)
-    copy_into({graph, totals.part(Totals::kWords + term.index, graph.values[term.value].spec.shape)},
-              {graph, term.value});
+  if (chunk.consulted_output) copy_into({graph, slot.consulted_output}, {graph, *chunk.consulted_output});
+  store_side_terms(graph, totals, /*of_head=*/false);
   return graph;
 }
 
@@ -97,16 +108,17 @@ Graph store_loss(Graph graph, const StateRef& totals) {
   copy_into({graph, totals.part(0, {1})}, {graph, graph.result.value()});
   for (int64_t i = 0; i < std::ssize(graph.counts); ++i)
     copy_into({graph, totals.part(i + 1, {1})}, {graph, graph.counts[i]});
+  store_side_terms(graph, totals, /*of_head=*/true);
   graph.origin = outer;
   return graph;
 }
 
-Graph place_input(Graph graph, const ChunkSlot& slot) {
-  if (!graph.input) return graph;
-  // The input can be a view that starts inside its storage.
-  const Value input = graph.values[*graph.input];
-  relocate(graph, {{input.storage,
-                    {.storage = {true, slot.input.state}, .offset = slot.input.offset - input.offset}}});
+Graph place_input(Graph graph, const Chunk& chunk, const ChunkSlot& slot) {
+  for (const auto& [id, home] : {std::pair(chunk.input, slot.input), {chunk.consulted_input, slot.consulted_input}}) {
+    if (!id) continue;
+    const Value input = graph.values[*id];  // it can be a view that starts inside its storage
+    relocate(graph, {{input.storage, {.storage = {true, home.state}, .offset = home.offset - input.offset}}});
+  }
   return graph;
 }
 

@@ -30,12 +30,13 @@ struct ChunkSlot {
   Graph transfer(const StagePlan::Item& item, const Axis& stages) const;
 
   StateRef input, output, input_gradient, saved;
+  StateRef consulted_input, consulted_output;
 };
 
 // Passes, in their order.
 
 /// The chunk's result, unless that is the loss, and its side terms.
-Graph store_outputs(Graph graph, const ChunkSlot& slot, const StateRef& totals);
+Graph store_outputs(Graph graph, const Chunk& chunk, const ChunkSlot& slot, const StateRef& totals);
 
 /// Records backward. Weights' gradients go straight to their buckets, and the input's to the mailbox.
 Graph add_backward(Graph graph, const ChunkSlot& slot, const ParameterStore& weights,
@@ -44,6 +45,6 @@ Graph add_backward(Graph graph, const ChunkSlot& slot, const ParameterStore& wei
 /// The loss and its counts. Backward can be what computes the loss, so this comes after it.
 Graph store_loss(Graph graph, const StateRef& totals);
 
-Graph place_input(Graph graph, const ChunkSlot& slot);
+Graph place_input(Graph graph, const Chunk& chunk, const ChunkSlot& slot);
 
 }  // namespace lockstep

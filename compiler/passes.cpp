@@ -22,10 +22,10 @@ Graph chunk_passes(Graph graph, const PassContext& c) {
   graph = keep_chunk(std::move(graph), c.chunk);
   graph = place_parameters(std::move(graph), *c.weights);
   graph = fuse_residual_norms(std::move(graph));
-  graph = store_outputs(std::move(graph), c.slot, c.totals);
+  graph = store_outputs(std::move(graph), c.chunk, c.slot, c.totals);
   if (c.trains) graph = add_backward(std::move(graph), c.slot, c.weights->trained, *c.optimizer);
   graph = store_loss(std::move(graph), c.totals);
-  graph = place_input(std::move(graph), c.slot);
+  graph = place_input(std::move(graph), c.chunk, c.slot);
   if (c.trains) graph = fuse_bias_gradients(std::move(graph));
   if (c.trains) graph = recompute_activations(std::move(graph), c.recompute);
   if (c.slices > 1) graph = cut_into_slices(std::move(graph), c.mesh.tensor, c.slices);

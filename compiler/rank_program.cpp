@@ -285,6 +285,8 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
   constexpr double kShareWorthSkipping = 0.95;
   MicroBatch::Options options{format, experiment_.document_end};
   options.context = mesh_.context;
+  if (const size_t sources = experiment_.config.data.mixture.size(); purpose == Purpose::train && format.packs_into_one())
+    options.sources = narrow<int>(sources);
   options.short_length = experiment_.model.traits.short_length;
   options.unplaced_token = experiment_.model.traits.unplaced_token;
   if (routine.split.packing()) {
@@ -360,7 +362,7 @@ void RankProgram::add_sections(BatchRoutine& routine, int size, const SampleForm
   const PipelineSplit split(model, blueprint_.parameters, routine.last_chunk() + 1);
   if (!weights_) add_weights(model, split);
   if (context.trains && !optimizer_) {
-    const bool is_one_sample = routine.split.packing() && format.has_token_targets();
+    const bool is_one_sample = routine.split.packing() && format.packs_into_one();
     add_optimizer(routine.split.global_rows() * (is_one_sample ? format.target_words() : nominal_weight));
   }
   context.weights = &*weights_;

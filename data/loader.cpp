@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <lockstep/core/base/arithmetic.h>
 #include <lockstep/core/base/error.h>
 #include <lockstep/data/loader.h>
 
@@ -78,7 +79,7 @@ void Loader::make_room(Slot& slot) const {
     if (!options_.trims) return {format_.input_words(), format_.target_words()};
     const int64_t width = std::ranges::max(lengths_of(place));
     return {format_.input_words() / format_.inputs.columns() * width,
-            format_.has_token_targets() ? width : format_.target_words()};
+            format_.has_token_targets() ? width * format_.texts() : format_.target_words()};
   };
   int64_t words = 0;
   for (const int64_t place : slot.batch.share.places) words += words_of(place).first + words_of(place).second;
@@ -99,14 +100,17 @@ void Loader::read_row(Slot& slot, HostRow& row, int64_t position) const {
   const std::span padded = options_.trims ? std::span(slot.padded) : words;
   const std::span targets = padded.subspan(format_.input_words(), format_.target_words());
   const int64_t sample = order_.sample_at(position);
+  row.source = narrow<int32_t>(std::ranges::upper_bound(dataset_.sources(), sample, {}, &MixedSource::first) -
+                               dataset_.sources().begin() - 1);
   row.is_one_document = dataset_.is_one_document(sample);
   dataset_.read_words(sample, padded.first(format_.input_words()), targets,
                       options_.augments ? std::optional(Draw{options_.seed, position}) : std::nullopt);
   if (!options_.trims) return;
   auto next = words.begin();
-  for (int64_t first = 0; first < format_.input_words(); first += format_.inputs.columns())
+  const int64_t by_token = format_.has_token_targets() ? std::ssize(padded) : format_.input_words();
+  for (int64_t first = 0; first < by_token; first += format_.inputs.columns())
     next = std::copy_n(&padded[first], std::ranges::max(row.lengths), next);
-  std::copy_n(targets.begin(), row.targets.size(), next);
+  std::ranges::copy(padded.subspan(by_token), next);
 }
 
 }  // namespace lockstep

@@ -52,6 +52,7 @@ struct HostRow {
   std::span<const int32_t> targets;
   std::span<const int32_t> lengths;  ///< Of its texts, if they were measured.
   bool is_one_document = false;
+  int32_t source = 0;  ///< Among the data set's.
 };
 
 struct HostBatch {

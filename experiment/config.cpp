@@ -7,6 +7,7 @@
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/core/settings/units.h>
 #include <lockstep/experiment/config.h>
+#include <lockstep/experiment/hugging_face/adapter_import.h>
 
 namespace lockstep {
 namespace {
@@ -258,7 +259,9 @@ Config read_config(const Settings& settings, Purpose purpose) {
       loss != nullptr && loss->kind == Setting::Kind::scalar)
     settings.refuse("loss", fmt::format("must be a mapping, as in {{type: {}}}", loss->text));
   config.loss = settings.section(about("loss", "Each is PyTorch's, with the mean over the global batch"));
-  config.tuning = Tuning::read(settings.section(about("finetune", "Trains part of a model")));
+  const Settings finetune = settings.section(about("finetune", "Trains part of a model"));
+  inherit_from_adapter(finetune);
+  config.tuning = Tuning::read(finetune);
   config.data = read_data(settings.section(
       about("data", "The HDF5 files, and how they are read. A key for another kind of model is refused")));
   config.train = read_train(settings.section(about("train", "The length of the run and of its batches")));

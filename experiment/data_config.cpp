@@ -101,6 +101,22 @@ std::vector<std::string> read_training_files(const Settings& data) {
   return find_paths(data, "train");
 }
 
+void read_evaluation_files(const Settings& settings, DataConfig& data) {
+  const Key key = may_change("eval", "The files to evaluate on, or a mapping from the names of sources to such files");
+  const Setting* written = settings.as_written("eval");
+  if (written == nullptr || written->kind != Setting::Kind::mapping) {
+    data.eval = find_paths(settings, key);
+    return;
+  }
+  const Settings sources = settings.section(key);
+  for (const Setting& entry : written->children) {
+    const std::vector<std::string> files = find_paths(sources, entry.key);
+    if (files.empty()) continue;
+    data.eval_sources.push_back({{}, entry.key, files});
+    std::ranges::copy(files, std::back_inserter(data.eval));
+  }
+}
+
 }  // namespace
 
 DataConfig read_data(const Settings& settings) {
@@ -110,7 +126,7 @@ DataConfig read_data(const Settings& settings) {
                  "it or `mixture` is required"),
       may_change("mixture", "Next-token models: named sources with weights, in place of `train`"));
   if (training == "train") data.train = read_training_files(settings);
-  data.eval = find_paths(settings, may_change("eval", "The files to evaluate on"));
+  read_evaluation_files(settings, data);
   read_choice(settings, data);
   settings.record<std::string>("inputs", data.inputs);
   if (training == "mixture") data.mixture = read_mixture(settings, data);

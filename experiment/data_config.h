@@ -53,6 +53,7 @@ struct DataConfig : DatasetChoice {
   std::vector<std::string> train;     ///< Paths or globs. Training has either these or a mixture.
   std::vector<SourceConfig> mixture;  ///< In the order of their names, less those of weight 0.
   std::vector<std::string> eval;      ///< Empty for no evaluation.
+  std::vector<SourceConfig> eval_sources;  ///< If it names them. `eval` then has all their files in turn.
   std::optional<int64_t> seq_len;
   bool shuffle = true;
   bool isolate_documents = false;       ///< Whether attention stops at the borders of packed documents.

@@ -3,6 +3,8 @@
 #include <lockstep/data/inspect/file_survey.h>
 #include <lockstep/experiment/batch/model_checks.h>
 #include <lockstep/experiment/experiment.h>
+#include <lockstep/experiment/hugging_face/adapter_import.h>
+#include <lockstep/experiment/hugging_face/added_tokens.h>
 #include <lockstep/experiment/hugging_face/base_folder.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/open_data.h>
@@ -66,7 +68,14 @@ Experiment::Experiment(Config given, Purpose purpose, Data data, std::optional<M
   if (model_folder && !trained) {
     check_folder(*model_folder, config.model, model.traits, purpose == Purpose::train);
     if (purpose == Purpose::train && train_new_head(*model_folder, model, config)) model = read_model(data);
+    const std::vector<std::string> saved = saved_with_adapter(model);
+    std::ranges::copy(saved, std::back_inserter(config.tuning.trainable));
+    if (!saved.empty()) model = read_model(data);
+    if (purpose == Purpose::train && adds_tokens && train_vocabulary(model, config)) model = read_model(data);
   }
+  record.tokenizer_folder = find_tokenizer_folder(config.model).value_or("");
+  if (purpose == Purpose::train && needs.takes_preferences && config.tuning.lora && config.tuning.lora->dropout > 0)
+    notice("a loss on preferences turns all dropout off, as in TRL");
   const Settings finetune = config.settings.section("finetune");
   config.tuning.check(model.tensors, finetune);
   config.optimizer.check(model.tensors);
@@ -96,8 +105,9 @@ Experiment::Experiment(Config given, Purpose purpose, Data data, std::optional<M
   if (train_data) settle_length();
 }
 
-std::optional<std::filesystem::path> Experiment::complete_model_keys(Data data, bool has_begun) const {
+std::optional<std::filesystem::path> Experiment::complete_model_keys(Data data, bool has_begun) {
   if (data == Data::open && purpose != Purpose::predict && !has_begun) choose_head(config, main_split());
+  adds_tokens = make_room_for_tokens(config.model, base_folder_of(config.model));
   return inherit_from_folder(config.model, has_begun ? SideFiles::skip : SideFiles::read);
 }
 
@@ -112,6 +122,7 @@ ModelOutline Experiment::read_model(Data data) {
   }
   const std::unique_ptr<Model> built = build_model(config.model, blueprint);
   ModelOutline outline(*built, blueprint, config.model);
+  if (model_folder && find_tokenizer_folder(config.model)) outline.stored_vocabulary = stored_vocabulary_of(*model_folder);
   coupling = blueprint.coupling;
   const Objective objective(*built, config.loss, blueprint);
   const Loss& loss = objective.loss();
@@ -121,9 +132,12 @@ ModelOutline Experiment::read_model(Data data) {
     coupling = blueprint.coupling;
     if (loss.range == Loss::Range::probabilities) needs.values = DataNeeds::Values::probabilities;
     if (loss.range == Loss::Range::distribution) needs.values = DataNeeds::Values::distribution;
+    needs.takes_preferences = loss.on_preferences != nullptr;
+    needs.takes_negatives = loss.takes_negatives;
+    has_perplexity = needs.targets == DataNeeds::Targets::tokens && !needs.takes_preferences && !loss.distillation;
     frozen_models.clear();
     for (const FrozenModelSource& source : blueprint.frozen_models)
-      frozen_models.emplace_back(source, built->traits());
+      frozen_models.emplace_back(source, TrainedModel{config.model, outline, model_folder, tokenizer_folder()});
   }
   if (built->traits().folders.is_multimodal && !model_folder) {
     config.model.refuse("model_type",
@@ -167,6 +181,12 @@ void Experiment::open_files() {
     train_rows = look_at(*train_data, /*training=*/true);
   }
   if (!config.data.eval.empty()) set_eval_data(open(DataSplit::eval));
+  for (const SourceConfig& source : config.data.eval_sources) {
+    DataConfig own = config.data;
+    own.eval = source.files;
+    const int64_t first = eval_sources.empty() ? 0 : eval_sources.back().first + eval_sources.back().samples;
+    eval_sources.push_back({source.name, first, open_data(own, DataSplit::eval, needs)->samples()});
+  }
   if (train_data && eval_data) check_same_tokenizer(*train_data, *eval_data);
 }
 
@@ -203,7 +223,7 @@ void Experiment::check_format(const SampleFormat& format) const {
     const ModelTraits& own = frozen.model.traits;
     if (own.learned_positions && shape.back() > own.positions)
       fail(Category::config, "the sequence length (data.seq_len) is {}, but {} has {} positions",
-           shape.back(), frozen.folder.string(), own.positions);
+           shape.back(), frozen.folder.value_or("the model").string(), own.positions);
   }
   if (traits.positions == 0 || tokens_in(format) == 0 || shape.back() <= traits.positions) return;
   const std::string problem = fmt::format("the sequence length (data.seq_len) is {}, but model.{} is {}",
@@ -235,13 +255,24 @@ bool Experiment::needs_one_pass() const {
          (purpose == Purpose::train || coupling->in_evaluation);
 }
 
+std::optional<std::filesystem::path> Experiment::tokenizer_folder() const {
+  const std::optional<std::filesystem::path> own = find_tokenizer_folder(config.model);
+  return own ? own : model_folder;
+}
+
 LayerOptions Experiment::layer_options() const {
+  decltype(LayerOptions::model_in_folder) build_frozen;
+  if (purpose != Purpose::predict) {
+    build_frozen = [this](const FrozenModelSource& source, const Scope& root) {
+      return build_model(std::ranges::find(frozen_models, source.prefix, &FrozenModelFolder::prefix)->config, root);
+    };
+  }
   return {.precision = config.precision,
           .vendor_dropout = config.cuda.cudnn_dropout,
           .tuning = config.tuning,
           .group_of = std::bind_front(&OptimizerConfig::group_of, &config.optimizer),
           .shape_of_data = [this](Inputs /*inputs*/) { return model.input_shape.value(); },
-          .model_in_folder = purpose == Purpose::predict ? nullptr : build_model_in_folder};
+          .model_in_folder = build_frozen};
 }
 
 std::string Experiment::description() const {

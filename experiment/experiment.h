@@ -51,6 +51,9 @@ struct Experiment {
   /// Whether such rows are laid end to end, and not padded.
   bool packs(const RowStatistics& rows) const;
 
+  /// `model.tokenizer`, or else `model.from`.
+  std::optional<std::filesystem::path> tokenizer_folder() const;
+
   /// What the config tells layers, on one rank.
   LayerOptions layer_options() const;
 
@@ -59,9 +62,11 @@ struct Experiment {
 
   Config config;
   Purpose purpose;
+  bool adds_tokens = false;
   std::optional<std::filesystem::path> model_folder;  ///< `model.from`
   ModelRecord record;  ///< For training, as it will be once this data has been learnt.
   DataNeeds needs;
+  bool has_perplexity = false;
   std::optional<Coupling> coupling;
   std::vector<FrozenModelFolder> frozen_models;  ///< The loss's.
   ModelOutline model;
@@ -70,6 +75,7 @@ struct Experiment {
   std::optional<SampleFormat> eval_format;
   std::shared_ptr<const Dataset> train_data;  ///< Null unless the purpose is to train.
   std::shared_ptr<const Dataset> eval_data;
+  std::vector<MixedSource> eval_sources;  ///< Its ranges of samples, if `data.eval` names them.
   RowStatistics train_rows;
   RowStatistics eval_rows;
   std::optional<std::string> needs_padding;  ///< Why rows that would be packed cannot be.
@@ -80,7 +86,7 @@ struct Experiment {
 
  private:
   DataSplit main_split() const { return purpose == Purpose::train ? DataSplit::train : DataSplit::eval; }
-  std::optional<std::filesystem::path> complete_model_keys(Data data, bool has_begun) const;
+  std::optional<std::filesystem::path> complete_model_keys(Data data, bool has_begun);
   ModelOutline read_model(Data data);
   void settle_names();
   void open_files();

@@ -90,6 +90,7 @@ ModelOutline::ModelOutline(const Model& model, const Blueprint& blueprint, const
       input_shape(blueprint.input_shape),
       is_tensor_parallel(
           std::ranges::any_of(blueprint.parameters, &Placement::is_sharded, &ParameterSpec::placement)) {
+  if (const auto& lora = blueprint.options.tuning.lora) adapter = lora->from;
   if (traits.folders.architecture.empty())
     traits.folders.architecture = settings.require<std::string>("model_type");
 }

@@ -27,10 +27,17 @@ struct ModelOutline {
   /// The largest number that divides those of every layer. 0 if the model is no mixture of experts.
   int64_t experts() const;
 
+  /// Whether it has a row for each token.
+  bool is_by_token(const LogicalTensor& tensor) const {
+    return (tensor.is_table || tensor.shape.size() == 1) && tensor.rows() == traits.vocabulary;
+  }
+
   ModelTraits traits;
   std::vector<LogicalTensor> tensors;
   std::optional<Shape> input_shape;  ///< See Blueprint.
   bool is_tensor_parallel = false;   ///< Whether a tensor group would share any layer.
+  int64_t stored_vocabulary = 0;     ///< That of its folder, if the two may differ.
+  std::string adapter;               ///< A PEFT folder that its adapters start from.
 };
 
 ModelOutline outline_model(const Settings& settings, const Tuning& tuning);

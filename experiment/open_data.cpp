@@ -1,19 +1,19 @@
 #include <algorithm>
 
-#include <lockstep/data/datasets/tokens/sequence_dataset.h>
+#include <lockstep/data/datasets/tokens/preference_dataset.h>
 #include <lockstep/experiment/open_data.h>
 
 namespace lockstep {
 namespace {
 
-std::unique_ptr<Dataset> open_split(const DataConfig& data, DataSplit split, int64_t vocabulary) {
+std::unique_ptr<Dataset> open_split(const DataConfig& data, DataSplit split, const DataNeeds& needs) {
   const auto to_source = [&](const SourceConfig& source) {
     return SequenceSource{.files = source.files,
                           .inputs = source.inputs,
                           .targets = source.targets.value_or(""),
                           .mask = source.mask.value_or(""),
                           .seq_len = data.seq_len,
-                          .vocabulary = vocabulary,
+                          .vocabulary = needs.vocabulary,
                           .targets_shifted = source.targets_shifted,
                           .truncate = source.truncate,
                           .prepared_mask = source.prepared_mask,
@@ -21,19 +21,20 @@ std::unique_ptr<Dataset> open_split(const DataConfig& data, DataSplit split, int
                           .weight = source.weight,
                           .team = data.team};
   };
+  std::vector<SequenceSource> sources;
   if (split == DataSplit::eval || data.mixture.empty()) {
     const DatasetChoice& choice = data;
-    return open_sequences(to_source({choice, "", data.files(split)}));
+    sources.push_back(to_source({choice, "", data.files(split)}));
+  } else {
+    std::ranges::transform(data.mixture, std::back_inserter(sources), to_source);
   }
-  std::vector<SequenceSource> sources(data.mixture.size());
-  std::ranges::transform(data.mixture, sources.begin(), to_source);
-  return open_mixture(sources);
+  return needs.takes_preferences ? open_preferences(sources) : open_mixture(sources);
 }
 
 }  // namespace
 
 std::unique_ptr<Dataset> open_data(const DataConfig& data, DataSplit split, const DataNeeds& needs) {
-  if (needs.inputs == DataNeeds::Inputs::sequence) return open_split(data, split, needs.vocabulary);
+  if (needs.inputs == DataNeeds::Inputs::sequence) return open_split(data, split, needs);
   if (are_arrays(needs.inputs)) return open_arrays(data.array_source(split), needs);
   return open_texts({data.files(split), data.inputs, data.targets, data.label_offset, data.seq_len,
                      data.truncate, data.texts},
@@ -58,6 +59,7 @@ SampleFormat format_without_data(const DataConfig& data, const DataNeeds& needs,
       data.settings.refuse_missing("seq_len", "Without the data, only it tells a sample's length.");
     format.inputs = {DType::i32, {needs.inputs == DataNeeds::Inputs::text_pair ? 2 : 1, *data.seq_len}};
     if (needs.inputs == DataNeeds::Inputs::sequence) format.inputs.shape = {*data.seq_len};
+    if (needs.takes_preferences) format.inputs.shape = format.targets.shape = {2, *data.seq_len};
   }
   return format;
 }

@@ -25,6 +25,7 @@ class UnreadCheck {
         path_(std::move(path)),
         task_(experiment.model.traits.task),
         is_task_chosen_(experiment.config.model.is_set_by_user("task")),
+        needs_(experiment.needs),
         kind_(experiment.needs.inputs),
         has_loss_(experiment.purpose != Purpose::predict),
         inputs_(are_arrays(kind_) ? data_.array_inputs() : choice.inputs),
@@ -57,7 +58,7 @@ class UnreadCheck {
     const TextOptions& texts = data_.texts;
     return is_it(inputs_) || std::ranges::any_of(data_.ignored, is_it) ||
            std::ranges::any_of(std::array{choice_.targets, choice_.mask, texts.attention_mask,
-                                          texts.token_types, texts.pairs, texts.pair_attention_mask},
+                                          texts.token_types, texts.pairs, texts.pair_attention_mask, texts.negatives},
                                is_it);
   }
 
@@ -80,6 +81,10 @@ class UnreadCheck {
              "with "
              "--second in place of --pair.";
     }
+    if (name == kRejectedDataset && has_loss_ && !needs_.takes_preferences)
+      return "It would learn only the chosen answers. To compare them with these, set `loss: {type: dpo}`.";
+    if (name == kNegativesDataset && has_loss_ && !needs_.takes_negatives && !data_.texts.negatives)
+      return "Only the loss info_nce takes hard negatives.";
     if (!dataset.is_shaped_alike) return "";
     const auto key_for = [&](std::string_view key) {
       return fmt::format("Set `data.{}: {}`.", key, dataset.name);
@@ -121,6 +126,7 @@ class UnreadCheck {
   std::string path_;
   Task task_;
   bool is_task_chosen_;
+  const DataNeeds& needs_;
   DataNeeds::Inputs kind_;
   bool has_loss_;
   std::string inputs_;

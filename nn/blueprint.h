@@ -14,6 +14,13 @@
 
 namespace lockstep {
 
+/// Where the weights of a FrozenModel come from.
+struct FrozenModelSource {
+  std::string prefix;  ///< Of their names: "loss.teacher."
+  std::string folder;  ///< Empty for the trained model as it starts.
+  bool takes_trained_vocabulary = false;  ///< If the two only pad one tokenizer's differently.
+};
+
 /// How the work is done, as far as layers need to know. Models never look at it.
 struct LayerOptions {
   Axis tensor;
@@ -27,7 +34,7 @@ struct LayerOptions {
   std::function<int(const LogicalTensor&)> group_of;  ///< The optimizer's, if there is one.
   std::function<Shape(Inputs)> shape_of_data;         ///< Of one sample, if there is data to ask.
   /// Declares a Hugging Face folder's model. Without it, a FrozenModel stays empty.
-  std::function<std::unique_ptr<Model>(const std::string& folder, const Scope& root)> model_in_folder;
+  std::function<std::unique_ptr<Model>(const FrozenModelSource& source, const Scope& root)> model_in_folder;
 };
 
 class Recording;
@@ -36,12 +43,6 @@ class Recording;
 struct Coupling {
   std::string cause;
   bool in_evaluation = false;
-};
-
-/// Where the weights of a FrozenModel come from.
-struct FrozenModelSource {
-  std::string prefix;  ///< Of their names: "loss.teacher."
-  std::string folder;
 };
 
 /// What the layers of one model share: all that they have declared.

@@ -5,13 +5,15 @@
 
 namespace lockstep {
 
-FrozenModel::FrozenModel(const Scope& scope, const std::string& folder) : scope_(scope) {
+FrozenModel::FrozenModel(const Scope& scope, const std::string& folder) : FrozenModel(scope, folder, false) {}
+
+FrozenModel::FrozenModel(const Scope& scope, const std::string& folder, bool takes_trained_vocabulary) : scope_(scope) {
   Blueprint& blueprint = scope.blueprint();
-  blueprint.frozen_models.push_back({scope.path() + ".", folder});
+  blueprint.frozen_models.push_back({scope.path() + ".", folder, takes_trained_vocabulary});
   if (!blueprint.options.model_in_folder) return;
   Tuning tuning = std::exchange(blueprint.options.tuning, {.freeze = {"*"}});
   const std::optional<Shape> input_shape = blueprint.input_shape;
-  model_ = blueprint.options.model_in_folder(folder, scope);
+  model_ = blueprint.options.model_in_folder(blueprint.frozen_models.back(), scope);
   blueprint.options.tuning = std::move(tuning);
   blueprint.input_shape = input_shape;
 }
@@ -19,8 +21,7 @@ FrozenModel::FrozenModel(const Scope& scope, const std::string& folder) : scope_
 Tensor FrozenModel::run(const std::function<Tensor()>& forward) const {
   Recording& recording = Recording::of(scope_);
   Graph& graph = recording.graph;
-  const Tensor counters = std::exchange(recording.dropout_counters, {});
-  auto sum_side_term = std::exchange(recording.sum_side_term, nullptr);
+  const Recording::AsFrozen frozen(recording);
   const size_t first = graph.nodes.size();
   const int blocks = graph.blocks;
   const Tensor result = forward();
@@ -28,8 +29,6 @@ Tensor FrozenModel::run(const std::function<Tensor()>& forward) const {
   // Its blocks are not the trained model's, among which a pipeline is cut.
   for (Node& node : std::span(graph.nodes).subspan(first)) node.origin.block = graph.origin.block;
   graph.blocks = blocks;
-  recording.dropout_counters = counters;
-  recording.sum_side_term = std::move(sum_side_term);
   return detach(result);
 }
 

@@ -125,6 +125,10 @@ class FrozenModel {
   Tensor predict(const Batch& batch) const;
   Tensor log_probabilities(const Batch& batch) const;
 
+  // These two are no part of the API.
+  FrozenModel(const Scope& scope, const std::string& folder, bool takes_trained_vocabulary);
+  const Model* model() const { return model_.get(); }
+
  private:
   Tensor run(const std::function<Tensor()>& forward) const;
 

@@ -35,6 +35,19 @@ Recording::Recording(Blueprint& blueprint, StateTable& states, Constants& consta
   blueprint.recording = this;
 }
 
+Recording::AsFrozen::AsFrozen(Recording& recording)
+    : recording_(recording),
+      dropout_counters_(std::exchange(recording.dropout_counters, {})),
+      sum_side_term_(std::exchange(recording.sum_side_term, nullptr)) {
+  recording.uses_adapters = false;
+}
+
+Recording::AsFrozen::~AsFrozen() {
+  recording_.dropout_counters = dropout_counters_;
+  recording_.sum_side_term = std::move(sum_side_term_);
+  recording_.uses_adapters = true;
+}
+
 Recording& Recording::of(const Scope& scope) {
   Recording* recording = scope.blueprint().recording;
   if (recording == nullptr) fail(Category::config, "{} is used outside a forward pass", scope.path());

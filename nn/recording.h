@@ -52,6 +52,20 @@ class Recording {
     Tensor ranks;  ///< The inverse: for each token of the pass, its index in the other two.
   };
 
+  /// While it lives, layers run as in a prediction, and without their adapters.
+  class AsFrozen {
+   public:
+    explicit AsFrozen(Recording& recording);
+    ~AsFrozen();
+    AsFrozen(const AsFrozen&) = delete;
+    AsFrozen& operator=(const AsFrozen&) = delete;
+
+   private:
+    Recording& recording_;
+    Tensor dropout_counters_;
+    std::function<Tensor(Tensor, Where)> sum_side_term_;
+  };
+
   /// The parameters are temporaries that nothing writes, until a pass gives them a place.
   Recording(Blueprint& blueprint, StateTable& states, Constants& constants);
   ~Recording() { blueprint_.recording = nullptr; }
@@ -87,6 +101,9 @@ class Recording {
   Tensor lengths;  ///< Of each text. Absent if no row has padding.
   Tensor present;  ///< See Batch.
   Tensor texts;    ///< A table of PackedRow, if the pass is packed or of an encoder's texts.
+  /// FP32 [tokens, sources] for a mixture in training: 1 where a token's target is from that source.
+  Tensor sources;
+  bool uses_adapters = true;
   std::optional<Sequences> sequences;
   std::optional<Packed> packed;
   std::optional<Scored> scored;  ///< Present if the head is to skip the other tokens.

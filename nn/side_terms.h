@@ -29,6 +29,7 @@ struct SideTerms {
 
   std::vector<std::string> names;  ///< Of each word. Those of a load have none.
   std::vector<ExpertLoad> loads;
+  Range by_source;  ///< Of a mixture: the sum of each source's losses, and then each one's targets.
 };
 
 }  // namespace lockstep

@@ -77,13 +77,15 @@ Tuning Tuning::read(const Settings& settings) {
       lora.get_unrecorded<double>(about({"dropout", "lora_dropout"},
                                         "Of each adapter's input. Layers that share an input share its mask"),
                                   0, at_least(0).below(1));
+  const std::optional<std::string> from = lora.find<std::string>(
+      about("from", "A PEFT folder with an adapter of model.from to train further. It gives the other keys"));
   if (!rank && settings.has("lora")) {
     lora.check_unknown();
     lora.refuse_missing("rank", "16 is usual.");
   }
   if (rank) {
     if (std::ranges::count(targets, "all-linear") > 0) targets.clear();
-    tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets, dropout};
+    tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets, dropout, from.value_or("")};
     lora.record<double>("alpha", tuning.lora->alpha);
   }
   const Key quantize =

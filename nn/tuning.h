@@ -34,6 +34,7 @@ struct Tuning {
     double alpha = 0;
     std::vector<std::string> targets;  ///< Empty for all linear layers of the blocks.
     double dropout = 0;                ///< Of an adapter's input.
+    std::string from;                  ///< A PEFT folder to go on from.
 
     float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
   };

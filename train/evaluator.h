@@ -16,6 +16,11 @@ class Evaluator {
   std::optional<Evaluation> run(Consensus& consensus);
 
  private:
+  struct Sums;
+
+  /// Of all ranks. It adds this rank's side terms to those given.
+  Sums run_on(const MixedSource& samples, Consensus& consensus, std::map<std::string, double>& side_terms);
+
   Engine& engine_;
   BatchQueue queue_;
 };

@@ -1,6 +1,7 @@
 #include <lockstep/compiler/plan/micro_batch.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/yaml.h>
+#include <lockstep/experiment/hugging_face/adapter_import.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/train/checkpoint/fingerprint.h>
@@ -223,7 +224,7 @@ WeightSource Run::open_model(Config config, Purpose purpose, Experiment::Data da
            "output names the run.",
            model->string(), missing[0].name, to_string(missing[0].shape));
     }
-    return starting_weights(model, experiment_->config.seed, experiment_->model);
+    return with_adapter(starting_weights(model, experiment_->config.seed, experiment_->model), experiment_->model);
   }
   check_same_model(checkpoint->manifest.identity, experiment_->config, model->string());
   if (!has_frozen) return checkpoint->final_weights();

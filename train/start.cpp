@@ -2,6 +2,7 @@
 #include <lockstep/core/base/activity.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/yaml.h>
+#include <lockstep/experiment/hugging_face/adapter_import.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/train/run/folder.h>
 #include <lockstep/train/start.h>
@@ -87,7 +88,7 @@ WeightSource weights_of(const Experiment& experiment, const std::optional<Checkp
   const bool is_final = experiment.purpose != Purpose::train;
   const std::optional<std::filesystem::path>& folder = experiment.model_folder;
   const uint64_t seed = experiment.config.seed;
-  if (!checkpoint) return starting_weights(folder, seed, experiment.model);
+  if (!checkpoint) return with_adapter(starting_weights(folder, seed, experiment.model), experiment.model);
   return with_frozen_weights(is_final ? checkpoint->final_weights() : checkpoint->tensors(kWeightKind),
                              folder, seed, experiment.model);
 }

@@ -184,6 +184,10 @@ void Trainer::finish_oldest_step() {
   side_terms.add_named(queue_.side_words(), metrics.side_terms);
   for (auto& [name, sum] : metrics.side_terms) sum = update.targets > 0 ? sum / update.targets : 0;
   metrics.side_terms.merge(side_terms.describe_loads(queue_.side_words()));
+  const std::span by_source = queue_.side_words().subspan(side_terms.by_source.first, side_terms.by_source.count);
+  for (size_t i = 0, sources = by_source.size() / 2; i < sources; ++i) {
+    if (by_source[sources + i] > 0) metrics.loss_by_source[config_.data.mixture[i].name] = by_source[i] / by_source[sources + i];
+  }
   step_time_ = Seconds(metrics.seconds);
   metrics.flops = flops_.each * metrics.amount();
   if (config_.precision == DType::f16) metrics.loss_scale = before.update.loss_scale;

@@ -27,7 +27,7 @@ void write_rounded(Executor& executor, const StateRef& state, const std::vector<
 }  // namespace
 
 void fill_weights(Engine& engine, const WeightSource& model) {
-  const WeightSource source = with_frozen_models(model, engine.experiment.frozen_models);
+  const WeightSource source = with_frozen_models(model, engine.experiment.frozen_models, engine.experiment.config.seed);
   const RankProgram& program = engine.program;
   const WeightLayout& weights = program.weights();
   for (const ParameterStore* store : {&weights.trained, &weights.frozen, &weights.statistics}) {

@@ -93,6 +93,7 @@ struct CallSite {
   Where rule;           ///< and the line of that rule.
   bool backward = false;
   bool recomputed = false;
+  bool is_consulted = false;  ///< It belongs to a second model, which runs beside the trained one.
   /// Counts the repeated layers of a model: the units of pipelines, ZeRO and recompute.
   int block = kNoBlock;
 };
@@ -143,6 +144,7 @@ struct Graph : GraphAnchor {
     ValueId value = 0;
     int index = 0;  ///< Of its first word, among those of the whole model.
     bool is_loss = false;
+    bool is_of_head = false;  ///< Backward makes it, along with the loss.
   };
 
   std::vector<Node> nodes;

@@ -53,6 +53,8 @@ struct DataNeeds {
   int64_t token_types = 0;  ///< How many the model tells apart.
   int64_t channels = 0;     ///< Of an image, if the model has a fixed number.
   Values values = Values::any;
+  bool takes_preferences = false;  ///< In place of each sequence, a chosen and a rejected one.
+  bool takes_negatives = false;    ///< After a pair of texts, a third that does not belong, if files have one.
   std::optional<int64_t> padding;  ///< The model's token for it, if it has one.
   Names columns;
   Names classes;
@@ -63,11 +65,17 @@ struct SampleFormat {
   int64_t input_words() const { return inputs.elements() * (has_token_types ? 2 : 1); }
   int64_t target_words() const { return targets.elements(); }
 
-  bool is_text() const { return inputs.dtype == DType::i32 && inputs.shape.size() == 2; }
-  int64_t texts() const { return is_text() ? inputs.rows() : 1; }  ///< A sequence counts as one.
+  /// A chosen and a rejected sequence, whose inputs and targets are both [2, length].
+  bool is_preference() const { return targets.dtype == DType::i32 && targets.shape.size() == 2; }
+  bool is_text() const { return has_texts() && !is_preference(); }
+  int64_t texts() const { return has_texts() ? inputs.rows() : 1; }  ///< A sequence counts as one.
+  bool has_texts() const { return inputs.dtype == DType::i32 && inputs.shape.size() == 2; }
   bool has_token_targets() const {
-    return targets.dtype == DType::i32 && targets.shape == Shape{inputs.columns()};
+    return is_preference() || (targets.dtype == DType::i32 && targets.shape == Shape{inputs.columns()});
   }
+
+  /// Whether the loss takes a packed pass for one sample.
+  bool packs_into_one() const { return has_token_targets() && !is_preference(); }
 
   TensorSpec inputs;
   TensorSpec targets;

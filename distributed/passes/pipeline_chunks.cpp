@@ -50,8 +50,10 @@ std::vector<Chunk> find_chunks(const Graph& graph, std::span<const int> blocks_b
       if (writer == writers.end() || writer->second == current) continue;
       crossings.emplace_back(&node, current, input);
       const auto maker = makers.find(input);
-      if (maker != makers.end() && maker->second < current && !chunks[current].input)
-        chunks[current].input = chunks[current - 1].output = input;
+      const bool is_consulted = node.origin.is_consulted;
+      std::optional<ValueId>& own = is_consulted ? chunks[current].consulted_input : chunks[current].input;
+      if (maker != makers.end() && maker->second < current && !own)
+        own = (is_consulted ? chunks[current - 1].consulted_output : chunks[current - 1].output) = input;
     }
     for (const ValueId output : node.outputs) {
       makers.try_emplace(output, current);
@@ -64,7 +66,7 @@ std::vector<Chunk> find_chunks(const Graph& graph, std::span<const int> blocks_b
   // Besides its one input, a chunk may read the views that it makes of that.
   for (const auto& [node, chunk, id] : crossings) {
     const Value& value = graph.values[id];
-    const std::optional<ValueId> input = chunks[chunk].input;
+    const std::optional<ValueId> input = node->origin.is_consulted ? chunks[chunk].consulted_input : chunks[chunk].input;
     const bool is_own_view = !makers.contains(id) || makers[id] == chunk;
     if (input && writers[value.storage] + 1 == chunk && value.storage == graph.values[*input].storage &&
         (id == *input || is_own_view))
@@ -87,7 +89,7 @@ Graph keep_chunk(Graph graph, const Chunk& chunk) {
   }
   std::set<ValueId> made;
   for (const Node& node : graph.nodes) made.insert(node.outputs.begin(), node.outputs.end());
-  std::erase_if(graph.side_terms, [&](const Graph::SideTerm& term) { return !made.contains(term.value); });
+  std::erase_if(graph.side_terms, [&](const Graph::SideTerm& term) { return term.is_of_head ? !chunk.is_last : !made.contains(term.value); });
   return graph;
 }
 

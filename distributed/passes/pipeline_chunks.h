@@ -13,6 +13,8 @@ namespace lockstep {
 struct Chunk {
   size_t first_node = 0;
   size_t nodes = 0;
+  std::optional<ValueId> consulted_input;  ///< The same two for a model that runs beside it.
+  std::optional<ValueId> consulted_output;
   bool is_last = false;
   std::optional<ValueId> input;   ///< From the chunk before.
   std::optional<ValueId> output;  ///< For the chunk after.

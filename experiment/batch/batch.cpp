@@ -28,14 +28,14 @@ MicroBatch::MicroBatch(PassSize size, Options options, int state)
   const SampleFormat& format = options_.format;
   const bool is_packed = options_.packing.active();
   const int64_t texts = size.rows * format.texts();
-  Shape inputs = format.is_text() ? Shape{texts, format.inputs.columns()} : for_each_row(format.inputs.shape);
+  Shape inputs = format.has_texts() ? Shape{texts, format.inputs.columns()} : for_each_row(format.inputs.shape);
   if (is_packed) inputs = {1, size.tokens};
-  const bool is_one_sample = is_packed && format.has_token_targets();  // to the loss
+  const bool is_one_sample = is_packed && format.packs_into_one();  // to the loss
 
   inputs_ = add(inputs, format.inputs.dtype);
   present_ = add({is_one_sample ? 1 : size.rows}, DType::f32);
   if (format.target_words() > 0)
-    targets_ = add(is_one_sample ? inputs : for_each_row(format.targets.shape), format.targets.dtype);
+    targets_ = add(is_one_sample || format.is_preference() ? inputs : for_each_row(format.targets.shape), format.targets.dtype);
   if (options_.document_end || options_.unplaced_token) document_positions_ = add(inputs);
   if (options_.short_length && format.inputs.columns() > *options_.short_length) is_long_ = add(inputs);
   if (format.is_text()) token_types_ = add(inputs);
@@ -46,6 +46,7 @@ MicroBatch::MicroBatch(PassSize size, Options options, int state)
     token_places_ = add({size.tokens, 2});
     text_places_ = add({texts, 2});
   }
+  if (options_.sources > 0) sources_ = add({size.tokens});
   if (options_.skips_unscored) {
     for (Field* field : {&scored_tokens_, &scored_targets_, &scored_ranks_})
       *field = add({size.tokens / options_.context.size()});
@@ -68,6 +69,7 @@ Batch MicroBatch::enter(Recording& recording, DType precision, bool training) co
   if (positions_)
     recording.packed = {options_.packing, tensor(positions_), recording.own_part(tensor(token_places_)),
                         tensor(text_places_)};
+  if (sources_) recording.sources = one_hot(recording.own_part(tensor(sources_)), options_.sources);
   if (scored_tokens_)
     recording.scored = {tensor(scored_tokens_), tensor(scored_targets_), tensor(scored_ranks_)};
   const Tensor inputs = recording.own_part(tensor(inputs_));
@@ -105,6 +107,7 @@ int32_t MicroBatch::pack(const HostBatch& batch, const Pass& pass, Header header
   if (options_.document_end) number_in_documents(rows, image);
   if (options_.unplaced_token) number_placed_tokens(image);
   if (is_long_) mark_long_sequences(image);
+  if (sources_) mark_sources(rows, image);
   if (scored_tokens_) list_scored(image);
 
   const auto count =
@@ -149,13 +152,13 @@ void MicroBatch::lay_end_to_end(std::span<const HostRow> rows, std::span<const i
   int32_t first = 0;
   size_t line = 0;
   for (size_t row = 0; row < rows.size(); ++row) {
-    const auto [inputs, targets, lengths, is_one_document] = rows[row];
+    const auto [inputs, targets, lengths, is_one_document, source] = rows[row];
     const int64_t width = std::ranges::max(lengths);
-    std::ranges::copy(
-        targets, targets_.in(image).data() + (format.has_token_targets() ? first : row * targets.size()));
+    if (!format.has_token_targets()) std::ranges::copy(targets, targets_.in(image).data() + row * targets.size());
     for (int64_t text = 0; text < format.texts(); ++text) {
       const PackedRow own{first, lengths[text], narrow<int32_t>(places[row] * format.texts() + text)};
       std::copy_n(&inputs[text * width], own.length, &inputs_.in(image)[first]);
+      if (format.has_token_targets()) std::copy_n(&targets[text * width], own.length, &targets_.in(image)[first]);
       if (format.has_token_types)
         std::copy_n(&inputs[(format.texts() + text) * width], own.length, &token_types_.in(image)[first]);
       for (int32_t position = 0; position < own.length; ++position, ++first) {
@@ -173,11 +176,12 @@ void MicroBatch::number_in_documents(std::span<const HostRow> rows, std::byte* i
   const std::span tokens = inputs_.in(image);
   const std::span in_row = positions_.in(image);
   const std::span positions = document_positions_.in(image);
+  const int64_t texts = options_.format.texts();
   int64_t row = -1;
   for (int64_t i = 0; i < std::ssize(tokens); ++i) {
     const bool starts_row = (in_row.empty() ? i % inputs_.spec.columns() : in_row[i]) == 0;
     row += starts_row ? 1 : 0;
-    const bool has_borders = row >= std::ssize(rows) || !rows[row].is_one_document;
+    const bool has_borders = row / texts >= std::ssize(rows) || !rows[row / texts].is_one_document;
     positions[i] =
         starts_row || (has_borders && tokens[i - 1] == *options_.document_end) ? 0 : positions[i - 1] + 1;
   }
@@ -215,6 +219,16 @@ std::span<int32_t> MicroBatch::own_targets(std::byte* image) const {
   const std::span all = targets_.in(image);
   const Range own = options_.context.share(std::ssize(all));
   return all.subspan(own.first, own.count);
+}
+
+void MicroBatch::mark_sources(std::span<const HostRow> rows, std::byte* image) const {
+  const std::span sources = sources_.in(image);
+  const std::span targets = targets_.in(image);
+  std::ranges::fill(sources, -1);
+  for (size_t token = 0; const HostRow& row : rows) {
+    for (const size_t end = token + row.targets.size(); token < end; ++token)
+      sources[token] = targets[token] >= 0 ? row.source : -1;
+  }
 }
 
 void MicroBatch::list_scored(std::byte* image) const {

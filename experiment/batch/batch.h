@@ -24,6 +24,7 @@ class MicroBatch {
     bool skips_unscored = false;            ///< See Recording::Scored.
     std::optional<int32_t> unplaced_token;  ///< This and the next are as in ModelTraits.
     std::optional<int64_t> short_length;
+    int sources = 0;  ///< If the loss is to be reported for each.
     Axis context;  ///< Each of these ranks gets the whole of a packed pass, and takes its own tokens.
   };
 
@@ -59,11 +60,12 @@ class MicroBatch {
   void number_placed_tokens(std::byte* image) const;
   void mark_long_sequences(std::byte* image) const;
   std::span<int32_t> own_targets(std::byte* image) const;
+  void mark_sources(std::span<const HostRow> rows, std::byte* image) const;
   void list_scored(std::byte* image) const;
 
   PassSize size_;
   Options options_;
-  Field inputs_, present_, targets_, document_positions_, token_types_, lengths_, texts_, is_long_;
+  Field inputs_, present_, targets_, document_positions_, token_types_, lengths_, texts_, is_long_, sources_;
   Field positions_, token_places_, text_places_;         // Recording::Packed
   Field scored_tokens_, scored_targets_, scored_ranks_;  // Recording::Scored
   StateRef whole_;

@@ -55,7 +55,8 @@ void refuse_overrides(const ModelMetadata& metadata) {
     for (const KeyNote& note : section.notes().keys) {
       const nlohmann::json ran = of_run.value(note.name(), nlohmann::json());
       const nlohmann::json given = of_base.value(note.name(), nlohmann::json());
-      if (ran == given || note.name() == "text_config" || leaves_the_base_alone(note.name(), of_run))
+      const bool has_grown = note.name() == "vocab_size" && metadata.stored_vocabulary > 0;
+      if (ran == given || has_grown || note.name() == "text_config" || leaves_the_base_alone(note.name(), of_run))
         continue;
       fail(Category::config,
            "an adapter cannot hold this model: {}.{} was {}, and PEFT would take {} from {}\n{}", path,
@@ -79,7 +80,7 @@ WeightSource with_experts_last(const LogicalTensor& up, const WeightSource& sour
   };
 }
 
-// PEFT saves whole modules, so it takes a head's layer only if all that is in it was trained.
+// PEFT saves whole modules, so it takes an embedding or a head's layer only if all that is in it was trained.
 std::optional<std::string> module_to_save(const LogicalTensor& tensor, const ModelOutline& model) {
   const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
   const bool is_whole = std::ranges::all_of(model.tensors, [&](const LogicalTensor& other) {
@@ -87,7 +88,7 @@ std::optional<std::string> module_to_save(const LogicalTensor& tensor, const Mod
            (!other.is_frozen && other.name.rfind('.') == module.size());
   });
   const bool is_in_head = std::ranges::count(whole_head(model), tensor.name, &LogicalTensor::name) > 0;
-  return is_whole && is_in_head ? std::optional(module) : std::nullopt;
+  return is_whole && (is_in_head || tensor.is_table) ? std::optional(module) : std::nullopt;
 }
 
 }  // namespace
@@ -116,6 +117,17 @@ Adapter::Adapter(const ModelMetadata& metadata, const ModelOutline& model, const
            tensor.is_frozen ? "frozen" : "trained too", kExportMerged);
     }
     saved_modules.insert(*module);
+  }
+  // PEFT unties what it saves, so a tied head needs its own copy.
+  for (const auto& [copy, original] : model.traits.folders.copies) {
+    const auto table = std::ranges::find(tensors, original, &LogicalTensor::name);
+    if (table == tensors.end() || !table->is_table || std::ranges::count(model.tensors, copy, &LogicalTensor::name) > 0) continue;
+    copies[copy] = *table;
+    saved_modules.insert(copy.substr(0, copy.rfind('.')));
+  }
+  for (const LogicalTensor& tensor : model.tensors) {
+    if (!tensor.is_frozen || !tensor.is_table || metadata.stored_vocabulary == 0 || tensor.rows() == metadata.stored_vocabulary) continue;
+    fail(Category::config, "an adapter cannot hold this model: {} has grown, but was frozen\n{}", tensor.name, kExportMerged);
   }
   for (const std::string& layer : adapted_layers(tensors)) {
     if (!any_matches(model.traits.folders.refused_adapters, layer)) continue;
@@ -162,6 +174,8 @@ std::vector<ExportedTensor> Adapter::as_stored(const WeightSource& source, DType
   const std::string prefix = "base_model.model.";
   const std::vector<std::string> layers = adapted_layers(tensors);
   std::vector<ExportedTensor> stored;
+  stored.reserve(copies.size() + tensors.size());
+  for (const auto& [name, tensor] : copies) stored.push_back(ExportedTensor::of(prefix + name, tensor, source, dtype));
   for (const LogicalTensor& tensor : tensors) {
     if (!tensor.is_stack) {
       stored.push_back(ExportedTensor::of(prefix + tensor.name, tensor, source, dtype));

@@ -15,6 +15,7 @@ struct Adapter {
   std::vector<ExportedTensor> as_stored(const WeightSource& source, DType dtype) const;
 
   std::vector<LogicalTensor> tensors;  ///< The adapters, and a head that was trained with them.
+  std::map<std::string, LogicalTensor> copies;  ///< Of some of those, by their other names.
   std::string config;                  ///< adapter_config.json
 };
 

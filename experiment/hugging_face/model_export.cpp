@@ -153,13 +153,18 @@ void write_side_files(const ModelMetadata& metadata, const ModelOutline& model, 
   metadata.tokenizer.write_to(folder);
 }
 
+ModelOutline outline_of(const ModelMetadata& metadata, const Tuning& tuning) {
+  ModelOutline model = outline_model(Settings::from_json(metadata.config, ModelMetadata::kFileName), tuning);
+  model.stored_vocabulary = metadata.stored_vocabulary;
+  return model;
+}
+
 }  // namespace
 
 void write_model(const ModelMetadata& metadata, const WeightSource& trained, const fs::path& folder,
                  const ExportOptions& options) {
   const Tuning tuning = Tuning::read(Settings::from_json(metadata.tuning, ModelMetadata::kFileName));
-  const ModelOutline model =
-      outline_model(Settings::from_json(metadata.config, ModelMetadata::kFileName), tuning);
+  const ModelOutline model = outline_of(metadata, tuning);
   if (options.as_adapter) {
     const Adapter adapter(metadata, model, tuning, options.allows_exact_base);
     write_tensors(folder / "adapter_model.safetensors", adapter.as_stored(trained, options.dtype));
@@ -173,8 +178,7 @@ void write_model(const ModelMetadata& metadata, const WeightSource& trained, con
 WeightSource whole_weights(const ModelMetadata& metadata, const WeightSource& trained) {
   const Tuning tuning = Tuning::read(Settings::from_json(metadata.tuning, ModelMetadata::kFileName));
   return with_base(metadata,
-                   outline_model(Settings::from_json(metadata.config, ModelMetadata::kFileName), tuning),
-                   tuning, trained);
+outline_of(metadata, tuning),                   tuning, trained);
 }
 
 }  // namespace lockstep

@@ -29,7 +29,7 @@ Settings read_model_config(const std::filesystem::path& folder, SideFiles side_f
   };
   refuse_if(!is_directory(folder), "is no folder\n" + how_to_get_model(folder));
   refuse_if(exists(folder / "adapter_config.json"),
-            "is a PEFT adapter, and a whole model is needed\nExport its run without --adapter.");
+            "is a PEFT adapter, and a whole model is needed\nTo train it further, name it in finetune.lora.from. Or export its run without --adapter.");
   refuse_if(is_run_or_checkpoint(folder),
             "is a checkpoint or a run, and not a model\n`lockstep export` makes a model of it.");
   Settings config = read_json_settings(file);
@@ -52,7 +52,7 @@ Settings read_generation_settings(const std::filesystem::path& folder) {
   return Settings::from_json(keys.dump(), file.string());
 }
 
-std::optional<std::filesystem::path> inherit_from_folder(const Settings& model, SideFiles side_files) {
+std::optional<std::filesystem::path> base_folder_of(const Settings& model) {
   std::optional<std::string> folder = model.find<std::string>(
       about("from", "A Hugging Face folder to start from. The other keys then override its config.json"));
   if (!folder) return std::nullopt;
@@ -61,6 +61,12 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model, 
   folder = find_model(expand_home(*folder));
   if (!std::filesystem::is_directory(*folder))
     fail(Category::data, "model.from is {}, but there is no such folder\n{}", *folder, how_to_get_model(*folder));
+  return *folder;
+}
+
+std::optional<std::filesystem::path> inherit_from_folder(const Settings& model, SideFiles side_files) {
+  const std::optional<std::string> folder = base_folder_of(model);
+  if (!folder) return std::nullopt;
   const Settings stored = read_model_config(*folder, side_files);
   const std::string stored_type = stored.get<std::string>("model_type", "");
   const std::string type = model.find<std::string>("model_type").value_or(stored_type);

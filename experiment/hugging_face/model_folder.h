@@ -21,6 +21,9 @@ Settings read_model_config(const std::filesystem::path& folder, SideFiles side_f
 /// Its generation_config.json, or else the keys of config.json that transformers would take for it.
 Settings read_generation_settings(const std::filesystem::path& folder);
 
+/// The folder of the section's `from`, if it has that. Refuses one that is not there.
+std::optional<std::filesystem::path> base_folder_of(const Settings& model);
+
 /// If the section `model` has `from`, lays it over that folder's config and returns the folder.
 std::optional<std::filesystem::path> inherit_from_folder(const Settings& model,
                                                          SideFiles side_files = SideFiles::read);

@@ -48,7 +48,7 @@ void spell_labels(json& config, const Settings& model) {
 
 json config_of(const Experiment& experiment) {
   const ModelTraits& model = experiment.model.traits;
-  json config = json::parse(experiment.config.model.to_json({"from", "_name_or_path"}));
+  json config = json::parse(experiment.config.model.to_json({"from", "tokenizer", "_name_or_path"}));
   // By its age, transformers tells whether a Mistral tokenizer needs mending. Others get ours on export.
   if (config["model_type"] != "mistral") config.erase("transformers_version");
   config.erase("quantization_config");
@@ -128,6 +128,7 @@ ModelMetadata ModelMetadata::of(const Experiment& experiment) {
                          .tuning = tuning_of(experiment.config),
                          .side_files = side_files_of(experiment),
                          .classes = experiment.record.classes.list,
+                         .stored_vocabulary = experiment.model.stored_vocabulary,
                          .seed = experiment.config.seed};
   const Dataset& data = *experiment.train_data;
   if (data.tokenizer())
@@ -136,15 +137,17 @@ ModelMetadata ModelMetadata::of(const Experiment& experiment) {
   const std::set<int32_t> turn_ends =
       generates ? find_ends_of_turns(data, metadata.tokenizer) : std::set<int32_t>();
   if (generates) metadata.generation = generation_config_for(experiment, metadata.config, turn_ends);
-  if (experiment.model_folder) {
-    metadata.base = absolute(*experiment.model_folder);
+  if (const std::optional<std::filesystem::path> folder = experiment.tokenizer_folder()) {
     // The data's tokenizer has the chat template that the model is learning.
     const bool learns_template =
         !turn_ends.empty() || metadata.tokenizer.contents.contains("chat_template.jinja");
-    if (TokenizerFiles own = TokenizerFiles::of_folder(*metadata.base); !own.empty() && !learns_template)
+    if (TokenizerFiles own = TokenizerFiles::of_folder(*folder); !own.empty() && !learns_template)
       metadata.tokenizer = std::move(own);
     if (metadata.tokenizer.contents.contains("chat_template.jinja"))
       metadata.side_files.erase(kProcessorTemplateFile);
+  }
+  if (experiment.model_folder) {
+    metadata.base = absolute(*experiment.model_folder);
     metadata.carried_fingerprint = fingerprint_of_carried(*metadata.base, experiment.model.traits.folders);
   }
   return metadata;
@@ -161,6 +164,7 @@ std::string ModelMetadata::to_bytes() const {
               {"seed", seed},
               {"frozen_fingerprint", frozen_fingerprint}};
   if (!carried_fingerprint.empty()) stored["carried_fingerprint"] = carried_fingerprint;
+  if (stored_vocabulary > 0) stored["stored_vocabulary"] = stored_vocabulary;
   for (const auto& [name, bytes] : tokenizer.contents) stored["tokenizer"][name] = as_binary(bytes);
   for (const auto& [name, bytes] : side_files) stored["side_files"][name] = as_binary(bytes);
   std::string bytes;
@@ -176,6 +180,7 @@ ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem
                            .tuning = stored.at("finetune"),
                            .tokenizer = {.model_type = stored.at("tokenizer_model_type")},
                            .classes = stored.value("classes", std::vector<std::string>()),
+                           .stored_vocabulary = stored.value("stored_vocabulary", int64_t{0}),
                            .seed = stored.at("seed"),
                            .frozen_fingerprint = stored.at("frozen_fingerprint"),
                            .carried_fingerprint = stored.value("carried_fingerprint", "")};

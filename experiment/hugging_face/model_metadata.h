@@ -18,7 +18,7 @@ inline constexpr std::array kProcessorFiles{"preprocessor_config.json", "video_p
 struct ModelMetadata {
   static constexpr const char* kFileName = "model.cbor";
 
-  /// The tokenizer is that of `model.from`, unless there is none or the data brings a chat template. It
+  /// The tokenizer is `model.tokenizer` or that of `model.from`, unless there is none or the data brings a chat template. It
   /// leaves `frozen_fingerprint` empty, since all ranks work that out.
   static ModelMetadata of(const Experiment& experiment);
 
@@ -37,6 +37,7 @@ struct ModelMetadata {
 
   // Where the frozen weights come from.
   std::optional<std::filesystem::path> base;
+  int64_t stored_vocabulary = 0;  ///< See ModelOutline.
   uint64_t seed = 0;
   std::string frozen_fingerprint;
   std::string carried_fingerprint;  ///< Of the tensors that an export copies from the base.

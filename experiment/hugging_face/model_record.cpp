@@ -88,17 +88,17 @@ void ModelRecord::forget_other_head(const ModelTraits& model) {
 
 void ModelRecord::check_tokenizer(const Dataset& data) const {
   const std::optional<std::string> theirs = data.tokenizer();
-  if (!theirs || source.empty()) return;
-  const std::string own = tokenizer ? tokenizer->identity() : TokenizerFiles::of_folder(source).identity();
+  const std::filesystem::path& folder = tokenizer || tokenizer_folder.empty() ? source : tokenizer_folder;
+  if (!theirs || folder.empty()) return;
+  const std::string own = tokenizer ? tokenizer->identity() : TokenizerFiles::of_folder(folder).identity();
   if (own.empty() || own == *theirs) return;
   const bool needs_export = tokenizer && own != "bytes";
   fail(Category::data,
        "the data was made with another tokenizer than the model's\n{} records {}, and {} has {}\n"
        "Run lockstep prepare again with --tokenizer {}.",
-       data.first_file(), *theirs, source.string(), own,
+       data.first_file(), *theirs, folder.string(), own,
        needs_export ? "and the run's model folder, or an export of it"
-       : tokenizer  ? own
-                    : source.string());
+       : tokenizer  ? own : folder.string());
 }
 
 std::vector<std::string> ModelRecord::output_names(const ModelTraits& model) const {

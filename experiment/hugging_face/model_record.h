@@ -53,6 +53,7 @@ struct ModelRecord {
 
   std::filesystem::path source;             ///< Empty for a new model.
   std::optional<TokenizerFiles> tokenizer;  ///< A checkpoint's. A folder's are read when they are needed.
+  std::filesystem::path tokenizer_folder;  ///< If it is not the source.
   DataNeeds::Names columns;
   DataNeeds::Names classes;
   std::optional<Normalisation> normalisation;

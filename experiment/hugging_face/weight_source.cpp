@@ -31,6 +31,13 @@ class FolderWeights {
     for (const LogicalTensor& tensor : model.tensors) {
       if (is_adapter(tensor.name)) continue;
       const std::optional<StoredMatrix> whole = locate(tensor.name);
+      if (whole && model.stored_vocabulary > 0 && model.is_by_token(tensor) && whole->numbers->shape != tensor.shape) {
+        LogicalTensor stored = tensor;
+        stored.shape[0] = model.stored_vocabulary;
+        if (const std::string problem = whole->mismatch(stored); !problem.empty()) refuse(problem);
+        sources_[tensor.name] = {stored, {*whole}};
+        continue;
+      }
       if (fresh_ && is_in_a_head(tensor.name, conventions_) &&
           (!whole || whole->numbers->shape != tensor.shape)) {
         fresh_head_.push_back(tensor);
@@ -60,7 +67,12 @@ class FolderWeights {
     const int64_t height = each.rows();
     for (int64_t index = rectangle.rows.first / height; index * height < rectangle.rows.end(); ++index) {
       const Range rows = intersect(rectangle.rows, {index * height, height});
-      parts[index].read(each, {{rows.first - index * height, rows.count}, rectangle.columns}, values);
+      if (index < std::ssize(parts)) {
+        parts[index].read(each, {{rows.first - index * height, rows.count}, rectangle.columns}, values);
+      } else {
+        for (int64_t row = 0; row < rows.count; ++row)
+          std::copy_n(&mean_row(tensor.name)[rectangle.columns.first], rectangle.columns.count, values + row * rectangle.columns.count);
+      }
       values += rows.count * rectangle.columns.count;
     }
   }
@@ -71,6 +83,20 @@ class FolderWeights {
     LogicalTensor each;
     std::vector<StoredMatrix> parts;
   };
+
+  // An added token starts as the mean of the others, so that it does not take their probability.
+  const std::vector<double>& mean_row(const std::string& name) const {
+    const auto [mean, is_new] = means_.try_emplace(name);
+    if (!is_new) return mean->second;
+    const LogicalTensor& stored = sources_.at(name).each;
+    std::vector<double>& sums = mean->second;
+    sums.resize(stored.columns());
+    for_each_row_range(stored, std::bind_front(&FolderWeights::read, this), [&](std::span<const float> values) {
+      for (size_t i = 0; i < values.size(); ++i) sums[i % sums.size()] += values[i];
+    });
+    for (double& sum : sums) sum /= static_cast<double>(stored.rows());
+    return sums;
+  }
 
   std::optional<StoredMatrix> locate(const std::string& name) const {
     std::vector<std::string> spellings{name, stored_name(name, conventions_)};
@@ -125,6 +151,7 @@ class FolderWeights {
   WeightSource fresh_;
   std::vector<LogicalTensor> fresh_head_;
   std::map<std::string, Source> sources_;
+  mutable std::map<std::string, std::vector<double>> means_;
 };
 
 }  // namespace

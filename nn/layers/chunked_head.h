@@ -23,6 +23,15 @@ struct ChunkedHead {
   VocabularyShard shard;
   double soft_cap;
   const LayerOptions& options;
+
+  // For `cross_entropy`: see LmHead.
+  struct Teaching {
+    std::shared_ptr<const ChunkedHead> teacher;
+    double temperature, weight;
+    Tensor one;
+  };
+  std::optional<Teaching> teaching;
+  Tensor sources, by_source;
 };
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include <lockstep/kernels/ops/experts/grouped_product.h>
 #include <lockstep/kernels/ops/shape/columns.h>
 #include <lockstep/nn/layers/expert_linear.h>
+#include <lockstep/nn/recording.h>
 
 namespace lockstep {
 namespace {
@@ -47,7 +48,7 @@ ExpertLinear::ExpertLinear(const Scope& layer, int64_t inputs, int64_t outputs, 
 
 Tensor ExpertLinear::operator()(const SortedRows& rows, Tensor x, Tensor bias_factors) const {
   const ModuleScope inside(x.graph(), scope_.path());
-  GroupedWeights weights{weight_.matrix(x.dtype()), down_};
+  GroupedWeights weights{weight_.matrix(x.dtype()), Recording::of(scope_).uses_adapters ? down_ : Parameter()};
   if (weights.down) weights.up = Tensor(up_) * scope_.blueprint().options.tuning.lora->scale();
   if (const Tensor bias = bias_) {
     weights.bias_factors = bias_factors;

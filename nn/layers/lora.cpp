@@ -137,7 +137,7 @@ Tensor Adapters::block_scales(size_t stack, int64_t outputs) const {
 }
 
 Tensor Adapters::apply(Tensor x, const LinearWeight& weight, Tensor bias) const {
-  if (stacks_.empty()) return weight.apply(x, bias);
+  if (stacks_.empty() || !Recording::of(*scope_).uses_adapters) return weight.apply(x, bias);
   const Tensor dropped = dropout_ ? (*dropout_)(x) : x;
   LoraGradient rule{scope_->path(), {}, dropped.id() != x.id()};
   Tensor y;

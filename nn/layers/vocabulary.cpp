@@ -79,10 +79,17 @@ ChunkedHead LmHead::in_chunks(Tensor hidden, Tensor targets) const {
           Recording::of(scope()).scored,   table_->shard,  soft_cap_, options};
 }
 
-LmHead::Sums LmHead::cross_entropy(Tensor hidden, Tensor targets, bool counts_correct) const {
+LmHead::Sums LmHead::cross_entropy(Tensor hidden, Tensor targets, bool counts_correct, const std::optional<Teacher>& teacher) const {
   const ModuleScope inside(hidden.graph(), scope().path());
-  Sums sums;
-  sums.loss = in_chunks(hidden, targets).cross_entropy(counts_correct ? &sums.correct : nullptr);
+  ChunkedHead head = in_chunks(hidden, targets);
+  if (teacher) {
+    head.teaching = {std::make_shared<ChunkedHead>(teacher->head->in_chunks(teacher->hidden, targets)),
+                     teacher->temperature, teacher->weight, scope().constant("one", {1}, {1})};
+  }
+  head.sources = Recording::of(scope()).sources;
+  if (head.sources) head.by_source = Tensor::empty(hidden.graph(), {DType::f32, {head.sources.size(1)}});
+  Sums sums{.by_source = head.by_source};
+  sums.loss = head.cross_entropy(counts_correct ? &sums.correct : nullptr);
   return sums;
 }
 

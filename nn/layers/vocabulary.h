@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include <lockstep/nn/module.h>
 
@@ -35,12 +36,21 @@ class LmHead final : public Module {
 
   // The rest is Lockstep's own, and no part of its API.
 
-  /// Both are FP32 [1], and count the targets that are not negative.
+  /// The first two are FP32 [1]. All count the targets that are not negative.
   struct Sums {
     Tensor loss;
     Tensor correct;  ///< The targets that are the likeliest token, if they are asked for.
+    Tensor by_source;  ///< The loss as FP32 [sources], which backward writes: see Recording::sources.
   };
-  Sums cross_entropy(Tensor hidden, Tensor targets, bool counts_correct) const;
+
+  /// With one, the loss is weight · T² · KL(teacher ‖ this) at the temperature T, and the rest cross-entropy.
+  struct Teacher {
+    const LmHead* head;
+    Tensor hidden;
+    double temperature;
+    double weight;
+  };
+  Sums cross_entropy(Tensor hidden, Tensor targets, bool counts_correct, const std::optional<Teacher>& teacher = {}) const;
 
   /// Of each target, in FP32 and shaped like them: 0 for a negative one.
   Tensor log_probabilities(Tensor hidden, Tensor targets) const;

@@ -3,6 +3,8 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/nn/layers/layers.h>
+#include <lockstep/nn/losses/consulted_model.h>
+#include <lockstep/nn/losses/preference.h>
 #include <lockstep/nn/registries.h>
 
 namespace lockstep {
@@ -134,23 +136,45 @@ Loss info_nce_loss(const Settings& settings, const Scope& scope) {
   const bool is_symmetric =
       settings.get<bool>(about("symmetric", "Whether second texts also rank first texts"), false);
   const AllSamples all(scope / "info_nce");
-  return {Loss::Targets::pairs, [=](Tensor vectors, const Batch& batch) {
+  Loss loss{Loss::Targets::pairs, [=](Tensor vectors, const Batch& batch) {
             const int64_t rows = batch.present.size(0);
+            const int64_t texts = vectors.size(0) / rows;
             const Tensor directions = vectors / sqrt(maximum(sum(vectors * vectors, {-1}), 1e-24));
-            const auto text = [&, pairs = reshape(directions, {rows, 2, -1})](int index) {
-              return reshape(slice(pairs, 1, index, 1), {rows, -1});
+            const auto text = [&, samples = reshape(directions, {rows, texts, -1})](int index) {
+              return reshape(slice(samples, 1, index, 1), {rows, -1});
             };
             const Tensor is_candidate = all(batch.present);
-            const auto ranking_loss = [&](Tensor queries, Tensor matches) {
-              const Tensor scores = if_else(is_candidate, linear(queries, all(matches)), -1e4) / temperature;
-              const Tensor peak = detach(max(scores, {-1}));
-              return log(sum(exp(scores - peak), {-1})) + (peak - sum(queries * matches, {-1}) / temperature);
+            const auto ranking_loss = [&](Tensor queries, Tensor matches, Tensor negatives) {
+              const auto scores_of = [&](Tensor others) {
+                return if_else(is_candidate, linear(queries, all(others)), -1e4) / temperature;
+              };
+              const Tensor scores = scores_of(matches);
+              const Tensor hard = negatives ? scores_of(negatives) : Tensor();
+              const Tensor peak = detach(max(hard ? maximum(scores, hard) : scores, {-1}));
+              const Tensor terms = hard ? exp(scores - peak) + exp(hard - peak) : exp(scores - peak);
+              return log(sum(terms, {-1})) + (peak - sum(queries * matches, {-1}) / temperature);
             };
             const Tensor first = text(0);
             const Tensor second = text(1);
-            const Tensor forward = ranking_loss(first, second);
-            return Losses{is_symmetric ? (forward + ranking_loss(second, first)) * 0.5 : forward};
+            const Tensor forward = ranking_loss(first, second, texts > 2 ? text(2) : Tensor());
+            return Losses{is_symmetric ? (forward + ranking_loss(second, first, {})) * 0.5 : forward};
           }};
+  loss.takes_negatives = true;
+  return loss;
+}
+
+Loss distillation_loss(const Settings& settings, const Scope& scope) {
+  const auto teacher = settings.require<std::string>(
+      may_change("teacher", "A Hugging Face folder whose model has the same tokenizer"));
+  const double temperature =
+      settings.get<double>(about("temperature", "Divides both models' logits"), 1, at_least(0.01).at_most(100));
+  const double weight = settings.get<double>(
+      about("weight", "Of the divergence from the teacher. The cross-entropy on the data has the rest"), 0.9,
+      above(0).at_most(1));
+  Loss loss{.targets = Loss::Targets::classes, .takes = Loss::Takes::log_probabilities};
+  loss.distillation = std::make_shared<Distillation>(
+      Distillation{ConsultedModel(scope / "teacher", teacher), temperature, weight});
+  return loss;
 }
 
 }  // namespace
@@ -163,6 +187,8 @@ void register_built_in_losses() {
   register_loss("huber", huber_loss);
   register_loss("kl", kl_loss);
   register_loss("info_nce", info_nce_loss);
+  register_loss("distill", distillation_loss);
+  register_preference_losses();
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include <lockstep/core/settings/settings.h>
@@ -27,6 +28,9 @@ struct Losses {
   /// where there is no target.
   Tensor correct;
 };
+
+class LanguageModel;
+struct Distillation;
 
 struct Loss {
   /// What is read from the files.
@@ -56,6 +60,10 @@ struct Loss {
   Range range = Range::any;             ///< Of its targets. A distribution's add up to 1.
   bool ignores_padding = false;         ///< A token without a target adds nothing to it or to its weight.
   bool is_plain_cross_entropy = false;  ///< An LmHead can compute it.
+  bool takes_negatives = false;         ///< A pair can be followed by a third text.
+  std::shared_ptr<const Distillation> distillation;  ///< For an LmHead to compute, in place of `compute`.
+  /// The same for preferences. The targets' rows 2i and 2i + 1 are the chosen and the rejected one of sample i.
+  std::function<Losses(const LanguageModel&, const Batch&)> on_preferences;
 };
 
 /// Reads the config's section `loss`. The scope serves for constants, AllSamples and a FrozenModel;

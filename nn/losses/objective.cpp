@@ -1,5 +1,7 @@
 #include <lockstep/kernels/ops.h>
+#include <lockstep/nn/losses/consulted_model.h>
 #include <lockstep/nn/losses/objective.h>
+#include <lockstep/nn/losses/preference.h>
 #include <lockstep/nn/recording.h>
 #include <lockstep/nn/registries.h>
 
@@ -82,6 +84,37 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
     chunked_ = dynamic_cast<const LanguageModel*>(&model);
   if (takes_log_probabilities && chunked_ == nullptr)
     settings.refuse("type", "that loss takes log-probabilities, which only a LanguageModel gives");
+  if (loss_.on_preferences && traits.task != Task::causal_lm)
+    settings.refuse("type", "that loss is for models that predict the next token");
+}
+
+// The ranks of a context group all have every sample's result.
+PassSums Objective::record_preferences(const Batch& batch) const {
+  const Scope scope = Scope(blueprint_) / "loss";
+  const auto total = [=, share = 1.0 / blueprint_.options.context.size()](Tensor x, Where where = Where::current()) {
+    return sum_of_present(x * share, batch.present, where);
+  };
+  blueprint_.recording->sum_side_term = [=](Tensor values, Where where) {
+    if (values.shape() != batch.targets.shape()) return total(values, where);
+    const Tensor counts = sum(sum_by_answer(scope, greater(batch.targets, -1)), {1});
+    return total(sum_by_answer(scope, only_at_targets(values, batch.targets)) / maximum(counts, 1), where);
+  };
+  const Losses losses = loss_.on_preferences(*chunked_, batch);
+  const ModuleScope inside(batch.present.graph(), "the loss");
+  const Tensor samples = total(batch.present);
+  return {total(losses.values), samples, total(losses.correct), samples};
+}
+
+// The words are each source's loss, and then each one's count of targets.
+void Objective::report_by_source(Tensor losses, bool is_of_head) const {
+  Recording& recording = *blueprint_.recording;
+  const Tensor counts = record_manually("the loss", {recording.sources}, sums_all,
+                                        [&] { return reshape(sum(recording.sources, {0}), {-1}); });
+  const auto first = narrow<int>(recording.side_terms.names.size());
+  recording.graph.side_terms.push_back({losses.id(), first, /*is_loss=*/false, is_of_head});
+  recording.graph.side_terms.push_back({counts.id(), first + narrow<int>(counts.size(0))});
+  recording.side_terms.by_source = {first, 2 * counts.size(0)};
+  recording.side_terms.names.resize(recording.side_terms.by_source.end());
 }
 
 Losses Objective::record_losses(const Batch& batch) const {
@@ -118,6 +151,11 @@ PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_
   const bool of_tokens = predicts_tokens(model_.traits().task);
   const int64_t texts = blueprint_.recording->texts ? blueprint_.recording->texts.size(0) : 0;
   if (of_tokens) blueprint_.recording->token_targets = batch.targets;
+  if (loss_.on_preferences) {
+    PassSums sums = record_preferences(batch);
+    if (!counts_correct) sums.correct = sums.judged = {};
+    return sums;
+  }
   blueprint_.recording->sum_side_term = [batch, of_tokens, texts](Tensor values, Where where) {
     if (of_tokens && values.shape() != batch.targets.shape()) {
       refuse_call(values.graph(), "a side term",
@@ -130,14 +168,27 @@ PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_
       values = reshape(values, {batch.present.size(0), -1}, where);
     return sum_of_present(of_tokens ? only_at_targets(values, batch.targets) : values, batch.present, where);
   };
-  if (chunked_ != nullptr && loss_.is_plain_cross_entropy) {
-    const auto [loss, correct] =
-        chunked_->head().cross_entropy(chunked_->hidden(batch), batch.targets, counts_correct);
+  const Tensor sources = blueprint_.recording->sources;
+  if (chunked_ != nullptr && (loss_.is_plain_cross_entropy || loss_.distillation)) {
+    const Tensor hidden = chunked_->hidden(batch);
+    std::optional<LmHead::Teacher> teacher;
+    if (const auto& distillation = loss_.distillation) {
+      const auto [states, head] = distillation->teacher.run(*chunked_, batch);
+      teacher = {&head, states, distillation->temperature, distillation->weight};
+    }
+    const auto [loss, correct, by_source] = chunked_->head().cross_entropy(hidden, batch.targets, counts_correct, teacher);
+    if (sources) report_by_source(by_source, /*is_of_head=*/true);
     return {loss, target_count, correct, target_count, batch.targets.size(1)};
   }
   const Losses losses = record_losses(batch);
   const ModuleScope inside(batch.present.graph(), "the loss");
   PassSums sums{sum_of_present(losses.values, batch.present)};
+  if (sources && losses.values.shape() == batch.targets.shape()) {
+    const Tensor by_source = record_manually("the loss", {sources}, sums_all, [&] {
+      return reshape(sum(sources * reshape(detach(losses.values), {-1, 1}), {0}), {-1});
+    });
+    report_by_source(by_source, /*is_of_head=*/false);
+  }
   sums.nominal_weight = losses.values.spec().elements() / batch.present.size(0);
   if (losses.weights && losses.weights.shape() != losses.values.shape()) {
     fail(Category::config, "a loss gives the values {}, but the weights {}", to_string(losses.values.shape()),

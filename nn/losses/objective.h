@@ -41,6 +41,8 @@ class Objective {
 
  private:
   Losses record_losses(const Batch& batch) const;
+  PassSums record_preferences(const Batch& batch) const;
+  void report_by_source(Tensor losses, bool is_of_head) const;
 
   const Model& model_;
   Blueprint& blueprint_;

@@ -121,7 +121,7 @@ ContentHashes contents_of(const Experiment& experiment) {
       add_files(source.files, " of " + source.name);
   }
   for (const FrozenModelFolder& frozen : experiment.frozen_models) {
-    if (const auto hash = hash_of_weights(frozen.folder))
+    if (const auto hash = frozen.folder ? hash_of_weights(*frozen.folder) : std::nullopt)
       contents[kFrozenModel + frozen.prefix.substr(0, frozen.prefix.size() - 1)] = *hash;
   }
   const bool has_own_fingerprint = std::ranges::any_of(experiment.model.tensors, &LogicalTensor::is_frozen);

@@ -26,6 +26,7 @@ std::string to_json(const StepMetrics& metrics) {
   line["skipped_steps"] = metrics.skipped_steps;
   line["time"] = metrics.time;
   for (const auto& [name, value] : metrics.side_terms) line["model/" + name] = value;
+  if (!metrics.loss_by_source.empty()) line["loss_by_source"] = metrics.loss_by_source;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   if (metrics.checkpoint_stall) line["checkpoint_stall_s"] = *metrics.checkpoint_stall;
   if (metrics.skipped) line["skipped"] = true;
@@ -40,6 +41,7 @@ std::string to_json(const Evaluation& evaluation, std::optional<int64_t> step) {
   if (evaluation.has_perplexity) line["eval_perplexity"] = std::exp(evaluation.loss);
   if (evaluation.accuracy) line["eval_accuracy"] = *evaluation.accuracy;
   for (const auto& [name, value] : evaluation.side_terms) line["eval_model/" + name] = value;
+  if (!evaluation.loss_by_source.empty()) line["eval_loss_by_source"] = evaluation.loss_by_source;
   line["eval_samples"] = evaluation.samples;
   return line.dump();
 }
@@ -50,6 +52,8 @@ std::optional<MetricsLine> MetricsLine::parse(std::string_view text) {
   MetricsLine line{json["step"].get<int64_t>()};
   for (const auto& item : json.items()) {
     const nlohmann::json& value = item.value();
+    for (auto part = value.begin(); value.is_object() && part != value.end(); ++part)
+      line.values.emplace_back(item.key() + "/" + part.key(), part->is_number() ? part->get<double>() : NAN);
     if (value.is_null()) line.values.emplace_back(item.key(), NAN);
     if (value.is_boolean()) line.values.emplace_back(item.key(), value.get<bool>());
     if (value.is_number() && item.key() != "step") line.values.emplace_back(item.key(), value.get<double>());

@@ -41,6 +41,7 @@ struct StepMetrics {
   std::optional<double> checkpoint_stall;    ///< The seconds of it that went on starting a checkpoint.
   std::optional<float> loss_scale;           ///< The one that this step ran with, in FP16.
   std::map<std::string, double> side_terms;  ///< See Scope::add_loss.
+  std::map<std::string, double> loss_by_source;  ///< Of those that had a target.
 };
 
 struct Evaluation {
@@ -49,6 +50,7 @@ struct Evaluation {
   std::optional<double> accuracy;  ///< The share of the targets that are the likeliest class or token.
   bool has_perplexity = false;
   std::map<std::string, double> side_terms;
+  std::map<std::string, double> loss_by_source;
 };
 
 /// One line of JSON each, without its line break. Numbers read back exactly; non-finite ones become null.
@@ -63,7 +65,7 @@ struct MetricsLine {
   std::optional<double> find(std::string_view key) const;
 
   int64_t step = 0;
-  std::vector<std::pair<std::string, double>> values;  ///< A null is NaN, and true is 1.
+  std::vector<std::pair<std::string, double>> values;  ///< A null is NaN, true is 1, and a part of a mapping is `key/part`.
 };
 
 /// Shows `visit` each whole line in turn, with the file's size up to its end, until that returns false.

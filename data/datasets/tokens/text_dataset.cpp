@@ -36,6 +36,7 @@ void check_text_options(const TextSource& source, const DataNeeds& needs) {
     refuse_if(options.pairs.has_value(), "pairs", kUnpaired);
     refuse_if(options.pair_attention_mask.has_value(), "pair_attention_mask", kUnpaired);
   }
+  refuse_if(options.negatives && options.negatives != kNoTextDataset && !needs.takes_negatives, "negatives", "only the loss info_nce takes hard negatives");
   if (masks_tokens(source, needs)) return;
   const bool has_token_targets = needs.targets == DataNeeds::Targets::tokens;
   const std::string_view unmasked = has_token_targets ? "with data.targets the inputs are masked already"
@@ -98,6 +99,10 @@ class TextDataset final : public TokenDataset<TextFile> {
     format_.targets = needs.target_spec(length);
     files().front()->check_labels_are_hidden();
     for (const auto& file : files()) {
+      if (std::ssize(file->rows()) != format_.texts()) {
+        fail(Category::data, "only one of {} and {} has hard negatives\nGive them to both, or set `data.negatives: none`.",
+             files().front()->path(), file->path());
+      }
       file->check_padding(source.options, needs.padding);
       if (file->rows().front().types() != nullptr) format_.has_token_types = true;
       activity::beat();
@@ -125,7 +130,7 @@ class TextDataset final : public TokenDataset<TextFile> {
 
   std::string description() const override {
     return fmt::format(
-        "{} of {}{}{} tokens in {}", count_of_samples(samples()), format_.texts() > 1 ? "two texts of " : "",
+        "{} of {}{}{} tokens in {}", count_of_samples(samples()), format_.texts() > 1 ? (format_.texts() > 2 ? "three texts of " : "two texts of ") : "",
         files().front()->is_stream() ? "" : "up to ", format_.inputs.columns(), describe_files());
   }
 
@@ -157,6 +162,9 @@ TextOptions TextOptions::read(const Settings& data) {
       may_change("pairs", "Embeddings: the dataset of each row's second text", "`pair_tokens`"));
   options.pair_attention_mask = data.find<std::string>(may_change(
       "pair_attention_mask", "Embeddings: the mask of `pairs`", "`pair_attention_mask`, if the file has it"));
+  options.negatives = data.find<std::string>(
+      may_change("negatives", "Embeddings: the dataset of a text for each row that does not match it, or `none`",
+                 "`negative_tokens`, if the file has it"));
   options.mask_probability =
       data.find<double>(about("mask_probability", "Masked language models: the share of tokens to predict",
                               fmt::to_string(TokenMasking().probability)),

@@ -18,9 +18,9 @@ inline constexpr std::string_view kNoTextDataset = "none";
 
 /// The keys under `data` that only encoders have.
 struct TextOptions {
-  static constexpr std::array<std::string_view, 7> kKeys{
+  static constexpr std::array<std::string_view, 8> kKeys{
       "attention_mask",   "token_types", "pairs",         "pair_attention_mask",
-      "mask_probability", "mask_token",  "special_tokens"};
+      "mask_probability", "mask_token",  "special_tokens", "negatives"};
 
   /// A key that is absent stays out of the resolved config, since its default depends on the files.
   static TextOptions read(const Settings& data);
@@ -29,6 +29,7 @@ struct TextOptions {
   std::optional<std::string> token_types;          ///< By default `token_type_ids`, if a file has it.
   std::optional<std::string> pairs;                ///< Each row's second text; by default `pair_tokens`.
   std::optional<std::string> pair_attention_mask;  ///< By default that of its own name, if a file has it.
+  std::optional<std::string> negatives;  ///< By default `negative_tokens`, if a file has it.
   std::optional<double> mask_probability;
   std::optional<int64_t> mask_token;                   ///< By default the recorded tokenizer's,
   std::optional<std::vector<int64_t>> special_tokens;  ///< as are these, which are never masked.

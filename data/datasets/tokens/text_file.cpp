@@ -63,9 +63,12 @@ TextFile::TextFile(hid_t file, std::string path, const TextSource& source, const
            path_, kPairsDataset);
     }
     add_texts({.tokens = *pairs, .mask = chosen(options.pair_attention_mask, "pair_attention_mask")});
-    if (texts_.back().rows() != samples()) {
-      fail(Category::data, "{} has {} rows, but {} has {}", texts_.back().tokens().where(),
-           texts_.back().rows(), texts_.front().tokens().where(), samples());
+    if (const auto negatives = chosen(options.negatives, kNegativesDataset); negatives && needs.takes_negatives)
+      add_texts({.tokens = *negatives, .mask = chosen({}, "negative_attention_mask")});
+    for (const TokenRows& rows : texts_) {
+      if (rows.rows() == samples()) continue;
+      fail(Category::data, "{} has {} rows, but {} has {}", rows.tokens().where(),
+           rows.rows(), texts_.front().tokens().where(), samples());
     }
   }
   if (has_labels) {
@@ -116,13 +119,15 @@ void TextFile::check_padding(const TextOptions& options, std::optional<int64_t> 
          rows.tokens().where(), *padding, key);
   };
   if (!options.attention_mask) check(texts_.front(), "attention_mask");
-  if (texts_.size() > 1 && !options.pair_attention_mask) check(texts_.back(), "pair_attention_mask");
+  if (texts_.size() > 1 && !options.pair_attention_mask) check(texts_[1], "pair_attention_mask");
+  if (texts_.size() > 2 && !options.pair_attention_mask) check(texts_[2], "pair_attention_mask");
 }
 
 int64_t TextFile::read(int64_t sample, std::span<const int32_t> special, std::span<int32_t> tokens,
                        std::span<int32_t> types, std::span<int32_t> targets) {
   const int64_t length = read_text(texts_.front(), sample, special, tokens, types, targets);
-  if (texts_.size() > 1) read_text(texts_.back(), sample, special, tokens.last(tokens.size() / 2), {}, {});
+  for (size_t text = 1; text < texts_.size(); ++text)
+    read_text(texts_[text], sample, special, tokens.subspan(text * tokens.size() / texts_.size()), {}, {});
   if (labels_) labels_->read(sample, targets);
   return length;
 }
