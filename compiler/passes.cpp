@@ -38,7 +38,8 @@ Graph section_passes(Graph graph, const PassContext& c) {
   const ParameterStore& trained = c.weights->trained;
   if (c.has_two_halves()) graph = keep_half(std::move(graph), c.is_backward);
   // The first micro-batch overwrites the sums and later ones add to them, so nothing needs zeroing.
-  if (!c.accumulation.is_first) graph = accumulate_into(std::move(graph), c.totals);
+  if (c.is_bitwise) graph = total_in_order(std::move(graph), c.totals, c.mesh.data, c.accumulation);
+  if (!c.is_bitwise && !c.accumulation.is_first) graph = accumulate_into(std::move(graph), c.totals);
   if (c.is_backward) {
     const FlatBuffer& gradients = c.optimizer->gradients();
     if (!c.accumulation.is_first) graph = accumulate_into(std::move(graph), gradients.state);

@@ -20,6 +20,7 @@ struct PassContext {
   bool trains = false;
   bool shards_sequence = false;
   Recompute recompute = Recompute::none;
+  bool is_bitwise = false;
   bool in_fp8 = false;
   int slices = 1;  ///< See choose_slices.
 

@@ -10,6 +10,7 @@
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/distributed/passes/tensor_parallel.h>
 #include <lockstep/experiment/batch/model_checks.h>
+#include <lockstep/kernels/fusion/fusions.h>
 #include <lockstep/kernels/ops/matmul/fp8.h>
 
 namespace lockstep {
@@ -42,6 +43,15 @@ void check_tokens_can_be_shared(const Experiment& experiment, const SampleFormat
   if (!format.has_token_targets()) keys.refuse("context", "only a language model's tokens can be shared");
   if (const std::optional<std::string> obstacle = find_need_for_padding(experiment, format))
     keys.refuse("context", "this model's tokens cannot be shared: " + *obstacle);
+}
+
+void check_bits_can_be_kept(const Experiment& experiment, const Layout& layout) {
+  const Settings train = experiment.config.settings.section("train");
+  if (experiment.coupling)
+    train.refuse("bitwise", fmt::format("{} couples the samples that the replicas have at one time", experiment.coupling->cause));
+  if (layout.parallel.context > 1 || layout.parallel.expert > 1)
+    train.refuse("bitwise", "under parallel.context and parallel.expert, several ranks sum one pass");
+  if (experiment.config.cuda.cudnn_dropout) train.refuse("bitwise", "cuda.cudnn_dropout draws masks by the layout");
 }
 
 StateTable states_for(Offload offload) {
@@ -126,6 +136,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
       model_(build_model(experiment.config.model, blueprint_)),
       objective_(*model_, experiment.config.loss, blueprint_),
       slot_(states_.add("saved activations", {.shape = {0}}, State::Use::activations)) {
+  if (layout.is_bitwise) check_bits_can_be_kept(experiment, layout);
   refuse_accumulation(experiment, layout);
   if (experiment.config.trains_in_fp8 && experiment.train_format && !has_fp8(target)) {
     experiment.config.settings.refuse(
@@ -156,6 +167,7 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
 
 int RankProgram::add(Graph graph, std::string name, int slices) {
   constexpr size_t kBucketsInTransit = 16;
+  if (layout_.is_bitwise && target_.kind == DeviceKind::cpu) graph = ignore_threads(std::move(graph), target_.threads);
   return add_section(program_, std::move(graph), std::move(name), target_,
                      {states_.states(), kBucketsInTransit * layout_.parallel.bucket_bytes}, slices);
 }
@@ -182,13 +194,14 @@ std::vector<const BatchRoutine*> RankProgram::routines() const {
 BatchSplit RankProgram::split_of(int64_t global_rows, int64_t limit, const SampleFormat& format,
                                  const RowStatistics& rows, bool is_coupled) const {
   BatchSplit::Options options{global_rows, limit, mesh_.data, tokens_in(format), is_coupled};
+  options.is_bitwise = layout_.is_bitwise;
   constexpr double kFull = 0.99;  // measuring costs every rank a read of the global batch
   const int sharers = mesh_.context.size();
   if (rows.real_share < kFull || sharers > 1) options.measures = experiment_.row_end();
   if (sharers > 1) check_tokens_can_be_shared(experiment_, format);
   if (sharers == 1 && !experiment_.packs(rows)) return BatchSplit(options);
 
-  const int64_t most_rows = EvenPasses(global_rows, limit, mesh_.data.size()).rows;
+  const int64_t most_rows = EvenPasses(global_rows, limit, options.planned_replicas()).rows;
   PackingRules& rules =
       options.packing.emplace(PackingRules::for_device(target_.kind, most_rows * tokens_in(format)));
   constexpr int64_t kAlignedTokens = 8;
@@ -197,7 +210,7 @@ BatchSplit RankProgram::split_of(int64_t global_rows, int64_t limit, const Sampl
   const int stages = mesh_.pipeline.size();
   if (stages > 1) rules.wanted_passes = kPassesToFillAStage * stages;
   // From ZeRO 2 on, replicas meet in every pass. A stage meets its neighbours between its replicas' meetings.
-  const bool meet_in_passes = mesh_.data.size() > 1 && layout_.parallel.zero >= 2;
+  const bool meet_in_passes = options.planned_replicas() > 1 && layout_.parallel.zero >= 2;
   rules.same_size = mesh_.expert.size();
   rules.same_count = meet_in_passes || stages > 1 || rules.same_size > 1;
   if (meet_in_passes) rules.overhead *= 4;
@@ -212,10 +225,11 @@ BatchSplit RankProgram::evaluation_split() const {
   const int64_t limit = layout_.micro_batch.value();
   if (experiment_.coupling && experiment_.coupling->in_evaluation)
     return split_of(experiment_.samples_in_a_step(), limit, format, statistics, /*is_coupled=*/true);
-  int64_t rows = EvenPasses(experiment_.samples_in_a_step(), limit, mesh_.data.size()).rows;
+  int64_t rows = EvenPasses(experiment_.samples_in_a_step(), limit, layout_.is_bitwise ? 1 : mesh_.data.size()).rows;
   if (step_)
     rows = std::clamp<int64_t>(rows * size_in_tokens(*experiment_.train_format) / size_in_tokens(format), 1,
                                rows);
+  if (layout_.is_bitwise) return split_of(experiment_.samples_in_a_step(), rows, format, statistics, /*is_coupled=*/false);
   const int64_t rows_a_pass = rows * mesh_.data.size();
   int64_t passes = mesh_.pipeline.size() == 1 ? 1 : kPassesToFillAStage * mesh_.pipeline.size();
   // Several full passes, beside which the rest of a packed batch matters little.
@@ -232,7 +246,7 @@ void RankProgram::add_weights(const Graph& model, const PipelineSplit& split) {
   weights_ =
       WeightLayout::of(blueprint_.parameters, split.uses_on(mesh_.pipeline),
                        experiment_.train_format ? WeightLayout::Use::training : WeightLayout::Use::evaluation,
-                       {experiment_.config.precision, parallel.zero, parallel.bucket_bytes}, mesh_, states_);
+                       {experiment_.config.precision, parallel.zero, parallel.bucket_bytes, /*is_frozen=*/false, layout_.is_bitwise}, mesh_, states_);
   blocks_by_chunk_ = split.blocks_by_chunk;
   for (const Chunk& chunk : split.chunks) chunk_sizes_.push_back(ChunkSize::of(chunk, model));
 }
@@ -241,7 +255,7 @@ void RankProgram::sum_side_terms(Graph& update) {
   const ModuleScope inside(update, "the side terms");
   const StateRef own = std::exchange(step_->side_sums, states_.add("side terms", step_->side_sums.spec));
   const Tensor sums(update, step_->side_sums);
-  mesh_.tensor.index == 0 ? copy_into(sums, {update, own}) : fill_with_zeros(sums);
+  reports_side_terms() ? copy_into(sums, {update, own}) : fill_with_zeros(sums);
   sum_in_place(sums, mesh_.everyone);
 
   const ParameterStore& statistics = weights_->statistics;
@@ -258,7 +272,7 @@ void RankProgram::add_update() {
   Graph update;
   if (!step_->side_terms.names.empty())
     sum_side_terms(update);  // first, so that a skipped step undoes its work
-  optimizer_->record_update({update, step_->inputs[0].learning_rate()},
+  optimizer_->record_update({update, step_->inputs[0].learning_rate()}, {update, step_->inputs[0].limits()},
                             reports_totals() ? Tensor(update, step_->totals.part(0, {2})) : Tensor(), mesh_);
   step_->update = {add(std::move(update), "update")};
   step_->calls.push_back(*step_->update);
@@ -356,6 +370,7 @@ void RankProgram::add_sections(BatchRoutine& routine, int size, const SampleForm
   Recording recording(blueprint_, states_, constants_);
   int64_t nominal_weight = 0;
   Graph model = record_model(recording, routine, size, purpose, nominal_weight);
+  context.is_bitwise = layout_.is_bitwise;
   context.in_fp8 = context.trains && experiment_.config.trains_in_fp8;
   context.slices = slices_for(model);
   model = model_passes(std::move(model), context);

@@ -46,7 +46,10 @@ class RankProgram {
   const WeightLayout& weights() const { return *weights_; }
 
   /// Whether this rank's Totals count. In a replica, those of one context group do.
-  bool reports_totals() const { return mesh_.pipeline.is_last() && mesh_.tensor.index == 0; }
+  bool reports_totals() const { return mesh_.pipeline.is_last() && reports_side_terms(); }
+
+  /// Bitwise, each replica has the sums of all.
+  bool reports_side_terms() const { return mesh_.tensor.index == 0 && (!layout_.is_bitwise || mesh_.data.index == 0); }
 
   // Present if the experiment has data for them.
   const std::optional<Optimizer>& optimizer() const { return optimizer_; }

@@ -11,7 +11,7 @@ Loader::Loader(const Dataset& dataset, const LoaderOptions& options)
     : dataset_(dataset),
       format_(dataset.format()),
       options_(options),
-      order_(dataset.sources(), options.seed, options.shuffle) {
+      order_(dataset.sources(), options.seed, options.shuffle, options.origin) {
   expect(options.batch_size > 0 && options.start >= 0 && options.end >= 0,
          "a batch has samples, and positions are not negative");
   expect(options.measures || !options.trims, "rows that are trimmed are measured");

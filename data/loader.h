@@ -39,6 +39,7 @@ struct LoaderOptions {
   int64_t batch_size = 1;                             ///< Samples in a global batch.
   int64_t start = 0;                                  ///< The position of the first global batch.
   int64_t end = std::numeric_limits<int64_t>::max();  ///< No position from here on is read.
+  OrderOrigin origin;
   std::optional<RowEnd> measures;  ///< If present, all samples of a global batch are measured.
   bool trims = false;              ///< Whether a row is then only as wide as its longest text.
 

@@ -20,7 +20,7 @@ StateRef FlatBuffer::part(const Bucket& bucket, Range elements) const {
 std::vector<ValueId> FlatBuffer::wholes(Graph& graph, std::span<const Bucket> buckets) const {
   std::vector<ValueId>& ids = graph.buckets[state.state];
   for (const Bucket& bucket : buckets.subspan(ids.size())) {
-    ids.push_back(has_whole(bucket) ? Tensor(graph, part(bucket, {0, bucket.elements})).id()
+    ids.push_back(has_whole(bucket) && !is_bitwise ? Tensor(graph, part(bucket, {0, bucket.elements})).id()
                                     : graph.add_temporary({state.spec.dtype, {bucket.elements}}));
   }
   return ids;

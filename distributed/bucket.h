@@ -54,6 +54,7 @@ struct FlatBuffer {
 
   StateRef state;
   bool holds_wholes = true;
+  bool is_bitwise = false;  ///< Gradients that are summed in one order. Their `wholes` are always temporaries.
 };
 
 /// Says which of a graph's `FlatBuffer::wholes` a value lies in.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <fmt/ranges.h>
 #include <strings.h>
 
 #include <lockstep/core/base/error.h>
@@ -61,6 +62,18 @@ TrainConfig read_train(const Settings& settings) {
       may_change("time_limit", "A duration, such as 3h50m, after which the run stops with a checkpoint");
   if (const std::optional<std::string> text = settings.find<std::string>(time_limit))
     train.time_limit = to_duration(settings, time_limit, *text);
+  if (const auto from = find_name(settings, may_change("from", "A run or a checkpoint to branch from, with its optimizer's state, its step and its place in the data")))
+    train.from = expand_home(*from);
+  const Key skip_steps = may_change("skip_steps", "Steps whose batches are drawn and dropped, as in [1200, 1350-1360]");
+  if (const auto items = settings.find<std::vector<std::string>>(skip_steps)) {
+    const std::optional<StepSet> listed = StepSet::parse(fmt::to_string(fmt::join(*items, ",")));
+    if (!listed) settings.refuse(skip_steps, "must list steps and ranges of them, as in [1200, 1350-1360]");
+    train.skip_steps = *listed;
+  }
+  train.bitwise = settings.get_unrecorded<bool>(
+      may_change_with_notice("bitwise", "Whether the bits are the same at any number of replicas and any ZeRO stage"), false);
+  if (train.bitwise && !train.micro_batch_size)
+    settings.refuse_missing("micro_batch_size", "Under train.bitwise the bits depend on it, and what fits would change with the ranks.");
   return train;
 }
 
@@ -130,6 +143,12 @@ FaultConfig read_faults(const Settings& settings) {
   faults.detect_anomaly = settings.get<bool>(
       about("detect_anomaly", "Checks every op of every step, and stops at the first NaN or infinity"),
       faults.detect_anomaly);
+  faults.on_spike = settings.choice<OnSpike>(
+      about("on_spike", "When the loss or the gradient norm jumps: whether to drop the update, or go back to a checkpoint"),
+      {{"warn", OnSpike::warn}, {"skip", OnSpike::skip}, {"rollback", OnSpike::rollback}}, faults.on_spike);
+  faults.max_rollbacks = settings.get_unrecorded<int64_t>(about("max_rollbacks", "In the whole run, before it gives up"), faults.max_rollbacks, kCount);
+  faults.audit_every = settings.get_unrecorded<int64_t>(
+      about("audit_every", "Steps between those that run twice, to find hardware that computes wrongly. 0 for none"), 0, at_least(0));
   return faults;
 }
 

@@ -13,6 +13,7 @@
 #include <lockstep/core/passes/recompute.h>
 #include <lockstep/core/settings/settings.h>
 #include <lockstep/experiment/data_config.h>
+#include <lockstep/experiment/step_set.h>
 #include <lockstep/nn/tuning.h>
 #include <lockstep/optim/optimizer_config.h>
 #include <lockstep/optim/schedule.h>
@@ -22,6 +23,7 @@ namespace lockstep {
 enum class Purpose { train, evaluate, predict };
 enum class DeviceChoice { automatic, cpu, cuda };
 enum class OnNonfinite { skip, stop };
+enum class OnSpike { warn, skip, rollback };
 
 struct TrainConfig {
   std::optional<int64_t> steps;  ///< Exactly one of `steps` and `epochs` is set.
@@ -32,6 +34,9 @@ struct TrainConfig {
   int64_t eval_every = 0;                   ///< 0 for only at the end.
   Recompute recompute = Recompute::none;
   std::optional<Seconds> time_limit;
+  std::optional<std::filesystem::path> from;  ///< The run or the checkpoint that this is a branch of.
+  StepSet skip_steps;
+  bool bitwise = false;
 };
 
 /// What lives in the host's memory: nothing, the optimizer's state, or also the weights and the gradients.
@@ -62,6 +67,9 @@ struct FaultConfig {
   OnNonfinite on_nonfinite = OnNonfinite::skip;
   int64_t max_skipped = 20;  ///< Skipped steps in a row before giving up.
   bool detect_anomaly = false;
+  OnSpike on_spike = OnSpike::warn;
+  int64_t max_rollbacks = 10;
+  int64_t audit_every = 0;
 };
 
 struct CudaConfig {

@@ -28,7 +28,7 @@ Layout Layout::of(const Config& config, int ranks) {
                 fmt::format("{}must divide the number of ranks, which is {}. Set that with mpirun -n",
                             parallel.tensor > 1 ? "its product with parallel.tensor " : "", ranks));
   }
-  const Layout layout{ranks, parallel, config.train.recompute, config.train.micro_batch_size};
+  const Layout layout{ranks, parallel, config.train.recompute, config.train.micro_batch_size, config.train.bitwise};
   if (layout.peers() % parallel.context != 0) {
     keys.refuse("context", fmt::format("its product with parallel.tensor and parallel.pipeline must divide "
                                        "the number of ranks, which is {}. Set that with mpirun -n",
@@ -50,6 +50,7 @@ std::string Layout::description() const {
   if (parallel.expert > 1) text += fmt::format(", experts over {} replicas", parallel.expert);
   if (parallel.zero > 0) text += fmt::format(", ZeRO {}", parallel.zero);
   if (parallel.sequence) text += ", sequence parallel";
+  if (is_bitwise) text += ", bitwise";
   if (recompute != Recompute::none) text += fmt::format(", {} recompute", name_of(recompute));
   if (parallel.offload != Offload::none) text += fmt::format(", {} offloaded", name_of(parallel.offload));
   return text;

@@ -31,6 +31,7 @@ struct Layout {
   ParallelConfig parallel;
   Recompute recompute = Recompute::none;
   std::optional<int64_t> micro_batch;  ///< The most samples in a pass. Absent while it is still to be chosen.
+  bool is_bitwise = false;
 };
 
 /// Whether no tensor group spans nodes, if each node runs that many consecutive ranks.

@@ -30,7 +30,7 @@ Tensor map_checked(const std::function<Tensor(Tensor)>& map, Tensor matrix) {
 }  // namespace
 
 BucketUpdate::BucketUpdate(const ParameterStore& store, size_t bucket)
-    : bucket_(store.buckets()[bucket]), shard_groups_(bucket_.groups_where(Placement::Kind::sharded)) {
+    : is_bitwise_(store.is_bitwise()), bucket_(store.buckets()[bucket]), shard_groups_(bucket_.groups_where(Placement::Kind::sharded)) {
   for (const Piece& piece : store.pieces_of(bucket)) {
     if (!tensors_.empty() && tensors_.back()[0].tensor.name == piece.tensor.name) {
       tensors_.back() = {tensors_.back().data(), tensors_.back().size() + 1};
@@ -48,6 +48,8 @@ void BucketUpdate::check_vector(Tensor x, std::string_view what) const {
 
 Tensor BucketUpdate::tensor_norms(Tensor x) const {
   check_vector(x, "the argument of tensor_norms");
+  if (is_bitwise_)
+    fail(Category::config, "train.bitwise does not suit this optimizer, which sums each tensor's norm in the parts that ranks hold");
   const auto for_each_own_part = [&](const auto& visit) {
     for (int64_t i = 0; i < std::ssize(tensors_); ++i) {
       for (const Piece& piece : tensors_[i]) {

@@ -30,6 +30,7 @@ class BucketUpdate final : public Update {
     return x.part(elements.first - bucket_.updated.first, {elements.count});
   }
 
+  bool is_bitwise_;
   const Bucket& bucket_;
   std::vector<Axis> shard_groups_;
   std::vector<std::span<const Piece>> tensors_;  // the pieces of each

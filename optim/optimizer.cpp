@@ -4,9 +4,11 @@
 
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
+#include <lockstep/distributed/passes/data_parallel.h>
 #include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>
 #include <lockstep/kernels/ops/shape/columns.h>
+#include <lockstep/kernels/ops/update/exact.h>
 #include <lockstep/kernels/ops/update/update.h>
 #include <lockstep/optim/bucket_update.h>
 #include <lockstep/optim/optimizer.h>
@@ -86,8 +88,10 @@ UpdateState Optimizer::resumed_state(const UpdateState& saved) const {
 void Optimizer::complete_gradients(Graph& graph) const {
   for (const Bucket& bucket : store_.buckets()) {
     const ModuleScope inside(graph, "the gradients from " + bucket.name);
-    for (const Axis& ranks : bucket.groups_where(Placement::Kind::partial))
-      sum_in_place({graph, gradients_.own(bucket)}, ranks);
+    for (const Axis& ranks : bucket.groups_where(Placement::Kind::partial)) {
+      const Tensor own(graph, gradients_.own(bucket));
+      gradients_.is_bitwise ? add_in_order(own, all_gather(own, ranks), Write::replace) : sum_in_place(own, ranks);
+    }
   }
 }
 
@@ -98,15 +102,28 @@ Tensor Optimizer::sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh
   const Tensor sums = zeros(graph, {DType::f32, {3}});
   if (totals) copy_into(sums.part(0, {2}), totals);
   for (const Bucket& bucket : store_.buckets()) {
-    if (bucket.owned.count == 0) continue;
+    if (bucket.owned.count == 0 || gradients_.is_bitwise) continue;
     record_into({sums.part(2, {1})}, Write::accumulate, SumSquares(),
                 {{graph, gradients_.part(bucket, bucket.owned)}});
   }
   sum_in_place(sums, mesh.everyone);
+  if (gradients_.is_bitwise) copy_into(sums.part(2, {1}), exact_sum_of_squares(graph, mesh));
   return sums;
 }
 
-void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& mesh) const {
+// Parameters and ranks' parts all start at whole blocks, so the blocks are the same on any layout.
+Tensor Optimizer::exact_sum_of_squares(Graph& graph, const Mesh& mesh) const {
+  Value words = graph.values[zeros(graph, {DType::f32, {BinSquares::kBins, 2}}).id()];
+  words.spec.dtype = DType::i32;
+  const Tensor bins(graph, graph.add_value(words));
+  for (const Bucket& bucket : store_.buckets()) {
+    if (bucket.owned.count > 0)
+      record_into({bins}, Write::accumulate, BinSquares(), {{graph, gradients_.part(bucket, bucket.owned)}});
+  }
+  return record(SumBins(), {all_gather(bins, mesh.everyone)})[0];
+}
+
+void Optimizer::record_update(Tensor learning_rate, Tensor limits, Tensor totals, const Mesh& mesh) const {
   Graph& graph = learning_rate.graph();
   complete_gradients(graph);
   const Tensor sums = sum_over_the_job(graph, totals, mesh);
@@ -119,7 +136,7 @@ void Optimizer::record_update(Tensor learning_rate, Tensor totals, const Mesh& m
       std::tie(rules.beta1, rules.beta2) = std::pair(group.method.adam->beta1, group.method.adam->beta2);
     record_into({{graph, group_states_[i]}}, Write::accumulate, DecideUpdate(rules),
                 {sums.part(0, {2}), sums.part(2, {1}),
-                 group.lr_factor == 1 ? learning_rate : learning_rate * group.lr_factor});
+                 group.lr_factor == 1 ? learning_rate : learning_rate * group.lr_factor, limits});
   }
   for (size_t i = 0; i < store_.buckets().size(); ++i) {
     if (store_.buckets()[i].group) update_bucket(graph, i);

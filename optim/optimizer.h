@@ -57,7 +57,7 @@ class Optimizer {
   /// Records the update of this rank's own parts, whose gradients have been summed over the data-parallel
   /// ranks. `totals` holds a replica's loss sum and target count on one of its ranks, and is absent on the
   /// others.
-  void record_update(Tensor learning_rate, Tensor totals, const Mesh& mesh) const;
+  void record_update(Tensor learning_rate, Tensor limits, Tensor totals, const Mesh& mesh) const;
 
   /// Records the exchange of the weights with their average. Doing it again undoes it.
   void record_swap(Graph& graph) const;
@@ -71,6 +71,7 @@ class Optimizer {
 
   void complete_gradients(Graph& graph) const;
   Tensor sum_over_the_job(Graph& graph, Tensor totals, const Mesh& mesh) const;
+  Tensor exact_sum_of_squares(Graph& graph, const Mesh& mesh) const;
   void update_bucket(Graph& graph, size_t index) const;
   /// Revises the weights and the FP32 state, which are `kept` in that order.
   void apply_method(Graph& graph, size_t index, std::vector<Tensor> kept) const;

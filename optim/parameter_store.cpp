@@ -35,6 +35,7 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
                                std::span<const std::optional<ParameterUse>> uses, const Options& options,
                                const Mesh& mesh, StateTable& states)
     : options_(options), places_(parameters.size()) {
+  const bool is_by_block = options.zero == 3 || options.is_bitwise;
   // A tied parameter is alone, so that both of its stages shard it alike.
   std::map<std::tuple<int, bool, Placement::Kind, size_t, int, std::optional<int>, bool>, std::vector<size_t>>
       alike;
@@ -42,7 +43,7 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
     if (!uses[i]) continue;
     const auto [chunk, block, gradient, is_tied, is_read] = *uses[i];
     const bool matrix = is_matrix(parameters[i]);
-    alike[{chunk, !matrix, gradient, is_tied ? i + 1 : 0, matrix && options.zero == 3 ? block : 0,
+    alike[{chunk, !matrix, gradient, is_tied ? i + 1 : 0, matrix && is_by_block ? block : 0,
            group_of(parameters[i], *uses[i]), parameters[i].leader().is_stack}]
         .push_back(i);
   }
@@ -52,7 +53,7 @@ ParameterStore::ParameterStore(std::span<const ParameterSpec> parameters,
     int64_t bytes = 0;
     for (size_t first = members.size(), end = first; first-- > 0;) {
       bytes += even_share(parameters[members[first]], mesh.tensor) * int64_t{sizeof(float)};
-      if (first > 0 && (bytes < options.bucket_bytes || options.zero == 3)) continue;
+      if (first > 0 && (bytes < options.bucket_bytes || is_by_block)) continue;
       add_bucket(std::span(members).subspan(first, end - first), parameters, *uses[members[first]], mesh);
       end = first;
       bytes = 0;
@@ -91,7 +92,7 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
   if (use.is_tied) bucket.gradients.push_back({mesh.pipeline_ends(), Placement::Kind::partial});
   if (options_.zero > 0 && bucket.has_matrices) bucket.zero_group = bucket.gradient_group;
 
-  bucket.elements = round_up(bucket.elements, kElementMultiple * bucket.zero_group.size());
+  bucket.elements = round_up(bucket.elements, kElementMultiple * (options_.is_bitwise ? bucket.gradient_group : bucket.zero_group).size());
   const auto share_among = [&](const Axis& ranks) {
     const Range units = ranks.share(bucket.elements / kElementMultiple);
     return Range{units.first * kElementMultiple, units.count * kElementMultiple};
@@ -113,7 +114,9 @@ std::vector<Piece> ParameterStore::pieces_in(size_t bucket, Range elements) cons
 }
 
 FlatBuffer ParameterStore::add_gradients(StateTable& states) const {
-  return add_buffer(states, "gradients", State::Use::gradients, DType::f32, options_.zero < 2);
+  FlatBuffer gradients = add_buffer(states, "gradients", State::Use::gradients, DType::f32, options_.zero < 2);
+  gradients.is_bitwise = options_.is_bitwise;
+  return gradients;
 }
 
 FlatBuffer ParameterStore::add_optimizer_state(StateTable& states, std::string name) const {

@@ -28,6 +28,7 @@ class ParameterStore {
     int zero = 0;
     int64_t bucket_bytes = 0;  ///< Of gradients. Under ZeRO 3 a bucket is a block instead.
     bool is_frozen = false;    ///< Then the working copy is the only one.
+    bool is_bitwise = false;   ///< Then buckets are those of ZeRO 3, whatever the stage.
   };
 
   struct Place {
@@ -39,6 +40,7 @@ class ParameterStore {
   ParameterStore(std::span<const ParameterSpec> parameters, std::span<const std::optional<ParameterUse>> uses,
                  const Options& options, const Mesh& mesh, StateTable& states);
 
+  bool is_bitwise() const { return options_.is_bitwise; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
   const std::optional<Place>& place_of(size_t parameter) const { return places_.at(parameter); }
 

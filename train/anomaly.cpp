@@ -53,10 +53,10 @@ AnomalyFinder::Extreme AnomalyFinder::scan(const Access& access, const TensorSpe
 }
 
 // The spare rows of experts hold garbage.
-TensorSpec AnomalyFinder::filled_part(const Instruction& instruction, const TensorSpec& sorted) const {
+TensorSpec filled_part(Executor& executor, const Instruction& instruction, const TensorSpec& sorted) {
   int32_t rows = 0;
   const size_t last_offset = instruction.signature.inputs[0].bytes() - sizeof(rows);
-  engine_.executor.read(engine_.executor.locate(instruction.inputs[0]) + last_offset, sizeof(rows), &rows);
+  executor.read(executor.locate(instruction.inputs[0]) + last_offset, sizeof(rows), &rows);
   return {sorted.dtype, {rows, sorted.columns()}};
 }
 
@@ -68,7 +68,7 @@ void AnomalyFinder::before(const Instruction& instruction) {
   for (size_t i = 0; i < instruction.inputs.size(); ++i) {
     const TensorSpec& spec = instruction.signature.inputs[i];
     inputs_.push_back(scan(instruction.inputs[i],
-                           op != nullptr && op->sorts_input(i) ? filled_part(instruction, spec) : spec));
+                           op != nullptr && op->sorts_input(i) ? filled_part(engine_.executor, instruction, spec) : spec));
   }
 }
 
@@ -78,7 +78,7 @@ void AnomalyFinder::after(const Instruction& instruction) {
   for (size_t i = 0; !finding_ && i < instruction.outputs.size(); ++i) {
     const TensorSpec& spec = instruction.signature.outputs[i];
     const Extreme found = scan(instruction.outputs[i],
-                               op != nullptr && op->sorts_outputs() ? filled_part(instruction, spec) : spec);
+                               op != nullptr && op->sorts_outputs() ? filled_part(engine_.executor, instruction, spec) : spec);
     if (std::isfinite(found.value)) continue;
     finding_ = describe_finding(instruction, i, found);
     found_in_collective_ = instruction.stream == Stream::communication;

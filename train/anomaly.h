@@ -8,6 +8,9 @@
 
 namespace lockstep {
 
+/// For a SortedRowsOp that has just run: the rows that are in use of one of its sorted operands.
+TensorSpec filled_part(Executor& executor, const Instruction& instruction, const TensorSpec& sorted);
+
 /// Reads the operands of every instruction of one step, to find the first whose result is not finite.
 class AnomalyFinder final : public Inspector {
  public:
@@ -27,7 +30,6 @@ class AnomalyFinder final : public Inspector {
     int64_t index = 0;
   };
 
-  TensorSpec filled_part(const Instruction& instruction, const TensorSpec& sorted) const;
   Extreme scan(const Access& access, const TensorSpec& spec);
   std::string describe_input(const Instruction& instruction, size_t input) const;
   Error describe_finding(const Instruction& instruction, size_t output, Extreme found) const;

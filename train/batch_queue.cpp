@@ -33,10 +33,8 @@ void BatchQueue::make_room(Buffers& buffers, std::span<const Pass> passes) {
   buffers.predictions.reserve(executor_.device(), buffers.starts.back().predictions);
 }
 
-void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector) {
-  expect(!full(), "a buffer is free");
+void BatchQueue::queue_passes(Buffers& buffers, const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector) {
   Device& device = executor_.device();
-  Buffers& buffers = buffers_[submitted_++ % buffers_.size()];
   make_room(buffers, batch.share.passes);
   const auto image_of = [&](size_t pass) { return buffers.inputs.memory.get() + buffers.starts[pass].input; };
   work_.clear();
@@ -45,6 +43,7 @@ void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header
         {pass.size, routine_.inputs[pass.size].pack(batch, pass, header, image_of(work_.size()))});
 
   routine_.list_calls(work_, calls_);
+  if (routine_.update) calls_.pop_back();
   for (const Call& call : calls_) {
     if (call.takes_input) {
       const StateRef& input = routine_.inputs[work_[call.micro_batch].size].whole();
@@ -58,6 +57,19 @@ void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header
     }
   }
   executor_.join_transfers();
+}
+
+void BatchQueue::run_passes(const HostBatch& batch, const MicroBatch::Header& header, Inspector& inspector) {
+  expect(empty(), "no batch is under way");
+  queue_passes(buffers_[0], batch, header, &inspector);
+}
+
+void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector) {
+  expect(!full(), "a buffer is free");
+  Device& device = executor_.device();
+  Buffers& buffers = buffers_[submitted_++ % buffers_.size()];
+  queue_passes(buffers, batch, header, inspector);
+  if (routine_.update) inspector != nullptr ? executor_.run(*routine_.update, *inspector) : executor_.run(*routine_.update);
   device.copy(buffers.result.get(), executor_.address_of(result_), result_.spec.bytes());
   if (const StateRef& sums = routine_.side_sums; sums.spec.bytes() > 0)
     device.copy(buffers.result.get() + result_.spec.bytes(), executor_.address_of(sums), sums.spec.bytes());

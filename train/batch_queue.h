@@ -25,6 +25,9 @@ class BatchQueue {
   /// Queues the routine on `batch`. The queue must not be full. With an inspector, it runs to its end.
   void submit(const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector = nullptr);
 
+  /// Runs a step to the end of its passes, without the update. The queue must be empty, and stays so.
+  void run_passes(const HostBatch& batch, const MicroBatch::Header& header, Inspector& inspector);
+
   /// Waits for the oldest batch and returns the result state as it was just after it.
   template <class Result>
   Result take() {
@@ -60,6 +63,7 @@ class BatchQueue {
     Event done;
   };
 
+  void queue_passes(Buffers& buffers, const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector);
   void make_room(Buffers& buffers, std::span<const Pass> passes);
   const Buffers& await_oldest();
 

@@ -37,12 +37,11 @@ Evaluator::Sums Evaluator::run_on(const MixedSource& samples, Consensus& consens
     if (queue_.full()) add_oldest();
     const HostBatch* batch = consensus.next_batch(loader);
     if (batch == nullptr) break;
-    if (engine_.program.mesh().context.index == 0) own.samples += std::ssize(batch->rows);
     queue_.submit(*batch, {});
   }
   while (!queue_.empty()) add_oldest();
   const std::vector<Sums> all = engine_.world.all_gather_values(engine_.program.reports_totals() ? own : Sums());
-  return std::accumulate(all.begin(), all.end(), Sums());
+  return std::accumulate(all.begin(), all.end(), Sums{.samples = samples.samples});
 }
 
 std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
@@ -65,7 +64,7 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
   if (all.targets == 0) warn("every target in data.eval is masked, so it has no loss");
   for (auto& [name, sum] : side_terms) {
     const std::vector<double> sums =
-        engine_.world.all_gather_values(engine_.program.mesh().tensor.index == 0 ? sum : 0);
+        engine_.world.all_gather_values(engine_.program.reports_side_terms() ? sum : 0);
     sum = std::accumulate(sums.begin(), sums.end(), 0.0) / all.targets;
   }
   const bool is_language = experiment.has_perplexity;

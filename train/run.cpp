@@ -4,6 +4,7 @@
 #include <lockstep/experiment/hugging_face/adapter_import.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
+#include <lockstep/train/branch.h>
 #include <lockstep/train/checkpoint/fingerprint.h>
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/connect.h>
@@ -51,14 +52,18 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
   const bool had_finished = world_.holds_on_first(has_finished(config.output));
   if (!had_finished) claim_folder();
   const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
-  open_experiment(std::move(config), Purpose::train, Experiment::Data::open, checkpoint);
+  std::optional<Checkpoint> trunk;
+  if (!checkpoint && config.train.from) trunk = open_trunk(config, world_);
+  const std::optional<Checkpoint>& source = trunk ? trunk : checkpoint;
+  open_experiment(std::move(config), Purpose::train, Experiment::Data::open, source);
   RunIdentity identity = RunIdentity::of(*experiment_, world_.team());
   require_same_on_all_ranks(world_, identity.describe());
   if (world_.is_first()) identity.contents = contents_of(*experiment_);
   const std::vector<std::string> changes =
       checkpoint ? adopt_checkpoint(*checkpoint, *experiment_, identity) : std::vector<std::string>();
-  ModelMetadata metadata = world_.is_first() ? metadata_for(*experiment_, checkpoint) : ModelMetadata();
-  metadata.frozen_fingerprint = check_frozen_weights(*experiment_, checkpoint, world_);
+  if (trunk) adopt_trunk(*trunk, *experiment_, identity);
+  ModelMetadata metadata = world_.is_first() ? metadata_for(*experiment_, source) : ModelMetadata();
+  metadata.frozen_fingerprint = check_frozen_weights(*experiment_, source, world_);
   if (checkpoint && checkpoint->manifest.train_state.step == experiment_->steps) {
     refuse_idle_changes(changes, folder_->path());
     if (had_finished && world_.holds_on_first(exists(folder_->model() / "config.json"))) {
@@ -71,23 +76,59 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
   if (checkpoint) identity.contents.merge(ContentHashes(checkpoint->manifest.identity.contents));
 
   const auto recorded =
-      checkpoint ? checkpoint->manifest.identity.find("train.micro_batch_size") : std::nullopt;
+      source ? source->manifest.identity.find("train.micro_batch_size") : std::nullopt;
   open_engine(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
-  const TrainState start = load_state(*engine_, checkpoint);
   checkpoints_.emplace(*engine_, *folder_, identity.with_config(experiment_->config), std::move(metadata),
                        watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
-  trainer_.emplace(*engine_, start, checkpoint.has_value(), *folder_, *checkpoints_,
-                   consensus_.emplace(world_, triggers, layout_.parallel.pipeline));
-  if (checkpoint && checkpoint->manifest.identity.eval_data != identity.eval_data)
-    trainer_->forget_best_loss();
+  consensus_.emplace(world_, triggers, layout_.parallel.pipeline);
+  const bool has_rolled_back = world_.is_first() && checkpoint && exists(folder_->rollbacks());
+  rollbacks_ = Rollbacks::parse(world_.broadcast(has_rolled_back ? std::string(MappedFile(folder_->rollbacks()).text()) : ""));
+  start_from(source, /*is_own=*/!trunk, identity.eval_data);
+  introduce(*engine_, source);
+  is_training_ = true;
+  while (true) {
+    try {
+      return trainer_->run();
+    } catch (const SpikeFound& spike) {
+      start_from(roll_back(spike.step), /*is_own=*/true, identity.eval_data);
+    }
+  }
+}
+
+void Run::start_from(const std::optional<Checkpoint>& checkpoint, bool is_own, uint32_t eval_data) {
+  const TrainState start = load_state(*engine_, checkpoint);
+  trainer_.emplace(*engine_, start, checkpoint && is_own, *folder_, *checkpoints_, *consensus_, rollbacks_.dropped);
+  if (checkpoint && checkpoint->manifest.identity.eval_data != eval_data) trainer_->forget_best_loss();
 
   world_.barrier();  // an earlier job's files stay as they are until every rank is ready
-  if (checkpoint && world_.is_first()) set_aside(checkpoint->damaged_steps);
+  if (checkpoint && is_own && world_.is_first()) set_aside(checkpoint->damaged_steps);
   folder_->begin(to_yaml(experiment_->config.settings), checkpoint ? std::optional(start) : std::nullopt);
-  introduce(*engine_, checkpoint);
-  is_training_ = true;
-  return trainer_->run();
+  if (!world_.is_first() || (checkpoint && is_own)) return;
+  std::filesystem::remove(folder_->rollbacks());
+  std::filesystem::remove(folder_->trunk());
+  if (checkpoint) write_file_atomically(folder_->trunk(), std::filesystem::absolute(checkpoint->path / "").parent_path().native());
+}
+
+// The checkpoints go aside before the decision is written. A job that is killed between the two meets the spike again.
+Checkpoint Run::roll_back(int64_t spike) {
+  engine_->executor.drain();
+  checkpoints_->finish();
+  const int64_t most = experiment_->config.faults.max_rollbacks;
+  if (std::ssize(rollbacks_.dropped.ranges) >= most) {
+    fail(Category::numerical, "step {} is a spike, and the run has already rolled back {} times\n"
+         "Lower optimizer.lr in a branch, or raise faults.max_rollbacks.", spike, most);
+  }
+  if (world_.is_first()) {
+    const CheckpointStore& store = folder_->checkpoints();
+    const Range steps = rollbacks_.add(spike, store.steps().back() + 1);
+    store.supersede_after(steps.first - 1);
+    write_file_atomically(folder_->rollbacks(), rollbacks_.to_json());
+    notice(fmt::format("the run rolls back to step {}, and will skip {}", store.steps().front(),
+                       steps.count == 1 ? fmt::format("step {}", spike) : fmt::format("steps {}-{}", steps.first, spike)));
+  }
+  rollbacks_ = Rollbacks::parse(world_.broadcast(rollbacks_.to_json()));
+  return find_checkpoint(folder_->checkpoints(), world_).value();
 }
 
 Evaluation Run::evaluate(Config config) {
@@ -118,7 +159,7 @@ bool Run::can_recover_from(const Error& error) const {
   // A GPU that worked until now may work again.
   if (error.category == Category::device) return is_training_ || error.recoverable;
   if (error.category == Category::memory)
-    return program_ && program_->step() &&
+    return program_ && program_->step() && !layout_.is_bitwise &&
            program_->step()->split.micro_rows() > least_micro_batch(*experiment_, layout_);
   return error.recoverable;
 }
@@ -147,8 +188,10 @@ void Run::open_experiment(Config config, Purpose purpose, Experiment::Data data,
                           const std::optional<std::filesystem::path>& model) {
   activity::begin("opening the model and the data");
   layout_ = Layout::of(config, world_.size());
-  if (purpose == Purpose::predict)
-    layout_.parallel.context = 1;  // each sample's result is made on one replica
+  if (purpose == Purpose::predict) {  // each sample's result is made on one replica
+    layout_.parallel.context = 1;
+    layout_.is_bitwise = false;
+  }
   refuse_split_tensor_group(config, layout_.mesh(world_.rank()).tensor.group, world_);
   std::optional<ModelRecord> trained;
   if (checkpoint) trained = adopt_model(*checkpoint, config, purpose);

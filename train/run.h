@@ -7,6 +7,7 @@
 #include <lockstep/train/checkpoint/reader.h>
 #include <lockstep/train/predictor.h>
 #include <lockstep/train/run/lock.h>
+#include <lockstep/train/run/rollbacks.h>
 #include <lockstep/train/trainer.h>
 #include <lockstep/train/weights.h>
 
@@ -50,6 +51,9 @@ class Run {
   bool can_recover_from(const Error& error) const;
 
  private:
+  /// `is_own` if the checkpoint is this run's, and not its trunk's.
+  void start_from(const std::optional<Checkpoint>& checkpoint, bool is_own, uint32_t eval_data);
+  Checkpoint roll_back(int64_t spike);
   void claim_folder();
   void claim_finished_folder(const std::optional<Checkpoint>& checkpoint);
   void open_experiment(Config config, Purpose purpose, Experiment::Data data,
@@ -64,6 +68,7 @@ class Run {
   bool is_training_ = false;
   std::optional<RunLock> lock_;
   std::shared_ptr<RunFolder> folder_;
+  Rollbacks rollbacks_;
   Layout layout_;
   std::optional<Experiment> experiment_;
   Backend backend_;

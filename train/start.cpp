@@ -43,6 +43,21 @@ void check_rate_after_decay(const Experiment& experiment, const std::string& len
                           is_cycle ? "" : ", or schedule.min_lr to go on at that rate"));
 }
 
+void check_steps_that_are_past(const Checkpoint& checkpoint, const Config& config) {
+  const RunIdentity& saved = checkpoint.manifest.identity;
+  const TrainState& reached = checkpoint.manifest.train_state;
+  const Settings train = config.settings.section("train");
+  const StepSet skipped = StepSet::parse(saved.find("train.skip_steps").value_or("")).value_or(StepSet());
+  const Range past{reached.branch_step + 1, reached.step - reached.branch_step};
+  if (const auto step = config.train.skip_steps.first_difference(skipped, past)) {
+    train.refuse("skip_steps", fmt::format("the run has already {} step {}. `lockstep rewind {} --before {}` takes it back",
+                                           skipped.contains(*step) ? "skipped" : "taken", *step, config.output.string(), *step));
+  }
+  const std::optional<std::string> size = saved.find("train.micro_batch_size");
+  if (config.train.bitwise && saved.find("train.bitwise") == "true" && size != std::to_string(*config.train.micro_batch_size))
+    train.refuse("micro_batch_size", fmt::format("the bits of this bitwise run depend on it, and it was {}", size.value_or("unset")));
+}
+
 }  // namespace
 
 void adopt_precision(const Checkpoint& checkpoint, Config& config) {
@@ -54,6 +69,14 @@ void adopt_precision_of_run(Config& config) {
   const bool has_results = run.checkpoints().holds_any() || has_finished(run.path());
   if (config.precision_is_open && has_results && exists(run.config()))
     take_precision(load_yaml(run.config(), {}).find<std::string>("precision"), config);
+}
+
+// An earlier job's last batch may have been short.
+void count_steps_from(const TrainState& reached, Experiment& experiment) {
+  const TrainConfig& train = experiment.config.train;
+  if (!train.epochs) return;
+  if (!reached.origin.sources.empty()) experiment.end_position += reached.origin.position - reached.origin.sources[0].taken;
+  experiment.steps = reached.step + ceil_div(experiment.end_position - reached.position, train.batch_size);
 }
 
 std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment,
@@ -70,15 +93,12 @@ std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experime
   std::vector<std::string> changes =
       check_same_run(saved, now, config.settings.notes(), checkpoint.path.string());
 
+  check_steps_that_are_past(checkpoint, config);
+  count_steps_from(reached, experiment);
   const std::string length = config.train.steps ? "steps" : "epochs";
   if (config.train.steps ? *config.train.steps < reached.step : experiment.end_position < reached.position)
     config.settings.section("train").refuse(length,
                                             fmt::format("{} is already past that", checkpoint.path.string()));
-  // The earlier job's last batch may have been short.
-  if (config.train.epochs) {
-    experiment.steps =
-        reached.step + ceil_div(experiment.end_position - reached.position, config.train.batch_size);
-  }
   if (saved.find("train." + length) != now.find("train." + length) && experiment.steps > reached.step)
     check_rate_after_decay(experiment, length);
   return changes;

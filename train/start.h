@@ -14,6 +14,9 @@ void adopt_precision(const Checkpoint& checkpoint, Config& config);
 /// The same for the run in `config.output`, if it has results, where no checkpoint is open.
 void adopt_precision_of_run(Config& config);
 
+/// For a run whose length is in epochs: works out its last step, and where its data ends.
+void count_steps_from(const TrainState& reached, Experiment& experiment);
+
 /// Takes over what an earlier job settled and the config leaves open, and refuses a checkpoint of another
 /// run. It comes before the program is built. Returns the changes that alter the steps to come.
 std::vector<std::string> adopt_checkpoint(const Checkpoint& checkpoint, Experiment& experiment,

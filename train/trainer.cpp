@@ -16,7 +16,7 @@ bool is_multiple(int64_t step, int64_t interval) {
 }  // namespace
 
 Trainer::Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFolder& folder,
-                 CheckpointWriter& checkpoints, Consensus& consensus)
+                 CheckpointWriter& checkpoints, Consensus& consensus, StepSet dropped)
     : engine_(engine),
       experiment_(engine.experiment),
       config_(experiment_.config),
@@ -24,6 +24,7 @@ Trainer::Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFold
       checkpoints_(checkpoints),
       consensus_(consensus),
       queue_(engine.executor, *engine.program.step(), engine.program.optimizer()->state()),
+      dropped_(std::move(dropped)),
       progress_(experiment_.steps),
       profiler_(engine, start.step + 1),
       flops_(engine),
@@ -32,13 +33,17 @@ Trainer::Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFold
       saved_step_(is_saved ? start.step : -1),
       has_just_resumed_(is_saved) {
   if (engine.program.evaluation()) evaluator_.emplace(engine);
+  if (config_.faults.audit_every > 0) auditor_.emplace(engine);
   if (start.eval_loss) follow_evaluation();
 }
 
 std::optional<StopReason> Trainer::run() {
   Loader loader = loader_from(reached_.position);
+  // A branch then no longer needs its trunk, and a rollback has somewhere to go.
+  if (reached_.step > 0 || config_.faults.on_spike == OnSpike::rollback) save();
   if (evaluation_is_due(reached_.step) && !reached_.eval_loss) {  // a stop cut it short
     evaluate();
+    checkpoints_.finish();
     checkpoints_.record_evaluation(reached_);
   }
 
@@ -91,6 +96,7 @@ Loader Trainer::loader_from(int64_t position) const {
   options.shuffle = config_.data.shuffle;
   options.augments = true;
   options.start = position;
+  options.origin = reached_.origin;
   options.end = experiment_.end_position;
   return {*experiment_.train_data, options};
 }
@@ -122,7 +128,12 @@ void Trainer::take_step(int64_t step, const HostBatch& batch) {
     finish_all_steps();
     const bool overflow_was_cured =
         reached_.update.loss_scale < loss_scale && reached_.update.skipped_in_a_row == 0;
-    if (!overflow_was_cured) finder.raise_first();
+    if (!overflow_was_cured && !is_dropped(step)) finder.raise_first();
+  } else if (auditor_ && is_multiple(step, config_.faults.audit_every)) {
+    finish_all_steps();
+    checkpoints_.finish();
+    auditor_->submit_twice(queue_, batch, header_of(step));
+    finish_all_steps();
   } else {
     submit(step, batch, nullptr);
     if (queue_.is_far_enough_ahead()) finish_oldest_step();
@@ -145,12 +156,20 @@ void Trainer::take_step(int64_t step, const HostBatch& batch) {
   }
 }
 
-void Trainer::submit(int64_t step, const HostBatch& batch, Inspector* inspector) {
+MicroBatch::Header Trainer::header_of(int64_t step) const {
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
                                  static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step)};
+  MicroBatch::Header header{counters, static_cast<float>(rate_of(step))};
+  const bool is_short = step == experiment_.steps && config_.train.epochs;  // and so may be noisier
+  if (config_.faults.on_spike == OnSpike::skip && !is_short) header.limits = reached_.spikes.limits_for(step);
+  if (is_dropped(step)) header.limits.loss = -HUGE_VALF;
+  return header;
+}
+
+void Trainer::submit(int64_t step, const HostBatch& batch, Inspector* inspector) {
   note(profiler_.timeline(), HostTask::queueing);
   engine_.executor.time_on(profiler_.timeline());
-  queue_.submit(batch, {counters, static_cast<float>(rate_of(step))}, inspector);
+  queue_.submit(batch, header_of(step), inspector);
   engine_.executor.time_on(nullptr);
 }
 
@@ -158,8 +177,13 @@ void Trainer::finish_oldest_step() {
   note(profiler_.timeline(), HostTask::awaiting);
   const TrainState before = reached_;
   const int64_t samples = std::min(config_.train.batch_size, experiment_.end_position - before.position);
-  reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>(), std::nullopt, plateau_};
+  reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>(), std::nullopt, plateau_,
+              /*is_interim=*/false, before.spikes, before.origin, before.branch_step};
   const UpdateState& update = reached_.update;
+  const bool is_telling = std::isfinite(update.loss) && std::isfinite(update.gradient_norm) && update.targets > 0 &&
+                          !is_dropped(reached_.step) && !(reached_.step == experiment_.steps && config_.train.epochs);
+  const bool is_spike = is_telling && before.spikes.limits_for(reached_.step).are_passed_by(update.loss, update.gradient_norm);
+  if (is_telling) reached_.spikes.add({reached_.step, update.loss, update.gradient_norm, is_spike});
 
   note(profiler_.timeline(), HostTask::reporting);
   activity::begin("writing metrics");
@@ -180,6 +204,7 @@ void Trainer::finish_oldest_step() {
                       .usage = begun_.front().usage,
                       .checkpoint_stall = std::exchange(checkpoint_stall_, std::nullopt)};
   begun_.pop();
+  metrics.is_spike = is_spike;
   const SideTerms& side_terms = engine_.program.step()->side_terms;
   side_terms.add_named(queue_.side_words(), metrics.side_terms);
   for (auto& [name, sum] : metrics.side_terms) sum = update.targets > 0 ? sum / update.targets : 0;
@@ -194,6 +219,7 @@ void Trainer::finish_oldest_step() {
   folder_.add_metrics(reached_.step, to_json(metrics));
   progress_.show(metrics);
 
+  if (is_spike) report_spike(before, samples);
   if (update.halted != 0) explain_halt(reached_.step, before.position);
   if (update.skipped_in_a_row > before.update.skipped_in_a_row && !config_.faults.detect_anomaly) {
     warn(fmt::format("step {} is skipped: its {} is not finite", reached_.step,
@@ -201,6 +227,23 @@ void Trainer::finish_oldest_step() {
   } else if (update.targets == 0 && !std::exchange(warned_of_empty_batch_, true)) {
     warn(fmt::format("every target of step {} is masked; such steps change nothing", reached_.step));
   }
+}
+
+void Trainer::report_spike(const TrainState& before, int64_t samples) const {
+  constexpr int64_t kMostNamed = 32;
+  const std::vector<MixedSource>& sources = experiment_.train_data->sources();
+  const MixtureOrder order(sources, config_.seed, config_.data.shuffle, before.origin);
+  std::string names;
+  for (int64_t i = 0; i < std::min(samples, kMostNamed); ++i) {
+    const int64_t sample = order.sample_at(before.position + i);
+    const MixedSource& source = *(std::ranges::upper_bound(sources, sample, {}, &MixedSource::first) - 1);
+    names += fmt::format("{}{}{}{}", i > 0 ? ", " : "", sample - source.first, source.name.empty() ? "" : " of ", source.name);
+  }
+  const SpikeDetector::Entry& last = before.spikes.recent.back();
+  warn(fmt::format("step {} is a spike{}: its loss is {:.4g} and its gradient norm {:.3g}, after {:.4g} and {:.3g}\nIts samples are {}{}",
+                   reached_.step, reached_.update.skip != 0 ? ", and is skipped" : "", reached_.update.loss, reached_.update.gradient_norm,
+                   last.loss, last.gradient_norm, names, samples > kMostNamed ? fmt::format(" and {} more", samples - kMostNamed) : ""));
+  if (config_.faults.on_spike == OnSpike::rollback) throw SpikeFound(reached_.step);
 }
 
 void Trainer::finish_all_steps() {
@@ -250,6 +293,7 @@ void Trainer::save() {
   if (std::exchange(saved_step_, reached_.step) == reached_.step) return;
   note(profiler_.timeline(), HostTask::saving);
   const Clock::time_point start = Clock::now();
+  if (auditor_) auditor_->compare_replicas(/*has_gathered_weights=*/false);
   checkpoints_.save(reached_);
   saved_at_ = Clock::now();
   checkpoint_stall_ = Seconds(saved_at_ - start).count();

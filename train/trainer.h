@@ -4,6 +4,7 @@
 #include <optional>
 #include <queue>
 
+#include <lockstep/train/audit.h>
 #include <lockstep/train/evaluator.h>
 #include <lockstep/train/model_flops.h>
 #include <lockstep/train/profile/profiler.h>
@@ -12,12 +13,19 @@
 
 namespace lockstep {
 
+/// What all ranks throw at once under `faults.on_spike: rollback`. The device may still be at work.
+struct SpikeFound : std::exception {
+  explicit SpikeFound(int64_t step) : step(step) {}
+
+  int64_t step;
+};
+
 /// The training loop. Every rank runs one, and all take the same decisions from the same numbers.
 class Trainer {
  public:
-  /// The engine holds the state of `start`, which `is_saved` if it came from a checkpoint.
+  /// The engine holds the state of `start`, which `is_saved` if it came from a checkpoint of this run.
   Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFolder& folder,
-          CheckpointWriter& checkpoints, Consensus& consensus);
+          CheckpointWriter& checkpoints, Consensus& consensus, StepSet dropped = {});
 
   /// For a plateau schedule whose evaluation data has changed.
   void forget_best_loss() { plateau_ = {.cooldown_left = plateau_.cooldown_left, .cuts = plateau_.cuts}; }
@@ -34,6 +42,9 @@ class Trainer {
   Loader loader_from(int64_t position) const;
   const HostBatch* begin_step(int64_t step, Loader& loader);
   void take_step(int64_t step, const HostBatch& batch);
+  bool is_dropped(int64_t step) const { return config_.train.skip_steps.contains(step) || dropped_.contains(step); }
+  MicroBatch::Header header_of(int64_t step) const;
+  void report_spike(const TrainState& before, int64_t samples) const;
   void submit(int64_t step, const HostBatch& batch, Inspector* inspector);
   void finish_oldest_step();
   void finish_all_steps();
@@ -52,6 +63,8 @@ class Trainer {
   Consensus& consensus_;
   BatchQueue queue_;
   std::optional<Evaluator> evaluator_;
+  std::optional<Auditor> auditor_;
+  StepSet dropped_;  // by rollbacks
   Progress progress_;
   Profiler profiler_;
   ModelFlops flops_;

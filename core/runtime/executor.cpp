@@ -81,9 +81,9 @@ std::function<void()> Executor::prepare(const Instruction& instruction) {
   return [this, &instruction, kernel = device_.compile(*instruction.op, instruction.signature),
           inputs = std::vector<const void*>(instruction.inputs.size()),
           outputs = std::vector<void*>(instruction.outputs.size())]() mutable {
-    const auto pointer_to = [&](const Access& access) { return arena_.get() + locate(access); };
-    std::ranges::transform(instruction.inputs, inputs.begin(), pointer_to);
-    std::ranges::transform(instruction.outputs, outputs.begin(), pointer_to);
+    const auto pointer = [this](const Access& access) { return pointer_to(access); };
+    std::ranges::transform(instruction.inputs, inputs.begin(), pointer);
+    std::ranges::transform(instruction.outputs, outputs.begin(), pointer);
     kernel({inputs, outputs, {pointer_to(instruction.workspace), instruction.workspace.bytes}});
   };
 }

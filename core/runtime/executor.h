@@ -39,6 +39,8 @@ class Executor {
     return access.address + slot_ * program_.slot_stride(access.storage);
   }
 
+  std::byte* pointer_to(const Access& access) const { return pointer_at(locate(access)); }
+
   /// Queues a section. An error leaves with the name of the instruction that raised it.
   void run(const Call& call);
 

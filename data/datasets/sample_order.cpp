@@ -79,11 +79,12 @@ std::vector<int64_t> shares_of(std::span<const double> weights) {
   return shares;
 }
 
-MixtureOrder::MixtureOrder(std::span<const MixedSource> sources, uint64_t seed, bool shuffle)
-    : shares_before_{0} {
+MixtureOrder::MixtureOrder(std::span<const MixedSource> sources, uint64_t seed, bool shuffle, OrderOrigin origin)
+    : origin_(std::move(origin)), shares_before_{0} {
   expect(!sources.empty(), "there is a source");
+  while (origin_.sources.size() < sources.size()) origin_.sources.push_back({.lane = std::ssize(origin_.sources)});
   for (const MixedSource& source : sources) {
-    orders_.emplace_back(source.samples, seed + orders_.size() * kSeedStep, shuffle);
+    orders_.emplace_back(source.samples, seed + static_cast<uint64_t>(origin_.sources[orders_.size()].lane) * kSeedStep, shuffle);
     first_samples_.push_back(source.first);
     shares_before_.push_back(shares_before_.back() + source.share);
   }
@@ -92,6 +93,7 @@ MixtureOrder::MixtureOrder(std::span<const MixedSource> sources, uint64_t seed, 
 // The first half of the sources gets a position whenever its rounded part of all positions so far goes up.
 // Each half then deals out its own positions in the same way.
 int64_t MixtureOrder::sample_at(int64_t position) const {
+  position -= origin_.position;
   size_t first = 0;
   for (size_t end = orders_.size(); end - first > 1;) {
     const size_t middle = std::midpoint(first, end);
@@ -106,7 +108,24 @@ int64_t MixtureOrder::sample_at(int64_t position) const {
       position -= taken;
     }
   }
-  return first_samples_[first] + orders_[first].sample_at(position);
+  return first_samples_[first] + orders_[first].sample_at(origin_.sources[first].taken + position);
+}
+
+OrderOrigin MixtureOrder::state_at(int64_t position) const {
+  OrderOrigin state{position, origin_.sources};
+  count_taken(0, orders_.size(), position - origin_.position, state);
+  return state;
+}
+
+void MixtureOrder::count_taken(size_t first, size_t end, int64_t positions, OrderOrigin& state) const {
+  if (end - first == 1) {
+    state.sources[first].taken += positions;
+    return;
+  }
+  const size_t middle = std::midpoint(first, end);
+  const int64_t taken = rounded_part(positions, shares_before_[middle] - shares_before_[first], shares_before_[end] - shares_before_[first]);
+  count_taken(first, middle, taken, state);
+  count_taken(middle, end, positions - taken, state);
 }
 
 }  // namespace lockstep

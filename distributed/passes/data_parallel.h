@@ -18,8 +18,17 @@ struct Accumulation {
 ///  - A bucket that `gradients` holds whole adds up over the micro-batches, and is summed after the last: all
 ///    of it, or under ZeRO 1 each rank's own part.
 ///  - Under ZeRO 2 and 3 the whole is a temporary. Every micro-batch sums it, and keeps this rank's part.
+///  - So it is for bitwise gradients, but that each rank receives its part of every replica's micro-batch, and
+///    adds those in order. What is to be held whole is gathered after the last.
 Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
                        Accumulation accumulation);
+
+/// Adds the parts of a stack to `sum` one after another, or to zero.
+void add_in_order(Tensor sum, Tensor stack, Write write);
+
+/// A pass that is to `accumulate_into` as bitwise gradients are to others: every copy into `totals` becomes the
+/// sum of all replicas' values, in order.
+Graph total_in_order(Graph graph, const StateRef& totals, const Axis& replicas, Accumulation accumulation);
 
 /// A pass for a graph that reads the wholes of `weights`, and has no dead nodes. It gathers
 /// each sharded bucket while the block before the one that needs it runs.

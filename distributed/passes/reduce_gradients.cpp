@@ -3,6 +3,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/distributed/passes/data_parallel.h>
+#include <lockstep/kernels/ops/update/exact.h>
 
 namespace lockstep {
 namespace {
@@ -24,6 +25,24 @@ void zero_the_gaps(Tensor whole, Writes writes) {
 
 }  // namespace
 
+void add_in_order(Tensor sum, Tensor stack, Write write) {
+  if (write == Write::replace) fill_with_zeros(sum);
+  record_into({sum}, Write::accumulate, AddInOrder(), {stack});
+}
+
+Graph total_in_order(Graph graph, const StateRef& totals, const Axis& replicas, Accumulation accumulation) {
+  for (const Node& node : std::exchange(graph.nodes, {})) {
+    if (node.outputs.empty() || graph.values[node.outputs[0]].storage != Storage{true, totals.state}) {
+      graph.nodes.push_back(node);
+      continue;
+    }
+    const OriginScope like(graph, node.origin);
+    add_in_order({graph, node.outputs[0]}, all_gather({graph, node.inputs[0]}, replicas),
+                 accumulation.is_first ? Write::replace : Write::accumulate);
+  }
+  return graph;
+}
+
 Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
                        Accumulation accumulation) {
   const std::vector<ValueId> wholes = gradients.wholes(graph, buckets);
@@ -44,27 +63,35 @@ Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatB
   // Taking a part waits for its sum, so it is put off until the next bucket sets out. Two are alive at a
   // time.
   std::optional<size_t> travelling;
+  Tensor of_all_replicas;
+  const Write write = accumulation.is_first ? Write::replace : Write::accumulate;
   const auto take_part = [&] {
     if (!travelling) return;
     const Bucket& bucket = buckets[*travelling];
     const ModuleScope inside(graph, "the gradients from " + bucket.name);
-    copy_into({graph, gradients.own(bucket)},
-              Tensor(graph, wholes[*travelling]).part(bucket.updated.first, {bucket.updated.count}),
-              accumulation.is_first ? Write::replace : Write::accumulate);
+    if (!gradients.is_bitwise) {
+      return copy_into({graph, gradients.own(bucket)},
+              Tensor(graph, wholes[*travelling]).part(bucket.updated.first, {bucket.updated.count}), write);
+    }
+    add_in_order({graph, gradients.part(bucket, bucket.gradient_group.share(bucket.elements))}, of_all_replicas, write);
+    if (accumulation.is_last && !bucket.is_sharded()) all_gather_in_place({graph, gradients.own(bucket)}, bucket.gradient_group);
   };
 
   const auto reduce = [&](size_t i) {
     const Tensor whole(graph, wholes[i]);
     const ModuleScope inside(graph, "the gradients from " + buckets[i].name);
-    if (!gradients.has_whole(buckets[i])) {
+    if (!gradients.has_whole(buckets[i]) || gradients.is_bitwise) {
       take_part();
       travelling = i;
       zero_the_gaps(whole, writes[i]);
     } else if (!accumulation.is_last || buckets[i].gradient_group.size() == 1) {
       return;
     }
-    buckets[i].is_sharded() ? reduce_scatter_in_place(whole, buckets[i].zero_group)
-                            : sum_in_place(whole, buckets[i].gradient_group);
+    if (const Axis& replicas = buckets[i].gradient_group; gradients.is_bitwise) {
+      of_all_replicas = all_to_all(whole.part(0, {replicas.size(), buckets[i].elements / replicas.size()}), replicas);
+    } else {
+      buckets[i].is_sharded() ? reduce_scatter_in_place(whole, buckets[i].zero_group) : sum_in_place(whole, replicas);
+    }
     graph.nodes.back().is_pinned = true;
   };
 

@@ -86,6 +86,10 @@ StateRef MicroBatch::target_count() const {
   return {whole_.state, offsetof(Header, targets), {DType::f32, {1}}};
 }
 
+StateRef MicroBatch::limits() const {
+  return {whole_.state, offsetof(Header, limits), {DType::f32, {2}}};
+}
+
 int32_t MicroBatch::pack(const HostBatch& batch, const Pass& pass, Header header, std::byte* image) const {
   const SampleFormat& format = options_.format;
   const std::span rows = std::span(batch.rows).subspan(pass.first, pass.rows);

@@ -2,6 +2,7 @@
 
 #include <lockstep/core/graph/graph.h>
 #include <lockstep/experiment/batch/batch_split.h>
+#include <lockstep/kernels/ops/update/update_math.h>
 #include <lockstep/nn/recording.h>
 
 namespace lockstep {
@@ -14,6 +15,7 @@ class MicroBatch {
     DropoutCounters dropout;
     float learning_rate;
     float targets;  ///< How many of a language model's carry a loss.
+    UpdateLimits limits;
   };
 
   struct Options {
@@ -38,9 +40,10 @@ class MicroBatch {
 
   StateRef learning_rate() const;
   StateRef target_count() const;
+  StateRef limits() const;
 
   /// Writes the image of `whole()` for one of the batch's passes, and returns its count of targets. Of
-  /// `header` it takes the seed, the step and the rate.
+  /// `header` it takes the seed, the step, the rate and the limits.
   int32_t pack(const HostBatch& batch, const Pass& pass, Header header, std::byte* image) const;
 
  private:

@@ -11,7 +11,7 @@ EvenPasses::EvenPasses(int64_t global_rows, int64_t limit, int replicas)
       rows(ceil_div(ceil_div(global_rows, replicas), count)) {}
 
 BatchSplit::BatchSplit(Options options)
-    : options_(std::move(options)), even_(options_.global_rows, options_.limit, options_.data.size()) {
+    : options_(std::move(options)), even_(options_.global_rows, options_.limit, options_.planned_replicas()) {
   if (!options_.packing) {
     if (has_a_row_less(even_.count - 1))
       sizes_.push_back({even_.rows - 1, (even_.rows - 1) * options_.row_tokens});
@@ -26,16 +26,17 @@ BatchSplit::BatchSplit(Options options)
 }
 
 bool BatchSplit::has_a_row_less(int64_t pass) const {
-  const int64_t spare_rows = even_.count * even_.rows - ceil_div(options_.global_rows, options_.data.size());
+  const int64_t spare_rows = even_.count * even_.rows - ceil_div(options_.global_rows, options_.planned_replicas());
   return !options_.is_coupled && pass >= even_.count - spare_rows;
 }
 
 std::vector<std::vector<PackedPass>> BatchSplit::in_order(std::span<const int64_t> tokens) const {
-  std::vector<std::vector<PackedPass>> all(options_.data.size(), std::vector<PackedPass>(even_.count));
+  std::vector<std::vector<PackedPass>> all(options_.planned_replicas(), std::vector<PackedPass>(even_.count));
   // Padded passes are alike on all replicas, so only this one's are filled.
-  for (Axis replica = options_.data; std::vector<PackedPass> & passes : all) {
+  const Axis planned = options_.is_bitwise ? Axis() : options_.data;
+  for (Axis replica = planned; std::vector<PackedPass> & passes : all) {
     replica.index = narrow<int>(&passes - all.data());
-    if (!options_.packing && replica.index != options_.data.index) continue;
+    if (!options_.packing && replica.index != planned.index) continue;
     const Range own = intersect(replica.share(options_.global_rows), {0, std::ssize(tokens)});
     for (int64_t pass = 0, sample = own.first; pass < even_.count; ++pass) {
       const int64_t end = std::min(own.end(), sample + even_.rows - (has_a_row_less(pass) ? 1 : 0));
@@ -57,7 +58,8 @@ BatchShare BatchSplit::share_out(int64_t samples, std::span<const int32_t> lengt
   const std::optional<PackingRules>& rules = options_.packing;
   const bool is_free = rules && !options_.is_coupled;
   for (int64_t& count : tokens) count = std::max(count, is_free ? kLeastSampleTokens : 0);
-  const auto all = is_free ? pack_batch(tokens, options_.data.size(), *rules) : in_order(tokens);
+  const auto all = is_free ? pack_batch(tokens, options_.planned_replicas(), *rules) : in_order(tokens);
+  if (options_.is_bitwise) return take_turns(std::move(share), all[0]);
   for (const std::vector<PackedPass>& passes : all) {
     for (int64_t pass = 0; pass < std::ssize(passes); ++pass) {
       const int largest = narrow<int>(sizes_.size()) - 1;
@@ -75,8 +77,24 @@ BatchShare BatchSplit::share_out(int64_t samples, std::span<const int32_t> lengt
   return share;
 }
 
+// The last turn is filled up with empty passes, which add zeros.
+BatchShare BatchSplit::take_turns(BatchShare share, std::vector<PackedPass> passes) const {
+  const Axis& replicas = options_.data;
+  passes.resize(round_up(std::ssize(passes), replicas.size()));
+  for (int64_t pass = 0; pass < std::ssize(passes); ++pass) {
+    const int size = options_.packing ? options_.packing->size_for(passes[pass].tokens)
+                     : has_a_row_less(pass) ? 0 : narrow<int>(sizes_.size()) - 1;
+    share.computed_tokens += sizes_[size].tokens;
+    if (pass % replicas.size() != replicas.index) continue;
+    share.passes.push_back({size, std::ssize(share.places), std::ssize(passes[pass].samples)});
+    std::ranges::copy(passes[pass].samples, std::back_inserter(share.places));
+  }
+  return share;
+}
+
 std::string BatchSplit::description() const {
   if (options_.packing) return fmt::format("passes of up to {} tokens without padding", sizes_.back().tokens);
+  if (options_.is_bitwise) return fmt::format("{} x {}", padded_passes(), even_.rows);
   int64_t larger = even_.count;
   while (has_a_row_less(larger - 1)) --larger;
   const std::string text = fmt::format("{} x {}", larger, even_.rows);

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <lockstep/core/base/arithmetic.h>
 #include <lockstep/data/loader.h>
 #include <lockstep/distributed/mesh.h>
 #include <lockstep/experiment/batch/packing.h>
@@ -35,6 +36,7 @@ struct EvenPasses {
 ///
 /// Padded rows are shared out in order, and every step has the same passes, which differ by at most one row.
 /// Packed rows are shared out by their tokens, and each step has the passes that its lengths call for.
+/// Bitwise, the passes are those of a single replica, and the replicas take them in turns.
 class BatchSplit {
  public:
   struct Options {
@@ -46,13 +48,16 @@ class BatchSplit {
     bool is_coupled = false;
     std::optional<RowEnd> measures;       ///< Present if rows differ in length.
     std::optional<PackingRules> packing;  ///< Present if they are packed.
+    bool is_bitwise = false;
+
+    int planned_replicas() const { return is_bitwise ? 1 : data.size(); }
   };
 
   explicit BatchSplit(Options options);
 
   int64_t global_rows() const { return options_.global_rows; }
   int64_t micro_rows() const { return even_.rows; }
-  int64_t padded_passes() const { return even_.count; }
+  int64_t padded_passes() const { return options_.is_bitwise ? ceil_div(even_.count, options_.data.size()) : even_.count; }
   const std::optional<PackingRules>& packing() const { return options_.packing; }
   const std::vector<PassSize>& sizes() const { return sizes_; }  ///< The largest last.
 
@@ -71,6 +76,7 @@ class BatchSplit {
 
  private:
   std::vector<std::vector<PackedPass>> in_order(std::span<const int64_t> tokens) const;
+  BatchShare take_turns(BatchShare share, std::vector<PackedPass> passes) const;
   bool has_a_row_less(int64_t pass) const;
 
   Options options_;

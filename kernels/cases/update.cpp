@@ -31,14 +31,14 @@ void add_sum_squares_cases(Table& table, DType t) {
 void add_decide_update_cases(Table& table, DType t) {
   if (t != f32) return;
   const auto row = [&](const char* variant, const UpdateRules& rules, const UpdateState& before,
-                       double loss_sum, double targets, double squares, const UpdateState& after) {
+                       double loss_sum, double targets, double squares, const UpdateState& after, UpdateLimits limits = {}) {
     const Recorder revise = [=](const Tensors& in) {
-      return record_into({in[3]}, Write::accumulate, DecideUpdate(rules), {in[0], in[1], in[2]});
+      return record_into({in[3]}, Write::accumulate, DecideUpdate(rules), {in[0], in[1], in[2], in[4]});
     };
     table
         .add(fmt::format("decide_update.{}", variant), revise,
              {constant(t, {loss_sum, targets}), constant(t, {squares}), constant(t, {0.375}),
-              constant(t, words_of(before))},
+              constant(t, words_of(before)), constant(t, {limits.loss, limits.gradient_norm})},
              [=](const Arrays&) { return Results{words_of(after)}; })
         .within(kNoCancellation)
         .forward_only();
@@ -73,6 +73,10 @@ void add_decide_update_cases(Table& table, DType t) {
       {4, 64, 1, 2, 0, 1 / 32.F, 0.375, 0.5, 1.25, 2.5, 4, 8});
   row("halts", impatient, skipped_once, NAN, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, NAN, 4, 8, 2, 1});
   row("stays_halted", impatient, halted, 20, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, 2.5, 4, 8, 2, 1});
+  const UpdateState dropped{4, 64, 2, 1, 1, 0, 0.375, 0, 0, 2.5, 4, 8};
+  row("spike_of_the_loss", dynamic, {4, 64, 2, 1}, 20, 8, squares, dropped, {2.4F, 5});
+  row("spike_of_the_norm", dynamic, {4, 64, 2, 1}, 20, 8, squares, dropped, {3, 3.9F});
+  row("unwanted_nan", impatient, skipped_once, NAN, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, NAN, 4, 8, 1}, {-inf});
   row("no_targets", fixed, {4, 64, 0, 1}, 0, 0, 0, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, 0, 0, 0});
   row("smallest_scale", dynamic, {0x1p-4, 1, 0, 1}, 20, 8, inf,
       {0x1p-4, 1, 0, 1, 1, 0, 0.375, 0, 0, 2.5, inf, 8, 1});

@@ -3,6 +3,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/core/passes/pattern.h>
 #include <lockstep/kernels/fusion/fusions.h>
+#include <lockstep/kernels/ops/convolution/convolution.h>
 #include <lockstep/kernels/ops/elementwise/activation.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/norm/norm.h>
@@ -49,7 +50,26 @@ Fusion column_sum_of() {
           }};
 }
 
+template <class Product>
+void choose_own_kernel(Node& node) {
+  const auto* product = dynamic_cast<const Product*>(node.op.get());
+  if (product == nullptr) return;
+  const auto own = std::make_shared<Product>(*product);
+  own->ignores_threads = true;
+  node.op = own;
+}
+
 }  // namespace
+
+Graph ignore_threads(Graph graph, int threads) {
+  for (Node& node : graph.nodes) {
+    choose_own_kernel<MatMul>(node);
+    choose_own_kernel<BatchedMatMul>(node);
+    if (threads > 1 && dynamic_cast<const Convolution*>(node.op.get()) != nullptr)
+      fail(Category::config, "train.bitwise cannot hold: a CPU's convolutions round by their threads\nSet OMP_NUM_THREADS=1.");
+  }
+  return graph;
+}
 
 Graph fuse_residual_norms(Graph graph) {
   return fuse(std::move(graph), {residual_norm()});

@@ -19,4 +19,8 @@ Graph fuse_bias_gradients(Graph graph);
 /// cast, and backward keeps the FP8 transpose of an input in place of the input.
 Graph multiply_in_fp8(Graph graph);
 
+/// For `train.bitwise` on CPUs, where ranks have more threads if they are fewer. Refuses a convolution unless
+/// there is one thread.
+Graph ignore_threads(Graph graph, int threads);
+
 }  // namespace lockstep

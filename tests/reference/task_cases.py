@@ -257,6 +257,7 @@ ENCODERS = {
         loss={"symmetric": True, "temperature": 0.1},
         train=ONE_EPOCH,
     ),
+    "bert_negatives": case(SHALLOW_ENCODER, "triplets", "embedding", loss={"symmetric": True}),
     "bert_max_pooling": case(SHALLOW_ENCODER, "pairs", "embedding", model={"pooling": "max"}, optimizer=SGD),
     # A key's bias has no gradient but for rounding, and LAMB would scale that up whatever its epsilon.
     "bert_lamb": case(

@@ -84,6 +84,11 @@ def pairs(random, rows):
     return first | {"pair_tokens": second, "pair_attention_mask": second_mask}
 
 
+def triplets(random, rows):
+    tokens, mask = texts(random, rows)
+    return pairs(random, rows) | {"negative_tokens": tokens, "negative_attention_mask": mask}
+
+
 KINDS = {
     "table": table,
     "grey": images(6, 5),
@@ -96,6 +101,7 @@ KINDS = {
     "labelled_texts": labelled_texts,
     "ragged_texts": ragged_texts,
     "pairs": pairs,
+    "triplets": triplets,
 }
 
 

@@ -115,9 +115,9 @@ def outputs(case, model, batch):
     )
 
 
-def info_nce(first, second, temperature=0.05, symmetric=False):
-    scores, matches = first @ second.T / temperature, torch.arange(len(first))
-    directions = (scores, scores.T) if symmetric else (scores,)
+def info_nce(first, second, *negatives, temperature=0.05, symmetric=False):
+    scores, matches = first @ torch.cat([second, *negatives]).T / temperature, torch.arange(len(first))
+    directions = (scores, scores[:, : len(first)].T) if symmetric else (scores,)
     return sum(functional.cross_entropy(each, matches) for each in directions) / len(directions)
 
 
@@ -130,8 +130,9 @@ def loss(case, model, batch):
     result = outputs(case, model, batch)
     result = result.to(torch.promote_types(result.dtype, torch.float32))
     if case.task == "embedding":
-        second = embed(case, model, batch["pair_tokens"], batch["pair_attention_mask"])
-        return info_nce(result, second, **options)
+        texts = (text for text in ("pair", "negative") if f"{text}_tokens" in batch)
+        others = [embed(case, model, batch[f"{text}_tokens"], batch[f"{text}_attention_mask"]) for text in texts]
+        return info_nce(result, *others, **options)
 
     def weights(key):
         return result.new_tensor(options[key]) if key in options else None

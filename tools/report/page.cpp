@@ -5,6 +5,7 @@
 #include <set>
 
 #include <lockstep/core/base/log.h>
+#include <lockstep/core/settings/text.h>
 #include <lockstep/core/settings/units.h>
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/data/files/utf8.h>
@@ -64,17 +65,31 @@ void flatten_config(const Setting& node, const std::string& prefix,
   }
 }
 
+// A branch's curves start with its trunk's, if that is still there. Returns the count of damaged lines.
+int64_t read_with_trunks(const RunFolder& run, int64_t last_step, int depth, const std::function<void(const MetricsLine&)>& visit) {
+  constexpr int kDeepestBranch = 100;
+  if (depth < kDeepestBranch && is_regular_file(run.trunk())) {
+    const std::filesystem::path checkpoint = MappedFile(run.trunk()).text();
+    const std::string name = checkpoint.filename();
+    const int64_t step = parse_integer(name.substr(name.find('-') + 1)).value_or(0);
+    read_with_trunks({checkpoint.parent_path().parent_path(), /*writes=*/false}, std::min(step, last_step), depth + 1, visit);
+  }
+  return read_metrics(run.metrics(), [&](const MetricsLine& line, int64_t /*end*/) {
+    if (line.step <= last_step) visit(line);
+    return line.step <= last_step;
+  });
+}
+
 ReportedRun::ReportedRun(const std::string& folder) : name(folder), status(read_status(folder)) {
   const RunFolder files(folder, /*writes=*/false);
   if (!status && !is_regular_file(files.metrics())) {
     fail(Category::data, "{} is not a run: it has no {}\nGive the folder that a config names as its output.",
          folder, files.metrics().filename().string());
   }
-  const int64_t damaged = read_metrics(files.metrics(), [&](const MetricsLine& line, int64_t /*end*/) {
+  const int64_t damaged = read_with_trunks(files, INT64_MAX, 0, [&](const MetricsLine& line) {
     const auto step = static_cast<double>(last_step = line.step);
     for (const auto& [key, value] : line.values) series[key].push_back({step, value});
     if (line.find("resumed")) restarts.push_back(step);
-    return true;
   });
   if (damaged > 0)
     warn(fmt::format("{} has damaged lines, which are left out: {}", files.metrics().string(), damaged));

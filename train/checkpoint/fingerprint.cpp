@@ -70,6 +70,13 @@ DataFingerprint DataFingerprint::of(const Dataset& data, Unreadable unreadable, 
   return fingerprint;
 }
 
+std::span<const uint32_t> DataFingerprint::probes_of(size_t source, std::span<const MixedSource> sources) const {
+  std::span rest = probes;
+  const auto count_of = [&](size_t i) { return std::min<size_t>(rest.size(), std::min(sources[i].samples, kMostProbes)); };
+  for (size_t i = 0; i < source; ++i) rest = rest.subspan(count_of(i));
+  return rest.first(count_of(source));
+}
+
 uint32_t DataFingerprint::hash() const {
   return hash_of(probes);
 }

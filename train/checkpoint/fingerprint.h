@@ -17,6 +17,9 @@ struct DataFingerprint {
   /// Where the team has shared out the opening of files, it shares this too.
   static DataFingerprint of(const Dataset& data, Unreadable unreadable, const Team& team = {});
 
+  /// Those of one of its sources.
+  std::span<const uint32_t> probes_of(size_t source, std::span<const MixedSource> sources) const;
+
   /// Of all probes.
   uint32_t hash() const;
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include <fmt/format.h>
@@ -180,6 +181,27 @@ std::vector<std::string> check_same_run(const RunIdentity& saved, const RunIdent
          now.find("model.from").value_or(""), checkpoint);
   }
   return noticed;
+}
+
+void check_can_branch(const RunIdentity& trunk, const RunIdentity& now, const KeyNote& keys, const std::string& checkpoint) {
+  const auto kept_of = [](const RunIdentity& identity) {
+    RunIdentity kept{identity.config};
+    std::erase_if(kept.config, [](const auto& entry) {
+      const std::string& key = entry.first;
+      const auto ends_with = [&](const char* name) { return key.ends_with(name); };
+      if (key.starts_with("optimizer.")) return std::ranges::any_of(std::array{".lr", ".lr_factor", ".clip_norm", ".weight_decay", ".betas", ".eps", ".momentum"}, ends_with);
+      return key == "model.from" || !(key.starts_with("model.") || key.starts_with("finetune.") || key == "seed" || key == "precision" || key == "data.shuffle");
+    });
+    return kept;
+  };
+  try {
+    check_same_run(kept_of(trunk), kept_of(now), keys, checkpoint);
+  } catch (Error& error) {
+    const size_t first = error.message.find('\n');
+    error.message = fmt::format("a branch of {} cannot change these{}\nFor the weights alone, set model.from to an export of it.",
+                                checkpoint, error.message.substr(first, error.message.rfind('\n') - first));
+    throw;
+  }
 }
 
 void check_same_model(const RunIdentity& saved, const Config& config, const std::string& checkpoint) {

@@ -37,6 +37,9 @@ struct RunIdentity {
 std::vector<std::string> check_same_run(const RunIdentity& saved, const RunIdentity& now, const KeyNote& keys,
                                         const std::string& checkpoint);
 
+/// The same for a branch, which keeps only what its tensors and its order of samples depend on.
+void check_can_branch(const RunIdentity& trunk, const RunIdentity& now, const KeyNote& keys, const std::string& checkpoint);
+
 /// The same for the model alone, to evaluate a checkpoint.
 void check_same_model(const RunIdentity& saved, const Config& config, const std::string& checkpoint);
 

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <sstream>
 
@@ -14,13 +15,16 @@ namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataFingerprint, samples, seq_len, probes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunIdentity, config, train_data, eval_data)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OrderOrigin::Source, taken, lane)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OrderOrigin, position, sources)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateState, loss_scale, clean_steps, updates, skipped_in_a_row)
 
 namespace {
 
 using nlohmann::json;
 
-constexpr int kFormatVersion = 1;
+// Version 2 adds `origin`. Without one a checkpoint is of version 1, which older releases can read.
+constexpr int kFormatVersion = 2;
 
 // Every version starts with a line that holds the checksum of all the bytes after it. So damage is never
 // taken for a newer version, nor a newer version for damage.
@@ -28,7 +32,7 @@ std::string first_line_for(std::string_view rest) {
   return fmt::format("{{\"checksum\": \"{:016x}\",\n", XXH3_64bits(rest.data(), rest.size()));
 }
 
-Manifest from_version_1(const json& stored) {
+Manifest from_json_object(const json& stored) {
   Manifest manifest{{stored.at("step"), stored.at("position"), stored.at("optimizer")}, stored.at("run")};
   if (const auto loss = stored.find("eval_loss"); loss != stored.end()) {
     manifest.train_state.eval_loss = loss->is_null() ? NAN : loss->get<double>();
@@ -38,6 +42,12 @@ Manifest from_version_1(const json& stored) {
                                     plateau->at("cooldown_left"), plateau->at("cuts")};
   }
   manifest.train_state.is_interim = stored.value("interim", false);
+  manifest.train_state.origin = stored.value("origin", OrderOrigin());
+  manifest.train_state.branch_step = stored.value("branch_step", int64_t{0});
+  for (const json& entry : stored.value("recent_steps", json::array())) {
+    manifest.train_state.spikes.add({entry.at(0), std::bit_cast<float>(entry.at(1).get<uint32_t>()),
+                                     std::bit_cast<float>(entry.at(2).get<uint32_t>()), entry.at(3)});
+  }
   manifest.identity.contents = stored.value("contents", ContentHashes());
   const auto digest_in = [](const json& file) {
     return FileDigest{file.at("bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
@@ -74,12 +84,16 @@ FileDigest FileDigest::of(const std::filesystem::path& file) {
 }
 
 std::string Manifest::to_json() const {
-  json stored{{"version", kFormatVersion},
+  json stored{{"version", train_state.origin.sources.empty() ? 1 : kFormatVersion},
               {"step", train_state.step},
               {"position", train_state.position},
               {"optimizer", train_state.update},
               {"run", identity}};
   if (train_state.is_interim) stored["interim"] = true;
+  if (!train_state.origin.sources.empty()) stored["origin"] = train_state.origin;
+  if (train_state.branch_step > 0) stored["branch_step"] = train_state.branch_step;
+  for (const auto& [step, loss, norm, is_spike] : train_state.spikes.recent)
+    stored["recent_steps"].push_back({step, std::bit_cast<uint32_t>(loss), std::bit_cast<uint32_t>(norm), is_spike});
   if (!identity.contents.empty()) stored["contents"] = identity.contents;
   if (train_state.eval_loss) stored["eval_loss"] = *train_state.eval_loss;
   if (const Plateau& plateau = train_state.plateau; plateau != Plateau()) {
@@ -107,7 +121,7 @@ std::optional<Manifest> Manifest::parse(const std::string& text, const std::file
       fail(Category::io, "{} has format version {}, and this Lockstep reads up to {}\nUse a newer Lockstep.",
            checkpoint.string(), version, kFormatVersion);
     }
-    return from_version_1(stored);
+    return from_json_object(stored);
   } catch (const json::exception&) {
     return std::nullopt;
   } catch (const std::logic_error&) {  // From std::stoull.

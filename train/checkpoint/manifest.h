@@ -8,6 +8,7 @@
 #include <lockstep/kernels/ops/update/update_math.h>
 #include <lockstep/optim/schedule.h>
 #include <lockstep/train/checkpoint/identity.h>
+#include <lockstep/train/spikes.h>
 
 // A checkpoint's manifest.json. docs/reference/run-folder.md describes the format.
 namespace lockstep {
@@ -15,11 +16,14 @@ namespace lockstep {
 /// How far a run has come: all of its state but the tensors.
 struct TrainState {
   int64_t step = 0;
-  int64_t position = 0;             ///< Samples taken so far, which is the loader's whole state.
+  int64_t position = 0;             ///< Samples taken so far. With `origin` it is the loader's whole state.
   UpdateState update{};             ///< Only its loss scale and counts are stored.
   std::optional<double> eval_loss;  ///< If these very weights were evaluated.
   Plateau plateau;                  ///< Before that evaluation.
   bool is_interim = false;          ///< Saved by the clock, between those that `checkpoint.every` asks for.
+  SpikeDetector spikes;
+  OrderOrigin origin;
+  int64_t branch_step = 0;  ///< The last step of its trunk, if it is a branch.
 };
 
 struct FileDigest {

@@ -74,6 +74,10 @@ ModelMetadata Checkpoint::metadata() const {
 Checkpoint open_checkpoint(const fs::path& path) {
   const World world;
   if (world.size() > 1) fail(Category::config, "this command runs in one process: start it without mpirun");
+  return open_checkpoint(path, world);
+}
+
+Checkpoint open_checkpoint(const fs::path& path, const World& world) {
   if (!exists(path / Manifest::kFileName)) {
     std::optional<Checkpoint> newest =
         is_directory(path) ? find_checkpoint(CheckpointStore(path), world) : std::nullopt;
@@ -85,7 +89,8 @@ Checkpoint open_checkpoint(const fs::path& path) {
   const std::string damage = manifest ? find_damage(path, *manifest, world)
                                       : fmt::format("{} fails its checksum", Manifest::kFileName);
   if (!damage.empty()) fail(Category::io, "{} is damaged: {}", path.string(), damage);
-  return {path, *std::move(manifest)};
+  const auto index = world.size() > 1 ? std::make_shared<ShardIndex>(path, manifest->shards.size(), &world) : nullptr;
+  return {path, *std::move(manifest), {}, index};
 }
 
 std::optional<Checkpoint> find_checkpoint(const CheckpointStore& store, const World& world) {

@@ -30,7 +30,10 @@ struct Checkpoint {
 /// all, and an error if all are damaged. All ranks call it and share the reading. It changes nothing on disk.
 std::optional<Checkpoint> find_checkpoint(const CheckpointStore& store, const World& world);
 
-/// For a command of one process: a checkpoint's own folder, or a run's for its newest good one.
+/// From a checkpoint's own folder, or from a run's for its newest good one. All ranks call it.
+Checkpoint open_checkpoint(const std::filesystem::path& path, const World& world);
+
+/// The same for a command of one process.
 Checkpoint open_checkpoint(const std::filesystem::path& path);
 
 /// Gives the section `model` what the checkpoint's run took from its data and its folder, where the config

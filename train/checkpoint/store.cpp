@@ -81,13 +81,20 @@ void CheckpointStore::remove(int64_t step) const {
   fs::remove_all(draft);
 }
 
-fs::path CheckpointStore::set_aside(int64_t step) const {
-  const fs::path folder = beside("damaged");
-  fs::create_directory(folder);
-  fs::path place = folder / path_of(step).filename();
-  for (int copy = 2; fs::exists(place); ++copy) place = folder / fmt::format("step-{}.{}", step, copy);
+fs::path CheckpointStore::set_aside(int64_t step, std::string_view folder) const {
+  const fs::path aside = beside(folder);
+  fs::create_directory(aside);
+  fs::path place = aside / path_of(step).filename();
+  for (int copy = 2; fs::exists(place); ++copy) place = aside / fmt::format("step-{}.{}", step, copy);
   fs::rename(path_of(step), place);
   return place;
+}
+
+void CheckpointStore::supersede_after(int64_t step) const {
+  for (const int64_t later : steps()) {
+    if (later > step) set_aside(later, "superseded");
+  }
+  sync_directory(path());
 }
 
 std::optional<fs::path> CheckpointStore::other_owner() const {

@@ -40,7 +40,10 @@ class CheckpointStore {
   void remove(int64_t step) const;
 
   /// Moves a checkpoint out of the way without destroying it, and returns where to.
-  std::filesystem::path set_aside(int64_t step) const;
+  std::filesystem::path set_aside(int64_t step, std::string_view folder = "damaged") const;
+
+  /// Does that to all after this step, the newest first.
+  void supersede_after(int64_t step) const;
 
   /// Another run whose `checkpoints` is a link to the same folder, and which has claimed it.
   std::optional<std::filesystem::path> other_owner() const;

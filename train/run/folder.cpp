@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/tree.h>
 #include <lockstep/data/format/output_guard.h>
@@ -39,6 +41,7 @@ void RunFolder::set_micro_batch_size(int64_t samples) {
 }
 
 void RunFolder::begin(std::string_view config_yaml, const std::optional<TrainState>& resumed) {
+  if (writes_) reports_->finish();
   {
     const std::lock_guard lock(status_mutex_);
     status_.step = resumed ? resumed->step : 0;
@@ -113,6 +116,26 @@ void RunFolder::set_state(RunStatus::State state) {
   status_written_at_ = std::chrono::steady_clock::now();
 }
 
+int64_t rewind_run(const std::filesystem::path& folder, int64_t before) {
+  const RunFolder run(folder, /*writes=*/false);
+  if (!read_status(folder)) fail(Category::data, "{} is not a run", folder.string());
+  std::optional<int64_t> reached;
+  RunLock::if_free(folder, [&] {
+    const std::vector<int64_t> steps = run.checkpoints().steps();
+    const auto earlier = std::ranges::find_if(steps, [&](int64_t step) { return step < before; });
+    if (earlier == steps.end())
+      fail(Category::config, "{} has no checkpoint before step {}\nStart it again with another output.", folder.string(), before);
+    reached = *earlier;
+    if (earlier == steps.begin()) return;
+    write_status(folder, {.state = RunStatus::State::stopped, .step = *earlier});
+    const std::filesystem::path newest = run.checkpoints().set_aside(steps[0], "superseded");
+    if (exists(run.metrics())) copy_file(run.metrics(), newest / run.metrics().filename());
+    run.checkpoints().supersede_after(*earlier);
+  });
+  if (!reached) fail(Category::config, "a job is running in {}\nStop it first.", folder.string());
+  return *reached;
+}
+
 void check_run_folder(const Config& config) {
   namespace fs = std::filesystem;
   const RunFolder run(resolved_path(config.output), /*writes=*/false);
@@ -147,7 +170,7 @@ void check_run_folder(const Config& config) {
   std::vector<fs::path> foreign{run.model()};
   if (!has_status) foreign.insert(foreign.end(), {run.path() / "status.json", run.metrics()});
   if (!has_status || !exists(run.metrics(), absent))
-    foreign.insert(foreign.end(), {run.config(), run.profile()});
+    foreign.insert(foreign.end(), {run.config(), run.profile(), run.rollbacks()});
   if (holds(run.routes()) && !RouteRecord::parse(MappedFile(run.routes()).text()))
     foreign.push_back(run.routes());
   for (const fs::path& path : foreign) {

@@ -29,6 +29,8 @@ class RunFolder {
   std::filesystem::path routes() const { return path_ / "routes.json"; }
   std::filesystem::path model() const { return path_ / "model"; }
   std::filesystem::path profile() const { return path_ / "profile.json"; }
+  std::filesystem::path rollbacks() const { return path_ / "rollbacks.json"; }
+  std::filesystem::path trunk() const { return path_ / ".trunk"; }  ///< Names the checkpoint that a branch began at.
   std::filesystem::path stop_file() const { return path_ / "STOP"; }
   const CheckpointStore& checkpoints() const { return checkpoints_; }
 
@@ -64,6 +66,10 @@ class RunFolder {
   std::string owner_;                 // of the folder, when this job first wrote its status
   std::optional<WorkQueue> reports_;  // last, so that it ends before what it uses
 };
+
+/// Takes a run that no job holds back to its newest checkpoint before this step, and returns that one's step. The
+/// later ones go to superseded/, with a copy of the metrics.
+int64_t rewind_run(const std::filesystem::path& folder, int64_t before);
 
 /// Throws a `config` error if training into `config.output` would replace something that it must not: a file
 /// that Lockstep did not write, an input, or the results of a run that it cannot resume. It changes nothing.

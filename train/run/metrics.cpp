@@ -30,6 +30,7 @@ std::string to_json(const StepMetrics& metrics) {
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   if (metrics.checkpoint_stall) line["checkpoint_stall_s"] = *metrics.checkpoint_stall;
   if (metrics.skipped) line["skipped"] = true;
+  if (metrics.is_spike) line["spike"] = true;
   if (metrics.resumed) line["resumed"] = true;
   return line.dump();
 }

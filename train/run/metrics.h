@@ -32,6 +32,7 @@ struct StepMetrics {
   int64_t tokens = 0;           ///< Without padding. 0 if the samples are not made of tokens.
   int64_t computed_tokens = 0;  ///< With it.
   bool skipped = false;
+  bool is_spike = false;
   int64_t skipped_steps = 0;  ///< In the whole run.
   bool resumed = false;       ///< Whether it is the first after a restart.
   double time = 0;            ///< Of its end, since 1970.

@@ -123,7 +123,7 @@ Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& cont
   const bool has_bias = signature.inputs.size() == 3;
   const bool accumulates = signature.accumulates[0];
   expect(!(has_bias && accumulates), "only the product without a bias accumulates");
-  if (!goes_to_onednn(signature)) return gemm_kernel(op.transpose, sizes, signature, context);
+  if (!goes_to_onednn(op, signature)) return gemm_kernel(op.transpose, sizes, signature, context);
 
   const GemmOperand a_operand = GemmOperand::a(op, signature);
   const GemmOperand b_operand = GemmOperand::b(op, signature);
@@ -144,7 +144,7 @@ Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& cont
 
 Kernel batched_matmul_kernel(const BatchedMatMul& op, const Signature& signature, Context& context) {
   const MatMul::Sizes sizes = op.sizes(signature.inputs);
-  if (!goes_to_onednn(signature)) return gemm_kernel(op.transpose, sizes, signature, context);
+  if (!goes_to_onednn(op, signature)) return gemm_kernel(op.transpose, sizes, signature, context);
 
   const int64_t a_stride = signature.inputs[0].columns();
   const int64_t b_stride = signature.inputs[1].columns();

@@ -11,8 +11,9 @@ namespace lockstep::cpu {
 constexpr int64_t kFewProducts = 1 << 19;  ///< Not worth waking threads for.
 
 /// FP32 products are oneDNN's. The others are our own Gemm's, which needs no widened copy of a whole operand.
-inline bool goes_to_onednn(const Signature& product) {
-  return product.inputs[0].dtype == DType::f32;
+template <class Product>
+bool goes_to_onednn(const Product& op, const Signature& signature) {
+  return signature.inputs[0].dtype == DType::f32 && !op.ignores_threads;
 }
 
 /// How oneDNN is given an operand of a product: as it is, or as a copy whose rows are `stride` apart.

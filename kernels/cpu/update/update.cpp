@@ -43,7 +43,7 @@ Kernel decide_update_kernel(const DecideUpdate& op, const Signature& /*signature
   return [rules = op.rules](const KernelArgs& args) {
     const auto* totals = args.in<float>(0);
     decide_update(*args.out<UpdateState>(0), rules, totals[0], totals[1], *args.in<float>(1),
-                  *args.in<float>(2));
+                  *args.in<float>(2), args.inputs.size() > 3 ? *args.in<UpdateLimits>(3) : UpdateLimits());
   };
 }
 

@@ -23,8 +23,8 @@ __global__ void sum_squares(const F* x, float* partials, int64_t packs) {
 
 // Accesses: exempt (it is one thread).
 __global__ void revise_state(const float* totals, const float* sum_of_squares, const float* learning_rate,
-                             UpdateState* state, UpdateRules rules) {
-  decide_update(*state, rules, totals[0], totals[1], *sum_of_squares, *learning_rate);
+                             const UpdateLimits* limits, UpdateState* state, UpdateRules rules) {
+  decide_update(*state, rules, totals[0], totals[1], *sum_of_squares, *learning_rate, limits != nullptr ? *limits : UpdateLimits());
 }
 
 /// AdamWOptions in FP32. The complements are taken before rounding: 1 - 0.999F is wrong in the fifth digit.
@@ -86,7 +86,7 @@ Kernel make_sum_squares(const SumSquares& /*op*/, const Signature& signature, Co
 Kernel make_decide_update(const DecideUpdate& op, const Signature& /*signature*/, Context& context) {
   return [rules = op.rules, &context](const KernelArgs& args) {
     launch(revise_state, {1, 1}, context.stream, args.in<float>(0), args.in<float>(1), args.in<float>(2),
-           args.out<UpdateState>(0), rules);
+args.inputs.size() > 3 ? args.in<UpdateLimits>(3) : nullptr, args.out<UpdateState>(0), rules);
   };
 }
 

@@ -111,7 +111,7 @@ void MatMul::backward(Backward& pass) const {
 
 size_t MatMul::workspace_bytes(const Signature& signature, const Target& target) const {
   if (target.kind == DeviceKind::cuda) return cublas_workspace_bytes(signature);
-  if (!cpu::goes_to_onednn(signature)) return gemm_workspace_bytes(sizes(signature.inputs), target);
+  if (!cpu::goes_to_onednn(*this, signature)) return gemm_workspace_bytes(sizes(signature.inputs), target);
   return Scratch::bytes<float>(cpu::GemmOperand::a(*this, signature).copied_floats()) +
          Scratch::bytes<float>(cpu::GemmOperand::b(*this, signature).copied_floats());
 }
@@ -143,7 +143,7 @@ std::vector<TensorSpec> BatchedMatMul::infer(std::span<const TensorSpec> inputs)
 
 size_t BatchedMatMul::workspace_bytes(const Signature& signature, const Target& target) const {
   if (target.kind == DeviceKind::cuda) return cublas_workspace_bytes(signature);
-  return cpu::goes_to_onednn(signature) ? 0 : gemm_workspace_bytes(sizes(signature.inputs), target);
+  return cpu::goes_to_onednn(*this, signature) ? 0 : gemm_workspace_bytes(sizes(signature.inputs), target);
 }
 
 std::optional<ShardingRule> BatchedMatMul::sharding(const Signature& signature) const {

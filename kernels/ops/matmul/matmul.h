@@ -34,6 +34,7 @@ struct MatMul final : Op {
   Transpose transpose;
   DType result;
   Role role;
+  bool ignores_threads = false;  ///< On a CPU, it gives the same bits on any number of them.
 };
 
 /// (a, b) -> a·b for each pair of matrices, which are the last two axes. The operands have the same leading
@@ -53,6 +54,7 @@ struct BatchedMatMul final : Op {
 
   Transpose transpose;
   DType result;
+  bool ignores_threads = false;
 };
 
 /// (x) -> the FP32 sum of x's rows: a bias's gradient.

@@ -25,7 +25,7 @@ size_t SumSquares::workspace_bytes(const Signature& signature, const Target& tar
 
 std::vector<TensorSpec> DecideUpdate::infer(std::span<const TensorSpec> inputs) const {
   const TensorSpec scalar{DType::f32, {1}};
-  require(inputs.size() == 3 && inputs[0] == TensorSpec{DType::f32, {2}} && inputs[1] == scalar &&
+  require((inputs.size() == 3 || (inputs.size() == 4 && inputs[3] == inputs[0])) && inputs[0] == TensorSpec{DType::f32, {2}} && inputs[1] == scalar &&
               inputs[2] == scalar,
           "the totals, the sum of squares and the learning rate", inputs);
   return {update_state_spec()};

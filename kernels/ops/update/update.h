@@ -23,7 +23,7 @@ struct SumSquares final : Op {
 };
 
 /// (the loss sum and target count FP32 [2], the gradients' sum of squares FP32 [1], the learning rate
-/// FP32 [1]) -> the UpdateState, revised by decide_update.
+/// FP32 [1], [UpdateLimits FP32 [2]]) -> the UpdateState, revised by decide_update.
 struct DecideUpdate final : Op {
   explicit DecideUpdate(const UpdateRules& rules) : rules(rules) {}
 

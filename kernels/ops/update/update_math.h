@@ -33,6 +33,16 @@ struct UpdateRules {
   int32_t max_skipped = INT32_MAX;
 };
 
+/// A step whose loss or gradient norm is above these is dropped. With a loss of -infinity, so is a NaN.
+struct UpdateLimits {
+  LOCKSTEP_HOST_DEVICE bool are_passed_by(float step_loss, float step_norm) const {
+    return step_loss > loss || step_norm > gradient_norm;
+  }
+
+  float loss = HUGE_VALF;
+  float gradient_norm = HUGE_VALF;
+};
+
 /// Lives on the device as a tensor of 32-bit words.
 struct UpdateState {
   // Carried from step to step.
@@ -60,21 +70,23 @@ struct UpdateState {
 };
 
 LOCKSTEP_HOST_DEVICE inline void decide_update(UpdateState& state, const UpdateRules& rules, float loss_sum,
-                                               float targets, float sum_of_squares, float learning_rate) {
+                                               float targets, float sum_of_squares, float learning_rate, UpdateLimits limits = {}) {
   const double unscale = targets > 0 ? 1 / (double{state.loss_gradient} * targets) : 0;
   const double norm = ::sqrt(double{sum_of_squares}) * unscale;
   // Written so that a NaN fails it too.
   const bool loss_is_finite = ::fabsf(loss_sum) < HUGE_VALF;
   const bool finite = loss_is_finite && sum_of_squares < HUGE_VALF;
   const bool scale_can_cure = loss_is_finite && rules.growth_interval > 0 && state.loss_scale > 1;
-  if (!finite && !scale_can_cure && state.skipped_in_a_row++ >= rules.max_skipped) state.halted = 1;
+  const bool is_unwanted = limits.loss == -HUGE_VALF;
+  if (!finite && !is_unwanted && !scale_can_cure && state.skipped_in_a_row++ >= rules.max_skipped) state.halted = 1;
 
   state.loss = targets > 0 ? loss_sum / targets : 0;
   state.gradient_norm = static_cast<float>(norm);
   state.targets = targets;
   state.learning_rate = learning_rate;
-  state.skip = static_cast<int32_t>(!finite || targets == 0 || state.halted != 0);
-  if (state.halted != 0) return;
+  const bool is_dropped = is_unwanted || (finite && limits.are_passed_by(state.loss, state.gradient_norm));
+  state.skip = static_cast<int32_t>(!finite || targets == 0 || is_dropped || state.halted != 0);
+  if (is_dropped || state.halted != 0) return;
   if (state.skip == 0) {
     state.skipped_in_a_row = 0;
     const double clip = rules.clip_norm > 0 ? ::fmin(1.0, rules.clip_norm / (norm + 1e-6)) : 1.0;

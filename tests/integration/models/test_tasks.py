@@ -29,6 +29,7 @@ SPREAD = [
     ("bert_classifier", Layout(tensor=3, sequence=True)),
     ("bert_embedding", Layout(data=3, zero=2, recompute="full")),
     ("bert_symmetric", THREE_RANKS),  # So does this one's.
+    ("bert_negatives", THREE_RANKS),
     ("bert_max_pooling", Layout(tensor=2, sequence=True)),
     ("bert_lamb", Layout(data=2, tensor=2, zero=1)),
     ("bert_muon", Layout(tensor=2, pipeline=2)),
