@@ -55,7 +55,7 @@ int add_section(Program& program, Graph graph, std::string name, const Target& t
                 const Offloading& offloading, int slices) {
   graph = remove_dead_nodes(std::move(graph));
   graph = slices > 1
-              ? overlap_collectives(std::move(graph), (getenv("REACH") ? atoi(getenv("REACH")) : 3) * slices)
+              ? overlap_collectives(std::move(graph), 2 * slices)
               : hoist_collectives(std::move(graph));
   graph = stage_host_states(std::move(graph), offloading);
   program.sections.push_back(lower(graph, std::move(name), target));

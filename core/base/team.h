@@ -11,10 +11,9 @@ namespace lockstep {
 
 /// Ranks that share out some work on files. By default it is this process alone.
 struct Team {
-  /// The tasks are spread evenly, and so over hosts too.
+  /// Neighbouring tasks, which often need the same file, go to one rank. A few are spread over all hosts.
   bool has_task(size_t task, size_t tasks) const {
-    const auto ranks = static_cast<size_t>(size);
-    return (tasks < ranks ? task * ranks / tasks : task % ranks) == static_cast<size_t>(rank);
+    return task * static_cast<size_t>(size) / tasks == static_cast<size_t>(rank);
   }
 
   /// Each rank works out `compute(task)` for its own tasks, and gets the results of all. All ranks call it.

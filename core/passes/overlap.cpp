@@ -83,7 +83,7 @@ class Overlap {
     }
   }
 
-  // A slice that has been scattered is gathered again soon, and not once all others have been scattered.
+  // A slice that has been scattered is gathered again after the next one, and not once all have been scattered.
   void order_collectives() {
     const auto is_a = [&](int node, Collective::Kind kind) {
       return node >= 0 && graph_.nodes[node].op->collective()->kind == kind && !graph_.nodes[node].is_pinned;
@@ -95,10 +95,7 @@ class Overlap {
       if (is_collective(i)) {
         const bool follows =
             is_a(i, Collective::Kind::all_gather) && is_a(latest[i], Collective::Kind::reduce_scatter);
-        places.emplace(follows
-                           ? tasks_[latest[i]].collectives_before + (getenv("LAG") ? atoi(getenv("LAG")) : 0)
-                           : count,
-                       i);
+        places.emplace(follows ? tasks_[latest[i]].collectives_before + 1 : count, i);
         latest[i] = i;
         ++count;
       }

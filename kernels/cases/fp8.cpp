@@ -27,7 +27,7 @@ Results scaled_to_fp8(const ToFp8& op, const Values& exact, int64_t rows) {
   return results;
 }
 
-void add_cast_rows(Table& table, DType format) {
+void add_casts_to_fp8(Table& table, DType format) {
   using Source = std::function<Values(const Arrays&)>;
   const auto row = [&](const char* variant, const ToFp8& op, std::vector<Input> inputs,
                        const Source& source) {
@@ -96,8 +96,8 @@ Results scaled_product(const Arrays& in) {
 
 void add_fp8_rows(Table& table, DType t) {
   if (t != DType::bf16) return;
-  add_cast_rows(table, DType::e4m3);
-  add_cast_rows(table, DType::e5m2);
+  add_casts_to_fp8(table, DType::e4m3);
+  add_casts_to_fp8(table, DType::e5m2);
   const auto multiply = [&](const char* variant, DType first, MatMul::Sizes sizes, DType result,
                             bool has_bias) {
     std::vector inputs{normal(first, {sizes.m, sizes.k}), normal(DType::e4m3, {sizes.n, sizes.k}),
