@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -195,6 +196,10 @@ std::filesystem::path resolved_path(const std::filesystem::path& path) {
     if (std::exchange(place, next) == next) break;
   }
   return place.has_filename() ? place : place.parent_path();
+}
+
+bool has_extension(const std::filesystem::path& path, const char* extension) {
+  return strcasecmp(path.extension().c_str(), extension) == 0;
 }
 
 void make_folder_of(const std::filesystem::path& file) {

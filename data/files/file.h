@@ -97,6 +97,9 @@ class StagedFile {
 /// One spelling for a path, with its links followed, whether or not it exists.
 std::filesystem::path resolved_path(const std::filesystem::path& path);
 
+/// Whether the name ends in an extension such as ".csv", in either case.
+bool has_extension(const std::filesystem::path& path, const char* extension);
+
 /// Makes the folders above a file.
 void make_folder_of(const std::filesystem::path& file);
 

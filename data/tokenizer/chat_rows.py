@@ -38,10 +38,9 @@ class ChatEncoder:
             self.templates[source] = ChatTemplate(self.tokenizer, source, options)
         return self.templates[source].given(options)
 
-    def prompt(self, history: list[Json]) -> list[int]:
-        return list(
-            self.template_for({}).apply(history, add_generation_prompt=True, return_dict=True)["input_ids"]
-        )
+    def prompt(self, history: list[Json], options: Json) -> list[int]:
+        template = self.template_for(options)
+        return list(template.apply(history, add_generation_prompt=True, return_dict=True)["input_ids"])
 
     def chat(self, messages: list[Json], answers: list[int], options: Json) -> Json:
         """`answers` are the places of the messages that carry loss."""

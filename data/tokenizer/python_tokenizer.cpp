@@ -65,10 +65,10 @@ class PythonTokenizer final : public Tokenizer {
     return encoded;
   }
 
-  std::vector<int32_t> encode_chat_prompt(std::string_view user_text) override {
+  std::vector<int32_t> encode_chat_prompt(std::string_view chat) override {
     if (!has_chat_template()) fail(Category::config, "the tokenizer has no chat template");
-    require_utf8(user_text);
-    return call("apply the chat template", nlohmann::json::array({"prompt", user_text}));
+    require_utf8(chat);
+    return call("apply the chat template", nlohmann::json::array({"prompt", chat}));
   }
 
   std::string decode(std::span<const int32_t> ids) override {
@@ -79,6 +79,9 @@ class PythonTokenizer final : public Tokenizer {
   std::optional<int32_t> end_of_text() const override { return end_of_text_; }
   std::string chat_template() const override { return chat_template_; }
   int64_t vocabulary() const override { return vocabulary_; }
+  std::string definition() override {
+    return call("describe the tokenizer", nlohmann::json::array({"definition"}));
+  }
 
  private:
   static void require_utf8(std::string_view text) {

@@ -43,6 +43,7 @@ class ByteTokenizer final : public Tokenizer {
   std::optional<int32_t> end_of_text() const override { return std::nullopt; }
   std::string chat_template() const override { return {}; }
   int64_t vocabulary() const override { return 256; }
+  std::string definition() override { return TokenizerFiles::of_bytes().contents.at("tokenizer.json"); }
 
  private:
   [[noreturn]] static void refuse_chat() {

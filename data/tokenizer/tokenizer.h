@@ -78,8 +78,8 @@ class Tokenizer {
   /// and the places of the `answers` that carry loss.
   virtual std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) = 0;
 
-  /// One user turn in the model's chat template, followed by the opening of the assistant's turn.
-  virtual std::vector<int32_t> encode_chat_prompt(std::string_view user_text) = 0;
+  /// Such a chat, which needs no `answers`, followed by the opening of the assistant's turn.
+  virtual std::vector<int32_t> encode_chat_prompt(std::string_view chat) = 0;
 
   /// Special tokens are shown. Bytes that make no whole character, and ids without a token, come out as
   /// U+FFFD, so the result is always UTF-8.
@@ -93,6 +93,10 @@ class Tokenizer {
 
   /// One more than the largest id.
   virtual int64_t vocabulary() const = 0;
+
+  /// The tokenizer.json that transformers runs, which can differ from the folder's. It may also have `roles`,
+  /// with the ids of `bos`, `unk` and `pad`, and `sample_chat`, the text of a prompt of three turns.
+  virtual std::string definition() = 0;
 };
 
 /// Loads the files with transformers, in a child process that runs tokenizer_child.py.

@@ -16,6 +16,7 @@ from typing import Any
 
 from chat_message import Json, Refusal, as_text
 from chat_rows import ChatEncoder
+from chat_template import ANSWER, QUESTION
 
 SAMPLE = "Two words\nand a line"
 
@@ -101,8 +102,18 @@ class Server:
                 runs.append([])
         return "\ufffd".join(self.tokenizer.decode(run, clean_up_tokenization_spaces=False) for run in runs)
 
-    def prompt(self, text: str) -> list[int]:
-        return self.chat_encoder.prompt([{"role": "user", "content": text}])
+    def definition(self) -> str:
+        definition = json.loads(self.tokenizer.backend_tokenizer.to_str())
+        definition["roles"] = {
+            role: getattr(self.tokenizer, f"{role}_token_id") for role in ("bos", "unk", "pad")
+        }
+        if self.tokenizer.chat_template:
+            definition["sample_chat"] = self.chat_encoder.template_for({}).prompt([QUESTION, ANSWER, QUESTION])
+        return json.dumps(definition)
+
+    def prompt(self, chat: str) -> list[int]:
+        parts = json.loads(chat)
+        return self.chat_encoder.prompt(parts["messages"], parts.get("options", {}))
 
     def chats(self, chats: list[str]) -> list[Json]:
         results = []

@@ -55,6 +55,12 @@ inline void add_dtype(CLI::App& command, const std::string& name, const std::str
              {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
 }
 
+inline void add_quantization(CLI::App& command, const std::string& purpose,
+                             std::optional<Quantization>& format) {
+  add_choice(command, "--quantize", purpose, format,
+             {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
+}
+
 inline void add_precision(CLI::App& command, std::optional<DType>& precision) {
   add_choice(command, "--precision", "Of weights and activations. auto is bf16 on GPUs and fp32 on CPUs",
              precision,

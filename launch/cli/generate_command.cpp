@@ -9,8 +9,6 @@
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/base/log.h>
 #include <lockstep/data/readers/json_records.h>
-#include <lockstep/data/readers/line_reader.h>
-#include <lockstep/data/tokenizer/long_text.h>
 #include <lockstep/data/tokenizer/tokenizer.h>
 #include <lockstep/experiment/config.h>
 #include <lockstep/experiment/hugging_face/base_folder.h>
@@ -20,44 +18,11 @@
 #include <lockstep/launch/cli/commands.h>
 #include <lockstep/launch/rank/backend.h>
 #include <lockstep/tools/generate/generation_config.h>
+#include <lockstep/tools/generate/prompts.h>
 #include <lockstep/train/run/model.h>
 
 namespace lockstep {
 namespace {
-
-std::vector<std::string> prompts_in_records(InputStream& input) {
-  std::vector<std::string> prompts;
-  JsonRecords records(input);
-  for (JsonRecord record; records.next(record);) {
-    if (!record.value("prompt", JsonRecord()).is_string())
-      records.refuse(fmt::format("it has no text under \"prompt\"; its keys are {}", quoted_keys(record)));
-    prompts.push_back(record["prompt"]);
-  }
-  return prompts;
-}
-
-std::vector<std::string> prompts_in_lines(InputStream& input) {
-  std::vector<std::string> prompts;
-  LineReader lines(input);
-  for (std::string line; lines.next(line);) {
-    if (line.find_first_not_of(" \t") != std::string::npos) prompts.push_back(line);
-  }
-  return prompts;
-}
-
-/// A prompt for each line that is not blank. A file named *.jsonl, *.ndjson or *.json has objects with the
-/// key `prompt`.
-std::vector<std::string> read_prompts(const std::filesystem::path& file) {
-  constexpr int64_t kMostBytes = int64_t{256} << 20;
-  InputStream input(file, [&](int64_t bytes) {
-    if (bytes > kMostBytes)
-      fail(Category::data, "{} has more than 256 MiB of prompts\nSplit it.", file.string());
-  });
-  std::vector<std::string> prompts =
-      has_json_name(file) ? prompts_in_records(input) : prompts_in_lines(input);
-  if (prompts.empty()) fail(Category::data, "{} has no prompt", file.string());
-  return prompts;
-}
 
 struct GenerateOptions : GenerationChoices {
   std::string model;
@@ -65,6 +30,7 @@ struct GenerateOptions : GenerationChoices {
   std::optional<std::string> prompts_file;
   std::string tokenizer;  ///< Empty for the model's own.
   bool as_chat = false;
+  std::optional<std::string> system;
   bool as_json = false;
   uint64_t seed = 0;
   int batch_size = 8;
@@ -98,29 +64,6 @@ std::unique_ptr<Tokenizer> open_tokenizer(const GenerateOptions& options,
   return tokenizer;
 }
 
-std::vector<int32_t> encode_prompt(const std::string& text, size_t index, bool as_chat, Tokenizer& tokenizer,
-                                   const ModelTraits& model) {
-  if (is_far_longer_than(model.positions, text, tokenizer)) {
-    fail(Category::config, "prompt {} has more than {} tokens, which is the model's {}", index + 1,
-         model.positions, model.positions_key);
-  }
-  std::vector<int32_t> ids = as_chat ? tokenizer.encode_chat_prompt(text) : tokenizer.encode(text);
-  if (ids.empty() && tokenizer.end_of_text()) ids = {*tokenizer.end_of_text()};
-  if (ids.empty())
-    fail(Category::config, "prompt {} is empty, and the tokenizer has no token to start from", index + 1);
-  if (std::ssize(ids) > model.positions) {
-    fail(Category::config, "prompt {} has {} tokens, but the model's {} is {}", index + 1, ids.size(),
-         model.positions_key, model.positions);
-  }
-  if (const int32_t largest = std::ranges::max(ids); largest >= model.vocabulary) {
-    fail(Category::data,
-         "prompt {} has the token {}, which is outside the model's vocabulary of {}\nIs this the model's own "
-         "tokenizer?",
-         index + 1, largest, model.vocabulary);
-  }
-  return ids;
-}
-
 // Some tokenizers drop the space before a text's first word, so the prompt's end is decoded along with it.
 std::string text_of(const Completion& completion, std::span<const int32_t> prompt, Tokenizer& tokenizer) {
   std::vector<int32_t> ids{prompt.back()};
@@ -130,9 +73,10 @@ std::string text_of(const Completion& completion, std::span<const int32_t> promp
   return text.starts_with(before) ? text.substr(before.size()) : tokenizer.decode(completion.tokens);
 }
 
-std::string as_json(const std::string& prompt, const std::string& text, const Completion& completion) {
+std::string as_json(const Prompt& prompt, const std::string& text, const Completion& completion) {
   const nlohmann::ordered_json line{
-      {"prompt", prompt},
+      {prompt.is_conversation() ? "messages" : "prompt",
+       prompt.is_conversation() ? JsonRecord::parse(prompt.chat)["messages"] : JsonRecord(prompt.text)},
       {"text", text},
       {"tokens", completion.tokens},
       {"end", std::array{"", "end_token", "max_tokens", "context"}.at(static_cast<size_t>(completion.end))}};
@@ -157,13 +101,13 @@ void generate(const GenerateOptions& options) {
   check_folder(folder, config, model.traits, /*trains=*/false);
   if (model.traits.positions == 0) model.traits.positions = INT32_MAX;
   WeightSource weights = folder_weights(folder, model);
-  const std::vector<std::string> texts =
-      options.prompts_file ? read_prompts(*options.prompts_file) : std::vector{options.prompt};
+  const std::vector<Prompt> texts = options.prompts_file
+                                        ? read_prompts(*options.prompts_file, options.as_chat)
+                                        : std::vector{Prompt{.text = options.prompt}};
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(options, folder);
   const CompletionRules rules = rules_for(options, folder, config, model.traits.vocabulary, *tokenizer);
-  std::vector<std::vector<int32_t>> prompts(texts.size());
-  for (size_t i = 0; i < texts.size(); ++i)
-    prompts[i] = encode_prompt(texts[i], i, options.as_chat, *tokenizer, model.traits);
+  const std::vector<std::vector<int32_t>> prompts =
+      encode_prompts(texts, options.as_chat, options.system, *tokenizer, model.traits);
 
   const World world;
   if (world.size() > 1) fail(Category::config, "generate runs on one device: start it without mpirun");
@@ -210,8 +154,12 @@ void add_generate_command(CLI::App& app) {
   command.add_option("MODEL_DIR", options->model, "A Hugging Face folder, or a finished run")->required();
   CLI::App& input = *command.add_option_group("Input")->require_option(1);
   input.add_option("--prompt", options->prompt, "The text to continue");
-  input.add_option("--prompts", options->prompts_file, "A file with one a line, or JSONL; implies --json");
-  command.add_flag("--chat", options->as_chat, "Put each prompt in the model's chat template");
+  input.add_option("--prompts", options->prompts_file,
+                   "A file with one a line, or JSONL with prompts or messages; implies --json");
+  CLI::Option* chat =
+      command.add_flag("--chat", options->as_chat, "Put each prompt in the model's chat template");
+  command.add_option("--system", options->system, "The system prompt of each chat that has none")
+      ->needs(chat);
   command
       .add_option("--max-tokens", options->max_tokens, "The most new tokens; by default the folder's, or 100")
       ->check(CLI::Range(1, 1 << 24));
@@ -225,8 +173,7 @@ void add_generate_command(CLI::App& app) {
   command.add_option("--batch-size", options->batch_size, "Prompts at a time")
       ->capture_default_str()
       ->check(CLI::Range(1, 4096));
-  add_choice(command, "--quantize", "Hold the blocks' linear layers as GGUF does", options->quantization,
-             {{"none", {}}, {"q8_0", Quantization::q8_0}, {"q4_0", Quantization::q4_0}});
+  add_quantization(command, "Hold the blocks' linear layers as GGUF does", options->quantization);
   add_precision(command, options->precision);
   add_device(command, options->device);
   command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a model that has none");

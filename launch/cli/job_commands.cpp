@@ -1,27 +1,60 @@
 #include <lockstep/core/base/log.h>
+#include <lockstep/core/settings/yaml.h>
 #include <lockstep/launch/cli/commands.h>
 #include <lockstep/launch/rank/job.h>
 #include <lockstep/launch/supervise/sbatch.h>
 #include <lockstep/launch/supervise/supervisor.h>
 #include <lockstep/tools/predict/predictions.h>
+#include <lockstep/train/run/folder.h>
 
 namespace lockstep {
+namespace {
+
+CLI::App* add_model_command(CLI::App& app, const std::string& name, const std::string& purpose,
+                            ConfigSource& source) {
+  CLI::App* command = app.add_subcommand(name, purpose);
+  command->add_option("RUN_OR_CONFIG", source.file, "A run's folder, or the experiment's YAML file")
+      ->required();
+  command->add_option("OVERRIDES", source.overrides, "Settings that replace the config's, as key.path=value");
+  return command;
+}
+
+/// A run stands for its own config, wherever it now lies, but without the layout that trained it.
+ConfigSource config_of_run(ConfigSource source) {
+  if (std::error_code absent; !std::filesystem::is_directory(source.file, absent)) return source;
+  const RunFolder run(source.file, /*writes=*/false);
+  if (!read_status(run.path()) || !exists(run.config())) {
+    fail(Category::config,
+         "{} is a folder, but not that of a run\nFor a model's folder, give a config that has it as "
+         "model.from.",
+         run.path().string());
+  }
+  const Setting output{.kind = Setting::Kind::scalar, .text = absolute(run.path()).string(), .quoted = true};
+  source.overrides.insert(source.overrides.begin(),
+                          {"output=" + to_yaml(output), "parallel=null", "train.micro_batch_size=null"});
+  source.file = run.config();
+  return source;
+}
+
+}  // namespace
 
 void add_job_commands(CLI::App& app, int& exit_code) {
   const auto source = std::make_shared<ConfigSource>();
   add_config_command(app, "train", "Train a model, alone or under mpirun or srun", *source)
       ->footer("Example: mpirun -n 4 lockstep train experiment.yaml parallel.tensor=2")
       ->callback([source, &exit_code] { exit_code = run_train_job(*source); });
-  add_config_command(app, "eval",
-                     "Print the loss on data.eval as JSON, for the run's model or else model.from", *source)
+  add_model_command(app, "eval",
+                    "Print the loss on data.eval as JSON, for the run's model or else model.from", *source)
       ->footer("Example: lockstep eval experiment.yaml data.eval=test.h5")
-      ->callback([source, &exit_code] { exit_code = run_eval_job(*source); });
+      ->callback([source, &exit_code] { exit_code = run_eval_job(config_of_run(*source)); });
   const auto output = std::make_shared<std::string>();
-  add_config_command(app, "predict", "Write that model's outputs for data.eval, which needs no targets",
-                     *source)
-      ->footer("Example: lockstep predict experiment.yaml data.eval=new.h5 -o predictions.h5")
-      ->callback([source, output, &exit_code] { exit_code = run_predict_job(*source, *output); })
-      ->add_option("-o,--output", *output, "The HDF5 file to write")
+  add_model_command(app, "predict", "Write that model's outputs for data.eval, which needs no targets",
+                    *source)
+      ->footer("Example: lockstep predict runs/demo data.eval=new.h5 -o predictions.csv")
+      ->callback(
+          [source, output, &exit_code] { exit_code = run_predict_job(config_of_run(*source), *output); })
+      ->add_option("-o,--output", *output,
+                   "The file to write: CSV if its name ends in .csv, and otherwise HDF5")
       ->required();
 }
 

@@ -149,13 +149,13 @@ LlamaConfig::LlamaConfig(const Settings& settings, Defaults defaults)
   deviation = static_cast<float>(settings.get<double>(kDeviationKey, 0.02, at_least(0)));
   tied = settings.get<bool>(kTiedKey, defaults.tied);
   defaults.rope.positions = positions;
-  const RopeConfig rope(settings, defaults.rope);
+  rope.emplace(settings, defaults.rope);
   if (defaults.window_rope) {
     defaults.window_rope->positions = positions;
-    window_rope_.emplace(settings, *defaults.window_rope);
+    window_rope.emplace(settings, *defaults.window_rope);
   }
-  short_length = rope.short_length();
-  if (const auto other = window_rope_ ? window_rope_->short_length() : std::nullopt) {
+  short_length = rope->short_length();
+  if (const auto other = window_rope ? window_rope->short_length() : std::nullopt) {
     if (std::exchange(short_length, other).value_or(*other) != *other)
       settings.refuse("rope_parameters", "all layers must take their long factors from the same length on");
   }
@@ -174,8 +174,8 @@ LlamaConfig::LlamaConfig(const Settings& settings, Defaults defaults)
   }
   layout = {static_cast<int>(heads), static_cast<int>(kv_heads), static_cast<int>(head_dim)};
   SelfAttention::Options options{.layout = layout, .dropout = dropout};
-  rope.apply(options);
-  whole_head_scale = rope.whole_head_scale();
+  rope->apply(options);
+  whole_head_scale = rope->whole_head_scale();
   attention.assign(layers, options);
 }
 
@@ -202,7 +202,7 @@ LlamaConfig LlamaConfig::multimodal(const Settings& settings, LlamaConfig (*read
 
 void LlamaConfig::set_window(int64_t layer, int size) {
   attention[layer].window = size;
-  if (size > 0 && window_rope_) window_rope_->apply(attention[layer]);
+  if (size > 0 && window_rope) window_rope->apply(attention[layer]);
 }
 
 void LlamaConfig::normalise_queries_and_keys(bool spans_heads) {

@@ -75,9 +75,8 @@ struct LlamaConfig {
   Maker make_mixer, make_mlp;   ///< May be empty.
   std::string base = "model";   ///< The path of all but the head.
   FolderConventions folders;
-
- private:
-  std::optional<RopeConfig> window_rope_;
+  std::optional<RopeConfig> rope;         ///< Always present.
+  std::optional<RopeConfig> window_rope;  ///< See Defaults.
 };
 
 // The keys that several of them have.

@@ -36,16 +36,22 @@ class RopeConfig {
   /// What YaRN multiplies the scores of latent attention by, besides.
   double whole_head_scale() const { return whole_head_scale_; }
 
- private:
+  // For formats that describe a rope by its settings, and not by its frequencies.
   enum class Scaling { none, linear, llama3, yarn, longrope };
+  Scaling scaling() const { return scaling_; }
+  double theta() const { return theta_; }
+  double factor() const { return factor_; }
+  int64_t original_positions() const { return static_cast<int64_t>(original_positions_); }
+  /// Whether YaRN's `beta_slow`, `beta_fast` and `truncate` have their defaults.
+  bool has_usual_blend() const { return few_turns_ == 1 && many_turns_ == 32 && blends_whole_pairs_; }
+  double yarn_magnitude(double weight) const;
 
+ private:
   void read_theta(const Settings& model, const Family& family, const std::vector<Settings>& sections);
   void read_scaling(const Settings& scaling, const Family& family);
   void read_yarn(const Settings& scaling, const Family& family);
   void read_longrope(const Settings& scaling);
   void read_rotated_share(const Settings& settings, const Family& family);
-
-  double yarn_magnitude(double weight) const;
 
   /// How much of a pair's frequency stays as it is, and is not divided by the factor.
   double kept_share(int pair, int rotated, float frequency) const;

@@ -35,6 +35,7 @@ class CountingTokenizer final : public Tokenizer {
   std::vector<int32_t> encode_chat_prompt(std::string_view text) override {
     return inner_->encode_chat_prompt(text);
   }
+  std::string definition() override { return inner_->definition(); }
   std::string decode(std::span<const int32_t> ids) override { return inner_->decode(ids); }
   TextFrame frame() const override { return {}; }
   std::optional<int32_t> end_of_text() const override { return std::nullopt; }

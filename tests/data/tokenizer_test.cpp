@@ -97,7 +97,8 @@ TEST_F(TokenizerTest, AnEmbeddedTokenizerEncodesAndDecodes) {
     GTEST_SKIP() << error.message;
   }
   EXPECT_EQ(tokenizer->encode("hi there"), (Tokens{0, 4, 5}));
-  EXPECT_EQ(tokenizer->encode_chat_prompt("hi"), (Tokens{0, 2, 4, 1, 3}));
+  const char* chat = R"({"messages": [{"role": "user", "content": "hi"}]})";
+  EXPECT_EQ(tokenizer->encode_chat_prompt(chat), (Tokens{0, 2, 4, 1, 3}));
   EXPECT_EQ(tokenizer->decode(Tokens{0, 4, 1, 99, 6}), "<s> hi </s>\uFFFDyou");
   EXPECT_EQ(tokenizer->end_of_text(), 1);
   EXPECT_TRUE(fails(Category::data, {"not UTF-8"}, [&] { tokenizer->encode("\xFF"); }));

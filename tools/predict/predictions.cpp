@@ -10,6 +10,8 @@
 #include <lockstep/experiment/batch/model_checks.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 #include <lockstep/experiment/hugging_face/sentence_folder.h>
+#include <lockstep/tools/predict/classes.h>
+#include <lockstep/tools/predict/prediction_table.h>
 #include <lockstep/tools/predict/predictions.h>
 #include <lockstep/train/run/model.h>
 
@@ -18,26 +20,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Of the first of each row's largest logits. A single logit is that of class 1.
-std::vector<int32_t> likeliest_classes(std::span<const float> logits, int64_t width) {
-  std::vector<int32_t> classes;
-  for (; !logits.empty(); logits = logits.subspan(width)) {
-    const auto row = logits.first(width);
-    classes.push_back(width == 1 ? int32_t{row[0] > 0}
-                                 : narrow<int32_t>(std::ranges::max_element(row) - row.begin()));
-  }
-  return classes;
-}
-
 // Patterns are not expanded, since the training files may be gone.
-void check_prediction_output(const DataConfig& data, const fs::path& output) {
+void check_prediction_output(const DataConfig& data, const fs::path& output, const OutputKind& kind) {
   const std::vector<std::string> evaluated = expand_patterns(data.eval);
   std::vector<std::string> patterns = data.train;
   for (const SourceConfig& source : data.mixture)
     std::ranges::copy(source.files, std::back_inserter(patterns));
   std::vector<fs::path> inputs(evaluated.begin(), evaluated.end());
   inputs.insert(inputs.end(), patterns.begin(), patterns.end());
-  check_output(output, OutputKind::predictions(), inputs);
+  check_output(output, kind, inputs);
   std::ranges::copy(data.eval, std::back_inserter(patterns));
   for (const std::string& pattern : patterns) {
     if (fnmatch(resolved_path(pattern).c_str(), resolved_path(output).c_str(), FNM_PATHNAME | FNM_PERIOD) ==
@@ -45,6 +36,48 @@ void check_prediction_output(const DataConfig& data, const fs::path& output) {
       fail(Category::config, "the output {} would be read as data, since it matches {}", output.string(),
            pattern);
   }
+}
+
+void predict_to_hdf5(Run& run, const WeightSource& weights, const fs::path& output) {
+  const Experiment& experiment = run.experiment();
+  const bool has_classes = experiment.model.traits.task == Task::classification;
+  std::optional<PredictionFile> file;
+  if (run.world().is_first()) file.emplace(output, experiment.eval_data->samples());
+
+  const TensorSpec spec = run.open_predictor(weights);
+  if (file) file->add("predictions", spec);
+  if (file && has_classes) {
+    file->add("classes", {DType::i32, {}});
+    file->set_class_names("classes", experiment.record.classes.list);
+  }
+  run.predict([&](int64_t first, std::span<const float> values) {
+    file->write("predictions", first, std::as_bytes(values));
+    if (!has_classes) return;
+    std::vector<int32_t> classes;
+    for (; !values.empty(); values = values.subspan(spec.elements()))
+      classes.push_back(likeliest_class(values.first(spec.elements())));
+    file->write("classes", first, std::as_bytes(std::span(classes)));
+  });
+  if (file) file->publish();
+}
+
+void predict_to_csv(Run& run, const WeightSource& weights, const fs::path& output) {
+  const Experiment& experiment = run.experiment();
+  const ModelTraits& model = experiment.model.traits;
+  if (model.task == Task::causal_lm || model.task == Task::masked_lm) {
+    fail(Category::config,
+         "a language model's logits for every token do not fit a CSV file\nName an .h5 file, or use lockstep "
+         "generate.");
+  }
+  std::optional<PredictionTable> table;
+  if (run.world().is_first()) {
+    table.emplace(output, model.task,
+                  model.task == Task::classification ? experiment.record.classes.list
+                                                     : experiment.record.output_names(model));
+  }
+  const int64_t width = run.open_predictor(weights).elements();
+  run.predict([&](int64_t first, std::span<const float> values) { table->add(first, values); });
+  if (table) table->publish(width);
 }
 
 WeightSource open_embedder(Run& run, Config config, const std::string& name) {
@@ -79,27 +112,14 @@ TextLines read_lines(const EmbedRequest& request, const Experiment& experiment) 
 }  // namespace
 
 void write_predictions(Run& run, Config config, const fs::path& output) {
-  if (run.world().is_first()) check_prediction_output(config.data, output);
+  const bool is_csv = has_extension(output, ".csv");
+  if (run.world().is_first())
+    check_prediction_output(config.data, output,
+                            is_csv ? PredictionTable::kind() : OutputKind::predictions());
   const WeightSource weights = run.open_model(std::move(config), Purpose::predict, Experiment::Data::open);
-  const Experiment& experiment = run.experiment();
-  const bool has_classes = experiment.model.traits.task == Task::classification;
-  std::optional<PredictionFile> file;
-  if (run.world().is_first()) file.emplace(output, experiment.eval_data->samples());
-
-  const TensorSpec spec = run.open_predictor(weights);
-  if (file) file->add("predictions", spec);
-  if (file && has_classes) {
-    file->add("classes", {DType::i32, {}});
-    file->set_class_names("classes", experiment.record.classes.list);
-  }
-  run.predict([&](int64_t first, std::span<const float> values) {
-    file->write("predictions", first, std::as_bytes(values));
-    if (!has_classes) return;
-    const std::vector<int32_t> classes = likeliest_classes(values, spec.elements());
-    file->write("classes", first, std::as_bytes(std::span(classes)));
-  });
-  if (file) file->publish();
-  say(fmt::format("{} has the predictions for {}", output.string(), experiment.eval_data->description()));
+  (is_csv ? predict_to_csv : predict_to_hdf5)(run, weights, output);
+  say(fmt::format("{} has the predictions for {}", output.string(),
+                  run.experiment().eval_data->description()));
 }
 
 Config EmbedRequest::config() const {

@@ -5,7 +5,7 @@
 
 #include <lockstep/train/run.h>
 
-// The jobs that write a model's outputs to HDF5. All ranks call them, and the first writes.
+// The jobs that write a model's outputs to a file. All ranks call them, and the first writes.
 namespace lockstep {
 
 /// `lockstep predict`.
