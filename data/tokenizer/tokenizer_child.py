@@ -108,7 +108,9 @@ class Server:
             role: getattr(self.tokenizer, f"{role}_token_id") for role in ("bos", "unk", "pad")
         }
         if self.tokenizer.chat_template:
-            definition["sample_chat"] = self.chat_encoder.template_for({}).prompt([QUESTION, ANSWER, QUESTION])
+            definition["sample_chat"] = self.chat_encoder.template_for({}).prompt(
+                [QUESTION, ANSWER, QUESTION]
+            )
         return json.dumps(definition)
 
     def prompt(self, chat: str) -> list[int]:

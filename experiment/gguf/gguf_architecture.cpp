@@ -17,6 +17,7 @@ struct LlamaCppTraits {
   const char* name;
   bool interleaves_heads = false;
   bool takes_any_head_size = false;  ///< Or else only hidden_size / num_attention_heads.
+  bool takes_tied_head = true;
   bool takes_qkv_bias = false;
   bool takes_other_biases = false;
   bool takes_rope_factors = false;  ///< Any frequencies.
@@ -39,7 +40,7 @@ constexpr LlamaCppTraits kCppQwen2{.name = "qwen2", .takes_qkv_bias = true};
 constexpr LlamaCppTraits kCppQwen3{.name = "qwen3", .takes_any_head_size = true};
 constexpr LlamaCppTraits kCppSmollm3{
     .name = "smollm3", .interleaves_heads = true, .takes_any_head_size = true, .layers_between_unrotated = 4};
-constexpr LlamaCppTraits kCppOlmo2{.name = "olmo2", .takes_windows = true};
+constexpr LlamaCppTraits kCppOlmo2{.name = "olmo2", .takes_tied_head = false, .takes_windows = true};
 constexpr LlamaCppTraits kCppPhi3{.name = "phi3", .takes_longrope = true};
 constexpr LlamaCppTraits kCppGemma3{.name = "gemma3",
                                     .takes_any_head_size = true,
@@ -96,6 +97,7 @@ class LlamaTranslation {
     add_context();
     add_rope();
     if (target_.interleaves_heads) result_.interleaved_head = config_.layout.head_dim;
+    result_.copies_embedding_to_head = config_.tied && !target_.takes_tied_head;
     result_.gain_offset = static_cast<float>(config_.gain_offset);
     result_.query_gain = query_gain();
     result_.has_norm_after_attention = config_.norms != LlamaConfig::Norms::before;

@@ -29,6 +29,7 @@ struct GgufArchitecture {
   float gain_offset = 0;  ///< Is added to the gains of norms.
   float query_gain = 1;   ///< Then multiplies those of the queries' norm.
   bool has_norm_after_attention = false;
+  bool copies_embedding_to_head = false;
 };
 
 /// Throws the `config` error for a model that a GGUF file cannot hold.

@@ -35,6 +35,10 @@ void write_gguf(const ModelMetadata& metadata, const WeightSource& trained, cons
   for (const LogicalTensor& tensor : model.tensors) {
     if (!is_adapter(tensor.name)) tensors.emplace_back(tensor, architecture, encoding);
   }
+  if (architecture.copies_embedding_to_head) {
+    const LogicalTensor& embedding = *std::ranges::find_if(model.tensors, &LogicalTensor::is_table);
+    tensors.emplace_back(embedding, architecture, encoding).entry.name = "output.weight";
+  }
   check_blocks_fit(tensors);
 
   GgufKeys& keys = architecture.keys;

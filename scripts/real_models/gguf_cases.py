@@ -14,7 +14,7 @@ class Case:
     tokenizer: str  # of gguf_tokenizers.STYLES
     keys: Json = field(default_factory=dict)
     options: tuple[str, ...] = ()  # of the export
-    tolerance: float = 1e-3  # of a log-probability
+    tolerance: float = 1e-4  # of a log-probability
     context: int = POSITIONS  # llama.cpp's
     lengths: tuple[int, ...] = (1, 7, 100)  # of the prompts
     prompt_start: str = ""  # what the export says that a plain prompt must begin with
@@ -53,11 +53,13 @@ def windows(period: int, layers: int, full: Json, sliding: Json) -> Json:
 
 PLAIN, LINEAR = rope("default"), rope("linear", factor=3.0)
 YARN = rope("yarn", factor=4.0, original_max_position_embeddings=SHORT)
-LLAMA3 = rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=64)
+LLAMA3 = rope(
+    "llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=64
+)
 PHI3 = scaled(longrope(6) | {"partial_rotary_factor": 0.75}, original_max_position_embeddings=SHORT)
 GEMMA: Json = {"head_dim": 32, "query_pre_attn_scalar": 20}
 GEMMA |= windows(3, 4, LINEAR, PLAIN | {"rope_theta": 50.0})
-GELU_TABLE = 2e-2  # llama.cpp looks GELU up by its argument in FP16
+GELU_TABLE = 1e-2  # llama.cpp looks GELU up by its argument in FP16
 
 CASES = {
     "llama": Case("llama", "llama3", scaled(LLAMA3, head_dim=24)),
@@ -77,8 +79,12 @@ CASES = {
     "olmo3_alternating": Case("olmo3", "olmo", windows(2, 3, LINEAR, PLAIN) | {"tie_word_embeddings": True}),
     "phi3_short": Case("phi3", "phi3", PHI3, context=SHORT),
     "phi3_long": Case("phi3", "gpt4o", PHI3 | {"tie_word_embeddings": True}, lengths=(300,)),
-    "gemma3_text": Case("gemma3_text", "gemma", GEMMA | {"final_logit_softcapping": 4.0}, tolerance=GELU_TABLE),
-    "gemma3_62_layers": Case("gemma3_text", "gemma", GEMMA | windows(6, 62, PLAIN, PLAIN), tolerance=0.1),
+    "gemma3_text": Case(
+        "gemma3_text", "gemma", GEMMA | {"final_logit_softcapping": 4.0}, tolerance=GELU_TABLE
+    ),
+    "gemma3_62_layers": Case(
+        "gemma3_text", "gemma", GEMMA | windows(6, 62, PLAIN, PLAIN), tolerance=GELU_TABLE
+    ),
     "gemma3": Case("gemma3", "gemma", GEMMA, tolerance=GELU_TABLE),
     "gpt2": Case("gpt2", "gpt2", tolerance=GELU_TABLE),
     "gpt2_untied": Case("gpt2", "gpt2", {"tie_word_embeddings": False, "n_inner": 96}, tolerance=GELU_TABLE),

@@ -27,16 +27,24 @@ CHAT: list[Json] = [
     {"role": "user", "content": "Name 3 colours"},
 ]
 VISION: Json = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-REPLY_LIMIT = 60
+REPLY_LIMIT = 40
 
 
 def save_tiny_model(folder: Path, case: Case, tokenizer: Any) -> None:
-    keys = SIZES | {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id} | case.keys
+    keys = (
+        SIZES | {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id} | case.keys
+    )
     if case.family == "gpt2":
-        keys = {key: value for key, value in keys.items() if key not in ("intermediate_size", "num_key_value_heads")}
+        keys = {
+            key: value
+            for key, value in keys.items()
+            if key not in ("intermediate_size", "num_key_value_heads")
+        }
     if case.family == "gemma3":
         keys = {"text_config": keys, "vision_config": VISION}
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(case.family, **keys))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(case.family, **keys)
+    )
     torch.manual_seed(0)
     for name, tensor in model.state_dict().items():
         is_gain = tensor.dim() == 1 and name.endswith("weight") and not case.family.startswith("gemma")
@@ -55,7 +63,9 @@ class GgufChecks(Checks):
         self.report(theirs == ours, f"the {len(ours)} token ids of {what}")
         if theirs != ours:
             first = next((i for i, (a, b) in enumerate(zip(theirs, ours, strict=False)) if a != b), 0)
-            self.measure(f"from {first} on: ours {ours[first : first + 8]}, llama.cpp's {theirs[first : first + 8]}")
+            self.measure(
+                f"from {first} on: ours {ours[first : first + 8]}, llama.cpp's {theirs[first : first + 8]}"
+            )
 
     def same_tokenizer(self, server: LlamaServer, tokenizer: Any, start: str = "") -> None:
         text = AWKWARD + self.text
@@ -94,29 +104,35 @@ class GgufChecks(Checks):
 
     def tuned_chat(self, model: Path) -> None:
         lockstep = self.lockstep
-        chats = make_chats(20)
-        lockstep.write("train.jsonl", as_jsonl(chats[:16]))
+        chats = make_chats(42)
+        lockstep.write("train.jsonl", as_jsonl(chats[:40]))
         lockstep.run("prepare", "chat", "train.jsonl", "-o", "train.h5", "--tokenizer", model)
         sections: Json = {"output": "run", "data": {"train": "train.h5"}, "finetune": {"lora": {"rank": 8}}}
-        sections |= {"train": {"steps": 4, "batch_size": 4}, "optimizer": {"lr": 3e-3}}
+        sections |= {"train": {"steps": 10, "batch_size": 4}, "optimizer": {"lr": 2e-3}}
         lockstep.run("train", lockstep.config(model, sections))
         lockstep.run("export", "run", "fp32.gguf")
         lockstep.run("export", "run", "q8_0.gguf", "--quantize", "q8_0")
-        prompts = lockstep.write("prompts.jsonl", as_jsonl([*chats[16:], CHAT]))
+        prompts = lockstep.write("prompts.jsonl", as_jsonl([*chats[40:], CHAT]))
         options = ("--chat", "--temperature", 0, "--max-tokens", REPLY_LIMIT, "--device", "cpu")
         replies = list(map(json.loads, lockstep.lines("generate", "run", "--prompts", prompts, *options)))
 
         with serving(self.server, lockstep.folder / "fp32.gguf", 1024) as server:
-            self.same_tokenizer(server, transformers.AutoTokenizer.from_pretrained(lockstep.folder / "run/model"))
+            self.same_tokenizer(
+                server, transformers.AutoTokenizer.from_pretrained(lockstep.folder / "run/model")
+            )
             for reply in replies:
                 theirs = server.complete(server.encode_chat(reply["messages"]), REPLY_LIMIT)
                 ended = (reply["end"], theirs["stop_type"]) == ("end_token", "eos")
                 holds = ended and theirs["tokens"][:-1] == reply["tokens"]
-                self.report(holds, f"our {len(reply['tokens'])} greedy tokens, then the end: {theirs['content']!r}")
+                self.report(
+                    holds, f"our {len(reply['tokens'])} greedy tokens, then the end: {theirs['content']!r}"
+                )
         with serving(self.server, lockstep.folder / "q8_0.gguf", 1024) as server:
             for reply in replies:
                 request = GREEDY | {"messages": reply["messages"], "max_tokens": REPLY_LIMIT}
                 (choice,) = server.ask("/v1/chat/completions", request)["choices"]
                 text = choice["message"]["content"]
                 likeness = "the same" if text == reply["text"] else "another"
-                self.report(choice["finish_reason"] == "stop", f"q8_0 ends {likeness} reply by itself: {text!r}")
+                self.report(
+                    choice["finish_reason"] == "stop", f"q8_0 ends {likeness} reply by itself: {text!r}"
+                )

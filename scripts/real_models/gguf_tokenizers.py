@@ -83,7 +83,9 @@ def sentencepiece(text: str, normalizer: Any = None, pre_tokenizer: Any = None) 
     backend = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
     backend.add_special_tokens(["<unk>"])
     backend.normalizer, backend.pre_tokenizer = normalizer, pre_tokenizer
-    backend.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    backend.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
     return backend
 
 
@@ -94,7 +96,9 @@ STARTED = "{{ bos_token }}" + TURNS
 
 STYLES: dict[str, Callable[[str], Any]] = {
     "gpt2": lambda text: finished(byte_level(text, is_gpt2=True), False, None),
-    "smollm": lambda text: finished(byte_level(text, pre_tokenizers.Digits(True), is_gpt2=True), False, STARTED),
+    "smollm": lambda text: finished(
+        byte_level(text, pre_tokenizers.Digits(True), is_gpt2=True), False, STARTED
+    ),
     "llama3": lambda text: finished(byte_level(text, at(LLAMA3), ignores_merges=True), True, STARTED),
     "olmo": lambda text: finished(byte_level(text, keeping(LLAMA3)), False, TURNS),
     "qwen2": lambda text: finished(byte_level(text, at(QWEN2)), False, TURNS),

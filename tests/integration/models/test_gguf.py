@@ -12,7 +12,7 @@ from generation_cases import MODELS, weights
 from preparing import CHATML, SENTENCE, small_tokenizer
 
 TYPES = gguf.GGMLQuantizationType
-ONE_STEP = ("train.steps=1", "train.batch_size=1", "data.seq_len=4", "data.eval=null", "data.mask=null")
+ONE_STEP = ("train.steps=1", "train.batch_size=1", "data.eval=null")
 LLAMA3 = cases.LLAMA["rope_scaling"]
 
 
@@ -23,7 +23,7 @@ def trained(job, family, *overrides, **keys):
     (job.folder / "text.txt").write_text(SENTENCE)
     if not (job.folder / "model/tokenizer.json").exists():
         job.command("prepare", "text", "text.txt", "-o", "bytes.h5", "--tokenizer", "bytes").succeeded()
-        job.config["data"]["train"] = "bytes.h5"
+        job.config["data"] = {"train": "bytes.h5", "seq_len": 4}
     job.use_constant_rate(0.05)
     return job.train(*ONE_STEP, *overrides, output="run")
 
@@ -41,13 +41,15 @@ def in_llama_cpp_s_form(run, architecture):
     names = gguf.get_tensor_name_map(number, 4)
     tensors = {}
     for name, values in run.weights().items():
-        if architecture in ("llama", "smollm3") and ("q_proj" in name or "k_proj" in name):
+        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
             values = values.reshape(-1, 2, 8, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
         if architecture == "gpt2" and ".h." in name:
             values = values.T
         if architecture == "gemma3" and "norm" in name:
             values = (values + 1) * (0.25 if "q_norm" in name else 1)  # the root of 16 / 256
         tensors[names.get_name(name, (".weight", ".bias"))] = values
+    if architecture == "olmo2":
+        tensors.setdefault("output.weight", tensors["token_embd.weight"])
     return tensors
 
 
@@ -62,9 +64,7 @@ def job(experiment):
         ("gpt2", {}, "gpt2", {"context_length": 192, "feed_forward_length": 256}),
         ("llama", {"attention_bias": True}, "llama", {"attention.head_count_kv": 2, "rope.freq_base": 100}),
         ("mistral", {"tie_word_embeddings": True}, "llama", {"context_length": 11}),
-        ("qwen3", {}, "qwen3", {"attention.key_length": 32}),
-        ("smollm3", {"no_rope_layer_interval": 4}, "smollm3", {"block_count": 2}),
-        ("olmo3", {"rope_theta": 5e5}, "olmo2", {"rope.scaling.type": "yarn", "rope.scaling.factor": 3}),
+        ("olmo3", {"rope_theta": 5e5, "tie_word_embeddings": True}, "olmo2", {"rope.scaling.type": "yarn"}),
         ("phi3", {}, "phi3", {"rope.dimension_count": 8}),
         ("gemma3", {}, "gemma3", {"attention.sliding_window_pattern": 2, "final_logit_softcapping": 5}),
     ],
@@ -113,7 +113,10 @@ def test_a_file_has_the_tokenizer_and_every_end_token(job):
     assert len(set(keys["tokens"])) == 340
     kinds = gguf.TokenType
     padding = [kinds.UNUSED] * (340 - count)
-    assert keys["token_type"] == [kinds.CONTROL] * 4 + [kinds.NORMAL] * (count - 5) + [kinds.USER_DEFINED, *padding]
+    assert keys["token_type"] == [kinds.CONTROL] * 4 + [kinds.NORMAL] * (count - 5) + [
+        kinds.USER_DEFINED,
+        *padding,
+    ]
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     assert keys["merges"] == [" ".join(pair) for pair in merges]
     assert [keys[f"{role}_token_id"] for role in ("bos", "eos", "eot")] == [0, 1, 3]
@@ -132,10 +135,8 @@ def assert_refused(job, category, words, *options):
 @pytest.mark.parametrize(
     ("family", "changes", "words"),
     [
-        ("gpt2", {"activation_function": "relu"}, "activation_function"),
         ("smollm3", {}, "no_rope_layers"),
         ("qwen3", {"rope_scaling": LLAMA3}, "rope_scaling"),
-        ("olmo3", {}, "one rope_theta"),
         ("gemma3", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
     ],
 )

@@ -1,6 +1,7 @@
 """`lockstep predict` on a run's folder, and its CSV files."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def test_values_from_several_ranks_are_in_order(tmp_path):
     header, rows = predicted(job, "run", "train.micro_batch_size=2", ranks=2)
 
     expected = np.array(job.expected["predictions"])
-    assert header == ["sample", *(f"predicted_value_{i}" for i in range(expected.shape[1]))]
+    assert header == ["sample", "predicted_value"]
     assert_allclose(rows[:, 1:].astype(float), expected, atol=10 * FP32_TOLERANCE)
 
 
@@ -55,7 +56,14 @@ def test_labels_are_those_with_a_positive_logit(tmp_path):
 
 def test_the_names_of_classes_stay_text(experiment):
     job = experiment("llama")
-    cells = {"=1+1": "'=1+1", "@x": "'@x", "-a": "'-a", "-1": "-1", 'a "b",\nc': 'a "b",\nc', "größe": "größe"}
+    cells = {
+        "=1+1": "'=1+1",
+        "@x": "'@x",
+        "-a": "'-a",
+        "+b": "'+b",
+        'a "b",\nc': 'a "b",\nc',
+        "größe": "größe",
+    }
     with (job.folder / "table.csv").open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow([*"abcdef", "label"])
@@ -85,3 +93,10 @@ def test_a_bad_request_leaves_no_table(experiment):
     job.attempt("-o", "out.csv", verb="predict").failed("config", "language model", ".h5")
     job.command("predict", "model", "-o", "out.csv").failed("config", "not that of a run", "model.from")
     assert not list(job.folder.glob("*out.csv*"))
+
+
+def test_eval_takes_a_run_too(experiment):
+    job = experiment("llama_lora")
+    run = job.train("train.steps=1", output="run")
+    printed = json.loads(job.command("eval", "run").succeeded().stdout)
+    assert_allclose(printed["eval_loss"], run["eval_loss"][-1], atol=FP32_TOLERANCE)
