@@ -49,6 +49,7 @@ void write_gguf(const ModelMetadata& metadata, const WeightSource& trained, cons
   const WeightSource weights = whole_weights(metadata, trained);
 
   std::vector<GgufWriter::Entry> entries;
+  entries.reserve(architecture.rope_factors.size() + tensors.size());
   for (const auto& [name, factors] : architecture.rope_factors)
     entries.push_back({name, {std::ssize(factors)}});
   for (const GgufTensor& tensor : tensors) entries.push_back(tensor.entry);

@@ -122,7 +122,7 @@ GgufVocabulary::GgufVocabulary(const json& definition, int64_t size) : tokens(si
   if (model.at("type") != "BPE")
     refuse_gguf(fmt::format("its tokenizer is {}, and not BPE", model.at("type").get<std::string>()));
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (const json value = model.value(key, json()); !value.is_null() && value != "" && value != 0)
+    if (const json value = model.value(key, json()); !value.is_null() && value != json("") && value != 0)
       refuse_gguf(fmt::format("its tokenizer has a {}, which llama.cpp's lack", key));
   }
   read_tokens(definition);

@@ -37,7 +37,7 @@ bool is_prediction_table(const std::filesystem::path& path) {
          });
 }
 
-const std::filesystem::path& with_its_folder(const std::filesystem::path& path) {
+std::filesystem::path with_its_folder(const std::filesystem::path& path) {
   make_folder_of(path);
   return path;
 }
