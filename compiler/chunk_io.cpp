@@ -14,7 +14,8 @@ bool ends_in_loss(const Graph& graph) {
 void store_side_terms(Graph& graph, const StateRef& totals, bool of_head) {
   for (const Graph::SideTerm& term : graph.side_terms) {
     if (term.is_of_head != of_head) continue;
-    copy_into({graph, totals.part(Totals::kWords + term.index, graph.values[term.value].spec.shape)}, {graph, term.value});
+    copy_into({graph, totals.part(Totals::kWords + term.index, graph.values[term.value].spec.shape)},
+              {graph, term.value});
   }
 }
 
@@ -60,7 +61,8 @@ Graph ChunkSlot::transfer(const StagePlan::Item& item, const Axis& stages) const
   } else {
     receive({graph, is_backward ? output : input}, stages, peer);
   }
-  if (const StateRef& beside = sends ? consulted_output : consulted_input; !is_backward && beside.spec.bytes() > 0)
+  if (const StateRef& beside = sends ? consulted_output : consulted_input;
+      !is_backward && beside.spec.bytes() > 0)
     sends ? send({graph, beside}, stages, peer) : receive({graph, beside}, stages, peer);
   return graph;
 }
@@ -114,7 +116,8 @@ Graph store_loss(Graph graph, const StateRef& totals) {
 }
 
 Graph place_input(Graph graph, const Chunk& chunk, const ChunkSlot& slot) {
-  for (const auto& [id, home] : {std::pair(chunk.input, slot.input), {chunk.consulted_input, slot.consulted_input}}) {
+  for (const auto& [id, home] :
+       {std::pair(chunk.input, slot.input), {chunk.consulted_input, slot.consulted_input}}) {
     if (!id) continue;
     const Value input = graph.values[*id];  // it can be a view that starts inside its storage
     relocate(graph, {{input.storage, {.storage = {true, home.state}, .offset = home.offset - input.offset}}});

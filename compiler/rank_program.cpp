@@ -48,10 +48,12 @@ void check_tokens_can_be_shared(const Experiment& experiment, const SampleFormat
 void check_bits_can_be_kept(const Experiment& experiment, const Layout& layout) {
   const Settings train = experiment.config.settings.section("train");
   if (experiment.coupling)
-    train.refuse("bitwise", fmt::format("{} couples the samples that the replicas have at one time", experiment.coupling->cause));
+    train.refuse("bitwise", fmt::format("{} couples the samples that the replicas have at one time",
+                                        experiment.coupling->cause));
   if (layout.parallel.context > 1 || layout.parallel.expert > 1)
     train.refuse("bitwise", "under parallel.context and parallel.expert, several ranks sum one pass");
-  if (experiment.config.cuda.cudnn_dropout) train.refuse("bitwise", "cuda.cudnn_dropout draws masks by the layout");
+  if (experiment.config.cuda.cudnn_dropout)
+    train.refuse("bitwise", "cuda.cudnn_dropout draws masks by the layout");
 }
 
 StateTable states_for(Offload offload) {
@@ -167,7 +169,8 @@ RankProgram::RankProgram(const Experiment& experiment, const Layout& layout, int
 
 int RankProgram::add(Graph graph, std::string name, int slices) {
   constexpr size_t kBucketsInTransit = 16;
-  if (layout_.is_bitwise && target_.kind == DeviceKind::cpu) graph = ignore_threads(std::move(graph), target_.threads);
+  if (layout_.is_bitwise && target_.kind == DeviceKind::cpu)
+    graph = ignore_threads(std::move(graph), target_.threads);
   return add_section(program_, std::move(graph), std::move(name), target_,
                      {states_.states(), kBucketsInTransit * layout_.parallel.bucket_bytes}, slices);
 }
@@ -225,11 +228,13 @@ BatchSplit RankProgram::evaluation_split() const {
   const int64_t limit = layout_.micro_batch.value();
   if (experiment_.coupling && experiment_.coupling->in_evaluation)
     return split_of(experiment_.samples_in_a_step(), limit, format, statistics, /*is_coupled=*/true);
-  int64_t rows = EvenPasses(experiment_.samples_in_a_step(), limit, layout_.is_bitwise ? 1 : mesh_.data.size()).rows;
+  int64_t rows =
+      EvenPasses(experiment_.samples_in_a_step(), limit, layout_.is_bitwise ? 1 : mesh_.data.size()).rows;
   if (step_)
     rows = std::clamp<int64_t>(rows * size_in_tokens(*experiment_.train_format) / size_in_tokens(format), 1,
                                rows);
-  if (layout_.is_bitwise) return split_of(experiment_.samples_in_a_step(), rows, format, statistics, /*is_coupled=*/false);
+  if (layout_.is_bitwise)
+    return split_of(experiment_.samples_in_a_step(), rows, format, statistics, /*is_coupled=*/false);
   const int64_t rows_a_pass = rows * mesh_.data.size();
   int64_t passes = mesh_.pipeline.size() == 1 ? 1 : kPassesToFillAStage * mesh_.pipeline.size();
   // Several full passes, beside which the rest of a packed batch matters little.
@@ -246,7 +251,9 @@ void RankProgram::add_weights(const Graph& model, const PipelineSplit& split) {
   weights_ =
       WeightLayout::of(blueprint_.parameters, split.uses_on(mesh_.pipeline),
                        experiment_.train_format ? WeightLayout::Use::training : WeightLayout::Use::evaluation,
-                       {experiment_.config.precision, parallel.zero, parallel.bucket_bytes, /*is_frozen=*/false, layout_.is_bitwise}, mesh_, states_);
+                       {experiment_.config.precision, parallel.zero, parallel.bucket_bytes,
+                        /*is_frozen=*/false, layout_.is_bitwise},
+                       mesh_, states_);
   blocks_by_chunk_ = split.blocks_by_chunk;
   for (const Chunk& chunk : split.chunks) chunk_sizes_.push_back(ChunkSize::of(chunk, model));
 }
@@ -299,7 +306,8 @@ BatchRoutine RankProgram::build(BatchSplit split, const SampleFormat& format, co
   constexpr double kShareWorthSkipping = 0.95;
   MicroBatch::Options options{format, experiment_.document_end};
   options.context = mesh_.context;
-  if (const size_t sources = experiment_.config.data.mixture.size(); purpose == Purpose::train && format.packs_into_one())
+  if (const size_t sources = experiment_.config.data.mixture.size();
+      purpose == Purpose::train && format.packs_into_one())
     options.sources = narrow<int>(sources);
   options.short_length = experiment_.model.traits.short_length;
   options.unplaced_token = experiment_.model.traits.unplaced_token;

@@ -49,7 +49,9 @@ class RankProgram {
   bool reports_totals() const { return mesh_.pipeline.is_last() && reports_side_terms(); }
 
   /// Bitwise, each replica has the sums of all.
-  bool reports_side_terms() const { return mesh_.tensor.index == 0 && (!layout_.is_bitwise || mesh_.data.index == 0); }
+  bool reports_side_terms() const {
+    return mesh_.tensor.index == 0 && (!layout_.is_bitwise || mesh_.data.index == 0);
+  }
 
   // Present if the experiment has data for them.
   const std::optional<Optimizer>& optimizer() const { return optimizer_; }

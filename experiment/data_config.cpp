@@ -102,7 +102,8 @@ std::vector<std::string> read_training_files(const Settings& data) {
 }
 
 void read_evaluation_files(const Settings& settings, DataConfig& data) {
-  const Key key = may_change("eval", "The files to evaluate on, or a mapping from the names of sources to such files");
+  const Key key =
+      may_change("eval", "The files to evaluate on, or a mapping from the names of sources to such files");
   const Setting* written = settings.as_written("eval");
   if (written == nullptr || written->kind != Setting::Kind::mapping) {
     data.eval = find_paths(settings, key);

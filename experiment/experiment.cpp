@@ -74,7 +74,8 @@ Experiment::Experiment(Config given, Purpose purpose, Data data, std::optional<M
     if (purpose == Purpose::train && adds_tokens && train_vocabulary(model, config)) model = read_model(data);
   }
   record.tokenizer_folder = find_tokenizer_folder(config.model).value_or("");
-  if (purpose == Purpose::train && needs.takes_preferences && config.tuning.lora && config.tuning.lora->dropout > 0)
+  if (purpose == Purpose::train && needs.takes_preferences && config.tuning.lora &&
+      config.tuning.lora->dropout > 0)
     notice("a loss on preferences turns all dropout off, as in TRL");
   const Settings finetune = config.settings.section("finetune");
   config.tuning.check(model.tensors, finetune);
@@ -122,7 +123,8 @@ ModelOutline Experiment::read_model(Data data) {
   }
   const std::unique_ptr<Model> built = build_model(config.model, blueprint);
   ModelOutline outline(*built, blueprint, config.model);
-  if (model_folder && find_tokenizer_folder(config.model)) outline.stored_vocabulary = stored_vocabulary_of(*model_folder);
+  if (model_folder && find_tokenizer_folder(config.model))
+    outline.stored_vocabulary = stored_vocabulary_of(*model_folder);
   coupling = blueprint.coupling;
   const Objective objective(*built, config.loss, blueprint);
   const Loss& loss = objective.loss();
@@ -134,10 +136,12 @@ ModelOutline Experiment::read_model(Data data) {
     if (loss.range == Loss::Range::distribution) needs.values = DataNeeds::Values::distribution;
     needs.takes_preferences = loss.on_preferences != nullptr;
     needs.takes_negatives = loss.takes_negatives;
-    has_perplexity = needs.targets == DataNeeds::Targets::tokens && !needs.takes_preferences && !loss.distillation;
+    has_perplexity =
+        needs.targets == DataNeeds::Targets::tokens && !needs.takes_preferences && !loss.distillation;
     frozen_models.clear();
     for (const FrozenModelSource& source : blueprint.frozen_models)
-      frozen_models.emplace_back(source, TrainedModel{config.model, outline, model_folder, tokenizer_folder()});
+      frozen_models.emplace_back(source,
+                                 TrainedModel{config.model, outline, model_folder, tokenizer_folder()});
   }
   if (built->traits().folders.is_multimodal && !model_folder) {
     config.model.refuse("model_type",
@@ -264,7 +268,8 @@ LayerOptions Experiment::layer_options() const {
   decltype(LayerOptions::model_in_folder) build_frozen;
   if (purpose != Purpose::predict) {
     build_frozen = [this](const FrozenModelSource& source, const Scope& root) {
-      return build_model(std::ranges::find(frozen_models, source.prefix, &FrozenModelFolder::prefix)->config, root);
+      return build_model(std::ranges::find(frozen_models, source.prefix, &FrozenModelFolder::prefix)->config,
+                         root);
     };
   }
   return {.precision = config.precision,

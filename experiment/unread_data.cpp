@@ -57,9 +57,10 @@ class UnreadCheck {
     };
     const TextOptions& texts = data_.texts;
     return is_it(inputs_) || std::ranges::any_of(data_.ignored, is_it) ||
-           std::ranges::any_of(std::array{choice_.targets, choice_.mask, texts.attention_mask,
-                                          texts.token_types, texts.pairs, texts.pair_attention_mask, texts.negatives},
-                               is_it);
+           std::ranges::any_of(
+               std::array{choice_.targets, choice_.mask, texts.attention_mask, texts.token_types, texts.pairs,
+                          texts.pair_attention_mask, texts.negatives},
+               is_it);
   }
 
   bool is_mask_settled() const { return choice_.mask || !choice_.prepared_mask || contents_.records_mask; }

@@ -16,8 +16,8 @@ namespace lockstep {
 
 /// Where the weights of a FrozenModel come from.
 struct FrozenModelSource {
-  std::string prefix;  ///< Of their names: "loss.teacher."
-  std::string folder;  ///< Empty for the trained model as it starts.
+  std::string prefix;                     ///< Of their names: "loss.teacher."
+  std::string folder;                     ///< Empty for the trained model as it starts.
   bool takes_trained_vocabulary = false;  ///< If the two only pad one tokenizer's differently.
 };
 

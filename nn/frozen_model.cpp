@@ -7,7 +7,8 @@ namespace lockstep {
 
 FrozenModel::FrozenModel(const Scope& scope, const std::string& folder) : FrozenModel(scope, folder, false) {}
 
-FrozenModel::FrozenModel(const Scope& scope, const std::string& folder, bool takes_trained_vocabulary) : scope_(scope) {
+FrozenModel::FrozenModel(const Scope& scope, const std::string& folder, bool takes_trained_vocabulary)
+    : scope_(scope) {
   Blueprint& blueprint = scope.blueprint();
   blueprint.frozen_models.push_back({scope.path() + ".", folder, takes_trained_vocabulary});
   if (!blueprint.options.model_in_folder) return;

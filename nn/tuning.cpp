@@ -85,7 +85,8 @@ Tuning Tuning::read(const Settings& settings) {
   }
   if (rank) {
     if (std::ranges::count(targets, "all-linear") > 0) targets.clear();
-    tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets, dropout, from.value_or("")};
+    tuning.lora = {*rank, alpha.value_or(2.0 * static_cast<double>(*rank)), targets, dropout,
+                   from.value_or("")};
     lora.record<double>("alpha", tuning.lora->alpha);
   }
   const Key quantize =

@@ -90,7 +90,8 @@ void Optimizer::complete_gradients(Graph& graph) const {
     const ModuleScope inside(graph, "the gradients from " + bucket.name);
     for (const Axis& ranks : bucket.groups_where(Placement::Kind::partial)) {
       const Tensor own(graph, gradients_.own(bucket));
-      gradients_.is_bitwise ? add_in_order(own, all_gather(own, ranks), Write::replace) : sum_in_place(own, ranks);
+      gradients_.is_bitwise ? add_in_order(own, all_gather(own, ranks), Write::replace)
+                            : sum_in_place(own, ranks);
     }
   }
 }

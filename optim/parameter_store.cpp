@@ -92,7 +92,9 @@ void ParameterStore::add_bucket(std::span<const size_t> members, std::span<const
   if (use.is_tied) bucket.gradients.push_back({mesh.pipeline_ends(), Placement::Kind::partial});
   if (options_.zero > 0 && bucket.has_matrices) bucket.zero_group = bucket.gradient_group;
 
-  bucket.elements = round_up(bucket.elements, kElementMultiple * (options_.is_bitwise ? bucket.gradient_group : bucket.zero_group).size());
+  bucket.elements =
+      round_up(bucket.elements,
+               kElementMultiple * (options_.is_bitwise ? bucket.gradient_group : bucket.zero_group).size());
   const auto share_among = [&](const Axis& ranks) {
     const Range units = ranks.share(bucket.elements / kElementMultiple);
     return Range{units.first * kElementMultiple, units.count * kElementMultiple};
@@ -114,7 +116,8 @@ std::vector<Piece> ParameterStore::pieces_in(size_t bucket, Range elements) cons
 }
 
 FlatBuffer ParameterStore::add_gradients(StateTable& states) const {
-  FlatBuffer gradients = add_buffer(states, "gradients", State::Use::gradients, DType::f32, options_.zero < 2);
+  FlatBuffer gradients =
+      add_buffer(states, "gradients", State::Use::gradients, DType::f32, options_.zero < 2);
   gradients.is_bitwise = options_.is_bitwise;
   return gradients;
 }

@@ -67,8 +67,9 @@ void AnomalyFinder::before(const Instruction& instruction) {
   const auto* op = dynamic_cast<const SortedRowsOp*>(instruction.op.get());
   for (size_t i = 0; i < instruction.inputs.size(); ++i) {
     const TensorSpec& spec = instruction.signature.inputs[i];
-    inputs_.push_back(scan(instruction.inputs[i],
-                           op != nullptr && op->sorts_input(i) ? filled_part(engine_.executor, instruction, spec) : spec));
+    inputs_.push_back(scan(instruction.inputs[i], op != nullptr && op->sorts_input(i)
+                                                      ? filled_part(engine_.executor, instruction, spec)
+                                                      : spec));
   }
 }
 
@@ -77,8 +78,9 @@ void AnomalyFinder::after(const Instruction& instruction) {
   const auto* op = dynamic_cast<const SortedRowsOp*>(instruction.op.get());
   for (size_t i = 0; !finding_ && i < instruction.outputs.size(); ++i) {
     const TensorSpec& spec = instruction.signature.outputs[i];
-    const Extreme found = scan(instruction.outputs[i],
-                               op != nullptr && op->sorts_outputs() ? filled_part(engine_.executor, instruction, spec) : spec);
+    const Extreme found =
+        scan(instruction.outputs[i],
+             op != nullptr && op->sorts_outputs() ? filled_part(engine_.executor, instruction, spec) : spec);
     if (std::isfinite(found.value)) continue;
     finding_ = describe_finding(instruction, i, found);
     found_in_collective_ = instruction.stream == Stream::communication;

@@ -46,7 +46,9 @@ void Auditor::add_to_checksum(const std::byte* start, size_t bytes, bool is_on_h
     kernel = engine_.executor.device().compile(
         Checksum(), {{{DType::bf16, {narrow<int64_t>(bytes / 2)}}}, {{DType::i32, {1}}}, {true}});
   }
-  kernel({std::array<const void*, 1>{start}, std::array<void*, 1>{on_device_.get() + used_ * sizeof(uint32_t)}, {}});
+  kernel({std::array<const void*, 1>{start},
+          std::array<void*, 1>{on_device_.get() + used_ * sizeof(uint32_t)},
+          {}});
 }
 
 void Auditor::end_checksum() {
@@ -85,7 +87,9 @@ void Auditor::submit_twice(BatchQueue& queue, const HostBatch& batch, const Micr
   const std::vector<const Instruction*> instructions = std::exchange(instructions_, {});
   if (const StateRef& live = engine_.program.weights().statistics.master().state; live.spec.bytes() > 0) {
     Executor& executor = engine_.executor;
-    executor.device().copy(executor.address_of(live), executor.address_of(engine_.program.optimizer()->settled_statistics().state), live.spec.bytes());
+    executor.device().copy(executor.address_of(live),
+                           executor.address_of(engine_.program.optimizer()->settled_statistics().state),
+                           live.spec.bytes());
   }
   compare_replicas(/*has_gathered_weights=*/true);
   queue.submit(batch, header, this);
@@ -114,26 +118,33 @@ void Auditor::compare_replicas(bool has_gathered_weights) {
   const WeightLayout& weights = engine_.program.weights();
   for (const ParameterStore* store : {&weights.trained, &weights.frozen}) {
     for (const Bucket& bucket : store->buckets()) {
-      if (bucket.is_sharded() && !(has_gathered_weights && store->working().has_whole(bucket) && bucket.group)) continue;
-      copies.push_back({store->working().part(bucket, {0, bucket.elements}), "the weights from " + bucket.name, bucket.gradient_group});
+      if (bucket.is_sharded() &&
+          !(has_gathered_weights && store->working().has_whole(bucket) && bucket.group))
+        continue;
+      copies.push_back({store->working().part(bucket, {0, bucket.elements}),
+                        "the weights from " + bucket.name, bucket.gradient_group});
     }
   }
   for (const FrozenWeight& weight : weights.apart) {
     const Mesh& mesh = engine_.program.mesh();
-    copies.push_back({weight.state, "the weights " + weight.spec.name(), weight.spec.leader().is_stack ? mesh.expert_replicas : mesh.peers});
+    copies.push_back({weight.state, "the weights " + weight.spec.name(),
+                      weight.spec.leader().is_stack ? mesh.expert_replicas : mesh.peers});
   }
   for (const LastingPart& part : engine_.program.optimizer()->lasting()) {
     if (!part.bucket().is_sharded() && part.store == &weights.trained)
-      copies.push_back({part.own, fmt::format("the optimizer's {} from {}", part.kind, part.bucket().name), part.bucket().gradient_group});
+      copies.push_back({part.own, fmt::format("the optimizer's {} from {}", part.kind, part.bucket().name),
+                        part.bucket().gradient_group});
   }
   for (const Copy& copy : copies) {
     if (copy.holders.size() > 1)
-      add_to_checksum(engine_.executor.address_of(copy.state), copy.state.spec.bytes(), engine_.program.program().states[copy.state.state].is_on_host);
+      add_to_checksum(engine_.executor.address_of(copy.state), copy.state.spec.bytes(),
+                      engine_.program.program().states[copy.state.state].is_on_host);
     end_checksum();
   }
   const std::vector<uint32_t> own = take_checksums();
   const World& world = engine_.world;
-  const std::vector<std::string> all = world.all_gather({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(uint32_t)});
+  const std::vector<std::string> all =
+      world.all_gather({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(uint32_t)});
 
   // The fewer ranks agree with one, the likelier it is at fault.
   double least_support = 1;
@@ -144,23 +155,29 @@ void Auditor::compare_replicas(bool has_gathered_weights) {
     int other = 0;
     for (int index = 0; index < group.size; ++index) {
       const int rank = group.member(world.rank(), index);
-      std::memcmp(&all[rank][i * sizeof(uint32_t)], &own[i], sizeof(uint32_t)) == 0 ? ++agreeing : other = rank;
+      std::memcmp(&all[rank][i * sizeof(uint32_t)], &own[i], sizeof(uint32_t)) == 0 ? ++agreeing
+                                                                                    : other = rank;
     }
     if (const double support = static_cast<double>(agreeing) / group.size; support < least_support) {
       least_support = support;
-      finding = fmt::format("has other bits in {} than rank {} on {}{}", copies[i].what, other, world.hosts()[other],
+      finding = fmt::format("has other bits in {} than rank {} on {}{}", copies[i].what, other,
+                            world.hosts()[other],
                             2 * agreeing >= group.size ? ", and either may be at fault" : " and most others");
     }
   }
   const std::vector<double> supports = world.all_gather_values(least_support);
-  if (const auto least = std::ranges::min_element(supports); *least < 1) blame(narrow<int>(least - supports.begin()), finding);
+  if (const auto least = std::ranges::min_element(supports); *least < 1)
+    blame(narrow<int>(least - supports.begin()), finding);
 }
 
 void Auditor::blame(int rank, const std::string& finding, const std::string& operation) const {
   const World& world = engine_.world;
   if (rank != world.rank()) world.barrier();  // which that rank never joins: its error ends the job
-  Error error(Category::device, fmt::format("rank {} on {} {}\nSuspect its hardware. No checkpoint has been saved since the audit found that.",
-                                            rank, world.hosts()[rank], finding));
+  Error error(
+      Category::device,
+      fmt::format(
+          "rank {} on {} {}\nSuspect its hardware. No checkpoint has been saved since the audit found that.",
+          rank, world.hosts()[rank], finding));
   error.operation = operation;
   throw error;
 }

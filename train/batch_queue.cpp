@@ -33,7 +33,8 @@ void BatchQueue::make_room(Buffers& buffers, std::span<const Pass> passes) {
   buffers.predictions.reserve(executor_.device(), buffers.starts.back().predictions);
 }
 
-void BatchQueue::queue_passes(Buffers& buffers, const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector) {
+void BatchQueue::queue_passes(Buffers& buffers, const HostBatch& batch, const MicroBatch::Header& header,
+                              Inspector* inspector) {
   Device& device = executor_.device();
   make_room(buffers, batch.share.passes);
   const auto image_of = [&](size_t pass) { return buffers.inputs.memory.get() + buffers.starts[pass].input; };
@@ -69,7 +70,8 @@ void BatchQueue::submit(const HostBatch& batch, const MicroBatch::Header& header
   Device& device = executor_.device();
   Buffers& buffers = buffers_[submitted_++ % buffers_.size()];
   queue_passes(buffers, batch, header, inspector);
-  if (routine_.update) inspector != nullptr ? executor_.run(*routine_.update, *inspector) : executor_.run(*routine_.update);
+  if (routine_.update)
+    inspector != nullptr ? executor_.run(*routine_.update, *inspector) : executor_.run(*routine_.update);
   device.copy(buffers.result.get(), executor_.address_of(result_), result_.spec.bytes());
   if (const StateRef& sums = routine_.side_sums; sums.spec.bytes() > 0)
     device.copy(buffers.result.get() + result_.spec.bytes(), executor_.address_of(sums), sums.spec.bytes());

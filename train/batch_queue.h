@@ -63,7 +63,8 @@ class BatchQueue {
     Event done;
   };
 
-  void queue_passes(Buffers& buffers, const HostBatch& batch, const MicroBatch::Header& header, Inspector* inspector);
+  void queue_passes(Buffers& buffers, const HostBatch& batch, const MicroBatch::Header& header,
+                    Inspector* inspector);
   void make_room(Buffers& buffers, std::span<const Pass> passes);
   const Buffers& await_oldest();
 

@@ -32,7 +32,8 @@ void carry_over_sources(const RunIdentity& trunk, const RunIdentity& now, TrainS
     const MixedSource& source = now.train_sources[i];
     size_t twin = 0;
     while (twin < known.size() && (is_taken[twin] || known[twin].samples != source.samples ||
-            !std::ranges::equal(trunk.train_data.probes_of(twin, known), now.train_data.probes_of(i, now.train_sources))))
+                                   !std::ranges::equal(trunk.train_data.probes_of(twin, known),
+                                                       now.train_data.probes_of(i, now.train_sources))))
       ++twin;
     is_unchanged = is_unchanged && twin == i && known[twin].share == source.share;
     if (twin < known.size()) {
@@ -68,7 +69,8 @@ void adopt_trunk(Checkpoint& trunk, Experiment& experiment, const RunIdentity& i
   adopt_precision(trunk, config);
   const std::string length = config.train.steps ? "steps" : "epochs";
   if (const auto decay_steps = saved.find("schedule.decay_steps");
-      decay_steps && !experiment.decay_steps_is_given && saved.find("train." + length) == identity.find("train." + length) &&
+      decay_steps && !experiment.decay_steps_is_given &&
+      saved.find("train." + length) == identity.find("train." + length) &&
       saved.find("train.batch_size") == identity.find("train.batch_size")) {
     config.resolve_decay_steps(std::stoll(*decay_steps));
     experiment.decay_steps_is_given = true;
@@ -81,7 +83,8 @@ void adopt_trunk(Checkpoint& trunk, Experiment& experiment, const RunIdentity& i
   count_steps_from(state, experiment);
   if (experiment.steps <= state.step) {
     config.settings.section("train").refuse(
-        length, fmt::format("a branch counts on from its trunk, and {} has come that far", trunk.path.string()));
+        length,
+        fmt::format("a branch counts on from its trunk, and {} has come that far", trunk.path.string()));
   }
   if (!experiment.decay_steps_is_given) config.resolve_decay_steps(experiment.steps);
 }

@@ -8,7 +8,8 @@ namespace lockstep {
 // In double, so that the rounding of a long sum does not depend on how the samples were shared out.
 struct Evaluator::Sums {
   Sums operator+(const Sums& other) const {
-    return {loss + other.loss, targets + other.targets, correct + other.correct, judged + other.judged, samples + other.samples};
+    return {loss + other.loss, targets + other.targets, correct + other.correct, judged + other.judged,
+            samples + other.samples};
   }
 
   double loss = 0;
@@ -23,8 +24,10 @@ Evaluator::Evaluator(Engine& engine)
       queue_(engine.executor, *engine.program.evaluation(),
              engine.program.evaluation()->totals.part(0, {Totals::kWords})) {}
 
-Evaluator::Sums Evaluator::run_on(const MixedSource& samples, Consensus& consensus, std::map<std::string, double>& side_terms) {
-  LoaderOptions options = engine_.program.evaluation()->split.loader_options_for_each_of(samples.first + samples.samples);
+Evaluator::Sums Evaluator::run_on(const MixedSource& samples, Consensus& consensus,
+                                  std::map<std::string, double>& side_terms) {
+  LoaderOptions options =
+      engine_.program.evaluation()->split.loader_options_for_each_of(samples.first + samples.samples);
   options.start = samples.first;
   Loader loader(*engine_.experiment.eval_data, options);
   Sums own;
@@ -40,7 +43,8 @@ Evaluator::Sums Evaluator::run_on(const MixedSource& samples, Consensus& consens
     queue_.submit(*batch, {});
   }
   while (!queue_.empty()) add_oldest();
-  const std::vector<Sums> all = engine_.world.all_gather_values(engine_.program.reports_totals() ? own : Sums());
+  const std::vector<Sums> all =
+      engine_.world.all_gather_values(engine_.program.reports_totals() ? own : Sums());
   return std::accumulate(all.begin(), all.end(), Sums{.samples = samples.samples});
 }
 
@@ -68,9 +72,12 @@ std::optional<Evaluation> Evaluator::run(Consensus& consensus) {
     sum = std::accumulate(sums.begin(), sums.end(), 0.0) / all.targets;
   }
   const bool is_language = experiment.has_perplexity;
-  return Evaluation{all.loss / all.targets, all.samples,
+  return Evaluation{all.loss / all.targets,
+                    all.samples,
                     is_language || all.judged > 0 ? std::optional(all.correct / all.judged) : std::nullopt,
-                    is_language, side_terms, by_source};
+                    is_language,
+                    side_terms,
+                    by_source};
 }
 
 }  // namespace lockstep

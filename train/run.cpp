@@ -75,15 +75,15 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
   for (const std::string& change : changes) notice(change);
   if (checkpoint) identity.contents.merge(ContentHashes(checkpoint->manifest.identity.contents));
 
-  const auto recorded =
-      source ? source->manifest.identity.find("train.micro_batch_size") : std::nullopt;
+  const auto recorded = source ? source->manifest.identity.find("train.micro_batch_size") : std::nullopt;
   open_engine(recorded ? std::optional<int64_t>(std::stoll(*recorded)) : std::nullopt);
   checkpoints_.emplace(*engine_, *folder_, identity.with_config(experiment_->config), std::move(metadata),
                        watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
   consensus_.emplace(world_, triggers, layout_.parallel.pipeline);
   const bool has_rolled_back = world_.is_first() && checkpoint && exists(folder_->rollbacks());
-  rollbacks_ = Rollbacks::parse(world_.broadcast(has_rolled_back ? std::string(MappedFile(folder_->rollbacks()).text()) : ""));
+  rollbacks_ = Rollbacks::parse(
+      world_.broadcast(has_rolled_back ? std::string(MappedFile(folder_->rollbacks()).text()) : ""));
   start_from(source, /*is_own=*/!trunk, identity.eval_data);
   introduce(*engine_, source);
   is_training_ = true;
@@ -98,7 +98,8 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
 
 void Run::start_from(const std::optional<Checkpoint>& checkpoint, bool is_own, uint32_t eval_data) {
   const TrainState start = load_state(*engine_, checkpoint);
-  trainer_.emplace(*engine_, start, checkpoint && is_own, *folder_, *checkpoints_, *consensus_, rollbacks_.dropped);
+  trainer_.emplace(*engine_, start, checkpoint && is_own, *folder_, *checkpoints_, *consensus_,
+                   rollbacks_.dropped);
   if (checkpoint && checkpoint->manifest.identity.eval_data != eval_data) trainer_->forget_best_loss();
 
   world_.barrier();  // an earlier job's files stay as they are until every rank is ready
@@ -107,25 +108,31 @@ void Run::start_from(const std::optional<Checkpoint>& checkpoint, bool is_own, u
   if (!world_.is_first() || (checkpoint && is_own)) return;
   std::filesystem::remove(folder_->rollbacks());
   std::filesystem::remove(folder_->trunk());
-  if (checkpoint) write_file_atomically(folder_->trunk(), std::filesystem::absolute(checkpoint->path / "").parent_path().native());
+  if (checkpoint)
+    write_file_atomically(folder_->trunk(),
+                          std::filesystem::absolute(checkpoint->path / "").parent_path().native());
 }
 
-// The checkpoints go aside before the decision is written. A job that is killed between the two meets the spike again.
+// The checkpoints go aside before the decision is written. A job that is killed between the two meets the
+// spike again.
 Checkpoint Run::roll_back(int64_t spike) {
   engine_->executor.drain();
   checkpoints_->finish();
   const int64_t most = experiment_->config.faults.max_rollbacks;
   if (std::ssize(rollbacks_.dropped.ranges) >= most) {
-    fail(Category::numerical, "step {} is a spike, and the run has already rolled back {} times\n"
-         "Lower optimizer.lr in a branch, or raise faults.max_rollbacks.", spike, most);
+    fail(Category::numerical,
+         "step {} is a spike, and the run has already rolled back {} times\n"
+         "Lower optimizer.lr in a branch, or raise faults.max_rollbacks.",
+         spike, most);
   }
   if (world_.is_first()) {
     const CheckpointStore& store = folder_->checkpoints();
     const Range steps = rollbacks_.add(spike, store.steps().back() + 1);
     store.supersede_after(steps.first - 1);
     write_file_atomically(folder_->rollbacks(), rollbacks_.to_json());
-    notice(fmt::format("the run rolls back to step {}, and will skip {}", store.steps().front(),
-                       steps.count == 1 ? fmt::format("step {}", spike) : fmt::format("steps {}-{}", steps.first, spike)));
+    notice(fmt::format(
+        "the run rolls back to step {}, and will skip {}", store.steps().front(),
+        steps.count == 1 ? fmt::format("step {}", spike) : fmt::format("steps {}-{}", steps.first, spike)));
   }
   rollbacks_ = Rollbacks::parse(world_.broadcast(rollbacks_.to_json()));
   return find_checkpoint(folder_->checkpoints(), world_).value();
@@ -267,7 +274,8 @@ WeightSource Run::open_model(Config config, Purpose purpose, Experiment::Data da
            "output names the run.",
            model->string(), missing[0].name, to_string(missing[0].shape));
     }
-    return with_adapter(starting_weights(model, experiment_->config.seed, experiment_->model), experiment_->model);
+    return with_adapter(starting_weights(model, experiment_->config.seed, experiment_->model),
+                        experiment_->model);
   }
   check_same_model(checkpoint->manifest.identity, experiment_->config, model->string());
   if (!has_frozen) return checkpoint->final_weights();

@@ -16,7 +16,8 @@ struct SpikeDetector {
     bool is_spike = false;
   };
 
-  /// What that step must stay within. The step just before it has no say, since a GPU is still at work on that.
+  /// What that step must stay within. The step just before it has no say, since a GPU is still at work on
+  /// that.
   UpdateLimits limits_for(int64_t step) const;
 
   void add(const Entry& entry);

@@ -50,12 +50,16 @@ void check_steps_that_are_past(const Checkpoint& checkpoint, const Config& confi
   const StepSet skipped = StepSet::parse(saved.find("train.skip_steps").value_or("")).value_or(StepSet());
   const Range past{reached.branch_step + 1, reached.step - reached.branch_step};
   if (const auto step = config.train.skip_steps.first_difference(skipped, past)) {
-    train.refuse("skip_steps", fmt::format("the run has already {} step {}. `lockstep rewind {} --before {}` takes it back",
-                                           skipped.contains(*step) ? "skipped" : "taken", *step, config.output.string(), *step));
+    train.refuse(
+        "skip_steps",
+        fmt::format("the run has already {} step {}. `lockstep rewind {} --before {}` takes it back",
+                    skipped.contains(*step) ? "skipped" : "taken", *step, config.output.string(), *step));
   }
   const std::optional<std::string> size = saved.find("train.micro_batch_size");
-  if (config.train.bitwise && saved.find("train.bitwise") == "true" && size != std::to_string(*config.train.micro_batch_size))
-    train.refuse("micro_batch_size", fmt::format("the bits of this bitwise run depend on it, and it was {}", size.value_or("unset")));
+  if (config.train.bitwise && saved.find("train.bitwise") == "true" &&
+      size != std::to_string(*config.train.micro_batch_size))
+    train.refuse("micro_batch_size", fmt::format("the bits of this bitwise run depend on it, and it was {}",
+                                                 size.value_or("unset")));
 }
 
 }  // namespace
@@ -75,7 +79,8 @@ void adopt_precision_of_run(Config& config) {
 void count_steps_from(const TrainState& reached, Experiment& experiment) {
   const TrainConfig& train = experiment.config.train;
   if (!train.epochs) return;
-  if (!reached.origin.sources.empty()) experiment.end_position += reached.origin.position - reached.origin.sources[0].taken;
+  if (!reached.origin.sources.empty())
+    experiment.end_position += reached.origin.position - reached.origin.sources[0].taken;
   experiment.steps = reached.step + ceil_div(experiment.end_position - reached.position, train.batch_size);
 }
 

@@ -177,12 +177,21 @@ void Trainer::finish_oldest_step() {
   note(profiler_.timeline(), HostTask::awaiting);
   const TrainState before = reached_;
   const int64_t samples = std::min(config_.train.batch_size, experiment_.end_position - before.position);
-  reached_ = {before.step + 1, before.position + samples, queue_.take<UpdateState>(), std::nullopt, plateau_,
-              /*is_interim=*/false, before.spikes, before.origin, before.branch_step};
+  reached_ = {before.step + 1,
+              before.position + samples,
+              queue_.take<UpdateState>(),
+              std::nullopt,
+              plateau_,
+              /*is_interim=*/false,
+              before.spikes,
+              before.origin,
+              before.branch_step};
   const UpdateState& update = reached_.update;
-  const bool is_telling = std::isfinite(update.loss) && std::isfinite(update.gradient_norm) && update.targets > 0 &&
-                          !is_dropped(reached_.step) && !(reached_.step == experiment_.steps && config_.train.epochs);
-  const bool is_spike = is_telling && before.spikes.limits_for(reached_.step).are_passed_by(update.loss, update.gradient_norm);
+  const bool is_telling = std::isfinite(update.loss) && std::isfinite(update.gradient_norm) &&
+                          update.targets > 0 && !is_dropped(reached_.step) &&
+                          !(reached_.step == experiment_.steps && config_.train.epochs);
+  const bool is_spike =
+      is_telling && before.spikes.limits_for(reached_.step).are_passed_by(update.loss, update.gradient_norm);
   if (is_telling) reached_.spikes.add({reached_.step, update.loss, update.gradient_norm, is_spike});
 
   note(profiler_.timeline(), HostTask::reporting);
@@ -209,9 +218,11 @@ void Trainer::finish_oldest_step() {
   side_terms.add_named(queue_.side_words(), metrics.side_terms);
   for (auto& [name, sum] : metrics.side_terms) sum = update.targets > 0 ? sum / update.targets : 0;
   metrics.side_terms.merge(side_terms.describe_loads(queue_.side_words()));
-  const std::span by_source = queue_.side_words().subspan(side_terms.by_source.first, side_terms.by_source.count);
+  const std::span by_source =
+      queue_.side_words().subspan(side_terms.by_source.first, side_terms.by_source.count);
   for (size_t i = 0, sources = by_source.size() / 2; i < sources; ++i) {
-    if (by_source[sources + i] > 0) metrics.loss_by_source[config_.data.mixture[i].name] = by_source[i] / by_source[sources + i];
+    if (by_source[sources + i] > 0)
+      metrics.loss_by_source[config_.data.mixture[i].name] = by_source[i] / by_source[sources + i];
   }
   step_time_ = Seconds(metrics.seconds);
   metrics.flops = flops_.each * metrics.amount();
@@ -237,12 +248,16 @@ void Trainer::report_spike(const TrainState& before, int64_t samples) const {
   for (int64_t i = 0; i < std::min(samples, kMostNamed); ++i) {
     const int64_t sample = order.sample_at(before.position + i);
     const MixedSource& source = *(std::ranges::upper_bound(sources, sample, {}, &MixedSource::first) - 1);
-    names += fmt::format("{}{}{}{}", i > 0 ? ", " : "", sample - source.first, source.name.empty() ? "" : " of ", source.name);
+    names += fmt::format("{}{}{}{}", i > 0 ? ", " : "", sample - source.first,
+                         source.name.empty() ? "" : " of ", source.name);
   }
   const SpikeDetector::Entry& last = before.spikes.recent.back();
-  warn(fmt::format("step {} is a spike{}: its loss is {:.4g} and its gradient norm {:.3g}, after {:.4g} and {:.3g}\nIts samples are {}{}",
-                   reached_.step, reached_.update.skip != 0 ? ", and is skipped" : "", reached_.update.loss, reached_.update.gradient_norm,
-                   last.loss, last.gradient_norm, names, samples > kMostNamed ? fmt::format(" and {} more", samples - kMostNamed) : ""));
+  warn(
+      fmt::format("step {} is a spike{}: its loss is {:.4g} and its gradient norm {:.3g}, after {:.4g} and "
+                  "{:.3g}\nIts samples are {}{}",
+                  reached_.step, reached_.update.skip != 0 ? ", and is skipped" : "", reached_.update.loss,
+                  reached_.update.gradient_norm, last.loss, last.gradient_norm, names,
+                  samples > kMostNamed ? fmt::format(" and {} more", samples - kMostNamed) : ""));
   if (config_.faults.on_spike == OnSpike::rollback) throw SpikeFound(reached_.step);
 }
 

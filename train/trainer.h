@@ -42,7 +42,9 @@ class Trainer {
   Loader loader_from(int64_t position) const;
   const HostBatch* begin_step(int64_t step, Loader& loader);
   void take_step(int64_t step, const HostBatch& batch);
-  bool is_dropped(int64_t step) const { return config_.train.skip_steps.contains(step) || dropped_.contains(step); }
+  bool is_dropped(int64_t step) const {
+    return config_.train.skip_steps.contains(step) || dropped_.contains(step);
+  }
   MicroBatch::Header header_of(int64_t step) const;
   void report_spike(const TrainState& before, int64_t samples) const;
   void submit(int64_t step, const HostBatch& batch, Inspector* inspector);

@@ -54,7 +54,7 @@ struct DataNeeds {
   int64_t channels = 0;     ///< Of an image, if the model has a fixed number.
   Values values = Values::any;
   bool takes_preferences = false;  ///< In place of each sequence, a chosen and a rejected one.
-  bool takes_negatives = false;    ///< After a pair of texts, a third that does not belong, if files have one.
+  bool takes_negatives = false;  ///< After a pair of texts, a third that does not belong, if files have one.
   std::optional<int64_t> padding;  ///< The model's token for it, if it has one.
   Names columns;
   Names classes;

@@ -79,12 +79,16 @@ std::vector<int64_t> shares_of(std::span<const double> weights) {
   return shares;
 }
 
-MixtureOrder::MixtureOrder(std::span<const MixedSource> sources, uint64_t seed, bool shuffle, OrderOrigin origin)
+MixtureOrder::MixtureOrder(std::span<const MixedSource> sources, uint64_t seed, bool shuffle,
+                           OrderOrigin origin)
     : origin_(std::move(origin)), shares_before_{0} {
   expect(!sources.empty(), "there is a source");
-  while (origin_.sources.size() < sources.size()) origin_.sources.push_back({.lane = std::ssize(origin_.sources)});
+  while (origin_.sources.size() < sources.size())
+    origin_.sources.push_back({.lane = std::ssize(origin_.sources)});
   for (const MixedSource& source : sources) {
-    orders_.emplace_back(source.samples, seed + static_cast<uint64_t>(origin_.sources[orders_.size()].lane) * kSeedStep, shuffle);
+    orders_.emplace_back(source.samples,
+                         seed + static_cast<uint64_t>(origin_.sources[orders_.size()].lane) * kSeedStep,
+                         shuffle);
     first_samples_.push_back(source.first);
     shares_before_.push_back(shares_before_.back() + source.share);
   }
@@ -123,7 +127,8 @@ void MixtureOrder::count_taken(size_t first, size_t end, int64_t positions, Orde
     return;
   }
   const size_t middle = std::midpoint(first, end);
-  const int64_t taken = rounded_part(positions, shares_before_[middle] - shares_before_[first], shares_before_[end] - shares_before_[first]);
+  const int64_t taken = rounded_part(positions, shares_before_[middle] - shares_before_[first],
+                                     shares_before_[end] - shares_before_[first]);
   count_taken(first, middle, taken, state);
   count_taken(middle, end, positions - taken, state);
 }

@@ -16,7 +16,8 @@ namespace lockstep {
 class PrepareInputs {
  public:
   /// Without a `form`, Parquet and Arrow are refused. `options` must outlive it.
-  PrepareInputs(const InputPaths& inputs, const PrepareOptions& options, const std::optional<ArrowForm>& form);
+  PrepareInputs(const InputPaths& inputs, const PrepareOptions& options,
+                const std::optional<ArrowForm>& form);
   PrepareInputs(const PrepareInputs&) = delete;
   PrepareInputs& operator=(const PrepareInputs&) = delete;
 

@@ -71,10 +71,13 @@ Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatB
     const ModuleScope inside(graph, "the gradients from " + bucket.name);
     if (!gradients.is_bitwise) {
       return copy_into({graph, gradients.own(bucket)},
-              Tensor(graph, wholes[*travelling]).part(bucket.updated.first, {bucket.updated.count}), write);
+                       Tensor(graph, wholes[*travelling]).part(bucket.updated.first, {bucket.updated.count}),
+                       write);
     }
-    add_in_order({graph, gradients.part(bucket, bucket.gradient_group.share(bucket.elements))}, of_all_replicas, write);
-    if (accumulation.is_last && !bucket.is_sharded()) all_gather_in_place({graph, gradients.own(bucket)}, bucket.gradient_group);
+    add_in_order({graph, gradients.part(bucket, bucket.gradient_group.share(bucket.elements))},
+                 of_all_replicas, write);
+    if (accumulation.is_last && !bucket.is_sharded())
+      all_gather_in_place({graph, gradients.own(bucket)}, bucket.gradient_group);
   };
 
   const auto reduce = [&](size_t i) {
@@ -88,9 +91,11 @@ Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatB
       return;
     }
     if (const Axis& replicas = buckets[i].gradient_group; gradients.is_bitwise) {
-      of_all_replicas = all_to_all(whole.part(0, {replicas.size(), buckets[i].elements / replicas.size()}), replicas);
+      of_all_replicas =
+          all_to_all(whole.part(0, {replicas.size(), buckets[i].elements / replicas.size()}), replicas);
     } else {
-      buckets[i].is_sharded() ? reduce_scatter_in_place(whole, buckets[i].zero_group) : sum_in_place(whole, replicas);
+      buckets[i].is_sharded() ? reduce_scatter_in_place(whole, buckets[i].zero_group)
+                              : sum_in_place(whole, replicas);
     }
     graph.nodes.back().is_pinned = true;
   };

@@ -28,14 +28,16 @@ MicroBatch::MicroBatch(PassSize size, Options options, int state)
   const SampleFormat& format = options_.format;
   const bool is_packed = options_.packing.active();
   const int64_t texts = size.rows * format.texts();
-  Shape inputs = format.has_texts() ? Shape{texts, format.inputs.columns()} : for_each_row(format.inputs.shape);
+  Shape inputs =
+      format.has_texts() ? Shape{texts, format.inputs.columns()} : for_each_row(format.inputs.shape);
   if (is_packed) inputs = {1, size.tokens};
   const bool is_one_sample = is_packed && format.packs_into_one();  // to the loss
 
   inputs_ = add(inputs, format.inputs.dtype);
   present_ = add({is_one_sample ? 1 : size.rows}, DType::f32);
   if (format.target_words() > 0)
-    targets_ = add(is_one_sample || format.is_preference() ? inputs : for_each_row(format.targets.shape), format.targets.dtype);
+    targets_ = add(is_one_sample || format.is_preference() ? inputs : for_each_row(format.targets.shape),
+                   format.targets.dtype);
   if (options_.document_end || options_.unplaced_token) document_positions_ = add(inputs);
   if (options_.short_length && format.inputs.columns() > *options_.short_length) is_long_ = add(inputs);
   if (format.is_text()) token_types_ = add(inputs);
@@ -158,11 +160,13 @@ void MicroBatch::lay_end_to_end(std::span<const HostRow> rows, std::span<const i
   for (size_t row = 0; row < rows.size(); ++row) {
     const auto [inputs, targets, lengths, is_one_document, source] = rows[row];
     const int64_t width = std::ranges::max(lengths);
-    if (!format.has_token_targets()) std::ranges::copy(targets, targets_.in(image).data() + row * targets.size());
+    if (!format.has_token_targets())
+      std::ranges::copy(targets, targets_.in(image).data() + row * targets.size());
     for (int64_t text = 0; text < format.texts(); ++text) {
       const PackedRow own{first, lengths[text], narrow<int32_t>(places[row] * format.texts() + text)};
       std::copy_n(&inputs[text * width], own.length, &inputs_.in(image)[first]);
-      if (format.has_token_targets()) std::copy_n(&targets[text * width], own.length, &targets_.in(image)[first]);
+      if (format.has_token_targets())
+        std::copy_n(&targets[text * width], own.length, &targets_.in(image)[first]);
       if (format.has_token_types)
         std::copy_n(&inputs[(format.texts() + text) * width], own.length, &token_types_.in(image)[first]);
       for (int32_t position = 0; position < own.length; ++position, ++first) {

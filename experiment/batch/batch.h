@@ -27,7 +27,7 @@ class MicroBatch {
     std::optional<int32_t> unplaced_token;  ///< This and the next are as in ModelTraits.
     std::optional<int64_t> short_length;
     int sources = 0;  ///< If the loss is to be reported for each.
-    Axis context;  ///< Each of these ranks gets the whole of a packed pass, and takes its own tokens.
+    Axis context;     ///< Each of these ranks gets the whole of a packed pass, and takes its own tokens.
   };
 
   /// It lies at the start of `state`, for which the caller reserves room.

@@ -26,7 +26,8 @@ BatchSplit::BatchSplit(Options options)
 }
 
 bool BatchSplit::has_a_row_less(int64_t pass) const {
-  const int64_t spare_rows = even_.count * even_.rows - ceil_div(options_.global_rows, options_.planned_replicas());
+  const int64_t spare_rows =
+      even_.count * even_.rows - ceil_div(options_.global_rows, options_.planned_replicas());
   return !options_.is_coupled && pass >= even_.count - spare_rows;
 }
 
@@ -82,8 +83,9 @@ BatchShare BatchSplit::take_turns(BatchShare share, std::vector<PackedPass> pass
   const Axis& replicas = options_.data;
   passes.resize(round_up(std::ssize(passes), replicas.size()));
   for (int64_t pass = 0; pass < std::ssize(passes); ++pass) {
-    const int size = options_.packing ? options_.packing->size_for(passes[pass].tokens)
-                     : has_a_row_less(pass) ? 0 : narrow<int>(sizes_.size()) - 1;
+    const int size = options_.packing       ? options_.packing->size_for(passes[pass].tokens)
+                     : has_a_row_less(pass) ? 0
+                                            : narrow<int>(sizes_.size()) - 1;
     share.computed_tokens += sizes_[size].tokens;
     if (pass % replicas.size() != replicas.index) continue;
     share.passes.push_back({size, std::ssize(share.places), std::ssize(passes[pass].samples)});

@@ -57,7 +57,9 @@ class BatchSplit {
 
   int64_t global_rows() const { return options_.global_rows; }
   int64_t micro_rows() const { return even_.rows; }
-  int64_t padded_passes() const { return options_.is_bitwise ? ceil_div(even_.count, options_.data.size()) : even_.count; }
+  int64_t padded_passes() const {
+    return options_.is_bitwise ? ceil_div(even_.count, options_.data.size()) : even_.count;
+  }
   const std::optional<PackingRules>& packing() const { return options_.packing; }
   const std::vector<PassSize>& sizes() const { return sizes_; }  ///< The largest last.
 

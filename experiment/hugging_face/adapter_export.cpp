@@ -56,7 +56,8 @@ void refuse_overrides(const ModelMetadata& metadata) {
       const nlohmann::json ran = of_run.value(note.name(), nlohmann::json());
       const nlohmann::json given = of_base.value(note.name(), nlohmann::json());
       const bool has_grown = note.name() == "vocab_size" && metadata.stored_vocabulary > 0;
-      if (ran == given || has_grown || note.name() == "text_config" || leaves_the_base_alone(note.name(), of_run))
+      if (ran == given || has_grown || note.name() == "text_config" ||
+          leaves_the_base_alone(note.name(), of_run))
         continue;
       fail(Category::config,
            "an adapter cannot hold this model: {}.{} was {}, and PEFT would take {} from {}\n{}", path,
@@ -121,13 +122,18 @@ Adapter::Adapter(const ModelMetadata& metadata, const ModelOutline& model, const
   // PEFT unties what it saves, so a tied head needs its own copy.
   for (const auto& [copy, original] : model.traits.folders.copies) {
     const auto table = std::ranges::find(tensors, original, &LogicalTensor::name);
-    if (table == tensors.end() || !table->is_table || std::ranges::count(model.tensors, copy, &LogicalTensor::name) > 0) continue;
+    if (table == tensors.end() || !table->is_table ||
+        std::ranges::count(model.tensors, copy, &LogicalTensor::name) > 0)
+      continue;
     copies[copy] = *table;
     saved_modules.insert(copy.substr(0, copy.rfind('.')));
   }
   for (const LogicalTensor& tensor : model.tensors) {
-    if (!tensor.is_frozen || !tensor.is_table || metadata.stored_vocabulary == 0 || tensor.rows() == metadata.stored_vocabulary) continue;
-    fail(Category::config, "an adapter cannot hold this model: {} has grown, but was frozen\n{}", tensor.name, kExportMerged);
+    if (!tensor.is_frozen || !tensor.is_table || metadata.stored_vocabulary == 0 ||
+        tensor.rows() == metadata.stored_vocabulary)
+      continue;
+    fail(Category::config, "an adapter cannot hold this model: {} has grown, but was frozen\n{}", tensor.name,
+         kExportMerged);
   }
   for (const std::string& layer : adapted_layers(tensors)) {
     if (!any_matches(model.traits.folders.refused_adapters, layer)) continue;
@@ -175,7 +181,8 @@ std::vector<ExportedTensor> Adapter::as_stored(const WeightSource& source, DType
   const std::vector<std::string> layers = adapted_layers(tensors);
   std::vector<ExportedTensor> stored;
   stored.reserve(copies.size() + tensors.size());
-  for (const auto& [name, tensor] : copies) stored.push_back(ExportedTensor::of(prefix + name, tensor, source, dtype));
+  for (const auto& [name, tensor] : copies)
+    stored.push_back(ExportedTensor::of(prefix + name, tensor, source, dtype));
   for (const LogicalTensor& tensor : tensors) {
     if (!tensor.is_stack) {
       stored.push_back(ExportedTensor::of(prefix + tensor.name, tensor, source, dtype));

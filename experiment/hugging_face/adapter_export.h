@@ -14,9 +14,9 @@ struct Adapter {
   /// Its tensors as PEFT names them and lays them out.
   std::vector<ExportedTensor> as_stored(const WeightSource& source, DType dtype) const;
 
-  std::vector<LogicalTensor> tensors;  ///< The adapters, and a head that was trained with them.
+  std::vector<LogicalTensor> tensors;           ///< The adapters, and a head that was trained with them.
   std::map<std::string, LogicalTensor> copies;  ///< Of some of those, by their other names.
-  std::string config;                  ///< adapter_config.json
+  std::string config;                           ///< adapter_config.json
 };
 
 }  // namespace lockstep

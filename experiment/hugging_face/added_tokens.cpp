@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/base/error.h>
-#include <lockstep/data/tokenizer/tokenizer_files.h>
 #include <lockstep/data/files/model_cache.h>
+#include <lockstep/data/tokenizer/tokenizer_files.h>
 #include <lockstep/experiment/hugging_face/added_tokens.h>
 #include <lockstep/experiment/hugging_face/model_folder.h>
 
@@ -12,9 +12,13 @@ namespace lockstep {
 
 std::optional<std::filesystem::path> find_tokenizer_folder(const Settings& model) {
   const std::optional<std::string> name = find_name(
-      model, about("tokenizer", "A folder with the tokenizer to export. The embedding and the head grow for its added tokens", "that of `from`"));
+      model,
+      about("tokenizer",
+            "A folder with the tokenizer to export. The embedding and the head grow for its added tokens",
+            "that of `from`"));
   if (!name) return std::nullopt;
-  if (!std::filesystem::is_directory(find_model(expand_home(*name)))) model.refuse("tokenizer", "there is no such folder");
+  if (!std::filesystem::is_directory(find_model(expand_home(*name))))
+    model.refuse("tokenizer", "there is no such folder");
   return find_model(expand_home(*name));
 }
 
@@ -38,7 +42,8 @@ bool make_room_for_tokens(const Settings& model, const std::optional<std::filesy
   if (model.has("vocab_size") && model.get<int64_t>("vocab_size", 0) < needed)
     model.refuse("vocab_size", fmt::format("model.tokenizer has {} tokens", needed));
   const int64_t stored = base ? stored_vocabulary_of(*base) : 0;
-  model.inherit(with_vocabulary(base ? read_json_settings(*base / "config.json") : model, std::max(needed, stored)));
+  model.inherit(
+      with_vocabulary(base ? read_json_settings(*base / "config.json") : model, std::max(needed, stored)));
   if (!base) return false;
 
   const TokenizerFiles files = TokenizerFiles::of_folder(*base);
@@ -48,7 +53,8 @@ bool make_room_for_tokens(const Settings& model, const std::optional<std::filesy
   for (const auto& [id, spelling] : known) {
     const auto own = tokens.find(id);
     if ((own != tokens.end() && own->second == spelling) || std::ranges::binary_search(special, id)) continue;
-    model.refuse("tokenizer", fmt::format("it must keep the tokens of {}, where {} is '{}'", base->string(), id, spelling));
+    model.refuse("tokenizer", fmt::format("it must keep the tokens of {}, where {} is '{}'", base->string(),
+                                          id, spelling));
   }
   return tokens != known;
 }
@@ -56,7 +62,8 @@ bool make_room_for_tokens(const Settings& model, const std::optional<std::filesy
 bool train_vocabulary(const ModelOutline& model, Config& config) {
   bool has_changed = false;
   for (const LogicalTensor& tensor : model.tensors) {
-    if (!tensor.is_frozen || !model.is_by_token(tensor) || any_matches(config.tuning.freeze, tensor.name)) continue;
+    if (!tensor.is_frozen || !model.is_by_token(tensor) || any_matches(config.tuning.freeze, tensor.name))
+      continue;
     config.tuning.trainable.push_back(tensor.name);
     has_changed = true;
   }

@@ -1,5 +1,5 @@
-#include <lockstep/data/tokenizer/tokenizer_files.h>
 #include <lockstep/data/files/model_cache.h>
+#include <lockstep/data/tokenizer/tokenizer_files.h>
 #include <lockstep/experiment/config.h>
 #include <lockstep/experiment/hugging_face/added_tokens.h>
 #include <lockstep/experiment/hugging_face/frozen_models.h>
@@ -46,9 +46,12 @@ FrozenModelFolder::FrozenModelFolder(const FrozenModelSource& source, const Trai
   }
 }
 
-WeightSource with_frozen_models(WeightSource trained, std::span<const FrozenModelFolder> models, uint64_t seed) {
+WeightSource with_frozen_models(WeightSource trained, std::span<const FrozenModelFolder> models,
+                                uint64_t seed) {
   for (const FrozenModelFolder& frozen : models) {
-    trained = [others = std::move(trained), own = frozen.is_start ? starting_weights(frozen.folder, seed, frozen.model) : folder_weights(*frozen.folder, frozen.model),
+    trained = [others = std::move(trained),
+               own = frozen.is_start ? starting_weights(frozen.folder, seed, frozen.model)
+                                     : folder_weights(*frozen.folder, frozen.model),
                prefix = frozen.prefix](LogicalTensor tensor, const Rectangle& rectangle, float* values) {
       if (!tensor.name.starts_with(prefix)) return others(tensor, rectangle, values);
       tensor.name.erase(0, prefix.size());

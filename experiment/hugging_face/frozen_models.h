@@ -25,6 +25,7 @@ struct FrozenModelFolder {
 };
 
 /// Takes their tensors from their folders, and all others from `trained`.
-WeightSource with_frozen_models(WeightSource trained, std::span<const FrozenModelFolder> models, uint64_t seed);
+WeightSource with_frozen_models(WeightSource trained, std::span<const FrozenModelFolder> models,
+                                uint64_t seed);
 
 }  // namespace lockstep

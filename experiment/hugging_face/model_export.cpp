@@ -177,8 +177,7 @@ void write_model(const ModelMetadata& metadata, const WeightSource& trained, con
 
 WeightSource whole_weights(const ModelMetadata& metadata, const WeightSource& trained) {
   const Tuning tuning = Tuning::read(Settings::from_json(metadata.tuning, ModelMetadata::kFileName));
-  return with_base(metadata,
-outline_of(metadata, tuning),                   tuning, trained);
+  return with_base(metadata, outline_of(metadata, tuning), tuning, trained);
 }
 
 }  // namespace lockstep

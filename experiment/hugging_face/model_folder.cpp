@@ -29,7 +29,8 @@ Settings read_model_config(const std::filesystem::path& folder, SideFiles side_f
   };
   refuse_if(!is_directory(folder), "is no folder\n" + how_to_get_model(folder));
   refuse_if(exists(folder / "adapter_config.json"),
-            "is a PEFT adapter, and a whole model is needed\nTo train it further, name it in finetune.lora.from. Or export its run without --adapter.");
+            "is a PEFT adapter, and a whole model is needed\nTo train it further, name it in "
+            "finetune.lora.from. Or export its run without --adapter.");
   refuse_if(is_run_or_checkpoint(folder),
             "is a checkpoint or a run, and not a model\n`lockstep export` makes a model of it.");
   Settings config = read_json_settings(file);
@@ -60,7 +61,8 @@ std::optional<std::filesystem::path> base_folder_of(const Settings& model) {
   if (const auto pinned = pinned_model_name(*folder)) model.record<std::string>("from", *pinned);
   folder = find_model(expand_home(*folder));
   if (!std::filesystem::is_directory(*folder))
-    fail(Category::data, "model.from is {}, but there is no such folder\n{}", *folder, how_to_get_model(*folder));
+    fail(Category::data, "model.from is {}, but there is no such folder\n{}", *folder,
+         how_to_get_model(*folder));
   return *folder;
 }
 

@@ -18,8 +18,8 @@ inline constexpr std::array kProcessorFiles{"preprocessor_config.json", "video_p
 struct ModelMetadata {
   static constexpr const char* kFileName = "model.cbor";
 
-  /// The tokenizer is `model.tokenizer` or that of `model.from`, unless there is none or the data brings a chat template. It
-  /// leaves `frozen_fingerprint` empty, since all ranks work that out.
+  /// The tokenizer is `model.tokenizer` or that of `model.from`, unless there is none or the data brings a
+  /// chat template. It leaves `frozen_fingerprint` empty, since all ranks work that out.
   static ModelMetadata of(const Experiment& experiment);
 
   static ModelMetadata parse(std::string_view bytes, const std::filesystem::path& file);

@@ -98,7 +98,8 @@ void ModelRecord::check_tokenizer(const Dataset& data) const {
        "Run lockstep prepare again with --tokenizer {}.",
        data.first_file(), *theirs, folder.string(), own,
        needs_export ? "and the run's model folder, or an export of it"
-       : tokenizer  ? own : folder.string());
+       : tokenizer  ? own
+                    : folder.string());
 }
 
 std::vector<std::string> ModelRecord::output_names(const ModelTraits& model) const {

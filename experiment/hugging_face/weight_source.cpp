@@ -31,7 +31,8 @@ class FolderWeights {
     for (const LogicalTensor& tensor : model.tensors) {
       if (is_adapter(tensor.name)) continue;
       const std::optional<StoredMatrix> whole = locate(tensor.name);
-      if (whole && model.stored_vocabulary > 0 && model.is_by_token(tensor) && whole->numbers->shape != tensor.shape) {
+      if (whole && model.stored_vocabulary > 0 && model.is_by_token(tensor) &&
+          whole->numbers->shape != tensor.shape) {
         LogicalTensor stored = tensor;
         stored.shape[0] = model.stored_vocabulary;
         if (const std::string problem = whole->mismatch(stored); !problem.empty()) refuse(problem);
@@ -71,7 +72,8 @@ class FolderWeights {
         parts[index].read(each, {{rows.first - index * height, rows.count}, rectangle.columns}, values);
       } else {
         for (int64_t row = 0; row < rows.count; ++row)
-          std::copy_n(&mean_row(tensor.name)[rectangle.columns.first], rectangle.columns.count, values + row * rectangle.columns.count);
+          std::copy_n(&mean_row(tensor.name)[rectangle.columns.first], rectangle.columns.count,
+                      values + row * rectangle.columns.count);
       }
       values += rows.count * rectangle.columns.count;
     }
@@ -91,9 +93,10 @@ class FolderWeights {
     const LogicalTensor& stored = sources_.at(name).each;
     std::vector<double>& sums = mean->second;
     sums.resize(stored.columns());
-    for_each_row_range(stored, std::bind_front(&FolderWeights::read, this), [&](std::span<const float> values) {
-      for (size_t i = 0; i < values.size(); ++i) sums[i % sums.size()] += values[i];
-    });
+    for_each_row_range(stored, std::bind_front(&FolderWeights::read, this),
+                       [&](std::span<const float> values) {
+                         for (size_t i = 0; i < values.size(); ++i) sums[i % sums.size()] += values[i];
+                       });
     for (double& sum : sums) sum /= static_cast<double>(stored.rows());
     return sums;
   }

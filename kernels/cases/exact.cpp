@@ -31,7 +31,9 @@ Results weighted_words(const Arrays& in) {
 void add_exact_rows(Table& table, DType t) {
   if (t != DType::f32) return;
   for (const auto& [parts, size] : {std::pair(1, 1), {3, 37}, {9, 1280}}) {
-    table.add("add_in_order", revising_the_last<AddInOrder>, {normal(t, {parts, size}), normal(t, {size})}, added_in_fp32)
+    table
+        .add("add_in_order", revising_the_last<AddInOrder>, {normal(t, {parts, size}), normal(t, {size})},
+             added_in_fp32)
         .within(kExact)
         .forward_only();
   }
@@ -53,7 +55,8 @@ void add_exact_rows(Table& table, DType t) {
     };
     table
         .add("bin_squares", in_two_shares,
-             {cycling(t, {blocks * BinSquares::kBlock}, {1, -3, 0.5, 7, 0}), constant(DType::i32, Values(size_t{4} * BinSquares::kBins))},
+             {cycling(t, {blocks * BinSquares::kBlock}, {1, -3, 0.5, 7, 0}),
+              constant(DType::i32, Values(size_t{4} * BinSquares::kBins))},
              [](const Arrays& in) { return Results{{2 * reference::sum_squares(in)[0][0]}}; })
         .within(kNoCancellation)
         .forward_only();

@@ -31,7 +31,8 @@ void add_sum_squares_cases(Table& table, DType t) {
 void add_decide_update_cases(Table& table, DType t) {
   if (t != f32) return;
   const auto row = [&](const char* variant, const UpdateRules& rules, const UpdateState& before,
-                       double loss_sum, double targets, double squares, const UpdateState& after, UpdateLimits limits = {}) {
+                       double loss_sum, double targets, double squares, const UpdateState& after,
+                       UpdateLimits limits = {}) {
     const Recorder revise = [=](const Tensors& in) {
       return record_into({in[3]}, Write::accumulate, DecideUpdate(rules), {in[0], in[1], in[2], in[4]});
     };
@@ -76,7 +77,8 @@ void add_decide_update_cases(Table& table, DType t) {
   const UpdateState dropped{4, 64, 2, 1, 1, 0, 0.375, 0, 0, 2.5, 4, 8};
   row("spike_of_the_loss", dynamic, {4, 64, 2, 1}, 20, 8, squares, dropped, {2.4F, 5});
   row("spike_of_the_norm", dynamic, {4, 64, 2, 1}, 20, 8, squares, dropped, {3, 3.9F});
-  row("unwanted_nan", impatient, skipped_once, NAN, 8, squares, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, NAN, 4, 8, 1}, {-inf});
+  row("unwanted_nan", impatient, skipped_once, NAN, 8, squares,
+      {4, 64, 0, 1, 1, 0, 0.375, 0, 0, NAN, 4, 8, 1}, {-inf});
   row("no_targets", fixed, {4, 64, 0, 1}, 0, 0, 0, {4, 64, 0, 1, 1, 0, 0.375, 0, 0, 0, 0, 0});
   row("smallest_scale", dynamic, {0x1p-4, 1, 0, 1}, 20, 8, inf,
       {0x1p-4, 1, 0, 1, 1, 0, 0.375, 0, 0, 2.5, inf, 8, 1});

@@ -66,7 +66,8 @@ Graph ignore_threads(Graph graph, int threads) {
     choose_own_kernel<MatMul>(node);
     choose_own_kernel<BatchedMatMul>(node);
     if (threads > 1 && dynamic_cast<const Convolution*>(node.op.get()) != nullptr)
-      fail(Category::config, "train.bitwise cannot hold: a CPU's convolutions round by their threads\nSet OMP_NUM_THREADS=1.");
+      fail(Category::config,
+           "train.bitwise cannot hold: a CPU's convolutions round by their threads\nSet OMP_NUM_THREADS=1.");
   }
   return graph;
 }

@@ -34,7 +34,8 @@ struct TokenChunk {
 
 TokenChunk chunk_of(const ChunkedHead& head, Range rows) {
   TokenChunk chunk{rows};
-  chunk.hidden = head.scored ? pick_rows(head.hidden, chunk.of(head.scored->tokens)) : rows_of(head.hidden, rows);
+  chunk.hidden =
+      head.scored ? pick_rows(head.hidden, chunk.of(head.scored->tokens)) : rows_of(head.hidden, rows);
   chunk.targets = chunk.of(head.scored ? head.scored->targets : head.targets);
   chunk.logits = soft_capped(linear(chunk.hidden, head.weight, head.bias), head.soft_cap);
   return chunk;
@@ -79,8 +80,8 @@ Tensor logits_of_targets(Tensor stats) {
 }
 
 void add_by_source(const ChunkedHead& head, const TokenChunk& chunk, Tensor losses) {
-  const Tensor sources =
-      head.scored ? pick_rows(head.sources, chunk.of(head.scored->tokens)) : rows_of(head.sources, chunk.rows);
+  const Tensor sources = head.scored ? pick_rows(head.sources, chunk.of(head.scored->tokens))
+                                     : rows_of(head.sources, chunk.rows);
   const Tensor sums = sum(if_else(sources, reshape(losses, {-1, 1}), 0), {0});
   copy_into(head.by_source, reshape(sums, {-1}), chunk.rows.first == 0 ? Write::replace : Write::accumulate);
 }
@@ -93,7 +94,8 @@ struct ChunkSoftmax {
         stats(all_gather(record(LogitStats(head.shard), {logits, targets})[0], head.options.tensor)),
         log_sums(record(TokenLoss(), {stats, targets})[0]) {}
 
-  /// Times a factor, and zero for a token without a target. No target lies in this shard, so none is subtracted.
+  /// Times a factor, and zero for a token without a target. No target lies in this shard, so none is
+  /// subtracted.
   Tensor probabilities(const ChunkedHead& head, Tensor factor) const {
     return record(LogitGradient({INT32_MAX / 2, head.shard.count}), {logits, log_sums, targets, factor})[0];
   }
@@ -116,15 +118,18 @@ Tensor add_distilled(const ChunkedHead& head, const TokenChunk& chunk, Tensor& t
   const Tensor losses =
       if_else(greater(chunk.targets, -1),
               (expected_gap - theirs.log_sums + ours.log_sums) * (weight * temperature * temperature) +
-                  (plain.log_sums - logits_of_targets(plain.stats)) * (1 - weight), 0);
+                  (plain.log_sums - logits_of_targets(plain.stats)) * (1 - weight),
+              0);
   total = record_into({total}, Write::accumulate, Cast(DType::f32), {sum(losses, {0})})[0];
   if (!loss_gradient) return {};
 
   if (head.sources) add_by_source(head, chunk, losses);
   const Tensor gradient = elementwise(
-      Formula::multiply, {ours.probabilities(head, one) - wanted, loss_gradient * (weight * temperature)}, chunk.logits.dtype());
+      Formula::multiply, {ours.probabilities(head, one) - wanted, loss_gradient * (weight * temperature)},
+      chunk.logits.dtype());
   if (weight == 1) return gradient;
-  return gradient + record(LogitGradient(head.shard), {chunk.logits, plain.log_sums, chunk.targets, loss_gradient * (1 - weight)})[0];
+  return gradient + record(LogitGradient(head.shard),
+                           {chunk.logits, plain.log_sums, chunk.targets, loss_gradient * (1 - weight)})[0];
 }
 
 // Adds a chunk's losses to `sum`. With a `loss_gradient`, returns the gradient of the logits. A rank that

@@ -48,7 +48,8 @@ ExpertLinear::ExpertLinear(const Scope& layer, int64_t inputs, int64_t outputs, 
 
 Tensor ExpertLinear::operator()(const SortedRows& rows, Tensor x, Tensor bias_factors) const {
   const ModuleScope inside(x.graph(), scope_.path());
-  GroupedWeights weights{weight_.matrix(x.dtype()), Recording::of(scope_).uses_adapters ? down_ : Parameter()};
+  GroupedWeights weights{weight_.matrix(x.dtype()),
+                         Recording::of(scope_).uses_adapters ? down_ : Parameter()};
   if (weights.down) weights.up = Tensor(up_) * scope_.blueprint().options.tuning.lora->scale();
   if (const Tensor bias = bias_) {
     weights.bias_factors = bias_factors;

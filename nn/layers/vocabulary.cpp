@@ -79,7 +79,8 @@ ChunkedHead LmHead::in_chunks(Tensor hidden, Tensor targets) const {
           Recording::of(scope()).scored,   table_->shard,  soft_cap_, options};
 }
 
-LmHead::Sums LmHead::cross_entropy(Tensor hidden, Tensor targets, bool counts_correct, const std::optional<Teacher>& teacher) const {
+LmHead::Sums LmHead::cross_entropy(Tensor hidden, Tensor targets, bool counts_correct,
+                                   const std::optional<Teacher>& teacher) const {
   const ModuleScope inside(hidden.graph(), scope().path());
   ChunkedHead head = in_chunks(hidden, targets);
   if (teacher) {

@@ -39,7 +39,7 @@ class LmHead final : public Module {
   /// The first two are FP32 [1]. All count the targets that are not negative.
   struct Sums {
     Tensor loss;
-    Tensor correct;  ///< The targets that are the likeliest token, if they are asked for.
+    Tensor correct;    ///< The targets that are the likeliest token, if they are asked for.
     Tensor by_source;  ///< The loss as FP32 [sources], which backward writes: see Recording::sources.
   };
 
@@ -50,7 +50,8 @@ class LmHead final : public Module {
     double temperature;
     double weight;
   };
-  Sums cross_entropy(Tensor hidden, Tensor targets, bool counts_correct, const std::optional<Teacher>& teacher = {}) const;
+  Sums cross_entropy(Tensor hidden, Tensor targets, bool counts_correct,
+                     const std::optional<Teacher>& teacher = {}) const;
 
   /// Of each target, in FP32 and shaped like them: 0 for a negative one.
   Tensor log_probabilities(Tensor hidden, Tensor targets) const;

@@ -7,8 +7,8 @@
 namespace lockstep {
 namespace {
 
-// Each of the later model's blocks becomes a part of one of the first's, and its embedding comes before those.
-// Nothing but the batch is common to both, so their order is free.
+// Each of the later model's blocks becomes a part of one of the first's, and its embedding comes before
+// those. Nothing but the batch is common to both, so their order is free.
 void interleave_blocks(Graph& graph, size_t first_later_node, int first_blocks) {
   const int later_blocks = std::exchange(graph.blocks, first_blocks) - first_blocks;
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
@@ -17,7 +17,8 @@ void interleave_blocks(Graph& graph, size_t first_later_node, int first_blocks) 
   for (auto node = later.begin(); node != later.end(); ++node) {
     node->origin.is_consulted = true;
     if (node->origin.block == kNoBlock) continue;
-    node->origin.block = first_blocks == 0 ? kNoBlock : (node->origin.block - first_blocks) * first_blocks / later_blocks;
+    node->origin.block =
+        first_blocks == 0 ? kNoBlock : (node->origin.block - first_blocks) * first_blocks / later_blocks;
     end_of_blocks = node + 1;
   }
   auto next = later.begin();

@@ -62,7 +62,8 @@ struct Loss {
   bool is_plain_cross_entropy = false;  ///< An LmHead can compute it.
   bool takes_negatives = false;         ///< A pair can be followed by a third text.
   std::shared_ptr<const Distillation> distillation;  ///< For an LmHead to compute, in place of `compute`.
-  /// The same for preferences. The targets' rows 2i and 2i + 1 are the chosen and the rejected one of sample i.
+  /// The same for preferences. The targets' rows 2i and 2i + 1 are the chosen and the rejected one of sample
+  /// i.
   std::function<Losses(const LanguageModel&, const Batch&)> on_preferences;
 };
 

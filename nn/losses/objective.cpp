@@ -91,7 +91,8 @@ Objective::Objective(const Model& model, const Settings& settings, Blueprint& bl
 // The ranks of a context group all have every sample's result.
 PassSums Objective::record_preferences(const Batch& batch) const {
   const Scope scope = Scope(blueprint_) / "loss";
-  const auto total = [=, share = 1.0 / blueprint_.options.context.size()](Tensor x, Where where = Where::current()) {
+  const auto total = [=, share = 1.0 / blueprint_.options.context.size()](Tensor x,
+                                                                          Where where = Where::current()) {
     return sum_of_present(x * share, batch.present, where);
   };
   blueprint_.recording->sum_side_term = [=](Tensor values, Where where) {
@@ -176,7 +177,8 @@ PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_
       const auto [states, head] = distillation->teacher.run(*chunked_, batch);
       teacher = {&head, states, distillation->temperature, distillation->weight};
     }
-    const auto [loss, correct, by_source] = chunked_->head().cross_entropy(hidden, batch.targets, counts_correct, teacher);
+    const auto [loss, correct, by_source] =
+        chunked_->head().cross_entropy(hidden, batch.targets, counts_correct, teacher);
     if (sources) report_by_source(by_source, /*is_of_head=*/true);
     return {loss, target_count, correct, target_count, batch.targets.size(1)};
   }

@@ -23,7 +23,8 @@ struct PreferenceKind {
 
 using PairLoss = std::function<Tensor(const Answers& scores, double beta)>;
 
-Loss preference_loss(const Settings& settings, const Scope& scope, PreferenceKind kind, const PairLoss& loss_of) {
+Loss preference_loss(const Settings& settings, const Scope& scope, PreferenceKind kind,
+                     const PairLoss& loss_of) {
   const double beta = settings.get<double>(about("beta", "Scales the difference between the two answers"),
                                            kind.usual_beta, above(0).at_most(1e6));
   std::optional<ConsultedModel> reference;
@@ -32,7 +33,8 @@ Loss preference_loss(const Settings& settings, const Scope& scope, PreferenceKin
         may_change("reference", "A Hugging Face folder with the model to stay near", "model.from"));
     const std::optional<Tuning::Lora>& lora = scope.blueprint().options.tuning.lora;
     if (!folder && lora && !lora->from.empty())
-      settings.refuse_missing("reference", "With finetune.lora.from it could be the base, or the base with that adapter merged.");
+      settings.refuse_missing(
+          "reference", "With finetune.lora.from it could be the base, or the base with that adapter merged.");
     reference.emplace(scope / "reference", folder.value_or(""));
   }
   Loss loss{.targets = Loss::Targets::classes, .takes = Loss::Takes::log_probabilities};
@@ -45,7 +47,8 @@ Loss preference_loss(const Settings& settings, const Scope& scope, PreferenceKin
     }
     const ModuleScope inside(by_token.graph(), scope.path());
     Answers scores{sum_by_answer(scope, by_token)};
-    if (kind.is_by_token) scores.both = scores.both / maximum(sum_by_answer(scope, greater(batch.targets, -1)), 1);
+    if (kind.is_by_token)
+      scores.both = scores.both / maximum(sum_by_answer(scope, greater(batch.targets, -1)), 1);
     const Tensor is_right = greater(scores.difference(), 0);
     scope.add_metric("margin", scores.difference() * beta);
     scope.add_metric("ranked_rightly", is_right);
@@ -62,7 +65,9 @@ Tensor sum_by_answer(const Scope& scope, Tensor by_token) {
   if (!recording.packed) return reshape(sum(by_token, {-1}), {-1, 2});
 
   const auto knows_borders = [](const Signature& /*signature*/) {
-    return ShardingRule{.inputs = {{ShardingRule::kMixed, ShardingRule::kGathered}, {0, ShardingRule::kMixed}}, .output = {0}};
+    return ShardingRule{
+        .inputs = {{ShardingRule::kMixed, ShardingRule::kGathered}, {0, ShardingRule::kMixed}},
+        .output = {0}};
   };
   const Tensor sums = record_manually("the sums of answers", {by_token, recording.texts}, knows_borders, [&] {
     Tensor all = by_token;
@@ -71,7 +76,8 @@ Tensor sum_by_answer(const Scope& scope, Tensor by_token) {
         pass.add_gradient(1, reduce_scatter(pass.output_gradient(), ranks));
       });
     }
-    const Tensor means = record(PoolTexts(TextPoolingKind::mean), {reshape(all, {1, -1, 1}), recording.texts})[0];
+    const Tensor means =
+        record(PoolTexts(TextPoolingKind::mean), {reshape(all, {1, -1, 1}), recording.texts})[0];
     return reshape(means * slice(recording.texts, 1, 1, 1), {-1});
   });
   return reshape(sums, {-1, 2});
@@ -79,8 +85,9 @@ Tensor sum_by_answer(const Scope& scope, Tensor by_token) {
 
 void register_preference_losses() {
   register_loss("dpo", [](const Settings& settings, const Scope& scope) {
-    return preference_loss(settings, scope, {0.1, /*has_reference=*/true, /*is_by_token=*/false},
-                           [](const Answers& scores, double beta) { return softplus(scores.difference() * -beta); });
+    return preference_loss(
+        settings, scope, {0.1, /*has_reference=*/true, /*is_by_token=*/false},
+        [](const Answers& scores, double beta) { return softplus(scores.difference() * -beta); });
   });
   register_loss("ipo", [](const Settings& settings, const Scope& scope) {
     return preference_loss(settings, scope, {0.1, /*has_reference=*/true, /*is_by_token=*/true},
@@ -90,9 +97,11 @@ void register_preference_losses() {
                            });
   });
   register_loss("simpo", [](const Settings& settings, const Scope& scope) {
-    const double gamma = settings.get<double>(about("gamma", "The margin that it asks for"), 0.5, at_least(0).at_most(1e6));
-    return preference_loss(settings, scope, {2, /*has_reference=*/false, /*is_by_token=*/true},
-                           [gamma](const Answers& scores, double beta) { return softplus(gamma - scores.difference() * beta); });
+    const double gamma =
+        settings.get<double>(about("gamma", "The margin that it asks for"), 0.5, at_least(0).at_most(1e6));
+    return preference_loss(
+        settings, scope, {2, /*has_reference=*/false, /*is_by_token=*/true},
+        [gamma](const Answers& scores, double beta) { return softplus(gamma - scores.difference() * beta); });
   });
   register_loss("orpo", [](const Settings& settings, const Scope& scope) {
     return preference_loss(settings, scope, {0.1, /*has_reference=*/false, /*is_by_token=*/true},

@@ -44,9 +44,17 @@ def with_reference(model, options, scratch):
         model,
         None if hasattr(model, "peft_config") else copy.deepcopy(model),
         trl.DPOConfig(
-            scratch, loss_type=[kind], beta=options.get("beta", 0.1), max_steps=1, use_cpu=True, bf16=False, report_to=[]
+            scratch,
+            loss_type=[kind],
+            beta=options.get("beta", 0.1),
+            max_steps=1,
+            use_cpu=True,
+            bf16=False,
+            report_to=[],
         ),
-        train_dataset=IterableDataset(ExamplesIterable(lambda: [(0, {"prompt_ids": [1], "chosen_ids": [2], "rejected_ids": [3]})], {})),
+        train_dataset=IterableDataset(
+            ExamplesIterable(lambda: [(0, {"prompt_ids": [1], "chosen_ids": [2], "rejected_ids": [3]})], {})
+        ),
         processing_class=PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", eos_token="2"),
     )
 
@@ -122,7 +130,9 @@ def train(sections, scratch):
 
     optimizer, curves, size = adamw(weights.values()), defaultdict(list), TRAIN["batch_size"]
     for step in range(1, TRAIN["steps"] + 1):
-        metrics = loss_of([rows["train"][at % len(rows["train"])] for at in range((step - 1) * size, step * size)])
+        metrics = loss_of(
+            [rows["train"][at % len(rows["train"])] for at in range((step - 1) * size, step * size)]
+        )
         optimizer.zero_grad()
         metrics["loss"].backward()
         metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(weights.values(), OPTIMIZER["clip_norm"])

@@ -131,7 +131,9 @@ def loss(case, model, batch):
     result = result.to(torch.promote_types(result.dtype, torch.float32))
     if case.task == "embedding":
         texts = (text for text in ("pair", "negative") if f"{text}_tokens" in batch)
-        others = [embed(case, model, batch[f"{text}_tokens"], batch[f"{text}_attention_mask"]) for text in texts]
+        others = [
+            embed(case, model, batch[f"{text}_tokens"], batch[f"{text}_attention_mask"]) for text in texts
+        ]
         return info_nce(result, *others, **options)
 
     def weights(key):

@@ -27,7 +27,9 @@ def pairs(split):
     for _ in range(30 if split == "train" else 9):
         prompt, chosen, rejected = np.clip(random.lognormal(1.6, 0.8, 3).astype(int), 1, PAIR_LENGTH // 2)
         tokens = cases.tokens(random, (prompt + chosen,)).tolist()
-        made.append((tokens[:prompt], tokens[prompt:], random.randint(cases.VOCABULARY, size=rejected).tolist()))
+        made.append(
+            (tokens[:prompt], tokens[prompt:], random.randint(cases.VOCABULARY, size=rejected).tolist())
+        )
     return made
 
 

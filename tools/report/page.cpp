@@ -66,13 +66,15 @@ void flatten_config(const Setting& node, const std::string& prefix,
 }
 
 // A branch's curves start with its trunk's, if that is still there. Returns the count of damaged lines.
-int64_t read_with_trunks(const RunFolder& run, int64_t last_step, int depth, const std::function<void(const MetricsLine&)>& visit) {
+int64_t read_with_trunks(const RunFolder& run, int64_t last_step, int depth,
+                         const std::function<void(const MetricsLine&)>& visit) {
   constexpr int kDeepestBranch = 100;
   if (depth < kDeepestBranch && is_regular_file(run.trunk())) {
     const std::filesystem::path checkpoint = MappedFile(run.trunk()).text();
     const std::string name = checkpoint.filename();
     const int64_t step = parse_integer(name.substr(name.find('-') + 1)).value_or(0);
-    read_with_trunks({checkpoint.parent_path().parent_path(), /*writes=*/false}, std::min(step, last_step), depth + 1, visit);
+    read_with_trunks({checkpoint.parent_path().parent_path(), /*writes=*/false}, std::min(step, last_step),
+                     depth + 1, visit);
   }
   return read_metrics(run.metrics(), [&](const MetricsLine& line, int64_t /*end*/) {
     if (line.step <= last_step) visit(line);

@@ -93,7 +93,8 @@ std::string Manifest::to_json() const {
   if (!train_state.origin.sources.empty()) stored["origin"] = train_state.origin;
   if (train_state.branch_step > 0) stored["branch_step"] = train_state.branch_step;
   for (const auto& [step, loss, norm, is_spike] : train_state.spikes.recent)
-    stored["recent_steps"].push_back({step, std::bit_cast<uint32_t>(loss), std::bit_cast<uint32_t>(norm), is_spike});
+    stored["recent_steps"].push_back(
+        {step, std::bit_cast<uint32_t>(loss), std::bit_cast<uint32_t>(norm), is_spike});
   if (!identity.contents.empty()) stored["contents"] = identity.contents;
   if (train_state.eval_loss) stored["eval_loss"] = *train_state.eval_loss;
   if (const Plateau& plateau = train_state.plateau; plateau != Plateau()) {

@@ -89,7 +89,8 @@ Checkpoint open_checkpoint(const fs::path& path, const World& world) {
   const std::string damage = manifest ? find_damage(path, *manifest, world)
                                       : fmt::format("{} fails its checksum", Manifest::kFileName);
   if (!damage.empty()) fail(Category::io, "{} is damaged: {}", path.string(), damage);
-  const auto index = world.size() > 1 ? std::make_shared<ShardIndex>(path, manifest->shards.size(), &world) : nullptr;
+  const auto index =
+      world.size() > 1 ? std::make_shared<ShardIndex>(path, manifest->shards.size(), &world) : nullptr;
   return {path, *std::move(manifest), {}, index};
 }
 

@@ -124,7 +124,8 @@ int64_t rewind_run(const std::filesystem::path& folder, int64_t before) {
     const std::vector<int64_t> steps = run.checkpoints().steps();
     const auto earlier = std::ranges::find_if(steps, [&](int64_t step) { return step < before; });
     if (earlier == steps.end())
-      fail(Category::config, "{} has no checkpoint before step {}\nStart it again with another output.", folder.string(), before);
+      fail(Category::config, "{} has no checkpoint before step {}\nStart it again with another output.",
+           folder.string(), before);
     reached = *earlier;
     if (earlier == steps.begin()) return;
     write_status(folder, {.state = RunStatus::State::stopped, .step = *earlier});

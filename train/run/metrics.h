@@ -39,9 +39,9 @@ struct StepMetrics {
   double flops = 0;           ///< See ModelFlops.
   std::optional<double> peak_flops;
   Usage usage;
-  std::optional<double> checkpoint_stall;    ///< The seconds of it that went on starting a checkpoint.
-  std::optional<float> loss_scale;           ///< The one that this step ran with, in FP16.
-  std::map<std::string, double> side_terms;  ///< See Scope::add_loss.
+  std::optional<double> checkpoint_stall;        ///< The seconds of it that went on starting a checkpoint.
+  std::optional<float> loss_scale;               ///< The one that this step ran with, in FP16.
+  std::map<std::string, double> side_terms;      ///< See Scope::add_loss.
   std::map<std::string, double> loss_by_source;  ///< Of those that had a target.
 };
 
@@ -66,7 +66,8 @@ struct MetricsLine {
   std::optional<double> find(std::string_view key) const;
 
   int64_t step = 0;
-  std::vector<std::pair<std::string, double>> values;  ///< A null is NaN, true is 1, and a part of a mapping is `key/part`.
+  std::vector<std::pair<std::string, double>>
+      values;  ///< A null is NaN, true is 1, and a part of a mapping is `key/part`.
 };
 
 /// Shows `visit` each whole line in turn, with the file's size up to its end, until that returns false.

@@ -23,7 +23,8 @@ Rollbacks Rollbacks::parse(const std::string& text) {
 
 std::string Rollbacks::to_json() const {
   nlohmann::json all = nlohmann::json::array();
-  for (const Range steps : dropped.ranges) all.push_back({{"first", steps.first}, {"spike", steps.end() - 1}});
+  for (const Range steps : dropped.ranges)
+    all.push_back({{"first", steps.first}, {"spike", steps.end() - 1}});
   return all.dump(2) + "\n";
 }
 

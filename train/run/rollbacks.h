@@ -12,8 +12,8 @@ struct Rollbacks {
   static Rollbacks parse(const std::string& text);
   std::string to_json() const;
 
-  /// Notes a spike, and returns the steps to give up, of which none is before `earliest`. That is the spike alone,
-  /// unless giving up so few has just failed.
+  /// Notes a spike, and returns the steps to give up, of which none is before `earliest`. That is the spike
+  /// alone, unless giving up so few has just failed.
   Range add(int64_t spike, int64_t earliest);
 
   StepSet dropped;  ///< A range for each.

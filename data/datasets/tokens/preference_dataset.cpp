@@ -18,7 +18,8 @@ class PreferenceDataset final : public Dataset {
       for (SequenceSource& source : sides[side]) source.seq_len = length_;
       if (length_of(side) < length_) sides_[side] = open_mixture(sides[side]);
     }
-    if (!std::ranges::equal(sources(), sides_[1]->sources(), {}, &MixedSource::samples, &MixedSource::samples))
+    if (!std::ranges::equal(sources(), sides_[1]->sources(), {}, &MixedSource::samples,
+                            &MixedSource::samples))
       fail(Category::data, "there are {} chosen answers, but {} rejected ones\nin {}", samples(),
            sides_[1]->samples(), first_file());
   }
@@ -61,7 +62,8 @@ void expect_rejected_answers(const SequenceSource& source) {
   const auto lock = lock_hdf5();
   if (H5Lexists(open_hdf5_file(path), source.inputs.c_str(), H5P_DEFAULT) > 0) return;
   fail(Category::data,
-       "{} has no dataset {}, and this loss compares two answers\n`lockstep prepare preferences` writes such files.",
+       "{} has no dataset {}, and this loss compares two answers\n`lockstep prepare preferences` writes such "
+       "files.",
        path, source.inputs);
 }
 

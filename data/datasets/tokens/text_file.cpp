@@ -63,12 +63,13 @@ TextFile::TextFile(hid_t file, std::string path, const TextSource& source, const
            path_, kPairsDataset);
     }
     add_texts({.tokens = *pairs, .mask = chosen(options.pair_attention_mask, "pair_attention_mask")});
-    if (const auto negatives = chosen(options.negatives, kNegativesDataset); negatives && needs.takes_negatives)
+    if (const auto negatives = chosen(options.negatives, kNegativesDataset);
+        negatives && needs.takes_negatives)
       add_texts({.tokens = *negatives, .mask = chosen({}, "negative_attention_mask")});
     for (const TokenRows& rows : texts_) {
       if (rows.rows() == samples()) continue;
-      fail(Category::data, "{} has {} rows, but {} has {}", rows.tokens().where(),
-           rows.rows(), texts_.front().tokens().where(), samples());
+      fail(Category::data, "{} has {} rows, but {} has {}", rows.tokens().where(), rows.rows(),
+           texts_.front().tokens().where(), samples());
     }
   }
   if (has_labels) {

@@ -39,30 +39,32 @@ Kernel checksum_kernel(const Checksum& /*op*/, const Signature& signature, Conte
 
 Kernel bin_squares_kernel(const BinSquares& /*op*/, const Signature& signature, Context& context) {
   constexpr int64_t kBlock = BinSquares::kBlock;
-  return [blocks = signature.inputs[0].elements() / kBlock, threads = context.threads](const KernelArgs& args) {
-    std::array<uint64_t, BinSquares::kBins> all{};
-    std::memcpy(all.data(), args.outputs[0], sizeof all);
-    in_parallel(threads, blocks, kBlock, [&](Share share) HWY_ATTR {
-      std::array<uint64_t, BinSquares::kBins> own{};
-      for (int64_t block = share.begin; block < share.end; ++block) {
-        Vec sum = splat(0);
-        for (int64_t i = 0; i < kBlock; i += kLanes) {
-          const Vec values = load(args.in<float>(0) + block * kBlock + i);
-          sum = hn::MulAdd(values, values, sum);
-        }
-        const auto bits = std::bit_cast<uint32_t>(sum_of_lanes(sum));
-        own[BinSquares::bin_of(bits)] += BinSquares::significand_of(bits);
-      }
-      for (size_t bin = 0; bin < own.size(); ++bin) std::atomic_ref(all[bin]) += own[bin];
-    });
-    std::memcpy(args.outputs[0], all.data(), sizeof all);
-  };
+  return
+      [blocks = signature.inputs[0].elements() / kBlock, threads = context.threads](const KernelArgs& args) {
+        std::array<uint64_t, BinSquares::kBins> all{};
+        std::memcpy(all.data(), args.outputs[0], sizeof all);
+        in_parallel(threads, blocks, kBlock, [&](Share share) HWY_ATTR {
+          std::array<uint64_t, BinSquares::kBins> own{};
+          for (int64_t block = share.begin; block < share.end; ++block) {
+            Vec sum = splat(0);
+            for (int64_t i = 0; i < kBlock; i += kLanes) {
+              const Vec values = load(args.in<float>(0) + block * kBlock + i);
+              sum = hn::MulAdd(values, values, sum);
+            }
+            const auto bits = std::bit_cast<uint32_t>(sum_of_lanes(sum));
+            own[BinSquares::bin_of(bits)] += BinSquares::significand_of(bits);
+          }
+          for (size_t bin = 0; bin < own.size(); ++bin) std::atomic_ref(all[bin]) += own[bin];
+        });
+        std::memcpy(args.outputs[0], all.data(), sizeof all);
+      };
 }
 
 Kernel sum_bins_kernel(const SumBins& /*op*/, const Signature& signature, Context& /*context*/) {
   return [ranks = signature.inputs[0].rows() / BinSquares::kBins](const KernelArgs& args) {
     double total = 0;
-    for (int bin = 0; bin < BinSquares::kBins; ++bin) total += SumBins::value_of(args.in<uint32_t>(0), ranks, bin);
+    for (int bin = 0; bin < BinSquares::kBins; ++bin)
+      total += SumBins::value_of(args.in<uint32_t>(0), ranks, bin);
     *args.out<float>(0) = static_cast<float>(total);
   };
 }

@@ -8,7 +8,8 @@ namespace {
 constexpr int64_t kMostExactBlocks = 1024;
 
 Grid striding_over(int64_t items, size_t shared_bytes = 0) {
-  return {narrow<unsigned>(std::clamp<int64_t>(ceil_div(items, kBlockThreads), 1, kMostExactBlocks)), kBlockThreads, shared_bytes};
+  return {narrow<unsigned>(std::clamp<int64_t>(ceil_div(items, kBlockThreads), 1, kMostExactBlocks)),
+          kBlockThreads, shared_bytes};
 }
 
 // stack [parts, packs], sum [packs]
@@ -35,7 +36,8 @@ __global__ void checksum(const P* x, uint32_t* result, int64_t packs) {
       sum += word * static_cast<uint32_t>(2 * (at * P::kSize + i) + 1);
     }
   }
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
+    sum += __shfl_xor_sync(kAllLanes, sum, distance);
   if (threadIdx.x % kWarpSize == 0) atomicAdd(result, sum);
 }
 
@@ -55,7 +57,8 @@ __global__ void bin_squares(const float* x, uint32_t* bins, int64_t blocks) {
   own[word] = own[word + 1] = 0;
   __syncthreads();
   const int64_t lane = threadIdx.x % kWarpSize;
-  for (int64_t block = thread_index() / kWarpSize; block < blocks; block += int64_t{gridDim.x} * blockDim.x / kWarpSize) {
+  for (int64_t block = thread_index() / kWarpSize; block < blocks;
+       block += int64_t{gridDim.x} * blockDim.x / kWarpSize) {
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < BinSquares::kBlock; i += kWarpSize) {
@@ -81,9 +84,11 @@ __global__ void sum_bins(const uint32_t* bins, int64_t ranks, float* result) {
 }
 
 Kernel make_add_in_order(const AddInOrder& /*op*/, const Signature& signature, Context& context) {
-  return [parts = signature.inputs[0].shape[0], count = signature.outputs[0].elements(), &context](const KernelArgs& args) {
+  return [parts = signature.inputs[0].shape[0], count = signature.outputs[0].elements(),
+          &context](const KernelArgs& args) {
     with_pack_type<float>(count, {args.inputs[0], args.outputs[0]}, [&]<class F>(F) {
-      launch(add_in_order<F>, one_thread_each(count / F::kSize), context.stream, args.in<F>(0), args.out<F>(0), parts, count / F::kSize);
+      launch(add_in_order<F>, one_thread_each(count / F::kSize), context.stream, args.in<F>(0),
+             args.out<F>(0), parts, count / F::kSize);
     });
   };
 }
@@ -91,21 +96,23 @@ Kernel make_add_in_order(const AddInOrder& /*op*/, const Signature& signature, C
 Kernel make_checksum(const Checksum& /*op*/, const Signature& signature, Context& context) {
   return [count = signature.inputs[0].elements(), &context](const KernelArgs& args) {
     with_pack_type<uint16_t>(count, {args.inputs[0]}, [&]<class P>(P) {
-      launch(checksum<P>, striding_over(count / P::kSize), context.stream, args.in<P>(0), args.out<uint32_t>(0), count / P::kSize);
+      launch(checksum<P>, striding_over(count / P::kSize), context.stream, args.in<P>(0),
+             args.out<uint32_t>(0), count / P::kSize);
     });
   };
 }
 
 Kernel make_bin_squares(const BinSquares& /*op*/, const Signature& signature, Context& context) {
   return [blocks = signature.inputs[0].elements() / BinSquares::kBlock, &context](const KernelArgs& args) {
-    launch(bin_squares, striding_over(blocks * kWarpSize, BinSquares::kBins * sizeof(uint64_t)), context.stream,
-           args.in<float>(0), args.out<uint32_t>(0), blocks);
+    launch(bin_squares, striding_over(blocks * kWarpSize, BinSquares::kBins * sizeof(uint64_t)),
+           context.stream, args.in<float>(0), args.out<uint32_t>(0), blocks);
   };
 }
 
 Kernel make_sum_bins(const SumBins& /*op*/, const Signature& signature, Context& context) {
   return [ranks = signature.inputs[0].rows() / BinSquares::kBins, &context](const KernelArgs& args) {
-    launch(sum_bins, {1, BinSquares::kBins, BinSquares::kBins * sizeof(double)}, context.stream, args.in<uint32_t>(0), ranks, args.out<float>(0));
+    launch(sum_bins, {1, BinSquares::kBins, BinSquares::kBins * sizeof(double)}, context.stream,
+           args.in<uint32_t>(0), ranks, args.out<float>(0));
   };
 }
 

@@ -3,7 +3,8 @@
 namespace lockstep {
 
 std::vector<TensorSpec> AddInOrder::infer(std::span<const TensorSpec> inputs) const {
-  require(inputs.size() == 1 && inputs[0].dtype == DType::f32 && inputs[0].shape.size() > 1, "a stack in fp32", inputs);
+  require(inputs.size() == 1 && inputs[0].dtype == DType::f32 && inputs[0].shape.size() > 1,
+          "a stack in fp32", inputs);
   return {{DType::f32, {inputs[0].shape.begin() + 1, inputs[0].shape.end()}}};
 }
 
@@ -19,7 +20,8 @@ std::vector<TensorSpec> BinSquares::infer(std::span<const TensorSpec> inputs) co
 }
 
 std::vector<TensorSpec> SumBins::infer(std::span<const TensorSpec> inputs) const {
-  require(inputs.size() == 1 && inputs[0].dtype == DType::i32 && inputs[0].rows() % BinSquares::kBins == 0, "a stack of bins", inputs);
+  require(inputs.size() == 1 && inputs[0].dtype == DType::i32 && inputs[0].rows() % BinSquares::kBins == 0,
+          "a stack of bins", inputs);
   return {{DType::f32, {1}}};
 }
 

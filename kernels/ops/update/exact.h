@@ -6,8 +6,8 @@
 #include <lockstep/core/base/random.h>
 #include <lockstep/core/graph/op.h>
 
-// Sums whose bits do not depend on how their terms are shared out. The first three revise their output, and so
-// are recorded with Write::accumulate.
+// Sums whose bits do not depend on how their terms are shared out. The first three revise their output, and
+// so are recorded with Write::accumulate.
 namespace lockstep {
 
 /// (FP32 stack [parts, ...]) -> the FP32 sum, to which each part has been added in turn.
@@ -17,16 +17,17 @@ struct AddInOrder final : Op {
   bool can_accumulate(size_t /*output*/) const override { return true; }
 };
 
-/// (x, of 16-bit words) -> int32 [1], to which each word times an odd number of its own has been added, modulo
-/// 2³². So any one flipped bit changes it.
+/// (x, of 16-bit words) -> int32 [1], to which each word times an odd number of its own has been added,
+/// modulo 2³². So any one flipped bit changes it.
 struct Checksum final : Op {
   std::string_view name() const override { return "checksum"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   bool can_accumulate(size_t /*output*/) const override { return true; }
 };
 
-/// (FP32 x) -> bins, int32 [kBins, 2], to which the squares of x have been added. Each block of them is summed in
-/// FP32, and its significand goes to the 64-bit integer of its exponent. Those add up alike in any order.
+/// (FP32 x) -> bins, int32 [kBins, 2], to which the squares of x have been added. Each block of them is
+/// summed in FP32, and its significand goes to the 64-bit integer of its exponent. Those add up alike in any
+/// order.
 struct BinSquares final : Op {
   static constexpr int kBlock = 128;
   static constexpr int kBins = 256;

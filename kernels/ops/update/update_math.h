@@ -70,7 +70,8 @@ struct UpdateState {
 };
 
 LOCKSTEP_HOST_DEVICE inline void decide_update(UpdateState& state, const UpdateRules& rules, float loss_sum,
-                                               float targets, float sum_of_squares, float learning_rate, UpdateLimits limits = {}) {
+                                               float targets, float sum_of_squares, float learning_rate,
+                                               UpdateLimits limits = {}) {
   const double unscale = targets > 0 ? 1 / (double{state.loss_gradient} * targets) : 0;
   const double norm = ::sqrt(double{sum_of_squares}) * unscale;
   // Written so that a NaN fails it too.
@@ -78,7 +79,8 @@ LOCKSTEP_HOST_DEVICE inline void decide_update(UpdateState& state, const UpdateR
   const bool finite = loss_is_finite && sum_of_squares < HUGE_VALF;
   const bool scale_can_cure = loss_is_finite && rules.growth_interval > 0 && state.loss_scale > 1;
   const bool is_unwanted = limits.loss == -HUGE_VALF;
-  if (!finite && !is_unwanted && !scale_can_cure && state.skipped_in_a_row++ >= rules.max_skipped) state.halted = 1;
+  if (!finite && !is_unwanted && !scale_can_cure && state.skipped_in_a_row++ >= rules.max_skipped)
+    state.halted = 1;
 
   state.loss = targets > 0 ? loss_sum / targets : 0;
   state.gradient_norm = static_cast<float>(norm);

@@ -40,7 +40,9 @@ def grown_base(job):
     return model
 
 
-@pytest.mark.parametrize(("name", "layout"), [("llama", Layout(data=2, tensor=2, zero=3)), ("gpt2", ONE_RANK)], ids=str)
+@pytest.mark.parametrize(
+    ("name", "layout"), [("llama", Layout(data=2, tensor=2, zero=3)), ("gpt2", ONE_RANK)], ids=str
+)
 def test_the_grown_model_follows_transformers_and_its_export_has_the_tokens(experiment, name, layout):
     from transformers import AutoTokenizer
 

@@ -8,7 +8,9 @@ import cases
 from harness import FP32_TOLERANCE, ONE_RANK, Layout
 
 
-@pytest.mark.parametrize("layout", [ONE_RANK, Layout(data=2, tensor=2, sequence=True), Layout(pipeline=2, micro_batch=2)], ids=str)
+@pytest.mark.parametrize(
+    "layout", [ONE_RANK, Layout(data=2, tensor=2, sequence=True), Layout(pipeline=2, micro_batch=2)], ids=str
+)
 def test_each_source_has_the_loss_that_pytorch_gives_its_rows(experiment, layout):
     import torch
 

@@ -69,7 +69,9 @@ def test_distillation_in_bf16(experiment):
 
 def test_under_lora_the_reference_is_no_second_copy(experiment):
     def weights(*overrides):
-        return json.loads(job.attempt("--ranks=1", "--json", *overrides, verb="plan").succeeded().stdout)["memory"]["weights"]
+        return json.loads(job.attempt("--ranks=1", "--json", *overrides, verb="plan").succeeded().stdout)[
+            "memory"
+        ]["weights"]
 
     job = job_for(experiment, "dpo_lora")
     del job.config["loss"]["beta"]
@@ -80,7 +82,11 @@ def test_pairs_and_plain_chats_are_not_taken_for_each_other(experiment):
     job = job_for(experiment, "dpo")
     job.attempt("loss.type=cross_entropy").failed("data", "rejected_tokens", "dpo")
     experiment("llama").attempt("loss.type=dpo").failed("data", "rejected_tokens", "prepare preferences")
-    job.write_data("train.h5", pair_datasets("train") | {f"rejected_{name}": np.ones((3, 9), np.uint8) for name in ("tokens", "loss_mask")})
+    job.write_data(
+        "train.h5",
+        pair_datasets("train")
+        | {f"rejected_{name}": np.ones((3, 9), np.uint8) for name in ("tokens", "loss_mask")},
+    )
     job.attempt().failed("data", "30 chosen answers, but 3 rejected")
 
 
@@ -92,11 +98,15 @@ def test_a_teacher_needs_the_same_tokens_but_not_the_same_padding(experiment):
         Tokenizer(models.WordLevel(words, f"{prefix}0")).save(str(job.folder / folder / "tokenizer.json"))
 
     job, weights = job_for(experiment, "distill"), cases.initial_weights(TEACHER)
-    weights["transformer.wte.weight"] = np.pad(weights["transformer.wte.weight"], ((0, 5), (0, 0)), constant_values=1)
+    weights["transformer.wte.weight"] = np.pad(
+        weights["transformer.wte.weight"], ((0, 5), (0, 0)), constant_values=1
+    )
     cases.write_model(job.folder / "teacher", TEACHER | {"vocab_size": cases.VOCABULARY + 5}, weights)
     job.attempt().failed("config", "vocabulary of 72")
     write_tokenizer("model", "a")
     write_tokenizer("teacher", "b")
     job.attempt().failed("config", "another tokenizer")
     write_tokenizer("teacher", "a")
-    assert_allclose(job.train("train.steps=2")["loss"], cases.expected("distill")["curves"]["loss"][:2], atol=1e-4)
+    assert_allclose(
+        job.train("train.steps=2")["loss"], cases.expected("distill")["curves"]["loss"][:2], atol=1e-4
+    )
