@@ -1,5 +1,6 @@
 // Each of these computes what something built in does, or else makes a mistake that a user might.
 
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 
@@ -49,12 +50,35 @@ struct Endless final : Op {
   }
 };
 
+/// Faulty hardware: a copy of its first input that once, on rank 1, flips a bit of that copy or of its second.
+struct Faulty final : Op {
+  Faulty(int64_t at_call, bool hits_input) : at_call(at_call), hits_input(hits_input) {}
+
+  std::string_view name() const override { return "own_faulty"; }
+  std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override { return {inputs[0]}; }
+  void backward(Backward& pass) const override { pass.add_gradient(0, pass.output_gradient()); }
+
+  Kernel kernel(const Signature& signature, const KernelContext& /*context*/) const override {
+    const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+    return [this, bytes = signature.inputs[0].bytes(), is_hit = rank != nullptr && rank == std::string("1"),
+            calls = std::make_shared<int64_t>()](const KernelArgs& args) {
+      std::memcpy(args.outputs[0], args.inputs[0], bytes);
+      void* victim = hits_input ? const_cast<void*>(args.inputs[1]) : args.outputs[0];
+      if (++*calls == at_call && is_hit) *static_cast<uint8_t*>(victim) ^= 1;
+    };
+  }
+
+  int64_t at_call;
+  bool hits_input;
+};
+
 /// The built-in MLP's regressor with one hidden layer, from bare parameters and general ops.
 class OwnMlp final : public Model {
  public:
   OwnMlp(const Settings& settings, const Scope& root)
       : Model({.task = Task::regression, .outputs = read_label_count(settings, Task::regression)}),
         mistake_(settings.get<std::string>("mistake", "")),
+        faulty_call_(settings.get<int64_t>("faulty_call", 0)),
         penalty_(settings.get<double>("penalty", 0)),
         dropout_(root / "dropout", 0.5),
         layers_(root / "layers") {
@@ -87,6 +111,7 @@ class OwnMlp final : public Model {
     const Parameter weight = scope.parameter("weight", {outputs, inputs}, Init::for_inputs(inputs));
     const Parameter bias = scope.parameter("bias", {outputs}, Init::for_inputs(inputs));
     layers_.add([=, this](Tensor x) {
+      if (faulty_call_ > 0 && !is_hidden) x = record(Faulty(faulty_call_, mistake_ == "weight"), {x, weight})[0];
       const Tensor y = matmul(reshape(x, x.shape()), transpose(weight, 0, 1)) + bias;
       if (is_hidden) first_result_ = y;
       return is_hidden ? maximum(y, 0) : y + sum(detach(x), {1}) * 0;
@@ -94,6 +119,7 @@ class OwnMlp final : public Model {
   }
 
   std::string mistake_;
+  int64_t faulty_call_;
   double penalty_;
   DropoutLayer dropout_;
   Stack layers_;

@@ -111,13 +111,19 @@ def adamw(named):
     return torch.optim.AdamW(groups, betas=tuple(OPTIMIZER["betas"]), eps=OPTIMIZER["eps"])
 
 
-def train(model, data, make_optimizer=adamw, steps=TRAIN["steps"]):
-    """Trains it in place, and returns the curves under the names of Lockstep's metrics."""
+def usual_plan(steps):
+    size = TRAIN["batch_size"]
+    return [(range(step * size, (step + 1) * size), learning_rate(step + 1)) for step in range(steps)]
+
+
+def train(model, data, make_optimizer=adamw, steps=TRAIN["steps"], plan=None):
+    """Trains it in place, and returns the curves under the names of Lockstep's metrics. A plan lists each
+    step's rows and learning rate."""
     named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer, routing, curves = make_optimizer(named), Routing(model), defaultdict(list)
     tokens, labels = samples(data, "train")
-    for step in range(1, steps + 1):
-        rows = torch.arange((step - 1) * TRAIN["batch_size"], step * TRAIN["batch_size"]) % len(tokens)
+    for rows, rate in plan or usual_plan(steps):
+        rows = torch.tensor(rows) % len(tokens)  # noqa: PLW2901
         count = (labels[rows, 1:] != IGNORED).sum()
         loss = balance = 0
         for row in rows[(labels[rows, 1:] != IGNORED).any(1)]:
@@ -130,7 +136,7 @@ def train(model, data, make_optimizer=adamw, steps=TRAIN["steps"]):
             "grad_norm": torch.nn.utils.clip_grad_norm_(named.values(), OPTIMIZER["clip_norm"]),
         }
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate(step)
+            group["lr"] = rate
         optimizer.step()
         if routing.routers:
             metrics |= {"model/balance_loss": balance} | routing.end_step(not hasattr(model, "peft_config"))

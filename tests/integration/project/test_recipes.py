@@ -119,6 +119,17 @@ def test_chat(recipe):
     assert json.loads((recipe.folder / "my-adapter/adapter_config.json").read_text())["r"] == 16
 
 
+def test_preferences(recipe):
+    config = TINY_LLAMA | {"model_type": "llama", "tie_word_embeddings": False, "eos_token_id": 1}
+    cases.write_model(download(recipe), config, cases.initial_weights(config))
+    small_tokenizer().save_pretrained(download(recipe))
+    repeat_sample(recipe, "pairs.jsonl", times=50)
+    recipe.follow(*QUICKLY)
+    evaluation = json.loads(recipe.output("lockstep eval"))
+    assert evaluation["eval_accuracy"] == 1
+    assert evaluation["eval_model/margin"] > 1
+
+
 def test_text_classifier(recipe):
     write_bert(recipe, "BertForMaskedLM")
     repeat_sample(recipe, "tickets.csv", header_lines=1)
