@@ -28,7 +28,8 @@ class Decompressor {
     if (!starts_with_zstd_frame()) return;
     zstd_.reset(ZSTD_createDCtx());
     // Large public corpora are compressed with --long=31.
-    ZSTD_DCtx_setParameter(zstd_.get(), ZSTD_d_windowLogMax, ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+    ZSTD_DCtx_setParameter(zstd_.get(), ZSTD_d_windowLogMax,
+                           ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
   }
 
   size_t read(std::span<char> bytes) { return zstd_ ? read_zstd(bytes) : read_plain(bytes); }
@@ -104,7 +105,8 @@ ByteReader decompressed_file(const std::filesystem::path& path, const std::funct
 
 ByteReader decompressed_standard_input(const std::function<void(int64_t)>& on_read) {
   gzFile file = gzdopen(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "rb");
-  return std::bind_front(&Decompressor::read, std::make_shared<Decompressor>(file, "standard input", on_read));
+  return std::bind_front(&Decompressor::read,
+                         std::make_shared<Decompressor>(file, "standard input", on_read));
 }
 
 }  // namespace lockstep

@@ -25,15 +25,18 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kOtherFo
 
 }  // namespace
 
-InputStream::InputStream(std::string name, ByteReader reader) : name_(std::move(name)), reader_(std::move(reader)) {
+InputStream::InputStream(std::string name, ByteReader reader)
+    : name_(std::move(name)), reader_(std::move(reader)) {
   for (const auto& [signature, format] : kOtherFormats) {
     if (!ahead().starts_with(signature)) continue;
-    fail(Category::data, "{} is {}, where a plain, gzip or zstd file was expected\nUnpack or convert it first.",
-         name_, format);
+    fail(Category::data,
+         "{} is {}, where a plain, gzip or zstd file was expected\nUnpack or convert it first.", name_,
+         format);
   }
   if (!ahead().starts_with(kParquetSignature) && !ahead().starts_with(kArrowSignature)) return;
   fail(Category::data,
-       "{} is Parquet or Arrow, which cannot be read here\n`lockstep prepare` reads its records or rows from a "
+       "{} is Parquet or Arrow, which cannot be read here\n`lockstep prepare` reads its records or rows from "
+       "a "
        "file that is given by name, and is not compressed as a whole.",
        name_);
 }
@@ -50,7 +53,10 @@ InputStream InputStream::of_standard_input(const std::function<void(int64_t)>& o
 }
 
 InputStream::InputStream(std::string name, ByteReader reader, int64_t header_lines)
-    : name_(std::move(name)), reader_(std::move(reader)), header_lines_(header_lines), is_json_(header_lines == 0) {}
+    : name_(std::move(name)),
+      reader_(std::move(reader)),
+      header_lines_(header_lines),
+      is_json_(header_lines == 0) {}
 
 std::string InputStream::where(int64_t line) const {
   if (!header_lines_) return fmt::format("{}, line {}", name_, line);

@@ -21,7 +21,10 @@ std::string variable_or_empty(const char* name) {
 // The order is huggingface_hub's.
 std::filesystem::path hub_cache_folder() {
   constexpr std::array<std::pair<const char*, const char*>, 4> kPlaces = {
-      {{"HF_HUB_CACHE", ""}, {"HUGGINGFACE_HUB_CACHE", ""}, {"HF_HOME", "/hub"}, {"XDG_CACHE_HOME", "/huggingface/hub"}}};
+      {{"HF_HUB_CACHE", ""},
+       {"HUGGINGFACE_HUB_CACHE", ""},
+       {"HF_HOME", "/hub"},
+       {"XDG_CACHE_HOME", "/huggingface/hub"}}};
   const std::string home = variable_or_empty("HOME");
   for (const auto& [variable, below] : kPlaces) {
     const std::string place = variable_or_empty(variable);
@@ -41,7 +44,8 @@ struct HubName {
         return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.' || letter == '/';
       };
       return !text.empty() && std::isalnum(static_cast<unsigned char>(text.front())) != 0 &&
-             !text.ends_with('/') && text.find("..") == std::string::npos && std::ranges::all_of(text, is_allowed);
+             !text.ends_with('/') && text.find("..") == std::string::npos &&
+             std::ranges::all_of(text, is_allowed);
     };
     return is_plain(repository) && is_plain(revision) && std::ranges::count(repository, '/') <= 1;
   }
@@ -78,9 +82,10 @@ std::optional<std::string> pinned_model_name(const std::string& name) {
 std::string how_to_get_model(const std::string& name) {
   const HubName model(name);
   if (!model.is_valid()) return "`hf download NAME --local-dir FOLDER` makes a folder of a model on the Hub.";
-  return fmt::format("Nor is it in the Hugging Face cache, {}. If it is a model on the Hub, run `hf download {}{}`.",
-                     hub_cache_folder().string(), model.repository,
-                     model.revision == "main" ? "" : " --revision " + model.revision);
+  return fmt::format(
+      "Nor is it in the Hugging Face cache, {}. If it is a model on the Hub, run `hf download {}{}`.",
+      hub_cache_folder().string(), model.repository,
+      model.revision == "main" ? "" : " --revision " + model.revision);
 }
 
 }  // namespace lockstep

@@ -217,7 +217,8 @@ std::string describe_sample(const std::string& path, const InspectOptions& optio
   const std::string title =
       fmt::format("Sample {} of {} in {}{}", sample, samples, terminal_safe(options.dataset),
                   is_stream ? fmt::format(", at seq_len {}", stride) : "");
-  if (!holds_tokens) return fmt::format("{}:\n  {}", title, some_numbers(values)) + describe_image(file, path, sample);
+  if (!holds_tokens)
+    return fmt::format("{}:\n  {}", title, some_numbers(values)) + describe_image(file, path, sample);
 
   std::string remark;
   if (options.mask.empty() && attribute_as_text(data.id, kContentAttribute) == kSentencesContent) {
@@ -250,8 +251,9 @@ std::string describe_sample(const std::string& path, const InspectOptions& optio
       attribute_as_text(data.id, kContentAttribute) == kPreferencesContent) {
     const InspectedDataset rejected(file, path, kRejectedDataset);
     const std::vector<int32_t> other = as_token_ids(sample_of(rejected), rejected.where);
-    text += fmt::format("\n{}: {}", kRejectedDataset,
-                        describe_trained_row(tokenizer.get(), other, loss_in(rejected, kRejectedDataset, other.size())));
+    text += fmt::format(
+        "\n{}: {}", kRejectedDataset,
+        describe_trained_row(tokenizer.get(), other, loss_in(rejected, kRejectedDataset, other.size())));
   }
   return remark.empty() ? text : text + "\n" + remark;
 }

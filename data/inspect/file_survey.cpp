@@ -151,7 +151,8 @@ std::optional<int64_t> apparent_padding_in(const std::string& path, const std::s
 bool was_prepared_without_prompt(const std::string& path, const std::string& dataset) {
   const SurveyedFile file(path);
   const Hdf5Id tokens = file.dataset(dataset);
-  return attribute_as_text(tokens, kContentAttribute) == kSentencesContent && H5Aexists(tokens, kPromptAttribute) <= 0;
+  return attribute_as_text(tokens, kContentAttribute) == kSentencesContent &&
+         H5Aexists(tokens, kPromptAttribute) <= 0;
 }
 
 std::map<std::string, std::string> dataset_hashes(const std::vector<std::string>& files) {

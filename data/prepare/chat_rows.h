@@ -59,7 +59,8 @@ class MaskedRows {
     int64_t longest = 0;
   };
 
-  MaskedRows(const PrepareJob& job, const Tokenizer& tokenizer, const char* tokens_name, const char* mask_name);
+  MaskedRows(const PrepareJob& job, const Tokenizer& tokenizer, const char* tokens_name,
+             const char* mask_name);
 
   void add(size_t output, const ChatRow& row, std::span<const int32_t> ends_of_turns);
   const Totals& totals(size_t output) const { return totals_[output]; }

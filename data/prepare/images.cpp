@@ -49,11 +49,14 @@ std::vector<std::string> class_folders_of(const std::filesystem::path& folder,
   for (const std::string& file : files) distinct.insert(subfolder_of(file));
   if (distinct.erase("") > 0 && !distinct.empty()) {
     fail(Category::data, "{} has no class, unlike the images in {}\nMove it into the subfolder of its class.",
-         (folder / *std::ranges::find(files, "", subfolder_of)).string(), (folder / *distinct.begin()).string());
+         (folder / *std::ranges::find(files, "", subfolder_of)).string(),
+         (folder / *distinct.begin()).string());
   }
   std::vector<std::string> names(distinct.begin(), distinct.end());
   sort_naturally(names);
-  check_one_split(folder, names);
+  // Among many classes, "bullet train" and "test tube" are no splits.
+  constexpr size_t kMostSplits = 4;
+  if (names.size() <= kMostSplits) check_one_split(folder, names);
   return names;
 }
 
@@ -68,8 +71,10 @@ class BrokenImages {
 
   void report(size_t all, bool are_skipped) const {
     if (count_ == 0) return;
-    if (are_skipped) return warn(fmt::format("left out {} of {} images that cannot be read{}", count_, all, named_));
-    fail(Category::data, "{} of {} images cannot be read{}\nRemove them, or give --skip-broken.", count_, all, named_);
+    if (are_skipped)
+      return warn(fmt::format("left out {} of {} images that cannot be read{}", count_, all, named_));
+    fail(Category::data, "{} of {} images cannot be read{}\nRemove them, or give --skip-broken.", count_, all,
+         named_);
   }
 
  private:
@@ -89,8 +94,8 @@ Prepared prepare_images(const std::filesystem::path& folder, const std::filesyst
     fail(Category::config, "--classes names subfolders, but the images in {} lie in none", folder.string());
   // A folder called 2019 is a class's name, and not its number.
   CsvOptions naming{.classes = images.classes};
-  const bool has_numbers =
-      std::ranges::any_of(classes, [](const std::string& name) { return csv_number(name, false).has_value(); });
+  const bool has_numbers = std::ranges::any_of(
+      classes, [](const std::string& name) { return csv_number(name, false).has_value(); });
   if (naming.classes.empty() && has_numbers && classes.size() <= kMostRecordedNames) naming.classes = classes;
 
   // The labels are judged first, since decoding may take hours.
@@ -112,8 +117,9 @@ Prepared prepare_images(const std::filesystem::path& folder, const std::filesyst
     if (!image.problem.empty()) return broken.add(path, image.problem);
     if (first.empty()) std::tie(first, shape) = std::pair(path, image.shape);
     if (image.shape != shape) {
-      fail(Category::data, "{} is {} x {} pixels, but {} is {} x {}\nGive --size or --processor, to resize them all.",
-           path, image.shape[0], image.shape[1], first, shape[0], shape[1]);
+      fail(Category::data,
+           "{} is {} x {} pixels, but {} is {} x {}\nGive --size or --processor, to resize them all.", path,
+           image.shape[0], image.shape[1], first, shape[0], shape[1]);
     }
     const size_t part = job.output_of(counts[0] + counts[1]);
     ++counts[part];

@@ -44,8 +44,9 @@ InputStream PrepareInputs::open(size_t input) {
   if (standard_input_ && paths_[input] == "-") return std::move(*standard_input_);
   if (arrow_ && is_arrow_[input]) {
     const auto size = static_cast<double>(bytes_before_[input + 1] - before);
-    return arrow_->open(paths_[input],
-                        [this, before, size](double share) { report(before + static_cast<int64_t>(share * size)); });
+    return arrow_->open(paths_[input], [this, before, size](double share) {
+      report(before + static_cast<int64_t>(share * size));
+    });
   }
   return InputStream(paths_[input], [this, before](int64_t done) { report(before + done); });
 }

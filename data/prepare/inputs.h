@@ -12,11 +12,12 @@
 namespace lockstep {
 
 /// The inputs of `prepare` as streams: plain, gzip, zstd, Parquet and Arrow files, folders of them, and `-`
-/// for standard input. All are checked at the start, so that a late one does not waste the work before it.
+/// for standard input. All are opened at the start, so that a missing one does not waste the work before it.
 class PrepareInputs {
  public:
   /// Without a `form`, Parquet and Arrow are refused. `options` must outlive it.
-  PrepareInputs(const InputPaths& inputs, const PrepareOptions& options, const std::optional<ArrowForm>& form);
+  PrepareInputs(const InputPaths& inputs, const PrepareOptions& options,
+                const std::optional<ArrowForm>& form);
   PrepareInputs(const PrepareInputs&) = delete;
   PrepareInputs& operator=(const PrepareInputs&) = delete;
 

@@ -14,7 +14,8 @@ InputPaths token_files_among(const InputPaths& inputs) {
   const InputPaths named = expand_folders(inputs);
   InputPaths files;
   for (std::filesystem::path path : named) {
-    if (path == "-") fail(Category::config, "token files cannot be read from standard input\nGive their names.");
+    if (path == "-")
+      fail(Category::config, "token files cannot be read from standard input\nGive their names.");
     if (path.extension() == ".idx") {
       if (std::ranges::count(named, path.replace_extension(".bin")) > 0) continue;
     } else if (!exists(path) && std::filesystem::exists(path.native() + ".bin")) {
@@ -63,10 +64,12 @@ class JoinedTokens {
     for (size_t file = 0; file < files_.size(); ++file) {
       if (layouts_[file].offset > 0) continue;  // llm.c cuts its files anywhere
       int64_t last = 0;
-      read(bytes_before_[file + 1] - type().bytes, std::as_writable_bytes(std::span(&last, 1)).first(type().bytes), nullptr);
+      read(bytes_before_[file + 1] - type().bytes,
+           std::as_writable_bytes(std::span(&last, 1)).first(type().bytes), nullptr);
       if (last == end_of_text) continue;
-      return warn(fmt::format("{} does not end with the end-of-text token {}, so nothing may part its documents",
-                              files_[file].string(), end_of_text));
+      return warn(
+          fmt::format("{} does not end with the end-of-text token {}, so nothing may part its documents",
+                      files_[file].string(), end_of_text));
     }
   }
 
@@ -84,7 +87,8 @@ Prepared prepare_tokens(const InputPaths& inputs, const std::filesystem::path& o
   const PrepareJob job(files, output, options);
   const JoinedTokens stream(files);
   const auto tokenizer = options.tokenizer.empty() ? nullptr : Tokenizer::open(options.tokenizer);
-  if (const auto end = tokenizer ? tokenizer->end_of_text() : std::nullopt) stream.warn_of_unmarked_documents(*end);
+  if (const auto end = tokenizer ? tokenizer->end_of_text() : std::nullopt)
+    stream.warn_of_unmarked_documents(*end);
   make_folder_of(output);
   make_folder_of(options.eval_output);
 

@@ -12,7 +12,8 @@
 namespace lockstep {
 namespace {
 
-// Two requests of this many paths always fit a socket's buffer, so sending never waits for a reply to be read.
+// Two requests of this many paths always fit a socket's buffer, so sending never waits for a reply to be
+// read.
 constexpr size_t kImagesInRequest = 8;
 
 size_t usable_cores() {
@@ -24,7 +25,8 @@ size_t usable_cores() {
 }  // namespace
 
 void read_images(const std::filesystem::path& folder, std::span<const std::string> files,
-                 const ImageGeometry& geometry, const std::function<void(size_t, const DecodedImage&)>& take) {
+                 const ImageGeometry& geometry,
+                 const std::function<void(size_t, const DecodedImage&)>& take) {
   std::deque<PythonReader> workers;
   while (workers.size() < usable_cores() && workers.size() * kImagesInRequest < files.size())
     workers.emplace_back(kImageChildModules, "pillow");
@@ -34,7 +36,8 @@ void read_images(const std::filesystem::path& folder, std::span<const std::strin
 
   size_t requested = 0;
   for (size_t index = 0; index < files.size(); ++index) {
-    while (requested < files.size() && requested + kImagesInRequest <= index + 2 * workers.size() * kImagesInRequest) {
+    while (requested < files.size() &&
+           requested + kImagesInRequest <= index + 2 * workers.size() * kImagesInRequest) {
       PythonReader& worker = worker_of(requested);
       std::vector<std::string> paths;
       while (requested < files.size() && paths.size() < kImagesInRequest)

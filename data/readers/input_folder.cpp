@@ -21,8 +21,9 @@ bool is_hidden_name(const std::string& name) {
 
 // What the Hub, `datasets`, Spark, Megatron and `prepare` itself put beside the data.
 bool is_side_file(const std::filesystem::path& path) {
-  constexpr std::array<std::string_view, 8> kStems = {"readme",   "license",   "dataset_info",     "dataset_infos",
-                                                      "_success", "_metadata", "_common_metadata", "licence"};
+  constexpr std::array<std::string_view, 8> kStems = {"readme",           "license",  "dataset_info",
+                                                      "dataset_infos",    "_success", "_metadata",
+                                                      "_common_metadata", "licence"};
   return std::ranges::count(kStems, lower_case(path.stem().string())) > 0 || path.extension() == ".h5" ||
          (path.extension() == ".idx" && exists(std::filesystem::path(path).replace_extension(".bin")));
 }
@@ -30,15 +31,16 @@ bool is_side_file(const std::filesystem::path& path) {
 bool has_word(const std::string& name, std::initializer_list<std::string_view> words) {
   std::string spaced = ' ' + lower_case(name) + ' ';
   std::ranges::replace_if(spaced, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
-  return std::ranges::any_of(
-      words, [&](std::string_view word) { return spaced.find(fmt::format(" {} ", word)) != std::string::npos; });
+  return std::ranges::any_of(words, [&](std::string_view word) {
+    return spaced.find(fmt::format(" {} ", word)) != std::string::npos;
+  });
 }
 
 // Such a folder may also hold the caches of `map`, which are Arrow files too.
 std::optional<std::vector<std::string>> files_of_saved_dataset(const std::filesystem::path& folder) {
   if (exists(folder / "dataset_dict.json")) {
-    fail(Category::data, "{} holds the splits of a data set\nName the folder of one, such as {}.", folder.string(),
-         (folder / "train").string());
+    fail(Category::data, "{} holds the splits of a data set\nName the folder of one, such as {}.",
+         folder.string(), (folder / "train").string());
   }
   const std::filesystem::path state = folder / "state.json";
   if (!exists(state) || !exists(folder / "dataset_info.json")) return std::nullopt;
@@ -61,7 +63,8 @@ std::vector<std::string> data_files_in(const std::filesystem::path& folder) {
   check_one_split(folder, names);
   const auto other = std::ranges::adjacent_find(names, std::not_equal_to(), extension_under_compression);
   if (other == names.end()) return names;
-  fail(Category::data, "{} has files of several kinds, such as {} and {}\nName those that you want, as with a pattern.",
+  fail(Category::data,
+       "{} has files of several kinds, such as {} and {}\nName those that you want, as with a pattern.",
        folder.string(), other[0], other[1]);
 }
 
@@ -90,10 +93,12 @@ void check_one_split(const std::filesystem::path& folder, const std::vector<std:
   const auto training = std::ranges::find_if(names, is_training);
   if (training == names.end()) return;
   const auto held_out = std::ranges::find_if(names, [&](const std::string& name) {
-    return !is_training(name) && has_word(name, {"test", "testing", "val", "valid", "validation", "dev", "eval"});
+    return !is_training(name) &&
+           has_word(name, {"test", "testing", "val", "valid", "validation", "dev", "eval"});
   });
   if (held_out == names.end()) return;
-  fail(Category::data, "{} has both {} and {}, so held-out data would be trained on\nName one split at a time.",
+  fail(Category::data,
+       "{} has both {} and {}, so held-out data would be trained on\nName one split at a time.",
        folder.string(), *training, *held_out);
 }
 

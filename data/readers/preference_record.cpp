@@ -27,8 +27,10 @@ std::string plain_preference(const JsonRecord& record, const JsonRecords& source
     }
   };
   refuse_any({"system", "system_prompt", "history", "tools", "image", "images"});
-  if (prompt.is_null()) refuse_any({"instruction", "question", "query", "input", "messages", "conversations"});
-  return JsonRecord{{"prompt", prompt}, {"chosen", record["chosen"]}, {"rejected", record["rejected"]}}.dump();
+  if (prompt.is_null())
+    refuse_any({"instruction", "question", "query", "input", "messages", "conversations"});
+  return JsonRecord{{"prompt", prompt}, {"chosen", record["chosen"]}, {"rejected", record["rejected"]}}
+      .dump();
 }
 
 JsonRecord messages_of_answer(const JsonRecord& answer) {

@@ -157,8 +157,8 @@ SentenceReader::Fields SentenceReader::names_of(const SentenceOptions& sentences
 std::unique_ptr<SentenceReader> SentenceReader::open(InputStream& input, const SentenceOptions& sentences,
                                                      const CsvOptions& csv) {
   const Fields names = names_of(sentences, csv);
-  const bool has_fields =
-      !sentences.text.empty() || !std::all_of(names.begin() + 1, names.end(), std::mem_fn(&std::string::empty));
+  const bool has_fields = !sentences.text.empty() ||
+                          !std::all_of(names.begin() + 1, names.end(), std::mem_fn(&std::string::empty));
 
   const std::string extension = extension_under_compression(input.name());
   const bool has_table_name = extension == ".csv" || extension == ".tsv";

@@ -12,9 +12,9 @@ namespace lockstep {
 
 /// Each field is a JSON record's key, or a column as in CsvOptions. Empty ones are not read.
 struct SentenceOptions {
-  std::string text;                   ///< By default `text`.
-  std::string second;                 ///< A second segment, joined to the first in its row.
-  std::string pair;                   ///< A second text, in a row of its own.
+  std::string text;      ///< By default `text`.
+  std::string second;    ///< A second segment, joined to the first in its row.
+  std::string pair;      ///< A second text, in a row of its own.
   std::string negative;  ///< A third text, which looks like the pair but does not belong with the first.
   std::optional<std::string> prompt;  ///< Goes before `text`, `pair` and `negative`.
   std::optional<int64_t> max_length;

@@ -52,8 +52,9 @@ int64_t bytes_of_sequences(const NamedBytes& index, int64_t sequences, int64_t t
     for (int64_t place = 0; place < count; ++place) {
       if (lengths[place] < 0 || offsets[place] != end ||
           __builtin_add_overflow(offsets[place], lengths[place] * token_bytes, &end)) {
-        fail(Category::data, "{} is damaged: sequence {} has {} tokens at byte {}, and those before it end at {}",
-             index.name, first + place, lengths[place], offsets[place], end);
+        fail(Category::data,
+             "{} is damaged: sequence {} has {} tokens at byte {}, and those before it end at {}", index.name,
+             first + place, lengths[place], offsets[place], end);
       }
     }
   }
@@ -65,7 +66,8 @@ int64_t bytes_of_sequences(const NamedBytes& index, int64_t sequences, int64_t t
 // The signature, a u64 version, a u8 type, and u64 counts of sequences and of document indices. Then come an
 // int32 length for each sequence, an int64 offset for each, and the int64 indices.
 TokenLayout parse_megatron_index(const NamedBytes& index, std::string_view tokens_name, int64_t tokens_size) {
-  if (index.size < kMegatronHeaderBytes || !std::ranges::equal(values_at<char>(index, 0, 9), kMegatronSignature))
+  if (index.size < kMegatronHeaderBytes ||
+      !std::ranges::equal(values_at<char>(index, 0, 9), kMegatronSignature))
     fail(Category::data, "{} is not Megatron's index, which starts with MMIDIDX", index.name);
   if (const uint64_t version = values_at<uint64_t>(index, 9, 1)[0]; version != 1)
     fail(Category::data, "{} has version {}, where 1 was expected", index.name, version);
@@ -80,8 +82,8 @@ TokenLayout parse_megatron_index(const NamedBytes& index, std::string_view token
   }
   const int64_t bytes = bytes_of_sequences(index, static_cast<int64_t>(counts[0]), type.bytes);
   if (bytes != tokens_size) {
-    fail(Category::data, "{} has {} bytes, but {} describes {}\nWas it copied or downloaded in full?", tokens_name,
-         tokens_size, index.name, bytes);
+    fail(Category::data, "{} has {} bytes, but {} describes {}\nWas it copied or downloaded in full?",
+         tokens_name, tokens_size, index.name, bytes);
   }
   if (bytes == 0) fail(Category::data, "{} has no tokens", tokens_name);
   return {type, 0, bytes / type.bytes};
@@ -92,19 +94,22 @@ TokenLayout parse_llmc_header(const NamedBytes& file) {
   const auto header = file.size < kLlmcHeaderBytes ? std::vector<int32_t>(3) : values_at<int32_t>(file, 0, 3);
   const bool is_narrow = header[0] == 20240520;
   if (!is_narrow && header[0] != 20240801) {
-    fail(Category::data,
-         "{} has neither Megatron's .idx beside it, nor llm.c's header\nIf it is compressed, unpack it. If it "
-         "holds bare ids, save them as .npy, for `lockstep prepare npy --dataset tokens`.",
-         file.name);
+    fail(
+        Category::data,
+        "{} has neither Megatron's .idx beside it, nor llm.c's header\nIf it is compressed, unpack it. If it "
+        "holds bare ids, save them as .npy, for `lockstep prepare npy --dataset tokens`.",
+        file.name);
   }
   if (const int version = is_narrow ? 1 : 7; header[1] != version)
     fail(Category::data, "{} has llm.c's version {}, where {} was expected", file.name, header[1], version);
-  const TokenLayout layout{{ElementType::Kind::unsigned_integer, is_narrow ? 2 : 4}, kLlmcHeaderBytes, header[2]};
+  const TokenLayout layout{
+      {ElementType::Kind::unsigned_integer, is_narrow ? 2 : 4}, kLlmcHeaderBytes, header[2]};
   if (layout.offset + layout.count * layout.type.bytes != file.size) {
-    fail(Category::data,
-         "{} has {} bytes after its header, which promises {} tokens of {} bytes\nWas it copied or downloaded "
-         "in full?",
-         file.name, file.size - layout.offset, layout.count, layout.type.bytes);
+    fail(
+        Category::data,
+        "{} has {} bytes after its header, which promises {} tokens of {} bytes\nWas it copied or downloaded "
+        "in full?",
+        file.name, file.size - layout.offset, layout.count, layout.type.bytes);
   }
   if (layout.count == 0) fail(Category::data, "{} has no tokens", file.name);
   return layout;

@@ -56,7 +56,8 @@ PythonChild::Descriptor::~Descriptor() {
   if (number >= 0) close(number);
 }
 
-PythonChild::PythonChild(std::span<const PythonModule> modules, std::string packages) : interpreter_(chosen_python()), packages_(std::move(packages)) {
+PythonChild::PythonChild(std::span<const PythonModule> modules, std::string packages)
+    : interpreter_(chosen_python()), packages_(std::move(packages)) {
   std::array<int, 2> ends{};
   output_.number = memfd_create("python-output", MFD_CLOEXEC);
   if (output_.number < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {

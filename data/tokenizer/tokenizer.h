@@ -26,7 +26,7 @@ struct ChatRow {
 struct EncodedChat {
   std::vector<ChatRow> rows;  ///< Each answer is in one, after the prompt that serving would give it.
   std::vector<int32_t> ends_of_turns;
-  std::string problem;  ///< Why there are no rows, and what to do, if the chat is refused.
+  std::string problem;      ///< Why there are no rows, and what to do, if the chat is refused.
   std::string why_no_rows;  ///< For a pair that teaches nothing, such as "with an empty answer".
 };
 
@@ -80,8 +80,8 @@ class Tokenizer {
   virtual std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) = 0;
 
   /// Two rows for each pair, as TRL's DPOTrainer has them. A pair is a JSON object whose `chosen` and
-  /// `rejected` are texts, beside a `prompt` or null, or else chats, each with its number of `prompt_messages`
-  /// unless their common start is the prompt.
+  /// `rejected` are texts, beside a `prompt` or null, or else chats, each with its number of
+  /// `prompt_messages` unless their common start is the prompt.
   virtual std::vector<EncodedChat> encode_preferences(std::span<const std::string> pairs) = 0;
 
   /// One user turn in the model's chat template, followed by the opening of the assistant's turn.

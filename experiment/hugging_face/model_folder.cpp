@@ -60,7 +60,8 @@ std::optional<std::filesystem::path> inherit_from_folder(const Settings& model, 
   if (const auto pinned = pinned_model_name(*folder)) model.record<std::string>("from", *pinned);
   folder = find_model(expand_home(*folder));
   if (!std::filesystem::is_directory(*folder))
-    fail(Category::data, "model.from is {}, but there is no such folder\n{}", *folder, how_to_get_model(*folder));
+    fail(Category::data, "model.from is {}, but there is no such folder\n{}", *folder,
+         how_to_get_model(*folder));
   const Settings stored = read_model_config(*folder, side_files);
   const std::string stored_type = stored.get<std::string>("model_type", "");
   const std::string type = model.find<std::string>("model_type").value_or(stored_type);

@@ -122,6 +122,28 @@ std::string from_binary(const json& value) {
   return {value.get_binary().begin(), value.get_binary().end()};
 }
 
+// The library's parser recurses without a limit, into containers and into strings of indefinite length.
+bool is_shallow_cbor(std::string_view bytes) {
+  constexpr size_t kMostLevels = 16;
+  enum Major { kBytes = 2, kText, kArray, kMap };
+  std::vector<uint64_t> items_left = {1};
+  for (size_t place = 0; !items_left.empty() && place < bytes.size();) {
+    const auto head = static_cast<uint8_t>(bytes[place++]);
+    const int major = head >> 5;
+    const int form = head & 31;
+    if (form > 27 || items_left.size() > kMostLevels) return false;
+    uint64_t count = form < 24 ? form : 0;
+    for (int more = form < 24 ? 0 : 1 << (form - 24); more > 0 && place < bytes.size(); --more)
+      count = count << 8 | static_cast<uint8_t>(bytes[place++]);
+    count = std::min<uint64_t>(count, bytes.size());
+    --items_left.back();
+    if (major == kBytes || major == kText) place += count;
+    if (major == kArray || major == kMap) items_left.push_back(major == kMap ? 2 * count : count);
+    while (!items_left.empty() && items_left.back() == 0) items_left.pop_back();
+  }
+  return true;
+}
+
 }  // namespace
 
 ModelMetadata ModelMetadata::of(const Experiment& experiment) {
@@ -173,8 +195,11 @@ std::string ModelMetadata::to_bytes() const {
 }
 
 ModelMetadata ModelMetadata::parse(std::string_view bytes, const std::filesystem::path& file) {
+  if (!is_shallow_cbor(bytes)) fail(Category::io, "{} is damaged: it nests too deeply", file.string());
   try {
     const json stored = json::from_cbor(bytes);
+    if (!stored.at("seed").is_number_unsigned())
+      fail(Category::io, "{} is damaged: its seed is not a whole number", file.string());
     ModelMetadata metadata{.config = stored.at("config"),
                            .generation = from_binary(stored.at("generation")),
                            .tuning = stored.at("finetune"),

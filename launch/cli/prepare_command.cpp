@@ -84,7 +84,9 @@ CLI::App* add_input_kind(CLI::App& prepare, const std::string& name, const std::
                          const Preparation& preparation) {
   CLI::App* kind = prepare.add_subcommand(name, purpose)
                        ->footer(fmt::format("Example: lockstep prepare {} {}", name, example));
-  kind->add_option("INPUT", arguments->inputs, "Files, which may be gzip or zstd; folders; or - for standard input")->required();
+  kind->add_option("INPUT", arguments->inputs,
+                   "Files, which may be gzip or zstd; folders; or - for standard input")
+      ->required();
   kind->add_option("-o,--output", arguments->output, "The HDF5 file to write")->required();
   CLI::Option* held_out =
       kind->add_option("--eval-output", arguments->eval_output, "A second file, for held-out data");
@@ -165,8 +167,10 @@ void add_sentences_kind(CLI::App& prepare, const std::shared_ptr<PrepareArgument
   kind->add_option("--text", sentences.text, "The field of the text: a key, or a column's name or number")
       ->default_str("text");
   kind->add_option("--second", sentences.second, "A second segment for the same row, with /token_type_ids");
-  CLI::Option* pair = kind->add_option("--pair", sentences.pair, "A text that belongs with the first, for /pair_tokens");
-  kind->add_option("--negative", sentences.negative, "A text that only seems to, for /negative_tokens")->needs(pair);
+  CLI::Option* pair =
+      kind->add_option("--pair", sentences.pair, "A text that belongs with the first, for /pair_tokens");
+  kind->add_option("--negative", sentences.negative, "A text that only seems to, for /negative_tokens")
+      ->needs(pair);
   kind->add_option("--prompt", sentences.prompt,
                    "Goes before each text, as an embedding model's prompt does");
   CLI::Option* label = kind->add_option("--label", csv.label, "The field of /labels: numbers or names");
@@ -217,7 +221,8 @@ void add_tokens_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>&
 ImageGeometry geometry_of_processor(const std::string& model) {
   const std::filesystem::path folder = find_model(model);
   if (!is_directory(folder))
-    fail(Category::config, "--processor is {}, but there is no such folder\n{}", model, how_to_get_model(model));
+    fail(Category::config, "--processor is {}, but there is no such folder\n{}", model,
+         how_to_get_model(model));
   const auto steps = read_image_processor(folder);
   if (!steps) fail(Category::data, "{} has no {}\nGive --size instead.", folder.string(), kPreprocessorFile);
   return {.resize = steps->resize, .is_bilinear = steps->resample == Resample::bilinear, .crop = steps->crop};
@@ -225,22 +230,23 @@ ImageGeometry geometry_of_processor(const std::string& model) {
 
 void add_images_kind(CLI::App& prepare, const std::shared_ptr<PrepareArguments>& arguments) {
   PrepareArguments& given = *arguments;
-  CLI::App* kind = add_input_kind(
-      prepare, "images", "Decode a folder of images, with a subfolder for each class",
-      "photos -o train.h5 --processor models/resnet-50", arguments,
-      [&given](const auto& inputs, const auto& output, const auto& options) {
-        ImageOptions images = given.images;
-        if (given.image_size) images.geometry.resize = {*given.image_size};
-        if (!given.processor.empty()) images.geometry = geometry_of_processor(given.processor);
-        images.geometry.channels = given.images.geometry.channels;
-        return prepare_images(inputs.front(), output, options, images);
-      });
+  CLI::App* kind =
+      add_input_kind(prepare, "images", "Decode a folder of images, with a subfolder for each class",
+                     "photos -o train.h5 --processor models/resnet-50", arguments,
+                     [&given](const auto& inputs, const auto& output, const auto& options) {
+                       ImageOptions images = given.images;
+                       if (given.image_size) images.geometry.resize = {*given.image_size};
+                       if (!given.processor.empty()) images.geometry = geometry_of_processor(given.processor);
+                       images.geometry.channels = given.images.geometry.channels;
+                       return prepare_images(inputs.front(), output, options, images);
+                     });
   kind->preparse_callback([&given](size_t /*arguments*/) { given.are_images = true; });
   kind->get_option("INPUT")->description("The folder")->expected(1);
-  CLI::Option* size =
-      kind->add_option("--size", given.image_size, "Resize the shorter side to this, and keep the central square")
-          ->check(CLI::Range(1, 1 << 14));
-  kind->add_option("--processor", given.processor, "A model's folder, whose image processor says how to resize")
+  CLI::Option* size = kind->add_option("--size", given.image_size,
+                                       "Resize the shorter side to this, and keep the central square")
+                          ->check(CLI::Range(1, 1 << 14));
+  kind->add_option("--processor", given.processor,
+                   "A model's folder, whose image processor says how to resize")
       ->excludes(size);
   kind->add_option("--channels", given.images.geometry.channels, "3 for RGB, or 1 for grey")
       ->capture_default_str()

@@ -133,8 +133,8 @@ void read_megatron_index(std::string_view input) {
 
 /// Of two sequences, each of which is a document.
 std::string megatron_index(char type, uint64_t length, uint64_t second_offset) {
-  std::string index = "MMIDIDX\0\0"s + little_endian(1, 8) + type + little_endian(2, 8) + little_endian(3, 8) +
-                      little_endian(length, 4) + little_endian(length, 4);
+  std::string index = "MMIDIDX\0\0"s + little_endian(1, 8) + type + little_endian(2, 8) +
+                      little_endian(3, 8) + little_endian(length, 4) + little_endian(length, 4);
   for (const uint64_t value : std::initializer_list<uint64_t>{0, second_offset, 0, 1, 2})
     index += little_endian(value, 8);
   return index;
@@ -145,8 +145,8 @@ void read_llmc_file(std::string_view input) {
 }
 
 std::string llmc_file(uint64_t magic, uint64_t version, uint64_t count) {
-  return little_endian(magic, 4) + little_endian(version, 4) + little_endian(count, 4) + std::string(1012, '\0') +
-         "12345678";
+  return little_endian(magic, 4) + little_endian(version, 4) + little_endian(count, 4) +
+         std::string(1012, '\0') + "12345678";
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What fuzzing has found in manifests whose checksum is right.
+// What has been found in manifests whose checksum is right, and in model.cbor.
 
 #include <algorithm>
 
@@ -9,9 +9,13 @@
 namespace lockstep {
 namespace {
 
-bool accepts_manifest_with(std::string_view original, std::string_view replacement) {
+FuzzTarget target_named(const std::string& name) {
   const std::vector<FuzzTarget> targets = train_targets();
-  const FuzzTarget& target = *std::ranges::find(targets, "manifest", &FuzzTarget::name);
+  return *std::ranges::find(targets, name, &FuzzTarget::name);
+}
+
+bool accepts_manifest_with(std::string_view original, std::string_view replacement) {
+  const FuzzTarget target = target_named("manifest");
   std::string text = target.valid[0];
   return target.accepts(text.replace(text.find(original), original.size(), replacement));
 }
@@ -28,6 +32,17 @@ TEST(ManifestFindings, OnlyTheLossAndItsScaleMayBeFloats) {
   for (const char* count : {"150", "123", "352469155", "11080"}) {
     EXPECT_FALSE(accepts_manifest_with(count, "1e30")) << count;
   }
+}
+
+TEST(ModelMetadataFindings, DeepNestingIsRefused) {
+  for (const char opening : {'\x81', '\x9F', '\x7F'})
+    EXPECT_FALSE(target_named("model_cbor").accepts(std::string(1 << 20, opening)));
+}
+
+TEST(ModelMetadataFindings, TheSeedMayNotBeAFloat) {
+  const FuzzTarget target = target_named("model_cbor");
+  std::string bytes = target.valid[0];
+  EXPECT_FALSE(target.accepts(bytes.replace(bytes.find("seed") + 4, 2, "\xFB\x7E")));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Checkpoints' manifests and model.cbor, the names of stored rectangles, run configs, and a model folder's config.json.
+// Checkpoints' manifests and model.cbor, the names of stored rectangles, run configs, and a model folder's
+// config.json.
 
 #include <sstream>
 
@@ -141,7 +142,10 @@ constexpr const char* kLlamaJson = R"({"model_type": "llama", "architectures": [
 std::vector<FuzzTarget> train_targets() {
   return {
       {"manifest", read_manifest, {manifest_seed()}, {R"("version": 2})"}},
-      {"model_cbor", read_model_metadata, {model_metadata_seed()}, {"\xA0", model_metadata_seed().substr(0, 50)}},
+      {"model_cbor",
+       read_model_metadata,
+       {model_metadata_seed()},
+       {"\xA0", model_metadata_seed().substr(0, 50)}},
       {"block_name", read_block_name, {"first_moment/model.norm.weight@128,0"}, {"weight/a@01,2"}},
       {"config",
        read_run_config,

@@ -3,6 +3,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+# If pyarrow came first, it would load the system's libstdc++, which is too old for conda's PyTorch.
+import h5py  # noqa: F401
 import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "reference"))

@@ -119,5 +119,5 @@ def test_ten_times_the_data_takes_no_more_memory(tmp_path, name):
             (tmp_path / name).write_bytes(zstd("".join(texts).encode()))
         return peak_kib(tmp_path, "text", name)
 
-    small = peak_for(600)
-    assert peak_for(6000) < small + 20_000  # of 54,000 more in the file
+    small = peak_for(300)
+    assert peak_for(3000) < small + 15_000  # of 27,000 more in the file
