@@ -48,7 +48,9 @@ InputStream::InputStream(const std::filesystem::path& path, const std::function<
 
 InputStream InputStream::of_standard_input(const std::function<void(int64_t)>& on_read) {
   InputStream input("standard input", decompressed_standard_input(on_read));
-  input.is_json_ = input.starts_like_json();
+  // Records under a line of comment must be refused, and not pass for plain text.
+  const std::string_view start = input.ahead();
+  input.is_json_ = input.starts_like_json() || start.substr(start.find('\n') + 1).starts_with("{\"");
   return input;
 }
 

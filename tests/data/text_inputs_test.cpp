@@ -32,6 +32,9 @@ class CountingTokenizer final : public Tokenizer {
   std::vector<EncodedChat> encode_chats(std::span<const std::string> chats) override {
     return inner_->encode_chats(chats);
   }
+  std::vector<EncodedChat> encode_preferences(std::span<const std::string> pairs) override {
+    return inner_->encode_preferences(pairs);
+  }
   std::vector<int32_t> encode_chat_prompt(std::string_view text) override {
     return inner_->encode_chat_prompt(text);
   }

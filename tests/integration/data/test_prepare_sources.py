@@ -101,6 +101,7 @@ def test_bad_containers_are_refused_with_their_cause(tmp_path):
     ]:
         refused(tmp_path, "data", words, *arguments)
     refused(tmp_path, "data", ["standard input is Parquet", "by name"], "text", "-", stdin=parquet)
+    refused(tmp_path, "data", ["line 1", "JSON object"], "text", "-", stdin=b"# exported\n" + JSONL)
     refused(tmp_path, "config", ["only once"], "text", "-", "-", stdin=b"a")
     bare = python_without_packages(tmp_path)
     refused(tmp_path, "config", ["pip install pyarrow"], "text", "a.parquet", python=bare)
