@@ -101,8 +101,8 @@ class Recording {
   Tensor lengths;  ///< Of each text. Absent if no row has padding.
   Tensor present;  ///< See Batch.
   Tensor texts;    ///< A table of PackedRow, if the pass is packed or of an encoder's texts.
-  /// FP32 [tokens, sources] for a mixture in training: 1 where a token's target is from that source.
-  Tensor sources;
+  /// For a mixture in training, it records FP32 [tokens, sources]: 1 where a target is from that source.
+  std::function<Tensor()> sources;
   bool uses_adapters = true;
   std::optional<Sequences> sequences;
   std::optional<Packed> packed;

@@ -71,7 +71,11 @@ Batch MicroBatch::enter(Recording& recording, DType precision, bool training) co
   if (positions_)
     recording.packed = {options_.packing, tensor(positions_), recording.own_part(tensor(token_places_)),
                         tensor(text_places_)};
-  if (sources_) recording.sources = one_hot(recording.own_part(tensor(sources_)), options_.sources);
+  if (sources_) {
+    recording.sources = [&recording, indices = tensor(sources_), count = options_.sources] {
+      return one_hot(recording.own_part(indices), count);
+    };
+  }
   if (scored_tokens_)
     recording.scored = {tensor(scored_tokens_), tensor(scored_targets_), tensor(scored_ranks_)};
   const Tensor inputs = recording.own_part(tensor(inputs_));

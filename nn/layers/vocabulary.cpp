@@ -87,7 +87,7 @@ LmHead::Sums LmHead::cross_entropy(Tensor hidden, Tensor targets, bool counts_co
     head.teaching = {std::make_shared<ChunkedHead>(teacher->head->in_chunks(teacher->hidden, targets)),
                      teacher->temperature, teacher->weight, scope().constant("one", {1}, {1})};
   }
-  head.sources = Recording::of(scope()).sources;
+  if (const auto& sources = Recording::of(scope()).sources) head.sources = sources();
   if (head.sources) head.by_source = Tensor::empty(hidden.graph(), {DType::f32, {head.sources.size(1)}});
   Sums sums{.by_source = head.by_source};
   sums.loss = head.cross_entropy(counts_correct ? &sums.correct : nullptr);

@@ -109,8 +109,9 @@ PassSums Objective::record_preferences(const Batch& batch) const {
 // The words are each source's loss, and then each one's count of targets.
 void Objective::report_by_source(Tensor losses, bool is_of_head) const {
   Recording& recording = *blueprint_.recording;
-  const Tensor counts = record_manually("the loss", {recording.sources}, sums_all,
-                                        [&] { return reshape(sum(recording.sources, {0}), {-1}); });
+  const Tensor sources = recording.sources();
+  const Tensor counts =
+      record_manually("the loss", {sources}, sums_all, [&] { return reshape(sum(sources, {0}), {-1}); });
   const auto first = narrow<int>(recording.side_terms.names.size());
   recording.graph.side_terms.push_back({losses.id(), first, /*is_loss=*/false, is_of_head});
   recording.graph.side_terms.push_back({counts.id(), first + narrow<int>(counts.size(0))});
@@ -169,7 +170,7 @@ PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_
       values = reshape(values, {batch.present.size(0), -1}, where);
     return sum_of_present(of_tokens ? only_at_targets(values, batch.targets) : values, batch.present, where);
   };
-  const Tensor sources = blueprint_.recording->sources;
+  const auto& sources_of_targets = blueprint_.recording->sources;
   if (chunked_ != nullptr && (loss_.is_plain_cross_entropy || loss_.distillation)) {
     const Tensor hidden = chunked_->hidden(batch);
     std::optional<LmHead::Teacher> teacher;
@@ -179,13 +180,14 @@ PassSums Objective::record(const Batch& batch, Tensor target_count, bool counts_
     }
     const auto [loss, correct, by_source] =
         chunked_->head().cross_entropy(hidden, batch.targets, counts_correct, teacher);
-    if (sources) report_by_source(by_source, /*is_of_head=*/true);
+    if (sources_of_targets) report_by_source(by_source, /*is_of_head=*/true);
     return {loss, target_count, correct, target_count, batch.targets.size(1)};
   }
   const Losses losses = record_losses(batch);
   const ModuleScope inside(batch.present.graph(), "the loss");
   PassSums sums{sum_of_present(losses.values, batch.present)};
-  if (sources && losses.values.shape() == batch.targets.shape()) {
+  if (sources_of_targets && losses.values.shape() == batch.targets.shape()) {
+    const Tensor sources = sources_of_targets();
     const Tensor by_source = record_manually("the loss", {sources}, sums_all, [&] {
       return reshape(sum(sources * reshape(detach(losses.values), {-1, 1}), {0}), {-1});
     });

@@ -69,9 +69,8 @@ def test_distillation_in_bf16(experiment):
 
 def test_under_lora_the_reference_is_no_second_copy(experiment):
     def weights(*overrides):
-        return json.loads(job.attempt("--ranks=1", "--json", *overrides, verb="plan").succeeded().stdout)[
-            "memory"
-        ]["weights"]
+        plan = job.attempt("--ranks=1", "--json", *overrides, verb="plan").succeeded()
+        return json.loads(plan.stdout)["memory_bytes"]["weights"]
 
     job = job_for(experiment, "dpo_lora")
     del job.config["loss"]["beta"]
@@ -82,11 +81,8 @@ def test_pairs_and_plain_chats_are_not_taken_for_each_other(experiment):
     job = job_for(experiment, "dpo")
     job.attempt("loss.type=cross_entropy").failed("data", "rejected_tokens", "dpo")
     experiment("llama").attempt("loss.type=dpo").failed("data", "rejected_tokens", "prepare preferences")
-    job.write_data(
-        "train.h5",
-        pair_datasets("train")
-        | {f"rejected_{name}": np.ones((3, 9), np.uint8) for name in ("tokens", "loss_mask")},
-    )
+    fewer = {name: rows[:3] if "rejected" in name else rows for name, rows in pair_datasets("train").items()}
+    job.write_data("train.h5", fewer)
     job.attempt().failed("data", "30 chosen answers, but 3 rejected")
 
 
