@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
+if(SKBUILD)
+  include(cmake/pip.cmake)
+endif()
 project(lockstep VERSION 0.1.0 DESCRIPTION "Trains neural networks on many GPUs or CPUs" LANGUAGES C CXX)
 
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO when nvcc is found")

@@ -70,3 +70,16 @@ function(lockstep_compile_apart)
   file(GLOB_RECURSE sources ${ARGN})
   set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
+
+# Writes <name>.inc for the target, with a PythonModule for each of the files, in their order. So the program
+# carries the Python that it runs, and stays one file.
+function(lockstep_embed_python target name)
+  foreach(file ${ARGN})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    get_filename_component(module ${file} NAME_WE)
+    file(READ ${file} source)
+    string(APPEND modules "PythonModule{\"${module}\", R\"python(${source})python\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT generated/${name}.inc CONTENT "@modules@" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+endfunction()

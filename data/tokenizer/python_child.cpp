@@ -52,6 +52,15 @@ std::string last_line_in(int descriptor) {
 
 }  // namespace
 
+std::vector<std::string> python_command(std::span<const PythonModule> modules) {
+  std::vector<std::string> words = {chosen_python(), "-c", kPythonStart};
+  for (const auto& [name, source] : modules) {
+    words.emplace_back(name);
+    words.emplace_back(source);
+  }
+  return words;
+}
+
 PythonChild::Descriptor::~Descriptor() {
   if (number >= 0) close(number);
 }
@@ -65,11 +74,7 @@ PythonChild::PythonChild(std::span<const PythonModule> modules) : interpreter_(c
   socket_.number = ends[0];
   const Descriptor far_end{ends[1]};
 
-  std::vector<std::string> words = {interpreter_, "-c", kPythonStart};
-  for (const auto& [name, source] : modules) {
-    words.emplace_back(name);
-    words.emplace_back(source);
-  }
+  std::vector<std::string> words = python_command(modules);
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
 

@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <sys/types.h>
 
@@ -12,6 +13,9 @@ struct PythonModule {
   std::string_view name;
   std::string_view source;
 };
+
+/// The command that runs the `main` of the last module. One more argument may follow it.
+std::vector<std::string> python_command(std::span<const PythonModule> modules);
 
 /// Runs a Python script, whose standard input is a socket for both requests and replies. The interpreter is
 /// $LOCKSTEP_PYTHON or python3. If it ends early, the next call fails with the last of what it printed.

@@ -59,6 +59,7 @@ int main(int argc, char** argv) {
     add_schema_command(app);
     add_doctor_command(app, exit_code);
     add_report_command(app);
+    add_track_command(app);
     app.parse(argc, argv);
     return exit_code;
   } catch (const CLI::Success& request) {

@@ -20,6 +20,7 @@ void add_export_command(CLI::App& app);
 void add_generate_command(CLI::App& app);
 void add_inspect_command(CLI::App& app);
 void add_report_command(CLI::App& app);
+void add_track_command(CLI::App& app);
 void add_init_command(CLI::App& app);
 void add_schema_command(CLI::App& app);
 

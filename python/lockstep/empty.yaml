@@ -1,0 +1,1 @@
+{} # A run from Python gives its whole config as overrides of this file, which every host can read.
