@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstring>
 #include <vector>
 
+#include <follow.h>
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
@@ -13,13 +13,6 @@
 #include <lockstep/tools/track/track.h>
 
 namespace lockstep {
-namespace {
-
-constexpr std::array kTrackModules = {
-#include <track_modules.inc>
-};
-
-}  // namespace
 
 void track(const TrackRequest& request) {
   for (const std::string& text : {request.run, request.project, request.name}) {

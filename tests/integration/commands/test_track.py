@@ -68,7 +68,8 @@ def test_a_missing_client_is_named_with_its_install_command(to, tmp_path):
 
 def test_a_folder_that_is_no_run_is_refused_and_left_as_it_is(tmp_path):
     (folder := tmp_path / "folder").mkdir()
-    assert "is not a run" in track(folder, "mlflow", "--no-follow", code=3)
+    (tmp_path / "mlflow.py").touch()  # it imports sooner than the real one
+    assert "is not a run" in track(folder, "mlflow", "--no-follow", code=3, PYTHONPATH=tmp_path)
     assert list(folder.iterdir()) == []
 
 
