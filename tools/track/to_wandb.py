@@ -36,6 +36,7 @@ class WandbRun:
         except (wandb.errors.AuthenticationError, wandb.errors.UsageError) as error:
             raise Failure("config", f"W&B refuses the run: {error}") from error
         except wandb.errors.CommError as error:
+            wandb.teardown()  # its service would refuse the next attempt, as a run that is in use
             raise Unreachable(str(error)) from error
         self.record = record
         self.config: Json = {}

@@ -130,13 +130,13 @@ def test_wandb_gets_an_evaluation_that_a_stop_put_off(experiment):
     job = experiment("gpt2")
     killed = killed_after(job, 5)
     run = killed.output
-    *lines, evaluation = (run / "metrics.jsonl").read_text().splitlines(keepends=True)
-    assert "eval_loss" in evaluation
-    (run / "metrics.jsonl").write_text("".join(lines))
+    lines = (run / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (run / "metrics.jsonl").write_text("".join(lines[:6]))
     (run / "status.json").write_text(json.dumps(killed.status() | {"state": "stopped", "reason": "signal"}))
-    track(run, "wandb", "--no-follow")
-    resume(job, killed)
-    track(run, "wandb")
+    with tracking(run, "wandb") as process:
+        wait_for(lambda: process.poll() or "Waiting for it" in process.log.read_text())
+        job.train(output="run")
+        assert_ends(process)
     (before, _, stopped), (after, _, _) = wandb_offline(run)
     assert (len(before), stopped["state"]) == (5, "stopped")
     assert_holds_the_curves(curves_of(before + after, "_step"), run)
@@ -207,6 +207,8 @@ def test_wandb_online_goes_on_from_what_the_server_holds(experiment, wandb_serve
         wait_for(lambda: process.poll() or len(wandb_server.rows) >= 200)
         assert process.poll() is None, process.log.read_text()
     resume(job, killed, *LONGER)
+    nobody = env | {"WANDB_BASE_URL": f"http://127.0.0.1:{free_port()}"}
+    assert "does not answer" in track(killed.output, "wandb", "--no-follow", code=8, **nobody)
     wandb_server.is_down = True
     with tracking(killed.output, "wandb", **env) as process:
         wait_for(lambda: process.poll() or "does not answer" in process.log.read_text())

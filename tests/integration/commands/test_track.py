@@ -34,7 +34,7 @@ from tracker import Failure, Unreachable  # noqa: E402
 
 def test_both_trackers_hold_the_curves_of_a_run_that_was_killed_and_resumed(experiment):
     job = experiment("gpt2")
-    killed = killed_after(job, 5)  # step 6 and its evaluation are logged, and will be done again
+    killed = killed_after(job, 5)  # step 6 is logged, and will be done again
     run, store = killed.output, (job.folder / "store").as_uri()
     with tracking(run, "mlflow", MLFLOW_TRACKING_URI=store) as mlflow:
         with tracking(run, "wandb") as wandb:

@@ -30,7 +30,7 @@ def output_of(*command, **options):
 
 def git_url(_pip, _folder):
     commit = output_of("git", "rev-parse", "HEAD", cwd=ROOT).strip()
-    return f"lockstep @ git+{ROOT.as_uri()}@{commit}"
+    return f"git+{ROOT.as_uri()}@{commit}"
 
 
 def wheel(pip, folder):
