@@ -33,9 +33,10 @@ class WandbRun:
                 dir=os.environ.get("WANDB_DIR") or record.folder,
                 settings=settings,
             )
-        except (wandb.errors.AuthenticationError, wandb.errors.UsageError) as error:
-            raise Failure("config", f"W&B refuses the run: {error}") from error
-        except wandb.errors.CommError as error:
+        except wandb.Error as error:
+            is_about_login = isinstance(error, wandb.errors.AuthenticationError)
+            if is_about_login or not isinstance(error, wandb.errors.CommError):
+                raise Failure("config", f"W&B refuses the run: {error}") from error
             wandb.teardown()  # its service would refuse the next attempt, as a run that is in use
             raise Unreachable(str(error)) from error
         self.record = record

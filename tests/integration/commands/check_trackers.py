@@ -168,6 +168,8 @@ class MockWandb(BaseHTTPRequestHandler):
             held = {
                 "historyLineCount": len(rows),
                 "historyTail": json.dumps(rows[-1:]),
+                "eventsLineCount": 0,
+                "logLineCount": 0,
                 "eventsTail": "[]",
                 "summaryMetrics": "{}",
                 "config": "{}",
