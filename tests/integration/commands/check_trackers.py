@@ -17,6 +17,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from harness import TIME_LIMIT_S
 from interruptions import file_fault, killed_after, resume, wait_for
 from tracking import (
     assert_ends,
@@ -126,7 +127,7 @@ def test_wandb_offline_through_a_killed_job_and_a_killed_track(experiment):
     assert summary["state"] == "finished"
 
 
-def test_wandb_gets_an_evaluation_that_a_stop_put_off(experiment):
+def test_wandb_offline_gets_an_evaluation_that_a_stop_put_off_and_syncs(experiment, wandb_server):
     job = experiment("gpt2")
     killed = killed_after(job, 5)
     run = killed.output
@@ -140,6 +141,10 @@ def test_wandb_gets_an_evaluation_that_a_stop_put_off(experiment):
     (before, _, stopped), (after, _, _) = wandb_offline(run)
     assert (len(before), stopped["state"]) == (5, "stopped")
     assert_holds_the_curves(curves_of(before + after, "_step"), run)
+
+    sync = [sys.executable, "-m", "wandb", "sync", *run.glob("tracking/wandb/offline-run-*")]
+    subprocess.run(sync, env=os.environ | wandb_server.env, cwd=job.folder, check=True, timeout=TIME_LIMIT_S)
+    assert_holds_the_curves(curves_of(map(json.loads, wandb_server.rows.values()), "_step"), run)
 
 
 class MockWandb(BaseHTTPRequestHandler):
@@ -187,9 +192,16 @@ class MockWandb(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def wandb_server():
+def wandb_server(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), MockWandb) as server:
         server.rows, server.exit_code, server.is_down = {}, None, False
+        server.env = {
+            "WANDB_MODE": "online",
+            "WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}",
+            "WANDB_API_KEY": "0" * 40,
+            "WANDB_INIT_TIMEOUT": "3",
+            "HOME": tmp_path,
+        }
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()
@@ -198,13 +210,7 @@ def wandb_server():
 def test_wandb_online_goes_on_from_what_the_server_holds(experiment, wandb_server):
     job = experiment("gpt2")
     killed = killed_at_step_200(job)
-    env = {
-        "WANDB_MODE": "online",
-        "WANDB_BASE_URL": f"http://127.0.0.1:{wandb_server.server_port}",
-        "WANDB_API_KEY": "0" * 40,
-        "WANDB_INIT_TIMEOUT": "3",
-        "HOME": job.folder,
-    }
+    env = wandb_server.env
     with tracking(killed.output, "wandb", **env) as process:
         wait_for(lambda: process.poll() or len(wandb_server.rows) >= 200)
         assert process.poll() is None, process.log.read_text()
