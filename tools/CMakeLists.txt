@@ -1,2 +1,5 @@
 lockstep_layer(tools)
 target_link_libraries(lockstep_tools PUBLIC lockstep_train PRIVATE lockstep_op_table nlohmann_json::nlohmann_json)
+lockstep_embed_python(kTrackModules track run_files sent_record tracker to_mlflow to_wandb follow)
+target_include_directories(lockstep_tools PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+lockstep_optimise_lightly(lockstep_tools)

@@ -49,6 +49,7 @@ def main() -> int:
         "--jobs", type=int, default=len(os.sched_getaffinity(0)), help="compilers that run at once"
     )
     parser.add_argument("--only", action="append", default=[], metavar="CHECK", help="such as mypy or alone")
+    parser.add_argument("--skip", action="append", default=[], metavar="CHECK", help="leaves that one out")
     arguments = parser.parse_args()
     build: Path = arguments.build.resolve()
     chosen = [path.resolve() for path in arguments.paths]
@@ -71,10 +72,10 @@ def main() -> int:
             not cpp or Alone(ROOT, build, cpp_among(project_files([]))).passes(cpp, arguments.jobs)
         ),
     }
-    if unknown := set(arguments.only) - checks.keys():
-        parser.error(f"--only takes {', '.join(checks)}, and not {', '.join(sorted(unknown))}")
+    if unknown := {*arguments.only, *arguments.skip} - checks.keys():
+        parser.error(f"--only and --skip take {', '.join(checks)}, and not {', '.join(sorted(unknown))}")
     outcomes = []
-    for name in arguments.only or checks:
+    for name in arguments.only or [name for name in checks if name not in arguments.skip]:
         check = checks[name]
         start = time.monotonic()
         try:
