@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Shows how Lockstep's speed grows with ranks, and its memory with length, on compare.py's Llama."""
+"""Shows how speed grows with ranks, memory with length, and what safeguards cost, on compare.py's Llama."""
 
 import argparse
 import signal
@@ -43,6 +43,24 @@ def speed_by_ranks(options: argparse.Namespace) -> str:
     return f"{table(header, rows)}\n\n{verdict(found >= EFFICIENCY_GOAL, goal, f'They have {found:.1%}')}"
 
 
+def cost_of_safeguards(options: argparse.Namespace) -> str:
+    workload = replace(LLAMA, batch_size=8, micro_batch_size=2, timed_steps=options.steps or LLAMA.timed_steps)
+    results = [
+        Result(workload, Lockstep(options.program, 2, 1, overrides=(*options.set, *more)))
+        for more in ((), ("train.bitwise=true",), ("faults.audit_every=1",))
+    ]
+    with race_on(workload) as race:
+        for result in results * options.rounds:
+            result.rounds.append(result.contender.measure(race))
+    bitwise, audited = (results[0].speed / result.speed - 1 for result in results[1:])
+    return "\n".join(
+        [
+            verdict(bitwise <= 0.1, "train.bitwise costs at most 10%", f"It costs {bitwise:.1%}"),
+            verdict(audited < 2, "an audit every 100 steps costs under 2%", f"It costs {audited / 100:.2%}"),
+        ]
+    )
+
+
 def memory_by_length(options: argparse.Namespace) -> str:
     lengths, measurements = options.lengths, []
     for length in lengths:
@@ -68,9 +86,9 @@ def memory_by_length(options: argparse.Namespace) -> str:
 def main() -> None:
     # Being terminated then ends the job and removes its files, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    parts = {"ranks": speed_by_ranks, "memory": memory_by_length}
+    parts = {"ranks": speed_by_ranks, "memory": memory_by_length, "safeguards": cost_of_safeguards}
     parser = common_parser(__doc__)
-    parser.add_argument("part", nargs="?", choices=parts, help="default: both")
+    parser.add_argument("part", nargs="?", choices=parts, help="default: all")
     parser.add_argument("--lengths", type=positive, nargs="+", default=LENGTHS, help="default: %(default)s")
     options = parser.parse_args()
     if len(set(options.lengths)) < 3:

@@ -71,7 +71,7 @@ function(lockstep_compile_apart)
   set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-# For code in which no time is spent. It then compiles in two thirds of the time.
+# For code in which little time is spent, so that it compiles sooner.
 function(lockstep_optimise_lightly target)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:-O1;-ftree-vectorize>")
 endfunction()

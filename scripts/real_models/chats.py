@@ -20,5 +20,18 @@ def make_chats(count: int) -> list[Chat]:
     return chats
 
 
+def make_pairs(count: int) -> str:
+    """As JSONL. The rejected answer names another aisle."""
+    chance = random.Random(2)
+    lines = []
+    for question, answer in make_chats(count):
+        text = answer["content"]
+        right = text.split("aisle ")[1][0]
+        wrong = chance.choice([part[0].upper() for part in PARTS if part[0].upper() != right])
+        rejected = answer | {"content": text.replace(f"aisle {right}", f"aisle {wrong}")}
+        lines.append(json.dumps({"prompt": [question], "chosen": [answer], "rejected": [rejected]}) + "\n")
+    return "".join(lines)
+
+
 def as_jsonl(chats: list[Chat]) -> str:
     return "".join(json.dumps({"messages": chat}) + "\n" for chat in chats)

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from chats import as_jsonl, make_chats
+from chats import as_jsonl, make_chats, make_pairs
 from program import Json, Lockstep
 from reference import Reference
 
@@ -98,6 +98,23 @@ class Checks:
         self.same_tokens(tuned, reference, held_out[0][0]["content"], "--chat")
         for folder in (run, tuned):
             shutil.rmtree(folder)
+
+    def preferences(self, model: Path) -> None:
+        pairs = self.lockstep.write("pairs.jsonl", make_pairs(120))
+        outputs = ("-o", "pairs.h5", "--eval-output", "held-pairs.h5", "--eval-fraction", "0.2")
+        self.lockstep.run("prepare", "preferences", pairs, *outputs, "--tokenizer", model)
+        run = self.lockstep.folder / "run"
+        sections: Json = {"output": str(run), "loss": {"type": "dpo"}, "finetune": {"lora": {"rank": 16}}}
+        sections |= {"data": {"train": "pairs.h5", "eval": "held-pairs.h5"}, "optimizer": {"lr": 3e-4}}
+        self.lockstep.train(model, sections | {"train": {"epochs": 1, "batch_size": 8}})
+        first, *_, last = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+        margin, accuracy = last["eval_model/margin"], last["eval_accuracy"]
+        self.report(abs(first["loss"] - math.log(2)) < 1e-5, f"DPO starts at {first['loss']:.6f}")
+        self.report(
+            margin > 0 and accuracy > 0.5,
+            f"DPO takes the held-out margin from 0 to {margin:.3f}, and ranks {accuracy:.0%} rightly",
+        )
+        shutil.rmtree(run)
 
     def lora(self, model: Path, data: Json, tensor: int) -> None:
         run, adapter, merged = (self.lockstep.folder / name for name in ("run", "adapter", "merged"))

@@ -86,6 +86,7 @@ def main() -> None:
                             model, text, options.tokens, "Explain how a rainbow forms.", "--chat"
                         )
                         checks.chat_finetune(model)
+                        checks.preferences(model)
                         checks.lora(model, {"train": "chats.h5"}, tensor=1)
                     case "minilm":
                         serving.check_embedder(checks, model, text)

@@ -146,6 +146,7 @@ faults:
   on_nonfinite: skip
   max_skipped: 20
   detect_anomaly: false
+  on_spike: warn
 cuda:
   graphs: true
   cudnn_dropout: false
