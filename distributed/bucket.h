@@ -54,8 +54,8 @@ struct FlatBuffer {
 
   StateRef state;
   bool holds_wholes = true;
-  bool is_bitwise =
-      false;  ///< Gradients that are summed in one order. Their `wholes` are always temporaries.
+  /// For gradients that are summed in one order. Their `wholes` are always temporaries.
+  bool is_bitwise = false;
 };
 
 /// Says which of a graph's `FlatBuffer::wholes` a value lies in.

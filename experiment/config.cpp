@@ -274,8 +274,7 @@ Config read_config(const Settings& settings, Purpose purpose) {
   const auto precision = settings.choice<Precision>(
       about("precision",
             "Of activations and products. `auto` is bf16 on GPUs but for `mlp`, and fp32 on CPUs. `fp8` is "
-            "bf16 "
-            "but for the products of the blocks' layers in training. Master weights are always FP32"),
+            "bf16 but for the products of the blocks' layers in training. Master weights are always FP32"),
       {{"auto", std::nullopt},
        {"fp32", DType::f32},
        {"bf16", DType::bf16},

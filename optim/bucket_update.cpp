@@ -33,6 +33,7 @@ BucketUpdate::BucketUpdate(const ParameterStore& store, size_t bucket)
     : is_bitwise_(store.is_bitwise()),
       bucket_(store.buckets()[bucket]),
       shard_groups_(bucket_.groups_where(Placement::Kind::sharded)) {
+  precision = store.working().state.spec.dtype;
   for (const Piece& piece : store.pieces_of(bucket)) {
     if (!tensors_.empty() && tensors_.back()[0].tensor.name == piece.tensor.name) {
       tensors_.back() = {tensors_.back().data(), tensors_.back().size() + 1};

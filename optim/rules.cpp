@@ -30,15 +30,15 @@ Tensor bias_correction(double beta, Tensor count) {
 }
 
 // Moves the singular values near to 1, and keeps the singular vectors.
-Tensor orthogonalise(Tensor x, int64_t iterations) {
+Tensor orthogonalise(Tensor x, int64_t iterations, DType dtype) {
   const bool is_tall = x.size(0) > x.size(1);  // the Gram matrix is of the shorter side
   if (is_tall) x = transpose(x, 0, 1);
-  x = x / (sqrt(sum(x * x, {0, 1})) + 1e-7);
+  x = cast(x / (sqrt(sum(x * x, {0, 1})) + 1e-7), dtype);
   for (int64_t i = 0; i < iterations; ++i) {
     const Tensor gram = linear(x, x);
     x = x * 3.4445 + matmul(gram * -4.7750 + matmul(gram, gram) * 2.0315, x);
   }
-  return is_tall ? transpose(x, 0, 1) : x;
+  return cast(is_tall ? transpose(x, 0, 1) : x, DType::f32);
 }
 
 }  // namespace
@@ -105,16 +105,20 @@ UpdateRule muon_rule(const Settings& settings) {
   const bool matches_adamw =
       settings.choice<bool>(about("scaling", "Of each matrix's update. The second suits AdamW's rates"),
                             {{"original", false}, {"match_rms_adamw", true}}, false);
-  const auto direction_of = [=](Tensor matrix) {
+  const auto direction_of = [=](Tensor matrix, DType dtype) {
     const auto rows = static_cast<double>(matrix.size(0));
     const auto columns = static_cast<double>(matrix.size(1));
-    return orthogonalise(matrix, iterations) * (matches_adamw ? 0.2 * std::sqrt(std::max(rows, columns))
-                                                              : std::sqrt(std::max(1.0, rows / columns)));
+    return orthogonalise(matrix, iterations, dtype) * (matches_adamw
+                                                           ? 0.2 * std::sqrt(std::max(rows, columns))
+                                                           : std::sqrt(std::max(1.0, rows / columns)));
   };
   return {{"momentum"}, [=](Update& update) {
             const Tensor momentum = update.state[0] = mix(update.state[0], kept, update.gradient);
+            const DType dtype =
+                update.precision == DType::f32 ? DType::f32 : DType::bf16;  // FP16 would underflow
             const Tensor direction =
-                update.map_matrices(nesterov ? mix(momentum, kept, update.gradient) : momentum, direction_of);
+                update.map_matrices(nesterov ? mix(momentum, kept, update.gradient) : momentum,
+                                    [&](Tensor matrix) { return direction_of(matrix, dtype); });
             update.weight = update.weight - plus_decay(direction, update) * update.learning_rate;
           }};
 }

@@ -26,11 +26,12 @@ class Update {
   virtual Tensor map_matrices(Tensor x, const std::function<Tensor(Tensor)>& map) const = 0;
 
   Tensor weight;
-  std::vector<Tensor> state;  ///< One for each of the rule's names, and zero before the first step.
-  Tensor gradient;            ///< Of the global batch's loss, after clipping.
-  Tensor learning_rate;       ///< [1]: the schedule's, for this group.
-  Tensor count;               ///< [1]: the updates so far, with this one. Skipped steps do not count.
-  double weight_decay = 0;    ///< The config's, or 0 where it does not apply. The rule must apply it.
+  std::vector<Tensor> state;     ///< One for each of the rule's names, and zero before the first step.
+  Tensor gradient;               ///< Of the global batch's loss, after clipping.
+  Tensor learning_rate;          ///< [1]: the schedule's, for this group.
+  Tensor count;                  ///< [1]: the updates so far, with this one. Skipped steps do not count.
+  double weight_decay = 0;       ///< The config's, or 0 where it does not apply. The rule must apply it.
+  DType precision = DType::f32;  ///< The run's, for a rule whose products should be as fast as the model's.
 };
 
 struct UpdateRule {

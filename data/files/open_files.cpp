@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include <sys/resource.h>
-
+#include <lockstep/core/base/descriptors.h>
 #include <lockstep/core/base/error.h>
 #include <lockstep/data/files/open_files.h>
 
@@ -33,12 +32,7 @@ void PlainFile::read(int64_t offset, std::span<std::byte> bytes) {
 }
 
 int64_t reserve_descriptors(int64_t wanted) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const rlim_t granted = std::min<rlim_t>(wanted, limit.rlim_max / 4);
-  limit.rlim_cur = std::max(limit.rlim_cur, 4 * granted);
-  setrlimit(RLIMIT_NOFILE, &limit);
-  return static_cast<int64_t>(granted);
+  return std::min(wanted, allow_all_descriptors() / 4);
 }
 
 }  // namespace lockstep

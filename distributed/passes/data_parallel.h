@@ -18,8 +18,7 @@ struct Accumulation {
 ///  - A bucket that `gradients` holds whole adds up over the micro-batches, and is summed after the last: all
 ///    of it, or under ZeRO 1 each rank's own part.
 ///  - Under ZeRO 2 and 3 the whole is a temporary. Every micro-batch sums it, and keeps this rank's part.
-///  - So it is for bitwise gradients, but that each rank receives its part of every replica's micro-batch,
-///  and
+///  - For bitwise gradients, each rank instead receives its part of every replica's micro-batch, and
 ///    adds those in order. What is to be held whole is gathered after the last.
 Graph reduce_gradients(Graph graph, std::span<const Bucket> buckets, const FlatBuffer& gradients,
                        Accumulation accumulation);

@@ -3,10 +3,10 @@
 #include <climits>
 #include <cstdlib>
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <lockstep/core/base/arithmetic.h>
+#include <lockstep/core/base/descriptors.h>
 #include <lockstep/distributed/transport/mpi.h>
 #include <lockstep/distributed/transport/world.h>
 
@@ -24,14 +24,6 @@ std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), HOST_NAME_MAX);
   return name.data();
-}
-
-// Over TCP each peer takes a socket, and jobs inherit the login node's soft limit, which is often 1,024.
-void allow_all_descriptors() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 [[noreturn]] void refuse_lone_tasks() {
@@ -54,7 +46,7 @@ bool launched_with_peers() {
 
 World::World() : hosts_{host_name()} {
   if (!launched_with_peers()) return;
-  allow_all_descriptors();
+  allow_all_descriptors();  // over TCP, each peer takes a socket
   // Our own message says why a job ends; Open MPI's banners about MPI_Abort would bury it.
   setenv("OMPI_MCA_orte_execute_quiet", "1", /*replace=*/0);
   // Our only windows are shared memory. Asked for one, the UCX component prints an error where it has no

@@ -66,8 +66,8 @@ struct MetricsLine {
   std::optional<double> find(std::string_view key) const;
 
   int64_t step = 0;
-  std::vector<std::pair<std::string, double>>
-      values;  ///< A null is NaN, true is 1, and a part of a mapping is `key/part`.
+  /// A null is NaN, true is 1, and a part of a mapping is `key/part`.
+  std::vector<std::pair<std::string, double>> values;
 };
 
 /// Shows `visit` each whole line in turn, with the file's size up to its end, until that returns false.

@@ -76,7 +76,9 @@ def test_each_family_runs_on_emulated_gpus(tmp_path, name, layout):
     Task(name, tmp_path).assert_starts_like_pytorch(layout=layout, emulated=True)
 
 
-@pytest.mark.parametrize("name", ["mlp_ema", "convnet_group_norm", "resnet_basic", "bert_masked_lm"])
+@pytest.mark.parametrize(
+    "name", ["mlp_ema", "convnet_group_norm", "resnet_basic", "bert_masked_lm", "llama_muon"]
+)
 def test_bf16_stays_near_fp32(tmp_path, name):
     """Few steps, since rounding flips some of a ResNet's ReLUs, after which PyTorch's runs part too."""
     job = Task(name, tmp_path)
