@@ -13,6 +13,10 @@ FrozenModel::FrozenModel(const Scope& scope, const std::string& folder, bool tak
   blueprint.frozen_models.push_back({scope.path() + ".", folder, takes_trained_vocabulary});
   if (!blueprint.options.model_in_folder) return;
   Tuning tuning = std::exchange(blueprint.options.tuning, {.freeze = {"*"}});
+  if (folder.empty()) {
+    blueprint.options.tuning.quantization = tuning.quantization;
+    blueprint.options.tuning.original = std::make_shared<Tuning>(tuning);
+  }
   const std::optional<Shape> input_shape = blueprint.input_shape;
   model_ = blueprint.options.model_in_folder(blueprint.frozen_models.back(), scope);
   blueprint.options.tuning = std::move(tuning);

@@ -77,8 +77,8 @@ Tuning Tuning::read(const Settings& settings) {
       lora.get_unrecorded<double>(about({"dropout", "lora_dropout"},
                                         "Of each adapter's input. Layers that share an input share its mask"),
                                   0, at_least(0).below(1));
-  const std::optional<std::string> from = lora.find<std::string>(
-      about("from", "A PEFT folder with an adapter of model.from to train further. It gives the other keys"));
+  const std::optional<std::string> from = lora.find<std::string>(may_change(
+      "from", "A PEFT folder with an adapter of model.from to train further. It gives the other keys"));
   if (!rank && settings.has("lora")) {
     lora.check_unknown();
     lora.refuse_missing("rank", "16 is usual.");

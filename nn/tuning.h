@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -26,6 +27,10 @@ struct Tuning {
 
   bool freezes(const std::string& tensor) const;
 
+  bool quantizes(const std::string& tensor) const {
+    return quantization && (original ? original->freezes(tensor) : freezes(tensor));
+  }
+
   /// Whether the linear layer at this path gets a LoRA adapter.
   bool adapts(const std::string& layer) const;
 
@@ -43,6 +48,7 @@ struct Tuning {
   std::vector<std::string> trainable;  ///< If there are any, or adapters, all else is frozen.
   std::optional<Lora> lora;
   std::optional<Quantization> quantization;  ///< Of the frozen linear layers.
+  std::shared_ptr<const Tuning> original;    ///< For a frozen copy of a model, which is quantized as that is.
 };
 
 /// Whether one of the patterns matches the name, in the way of Tuning.

@@ -52,8 +52,7 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
   const bool had_finished = world_.holds_on_first(has_finished(config.output));
   if (!had_finished) claim_folder();
   const std::optional<Checkpoint> checkpoint = find_checkpoint(folder_->checkpoints(), world_);
-  std::optional<Checkpoint> trunk;
-  if (!checkpoint && config.train.from) trunk = open_trunk(config, world_);
+  std::optional<Checkpoint> trunk = open_trunk(config, checkpoint, world_);
   const std::optional<Checkpoint>& source = trunk ? trunk : checkpoint;
   open_experiment(std::move(config), Purpose::train, Experiment::Data::open, source);
   RunIdentity identity = RunIdentity::of(*experiment_, world_.team());
@@ -81,9 +80,8 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
                        watchdog_);
   if (world_.is_first()) triggers.stop_file = folder_->stop_file();
   consensus_.emplace(world_, triggers, layout_.parallel.pipeline);
-  const bool has_rolled_back = world_.is_first() && checkpoint && exists(folder_->rollbacks());
-  rollbacks_ = Rollbacks::parse(
-      world_.broadcast(has_rolled_back ? std::string(MappedFile(folder_->rollbacks()).text()) : ""));
+  const Rollbacks earlier = world_.is_first() && checkpoint ? Rollbacks::of(*folder_) : Rollbacks();
+  rollbacks_ = Rollbacks::parse(world_.broadcast(earlier.to_json()));
   start_from(source, /*is_own=*/!trunk, identity.eval_data);
   introduce(*engine_, source);
   is_training_ = true;
@@ -98,12 +96,12 @@ std::optional<StopReason> Run::train(Config config, StopTriggers triggers) {
 
 void Run::start_from(const std::optional<Checkpoint>& checkpoint, bool is_own, uint32_t eval_data) {
   const TrainState start = load_state(*engine_, checkpoint);
-  trainer_.emplace(*engine_, start, checkpoint && is_own, *folder_, *checkpoints_, *consensus_,
-                   rollbacks_.dropped);
+  trainer_.emplace(*engine_, start, checkpoint && is_own, *folder_, *checkpoints_, *consensus_, rollbacks_);
   if (checkpoint && checkpoint->manifest.identity.eval_data != eval_data) trainer_->forget_best_loss();
 
   world_.barrier();  // an earlier job's files stay as they are until every rank is ready
   if (checkpoint && is_own && world_.is_first()) set_aside(checkpoint->damaged_steps);
+  if (checkpoint && !is_own && world_.is_first()) std::filesystem::remove(folder_->metrics());
   folder_->begin(to_yaml(experiment_->config.settings), checkpoint ? std::optional(start) : std::nullopt);
   if (!world_.is_first() || (checkpoint && is_own)) return;
   std::filesystem::remove(folder_->rollbacks());
@@ -128,7 +126,7 @@ Checkpoint Run::roll_back(int64_t spike) {
   if (world_.is_first()) {
     const CheckpointStore& store = folder_->checkpoints();
     const Range steps = rollbacks_.add(spike, store.steps().back() + 1);
-    store.supersede_after(steps.first - 1);
+    checkpoints_->supersede_after(steps.first - 1);
     write_file_atomically(folder_->rollbacks(), rollbacks_.to_json());
     notice(fmt::format(
         "the run rolls back to step {}, and will skip {}", store.steps().front(),
@@ -203,8 +201,15 @@ void Run::open_experiment(Config config, Purpose purpose, Experiment::Data data,
   std::optional<ModelRecord> trained;
   if (checkpoint) trained = adopt_model(*checkpoint, config, purpose);
   if (model) trained = ModelRecord::of(config.model, *model);
+  if (config.train.from && trained && trained->normalisation && !trained->normalisation->mean.empty())
+    config.data.arrays.standardize = false;  // the trunk's weights are for its own statistics
   config.data.team = world_.team();
   experiment_.emplace(std::move(config), purpose, data, std::move(trained));
+  const auto lacks_base = [](const FrozenModelFolder& frozen) { return !frozen.folder; };
+  if ((model || (checkpoint && checkpoint->manifest.identity.find("model.from"))) &&
+      std::ranges::any_of(experiment_->frozen_models, lacks_base))
+    experiment_->config.loss.refuse_missing(
+        "reference", "It was the model that the run started from, which is not at hand.");
   if (world_.is_first()) check_tokenizers(*experiment_);
 }
 
@@ -257,7 +262,8 @@ WeightSource Run::open_model(Config config, Purpose purpose, Experiment::Data da
   if (checkpoint) adopt_precision(*checkpoint, config);
   // Unless some weights were frozen in training, all come from one place, and all can be quantized.
   const bool has_frozen = checkpoint && checkpoint->manifest.identity.is_tuned();
-  if (!has_frozen && config.tuning.freeze.empty() && config.tuning.trainable.empty())
+  const bool has_adapter = config.tuning.lora && !config.tuning.lora->from.empty();
+  if (!has_frozen && !has_adapter && config.tuning.freeze.empty() && config.tuning.trainable.empty())
     config.tuning.freeze = {"*"};
   open_experiment(std::move(config), purpose, data, checkpoint, model);
   if (!model) model = checkpoint ? checkpoint->path : experiment_->model_folder;

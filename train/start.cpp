@@ -26,6 +26,28 @@ void take_precision(const std::optional<std::string>& name, Config& config) {
   }
 }
 
+void check_steps_that_are_past(const Checkpoint& checkpoint, const Config& config) {
+  const RunIdentity& saved = checkpoint.manifest.identity;
+  const TrainState& reached = checkpoint.manifest.train_state;
+  const Settings train = config.settings.section("train");
+  const StepSet skipped = StepSet::parse(saved.find("train.skip_steps").value_or("")).value_or(StepSet());
+  const Range past{reached.branch_step + 1, reached.step - reached.branch_step};
+  if (const auto step = config.train.skip_steps.first_difference(skipped, past)) {
+    train.refuse(
+        "skip_steps",
+        fmt::format(
+            "step {} is past, and {} in this list then. `lockstep rewind {} --before {}` takes it back",
+            *step, skipped.contains(*step) ? "was" : "was not", config.output.string(), *step));
+  }
+  const std::optional<std::string> size = saved.find("train.micro_batch_size");
+  if (config.train.bitwise && saved.find("train.bitwise") == "true" &&
+      size != std::to_string(*config.train.micro_batch_size))
+    train.refuse("micro_batch_size", fmt::format("the bits of this bitwise run depend on it, and it was {}",
+                                                 size.value_or("unset")));
+}
+
+}  // namespace
+
 void check_rate_after_decay(const Experiment& experiment, const std::string& length) {
   const Schedule& schedule = experiment.config.schedule;
   if (!schedule.ends_at_decay_steps() || *schedule.decay_steps >= experiment.steps) return;
@@ -42,27 +64,6 @@ void check_rate_after_decay(const Experiment& experiment, const std::string& len
                           is_cycle ? "next to 0" : "0", *schedule.decay_steps, experiment.steps,
                           is_cycle ? "" : ", or schedule.min_lr to go on at that rate"));
 }
-
-void check_steps_that_are_past(const Checkpoint& checkpoint, const Config& config) {
-  const RunIdentity& saved = checkpoint.manifest.identity;
-  const TrainState& reached = checkpoint.manifest.train_state;
-  const Settings train = config.settings.section("train");
-  const StepSet skipped = StepSet::parse(saved.find("train.skip_steps").value_or("")).value_or(StepSet());
-  const Range past{reached.branch_step + 1, reached.step - reached.branch_step};
-  if (const auto step = config.train.skip_steps.first_difference(skipped, past)) {
-    train.refuse(
-        "skip_steps",
-        fmt::format("the run has already {} step {}. `lockstep rewind {} --before {}` takes it back",
-                    skipped.contains(*step) ? "skipped" : "taken", *step, config.output.string(), *step));
-  }
-  const std::optional<std::string> size = saved.find("train.micro_batch_size");
-  if (config.train.bitwise && saved.find("train.bitwise") == "true" &&
-      size != std::to_string(*config.train.micro_batch_size))
-    train.refuse("micro_batch_size", fmt::format("the bits of this bitwise run depend on it, and it was {}",
-                                                 size.value_or("unset")));
-}
-
-}  // namespace
 
 void adopt_precision(const Checkpoint& checkpoint, Config& config) {
   take_precision(checkpoint.manifest.identity.find("precision"), config);

@@ -14,6 +14,9 @@ void adopt_precision(const Checkpoint& checkpoint, Config& config);
 /// The same for the run in `config.output`, if it has results, where no checkpoint is open.
 void adopt_precision_of_run(Config& config);
 
+/// Refuses a `length`, which is a key of `train`, that would add steps at a rate of 0.
+void check_rate_after_decay(const Experiment& experiment, const std::string& length);
+
 /// For a run whose length is in epochs: works out its last step, and where its data ends.
 void count_steps_from(const TrainState& reached, Experiment& experiment);
 

@@ -16,7 +16,7 @@ bool is_multiple(int64_t step, int64_t interval) {
 }  // namespace
 
 Trainer::Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFolder& folder,
-                 CheckpointWriter& checkpoints, Consensus& consensus, StepSet dropped)
+                 CheckpointWriter& checkpoints, Consensus& consensus, Rollbacks rollbacks)
     : engine_(engine),
       experiment_(engine.experiment),
       config_(experiment_.config),
@@ -24,7 +24,7 @@ Trainer::Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFold
       checkpoints_(checkpoints),
       consensus_(consensus),
       queue_(engine.executor, *engine.program.step(), engine.program.optimizer()->state()),
-      dropped_(std::move(dropped)),
+      rollbacks_(std::move(rollbacks)),
       progress_(experiment_.steps),
       profiler_(engine, start.step + 1),
       flops_(engine),
@@ -86,8 +86,10 @@ void Trainer::check_that_it_has_learnt() const {
   // FP16's first steps only look for a loss scale.
   const bool has_overflowed =
       reached_.update.loss_scale < engine_.program.optimizer()->initial_state().loss_scale;
-  if (reached_.update.updates == 0 && !has_overflowed)
-    fail(Category::data, "no step had a target, so no model is written\nCheck data.mask and data.targets.");
+  if (reached_.update.updates == 0 && !has_overflowed) {
+    fail(Category::data, "no step had a target{}, so no model is written\nCheck data.mask and data.targets.",
+         config_.train.skip_steps.ranges.empty() ? "" : " outside train.skip_steps");
+  }
 }
 
 Loader Trainer::loader_from(int64_t position) const {
@@ -160,8 +162,8 @@ MicroBatch::Header Trainer::header_of(int64_t step) const {
   const DropoutCounters counters{static_cast<uint32_t>(config_.seed),
                                  static_cast<uint32_t>(config_.seed >> 32), static_cast<uint32_t>(step)};
   MicroBatch::Header header{counters, static_cast<float>(rate_of(step))};
-  const bool is_short = step == experiment_.steps && config_.train.epochs;  // and so may be noisier
-  if (config_.faults.on_spike == OnSpike::skip && !is_short) header.limits = reached_.spikes.limits_for(step);
+  if (on_spike_at(step) == OnSpike::skip && !may_be_short(step))
+    header.limits = reached_.spikes.limits_for(step);
   if (is_dropped(step)) header.limits.loss = -HUGE_VALF;
   return header;
 }
@@ -187,12 +189,7 @@ void Trainer::finish_oldest_step() {
               before.origin,
               before.branch_step};
   const UpdateState& update = reached_.update;
-  const bool is_telling = std::isfinite(update.loss) && std::isfinite(update.gradient_norm) &&
-                          update.targets > 0 && !is_dropped(reached_.step) &&
-                          !(reached_.step == experiment_.steps && config_.train.epochs);
-  const bool is_spike =
-      is_telling && before.spikes.limits_for(reached_.step).are_passed_by(update.loss, update.gradient_norm);
-  if (is_telling) reached_.spikes.add({reached_.step, update.loss, update.gradient_norm, is_spike});
+  const bool is_spike = judge_step();
 
   note(profiler_.timeline(), HostTask::reporting);
   activity::begin("writing metrics");
@@ -240,6 +237,23 @@ void Trainer::finish_oldest_step() {
   }
 }
 
+OnSpike Trainer::on_spike_at(int64_t step) const {
+  const OnSpike chosen = config_.faults.on_spike;
+  return chosen == OnSpike::rollback && rollbacks_.follows_widened_range(step) ? OnSpike::skip : chosen;
+}
+
+// Adds the step that has been reached to the detector's history, and returns whether it is a spike.
+bool Trainer::judge_step() {
+  const int64_t step = reached_.step;
+  const UpdateState& update = reached_.update;
+  if (!std::isfinite(update.loss + update.gradient_norm) || update.targets <= 0 || is_dropped(step) ||
+      may_be_short(step))
+    return false;
+  const bool is_spike = reached_.spikes.limits_for(step).are_passed_by(update.loss, update.gradient_norm);
+  reached_.spikes.add({step, update.loss, update.gradient_norm, is_spike});
+  return is_spike;
+}
+
 void Trainer::report_spike(const TrainState& before, int64_t samples) const {
   constexpr int64_t kMostNamed = 32;
   const std::vector<MixedSource>& sources = experiment_.train_data->sources();
@@ -258,7 +272,7 @@ void Trainer::report_spike(const TrainState& before, int64_t samples) const {
                   reached_.step, reached_.update.skip != 0 ? ", and is skipped" : "", reached_.update.loss,
                   reached_.update.gradient_norm, last.loss, last.gradient_norm, names,
                   samples > kMostNamed ? fmt::format(" and {} more", samples - kMostNamed) : ""));
-  if (config_.faults.on_spike == OnSpike::rollback) throw SpikeFound(reached_.step);
+  if (on_spike_at(reached_.step) == OnSpike::rollback) throw SpikeFound(reached_.step);
 }
 
 void Trainer::finish_all_steps() {

@@ -10,6 +10,7 @@
 #include <lockstep/train/profile/profiler.h>
 #include <lockstep/train/run/checkpoint_writer.h>
 #include <lockstep/train/run/progress.h>
+#include <lockstep/train/run/rollbacks.h>
 
 namespace lockstep {
 
@@ -25,7 +26,7 @@ class Trainer {
  public:
   /// The engine holds the state of `start`, which `is_saved` if it came from a checkpoint of this run.
   Trainer(Engine& engine, const TrainState& start, bool is_saved, RunFolder& folder,
-          CheckpointWriter& checkpoints, Consensus& consensus, StepSet dropped = {});
+          CheckpointWriter& checkpoints, Consensus& consensus, Rollbacks rollbacks = {});
 
   /// For a plateau schedule whose evaluation data has changed.
   void forget_best_loss() { plateau_ = {.cooldown_left = plateau_.cooldown_left, .cuts = plateau_.cuts}; }
@@ -43,8 +44,11 @@ class Trainer {
   const HostBatch* begin_step(int64_t step, Loader& loader);
   void take_step(int64_t step, const HostBatch& batch);
   bool is_dropped(int64_t step) const {
-    return config_.train.skip_steps.contains(step) || dropped_.contains(step);
+    return config_.train.skip_steps.contains(step) || rollbacks_.dropped.contains(step);
   }
+  bool may_be_short(int64_t step) const { return step == experiment_.steps && config_.train.epochs; }
+  OnSpike on_spike_at(int64_t step) const;
+  bool judge_step();
   MicroBatch::Header header_of(int64_t step) const;
   void report_spike(const TrainState& before, int64_t samples) const;
   void submit(int64_t step, const HostBatch& batch, Inspector* inspector);
@@ -66,7 +70,7 @@ class Trainer {
   BatchQueue queue_;
   std::optional<Evaluator> evaluator_;
   std::optional<Auditor> auditor_;
-  StepSet dropped_;  // by rollbacks
+  Rollbacks rollbacks_;
   Progress progress_;
   Profiler profiler_;
   ModelFlops flops_;

@@ -37,8 +37,9 @@ Graph total_in_order(Graph graph, const StateRef& totals, const Axis& replicas, 
       continue;
     }
     const OriginScope like(graph, node.origin);
-    add_in_order({graph, node.outputs[0]}, all_gather({graph, node.inputs[0]}, replicas),
-                 accumulation.is_first ? Write::replace : Write::accumulate);
+    const Tensor all = all_gather({graph, node.inputs[0]}, replicas);
+    if (replicas.size() > 1) graph.nodes.back().is_pinned = true;  // they may run passes of different sizes
+    add_in_order({graph, node.outputs[0]}, all, accumulation.is_first ? Write::replace : Write::accumulate);
   }
   return graph;
 }

@@ -24,15 +24,17 @@ std::string name_in_model(std::string name) {
 }
 
 void refuse_variants(const nlohmann::json& keys, const std::filesystem::path& file) {
-  const auto is_on = [&](const char* key) {
+  const auto is_on = [&](const std::string& key) {
     const nlohmann::json value = keys.value(key, nlohmann::json());
+    if (key == "init_lora_weights")  // PEFT changes the base for the others, such as PiSSA
+      return value.is_string() && value != "gaussian" && value != "eva" && value != "orthogonal";
     return !value.empty() && value != false && value != "none";
   };
   if (keys.value("peft_type", nlohmann::json()) != "LORA")
     fail(Category::data, "{} is not of a LoRA adapter", file.string());
   for (const char* key :
-       {"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "lora_bias", "layer_replication",
-        "trainable_token_indices", "target_parameters", "alora_invocation_tokens"}) {
+       {"init_lora_weights", "use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "lora_bias",
+        "layer_replication", "trainable_token_indices", "target_parameters", "alora_invocation_tokens"}) {
     if (!is_on(key)) continue;
     fail(Category::data,
          "{} sets {}, which Lockstep cannot train further\nMerge it with PEFT's merge_and_unload, and start "

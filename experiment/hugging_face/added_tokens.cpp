@@ -13,9 +13,10 @@ namespace lockstep {
 std::optional<std::filesystem::path> find_tokenizer_folder(const Settings& model) {
   const std::optional<std::string> name = find_name(
       model,
-      about("tokenizer",
-            "A folder with the tokenizer to export. The embedding and the head grow for its added tokens",
-            "that of `from`"));
+      may_change(
+          "tokenizer",
+          "A folder with the tokenizer to export. The embedding and the head grow for its added tokens",
+          "that of `from`"));
   if (!name) return std::nullopt;
   if (!std::filesystem::is_directory(find_model(expand_home(*name))))
     model.refuse("tokenizer", "there is no such folder");

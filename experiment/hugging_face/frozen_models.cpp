@@ -18,7 +18,9 @@ Settings config_of_frozen(const FrozenModelSource& source, const TrainedModel& t
   const std::string theirs = TokenizerFiles::of_folder(folder).identity();
   if (ours.empty() || theirs.empty()) return config;
   if (ours != theirs) {
-    fail(Category::config, "{} has another tokenizer than {}, so the same ids are other tokens to it",
+    fail(Category::config,
+         "{} has another tokenizer than {}, so the same ids are other tokens to it\n"
+         "If tokens were added, name a model that has them too, such as a merged export.",
          source.folder, trained.tokenizer->string());
   }
   Settings resized = with_vocabulary(config, trained.outline.traits.vocabulary);

@@ -1,6 +1,6 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/launch/cli/commands.h>
-#include <lockstep/train/run/folder.h>
+#include <lockstep/train/run/rollbacks.h>
 
 namespace lockstep {
 

@@ -8,7 +8,7 @@ LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(
   const Tuning& tuning = scope.blueprint().options.tuning;
   const LogicalTensor& tensor = spec.pieces[0].tensor;
   const int64_t all_inputs = tensor.is_transposed ? tensor.height() : tensor.columns();
-  if (tuning.quantization && tuning.freezes(tensor.name) && all_inputs % kBlockWeights == 0) {
+  if (tuning.quantizes(tensor.name) && all_inputs % kBlockWeights == 0) {
     // Blocks that moved with the layout would change the model.
     const int ranks = scope.blueprint().options.tensor.size();
     if (spec.shape[1] != all_inputs && all_inputs / kBlockWeights % ranks != 0) {

@@ -47,12 +47,14 @@ Loss preference_loss(const Settings& settings, const Scope& scope, PreferenceKin
     }
     const ModuleScope inside(by_token.graph(), scope.path());
     Answers scores{sum_by_answer(scope, by_token)};
-    if (kind.is_by_token)
-      scores.both = scores.both / maximum(sum_by_answer(scope, greater(batch.targets, -1)), 1);
+    const Answers lengths{sum_by_answer(scope, greater(batch.targets, -1))};
+    if (kind.is_by_token) scores.both = scores.both / maximum(lengths.both, 1);
+    // Truncation may have left an answer no token, and so a score that beats any other.
+    const Tensor is_whole = greater(lengths.side(0) * lengths.side(1), 0);
     const Tensor is_right = greater(scores.difference(), 0);
     scope.add_metric("margin", scores.difference() * beta);
     scope.add_metric("ranked_rightly", is_right);
-    return Losses{.values = loss_of(scores, beta), .correct = is_right};
+    return Losses{.values = if_else(is_whole, loss_of(scores, beta), 0), .correct = is_right};
   };
   return loss;
 }

@@ -192,8 +192,7 @@ void check_can_branch(const RunIdentity& trunk, const RunIdentity& now, const Ke
       const auto ends_with = [&](const char* name) { return key.ends_with(name); };
       if (key.starts_with("optimizer."))
         return std::ranges::any_of(
-            std::array{".lr", ".lr_factor", ".clip_norm", ".weight_decay", ".betas", ".eps", ".momentum"},
-            ends_with);
+            std::array{".lr", ".lr_factor", ".clip_norm", ".weight_decay", ".betas", ".eps"}, ends_with);
       return key == "model.from" || !(key.starts_with("model.") || key.starts_with("finetune.") ||
                                       key == "seed" || key == "precision" || key == "data.shuffle");
     });

@@ -78,6 +78,9 @@ class Retention {
   /// It reads each manifest once.
   void prune(const CheckpointStore& store);
 
+  /// For when one has changed.
+  void forget_manifests() { known_.clear(); }
+
   /// The steps that neither are among the newest nor have the lowest loss on some evaluation data.
   static std::vector<int64_t> expired(const std::map<int64_t, Entry>& checkpoints, int64_t keep);
 

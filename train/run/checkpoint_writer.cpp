@@ -43,6 +43,12 @@ void CheckpointWriter::record_evaluation(const TrainState& train_state) {
   if (!world_.is_first() || !train_state.eval_loss) return;
   folder_.sync_metrics();
   folder_.checkpoints().record_evaluation(train_state.step, *train_state.eval_loss, identity_.eval_data);
+  retention_.forget_manifests();
+}
+
+void CheckpointWriter::supersede_after(int64_t step) {
+  folder_.checkpoints().supersede_after(step);
+  retention_.forget_manifests();
 }
 
 void CheckpointWriter::finish() {

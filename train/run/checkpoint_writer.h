@@ -26,6 +26,9 @@ class CheckpointWriter {
   /// best.
   void record_evaluation(const TrainState& train_state);
 
+  /// Sets the later checkpoints aside. It is for the first rank, while no save is under way.
+  void supersede_after(int64_t step);
+
   /// Waits until the last save is visible.
   void finish();
 

@@ -116,27 +116,6 @@ void RunFolder::set_state(RunStatus::State state) {
   status_written_at_ = std::chrono::steady_clock::now();
 }
 
-int64_t rewind_run(const std::filesystem::path& folder, int64_t before) {
-  const RunFolder run(folder, /*writes=*/false);
-  if (!read_status(folder)) fail(Category::data, "{} is not a run", folder.string());
-  std::optional<int64_t> reached;
-  RunLock::if_free(folder, [&] {
-    const std::vector<int64_t> steps = run.checkpoints().steps();
-    const auto earlier = std::ranges::find_if(steps, [&](int64_t step) { return step < before; });
-    if (earlier == steps.end())
-      fail(Category::config, "{} has no checkpoint before step {}\nStart it again with another output.",
-           folder.string(), before);
-    reached = *earlier;
-    if (earlier == steps.begin()) return;
-    write_status(folder, {.state = RunStatus::State::stopped, .step = *earlier});
-    const std::filesystem::path newest = run.checkpoints().set_aside(steps[0], "superseded");
-    if (exists(run.metrics())) copy_file(run.metrics(), newest / run.metrics().filename());
-    run.checkpoints().supersede_after(*earlier);
-  });
-  if (!reached) fail(Category::config, "a job is running in {}\nStop it first.", folder.string());
-  return *reached;
-}
-
 void check_run_folder(const Config& config) {
   namespace fs = std::filesystem;
   const RunFolder run(resolved_path(config.output), /*writes=*/false);

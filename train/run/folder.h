@@ -69,10 +69,6 @@ class RunFolder {
   std::optional<WorkQueue> reports_;  // last, so that it ends before what it uses
 };
 
-/// Takes a run that no job holds back to its newest checkpoint before this step, and returns that one's step.
-/// The later ones go to superseded/, with a copy of the metrics.
-int64_t rewind_run(const std::filesystem::path& folder, int64_t before);
-
 /// Throws a `config` error if training into `config.output` would replace something that it must not: a file
 /// that Lockstep did not write, an input, or the results of a run that it cannot resume. It changes nothing.
 void check_run_folder(const Config& config);

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cases
-from harness import ONE_RANK, Layout
+from harness import ONE_RANK, Layout, assert_same_bits
+from interruptions import killed_after, resume
 from modern import assert_follows, assert_same_function
 
 ADDED = ["<tool>", "</tool>", "<think>"]
@@ -73,6 +74,11 @@ def test_under_lora_the_new_tokens_learn_and_both_exports_agree(experiment, name
 
     further = job.train("train.steps=1", "optimizer.lr=0", "schedule.min_lr=0", "finetune.lora.from=adapter")
     assert_allclose(further["eval_loss"], run["eval_loss"][-1:], atol=1e-5)
+    assert_allclose(job.evaluate("finetune.lora.from=adapter")["eval_loss"], run["eval_loss"][-1], atol=1e-5)
+
+    killed = killed_after(job, 5, output="killed")
+    (job.folder / "grown").rename(job.folder / "moved")
+    assert_same_bits(resume(job, killed, "model.tokenizer=moved"), run)
 
 
 def test_a_tokenizer_that_moves_a_token_is_refused(experiment):
@@ -108,3 +114,6 @@ def test_an_adapter_from_peft_trains_further(experiment, name, options, layout):
     config.use_dora = True
     config.save_pretrained(job.folder / "adapter")
     job.attempt().failed("data", "use_dora", "merge_and_unload")
+    config.init_lora_weights = "pissa"
+    config.save_pretrained(job.folder / "adapter")
+    job.attempt().failed("data", "init_lora_weights")

@@ -1,10 +1,13 @@
 """Runs that go on from another's checkpoint, leave out steps, or go back."""
 
+import numpy as np
 import pytest
+import yaml
 
 from harness import Layout, assert_same_bits, assert_same_weights
 from interruptions import TWO_RANKS, contents, killed_after, resume, with_randomness
 from modern import assert_follows, assert_same_function
+from tasks import Task
 
 KEEP_ALL = ("checkpoint.every=3", "checkpoint.keep=9")
 FROM_6 = "train.from=trunk/checkpoints/step-6"
@@ -34,13 +37,19 @@ def test_a_branch_with_another_mixture_length_and_batch_carries_the_moments_over
         job.write_samples(tokens[rows], mask[rows], f"{name}.h5")
 
     def mix(**weights):
-        job.config["data"]["mixture"] = {name: {"files": f"{name}.h5", "weight": weights[name]} for name in weights}
+        job.config["data"]["mixture"] = {
+            name: {"files": f"{name}.h5", "weight": weights[name]} for name in weights
+        }
 
     taken, plan = dict.fromkeys(sources, 0), []
 
     def take_steps(count, rate, **counts):
         for _ in range(count):
-            rows = [sources[name][(taken[name] + i) % len(sources[name])] for name in counts for i in range(counts[name])]
+            rows = [
+                sources[name][(taken[name] + i) % len(sources[name])]
+                for name in counts
+                for i in range(counts[name])
+            ]
             taken.update({name: taken[name] + counts[name] for name in counts})
             plan.append((rows, rate))
 
@@ -73,9 +82,48 @@ def test_a_branch_with_another_mixture_length_and_batch_carries_the_moments_over
 def test_what_a_branch_cannot_do_is_refused(experiment):
     job = experiment("llama")
     job.train(*KEEP_ALL, output="trunk")
-    job.attempt(FROM_6, "seed=3", "model.rms_norm_eps=0.1").failed("config", "a branch", "seed", "rms_norm_eps")
+    job.attempt(FROM_6, "seed=3", "model.rms_norm_eps=0.1").failed(
+        "config", "a branch", "seed", "rms_norm_eps"
+    )
     job.attempt("train.from=trunk").failed("config", "train.steps", "has come that far")
+    job.attempt("train.from=trunk", "train.steps=15", "schedule.min_lr=0").failed("config", "learn nothing")
+    job.attempt(FROM_6, "train.steps=15", output="trunk").failed("config", "an output of its own")
+    job.train(FROM_6, "train.steps=7", output="branch")
+    job.attempt("train.from=branch", "train.steps=15", output="trunk").failed(
+        "config", "an output of its own"
+    )
+    job.attempt("train.from=trunk/checkpoints/step-9", output="branch").failed(
+        "config", "a branch from step 6"
+    )
     job.attempt("train.from=nowhere").failed("data", "nowhere")
+
+
+def test_a_branch_by_epochs_on_other_data_gets_its_own_decay_and_keeps_the_trunks_statistics(tmp_path):
+    job = Task("mlp_regressor", tmp_path)
+    job.config["data"]["standardize"] = True
+    job.config |= {"train": {"epochs": 1, "batch_size": 7}, "schedule": {"type": "cosine"}}
+    trunk = job.train(output="trunk")
+    job.rewrite_data(lambda datasets: {"inputs": datasets["inputs"] + 5})
+    branch = job.train("train.from=trunk")
+    assert len(branch["lr"]) == len(trunk["lr"])
+    assert min(branch["lr"][:-1]) > 0
+    means = [
+        yaml.safe_load((run.output / "config.yaml").read_text())["data"]["mean"] for run in (trunk, branch)
+    ]
+    assert means[0] == means[1]
+
+
+def test_a_branch_judges_by_its_own_evaluation_data_and_keeps_its_best_checkpoint(experiment):
+    job = experiment("llama")
+    job.config["schedule"] = {"type": "plateau", "patience": 1}
+    job.config["train"]["eval_every"] = 1
+    job.config["checkpoint"] = {"every": 1, "keep": 1}
+    job.train("data.eval=train.h5", "train.steps=24", output="trunk")
+    job.write_samples(np.full((7, 20), 3, np.uint8), file="threes.h5")
+    better = job.train("train.from=trunk", "train.steps=28", "data.eval=threes.h5", "data.train=threes.h5")
+    assert len(set(better["lr"])) == 1
+    worse = job.train("train.from=trunk", "train.steps=28", "optimizer.lr=1")
+    assert worse.checkpoints() == [24, 28]
 
 
 @pytest.mark.parametrize("layout", [Layout(), Layout(data=2, zero=3, micro_batch=2)], ids=str)

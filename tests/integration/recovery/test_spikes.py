@@ -70,3 +70,10 @@ def test_rollbacks_are_bounded(experiment):
     job.config["faults"] = {"on_spike": "rollback", "max_rollbacks": 1}
     job.attempt(output="run").failed("numerical", "step 95 is a spike", "faults.max_rollbacks")
     assert job.train("faults.max_rollbacks=2", output="run").skipped_steps() == [NOISE, NOISE + 10]
+    job.command("rewind", "run", "--before=50").succeeded()
+    assert job.train("faults.on_spike=warn", output="run").skipped_steps() == []
+
+
+def test_a_lasting_change_in_the_data_becomes_the_new_normal(experiment):
+    run = job_with_noise(experiment, *range(NOISE, STEPS + 1)).train("faults.on_spike=rollback")
+    assert run.skipped_steps() == list(range(NOISE - 14, NOISE + 8))

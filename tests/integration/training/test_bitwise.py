@@ -1,7 +1,9 @@
 """`train.bitwise` gives the same bits at any number of replicas and any ZeRO stage."""
 
+import numpy as np
 import pytest
 
+import cases
 from harness import ONE_RANK, Layout, assert_same_bits, needs_emulator
 from interruptions import killed_after, resume, with_randomness
 from modern import job_for
@@ -82,3 +84,11 @@ def test_what_cannot_keep_the_promise_is_refused(experiment, tmp_path):
     job.attempt(*BITWISE, layout=Layout(context=2)).failed("config", "train.bitwise", "parallel.context")
     job.attempt(*BITWISE, "optimizer.type=lamb").failed("config", "train.bitwise", "optimizer")
     Task("resnet_basic", tmp_path).attempt(*BITWISE).failed("config", "train.bitwise", "couples")
+
+
+def test_replicas_whose_passes_are_sliced_differently_agree_on_their_collectives(experiment):
+    job, random = experiment("llama"), cases.generator("long rows")
+    lengths = random.lognormal(6, 1, 64).clip(2, 2048)
+    job.write_samples(cases.tokens(random, (64, 2049)), (np.arange(2049) < lengths[:, None]).astype(np.uint8))
+    settings = ("data.eval=null", "model.max_position_embeddings=2048", "parallel.tensor=2", "device=cuda")
+    assert "checked: no race" in job.attempt(*BITWISE, *settings, "--ranks=4", verb="plan").succeeded().stdout

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -60,6 +61,35 @@ def test_dpo_starts_at_ln_2_in_bf16_with_dropout_and_resumes_to_the_same_bits(ex
     run = job.train()
     assert run["loss"][0] == pytest.approx(math.log(2), abs=1e-6)
     assert_same_bits(resume(job, killed_after(job, 5)), run)
+
+
+def test_the_reference_is_the_model_as_it_started_or_else_refused(experiment):
+    job = job_for(experiment, "dpo")
+    run = job.train("train.steps=2", output="run")
+    job.command("train", "run/config.yaml", "model.from=null", "train.steps=3").failed(
+        "config", "loss.reference"
+    )
+    shutil.rmtree(run.output / "checkpoints")
+    job.attempt(verb="eval", output="run").failed("config", "loss.reference")
+    assert job.evaluate("loss.reference=model", output="run")["eval_loss"] == pytest.approx(
+        run["eval_loss"][0]
+    )
+    job.config["finetune"] = {
+        "lora": {"rank": 2},
+        "quantize": "q4_0",
+        "trainable": ["*norm", "layers.0.mlp.up_proj"],
+    }
+    assert job.train("train.steps=1")["loss"] == [pytest.approx(math.log(2), abs=1e-5)]
+
+
+def test_a_pair_without_a_whole_answer_teaches_nothing(experiment):
+    job, rows = job_for(experiment, "simpo"), pair_datasets("train")
+    job.config["train"]["steps"] = 1
+    job.write_data("train.h5", {name: array[:6] for name, array in rows.items()})
+    six = job.train("train.batch_size=6")
+    rows["rejected_loss_mask"][6] = 0
+    job.write_data("train.h5", rows)
+    assert job.train()["loss"][0] * 7 == pytest.approx(six["loss"][0] * 6)
 
 
 def test_distillation_in_bf16(experiment):
