@@ -38,6 +38,19 @@ def chat_of(sizes: list[int], chance: random.Random) -> Chat:
     ]
 
 
+def shuffled_lengths(count: int, median: int, longest: int, chance: random.Random) -> list[int]:
+    return [max(1, length) for length in chance.sample(chat_lengths(count, median, longest), count)]
+
+
+def write_pairs(path: Path, count: int, median: int, longest: int, chance: random.Random) -> None:
+    """Prompts with a chosen and a rejected answer. The three lengths, in words, are independent."""
+    lengths = [shuffled_lengths(count, median, longest, chance) for _ in range(3)]
+    with path.open("w") as file:
+        for asked, first, second in zip(*lengths, strict=True):
+            prompt, chosen, _, rejected = chat_of([asked, first, 0, second], chance)
+            print(json.dumps({"prompt": [prompt], "chosen": [chosen], "rejected": [rejected]}), file=file)
+
+
 def write_chats(path: Path, tokenizer: Any, lengths: list[int], seed: int, first: int) -> None:
     """The `first` shortest come first, for a cheap warm-up. A chat is never shorter than its template."""
     chance = random.Random(seed)

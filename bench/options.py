@@ -1,4 +1,4 @@
-"""The options that compare.py, chats.py and scaling.py share."""
+"""The options that compare.py, chats.py, features.py and scaling.py share."""
 
 import argparse
 from pathlib import Path

@@ -12,7 +12,7 @@ from typing import Any
 
 import h5py
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
@@ -42,16 +42,25 @@ def passes(batch: list[Row], most_tokens: int) -> Iterator[list[Row]]:
 
 
 def load_model(config: dict[str, Any]) -> Any:
+    """The key `adapter`, which is not Lockstep's, names a PEFT folder to start from."""
     lora = config.get("finetune", {}).get("lora")
     # Frozen weights need no FP32 copy, which autocast would convert in every pass.
     dtype = torch.bfloat16 if lora and config["precision"] == "bf16" else torch.float32
     model = AutoModelForCausalLM.from_pretrained(
         config["model"]["from"], dtype=dtype, attn_implementation="sdpa"
     )
-    if lora:
+    if "adapter" in config:
+        model = PeftModel.from_pretrained(model, config["adapter"], is_trainable=True)
+    elif lora:
         adapters = LoraConfig(r=lora["rank"], lora_alpha=2 * lora["rank"], target_modules="all-linear")
         model = get_peft_model(model, adapters)
     return model.to(config["device"]).train()
+
+
+def compile_blocks(model: Any) -> None:
+    """The blocks share one graph, which saves minutes."""
+    for block in model.get_decoder().layers:
+        block.compile(dynamic=True)
 
 
 def train(config: dict[str, Any], most_tokens: int, compiled: bool) -> Iterator[dict[str, object]]:
@@ -61,9 +70,7 @@ def train(config: dict[str, Any], most_tokens: int, compiled: bool) -> Iterator[
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=config["optimizer"]["lr"], weight_decay=0, fused=True)
     if compiled:
-        # The blocks share one graph, which saves minutes.
-        for block in model.get_decoder().layers:
-            block.compile(dynamic=True)
+        compile_blocks(model)
 
     start = time.perf_counter()
     for step in range(steps):

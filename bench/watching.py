@@ -40,6 +40,14 @@ class Measurement:
     device_bytes: int | None
 
 
+def resident_peak(pid: str) -> int:
+    """In bytes, or 0 if the process has ended."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+            return int(found[1]) * 1024
+    return 0
+
+
 class Job:
     def __init__(self, commands: Sequence[Sequence[str]], threads: int | None, folder: Path) -> None:
         """Without `threads`, each framework chooses."""
@@ -80,9 +88,8 @@ class Job:
     def peak_bytes(self) -> int:
         """The sum of each rank's highest resident memory so far. One that has ended keeps its last figure."""
         for pid in self.read("pids").split():
-            with suppress(FileNotFoundError, ProcessLookupError):
-                if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
-                    self.peaks[pid] = int(found[1]) * 1024
+            if peak := resident_peak(pid):
+                self.peaks[pid] = peak
         return sum(self.peaks.values())
 
     def await_line(self, number: int, poll_s: float) -> None:
