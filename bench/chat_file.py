@@ -26,7 +26,7 @@ Chat = list[dict[str, str]]
 def chat_lengths(count: int, median: int, longest: int) -> list[int]:
     """Evenly spaced quantiles, so that the median and the longest do not depend on luck."""
     scores = [NormalDist().inv_cdf((index + 0.5) / count) for index in range(count)]
-    sigma = math.log(longest / median) / scores[-1]
+    sigma = math.log(longest / median) / (scores[-1] or 1)
     return [round(median * math.exp(sigma * score)) for score in scores]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import snapshot_download
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from chat_file import WORDS
@@ -27,12 +27,16 @@ PUBLISHED_SHAPE = Model(
 )
 GENERATED = {
     "generated": PUBLISHED_SHAPE,
-    "tiny": replace(PUBLISHED_SHAPE, layers=2, width=32, heads=2, kv_heads=1, mlp_width=64, vocabulary=128),
+    "tiny": replace(PUBLISHED_SHAPE, layers=2, width=32, heads=2, kv_heads=1, mlp_width=64, vocabulary=320),
 }
 POSITIONS = 8192
 TEMPLATE = (
     "{% for message in messages %}<start> {{ message.role }} {{ message.content }} <end> {% endfor %}"
     "{% if add_generation_prompt %}<start> assistant {% endif %}"
+)
+CHATML = (
+    "{% for message in messages %}<start>{{ message.role }}\n{{ message.content }}<end>\n{% endfor %}"
+    "{% if add_generation_prompt %}<start>assistant\n{% endif %}"
 )
 
 
@@ -40,8 +44,26 @@ def write_tokenizer(folder: Path) -> None:
     tokens = dict.fromkeys(["<unknown>", "<start>", "<end>", "user", "assistant", *WORDS])
     backend = Tokenizer(models.WordLevel({token: id for id, token in enumerate(tokens)}, "<unknown>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    save_tokenizer(folder, backend, TEMPLATE)
+
+
+def write_bpe_tokenizer(folder: Path, texts: list[str], vocabulary: int) -> None:
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocabulary,
+        special_tokens=["<unknown>", "<start>", "<end>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts, trainer)
+    save_tokenizer(folder, backend, CHATML)
+
+
+def save_tokenizer(folder: Path, backend: Tokenizer, template: str) -> None:
     tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<start>", eos_token="<end>", chat_template=TEMPLATE
+        tokenizer_object=backend, bos_token="<start>", eos_token="<end>", chat_template=template
     )
     tokenizer.save_pretrained(folder)
 
@@ -67,7 +89,9 @@ def write_llama(folder: Path, model: Model) -> None:
         for name, shape in shapes.items()
     }
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(model.config(POSITIONS)))
+    (folder / "config.json").write_text(
+        json.dumps(model.config(POSITIONS) | {"architectures": ["LlamaForCausalLM"]})
+    )
 
 
 def model_folder(name: str, layers: int | None, scratch: Path) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from results import mib, table
 from trials import Contest, Side
 
-TOLERANCE = {"fp32": 2e-3, "bf16": 5e-2}
+TOLERANCE = {"fp32": 5e-4, "bf16": 5e-2}
 
 
 def difference(ours: list[float], theirs: list[float]) -> float:
@@ -56,11 +56,19 @@ class Result:
 
     @property
     def agrees(self) -> bool:
-        return self.difference <= TOLERANCE[self.precision]
+        return self.difference <= (0 if self.rounds[0].exact else TOLERANCE[self.precision])
 
     def row(self) -> list[str]:
         ours, peer = self.ours, fastest(self.peers)
-        cells = [self.name, f"{self.ratio:.2f}", f"{ours.work.seconds:.3f}", f"{peer.work.seconds:.3f}"]
+        is_command = ours.work.seconds == ours.footprint.wall_s
+        whole = f"{peer.footprint.wall_s / ours.footprint.wall_s:.2f}" if is_command else ""
+        cells = [
+            self.name,
+            f"{self.ratio:.2f}",
+            whole,
+            f"{ours.work.seconds:.3f}",
+            f"{peer.work.seconds:.3f}",
+        ]
         cells += [memory(ours), memory(peer), f"{self.difference:.0e}" + ("" if self.agrees else " DIFFERS")]
         return [*cells, peer.name]
 
@@ -79,5 +87,6 @@ class Result:
 
 
 def ranking(results: list[Result]) -> str:
-    head = ["Feature", "Ratio", "Lockstep, s", "Peer, s", "Lockstep, MiB", "Peer, MiB", "Difference", "Peer"]
+    head = ["Feature", "Ratio", "With imports", "Lockstep, s", "Peer, s"]
+    head += ["Lockstep, MiB", "Peer, MiB", "Difference", "Peer"]
     return table(head, [result.row() for result in sorted(results, key=lambda result: result.ratio)])

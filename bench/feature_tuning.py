@@ -4,11 +4,12 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from chat_file import write_pairs
+from chat_file import chat_lengths, write_chats, write_pairs
 from peer import Config
+from trial_inputs import chat_model
 from trials import Contest, Feature, Trial, Unavailable
 
-LORA = {"lora": {"rank": 16}}
+LORA: Config = {"lora": {"rank": 16}}
 # TRL's `padding_free` is left out, because TRL 1.21 ignores it.
 TRL_SETTINGS: dict[str, Config] = {
     "TRL, a pair a pass": {"padded": False},
@@ -17,15 +18,6 @@ TRL_SETTINGS: dict[str, Config] = {
     "TRL, padded, reference precomputed": {"padded": True, "precomputed": True},
     "TRL, padded, checkpointing": {"padded": True, "checkpointing": True},
 }
-
-
-def chat_model(trial: Trial) -> Path:
-    from chat_models import PUBLISHED_SHAPE, model_folder  # which takes seconds to import transformers
-
-    if trial.options.model:
-        return model_folder(trial.options.model, None, trial.folder())
-    name = "tiny" if trial.options.size == "tiny" else "generated"
-    return model_folder(name, trial.size("layers", 2, 4, PUBLISHED_SHAPE.layers), trial.folder())
 
 
 def with_same_start(trial: Trial, config: Config) -> Config:
@@ -40,6 +32,31 @@ def with_same_start(trial: Trial, config: Config) -> Config:
 def tuning(trial: Trial, model: Path, data: Path, train: Config, finetune: Config | None) -> Config:
     config = trial.config(model, {"train": data, "shuffle": False}, train=train, optimizer={"lr": 5e-6})
     return config | ({"finetune": finetune, "optimizer": {"lr": 1e-4}} if finetune else {})
+
+
+def prepared_chats(trial: Trial, model: Path, count: int) -> Path:
+    from transformers import AutoTokenizer  # which takes seconds
+
+    file, median = trial.scratch / "chats.jsonl", trial.size("median tokens", 16, 100, 128)
+    lengths = chat_lengths(count, median, 6 * median)
+    write_chats(file, AutoTokenizer.from_pretrained(model), lengths, trial.options.seed, first=0)
+    return trial.prepare("chat", file, "--tokenizer", model)
+
+
+def untrained_chat_model(trial: Trial, model: Path, finetune: Config | None = None) -> Path:
+    return trial.untrained(tuning(trial, model, prepared_chats(trial, model, 4), {}, finetune))
+
+
+def chats(trial: Trial, finetune: Config | None = None) -> Contest:
+    model, steps, size = chat_model(trial), trial.steps(), trial.samples("batch", 2, 4, 6)
+    data = prepared_chats(trial, model, steps * size)
+    config = tuning(trial, model, data, {"steps": steps, "batch_size": size}, finetune)
+    peer = "PEFT" if finetune else "transformers"
+    if finetune and "quantize" in finetune:
+        peer += " on the rounded weights, unpacked"
+    settings = {f"{peer}, a chat a pass": {"most_tokens": 0}, f"{peer}, padded": {"most_tokens": 1 << 20}}
+    ours, theirs = trial.train(config), with_same_start(trial, config)
+    return Contest(ours, trial.peers("pytorch_chats.timed", settings, config=theirs, warmup=trial.warmup))
 
 
 def dpo(trial: Trial, finetune: Config | None = None) -> Contest:
@@ -57,6 +74,9 @@ def dpo(trial: Trial, finetune: Config | None = None) -> Contest:
 
 
 FEATURES: dict[str, Feature] = {
+    "chats": chats,
+    "lora": partial(chats, finetune=LORA),
+    **{f"lora-{kind}": partial(chats, finetune=LORA | {"quantize": kind}) for kind in ("q8_0", "q4_0")},
     "dpo": dpo,
     "dpo-lora": partial(dpo, finetune=LORA),
 }

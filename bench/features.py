@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times each feature as users call it, beside its usual peer at its best, and prints the ratios, worst first.
 
-It needs a Python with torch, transformers, peft, h5py and pillow, and for preferences trl.
+It needs a Python with torch, transformers, peft, h5py, pyarrow and pillow, and for DPO trl.
 
   bench/features.py                              every feature, at its small size
   bench/features.py 'dpo*' vit --size large      some of them
@@ -17,17 +17,28 @@ import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import feature_files
+import feature_preparing
+import feature_training
 import feature_tuning
+import feature_using
 from feature_results import TOLERANCE, Result, ranking
 from options import common_parser, positive
 from trials import SIZES, Feature, Trial, Unavailable
 
-FEATURES: dict[str, Feature] = feature_tuning.FEATURES
+FEATURES: dict[str, Feature] = {
+    **feature_training.FEATURES,
+    **feature_tuning.FEATURES,
+    **feature_using.FEATURES,
+    **feature_preparing.FEATURES,
+    **feature_files.FEATURES,
+}
 
 METHOD = """\
 The ratio is the peer's time over Lockstep's, so above 1 Lockstep is faster. Training counts the steps after
-the warm-up. A command counts Lockstep's whole process, and the peer's work after its imports. Memory is the
-peak of all of a side's processes. The difference is the largest between their first losses or outputs."""
+the warm-up. A command counts Lockstep's whole process, and the peer's work after its imports; the second
+ratio has the peer's whole process. Memory is the peak of all of a side's processes. The difference is the
+largest between the two sides' first losses or outputs."""
 
 
 def parse_options() -> argparse.Namespace:

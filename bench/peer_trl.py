@@ -9,7 +9,6 @@ from typing import Any
 
 import h5py
 import pyarrow
-import torch
 from datasets import Dataset
 from transformers import AutoTokenizer, TrainerCallback
 from trl import DPOConfig, DPOTrainer
@@ -63,10 +62,7 @@ def dpo(
 ) -> Work:
     pairs, size = read_pairs(config["data"]["train"]), config["train"]["batch_size"]
     model, log = load_model(config), StepLog()
-    reference = None
-    if "finetune" not in config and not precomputed:
-        # It is frozen, so it needs no FP32 copy.
-        reference = load_model(config).to(torch.bfloat16 if config["precision"] == "bf16" else torch.float32)
+    reference = None if "finetune" in config or precomputed else load_model(config)
     if compiled:
         for each in filter(None, (model, reference)):
             compile_blocks(each)

@@ -17,6 +17,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
 
+from peer import Work, work_of_steps
+
 IGNORED = -100
 
 Row = tuple[Tensor, Tensor]
@@ -91,6 +93,10 @@ def train(config: dict[str, Any], most_tokens: int, compiled: bool) -> Iterator[
         mean = total.item()  # which waits for the device
         previous, start = start, time.perf_counter()
         yield {"step": step + 1, "loss": mean, "computed_tokens": computed, "step_s": start - previous}
+
+
+def timed(config: dict[str, Any], warmup: int, most_tokens: int, compiled: bool) -> Work:
+    return work_of_steps(train(config, most_tokens, compiled), warmup)
 
 
 def main() -> None:

@@ -31,6 +31,8 @@ class Side:
 class Contest:
     ours: Side
     peers: list[Side]
+    exact: bool = False
+    """Whether rounding cannot change the values."""
 
 
 class Trial:
@@ -126,6 +128,10 @@ Feature = Callable[[Trial], Contest]
 
 class Unavailable(Exception):
     """The feature needs something that this machine or this command line does not have."""
+
+
+def command_side(used: Footprint, values: list[float], name: str = "Lockstep") -> Side:
+    return Side(name, Work(used.wall_s, values), used)
 
 
 def metrics(run: Path) -> list[Config]:
