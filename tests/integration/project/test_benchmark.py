@@ -164,3 +164,16 @@ def test_the_chats_have_the_lengths_that_were_asked_for_and_speed_counts_real_to
     for result in results.values():
         seconds = sum(step["step_s"] for step in result["steps"][1:])
         assert result["tokens_per_s"] == pytest.approx(sum(length - 1 for length in lengths[5:]) / seconds)
+
+
+def test_features_agree_with_their_peers_and_are_ranked_worst_first(tmp_path):
+    command = [sys.executable, ROOT / "bench/features.py", "parallel-zero3", "prepare-i?x", "--size=tiny"]
+    command += ["--seed=3", f"--program={BIN / 'lockstep'}", f"--json={tmp_path / 'report.json'}"]
+    printed = subprocess.check_output(command, text=True)
+    results = json.loads((tmp_path / "report.json").read_text())["features"]
+    for result in results.values():
+        (ours,), (theirs,) = result["lockstep"], result["peers"]
+        assert result["ratio"] == theirs["seconds"] / ours["seconds"]
+        assert ours["values"] == pytest.approx(theirs["values"], abs=FP32_TOLERANCE)
+    ranked = [line.split()[1] for line in printed.splitlines() if line.startswith("| p")]
+    assert ranked == sorted(["parallel-zero3", "prepare-idx"], key=lambda name: results[name]["ratio"])
