@@ -15,13 +15,14 @@ from workloads import GPT2_124M, LLAMA, QWEN3_5, QWEN3_MOE, Model
 RANKS = 2
 ADAMW = {"type": "adamw", "lr": 1e-4, "weight_decay": 0.1, "clip_norm": 1}
 SGD = {"type": "sgd", "lr": 1e-4, "momentum": 0.9}
+# The rates are high, so that a wrong update shows in the next loss.
 OPTIMIZERS: dict[str, Config] = {
-    "adamw": ADAMW,
-    "adam": ADAMW | {"type": "adam"},
+    "adamw": ADAMW | {"lr": 2e-3},
+    "adam": ADAMW | {"type": "adam", "lr": 2e-3},
     "sgd": SGD | {"lr": 0.05},
-    "lion": {"type": "lion", "lr": 1e-4, "weight_decay": 0.1},
-    "lamb": {"type": "lamb", "lr": 5e-3, "weight_decay": 0.1},
-    "muon": {"type": "muon", "lr": 1e-3, "weight_decay": 0.1},
+    "lion": {"type": "lion", "lr": 1e-3, "weight_decay": 0.1},
+    "lamb": {"type": "lamb", "lr": 0.05, "weight_decay": 0.1},
+    "muon": {"type": "muon", "lr": 3e-3, "weight_decay": 0.1},
 }
 LAYOUTS: dict[str, Config] = {
     "data": {},
