@@ -26,7 +26,7 @@ Chat = list[dict[str, str]]
 def chat_lengths(count: int, median: int, longest: int) -> list[int]:
     """Evenly spaced quantiles, so that the median and the longest do not depend on luck."""
     scores = [NormalDist().inv_cdf((index + 0.5) / count) for index in range(count)]
-    sigma = math.log(longest / median) / scores[-1]
+    sigma = math.log(longest / median) / (scores[-1] or 1)
     return [round(median * math.exp(sigma * score)) for score in scores]
 
 
@@ -36,6 +36,19 @@ def chat_of(sizes: list[int], chance: random.Random) -> Chat:
         {"role": ("user", "assistant")[index % 2], "content": " ".join(chance.choices(WORDS, k=size))}
         for index, size in enumerate(sizes)
     ]
+
+
+def shuffled_lengths(count: int, median: int, longest: int, chance: random.Random) -> list[int]:
+    return [max(1, length) for length in chance.sample(chat_lengths(count, median, longest), count)]
+
+
+def write_pairs(path: Path, count: int, median: int, longest: int, chance: random.Random) -> None:
+    """Prompts with a chosen and a rejected answer. The three lengths, in words, are independent."""
+    lengths = [shuffled_lengths(count, median, longest, chance) for _ in range(3)]
+    with path.open("w") as file:
+        for asked, first, second in zip(*lengths, strict=True):
+            prompt, chosen, _, rejected = chat_of([asked, first, 0, second], chance)
+            print(json.dumps({"prompt": [prompt], "chosen": [chosen], "rejected": [rejected]}), file=file)
 
 
 def write_chats(path: Path, tokenizer: Any, lengths: list[int], seed: int, first: int) -> None:
