@@ -111,7 +111,8 @@ ColumnLinear::ColumnLinear(const Scope& parent, int64_t inputs, const std::vecto
     const LogicalTensor bias = options.bias
                                    ? blueprint.classified(bias_of(scope, layer.features, inputs, options))
                                    : LogicalTensor();
-    return std::tuple(weight.is_frozen, weight.group, bias.is_frozen, bias.group);
+    return std::tuple(weight.is_frozen, blueprint.options.tuning.quantizes(weight.name), weight.group,
+                      bias.is_frozen, bias.group);
   };
   const std::vector<StoredLayer> layers = stored_layers(parent, outputs);
   for (auto layer = layers.begin(); layer != layers.end();) {

@@ -100,7 +100,7 @@ def test_what_a_branch_cannot_do_is_refused(experiment):
 
 def test_a_branch_by_epochs_on_other_data_gets_its_own_decay_and_keeps_the_trunks_statistics(tmp_path):
     job = Task("mlp_regressor", tmp_path)
-    job.config["data"]["standardize"] = True
+    job.config["data"] |= {"standardize": True, "mean": None, "std": None}
     job.config |= {"train": {"epochs": 1, "batch_size": 7}, "schedule": {"type": "cosine"}}
     trunk = job.train(output="trunk")
     job.rewrite_data(lambda datasets: {"inputs": datasets["inputs"] + 5})

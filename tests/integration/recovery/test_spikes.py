@@ -9,7 +9,7 @@ import cases
 from harness import ONE_RANK, Layout, assert_same_weights, needs_emulator
 from interruptions import killed_after
 
-BATCH, STEPS, NOISE = 16, 100, 85
+BATCH, STEPS, NOISE = 16, 115, 100
 
 
 def job_with_noise(experiment, *noisy):
@@ -33,8 +33,8 @@ def test_by_default_a_spike_and_its_samples_are_named(experiment):
     run = job_with_noise(experiment, NOISE).train()
     assert (spikes_of(run), run.skipped_steps()) == ([NOISE], [])
     (warning,) = run.logged("warning")
-    assert "step 85 is a spike" in warning
-    assert ", ".join(map(str, range(84 * BATCH, 85 * BATCH))) in warning
+    assert "step 100 is a spike" in warning
+    assert ", ".join(map(str, range(99 * BATCH, 100 * BATCH))) in warning
 
 
 @pytest.mark.parametrize("action", ["skip", "rollback"])
@@ -68,7 +68,7 @@ def test_a_gpu_that_is_a_step_ahead_skips_it_too(experiment):
 def test_rollbacks_are_bounded(experiment):
     job = job_with_noise(experiment, NOISE, NOISE + 10)
     job.config["faults"] = {"on_spike": "rollback", "max_rollbacks": 1}
-    job.attempt(output="run").failed("numerical", "step 95 is a spike", "faults.max_rollbacks")
+    job.attempt(output="run").failed("numerical", "step 110 is a spike", "faults.max_rollbacks")
     assert job.train("faults.max_rollbacks=2", output="run").skipped_steps() == [NOISE, NOISE + 10]
     job.command("rewind", "run", "--before=50").succeeded()
     assert job.train("faults.on_spike=warn", output="run").skipped_steps() == []
