@@ -1,4 +1,4 @@
-"""Checkpoints that the first release wrote keep opening."""
+"""Checkpoints that each release wrote keep opening."""
 
 import json
 import shutil
@@ -16,12 +16,17 @@ FIXTURE = Path(__file__).parents[1] / "fixtures/version-1"
 SAVED_STEP = 5
 
 
-@pytest.mark.parametrize("layout", [ONE_RANK, Layout(tensor=2)], ids=str)
-def test_a_version_1_checkpoint_resumes_and_follows_an_uninterrupted_run(experiment, layout):
+def with_the_fixtures_data(experiment):
     job = experiment("gpt2")
     for file, first, rows in (("train.h5", 0, 11), ("eval.h5", 100, 4)):
         counter = np.arange(first, first + 7 * rows).reshape(rows, 7)
         job.write_data(file, {"tokens": (counter**2 // 3 % 13).astype(np.uint8)})
+    return job
+
+
+@pytest.mark.parametrize("layout", [ONE_RANK, Layout(tensor=2)], ids=str)
+def test_a_version_1_checkpoint_resumes_and_follows_an_uninterrupted_run(experiment, layout):
+    job = with_the_fixtures_data(experiment)
     shutil.copytree(FIXTURE / "checkpoints", job.folder / "resumed/checkpoints")
 
     def train(output):
@@ -35,6 +40,17 @@ def test_a_version_1_checkpoint_resumes_and_follows_an_uninterrupted_run(experim
         assert_allclose(resumed[key], whole[key][SAVED_STEP:], rtol=0, atol=FP32_TOLERANCE, err_msg=key)
     for name, values in whole.weights().items():
         assert_allclose(resumed.weights()[name], values, rtol=0, atol=FP32_TOLERANCE, err_msg=name)
+
+
+def test_a_version_2_checkpoint_goes_on_as_a_new_branch_of_version_1_does(experiment):
+    job, fixture = with_the_fixtures_data(experiment), FIXTURE.with_name("version-2")
+    shutil.copytree(FIXTURE / "checkpoints", job.folder / "trunk/checkpoints")
+    shutil.copytree(fixture / "checkpoints", job.folder / "resumed/checkpoints")
+    resumed, whole = (
+        job.command("train", fixture / "experiment.yaml", f"output={output}", output=output).succeeded()
+        for output in ("resumed", "whole")
+    )
+    assert_allclose(resumed["loss"], whole["loss"][2:], rtol=0, atol=FP32_TOLERANCE)
 
 
 def test_a_version_1_checkpoint_exports(experiment):
