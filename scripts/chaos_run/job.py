@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 PATIENCE_S = 120
+TAIL_BYTES = 4096  # More than two lines of metrics.
 
 Line = dict[str, Any]
 Found = TypeVar("Found")
@@ -22,14 +23,23 @@ class Failure(Exception):
     pass
 
 
-def config(decay_steps: int, tensor: int) -> dict[str, object]:
+@dataclass(frozen=True)
+class Layout:
+    ranks: int
+    zero: int
+
+    def __str__(self) -> str:
+        return f"{self.ranks} at ZeRO {self.zero}"
+
+
+def config(decay_steps: int, tensor: int, bitwise: bool) -> dict[str, object]:
     return {
         "seed": 1,
         "device": "cpu",
-        "model": {"model_type": "gpt2", "vocab_size": 259, "n_positions": 32, "n_embd": 64}
+        "model": {"model_type": "gpt2", "vocab_size": 259, "n_positions": 32, "n_embd": 32}
         | {"n_layer": 2, "n_head": 4, "embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1},
         "data": {"train": "train.h5", "eval": "eval.h5", "seq_len": 32, "shuffle": True},
-        "train": {"batch_size": 11, "micro_batch_size": 3, "eval_every": 4},
+        "train": {"batch_size": 11, "micro_batch_size": 3, "eval_every": 4, "bitwise": bitwise},
         "optimizer": {"lr": 3e-3, "weight_decay": 0.1, "clip_norm": 1.0},
         "schedule": {
             "type": "cosine",
@@ -42,8 +52,8 @@ def config(decay_steps: int, tensor: int) -> dict[str, object]:
     }
 
 
-def write_inputs(program: Path, folder: Path, decay_steps: int, tensor: int) -> None:
-    (folder / "experiment.yaml").write_text(json.dumps(config(decay_steps, tensor)))
+def write_inputs(program: Path, folder: Path, decay_steps: int, tensor: int, bitwise: bool) -> None:
+    (folder / "experiment.yaml").write_text(json.dumps(config(decay_steps, tensor, bitwise)))
     words = ["each", "rank", "takes", "one", "step", "then", "waits", "for", "the", "others"]
     for name, count in (("train", 1000), ("eval", 100)):
         (folder / f"{name}.txt").write_text(" ".join(random.Random(name).choices(words, k=count)))
@@ -55,17 +65,23 @@ def write_inputs(program: Path, folder: Path, decay_steps: int, tensor: int) -> 
 class RunFolder:
     path: Path
 
-    def metrics(self) -> list[Line]:
+    def lines(self) -> list[str]:
         file = self.path / "metrics.jsonl"
-        return list(map(json.loads, file.read_text().split("\n")[:-1])) if file.exists() else []
+        return file.read_text().split("\n")[:-1] if file.exists() else []
 
-    def steps(self) -> list[Line]:
-        return [line for line in self.metrics() if "loss" in line]
+    def metrics(self) -> list[Line]:
+        return list(map(json.loads, self.lines()))
+
+    def steps(self) -> list[str]:
+        """Their lines, unparsed, since they are read after every kill."""
+        return [line for line in self.lines() if '"loss"' in line]
 
     def last_line(self) -> bytes:
         """Cheap enough to poll."""
-        file = self.path / "metrics.jsonl"
-        return b"".join(file.read_bytes().rsplit(b"\n", 2)[-2:-1]) if file.exists() else b""
+        with contextlib.suppress(FileNotFoundError), (self.path / "metrics.jsonl").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            return b"".join(file.read().rsplit(b"\n", 2)[-2:-1])
+        return b""
 
     def newest_checkpoint(self) -> int:
         names = (folder.name for folder in self.path.glob("checkpoints/step-*"))
@@ -93,11 +109,12 @@ class Job:
 
     def pid_of(self, rank: int) -> int | None:
         """None unless the rank is running."""
-        for pid in self.pids():
-            with contextlib.suppress(OSError):
-                environment = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-                if f"OMPI_COMM_WORLD_RANK={rank}".encode() in environment:
-                    return pid
+        with contextlib.suppress(OSError):
+            for children in Path(f"/proc/{self.mpirun.pid}/task").glob("*/children"):
+                for pid in children.read_text().split():
+                    environment = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+                    if f"OMPI_COMM_WORLD_RANK={rank}".encode() in environment:
+                        return int(pid)
         return None
 
     def run_until(self, condition: Callable[[], Found | None]) -> Found:
@@ -107,7 +124,7 @@ class Job:
                 raise self.failure(f"ended by itself, with code {self.mpirun.returncode}")
             if time.monotonic() > deadline:
                 raise self.failure("hangs")
-            time.sleep(0.002)
+            time.sleep(0.004)
         return found
 
     def wait(self) -> int:
@@ -125,7 +142,7 @@ class Job:
 
 
 @contextlib.contextmanager
-def start(program: Path, ranks: int, run: RunFolder, steps: int) -> Iterator[Job]:
+def start(program: Path, layout: Layout, run: RunFolder, steps: int) -> Iterator[Job]:
     folder = run.path.parent
     environment = os.environ | {
         "OMP_NUM_THREADS": "1",
@@ -137,10 +154,10 @@ def start(program: Path, ranks: int, run: RunFolder, steps: int) -> Iterator[Job
         # mpirun otherwise takes two seconds to end a job that has lost a rank.
         "OMPI_MCA_odls_base_sigkill_timeout": "0",
     }
-    command = ["mpirun", "--oversubscribe", "-n", str(ranks), str(program), "train", "experiment.yaml"]
+    command = ["mpirun", "--oversubscribe", "-n", str(layout.ranks), str(program), "train", "experiment.yaml"]
     with (folder / "log").open("w") as log:
         mpirun = subprocess.Popen(
-            [*command, f"output={run.path.name}", f"train.steps={steps}"],
+            [*command, f"output={run.path.name}", f"train.steps={steps}", f"parallel.zero={layout.zero}"],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,

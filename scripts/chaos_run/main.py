@@ -1,5 +1,6 @@
-"""Kills a random rank of a training job at a random moment, and starts the same command again, many times.
+"""Kills a random rank of a training job at a random moment, and resumes the job, many times.
 
+It trains under train.bitwise, and each start has a random number of ranks and a random ZeRO stage.
 The final weights and every logged figure must equal those of a run that was left alone, bit for bit.
 """
 
@@ -16,10 +17,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from job import Failure, Job, Line, RunFolder, start, write_inputs
+from job import Failure, Job, Layout, RunFolder, start, write_inputs
 
-STEPS_PER_KILL = 8
-TIMED_STEPS = 40
+STEPS_PER_KILL = 3
+TIMED_STEPS = 12
 ENDLESS = 10_000_000  # So that a job cannot finish while its signal is on the way.
 SHARE_WHILE_STARTING = 0.15
 FIGURES = ("step", "loss", "grad_norm", "lr", "eval_loss")
@@ -27,6 +28,7 @@ FIGURES = ("step", "loss", "grad_norm", "lr", "eval_loss")
 
 @dataclass(frozen=True)
 class Kill:
+    layout: Layout
     rank: int
     after_step: int | None
     """None for a kill that is timed from the start of the rank."""
@@ -37,11 +39,16 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     built = Path(__file__).resolve().parents[2] / "build/bin/lockstep"
     parser.add_argument("--program", type=Path, default=built, help="default: build/bin/lockstep")
-    parser.add_argument("--kills", type=int, default=100, help="default: 100")
+    parser.add_argument("--kills", type=int, default=1000, help="default: 1000")
     parser.add_argument("--seed", type=int, default=1, help="chooses the ranks and moments (default: 1)")
-    parser.add_argument("--ranks", type=int, default=4, help="default: 4")
-    parser.add_argument("--tensor", type=int, default=2, help="parallel.tensor (default: 2)")
+    parser.add_argument("--ranks", type=int, default=4, help="the most ranks of a start (default: 4)")
+    parser.add_argument("--tensor", type=int, default=1, help="parallel.tensor (default: 1)")
+    parser.add_argument(
+        "--same-layout", action="store_true", help="always start all ranks, and do without train.bitwise"
+    )
     options = parser.parse_args()
+    if min(options.kills, options.ranks, options.tensor) < 1 or options.ranks % options.tensor:
+        parser.error("--kills, --ranks and --tensor must be positive, and --tensor must divide --ranks")
     options.program = options.program.resolve()
     if not options.program.is_file():
         parser.error(f"{options.program} is missing: run scripts/build")
@@ -51,7 +58,7 @@ def parse_options() -> argparse.Namespace:
 def finish(options: argparse.Namespace, run: RunFolder, steps: int) -> float:
     """Returns the seconds from the start of the first rank to the next line of the metrics."""
     stale = run.last_line()
-    with start(options.program, options.ranks, run, steps) as job:
+    with start(options.program, Layout(options.ranks, zero=0), run, steps) as job:
         job.run_until(lambda: job.pid_of(0))
         began = time.monotonic()
         job.run_until(lambda: run.last_line() != stale)
@@ -61,15 +68,22 @@ def finish(options: argparse.Namespace, run: RunFolder, steps: int) -> float:
     return startup_s
 
 
+def choose_layout(options: argparse.Namespace, chance: random.Random) -> Layout:
+    if options.same_layout:
+        return Layout(options.ranks, zero=0)
+    return Layout(options.tensor * chance.randint(1, options.ranks // options.tensor), chance.randint(0, 3))
+
+
 def plan_kills(options: argparse.Namespace, startup_s: float, step_s: float) -> list[Kill]:
     chance = random.Random(options.seed)
     kills = []
     for step in sorted(chance.randint(1, options.kills * STEPS_PER_KILL) for _ in range(options.kills)):
-        rank, share = chance.randrange(options.ranks), chance.random()
+        layout = choose_layout(options, chance)
+        rank, share = chance.randrange(layout.ranks), chance.random()
         if chance.random() < SHARE_WHILE_STARTING:
-            kills.append(Kill(rank, None, share * startup_s))
+            kills.append(Kill(layout, rank, None, share * startup_s))
         else:
-            kills.append(Kill(rank, step, share * step_s))
+            kills.append(Kill(layout, rank, step, share * step_s))
     return kills
 
 
@@ -94,10 +108,10 @@ def strike(job: Job, run: RunFolder, stale: bytes, kill: Kill) -> str:
 
 def harass(options: argparse.Namespace, run: RunFolder, kills: list[Kill]) -> Counter[str]:
     moments: Counter[str] = Counter()
-    saved: list[Line] = []
+    saved: list[str] = []
     for number, kill in enumerate(kills, 1):
         stale = run.last_line()
-        with start(options.program, options.ranks, run, ENDLESS) as job:
+        with start(options.program, kill.layout, run, ENDLESS) as job:
             moment = strike(job, run, stale, kill)
             job.run_until(lambda: job.mpirun.poll() is not None)
             if job.wait() == 0:
@@ -109,7 +123,8 @@ def harass(options: argparse.Namespace, run: RunFolder, kills: list[Kill]) -> Co
             raise job.failure(f"lost work that the checkpoint of step {len(saved)} held")
         saved = steps[:checkpoint]
         print(
-            f"{number:4}: rank {kill.rank} {moment}; step {len(steps)}, checkpoint {checkpoint}", flush=True
+            f"{number:4}: rank {kill.rank} of {kill.layout} {moment}; step {len(steps)}, checkpoint {checkpoint}",
+            flush=True,
         )
     return moments
 
@@ -130,11 +145,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="lockstep-chaos-") as name:
         folder = Path(name)
         timed, whole, run = (RunFolder(folder / part) for part in ("timed", "whole", "killed"))
-        write_inputs(options.program, folder, options.kills * STEPS_PER_KILL + TIMED_STEPS, options.tensor)
+        decay_steps = options.kills * STEPS_PER_KILL + TIMED_STEPS
+        write_inputs(options.program, folder, decay_steps, options.tensor, not options.same_layout)
         try:
             startup_s = finish(options, timed, TIMED_STEPS)
-            step_s = statistics.fmean(line["step_s"] for line in timed.steps())
-            moments = harass(options, run, plan_kills(options, startup_s, step_s))
+            step_s = statistics.fmean(json.loads(line)["step_s"] for line in timed.steps())
+            kills = plan_kills(options, startup_s, step_s)
+            moments = harass(options, run, kills)
             steps = len(run.steps()) + STEPS_PER_KILL
             finish(options, run, steps)
             finish(options, whole, steps)
@@ -145,6 +162,8 @@ def main() -> None:
     print(
         f"{options.kills} kills: " + ", ".join(f"{count} {moment}" for moment, count in moments.most_common())
     )
+    starts = sorted(Counter(kill.layout.ranks for kill in kills).items())
+    print("Starts by ranks: " + ", ".join(f"{count} on {ranks}" for ranks, count in starts))
     print(f"Weights, {steps} losses and {evaluations} evaluations have the uninterrupted run's bits.")
 
 
