@@ -120,7 +120,8 @@ class Job:
     def run_until(self, condition: Callable[[], Found | None]) -> Found:
         deadline = time.monotonic() + PATIENCE_S
         while not (found := condition()):
-            if self.mpirun.poll() is not None:
+            # It may have ended since the condition was looked at, and that may be the condition.
+            if self.mpirun.poll() is not None and not condition():
                 raise self.failure(f"ended by itself, with code {self.mpirun.returncode}")
             if time.monotonic() > deadline:
                 raise self.failure("hangs")
