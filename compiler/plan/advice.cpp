@@ -17,7 +17,7 @@ bool can_fit(Layout layout, const Experiment& experiment, Sketcher& sketcher) {
   layout.parallel.sequence = layout.parallel.tensor > 1;
   layout.parallel.interleave = 1;
   layout.recompute = Recompute::full;
-  layout.micro_batch = least_micro_batch(experiment, layout);
+  if (!layout.is_bitwise) layout.micro_batch = least_micro_batch(experiment, layout);
   // With few replicas and one large bucket, what ZeRO 3 has in transit can outweigh what it saves.
   return std::ranges::any_of(std::array{3, 1}, [&](int zero) {
     layout.parallel.zero = zero;
@@ -66,7 +66,7 @@ std::vector<Layout> with_savings(std::vector<Layout> layouts, const Experiment& 
   branch([](Layout& layout) { return std::exchange(layout.parallel.interleave, 1) > 1; });
   branch([&](Layout& layout) {
     const int64_t least = least_micro_batch(experiment, layout);
-    return layout.micro_batch > least && std::exchange(layout.micro_batch, least);
+    return !layout.is_bitwise && layout.micro_batch > least && std::exchange(layout.micro_batch, least);
   });
   branch([](Layout& layout) {
     const Recompute more = layout.recompute == Recompute::none ? Recompute::selective : Recompute::full;
@@ -106,7 +106,10 @@ std::optional<int> ranks_that_fit(const Experiment& experiment, const Layout& gi
   constexpr int kMostTimes = 64;
   constexpr int kUsualNode = 8;
   if (cluster.ranks_per_node == given.ranks) cluster.ranks_per_node = std::max(given.ranks, kUsualNode);
-  Layout more{.ranks = given.ranks, .parallel = {.bucket_bytes = given.parallel.bucket_bytes}};
+  Layout more{.ranks = given.ranks,
+              .parallel = {.bucket_bytes = given.parallel.bucket_bytes},
+              .micro_batch = given.micro_batch,
+              .is_bitwise = given.is_bitwise};
   while ((more.ranks *= 2) <= kMostTimes * given.ranks) {
     Sketcher sketcher(experiment, cluster);
     for (const Layout& mesh : meshes_for(more, cluster.ranks_per_node, experiment)) {
@@ -145,7 +148,8 @@ std::string advice_for(const Experiment& experiment, const Layout& given, const 
   return fmt::format(
       "No layout of {} rank{} fits{}. Use more memory or more ranks, or a smaller model or {}.{}",
       given.ranks, given.ranks == 1 ? "" : "s", ranks ? fmt::format(", but one of {} does", *ranks) : "",
-      experiment.needs_one_pass()           ? "batch, or train.allow_accumulation=true"
+      given.is_bitwise                      ? "train.micro_batch_size"
+      : experiment.needs_one_pass()         ? "batch, or train.allow_accumulation=true"
       : are_arrays(experiment.needs.inputs) ? "smaller samples"
                                             : "data.seq_len",
       besides);

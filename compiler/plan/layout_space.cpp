@@ -29,7 +29,8 @@ std::vector<Layout> meshes_for(const Layout& given, int ranks_per_node, const Ex
   // Shorter rows are better shared out whole, among more replicas.
   constexpr int64_t kLeastTokensOfARank = 8192;
   const int64_t length = experiment.train_format ? tokens_in(*experiment.train_format) : 0;
-  const int64_t most_context = std::max<int64_t>(given.parallel.context, length / kLeastTokensOfARank);
+  const int64_t most_context =
+      given.is_bitwise ? 1 : std::max<int64_t>(given.parallel.context, length / kLeastTokensOfARank);
   std::vector<Layout> layouts;
   for (const int tensor : divisors_of(given.ranks, ranks_per_node)) {
     if (!tensor_groups_fit(tensor, given.ranks, ranks_per_node)) continue;
@@ -42,7 +43,7 @@ std::vector<Layout> meshes_for(const Layout& given, int ranks_per_node, const Ex
         parallel.context = context;
         parallel.sequence &= tensor > 1;
         if (stages == 1) parallel.interleave = 1;
-        add_with_expert_groups(layout, experiment.model.experts(), layouts);
+        add_with_expert_groups(layout, given.is_bitwise ? 0 : experiment.model.experts(), layouts);
       }
     }
   }

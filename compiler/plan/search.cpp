@@ -41,7 +41,7 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, S
 
   layout.parallel.sequence = layout.parallel.tensor > 1;
   layout.parallel.interleave = 1;
-  layout.micro_batch.reset();
+  if (!layout.is_bitwise) layout.micro_batch.reset();
   const int least_zero = layout.peers() > 1 ? 1 : 0;
   int most_zero = 3 * least_zero;
   for (const Recompute recompute : kRecomputes) {
@@ -67,7 +67,8 @@ std::optional<JobPlan> fastest_on(Layout layout, const Experiment& experiment, S
       is_faster = change(tried) && consider(tried) && best->estimate.step_seconds < seconds;
     }
   };
-  while_faster([](Layout& tried) { return (tried.micro_batch = *tried.micro_batch / 2) > 0; });
+  while_faster(
+      [](Layout& tried) { return !tried.is_bitwise && (tried.micro_batch = *tried.micro_batch / 2) > 0; });
   while_faster([](Layout& tried) { return (tried.parallel.interleave *= 2) <= kMostInterleave; });
   return best;
 }

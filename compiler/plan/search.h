@@ -6,7 +6,7 @@
 namespace lockstep {
 
 /// Layouts that fit, from the fastest by its estimate on: the best that was found for each
-/// mesh that had a chance. They offload no more than they must.
+/// mesh that had a chance. They offload no more than they must. A bitwise layout keeps its micro-batch size.
 std::vector<JobPlan> fastest_layouts(const Experiment& experiment, Layout given, const Cluster& cluster);
 
 /// Throws the `memory` error for a rank that needs more than it has, with the smallest change that would fit.

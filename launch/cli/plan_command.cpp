@@ -1,4 +1,5 @@
 #include <string>
+#include <utility>
 
 #include <lockstep/compiler/plan/hardware.h>
 #include <lockstep/compiler/plan/search.h>
@@ -52,12 +53,21 @@ void check_files(const Experiment& experiment) {
 // A search ignores the config's choices, which need not suit the ranks. If it finds nothing, this frugal
 // layout shows how much is lacking.
 Layout layout_for(const Config& config, const PlanOptions& options) {
-  if (options.searches)
+  if (options.searches) {
     return {.ranks = options.ranks,
             .parallel = {.zero = 3, .bucket_bytes = config.parallel.bucket_bytes},
-            .recompute = Recompute::full};
+            .recompute = Recompute::full,
+            .micro_batch = config.train.bitwise ? config.train.micro_batch_size : std::nullopt,
+            .is_bitwise = config.train.bitwise};
+  }
   check_tensor_groups_fit(config, options.ranks, options.ranks_per_node);
   return Layout::of(config, options.ranks);
+}
+
+std::optional<double> step_seconds_without_bitwise(const Experiment& experiment, Layout layout,
+                                                   const Cluster& cluster) {
+  if (!std::exchange(layout.is_bitwise, false)) return std::nullopt;
+  return JobPlan::verified(experiment, layout, cluster).estimate.step_seconds;
 }
 
 /// A job that does not fit is printed like any other, and then is a `memory` error.
@@ -74,8 +84,10 @@ void print_plan(const ConfigSource& source, const PlanOptions& options) {
   std::vector<JobPlan> ranking;
   if (options.searches) ranking = fastest_layouts(experiment, given, cluster);
   const JobPlan plan = JobPlan::verified(experiment, ranking.empty() ? given : ranking[0].layout, cluster);
-  print_line(
-      (options.as_json ? plan_as_json : plan_as_text)(plan, ranking, experiment, cluster, options.lists_ops));
+  const PlanAlternatives alternatives{ranking,
+                                      step_seconds_without_bitwise(experiment, plan.layout, cluster)};
+  print_line((options.as_json ? plan_as_json : plan_as_text)(plan, alternatives, experiment, cluster,
+                                                             options.lists_ops));
   if (!plan.fits) refuse_for_memory(experiment, given, cluster, plan.memory, cluster.hardware.memory_bytes);
 }
 

@@ -114,6 +114,12 @@ std::string describe_estimate(const JobPlan& plan, const Experiment& experiment,
   return text;
 }
 
+std::string describe_price_of_bitwise(const JobPlan& plan, std::optional<double> seconds_without) {
+  if (!seconds_without) return "";
+  return fmt::format("  train.bitwise costs {:+.1f}%: without it a step takes {:.3g} s\n",
+                     100 * (plan.estimate.step_seconds / *seconds_without - 1), *seconds_without);
+}
+
 std::string describe_ranking(std::span<const JobPlan> ranking, const Experiment& experiment) {
   if (ranking.empty()) return "";
   std::string text = "\nThe fastest layouts that fit, by that estimate\n";
@@ -127,19 +133,21 @@ std::string describe_ranking(std::span<const JobPlan> ranking, const Experiment&
 
 }  // namespace
 
-std::string plan_as_text(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
-                         const Cluster& cluster, bool by_op) {
+std::string plan_as_text(const JobPlan& plan, const PlanAlternatives& alternatives,
+                         const Experiment& experiment, const Cluster& cluster, bool by_op) {
   std::string text = describe_job(plan, experiment) + describe_memory(plan, cluster) +
                      describe_counts(plan.op_counts.total) + (by_op ? describe_ops(plan.op_counts) : "") +
                      describe_traffic(plan.estimate.sent) + describe_estimate(plan, experiment, cluster) +
-                     describe_ranking(ranking, experiment);
+                     describe_price_of_bitwise(plan, alternatives.step_seconds_without_bitwise) +
+                     describe_ranking(alternatives.ranking, experiment);
   text.pop_back();
   return text;
 }
 
-std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, const Experiment& experiment,
-                         const Cluster& cluster, bool by_op) {
+std::string plan_as_json(const JobPlan& plan, const PlanAlternatives& alternatives,
+                         const Experiment& experiment, const Cluster& cluster, bool by_op) {
   const Traffic& sent = plan.estimate.sent;
+  const std::span<const JobPlan> ranking = alternatives.ranking;
   nlohmann::ordered_json result{
       {"fits", plan.fits},
       {"peak_bytes", plan.memory.peak()},
@@ -165,6 +173,8 @@ std::string plan_as_json(const JobPlan& plan, std::span<const JobPlan> ranking, 
       {"precision", experiment.config.precision_name()},
       {"slow_routes", nlohmann::ordered_json::array()},
       {"overrides", (ranking.empty() ? plan : ranking[0]).layout.overrides(experiment.config.parallel)}};
+  if (alternatives.step_seconds_without_bitwise)
+    result["estimate"]["step_s_without_bitwise"] = *alternatives.step_seconds_without_bitwise;
   for (const auto& [name, bytes] : plan.memory.parts()) result["memory_bytes"][std::string(name)] = bytes;
   for (size_t kind = 0; kind < sent.size(); ++kind)
     result["sent_bytes"][Traffic::kNames[kind]] = std::llround(sent[kind]);

@@ -348,3 +348,27 @@ def test_long_evaluation_samples_get_smaller_passes(experiment):
     job.write_samples(np.zeros((2, 2049), np.uint8), file="eval.h5")
     job.invocation()
     assert plan_json(job, "device=cuda", "train.batch_size=800", "--ranks", "1")["micro_batch_size"] == 800
+
+
+def test_the_price_of_bitwise_is_against_the_same_layout_without_it(job):
+    layout = ("train.micro_batch_size=1", "parallel.zero=1", "--ranks=2")
+    without = plan_json(job, *layout)["estimate"]
+    bitwise = plan_json(job, "train.bitwise=true", *layout)["estimate"]
+    assert "step_s_without_bitwise" not in without
+    assert bitwise["step_s_without_bitwise"] == without["step_s"] != bitwise["step_s"]
+    price = 100 * (bitwise["step_s"] / without["step_s"] - 1)
+    assert f"train.bitwise costs {price:+.1f}%" in plan(job, "train.bitwise=true", *layout).stdout
+
+
+def test_a_bitwise_search_keeps_the_micro_batch_and_shares_no_experts(job):
+    job.config["model"] = {"model_type": "mixtral", "num_hidden_layers": 1, "num_local_experts": 4}
+    job.config["data"] = {"train": "absent.h5", "seq_len": 32}
+    job.invocation()
+    search = ("device=cuda", "train.micro_batch_size=1", "--no-data", "--ranks=2", "--ranks-per-node=1", "--auto")
+    free = plan_json(job, *search)["overrides"]
+    assert "train.micro_batch_size=1" not in free
+    assert "parallel.expert=2" in free
+    bitwise = plan_json(job, "train.bitwise=true", *search)
+    assert bitwise["fits"]
+    assert "train.micro_batch_size=1" in bitwise["overrides"]
+    assert not any("expert" in override for override in bitwise["overrides"])
