@@ -2,6 +2,7 @@
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/launch/cli/commands.h>
 #include <lockstep/launch/rank/job.h>
+#include <lockstep/launch/rank/probe.h>
 #include <lockstep/launch/supervise/sbatch.h>
 #include <lockstep/launch/supervise/supervisor.h>
 #include <lockstep/tools/predict/predictions.h>
@@ -34,6 +35,19 @@ ConfigSource config_of_run(ConfigSource source) {
                           {"output=" + to_yaml(output), "parallel=null", "train.micro_batch_size=null"});
   source.file = run.config();
   return source;
+}
+
+CLI::Option* add_min_ranks(CLI::App& command, std::optional<int>& least) {
+  return command.add_option("--min-ranks", least, "Go on without hosts that fail, down to this many ranks")
+      ->check(count_from(1));
+}
+
+// `launch` runs it on its hosts, and --help does not list it.
+void add_probe_command(CLI::App& app) {
+  const auto device = std::make_shared<DeviceChoice>(DeviceChoice::automatic);
+  CLI::App& command = *app.add_subcommand("probe", "Say whether this host can run ranks")->group("");
+  add_device(command, *device);
+  command.callback([device] { answer_probe(*device); });
 }
 
 }  // namespace
@@ -101,6 +115,11 @@ void add_launch_command(CLI::App& app, std::vector<std::string> mpirun_options, 
   launch->add_option("--max-restarts", options->max_restarts, "Restarts after recoverable errors")
       ->capture_default_str()
       ->check(count_from(0));
+  CLI::Option* min_ranks = add_min_ranks(*launch, options->min_ranks);
+  // For the script of `sbatch`.
+  launch->add_option("--srun-nodes", options->srun_nodes)->delimiter(',')->needs(min_ranks)->group("");
+  launch->add_option("--program", options->program)->group("");
+  add_probe_command(app);
   launch->callback([source, options, &exit_code] { exit_code = supervise(*source, *options); });
 }
 
@@ -126,6 +145,7 @@ void add_sbatch_command(CLI::App& app) {
   sbatch->add_option("--max-restarts", options->max_restarts, "Restarts in a row with no new checkpoint")
       ->capture_default_str()
       ->check(count_from(0));
+  add_min_ranks(*sbatch, options->min_ranks);
   sbatch->callback([source, options] { print_line(batch_script(*source, *options)); });
 }
 

@@ -84,6 +84,7 @@ bool Attempt::ranks_chose_code() const {
 }
 
 std::optional<int> Attempt::fatal_signal() const {
+  if (killed_rank && killed_rank->signal) return killed_rank->signal;
   return code > 128 && code - 128 < NSIG ? std::optional(code - 128) : std::nullopt;
 }
 

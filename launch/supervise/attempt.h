@@ -32,7 +32,7 @@ class StopRequests {
   bool urgent_ = false;
 };
 
-/// How one run of mpirun ended.
+/// How one run of mpirun or srun ended.
 struct Attempt {
   /// Whether the code is one of ours, so that the ranks have said all there is to say.
   bool ranks_chose_code() const;

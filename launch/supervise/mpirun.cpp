@@ -59,12 +59,14 @@ struct Pipe {
   std::array<int, 2> ends{};  // to read, to write
 };
 
-[[noreturn]] void become_mpirun(char* const* argv, pid_t parent, int stderr_pipe, int errno_pipe) {
+[[noreturn]] void become_mpirun(char* const* argv, pid_t parent, int stderr_pipe, int errno_pipe,
+                                Mpirun::Output output) {
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (getppid() != parent) _exit(1);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(stderr_pipe, STDERR_FILENO);
+  if (output == Mpirun::Output::kept) dup2(stderr_pipe, STDOUT_FILENO);
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -97,7 +99,7 @@ std::vector<std::string> mpirun_command(int ranks, const std::vector<std::string
   return words;
 }
 
-Mpirun::Mpirun(const std::vector<std::string>& command) {
+Mpirun::Mpirun(const std::vector<std::string>& command, Output output) : output_(output) {
   std::vector<char*> argv(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) argv[i] = const_cast<char*>(command[i].c_str());
   std::signal(SIGCHLD, SIG_DFL);     // if our own parent ignores it, no exit code would be kept for us
@@ -107,15 +109,15 @@ Mpirun::Mpirun(const std::vector<std::string>& command) {
   const Pipe failure;
   const pid_t parent = getpid();
   pid_ = fork();
-  if (pid_ == 0) become_mpirun(argv.data(), parent, messages.ends[1], failure.ends[1]);
+  if (pid_ == 0) become_mpirun(argv.data(), parent, messages.ends[1], failure.ends[1], output);
   int problem = errno;
   close(messages.ends[1]);
   close(failure.ends[1]);
   const bool failed = pid_ < 0 || read(failure.ends[0], &problem, sizeof(problem)) > 0;
   close(failure.ends[0]);
   if (failed) {
-    fail(Category::config, "cannot run mpirun: {}\nOpen MPI's mpirun must be on PATH.",
-         std::strerror(problem));
+    fail(Category::config, "cannot run {0}: {1}\n{2}'s {0} must be on PATH.", command[0],
+         std::strerror(problem), command[0] == "srun" ? "SLURM" : "Open MPI");
   }
   stderr_ = messages.ends[0];
 }
@@ -156,7 +158,12 @@ bool Mpirun::relay(std::chrono::milliseconds moment) {
     std::this_thread::sleep_for(moment);  // a closed pipe is always ready
     return false;
   }
-  log_.add({text.data(), static_cast<size_t>(length)});
+  const std::string_view said(text.data(), static_cast<size_t>(length));
+  if (output_ == Output::kept) {
+    kept_output_ += said;
+  } else {
+    log_.add(said);
+  }
   return true;
 }
 

@@ -15,11 +15,13 @@ namespace lockstep {
 std::vector<std::string> mpirun_command(int ranks, const std::vector<std::string>& options,
                                         const std::vector<std::string>& command);
 
-/// A running mpirun. It has a session of its own, so a terminal neither signals it nor suspends it for
-/// writing, and it takes its ranks down if this process dies.
+/// A running mpirun, or srun. It has a session of its own, so a terminal neither signals it nor suspends it
+/// for writing, and it takes its ranks down if this process dies.
 class Mpirun {
  public:
-  explicit Mpirun(const std::vector<std::string>& command);
+  enum class Output { shown, kept };
+
+  explicit Mpirun(const std::vector<std::string>& command, Output output = Output::shown);
   Mpirun(const Mpirun&) = delete;
   Mpirun& operator=(const Mpirun&) = delete;
   ~Mpirun();
@@ -36,10 +38,15 @@ class Mpirun {
 
   const MpirunLog& log() const { return log_; }
 
+  /// Both of its streams, under `Output::kept`.
+  const std::string& kept_output() const { return kept_output_; }
+
  private:
   bool relay(std::chrono::milliseconds moment);
   void kill_orphans() const;
 
+  Output output_;
+  std::string kept_output_;
   pid_t pid_ = 0;
   int stderr_ = -1;
   MpirunLog log_;

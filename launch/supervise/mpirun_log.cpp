@@ -1,4 +1,6 @@
+#include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <sstream>
 #include <utility>
 
@@ -25,6 +27,20 @@ std::optional<MpirunLog::KilledRank> find_killed_rank(const std::string& line) {
     if (word == "node") words >> killed.host;
   }
   return killed;
+}
+
+// "srun: error: gpu07: task 1: Killed", or "tasks 8-15". SIGTERM is how srun ends the others.
+std::optional<MpirunLog::KilledRank> find_killed_task(const std::string& line) {
+  if (!line.starts_with("srun: error: ") || !has(line, ": task")) return std::nullopt;
+  MpirunLog::KilledRank killed{};
+  std::istringstream words(line);
+  std::string skipped;
+  if (!(words >> skipped >> skipped >> killed.host >> skipped >> killed.rank)) return std::nullopt;
+  killed.host.pop_back();
+  for (int signal = 1; signal <= SIGSYS; ++signal) {
+    if (signal != SIGTERM && has(line, std::string(": ") + strsignal(signal))) killed.signal = signal;
+  }
+  return killed.signal ? std::optional(killed) : std::nullopt;
 }
 
 }  // namespace
@@ -57,6 +73,7 @@ void MpirunLog::add_line(const std::string& line) {
     if (in_needless_banner_) return;
     show(rule);
   }
+  if (!killed_rank_) killed_rank_ = find_killed_task(line);
   if (line.starts_with("error[distributed]")) ranks_lost_contact_ = true;
   if (is_rule) {
     held_rule_ = line;

@@ -13,6 +13,7 @@ class MpirunLog {
   struct KilledRank {
     int rank;
     std::string host;
+    std::optional<int> signal;  ///< From srun, whose exit code may be that of another rank.
   };
 
   void add(std::string_view text);

@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 // A rank's threads: the step loop, the data loader, NCCL's proxy and the checkpoint writer.
 constexpr int kCpusPerGpu = 4;
 
-// It follows the lines that set `train`, `run` and `max_restarts`.
-constexpr std::string_view kRunAndRequeue = R"script(
+// These parts follow the lines that set `train`, `run` and `max_restarts`.
+constexpr std::string_view kBeforeTheRanks = R"script(
 status_version() { stat --format='%i %y' -- "$run/status.json" 2> /dev/null; }
 earlier_status=$(status_version)
 status_says() { [[ $(status_version) != "$earlier_status" ]] && grep -qF "$1" -- "$run/status.json"; }
@@ -26,9 +26,22 @@ earlier_checkpoint=$(newest_checkpoint)
 # SLURM signals this shell as the time limit nears, and srun passes that on. A signal interrupts `wait`.
 trap 'stopping=yes; echo "note: stopping with a checkpoint" >&2' USR1
 trap : TERM
-srun --mpi=pmix --kill-on-bad-exit=1 --cpu-bind=none ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
+)script";
+
+constexpr std::string_view kStartSrun =
+    R"script(srun --mpi=pmix --kill-on-bad-exit=1 --cpu-bind=none ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
   "${train[@]}" &
-srun=$!
+)script";
+
+// This has `launch` and `container` in place of `train`. SLURM's count of tasks on a node would contradict a
+// step that has fewer.
+constexpr std::string_view kStartLaunch =
+    R"script(nodes=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | paste -sd,)
+env --unset=SLURM_NTASKS_PER_NODE "${launch[@]}" -n $((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE)) --srun-nodes="$nodes" \
+  -- ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "${container[@]}" &
+)script";
+
+constexpr std::string_view kWaitAndRequeue = R"script(srun=$!
 while kill -0 $srun 2> /dev/null; do
   [[ ${stopping-} ]] && kill -USR1 $srun
   wait $srun
@@ -109,11 +122,9 @@ std::string as_array(const std::vector<std::string>& words) {
   return "(" + text + ")";
 }
 
-/// What follows srun's own options.
-std::vector<std::string> step_command(const ConfigSource& source, const SbatchOptions& options) {
-  std::vector<std::string> words = train_command(source);
-  if (options.container.empty()) return words;
-  words[0] = "lockstep";
+/// What comes between srun's own options and the program.
+std::vector<std::string> container_words(const SbatchOptions& options) {
+  if (options.container.empty()) return {};
   const std::string here = std::filesystem::current_path();
   if (here.find_first_of(",:") != std::string::npos)
     fail(Category::config, "a container cannot mount {}, whose name has a comma or a colon", here);
@@ -124,8 +135,23 @@ std::vector<std::string> step_command(const ConfigSource& source, const SbatchOp
     start = {"apptainer", "exec", "--bind", here, "--pwd", here, options.container};
     if (options.gpus_per_node > 0) start.insert(start.begin() + 2, "--nv");
   }
-  words.insert(words.begin(), start.begin(), start.end());
-  return words;
+  return start;
+}
+
+/// The lines that set the arrays which start the ranks.
+std::string command_arrays(const ConfigSource& source, const SbatchOptions& options) {
+  std::vector<std::string> words = train_command(source);
+  const std::vector<std::string> container = container_words(options);
+  if (!options.min_ranks) {
+    if (!container.empty()) words[0] = "lockstep";
+    words.insert(words.begin(), container.begin(), container.end());
+    return fmt::format("train={}\n", as_array(words));
+  }
+  words[1] = "launch";
+  words.push_back(fmt::format("--min-ranks={}", *options.min_ranks));
+  words.push_back(fmt::format("--max-restarts={}", options.max_restarts));
+  if (!container.empty()) words.emplace_back("--program=lockstep");
+  return fmt::format("launch={}\ncontainer={}\n", as_array(words), as_array(container));
 }
 
 std::string job_name(const std::filesystem::path& run) {
@@ -156,6 +182,7 @@ std::string directives(const SbatchOptions& options, const std::filesystem::path
   add("time=" + format_slurm_time(time));
   add(fmt::format("signal=B:USR1@{}", time_to_stop.count()));
   add("requeue");
+  if (options.min_ranks) add("no-kill");
   add("open-mode=append");
   return lines;
 }
@@ -167,6 +194,7 @@ std::string batch_script(const ConfigSource& source, const SbatchOptions& option
   if (config.device == DeviceChoice::cuda && options.gpus_per_node == 0) {
     config.settings.refuse("device", "--gpus-per-node is 0");
   }
+  check_min_ranks(options.min_ranks, options.nodes * std::max(options.gpus_per_node, 1));
   parse_slurm_time(options.time);  // before the plan, which can take seconds
   std::string script = "#!/bin/bash\n" + directives(options, config.output, plan_job(config, options));
   script += fmt::format("\ncd {} || exit {}\n", shell_quote(std::filesystem::current_path().string()),
@@ -176,9 +204,11 @@ std::string batch_script(const ConfigSource& source, const SbatchOptions& option
         fmt::format("source {} || exit {}\n", shell_quote(std::filesystem::absolute(options.setup).string()),
                     static_cast<int>(Category::config));
   }
-  script += fmt::format("train={}\nrun={}\nmax_restarts={}\n", as_array(step_command(source, options)),
+  script += fmt::format("{}run={}\nmax_restarts={}\n", command_arrays(source, options),
                         shell_quote(config.output.string()), options.max_restarts);
-  return script.append(kRunAndRequeue);
+  return script.append(kBeforeTheRanks)
+      .append(options.min_ranks ? kStartLaunch : kStartSrun)
+      .append(kWaitAndRequeue);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <lockstep/launch/rank/job.h>
@@ -16,7 +17,8 @@ struct SbatchOptions {
   std::string device_memory;
   std::string setup;
   std::string container;
-  int max_restarts = 3;  ///< Requeues in a row that bring no new checkpoint.
+  int max_restarts = 3;          ///< Requeues in a row that bring no new checkpoint.
+  std::optional<int> min_ranks;  ///< With it, the job goes on inside its allocation without nodes that fail.
 };
 
 /// Checks the config and returns a SLURM batch script that trains it to the end, over as many allocations as

@@ -9,6 +9,7 @@
 #include <lockstep/core/base/log.h>
 #include <lockstep/core/settings/yaml.h>
 #include <lockstep/launch/supervise/attempt.h>
+#include <lockstep/launch/supervise/host_pool.h>
 #include <lockstep/launch/supervise/mpirun.h>
 #include <lockstep/launch/supervise/supervisor.h>
 #include <lockstep/train/checkpoint/store.h>
@@ -27,12 +28,26 @@ constexpr int kInterruptedExitCode = 128 + SIGINT;
 class Supervisor {
  public:
   Supervisor(const ConfigSource& source, const LaunchOptions& options)
-      : source_(source), options_(options), config_(preview_config(source)) {}
+      : source_(source),
+        options_(options),
+        config_(preview_config(source)),
+        launcher_{!options.srun_nodes.empty(), options.mpirun_options} {
+    check_min_ranks(options.min_ranks, options.ranks);
+    if (!options.min_ranks) return;
+    std::vector<Host> hosts =
+        launcher_.is_srun ? share_among_nodes() : take_hosts(launcher_.options, options.ranks);
+    if (hosts.empty()) {
+      warn("--min-ranks has no hosts to choose from. List them after --, with --hostfile or --host");
+    } else {
+      pool_.emplace(std::move(hosts), Layout::of(config_, options.ranks), *options.min_ranks);
+    }
+  }
 
   int run() {
     while (true) {
       requests_.collect();
       if (requests_.any()) return record_stop(StopReason::signal);
+      const int64_t saved_before = pool_ ? newest_checkpoint() : 0;
       const Attempt attempt = run_attempt(command(), config_.output, requests_);
       if (attempt.code == 0 || attempt.code == kStoppedExitCode) return attempt.code;
       if (requests_.urgent()) {
@@ -42,6 +57,14 @@ class Supervisor {
       if (stopped_while_starting(attempt)) return record_stop(StopReason::signal);
 
       const std::optional<Error> loss = unannounced_error(attempt);
+      if (pool_ && !requests_.any()) {
+        if (newest_checkpoint() > saved_before) restarts_ = 0;
+        try {
+          if (go_on_without_unfit_hosts(attempt, loss)) continue;
+        } catch (const Error& error) {
+          return record_failure(error);
+        }
+      }
       const bool recoverable = loss ? loss->recoverable : is_recoverable(attempt);
       if (!recoverable || restarts_ == options_.max_restarts || requests_.any()) {
         return loss ? record_failure(*loss) : attempt.code;
@@ -52,14 +75,64 @@ class Supervisor {
   }
 
  private:
+  std::vector<Host> share_among_nodes() const {
+    std::vector<Host> hosts;
+    const int each = narrow<int>(ceil_div(options_.ranks, std::ssize(options_.srun_nodes)));
+    hosts.reserve(options_.srun_nodes.size());
+    for (const std::string& node : options_.srun_nodes) hosts.push_back({node, each});
+    return hosts;
+  }
+
+  std::string program() const {
+    return options_.program.empty() ? train_command(source_)[0] : options_.program;
+  }
+
   std::vector<std::string> command() const {
     ConfigSource source = source_;
+    if (pool_) std::ranges::copy(pool_->overrides(), std::back_inserter(source.overrides));
     if (micro_batch_) source.overrides.push_back(fmt::format("train.micro_batch_size={}", *micro_batch_));
-    if (restarts_ > 0 && config_.train.time_limit) {
+    if (has_restarted_ && config_.train.time_limit) {
       source.overrides.push_back(
           fmt::format("train.time_limit={:.3f}s", std::max(time_left().count(), 1e-3)));
     }
-    return mpirun_command(options_.ranks, options_.mpirun_options, train_command(source));
+    std::vector<std::string> train = train_command(source);
+    train[0] = program();
+    return pool_ ? launcher_.command(pool_->placement(), train)
+                 : mpirun_command(options_.ranks, launcher_.options, train);
+  }
+
+  int64_t newest_checkpoint() const {
+    const std::vector<int64_t> saved = CheckpointStore(config_.output).steps();
+    return saved.empty() ? 0 : saved.front();
+  }
+
+  static std::optional<HostPool::Blame> blame_for(const std::optional<Error>& error) {
+    if (!error || !error->rank) return std::nullopt;
+    // A device error before any training is more likely the job's than one host's, and the probes will tell.
+    if (error->category == Category::device && error->recoverable) return {{*error->rank, true}};
+    // Other distributed errors have the rank that noticed, which need not be the one at fault.
+    if (error->category == Category::distributed &&
+        error->message.starts_with(fmt::format("rank {} on ", *error->rank)))
+      return {{*error->rank, false}};
+    return std::nullopt;
+  }
+
+  // Such a restart needs no pause, and the hosts limit how many there can be.
+  bool go_on_without_unfit_hosts(const Attempt& attempt, const std::optional<Error>& loss) {
+    const auto category = loss ? loss->category : static_cast<Category>(attempt.code);
+    if (category != Category::distributed && category != Category::device) return false;
+    const std::vector<ProbeResult> probes =
+        probe_hosts(pool_->hosts(), launcher_, program(), config_, requests_);
+    if (requests_.any()) return true;  // it is the stop that goes on
+    // If no host works from the start, the job's own error says best what is wrong.
+    const auto has_answered = [](const ProbeResult& probe) { return probe.answer.has_value(); };
+    if (!has_restarted_ && !loss && std::ranges::none_of(probes, has_answered)) return false;
+    if (!pool_->leave_out_unfit(blame_for(loss || !attempt.status ? loss : attempt.status->error), probes,
+                                config_))
+      return false;
+    has_restarted_ = true;
+    micro_batch_.reset();  // it was found for another layout
+    return true;
   }
 
   Seconds time_left() const {
@@ -71,7 +144,9 @@ class Supervisor {
     return requests_.any() && !attempt.ranks_chose_code() && !attempt.status;
   }
 
-  static bool is_recoverable(const Attempt& attempt) {
+  bool is_recoverable(const Attempt& attempt) const {
+    // Smaller passes would change the bits.
+    if (config_.train.bitwise && attempt.code == static_cast<int>(Category::memory)) return false;
     if (attempt.status) return attempt.status->error->recoverable;
     return attempt.code == static_cast<int>(Category::distributed);
   }
@@ -81,16 +156,18 @@ class Supervisor {
     if (attempt.ranks_chose_code()) return std::nullopt;
     const std::optional<int> signal = attempt.fatal_signal();
     if (attempt.killed_rank && signal) {
-      const auto& [rank, host] = *attempt.killed_rank;
+      const int rank = attempt.killed_rank->rank;
+      const std::string& host = attempt.killed_rank->host;
       Error error(Category::distributed, fmt::format("rank {} on {} was killed by signal {} ({})", rank, host,
                                                      *signal, strsignal(*signal)));
       if (signal == SIGKILL) error.message += "\nLinux does that when a host runs out of memory.";
       error.rank = rank;
       return error;
     }
-    Error error(Category::distributed, fmt::format("mpirun ended with exit code {}", attempt.code));
+    Error error(Category::distributed,
+                fmt::format("{} ended with exit code {}", launcher_.name(), attempt.code));
     // A command that has never got a job going is wrong, not unlucky.
-    error.recoverable = attempt.status || restarts_ > 0 || signal == SIGKILL;
+    error.recoverable = attempt.status || has_restarted_ || signal == SIGKILL;
     if (!error.recoverable) error.message += " before training began";
     return error;
   }
@@ -100,6 +177,7 @@ class Supervisor {
     const Seconds pause = std::min(kFirstPause * std::exp2(restarts_), kLongestPause);
     if (pause >= time_left()) return false;
     ++restarts_;
+    has_restarted_ = true;
     std::string plan =
         fmt::format("restart {} of {} in {} s", restarts_, options_.max_restarts, pause.count());
     if (attempt.code == static_cast<int>(Category::memory) && attempt.status->micro_batch_size) {
@@ -112,8 +190,7 @@ class Supervisor {
   }
 
   int record_stop(StopReason reason) const {
-    const std::vector<int64_t> saved = CheckpointStore(config_.output).steps();
-    record({.state = RunStatus::State::stopped, .step = saved.empty() ? 0 : saved.front(), .reason = reason});
+    record({.state = RunStatus::State::stopped, .step = newest_checkpoint(), .reason = reason});
     return kStoppedExitCode;
   }
 
@@ -140,7 +217,10 @@ class Supervisor {
   const ConfigSource& source_;
   const LaunchOptions& options_;
   const Config config_;
-  int restarts_ = 0;
+  Launcher launcher_;
+  std::optional<HostPool> pool_;  // under --min-ranks
+  int restarts_ = 0;              // that count towards the limit
+  bool has_restarted_ = false;
   std::optional<int64_t> micro_batch_;
 };
 
@@ -160,6 +240,11 @@ Config preview_config(const ConfigSource& source) {
   Config config = read_config(load_yaml(source.file, source.overrides));
   check_run_folder(config);
   return config;
+}
+
+void check_min_ranks(std::optional<int> least, int ranks) {
+  if (least > ranks)
+    fail(Category::config, "--min-ranks is {}, which is more than the job's {}", *least, ranks);
 }
 
 int supervise(const ConfigSource& source, const LaunchOptions& options) {

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -103,6 +104,14 @@ class TwoHosts:
     def cut(self):
         self.ip("right", "link set wire down")
 
+    def switch_off_right(self, job):
+        """The job's processes there end, and nothing tells the other host."""
+        self.cut()
+        there = subprocess.check_output(["ip", "netns", "pids", self.prefix + "right"], text=True).split()
+        for pid in set(map(int, there)) & set(job.pids()):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
 
 # cred_expire is also how long a requeued job waits: 120 seconds by default.
 SLURM_CONF = """
@@ -192,6 +201,15 @@ class Slurm:
 
     def field(self, job, name):
         return self.run("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}:200")
+
+    @contextlib.contextmanager
+    def without(self, node):
+        """SLURM does the same to a node that has stopped answering, after SlurmdTimeout."""
+        self.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
+        try:
+            yield
+        finally:
+            self.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
     def cancel_all(self):
         self.run("scancel", "--quiet", "--partition=main")

@@ -15,6 +15,7 @@ from harness import BIN, DROPOUT, ONE_HOST, TIME_LIMIT_S, Layout, Run, assert_sa
 
 TWO_RANKS = Layout(data=2)
 ENDLESS = "train.steps=10000000"
+BITWISE = ("train.bitwise=true", "train.micro_batch_size=1")
 FOR_EVER_MS = 1_000_000_000
 
 # For a job that is made to hang. It is long enough that a busy machine alone does not look like a hang.

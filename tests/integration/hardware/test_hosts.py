@@ -8,7 +8,7 @@ import pytest
 
 from clusters import MarkedJob, TwoHosts, environment_of
 from harness import TIME_LIMIT_S, TWO_BY_TWO, assert_close, assert_same_bits, command_line, needs_emulator
-from interruptions import ENDLESS, QUICK_END, TIMEOUT, wait_for
+from interruptions import BITWISE, ENDLESS, QUICK_END, TIMEOUT, file_fault, wait_for
 
 
 @pytest.fixture
@@ -80,6 +80,26 @@ def test_cutting_the_link_ends_every_rank(job, hosts, launcher):
     assert "on right" in stderr
     assert "(faults.timeout)" in stderr, "the watchdog ended it, and not the network's own timeouts"
     assert json.loads((launched.output / "status.json").read_text())["error"]["category"] == "distributed"
+
+
+def test_a_job_that_loses_a_host_for_good_ends_on_the_other_with_the_same_bits(job, hosts):
+    overrides = (*BITWISE, "train.steps=8", "checkpoint.every=2")
+    lost = job.folder / "lost"
+    fault = file_fault("^rename .*/checkpoints/step-4$", until=lost)
+    line = command_line(
+        "launch", "-n", "4", "--min-ranks", "2", "experiment.yaml", "output=run", *overrides, TIMEOUT
+    )
+    line += ["parallel.zero=1", "--", "--hostfile", hosts.hostfile]
+    with MarkedJob(job, hosts.on_left(*line), env=hosts.env | fault) as launched:
+        wait_for((launched.output / "checkpoints/step-2").exists)
+        hosts.switch_off_right(launched)
+        lost.touch()
+        run = launched.end().succeeded()
+
+    assert "leaving out 192.0.2.2, which cannot run ranks" in run.stderr
+    assert "going on with 2 of 4 ranks, as 2 data" in run.stderr
+    assert "Resuming from" in run.stdout
+    assert_same_bits(run, job.train(*overrides))
 
 
 def train_on_gpus(job, setup):

@@ -11,7 +11,7 @@ import pytest
 
 from clusters import Slurm
 from harness import BIN, STOPPED, Run, assert_close, assert_same_bits, command_line, needs_emulator
-from interruptions import ENDLESS, TWO_RANKS, file_fault, wait_for
+from interruptions import BITWISE, ENDLESS, TWO_RANKS, file_fault, wait_for
 
 AWKWARD = "a b'c\"d $HOME `id` %j \\ #e"
 
@@ -106,6 +106,23 @@ def test_a_cancelled_job_stays_cancelled(slurm, job):
     assert run.checkpoints() == [run.status()["step"]]
 
 
+def test_a_job_that_loses_a_node_for_good_ends_on_the_other_with_the_same_bits(slurm, job):
+    overrides = (*BITWISE, "train.steps=8", "checkpoint.every=2")
+    lost = job.folder / "lost"
+    fault = file_fault("^rename .*/checkpoints/step-4$", until=lost)
+    batch = BatchJob(slurm, job, *overrides, "device=cpu", "--min-ranks=2", gpus=2, env=fault)
+    wait_for((batch.output / "checkpoints/step-2").exists)
+    with slurm.without("node2"):
+        lost.touch()
+        run = batch.end().succeeded()
+
+    assert batch["RestartCnt"] == "0", "it never went back to the queue"
+    assert "leaving out node2, which cannot run ranks" in run.stdout
+    assert re.findall(r"Ranks: (\d) data", run.stdout) == ["4", "2"]
+    assert "Resuming from" in run.stdout
+    assert_same_bits(run, job.train(*overrides))
+
+
 def directives(run):
     return dict(re.findall(r"^#SBATCH --([\w-]+)=?(.*)", run.succeeded().stdout, re.MULTILINE))
 
@@ -140,6 +157,7 @@ def test_a_bad_time_is_refused(job, time):
         ("model.n_layers=3", "n_layer"),
         ("parallel.tensor=4", "parallel.tensor"),
         ("device=cuda", "--gpus-per-node"),
+        ("--min-ranks=3", "--min-ranks"),
         ("--partition=main\nid", "line break"),
         ("--account=physics\nid", "line break"),
     ],
@@ -180,10 +198,12 @@ class Rehearsal:
         (self.folder / "run").mkdir()
 
     def run(self, srun, state="RUNNING"):
-        for name, body in {"srun": srun, "squeue": f"echo {state}", "scontrol": 'echo "$@"'}.items():
+        scontrol = '[ "$1" = show ] && printf "%s\\n" n1 n2 || echo "$@"'
+        for name, body in {"srun": srun, "squeue": f"echo {state}", "scontrol": scontrol}.items():
             (self.folder / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
             (self.folder / "bin" / name).chmod(0o755)
         env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
+        env |= {"SLURM_JOB_NODELIST": "n[1-2]", "SLURM_JOB_NUM_NODES": "2", "SLURM_NTASKS_PER_NODE": "1"}
         return subprocess.run(["bash", "-c", self.script], cwd="/", env=env, capture_output=True)
 
     def requeues(self, code, status=None, checkpoint=None, state="RUNNING"):
@@ -194,10 +214,11 @@ class Rehearsal:
         return done.stdout == b"requeue 42\n"
 
 
-def test_users_text_stays_text(job):
+@pytest.mark.parametrize("options", [(), ("--min-ranks=1",)], ids=["srun", "launch"])
+def test_users_text_stays_text(job, options):
     text = f"{AWKWARD}\r\n#SBATCH --nodes=9\n$(echo run by the shell)"
     job.folder = job.folder.rename(f"{job.folder}{text}")
-    rehearsal = Rehearsal(job, f"output={text}")
+    rehearsal = Rehearsal(job, f"output={text}", *options)
     folder, *words = rehearsal.run('printf "%s\\0" "$PWD" "$@"').stdout.decode().split("\0")[:-1]
 
     assert folder == str(job.folder)
@@ -241,6 +262,27 @@ def test_the_set_up_file_comes_first_and_the_ranks_run_in_the_container(job, ima
 )
 def test_what_is_requeued(job, code, status, requeued):
     assert Rehearsal(job).requeues(code, status) == requeued
+
+
+def test_in_a_container_too_a_node_that_kills_its_rank_twice_is_left_out(job):
+    srun = """
+        case "$*" in
+          *" lockstep probe "*) echo ready for ranks: cpu 1 0 9000000000 ;;
+          *=n1,n2*) printf 'srun: error: %s\\n' 'n2: task 1: Bus error' 'n1: task 0: Killed' >&2; exit 137 ;;
+          *) echo "$@" ;;
+        esac"""
+    done = Rehearsal(job, "--min-ranks=1", "--container=image:1").run(srun)
+    assert done.returncode == 0, done.stderr
+    assert b"rank 1 on n2 was killed by signal 7" in done.stderr
+    assert b"leaving out n2, which has lost a rank 2 times" in done.stderr
+    assert re.search(rb"--nodelist=n1 .* --container-image=image:1 .* lockstep train ", done.stdout)
+
+
+def test_with_too_few_nodes_left_the_job_asks_for_others(job):
+    srun = 'case "$*" in *"=n1 "*probe*) echo ready for ranks: cpu 1 0 9000000000 ;; *) exit 137 ;; esac'
+    done = Rehearsal(job, "--min-ranks=2").run(srun)
+    assert (done.returncode, done.stdout) == (7, b"requeue 42\n")
+    assert b"can run 1 rank, and --min-ranks is 2" in done.stderr
 
 
 def test_an_earlier_status_is_not_believed(job):
