@@ -31,8 +31,10 @@ int await(Mpirun& mpirun, StopRequests& requests) {
     if (const std::optional<int> code = mpirun.poll(50ms)) return *code;
     requests.collect();
     const Clock::time_point now = Clock::now();
-    // mpirun waits for a host that it cannot reach for as long as TCP does.
-    if (!overdue_at && mpirun.log().ranks_lost_contact()) overdue_at = now + 3s;
+    // mpirun waits for a host that it cannot reach for as long as TCP does. srun gives a killed rank's peers
+    // half a minute for a checkpoint that they cannot save.
+    if (!overdue_at && (mpirun.log().ranks_lost_contact() || mpirun.log().killed_rank()))
+      overdue_at = now + 3s;
     if (requests.urgent() || (overdue_at && now > *overdue_at)) {
       mpirun.terminate();
     } else if (requests.any() && now >= ask_at) {
