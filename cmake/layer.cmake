@@ -70,3 +70,8 @@ function(lockstep_compile_apart)
   file(GLOB_RECURSE sources ${ARGN})
   set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
+
+# For code in which no time is spent. It then compiles in two thirds of the time.
+function(lockstep_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()

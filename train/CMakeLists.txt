@@ -11,3 +11,4 @@ target_include_directories(lockstep_train SYSTEM PRIVATE ${generated})
 target_link_libraries(lockstep_train
   PUBLIC lockstep_compiler
   PRIVATE nlohmann_json::nlohmann_json protobuf::libprotobuf-lite xxHash::xxhash)
+lockstep_optimise_lightly(lockstep_train)

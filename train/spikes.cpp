@@ -11,10 +11,13 @@ constexpr size_t kStepsRemembered = 64;
 constexpr size_t kStepsToJudgeBy = 20;
 constexpr int kSpikesThatAreNormal = 5;  // so many in a row are a new level
 
-// On a scale of logarithms, it lies twice the values' range above the highest. So noisy runs get wide limits.
-float limit_above(std::span<const float> values, float least_factor) {
-  const auto [lowest, highest] = std::ranges::minmax(values);
-  return lowest > 0 ? highest * std::max(least_factor, highest / lowest * (highest / lowest)) : HUGE_VALF;
+// On a scale of logarithms, it is three times as far above the median as the highest value is. So noisy runs
+// get wide limits.
+float limit_above(std::vector<float> values, float least_factor) {
+  std::ranges::sort(values);
+  const float median = values[values.size() / 2];
+  const float spread = values.back() / median;
+  return median > 0 ? values.back() * std::max(least_factor, spread * spread) : HUGE_VALF;
 }
 
 }  // namespace

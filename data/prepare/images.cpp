@@ -54,7 +54,9 @@ std::vector<std::string> class_folders_of(const std::filesystem::path& folder,
   }
   std::vector<std::string> names(distinct.begin(), distinct.end());
   sort_naturally(names);
-  check_one_split(folder, names);
+  // Among many classes, "bullet train" and "test tube" are no splits.
+  constexpr size_t kMostSplits = 4;
+  if (names.size() <= kMostSplits) check_one_split(folder, names);
   return names;
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import cases
-from cases import LLAMA
+from variants import ALL_CASES
 
 PAIR_LENGTH = 48
 LORA = {"lora": {"rank": 3, "alpha": 5}}
@@ -17,7 +17,7 @@ TUNING = {
     "orpo": {"loss": {"type": "orpo", "beta": 0.4}},
     "distill": {"loss": {"type": "distill", "teacher": "teacher", "temperature": 2, "weight": 0.7}},
 }
-STUDENT = LLAMA
+STUDENT = ALL_CASES["llama_uneven"].model
 
 
 def pairs(split):

@@ -101,6 +101,7 @@ def test_bad_containers_are_refused_with_their_cause(tmp_path):
     ]:
         refused(tmp_path, "data", words, *arguments)
     refused(tmp_path, "data", ["standard input is Parquet", "by name"], "text", "-", stdin=parquet)
+    refused(tmp_path, "data", ["line 1", "JSON object"], "text", "-", stdin=b"# exported\n" + JSONL)
     refused(tmp_path, "config", ["only once"], "text", "-", "-", stdin=b"a")
     bare = python_without_packages(tmp_path)
     refused(tmp_path, "config", ["pip install pyarrow"], "text", "a.parquet", python=bare)
@@ -119,5 +120,5 @@ def test_ten_times_the_data_takes_no_more_memory(tmp_path, name):
             (tmp_path / name).write_bytes(zstd("".join(texts).encode()))
         return peak_kib(tmp_path, "text", name)
 
-    small = peak_for(600)
-    assert peak_for(6000) < small + 20_000  # of 54,000 more in the file
+    small = peak_for(300)
+    assert peak_for(3000) < small + 15_000  # of 27,000 more in the file

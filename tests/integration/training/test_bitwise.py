@@ -54,14 +54,26 @@ def test_with_muon_and_averaged_weights(tmp_path):
 @needs_emulator
 def test_on_emulated_gpus(experiment):
     layouts = [ONE_RANK, Layout(data=3, zero=2)]
-    assert_same_on(experiment("llama_uneven"), layouts, *BITWISE, "train.steps=2", "data.eval=null", "precision=bf16", emulated=True)
+    assert_same_on(
+        experiment("llama_uneven"),
+        layouts,
+        *BITWISE,
+        "train.steps=2",
+        "data.eval=null",
+        "precision=bf16",
+        emulated=True,
+    )
 
 
 def test_a_run_that_loses_ranks_ends_with_the_same_bits(experiment):
     job = with_randomness(experiment("gpt2"))
     run = killed_after(job, 5, *BITWISE, layout=Layout(data=3, zero=2))
-    job.attempt(*BITWISE, "train.micro_batch_size=3", output="run").failed("config", "micro_batch_size", "was 2")
-    assert_same_bits(resume(job, run, *BITWISE, layout=Layout(data=2)), job.train(*BITWISE, "threads=2"))
+    job.attempt(*BITWISE, "train.micro_batch_size=3", output="run").failed(
+        "config", "micro_batch_size", "was 2"
+    )
+    assert_same_bits(
+        resume(job, run, *BITWISE, layout=Layout(data=2)), job.train(*BITWISE, env={"OMP_NUM_THREADS": "2"})
+    )
 
 
 def test_what_cannot_keep_the_promise_is_refused(experiment, tmp_path):
