@@ -3,6 +3,10 @@
 #include <fstream>
 #include <sstream>
 
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/in.h>
+
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/core/base/error.h>
 #include <lockstep/core/settings/text.h>
@@ -63,6 +67,26 @@ void add_hosts_of_file(std::vector<Host>& hosts, const std::string& path) {
   }
 }
 
+in_addr_t ipv4_of(const sockaddr* address) {
+  return ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr);
+}
+
+bool is_this_host(const Host& host) {
+  const addrinfo wanted{.ai_family = AF_INET};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.name.c_str(), nullptr, &wanted, &found) != 0) return false;
+  const in_addr_t address = ipv4_of(found->ai_addr);
+  freeaddrinfo(found);
+  bool is_own = address >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  ifaddrs* interfaces = nullptr;
+  if (getifaddrs(&interfaces) != 0) return is_own;
+  for (const ifaddrs* one = interfaces; one != nullptr; one = one->ifa_next)
+    is_own |=
+        one->ifa_addr != nullptr && one->ifa_addr->sa_family == AF_INET && ipv4_of(one->ifa_addr) == address;
+  freeifaddrs(interfaces);
+  return is_own;
+}
+
 // Mappings by the parts of a host still fill the hosts' slots in order.
 bool places_ranks(std::string_view option, const std::string& value) {
   if (option != "map-by") {
@@ -106,6 +130,9 @@ std::vector<Host> take_hosts(std::vector<std::string>& options, int ranks) {
   std::vector<Host> hosts = listed.empty() ? filed : listed;
   if (hosts.empty()) return hosts;
   options = others;
+  // mpirun gives the first ranks to its own host, wherever that is listed, and we must know each rank's host.
+  if (const auto own = std::ranges::find_if(hosts, is_this_host); own != hosts.end())
+    std::rotate(hosts.begin(), own, own + 1);
   const int lacking = std::max(ranks - count_ranks(hosts), 0);
   for (Host& host : hosts) host.ranks += narrow<int>(ceil_div(lacking, std::ssize(hosts)));
   return hosts;

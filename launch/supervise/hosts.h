@@ -10,8 +10,8 @@ struct Host {
   int ranks = 0;     ///< That it can run, or in a placement, that it does.
 };
 
-/// The hosts that mpirun's `options` list, in order. It takes those options away, and refuses others that
-/// place ranks. Hosts with too few slots for the job's `ranks` share the rest evenly.
+/// The hosts that mpirun's `options` list, in order but with this one first. It takes those options away, and
+/// refuses others that place ranks. Hosts with too few slots for the job's `ranks` share the rest evenly.
 std::vector<Host> take_hosts(std::vector<std::string>& options, int ranks);
 
 /// Fills the hosts in order with whole tensor groups, and leaves out those that get none.

@@ -122,10 +122,8 @@ def harass(options: argparse.Namespace, run: RunFolder, kills: list[Kill]) -> Co
         if steps[:checkpoint][: len(saved)] != saved:
             raise job.failure(f"lost work that the checkpoint of step {len(saved)} held")
         saved = steps[:checkpoint]
-        print(
-            f"{number:4}: rank {kill.rank} of {kill.layout} {moment}; step {len(steps)}, checkpoint {checkpoint}",
-            flush=True,
-        )
+        reached = f"step {len(steps)}, checkpoint {checkpoint}"
+        print(f"{number:4}: rank {kill.rank} of {kill.layout} {moment}; {reached}", flush=True)
     return moments
 
 

@@ -364,7 +364,8 @@ def test_a_bitwise_search_keeps_the_micro_batch_and_shares_no_experts(job):
     job.config["model"] = {"model_type": "mixtral", "num_hidden_layers": 1, "num_local_experts": 4}
     job.config["data"] = {"train": "absent.h5", "seq_len": 32}
     job.invocation()
-    search = ("device=cuda", "train.micro_batch_size=1", "--no-data", "--ranks=2", "--ranks-per-node=1", "--auto")
+    search = ("device=cuda", "train.micro_batch_size=1", "--no-data", "--auto")
+    search += ("--ranks=2", "--ranks-per-node=1")
     free = plan_json(job, *search)["overrides"]
     assert "train.micro_batch_size=1" not in free
     assert "parallel.expert=2" in free

@@ -12,6 +12,9 @@ import pytest
 from harness import command_line
 from interruptions import BITWISE
 
+# Addresses, so that no name is looked up. Nothing is sent to them.
+A, B, C, D = (f"198.51.100.{number}" for number in range(1, 5))
+
 # Each attempt runs the next line of `attempts`, and the one after the last succeeds.
 MPIRUN = r"""#!/bin/bash
 [[ $* =~ --host\ ([^ ]*) ]] && hosts=${BASH_REMATCH[1]}
@@ -21,7 +24,10 @@ if [[ $* == *" probe "* ]]; then
 fi
 words="$*"
 echo "$hosts${words##*output=run}" >> started
-killed() { printf '%s\n' ---------- "mpirun noticed that process rank $1 on node x" ---------- >&2; exit 137; }
+killed() {
+  printf '%s\n' ---------- "mpirun noticed that process rank $1 on node x" ---------- >&2
+  exit 137
+}
 lost() { touch "$1.down"; exit 1; }
 failed() {
   mkdir -p run
@@ -43,7 +49,7 @@ def job(experiment):
     return job
 
 
-def launch(job, attempts, *arguments, ranks=6, least=2, mpirun=("-H", "a:2,b:2,c:2"), memory=2**40):
+def launch(job, attempts, *arguments, ranks=6, least=2, mpirun=("-H", f"{A}:2,{B}:2,{C}:2"), memory=2**40):
     (job.folder / "attempts").write_text("\n".join(attempts))
     options = ("-n", str(ranks), f"--min-ranks={least}", "experiment.yaml")
     line = command_line("launch", *options, *arguments, "output=run", "--", *mpirun)
@@ -61,15 +67,15 @@ def peak(job, ranks, *overrides):
 
 
 def test_hosts_that_cannot_be_reached_are_left_out_and_use_up_no_restarts(job):
-    run = launch(job, ["lost b", "lost a"], "--max-restarts=0", "parallel.tensor=2").succeeded()
-    assert started(job) == ["a:2,b:2,c:2", "a:2,c:2", "c:2"]
-    assert "leaving out b, which cannot run ranks: ssh: no route to host" in run.stderr
+    run = launch(job, [f"lost {B}", f"lost {A}"], "--max-restarts=0", "parallel.tensor=2").succeeded()
+    assert started(job) == [f"{A}:2,{B}:2,{C}:2", f"{A}:2,{C}:2", f"{C}:2"]
+    assert f"leaving out {B}, which cannot run ranks: ssh: no route to host" in run.stderr
     assert "going on with 4 of 6 ranks, as 2 data x 2 tensor" in run.stderr
 
 
 def test_a_host_stays_after_one_kill_and_goes_after_two(job):
     launch(job, ["killed 2", "failed 7 distributed 3 'rank 3 on x does not respond'"]).succeeded()
-    assert started(job) == ["a:2,b:2,c:2", "a:2,b:2,c:2", "a:2,c:2"]
+    assert started(job) == [f"{A}:2,{B}:2,{C}:2", f"{A}:2,{B}:2,{C}:2", f"{A}:2,{C}:2"]
 
 
 @pytest.mark.parametrize(
@@ -79,48 +85,55 @@ def test_a_host_stays_after_one_kill_and_goes_after_two(job):
 )
 def test_a_host_that_may_be_sound_stays(job, attempt, least):
     launch(job, [attempt] * 2, least=least).succeeded()
-    assert started(job) == ["a:2,b:2,c:2"] * 3
+    assert started(job) == [f"{A}:2,{B}:2,{C}:2"] * 3
 
 
 def test_a_spare_host_of_a_hostfile_replaces_one_with_a_device_error(job):
-    (job.folder / "hosts").write_text("# ours\na slots=2\n\nb\nb max_slots=1 # again\nc slots = 2\n")
+    (job.folder / "hosts").write_text(f"# ours\n{A} slots=2\n\n{B}\n{B} max_slots=1 # again\n{C} slots = 2\n")
     run = launch(job, ["failed 6 device 1 'a wrong sum'"], ranks=4, mpirun=("--hostfile", "hosts"))
-    assert started(job) == ["a:2,b:2", "b:2,c:2"]
-    assert "leaving out a, where rank 1 had a device error" in run.succeeded().stderr
+    assert started(job) == [f"{A}:2,{B}:2", f"{B}:2,{C}:2"]
+    assert f"leaving out {A}, where rank 1 had a device error" in run.succeeded().stderr
+
+
+def test_mpiruns_own_host_has_the_first_ranks(job):
+    launch(job, ["failed 6 device 0 'a wrong sum'"], ranks=4, mpirun=("-H", f"{A}:2,127.0.0.1:2")).succeeded()
+    assert started(job) == [f"127.0.0.1:2,{A}:2", f"{A}:2"]
 
 
 def test_too_few_ranks_end_the_job(job):
-    run = launch(job, ["lost c"], least=5).failed("distributed", "4 ranks", "--min-ranks is 5", "Left out c")
+    run = launch(job, [f"lost {C}"], least=5).failed(
+        "distributed", "4 ranks", "--min-ranks is 5", f"Left out {C}"
+    )
     assert run.status()["state"] == "failed"
     assert len(started(job)) == 1
 
 
 def test_the_users_layout_is_kept_even_if_ranks_stay_idle(job):
     layout = ("parallel.tensor=2", "parallel.pipeline=2")
-    launch(job, ["lost d"], *layout, ranks=8, mpirun=("-H", "a,b,c,d")).succeeded()
-    assert started(job) == ["a:2,b:2,c:2,d:2", "a:2,b:2"]
+    launch(job, [f"lost {D}"], *layout, ranks=8, mpirun=("-H", f"{A},{B},{C},{D}")).succeeded()
+    assert started(job) == [f"{A}:2,{B}:2,{C}:2,{D}:2", f"{A}:2,{B}:2"]
 
 
 def test_a_layout_that_no_longer_divides_the_ranks_gives_way_to_one_that_trains(job):
     layout = ("parallel.tensor=2", "parallel.pipeline=2")
-    launch(job, ["lost a"], *layout, ranks=4, mpirun=("-H", "a:2,b:2")).succeeded()
+    launch(job, [f"lost {A}"], *layout, ranks=4, mpirun=("-H", f"{A}:2,{B}:2")).succeeded()
     hosts, *overrides = started(job)[1].split()
-    assert hosts == "b:2"
+    assert hosts == f"{B}:2"
     assert overrides
     assert peak(job, 2, *layout, *overrides) > 0
 
 
 def test_a_bitwise_job_keeps_its_groups(job):
     layout = (*BITWISE, "parallel.tensor=2", "parallel.pipeline=2")
-    run = launch(job, ["lost a"], *layout, ranks=4, mpirun=("-H", "a:2,b:2"))
+    run = launch(job, [f"lost {A}"], *layout, ranks=4, mpirun=("-H", f"{A}:2,{B}:2"))
     run.failed("distributed", "no layout of at least 2", "train.bitwise")
 
 
 def test_a_bitwise_job_saves_memory_by_zero_alone(job):
     sharded = peak(job, 4, *BITWISE, "parallel.zero=1")
     assert sharded < peak(job, 4, *BITWISE)
-    launch(job, ["lost a"], *BITWISE, memory=sharded).succeeded()
-    assert re.fullmatch(r"b:2,c:2 parallel.zero=[123]", started(job)[1])
+    launch(job, [f"lost {A}"], *BITWISE, memory=sharded).succeeded()
+    assert re.fullmatch(rf"{B}:2,{C}:2 parallel.zero=[123]", started(job)[1])
 
 
 def test_a_bitwise_job_never_gets_a_smaller_micro_batch(job):
@@ -131,11 +144,11 @@ def test_a_bitwise_job_never_gets_a_smaller_micro_batch(job):
 @pytest.mark.parametrize(
     ("least", "mpirun", "word"),
     [
-        (7, ("-H", "a:6"), "--min-ranks is 7"),
-        (2, ("-H", "a:six"), "six"),
-        (2, ("-H", "a:3,b:3"), "tensor groups"),
+        (7, ("-H", f"{A}:6"), "--min-ranks is 7"),
+        (2, ("-H", f"{A}:six"), "six"),
+        (2, ("-H", f"{A}:3,{B}:3"), "tensor groups"),
         (2, ("--hostfile", "absent"), "absent"),
-        (2, ("-H", "a:4,b:2", "--map-by", "node"), "--map-by"),
+        (2, ("-H", f"{A}:4,{B}:2", "--map-by", "node"), "--map-by"),
     ],
 )
 def test_a_mistake_is_refused_before_mpirun_starts(job, least, mpirun, word):
