@@ -67,7 +67,8 @@ bool HostPool::leave_out_unfit(std::optional<Blame> blame, const std::vector<Pro
 
 std::string HostPool::host_of(int rank) const {
   for (const Host& host : placement()) {
-    if ((rank -= host.ranks) < 0) return host.name;
+    if (rank < host.ranks) return host.name;
+    rank -= host.ranks;
   }
   return "";
 }

@@ -134,7 +134,7 @@ std::vector<Host> take_hosts(std::vector<std::string>& options, int ranks) {
   if (const auto own = std::ranges::find_if(hosts, is_this_host); own != hosts.end())
     std::rotate(hosts.begin(), own, own + 1);
   const int lacking = std::max(ranks - count_ranks(hosts), 0);
-  for (Host& host : hosts) host.ranks += narrow<int>(ceil_div(lacking, std::ssize(hosts)));
+  for (Host& host : hosts) host.ranks += ceil_div(lacking, narrow<int>(hosts.size()));
   return hosts;
 }
 

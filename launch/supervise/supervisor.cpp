@@ -77,7 +77,7 @@ class Supervisor {
  private:
   std::vector<Host> share_among_nodes() const {
     std::vector<Host> hosts;
-    const int each = narrow<int>(ceil_div(options_.ranks, std::ssize(options_.srun_nodes)));
+    const int each = ceil_div(options_.ranks, narrow<int>(options_.srun_nodes.size()));
     hosts.reserve(options_.srun_nodes.size());
     for (const std::string& node : options_.srun_nodes) hosts.push_back({node, each});
     return hosts;

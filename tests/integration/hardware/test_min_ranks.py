@@ -17,12 +17,12 @@ A, B, C, D = (f"198.51.100.{number}" for number in range(1, 5))
 
 # Each attempt runs the next line of `attempts`, and the one after the last succeeds.
 MPIRUN = r"""#!/bin/bash
+words="$*"
 [[ $* =~ --host\ ([^ ]*) ]] && hosts=${BASH_REMATCH[1]}
 if [[ $* == *" probe "* ]]; then
   [[ -e ${hosts%:*}.down ]] && echo "ssh: no route to host" >&2 && exit 255
-  exec echo "ready for ranks: cpu 1 0 $MEMORY"
+  exec echo "ready for ranks: ${words##*--device=} 1 90 $MEMORY"
 fi
-words="$*"
 echo "$hosts${words##*output=run}" >> started
 killed() {
   printf '%s\n' ---------- "mpirun noticed that process rank $1 on node x" ---------- >&2
@@ -130,9 +130,10 @@ def test_a_bitwise_job_keeps_its_groups(job):
 
 
 def test_a_bitwise_job_saves_memory_by_zero_alone(job):
-    sharded = peak(job, 4, *BITWISE, "parallel.zero=1")
-    assert sharded < peak(job, 4, *BITWISE)
-    launch(job, [f"lost {A}"], *BITWISE, memory=sharded).succeeded()
+    on_gpus = (*BITWISE, "device=cuda")  # A CPU rank's reserve varies from process to process.
+    sharded = peak(job, 4, *on_gpus, "parallel.zero=1")
+    assert sharded < peak(job, 4, *on_gpus)
+    launch(job, [f"lost {A}"], *on_gpus, memory=sharded).succeeded()
     assert re.fullmatch(rf"{B}:2,{C}:2 parallel.zero=[123]", started(job)[1])
 
 
