@@ -243,14 +243,14 @@ def test_checkpoints_come_every_15_minutes_by_default_and_take_no_memory_on_a_cp
 
 
 def test_no_more_than_an_interval_passes_without_a_checkpoint(experiment):
-    """Each step takes at least 0.05 s, as its line of metrics is slow to write."""
+    """Each step takes at least 0.05 s, once the batches that were read ahead are used up."""
     job = experiment("gpt2")
     job.config["train"]["eval_every"] = 0
-    slow = file_fault("^write .*/metrics.jsonl", delay_ms=50)
+    job.config["train"]["steps"] = 20
+    slow = file_fault("^read .*/train.h5", delay_ms=9)  # a rank reads two datasets of three rows or four
     run = job.train("checkpoint.interval=0.2s", "checkpoint.keep=100", layout=TWO_RANKS, env=slow)
-    assert (
-        max(np.diff([0, *run.checkpoints()])) <= 4 + 1
-    )  # the host sees a step end after it has begun the next
+    assert run.checkpoints()[0] < 10
+    assert max(np.diff(run.checkpoints())) <= 4 + 1  # the host sees a step end after it has begun the next
     assert_same_weights(run.weights(), job.train("checkpoint.interval=none", layout=TWO_RANKS).weights())
 
 

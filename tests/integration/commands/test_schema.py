@@ -69,7 +69,7 @@ def test_the_schema_takes_the_examples_and_the_reference_cases(validator, job):
     [
         {"sead": 1},
         {"seed": -1},
-        {"precision": "fp8"},
+        {"precision": "fp4"},
         {"train": {"steps": 1.5}},
         {"parallel": {"zero": 4}},
         {"model": {"model_type": "gpt2", "intermediate_size": 8}},

@@ -201,7 +201,7 @@ def test_a_template_that_reads_only_parts_gets_them_in_training_and_in_generatio
     assert trained(source, chat("Hi", "Hello"), served=served) == [["Hello<|im_end|>"]]
     tokenizer, encoded = encode(source, chat("Hi", "Hello"))
     [row] = encoded["rows"]
-    assert ChatEncoder(tokenizer).prompt(chat("Hi")) == row["ids"][: row["mask"].index(1)]
+    assert ChatEncoder(tokenizer).prompt(chat("Hi"), {}) == row["ids"][: row["mask"].index(1)]
 
 
 def test_an_excluded_answer_is_only_history():

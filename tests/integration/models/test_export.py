@@ -162,8 +162,8 @@ def test_a_base_that_has_moved_must_be_named_and_be_the_same(llama):
 
 
 def test_an_adapter_is_refused_unless_it_holds_all_that_was_trained(llama):
-    run = llama.train(*LORA, "finetune.trainable=lm_head")
-    export(llama, run.output, "--adapter").failed("config", "lm_head.weight", "without --adapter")
+    run = llama.train(*LORA, "finetune.trainable=model.norm")
+    export(llama, run.output, "--adapter").failed("config", "model.norm.weight", "without --adapter")
 
 
 def test_force_replaces_all_of_a_model_and_nothing_else(llama, finished):
