@@ -44,7 +44,9 @@ def speed_by_ranks(options: argparse.Namespace) -> str:
 
 
 def cost_of_safeguards(options: argparse.Namespace) -> str:
-    workload = replace(LLAMA, batch_size=8, micro_batch_size=2, timed_steps=options.steps or LLAMA.timed_steps)
+    workload = replace(
+        LLAMA, batch_size=8, micro_batch_size=2, timed_steps=options.steps or LLAMA.timed_steps
+    )
     results = [
         Result(workload, Lockstep(options.program, 2, 1, overrides=(*options.set, *more)))
         for more in ((), ("train.bitwise=true",), ("faults.audit_every=1",))

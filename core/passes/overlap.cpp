@@ -83,7 +83,8 @@ class Overlap {
     }
   }
 
-  // A slice that has been scattered is gathered again after the next one, and not once all have been scattered.
+  // A slice that has been scattered is gathered again after the next one, and not once all have been
+  // scattered.
   void order_collectives() {
     const auto is_a = [&](int node, Collective::Kind kind) {
       return node >= 0 && graph_.nodes[node].op->collective()->kind == kind && !graph_.nodes[node].is_pinned;

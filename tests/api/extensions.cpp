@@ -50,7 +50,8 @@ struct Endless final : Op {
   }
 };
 
-/// Faulty hardware: a copy of its first input that once, on rank 1, flips a bit of that copy or of its second.
+/// Faulty hardware: a copy of its first input that once, on rank 1, flips a bit of that copy or of its
+/// second.
 struct Faulty final : Op {
   Faulty(int64_t at_call, bool hits_input) : at_call(at_call), hits_input(hits_input) {}
 
@@ -111,7 +112,8 @@ class OwnMlp final : public Model {
     const Parameter weight = scope.parameter("weight", {outputs, inputs}, Init::for_inputs(inputs));
     const Parameter bias = scope.parameter("bias", {outputs}, Init::for_inputs(inputs));
     layers_.add([=, this](Tensor x) {
-      if (faulty_call_ > 0 && !is_hidden) x = record(Faulty(faulty_call_, mistake_ == "weight"), {x, weight})[0];
+      if (faulty_call_ > 0 && !is_hidden)
+        x = record(Faulty(faulty_call_, mistake_ == "weight"), {x, weight})[0];
       const Tensor y = matmul(reshape(x, x.shape()), transpose(weight, 0, 1)) + bias;
       if (is_hidden) first_result_ = y;
       return is_hidden ? maximum(y, 0) : y + sum(detach(x), {1}) * 0;

@@ -250,7 +250,7 @@ TEST(Config, UnknownKeysSuggestTheNearestKnownOne) {
               fmt::format("config: unknown key {}\nfrom the command line\nDid you mean {}?", key, nearest));
   }
   EXPECT_THAT(why_invalid(kMinimal, {"checkpoint.colour=1"}),
-              HasSubstr("The keys here are every, interval, keep."));
+              HasSubstr("The keys here are every, interval, keep, model_shard_size."));
   EXPECT_THAT(why_invalid("dataset: {train: a.h5}"), HasSubstr("line 1\nDid you mean data?"));
   EXPECT_THAT(why_invalid("optimizer.lr: 1"), HasSubstr("in a file, nest them"));
   EXPECT_THAT(why_invalid("optimizer: {lr:1}"), HasSubstr("with a colon and a space"));

@@ -47,7 +47,13 @@ def test_on_emulated_gpus(experiment):
 )
 def test_a_flipped_bit_is_caught_and_named_before_it_is_saved(experiment, victim, call, words):
     job = experiment("gpt2")
-    job.write_data("table.h5", {"inputs": job.files["train.h5"]["tokens"] / 50, "labels": job.files["train.h5"]["tokens"][:, :1] / 50})
+    job.write_data(
+        "table.h5",
+        {
+            "inputs": job.files["train.h5"]["tokens"] / 50,
+            "labels": job.files["train.h5"]["tokens"][:, :1] / 50,
+        },
+    )
     job.config = {
         "device": "cpu",
         "model": {"model_type": "own_mlp", "hidden": 8, "mistake": victim, "faulty_call": call},
@@ -58,7 +64,9 @@ def test_a_flipped_bit_is_caught_and_named_before_it_is_saved(experiment, victim
         "faults": {"audit_every": 4},
     }
     line, output, env = job.invocation(layout=Layout(data=3))
-    run = job.execute([BIN / "lockstep_extended" if word == BIN / "lockstep" else word for word in line], output, env)
+    run = job.execute(
+        [BIN / "lockstep_extended" if word == BIN / "lockstep" else word for word in line], output, env
+    )
     run.failed("device", f"rank 1 on {socket.gethostname()}", *words)
     assert run.status()["error"]["rank"] == 1
     assert run.checkpoints() == [2]

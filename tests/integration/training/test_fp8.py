@@ -100,4 +100,6 @@ def test_the_gates_are_part_of_the_casts_and_the_head_stays_in_bf16(experiment):
     assert " matmul" in ops
     assert "swiglu" not in ops
     assert json.loads(job.attempt(*FP8, "--json", "--ranks=1", verb="plan").stdout)["precision"] == "fp8"
-    job.attempt(*FP8, "device=cuda", "--hardware=a100", "--ranks=1", verb="plan").failed("config", "sm_89", "sm_80")
+    job.attempt(*FP8, "device=cuda", "--hardware=a100", "--ranks=1", verb="plan").failed(
+        "config", "sm_89", "sm_80"
+    )
