@@ -154,7 +154,8 @@ TrainState load_state(Engine& engine, const std::optional<Checkpoint>& checkpoin
   if (!checkpoint && experiment.model_folder)
     give_notice_of_fresh_head(*experiment.model_folder, experiment.model);
   const WeightSource weights = weights_of(experiment, checkpoint);
-  fill_weights(engine, weights);
+  const Team team = checkpoint ? engine.world.team() : Team();
+  fill_weights(engine, weights, team);
   std::map<std::string, WeightSource> sources;
   if (!checkpoint)
     sources[std::string(kAverageKind)] = weights;  // the optimizer's other state starts as zeros
@@ -162,7 +163,7 @@ TrainState load_state(Engine& engine, const std::optional<Checkpoint>& checkpoin
     if (part.kind == kWeightKind) continue;
     WeightSource& source = sources[part.kind];
     if (!source && checkpoint) source = checkpoint->tensors(part.kind);
-    if (source) fill_bucket(engine.executor, *part.store, part.index, {part.own}, source);
+    if (source) fill_bucket(engine.executor, *part.store, part.index, {part.own}, source, team);
   }
 
   TrainState start = checkpoint ? checkpoint->manifest.train_state : TrainState();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 
 #include <lockstep/train/weights.h>
 
@@ -24,9 +25,32 @@ void write_rounded(Executor& executor, const StateRef& state, const std::vector<
   executor.write(state, rounded.data());
 }
 
+void fill_together(Executor& executor, const ParameterStore& store, size_t bucket,
+                   const std::vector<StateRef>& places, const WeightSource& source, const Team& team) {
+  constexpr int64_t kLeastElements = 1 << 14;
+  const int64_t stride = std::max(kLeastElements, kElementsAtATime / team.size);
+  const Bucket& whole = store.buckets()[bucket];
+  for (int64_t first = whole.owned.first, filled = 0; filled < whole.elements; first += stride) {
+    const Range window = intersect({first, stride}, whole.owned);
+    std::vector<float> values = assemble(store.pieces_in(bucket, window), window.count, source);
+    std::string own(reinterpret_cast<const char*>(&first), sizeof(first));
+    own.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+    for (const std::string& theirs : team.all_gather(own)) {
+      int64_t start = 0;
+      values.resize((theirs.size() - sizeof(start)) / sizeof(float));
+      if (values.empty()) continue;
+      std::memcpy(&start, theirs.data(), sizeof(start));
+      std::memcpy(values.data(), &theirs[sizeof(start)], values.size() * sizeof(float));
+      for (const StateRef& place : places)
+        write_rounded(executor, place.part(start, {std::ssize(values)}), values);
+      filled += std::ssize(values);
+    }
+  }
+}
+
 }  // namespace
 
-void fill_weights(Engine& engine, const WeightSource& model) {
+void fill_weights(Engine& engine, const WeightSource& model, const Team& team) {
   const WeightSource source =
       with_frozen_models(model, engine.experiment.frozen_models, engine.experiment.config.seed);
   const RankProgram& program = engine.program;
@@ -38,15 +62,18 @@ void fill_weights(Engine& engine, const WeightSource& model) {
       if (store->working().state.state != places[0].state) places.push_back(store->working().own(bucket));
       if (store == &weights.statistics && program.optimizer())
         places.push_back(program.optimizer()->settled_statistics().own(bucket));
-      fill_bucket(engine.executor, *store, i, places, source);
+      fill_bucket(engine.executor, *store, i, places, source, store == &weights.trained ? team : Team());
     }
   }
   for (const FrozenWeight& weight : weights.apart) fill_weight(engine.executor, weight, source);
 }
 
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
-                 const std::vector<StateRef>& places, const WeightSource& source) {
-  const Range own = store.buckets()[bucket].updated;
+                 const std::vector<StateRef>& places, const WeightSource& source, const Team& team) {
+  const Bucket& whole = store.buckets()[bucket];
+  if (team.size > 1 && !whole.is_sharded() && whole.gradient_group.size() == team.size)
+    return fill_together(executor, store, bucket, places, source, team);
+  const Range own = whole.updated;
   for (int64_t first = own.first; first < own.end(); first += kElementsAtATime) {
     const Range window = intersect({first, kElementsAtATime}, own);
     const std::vector<float> values = assemble(store.pieces_in(bucket, window), window.count, source);

@@ -8,11 +8,12 @@
 namespace lockstep {
 
 /// Fills all of this rank's weights: trained, frozen and quantized, and its statistics.
-void fill_weights(Engine& engine, const WeightSource& model);
+void fill_weights(Engine& engine, const WeightSource& model, const Team& team = {});
 
-/// Fills this rank's own part of a bucket, in each of the places given.
+/// Fills this rank's own part of a bucket, in each of the places given. If the `team` are all replicas that
+/// hold it whole, each reads only the share that it would save, so it opens one shard of a checkpoint.
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
-                 const std::vector<StateRef>& places, const WeightSource& source);
+                 const std::vector<StateRef>& places, const WeightSource& source, const Team& team = {});
 
 void fill_weight(Executor& executor, const FrozenWeight& weight, const WeightSource& source);
 

@@ -46,7 +46,7 @@ void add_casts_to_fp8(Table& table, DType format) {
   row("zeros", both, {normal(kWide, {2, 16}, 0, 0)}, same);
   row("just_fits", both, {cycling(kWide, {2, 32}, {-448, 17, 19, 0x1p-10, 0x1.8p-10, -0x1p-24})}, same);
   row("just_too_large", both, {cycling(kWide, {2, 32}, {450, 1, -3})}, same);
-  row("infinity", both, {cycling(kWide, {2, 16}, {1, 2, -INFINITY})}, same);
+  row("infinity", both, {cycling(kWide, {2, 16}, {1, 2, -HUGE_VAL})}, same);
 
   // With a ReLU, which is exact on every device.
   constexpr ActivationKind kRelu = ActivationKind::relu;

@@ -5,6 +5,7 @@ import signal
 from collections import Counter
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 import cases
@@ -21,8 +22,9 @@ def test_sixteen_ranks_train_over_tcp_with_few_descriptors(experiment):
     assert_close(job.execute(line, output, env).succeeded(), job.train("train.steps=2"))
 
 
-def test_a_resumed_rank_opens_only_its_own_shard(experiment):
-    job, layout = experiment("llama"), Layout(data=4, zero=1)
+@pytest.mark.parametrize("zero", [0, 1])
+def test_a_resumed_rank_opens_only_its_own_shard(experiment, zero):
+    job, layout = experiment("llama"), Layout(data=4, zero=zero)
     job.train("train.steps=1", layout=layout, output="run")
     log = job.folder / "reads"
     job.train("train.steps=2", layout=layout, output="run", env=file_fault("^open .*step-0*1/shard", log=log))
