@@ -103,8 +103,8 @@ double Hardware::kernel_seconds(const Instruction& kernel, const Cost& cost) con
 double Hardware::burst_seconds(int64_t m, int64_t n, int64_t k, double bytes, DType dtype) const {
   constexpr double kFixedSeconds = 3e-6;
   constexpr int64_t kBytesToFillATile = 300;
-  const double flops = 2 * static_cast<double>(m * n) *
-                       static_cast<double>(k + kBytesToFillATile / narrow<int64_t>(size_of(dtype)));
+  const int64_t terms = k + kBytesToFillATile / narrow<int64_t>(size_of(dtype));
+  const double flops = 2 * static_cast<double>(m * n) * static_cast<double>(terms);
   return kFixedSeconds + std::max(flops / (kSustained * flops_in(dtype)), bytes / memory_rate);
 }
 
