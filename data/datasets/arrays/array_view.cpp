@@ -58,6 +58,10 @@ ImageAxes steps_in_order(std::string_view order, ImageAxes sizes) {
   return steps;
 }
 
+int32_t normalised(double value, double scale, double mean, double inverse_std) {
+  return std::bit_cast<int32_t>(static_cast<float>((value * scale - mean) * inverse_std));
+}
+
 // As torchvision's CenterCrop, which rounds halves to even, and pads more at the end than at the start.
 int64_t central_offset(int64_t spare) {
   return spare < 0 ? spare / 2 : std::lrint(static_cast<double>(spare) / 2);
@@ -93,7 +97,7 @@ ArrayView::ArrayView(SampleArray& array, const ArrayOptions& options, const Data
                                              is_image ? "channel" : "column", array.where(), channels()));
   };
   mean_ = for_each_channel("mean", options.mean, 0);
-  std_ = for_each_channel("std", options.std, 1);
+  for (const double std : for_each_channel("std", options.std, 1)) inverse_std_.push_back(1 / std);
 }
 
 void ArrayView::view_table(const SampleArray& array, const ArrayOptions& options) {
@@ -174,15 +178,19 @@ void ArrayView::apply(std::span<const double> stored, std::optional<Draw> draw,
     resizes_[pass].apply(stored, resized.at(pass));
     stored = resized.at(pass);
   }
+  if (pad_ == 0 && std::ssize(stored) == channels() && words.size() == stored.size()) {  // a table's row
+    for (size_t i = 0; i < words.size(); ++i)
+      words[i] = normalised(stored[i], scale_, mean_[i], inverse_std_[i]);
+    return;
+  }
   const auto [top, left, flipped] = place(draw);
   // The columns of the crop that lie in the image, counted before the flip.
   const int64_t first = std::max<int64_t>(-left, 0);
   const int64_t end = std::min(crop_.width, sizes_.width - left);
   const int64_t step = flipped ? -steps_.width : steps_.width;
   for (int64_t channel = 0; channel < crop_.channels; ++channel) {
-    const auto word_of = [scale = scale_, mean = mean_[channel], factor = 1 / std_[channel]](double value) {
-      return std::bit_cast<int32_t>(static_cast<float>((value * scale - mean) * factor));
-    };
+    const auto word_of = [scale = scale_, mean = mean_[channel], factor = inverse_std_[channel]](
+                             double value) { return normalised(value, scale, mean, factor); };
     for (int64_t row = 0; row < crop_.height; ++row) {
       const int64_t y = top + row;
       const bool is_inside = y >= 0 && y < sizes_.height;

@@ -66,7 +66,7 @@ class ArrayView {
   bool has_uint8_images_ = false;
   double scale_ = 1;
   std::vector<double> mean_;  // One for each channel, as is the next.
-  std::vector<double> std_;
+  std::vector<double> inverse_std_;
 };
 
 }  // namespace lockstep
