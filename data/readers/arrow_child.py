@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -138,4 +139,7 @@ def read(path: str, columns: list[str], is_csv: bool) -> Iterator[Reply]:
 
 
 def main() -> None:
+    os.environ.setdefault(
+        "ARROW_DEFAULT_MEMORY_POOL", "system"
+    )  # its own holds on to what batches have freed
     serve(read)
