@@ -22,6 +22,7 @@ Graph chunk_passes(Graph graph, const PassContext& c) {
   graph = keep_chunk(std::move(graph), c.chunk);
   graph = place_parameters(std::move(graph), *c.weights);
   graph = fuse_residual_norms(std::move(graph));
+  graph = fuse_rectified_norms(std::move(graph));
   graph = store_outputs(std::move(graph), c.chunk, c.slot, c.totals);
   if (c.trains) graph = add_backward(std::move(graph), c.slot, c.weights->trained, *c.optimizer);
   graph = store_loss(std::move(graph), c.totals);
@@ -53,8 +54,9 @@ Graph section_passes(Graph graph, const PassContext& c) {
 }
 
 int add_section(Program& program, Graph graph, std::string name, const Target& target,
-                const Offloading& offloading, int slices) {
+                const Offloading& offloading, int slices, bool keeps_ops_apart) {
   graph = remove_dead_nodes(std::move(graph));
+  if (!keeps_ops_apart) graph = fuse_chains(std::move(graph));
   graph =
       slices > 1 ? overlap_collectives(std::move(graph), 2 * slices) : hoist_collectives(std::move(graph));
   graph = stage_host_states(std::move(graph), offloading);

@@ -47,6 +47,6 @@ Graph section_passes(Graph graph, const PassContext& c);
 
 /// For any graph, also the optimizer's: lowers it to a further section of the program, and returns its index.
 int add_section(Program& program, Graph graph, std::string name, const Target& target,
-                const Offloading& offloading = {}, int slices = 1);
+                const Offloading& offloading = {}, int slices = 1, bool keeps_ops_apart = false);
 
 }  // namespace lockstep

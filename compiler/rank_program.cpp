@@ -172,7 +172,8 @@ int RankProgram::add(Graph graph, std::string name, int slices) {
   if (layout_.is_bitwise && target_.kind == DeviceKind::cpu)
     graph = ignore_threads(std::move(graph), target_.threads);
   return add_section(program_, std::move(graph), std::move(name), target_,
-                     {states_.states(), kBucketsInTransit * layout_.parallel.bucket_bytes}, slices);
+                     {states_.states(), kBucketsInTransit * layout_.parallel.bucket_bytes}, slices,
+                     layout_.keeps_ops_apart);
 }
 
 void RankProgram::verify() const {

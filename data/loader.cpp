@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <future>
 #include <numeric>
 
 #include <lockstep/core/base/arithmetic.h>
@@ -66,8 +67,25 @@ void Loader::fill(Slot& slot, int64_t index, const std::stop_token& stop) const 
     std::iota(share.places.begin(), share.places.end(), 0);
   }
   make_room(slot);
-  for (size_t row = 0; row < share.places.size() && !stop.stop_requested(); ++row)
-    read_row(slot, slot.batch.rows[row], first + share.places[row]);
+  read_rows(slot, first, stop);
+}
+
+// One thread cannot turn images into floats as fast as a GPU takes them.
+void Loader::read_rows(Slot& slot, int64_t first, const std::stop_token& stop) const {
+  constexpr size_t kWordsForEachReader = size_t{1} << 20;
+  const size_t most = options_.trims ? 1 : std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
+  const size_t readers = std::clamp<size_t>(slot.words.size() / kWordsForEachReader, 1, most);
+  const size_t rows = slot.batch.rows.size();
+  const auto read_part = [&](size_t part) {
+    for (size_t row = rows * part / readers; row < rows * (part + 1) / readers && !stop.stop_requested();
+         ++row)
+      read_row(slot, slot.batch.rows[row], first + slot.batch.share.places[row]);
+  };
+  std::vector<std::future<void>> others;
+  for (size_t part = 1; part < readers; ++part)
+    others.push_back(std::async(std::launch::async, read_part, part));
+  read_part(0);
+  for (std::future<void>& other : others) other.get();  // in order, so the first bad row is the one reported
 }
 
 void Loader::make_room(Slot& slot) const {

@@ -82,6 +82,7 @@ class Loader {
   void prefetch(const std::stop_token& stop);
   void fill(Slot& slot, int64_t index, const std::stop_token& stop) const;
   void make_room(Slot& slot) const;
+  void read_rows(Slot& slot, int64_t first, const std::stop_token& stop) const;
   void read_row(Slot& slot, HostRow& row, int64_t position) const;
 
   static constexpr int64_t kSlots = 4;

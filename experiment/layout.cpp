@@ -28,8 +28,12 @@ Layout Layout::of(const Config& config, int ranks) {
                 fmt::format("{}must divide the number of ranks, which is {}. Set that with mpirun -n",
                             parallel.tensor > 1 ? "its product with parallel.tensor " : "", ranks));
   }
-  const Layout layout{ranks, parallel, config.train.recompute, config.train.micro_batch_size,
-                      config.train.bitwise};
+  const Layout layout{ranks,
+                      parallel,
+                      config.train.recompute,
+                      config.train.micro_batch_size,
+                      config.train.bitwise,
+                      config.faults.detect_anomaly};
   if (layout.peers() % parallel.context != 0) {
     keys.refuse("context", fmt::format("its product with parallel.tensor and parallel.pipeline must divide "
                                        "the number of ranks, which is {}. Set that with mpirun -n",

@@ -32,6 +32,7 @@ struct Layout {
   Recompute recompute = Recompute::none;
   std::optional<int64_t> micro_batch;  ///< The most samples in a pass. Absent while it is still to be chosen.
   bool is_bitwise = false;
+  bool keeps_ops_apart = false;  ///< So that each element-wise op's result can be checked.
 };
 
 /// Whether no tensor group spans nodes, if each node runs that many consecutive ranks.

@@ -92,7 +92,11 @@ class Fuser {
   }
 
   bool is_internal(ValueId value, const Positions& found) {
-    return !graph_.values[value].storage.is_state &&
+    const Storage storage = graph_.values[value].storage;
+    const auto is_there = [&](ValueId other) { return graph_.values[other].storage == storage; };
+    return !storage.is_state && !(graph_.result && is_there(*graph_.result)) &&
+           std::ranges::none_of(graph_.counts, is_there) &&
+           std::ranges::none_of(graph_.side_terms, is_there, &Graph::SideTerm::value) &&
            std::ranges::all_of(users_of(value).readers, [&](size_t at) { return has(found, at); });
   }
 

@@ -41,7 +41,8 @@ struct Match {
   const Graph& graph;
   std::vector<const Node*> nodes;
 
-  /// Whether a value is a temporary that no other node of the graph reads, so that it need not be written.
+  /// Whether a value is a temporary that no other node reads and no result of the graph, so that it need not
+  /// be written.
   std::function<bool(ValueId)> is_internal;
 };
 

@@ -52,6 +52,7 @@ void SampleArray::read(int64_t sample, std::vector<double>& values) {
   } else {
     read_through_window(sample, values);
   }
+  if (array_.gives_integers()) return;
   const auto fits = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
   if (const auto wrong = std::ranges::find_if_not(values, fits); wrong != values.end()) {
     if (std::isnan(*wrong) && array_.marks_missing()) {

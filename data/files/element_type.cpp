@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
@@ -33,13 +34,17 @@ std::optional<InexactElement> widen(std::span<int64_t> values) {
   return std::nullopt;
 }
 
+// Each block is set aside first, so that the compiler may convert it in vectors.
 template <class T>
 void widen(std::span<double> values) {
+  constexpr size_t kBlock = 256;
   const std::byte* stored = std::as_bytes(values).data();
-  for (int64_t index = std::ssize(values) - 1; index >= 0; --index) {
-    T value;
-    std::memcpy(&value, stored + index * sizeof(T), sizeof(T));
-    values[index] = static_cast<double>(value);
+  for (size_t end = values.size(); end > 0;) {
+    const size_t count = std::min(end, kBlock);
+    end -= count;
+    std::array<T, kBlock> block;
+    std::memcpy(block.data(), stored + end * sizeof(T), count * sizeof(T));
+    for (size_t i = 0; i < count; ++i) values[end + i] = static_cast<double>(block[i]);
   }
 }
 

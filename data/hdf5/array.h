@@ -48,6 +48,11 @@ class Hdf5Array {
   /// Whether they say which numbers stand for a missing value.
   bool marks_missing() const;
 
+  /// Whether all that is read is known to be an integer. A virtual dataset's sources may have other types.
+  bool gives_integers() const {
+    return !virtual_ && !layout_.number.is_floating() && !is_packed() && !marks_missing();
+  }
+
   /// Whether reading this store takes an open HDF5 dataset, and not only a descriptor.
   bool needs_library() const { return extents_.empty() && element_count(layout_.shape) > 0; }
 

@@ -2,8 +2,11 @@
 #include <cmath>
 
 #include <lockstep/core/graph/basic_ops.h>
+#include <lockstep/core/passes/simplify.h>
 #include <lockstep/kernels/check/table.h>
+#include <lockstep/kernels/fusion/fusions.h>
 #include <lockstep/kernels/image_ops.h>
+#include <lockstep/kernels/ops.h>
 #include <lockstep/kernels/ops/norm/channel_norm.h>
 
 // Batch norm and group norm.
@@ -219,6 +222,46 @@ void add_batch_norm_cases(Table& table, DType t) {
   }
 }
 
+/// The ReLU of a norm's first result, plus input `residual` if there is one, through the fusion.
+void add_rectified_case(Table& table, const std::string& name, const Recorder& norm,
+                        std::vector<Input> inputs, const Reference& normalised, bool has_residual) {
+  const size_t residual = inputs.size();
+  if (has_residual) inputs.push_back(normal(inputs[0].spec.dtype, inputs[0].spec.shape));
+  const auto record_fused = [=](const Tensors& in) {
+    const Tensor y = norm(in)[0];
+    const Tensor result = relu(has_residual ? in[residual] + y : y);
+    Graph& graph = result.graph();
+    graph = fuse_rectified_norms(remove_annotations(std::move(graph)));
+    expect(dynamic_cast<const NormaliseChannels*>(graph.nodes.back().op.get()) != nullptr,
+           "the ReLU is fused");
+    return Tensors{result};
+  };
+  table.add(name + (has_residual ? "_residual_relu" : "_relu"), record_fused, inputs, [=](const Arrays& in) {
+    Values y = normalised(in)[0];
+    for (size_t i = 0; i < y.size(); ++i) {
+      if (has_residual) y[i] += in[residual].values[i];
+      if (y[i] < 0) y[i] = 0;
+    }
+    return Results{y};
+  });
+}
+
+void add_rectified_cases(Table& table, DType t) {
+  const auto in_groups = [](const Tensors& in) {
+    return Tensors{group_norm(in[0], 4, in[1], in[2], kChannelEpsilon)};
+  };
+  for (const bool has_residual : {false, true}) {
+    for (const Shape& shape : {Shape{9, 19}, Shape{4, 2, 3, 16}}) {
+      std::vector<Input> inputs = with_gain_and_bias(normal(t, shape, 0.5, 2));
+      inputs.push_back(cycling(DType::f32, {shape[0]}, {1, 1, 0, 1}));
+      inputs.back().varies = false;
+      add_rectified_case(table, "batch_norm.with", record_batch_norm, inputs, batch_normalised, has_residual);
+    }
+    add_rectified_case(table, "group_norm.with", in_groups, with_gain_and_bias(normal(t, {2, 2, 3, 16})),
+                       group_normalised(4), has_residual);
+  }
+}
+
 void add_group_norm_cases(Table& table, DType t) {
   const auto row = [&](const char* variant, const Input& x, int groups) -> OpCase& {
     return table.add(
@@ -240,6 +283,7 @@ void add_group_norm_cases(Table& table, DType t) {
 void add_channel_norm_rows(Table& table, DType t) {
   add_batch_norm_cases(table, t);
   add_group_norm_cases(table, t);
+  add_rectified_cases(table, t);
   table.pick_for_doctor({"batch_norm.images", "group_norm.images"});
 }
 

@@ -6,6 +6,7 @@
 #include <lockstep/kernels/ops/convolution/convolution.h>
 #include <lockstep/kernels/ops/elementwise/activation.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
+#include <lockstep/kernels/ops/norm/channel_norm.h>
 #include <lockstep/kernels/ops/norm/norm.h>
 
 namespace lockstep {
@@ -24,6 +25,32 @@ Fusion residual_norm() {
             fused.inputs.insert(fused.inputs.begin(), add.inputs[0]);
             fused.outputs.push_back(add.outputs[0]);
             fused.accumulates.push_back(false);
+            return fused;
+          }};
+}
+
+/// relu(norm(x)), or relu(add(...)) with that norm as the given operand.
+Fusion rectified_norm(std::optional<size_t> place_in_sum) {
+  const Pattern relu =
+      Pattern::of<Activation>([](const Activation& op) { return op.kind == ActivationKind::relu; });
+  const Pattern norm =
+      Pattern::of<NormaliseChannels>([](const NormaliseChannels& op) { return !op.norm.rectifies; });
+  return {relu.reading(0, place_in_sum ? Pattern::of<Add>().reading(*place_in_sum, norm) : norm),
+          Fusion::Place::last, [=](const Match& match) -> std::optional<Node> {
+            const size_t last = match.nodes.size() - 1;
+            if (!match.is_internal(match[1].outputs[0]) || !match.is_internal(match[last].outputs[0]))
+              return {};
+            auto op = std::make_shared<NormaliseChannels>(match.op<NormaliseChannels>(last));
+            op->norm.rectifies = true;
+            Node fused = match[last];
+            if (place_in_sum) {
+              if (match[1].inputs[0] == match[1].inputs[1]) return {};
+              op->adds_residual = true;
+              fused.inputs.insert(fused.inputs.begin(), match[1].inputs[1 - *place_in_sum]);
+            }
+            if (fused.origin.block != match[0].origin.block) return {};
+            fused.op = std::move(op);
+            fused.outputs = match[0].outputs;
             return fused;
           }};
 }
@@ -74,6 +101,10 @@ Graph ignore_threads(Graph graph, int threads) {
 
 Graph fuse_residual_norms(Graph graph) {
   return fuse(std::move(graph), {residual_norm()});
+}
+
+Graph fuse_rectified_norms(Graph graph) {
+  return fuse(std::move(graph), {rectified_norm({}), rectified_norm(0), rectified_norm(1)});
 }
 
 Graph fuse_bias_gradients(Graph graph) {

@@ -10,6 +10,14 @@ namespace lockstep {
 /// `x + layer(norm(x))` and still read and write the residual stream once.
 Graph fuse_residual_norms(Graph graph);
 
+/// For a forward graph: a ReLU that follows a batch or group norm becomes part of it, and so does a residual
+/// that is added between the two.
+Graph fuse_rectified_norms(Graph graph);
+
+/// For a section without dead nodes: neighbouring element-wise ops that depend on each other become one
+/// kernel, which gives the same bits and writes only what other nodes read.
+Graph fuse_chains(Graph graph);
+
 /// For a differentiated graph. A bias's gradient is the column sum of its layer's dy. Where the backward
 /// kernel of an activation or a norm makes that dy, it takes the sum too, which saves reading dy again.
 Graph fuse_bias_gradients(Graph graph);

@@ -58,7 +58,8 @@ Layout layout_for(const Config& config, const PlanOptions& options) {
             .parallel = {.zero = 3, .bucket_bytes = config.parallel.bucket_bytes},
             .recompute = Recompute::full,
             .micro_batch = config.train.bitwise ? config.train.micro_batch_size : std::nullopt,
-            .is_bitwise = config.train.bitwise};
+            .is_bitwise = config.train.bitwise,
+            .keeps_ops_apart = config.faults.detect_anomaly};
   }
   check_tensor_groups_fit(config, options.ranks, options.ranks_per_node);
   return Layout::of(config, options.ranks);

@@ -251,5 +251,18 @@ TEST_F(LoaderTest, StopsInTheMiddleOfABatch) {
   EXPECT_LT(dataset.reads, kBatch);
 }
 
+TEST_F(LoaderTest, ThreadsThatShareALargeBatchKeepItsOrderAndItsFirstError) {
+  constexpr int64_t kLength = 4096;
+  constexpr int64_t kRows = 600;
+  Values tokens(2 * kRows * kLength + 1);
+  for (int64_t i = 0; i < std::ssize(tokens); ++i) tokens[i] = 2 * (i / kLength);
+  write_array("long.h5", {.values = tokens});
+  const auto dataset =
+      open_sequences({.files = {"long.h5"}, .seq_len = kLength, .vocabulary = 2 * kRows + 400});
+  Loader loader(*dataset, whole_batches(kRows, false));
+  EXPECT_EQ(take(loader), count_up(kRows));
+  EXPECT_TRUE(fails(Category::data, {"token 1600"}, [&] { loader.next(); }));
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <lockstep/core/base/random.h>
+#include <lockstep/kernels/cpu/vocabulary/logits.h>
 #include <lockstep/tools/generate/completion.h>
 
 namespace lockstep {
@@ -16,12 +17,13 @@ struct Sequence {
 
 void extend(Sequence& sequence, std::span<const float> predicted, const CompletionRules& rules,
             size_t capacity) {
-  if (!std::ranges::all_of(predicted, [](float logit) { return std::isfinite(logit); })) {
+  if (!cpu::are_finite(predicted)) {
     fail(Category::numerical,
          "the model's logits are not finite\nIts weights are damaged, or overflow in this precision.");
   }
   auto& [tokens, end] = sequence.completion;
-  std::vector<float> logits(predicted.begin(), predicted.end());
+  thread_local std::vector<float> logits;
+  logits.assign(predicted.begin(), predicted.end());
   rules.penalties.apply(sequence.text, tokens.empty(), logits);
   const bool is_short = std::ssize(tokens) < rules.min_tokens || std::ssize(sequence.text) < rules.min_length;
   for (const int64_t token : rules.end_tokens) {

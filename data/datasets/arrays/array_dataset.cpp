@@ -132,17 +132,19 @@ class ArrayDataset final : public FileDataset<ArrayFile> {
     expect(std::ssize(inputs) == format_.input_words() && std::ssize(targets) == format_.target_words(),
            "the buffers hold one sample");
     const auto [file, row] = locate(sample);
-    const auto lock = lock_files();
-    file.read(row, stored_);
-    file.view().apply(stored_, draw, inputs);
+    thread_local std::vector<double> stored;
+    {
+      const auto lock = lock_files();
+      file.read(row, stored);
+      if (Labels* labels = file.labels()) labels->read(row, targets);
+    }
+    file.view().apply(stored, draw, inputs);
     if (inputs_are_probabilities_) check_probabilities(inputs, file.inputs(), row);
-    if (Labels* labels = file.labels()) labels->read(row, targets);
   }
 
  private:
   bool inputs_are_probabilities_;
   SampleFormat format_;
-  mutable std::vector<double> stored_;
 };
 
 /// Sums are of distances from the first value, so that a large mean hides no spread and a constant has none.

@@ -1,6 +1,7 @@
 #include <array>
+#include <utility>
 
-#include <lockstep/kernels/ops/elementwise/arithmetic.h>
+#include <lockstep/kernels/ops/elementwise/chain.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/elementwise/arithmetic.cpp"
 #include <lockstep/kernels/cpu/simd.h>
@@ -68,68 +69,108 @@ HWY_INLINE Vec evaluate(Formula formula, Vec a, Vec b, Vec c) {
   return a;
 }
 
-/// An operand: an input, or without one a number. Those that the formula lacks are zeros.
-struct Source {
-  bool is_uniform() const { return !input || (walk.axes == 1 && walk.step() == 0); }
+/// A chunk of floats, or with a mask of 0 one vector that stands for all of it.
+struct Stretch {
+  HWY_INLINE Vec operator[](int64_t index) const { return load(data + (index & mask)); }
 
-  std::optional<size_t> input;
-  DType dtype = DType::f32;
-  Walk walk;
-  float number = 0;
+  const float* data;
+  int64_t mask;
 };
 
-using Sources = std::array<Source, Elementwise::kMostOperands>;
+template <Formula kFormula>
+void evaluate_chunk(Stretch a, Stretch b, Stretch c, float* to, int64_t count) {
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < count; i += kLanes) store(to + i, evaluate(kFormula, a[i], b[i], c[i]));
+}
 
-void evaluate_share(Formula formula, const Sources& sources, const KernelArgs& args, Output y, Share share) {
-  float buffers[Elementwise::kMostOperands][kChunk];
-  const float* values[Elementwise::kMostOperands] = {};
-  for (int64_t first = share.begin; first < share.end; first += kChunk) {
-    const int64_t count = std::min(kChunk, share.end - first);
-    for (size_t i = 0; i < sources.size(); ++i) {
-      const Source& source = sources[i];
-      if (source.is_uniform() && first > share.begin) continue;
-      if (source.input) {
-        values[i] =
-            read_chunk({args.inputs[*source.input], source.dtype}, source.walk, first, count, buffers[i]);
-      } else {
-        std::fill_n(buffers[i], count, source.number);
-        values[i] = buffers[i];
+template <size_t... kFormulas>
+constexpr auto chunk_functions(std::index_sequence<kFormulas...> /*all*/) {
+  return std::array{evaluate_chunk<static_cast<Formula>(kFormulas)>...};
+}
+
+/// Runs a chain on one thread, a chunk at a time.
+class ChainRunner {
+ public:
+  ChainRunner(const Chain& chain, const KernelArgs& args) : chain_(chain), args_(args) {
+    for (size_t step = 0; step < chain.steps.size(); ++step) {
+      for (size_t i = 0; i < Elementwise::kMostOperands; ++i) {
+        const ChainStep::Operand& operand = chain.steps[step].operands[i];
+        float number = operand.number;
+        if (operand.kind == ChainStep::Operand::Kind::scalar) read_floats(input(operand.index), &number, 1);
+        store(uniform_[step][i], splat(number));
       }
     }
-    const Input a(values[0]);
-    const Input b(values[1]);
-    const Input c(values[2]);
-    float unrounded[kChunk];
-    const Output result = y + first;
-    const Output floats(y.dtype() == DType::f32 ? static_cast<float*>(result.data()) : unrounded);
-    for (const Lanes at : vectors(count)) floats.set(at, evaluate(formula, a[at], b[at], c[at]));
-    if (y.dtype() != DType::f32) round_to(unrounded, result.data(), y.dtype(), count);
   }
+
+  void run(Share share) {
+    for (int64_t first = share.begin; first < share.end; first += kLength) {
+      const int64_t count = std::min(kLength, share.end - first);
+      for (size_t i = 0; i < chain_.sources.size(); ++i) {
+        if (chain_.sources[i].home >= 0) read(i, first, count);
+      }
+      for (size_t step = 0; step < chain_.steps.size(); ++step) compute(step, first, count);
+    }
+  }
+
+ private:
+  static constexpr int64_t kLength = kChunk / 2;  // so that all registers fit the first cache
+
+  Input input(size_t index) const { return {args_.inputs[index], chain_.sources[index].spec.dtype}; }
+
+  void read(size_t index, int64_t first, int64_t count) {
+    const Chain::Source& source = chain_.sources[index];
+    float* own = registers_[source.home];
+    const float* values = read_chunk(input(index), source.walk, first, count, own);
+    // An output may overwrite the input, and whole vectors may reach beyond it.
+    const bool may_stay = count % kLanes == 0 && std::ranges::count(args_.outputs, args_.inputs[index]) == 0;
+    if (values != own && !may_stay) copy(values, own, count);
+    std::fill(own + count, own + round_up(count, kLanes), 0.0F);
+    contents_[source.home] = may_stay ? values : own;
+  }
+
+  void compute(size_t index, int64_t first, int64_t count) {
+    static constexpr auto kFunctions = chunk_functions(std::make_index_sequence<kFormulaCount>());
+    const ChainStep& step = chain_.steps[index];
+    const auto operand = [&](size_t i) {
+      const bool is_vector = step.operands[i].kind == ChainStep::Operand::Kind::vector;
+      return is_vector ? Stretch{contents_[step.operands[i].index], -1} : Stretch{uniform_[index][i], 0};
+    };
+    float* result = registers_[step.result];
+    kFunctions[static_cast<size_t>(step.formula)](operand(0), operand(1), operand(2), result, count);
+    contents_[step.result] = result;
+
+    uint16_t halves[kLength];
+    const Output rounded = step.output >= 0 ? Output(args_.outputs[step.output], step.dtype) + first
+                                            : Output(halves, step.dtype);
+    const bool is_narrow = step.dtype != DType::f32;
+    if (step.output >= 0 || is_narrow) round_to(result, rounded.data(), step.dtype, count);
+    if (is_narrow && index + 1 < chain_.steps.size()) widen(rounded.data(), step.dtype, result, count);
+  }
+
+  const Chain& chain_;
+  const KernelArgs& args_;
+  alignas(64) float registers_[Chain::kMostRegisters][kLength];
+  alignas(64) float uniform_[Chain::kMostSteps][Elementwise::kMostOperands][kLanes];
+  const float* contents_[Chain::kMostRegisters] = {};  // a register's own floats, or an input's
+};
+
+Kernel chain_kernel(const Chain& chain, const Signature& signature, Context& context) {
+  return [chain, count = signature.outputs[0].elements(), threads = context.threads](const KernelArgs& args) {
+    in_parallel(threads, ceil_div(count, kLanes), kLanes * std::ssize(chain.steps), [&](Share share) {
+      ChainRunner(chain, args).run({share.begin * kLanes, std::min(share.end * kLanes, count), share.thread});
+    });
+  };
 }
 
 Kernel arithmetic_kernel(const Elementwise& op, const Signature& signature, Context& context) {
-  const TensorSpec& result = signature.outputs[0];
-  Sources sources;
-  for (size_t slot = 0, input = 0; slot < op.slots.size(); ++slot) {
-    if (const std::optional<float> number = op.slots[slot].number) {
-      sources[slot].number = *number;
-    } else {
-      const TensorSpec& spec = signature.inputs[input];
-      sources[slot] = {input++, spec.dtype, Walk::broadcasting(spec.shape, result.shape)};
-    }
-  }
-  return [sources, formula = op.formula, dtype = result.dtype, count = result.elements(),
-          threads = context.threads](const KernelArgs& args) {
-    in_parallel(threads, count, 1, [&](Share share) {
-      evaluate_share(formula, sources, args, Output(args.outputs[0], dtype), share);
-    });
-  };
+  return chain_kernel(Chain::of(op, signature), signature, context);
 }
 
 }  // namespace
 
 void add_arithmetic_kernels(KernelTable<Context>& table) {
   table.add(arithmetic_kernel);
+  table.add(chain_kernel);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -32,7 +32,16 @@ struct ChannelPass {
       : layout(signature.inputs[0], op.norm.per_sample, DeviceKind::cpu),
         dtype(signature.inputs[0].dtype),
         epsilon(op.norm.epsilon),
+        rectifies(op.norm.rectifies),
         threads(context.threads) {}
+
+  /// Calls `body` with the type as a constant if it is a usual one, which takes the branches out of loops.
+  template <class Body>
+  HWY_INLINE void with_type(const Body& body) const {
+    if (dtype == DType::f32) return body(DType::f32);
+    if (dtype == DType::bf16) return body(DType::bf16);
+    body(DType::f16);
+  }
 
   template <class Visit>
   void for_parts(const Visit& visit) const {
@@ -60,28 +69,30 @@ struct ChannelPass {
   ChannelLayout layout;
   DType dtype;
   float epsilon;
+  bool rectifies;
   int threads;
 };
 
-/// Turns a vector of channels into n.
+/// What belongs to a vector of channels.
 struct Normaliser {
+  HWY_INLINE Normaliser(const RowBlock& block, const ChannelPass& pass, const ChannelOperands& in, Lanes at)
+      : mean(Input(in.mean + block.statistics)[at]),
+        inverse_deviation(splat(1) /
+                          hn::Sqrt(Input(in.variance + block.statistics)[at] + splat(pass.epsilon))),
+        gain(Input(in.gain, pass.dtype)[at]),
+        bias(Input(in.bias, pass.dtype)[at]),
+        rectifies(pass.rectifies) {}
+
   HWY_INLINE Vec operator()(Vec x) const { return (x - mean) * inverse_deviation; }
+  HWY_INLINE Vec scaled(Vec n) const { return hn::MulAdd(n, gain, bias); }
 
-  Vec mean, inverse_deviation;
-};
-
-/// A call's mean and variance, which are neighbours among its inputs.
-struct ChannelStatistics {
-  ChannelStatistics(const KernelArgs& args, size_t first, float epsilon)
-      : means(args.in<float>(first)), variances(args.in<float>(first + 1)), epsilon(epsilon) {}
-
-  HWY_INLINE Normaliser of(const RowBlock& block, Lanes at) const {
-    return {Input(means + block.statistics)[at],
-            splat(1) / hn::Sqrt(Input(variances + block.statistics)[at] + splat(epsilon))};
+  /// What is left of dy behind the ReLU.
+  HWY_INLINE Vec passed(Vec dy, Vec n) const {
+    return rectifies ? hn::IfThenZeroElse(scaled(n) <= splat(0), dy) : dy;
   }
 
-  const float *means, *variances;
-  float epsilon;
+  Vec mean, inverse_deviation, gain, bias;
+  bool rectifies;
 };
 
 /// A team of one, for ChannelPooling.
@@ -99,7 +110,7 @@ void pool_all_moments(int threads, ChannelPooling pooling, const float* from, Ch
 }
 
 /// Merges the block's moments into those of `earlier` rows, by Chan's formula.
-void absorb_block(const RowBlock block, Input x, int64_t earlier, Output means, Output squares) {
+HWY_INLINE void absorb_block(const RowBlock block, Input x, int64_t earlier, Output means, Output squares) {
   const auto rows = static_cast<float>(block.rows);
   const float share = rows / static_cast<float>(earlier + block.rows);
   for (const Lanes at : vectors(block.channels)) {
@@ -119,6 +130,11 @@ void absorb_block(const RowBlock block, Input x, int64_t earlier, Output means, 
   }
 }
 
+HWY_FLATTEN void measure_block(const RowBlock block, const ChannelPass& pass, const void* x, int64_t earlier,
+                               float* means, float* squares) {
+  pass.with_type([&](DType dtype) HWY_ATTR { absorb_block(block, {x, dtype}, earlier, means, squares); });
+}
+
 Kernel moments_kernel(const ChannelMoments& op, const Signature& signature, Context& context) {
   return [pass = ChannelPass(op, signature, context)](const KernelArgs& args) {
     const ChannelLayout& layout = pass.layout;
@@ -131,7 +147,7 @@ Kernel moments_kernel(const ChannelMoments& op, const Signature& signature, Cont
       int64_t count = 0;
       pass.for_blocks(part, optional_floats(args, 1), [&](const RowBlock& block) {
         if (!block.present) return;
-        absorb_block(block, {args.inputs[0], pass.dtype}, count, own + plane, own + 2 * plane);
+        measure_block(block, pass, args.inputs[0], count, own + plane, own + 2 * plane);
         count += block.rows;
       });
       std::fill_n(own, layout.channels, static_cast<float>(count));
@@ -151,36 +167,43 @@ Kernel pool_moments_kernel(const PoolMoments& op, const Signature& signature, Co
   };
 }
 
-void normalise_block(const RowBlock block, const ChannelPass& pass, const KernelArgs& args) {
-  const Input x(args.inputs[0], pass.dtype);
-  const Output y(args.outputs[0], pass.dtype);
-  if (!block.present) return block.clear_in(y);
-  const ChannelStatistics statistics(args, 3, pass.epsilon);
-  for (const Lanes at : vectors(block.channels)) {
-    const Normaliser n = statistics.of(block, at);
-    const Vec gain = Input(args.inputs[1], pass.dtype)[at];
-    const Vec bias = Input(args.inputs[2], pass.dtype)[at];
-    block.down(at, [&](Lanes here) HWY_ATTR { y.set(here, hn::MulAdd(n(x[here]), gain, bias)); });
-  }
+HWY_FLATTEN void normalise_block(const RowBlock block, const ChannelPass& pass, const ChannelOperands in,
+                                 void* result) {
+  if (!block.present && in.other == nullptr) return block.clear_in({result, pass.dtype});
+  pass.with_type([&](DType dtype) HWY_ATTR {
+    const Input x(in.x, dtype);
+    const Input residual(in.other, dtype);
+    const Output y(result, dtype);
+    for (const Lanes at : vectors(block.channels)) {
+      const Normaliser n(block, pass, in, at);
+      block.down(at, [&](Lanes here) HWY_ATTR {
+        Vec value = block.present ? n.scaled(n(x[here])) : splat(0);
+        if (in.other != nullptr) value += residual[here];
+        y.set(here, n.rectifies ? hn::IfThenZeroElse(value < splat(0), value) : value);
+      });
+    }
+  });
 }
 
-void sum_block_gradients(const RowBlock block, const ChannelPass& pass, const KernelArgs& args, Output dgain,
-                         Output dbias) {
-  const Input dy(args.inputs[0], pass.dtype);
-  const Input x(args.inputs[1], pass.dtype);
-  const ChannelStatistics statistics(args, 2, pass.epsilon);
-  for (const Lanes at : vectors(block.channels)) {
-    const Normaliser n = statistics.of(block, at);
-    Vec products = splat(0);
-    Vec sum = splat(0);
-    block.down(at, [&](Lanes here) HWY_ATTR {
-      const Vec gradient = dy[here];
-      products = hn::MulAdd(gradient, n(x[here]), products);
-      sum += gradient;
-    });
-    dgain.set(at, dgain[at] + products);
-    dbias.set(at, dbias[at] + sum);
-  }
+HWY_FLATTEN void sum_block_gradients(const RowBlock block, const ChannelPass& pass, const ChannelOperands in,
+                                     Output dgain, Output dbias) {
+  pass.with_type([&](DType dtype) HWY_ATTR {
+    const Input dy(in.other, dtype);
+    const Input x(in.x, dtype);
+    for (const Lanes at : vectors(block.channels)) {
+      const Normaliser normalise(block, pass, in, at);
+      Vec products = splat(0);
+      Vec sum = splat(0);
+      block.down(at, [&](Lanes here) HWY_ATTR {
+        const Vec n = normalise(x[here]);
+        const Vec gradient = normalise.passed(dy[here], n);
+        products = hn::MulAdd(gradient, n, products);
+        sum += gradient;
+      });
+      dgain.set(at, dgain[at] + products);
+      dbias.set(at, dbias[at] + sum);
+    }
+  });
 }
 
 Kernel gradient_sums_kernel(const ChannelGradientSums& op, const Signature& signature, Context& context) {
@@ -189,12 +212,13 @@ Kernel gradient_sums_kernel(const ChannelGradientSums& op, const Signature& sign
     const ChannelLayout& layout = pass.layout;
     const int64_t plane = layout.plane();
     auto* partials = Scratch(args.workspace).take<float>(layout.parts * 2 * plane);
+    const auto in = ChannelOperands::from(args, 1, 6);
     pass.for_parts([&](int64_t part) {
       float* own = partials + layout.partial(part, 2);
       clear(own, layout.channels);
       clear(own + plane, layout.channels);
-      pass.for_blocks(part, optional_floats(args, 4), [&](const RowBlock& block) {
-        if (block.present) sum_block_gradients(block, pass, args, own, own + plane);
+      pass.for_blocks(part, in.present, [&](const RowBlock& block) {
+        if (block.present) sum_block_gradients(block, pass, in, own, own + plane);
       });
     });
     auto* sums = args.out<float>(0);
@@ -223,37 +247,46 @@ Kernel pool_gradients_kernel(const PoolGradientSums& op, const Signature& signat
   };
 }
 
-void normalise_block_backward(const RowBlock block, const ChannelPass& pass, const KernelArgs& args) {
-  const Input dy(args.inputs[0], pass.dtype);
-  const Input x(args.inputs[1], pass.dtype);
-  const Output dx(args.outputs[0], pass.dtype);
-  if (!block.present) return block.clear_in(dx);
-  const ChannelStatistics statistics(args, 3, pass.epsilon);
-  const float* means = optional_floats(args, 5);
-  for (const Lanes at : vectors(block.channels)) {
-    const Normaliser n = statistics.of(block, at);
-    const Vec gain = Input(args.inputs[2], pass.dtype)[at];
-    if (!means) {
-      block.down(at, [&](Lanes here) HWY_ATTR { dx.set(here, dy[here] * gain * n.inverse_deviation); });
-      continue;
+HWY_FLATTEN void normalise_block_backward(const RowBlock block, const ChannelPass& pass,
+                                          const ChannelOperands in, void* result) {
+  if (!block.present) return block.clear_in({result, pass.dtype});
+  const float* means = in.gradient_means;
+  pass.with_type([&](DType dtype) HWY_ATTR {
+    const Input dy(in.other, dtype);
+    const Input x(in.x, dtype);
+    const Output dx(result, dtype);
+    for (const Lanes at : vectors(block.channels)) {
+      const Normaliser normalise(block, pass, in, at);
+      const Vec mean_gn = means ? Input(means + block.statistics)[at] : splat(0);
+      const Vec mean_g = means ? Input(means + pass.layout.plane() + block.statistics)[at] : splat(0);
+      block.down(at, [&](Lanes here) HWY_ATTR {
+        const Vec n = normalise(x[here]);
+        const Vec centred = hn::MulSub(normalise.passed(dy[here], n), normalise.gain, mean_g);
+        dx.set(here, (means ? hn::NegMulAdd(n, mean_gn, centred) : centred) * normalise.inverse_deviation);
+      });
     }
-    const Vec mean_gn = Input(means + block.statistics)[at];
-    const Vec mean_g = Input(means + pass.layout.plane() + block.statistics)[at];
-    block.down(at, [&](Lanes here) HWY_ATTR {
-      const Vec projected = hn::NegMulAdd(n(x[here]), mean_gn, hn::MulSub(dy[here], gain, mean_g));
-      dx.set(here, projected * n.inverse_deviation);
-    });
-  }
+  });
 }
 
-/// Both of these ops have `present` as their seventh input.
-template <class SomeOp, auto kDoBlock>
-Kernel blockwise_kernel(const SomeOp& op, const Signature& signature, Context& context) {
+template <auto kDoBlock>
+void for_all_blocks(const ChannelPass& pass, const ChannelOperands& in, void* result) {
+  pass.for_parts([&](int64_t part) {
+    pass.for_blocks(part, in.present, [&](const RowBlock& block) { kDoBlock(block, pass, in, result); });
+  });
+}
+
+Kernel normalise_kernel(const NormaliseChannels& op, const Signature& signature, Context& context) {
+  return [pass = ChannelPass(op, signature, context), first = op.place_of_x()](const KernelArgs& args) {
+    for_all_blocks<normalise_block>(pass, ChannelOperands::from(args, first, first + 6), args.outputs[0]);
+  };
+}
+
+Kernel normalise_backward_kernel(const NormaliseChannelsBackward& op, const Signature& signature,
+                                 Context& context) {
   return [pass = ChannelPass(op, signature, context)](const KernelArgs& args) {
-    pass.for_parts([&](int64_t part) {
-      pass.for_blocks(part, optional_floats(args, 6),
-                      [&](const RowBlock& block) { kDoBlock(block, pass, args); });
-    });
+    auto in = ChannelOperands::from(args, 1, 7);
+    in.gradient_means = optional_floats(args, 6);
+    for_all_blocks<normalise_block_backward>(pass, in, args.outputs[0]);
   };
 }
 
@@ -262,10 +295,10 @@ Kernel blockwise_kernel(const SomeOp& op, const Signature& signature, Context& c
 void add_channel_norm_kernels(KernelTable<Context>& table) {
   table.add(moments_kernel);
   table.add(pool_moments_kernel);
-  table.add(blockwise_kernel<NormaliseChannels, normalise_block>);
+  table.add(normalise_kernel);
   table.add(gradient_sums_kernel);
   table.add(pool_gradients_kernel);
-  table.add(blockwise_kernel<NormaliseChannelsBackward, normalise_block_backward>);
+  table.add(normalise_backward_kernel);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

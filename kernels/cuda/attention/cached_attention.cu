@@ -6,19 +6,17 @@
 #include <lockstep/kernels/cuda/grid.h>
 #include <lockstep/kernels/ops/attention/cached_attention.h>
 
-// A block has one query head of one token. Its warps take the slot's pages in turn, each with an online
-// softmax of its own, and merge their results in order at the end. Passes that hold prompts go to flash
-// attention instead.
+// A block has one token, one key/value head and a span of its pages. It brings each page into shared memory
+// once, for a warp for each query head. A second kernel merges the spans in order. Passes that hold prompts
+// go to flash attention if they can.
 namespace lockstep::cuda {
 namespace {
 
 static_assert(CacheLayout::kPage == kWarpSize, "each lane takes one key of a page");
 
-constexpr int kMostPageWarps = 16;
-constexpr int kPagesForEachWarp = 4;  // at the least, in a full slot
+constexpr int kFewestWarps = 4;  // to load a page
+constexpr int kMostHeadsInBlock = 8;
 constexpr int kElementsForEachLane = kMaxHeadDim / kWarpSize;
-
-constexpr int64_t kFewestPromptTokens = 64;
 
 template <class T>
 struct CachedOperands {
@@ -28,14 +26,13 @@ struct CachedOperands {
   T* out;
   T* cache;
   const float* sinks;  ///< May be null.
+  float* spans;        ///< [tokens, heads, splits, the maximum, the total and the head's sums]
 };
 
+/// A page of keys and one of values follow it.
 struct CachedAttentionMemory {
-  float query[kMaxHeadDim];
-  float weights[kMostPageWarps][kWarpSize];
-  float maximum[kMostPageWarps];
-  float total[kMostPageWarps];
-  float out[kMostPageWarps][kMaxHeadDim];
+  float query[kMostHeadsInBlock][kMaxHeadDim];
+  float weights[kMostHeadsInBlock][kWarpSize];
 };
 
 /// A thread for each element of each token's keys, which also takes that of the values.
@@ -58,105 +55,192 @@ __global__ void store_in_cache(CacheLayout layout, CachedOperands<T> operands, i
   operands.cache[layout.value(slot, kv_head, position) + at] = key[width];
 }
 
-template <class T>
-__device__ float dot_with_cached_key(const float* query, const T* key, int head_dim) {
-  float sum = 0;
-#pragma unroll 16
-  for (int64_t at = 0; at < head_dim; ++at) sum += query[at] * to_float(key[at * CacheLayout::kPage]);
-  return sum;
-}
+/// The keys that a token sees.
+struct SeenKeys {
+  __device__ SeenKeys(const AttentionOptions& options, int position)
+      : first(options.first_key(position, position)),
+        last(position),
+        spans(last / kWarpSize - first / kWarpSize + 1) {}
 
-/// Leaves this warp's softmax over its pages in shared memory. It reads no position that the token does not
-/// see.
-template <class T>
-__device__ void attend_to_pages(CachedAttentionMemory& shared, const AttentionOptions& options,
-                                const CacheLayout& layout, const T* cache, int slot, int kv_head,
-                                int position) {
-  const int head_dim = options.layout.head_dim;
-  const int warp = static_cast<int>(threadIdx.x) / kWarpSize;
-  const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
-  const int first_key = options.first_key(position, position);
+  __device__ int start_of(int span) const { return (first / kWarpSize + span * spans.length) * kWarpSize; }
 
-  float maximum = Max::kIdentity;
-  float total = 0;  // of this lane's keys
-  float out[kElementsForEachLane] = {};
-  for (int page = (first_key / kWarpSize + warp) * kWarpSize; page <= position;
-       page += static_cast<int>(blockDim.x)) {
-    const int begin = page < first_key ? first_key - page : 0;
-    const int end = position - page < kWarpSize ? position - page + 1 : kWarpSize;
-    const T* key = cache + layout.key(slot, kv_head, page + lane);
-    const float score = begin <= lane && lane < end
-                            ? options.scale * dot_with_cached_key(shared.query, key, head_dim)
-                            : -INFINITY;
-    const float grown = fmaxf(maximum, warp_reduce<Max>(score));
-    const float shrink = __expf(maximum - grown);
-    const float weight = __expf(score - grown);
+  int first, last;
+  PageSpans spans;
+};
+
+/// An online softmax, with some elements of its weighted sum of values.
+template <int kElements>
+struct RunningSoftmax {
+  __device__ void absorb(const RunningSoftmax& other) {
+    const float grown = fmaxf(maximum, other.maximum);
+    const float own_share = __expf(maximum - grown);
+    const float share = __expf(other.maximum - grown);
     maximum = grown;
-    total = total * shrink + weight;
-    shared.weights[warp][lane] = weight;
-    __syncwarp();
-
-    const T* values = cache + layout.value(slot, kv_head, page);
+    total = fmaf(other.total, share, total * own_share);
 #pragma unroll
-    for (int i = 0; i < kElementsForEachLane; ++i) {
-      const int at = i * kWarpSize + lane;
-      if (at >= head_dim) continue;
-      out[i] *= shrink;
-#pragma unroll 8
-      for (int64_t row = begin; row < end; ++row)
-        out[i] += shared.weights[warp][row] * to_float(values[row * head_dim + at]);
-    }
-    __syncwarp();  // before the next page overwrites what a slower lane has yet to read
+    for (int i = 0; i < kElements; ++i) sums[i] = fmaf(other.sums[i], share, sums[i] * own_share);
   }
 
-  total = warp_reduce<Sum>(total);
-  if (lane == 0) {
-    shared.maximum[warp] = maximum;
-    shared.total[warp] = total;
+  __device__ float result(int i, const float* sinks, int head) const {
+    const float sink = __expf((sinks != nullptr ? sinks[head] : -INFINITY) - maximum);
+    return sums[i] / fmaf(1, sink, total);
   }
-#pragma unroll
-  for (int i = 0; i < kElementsForEachLane; ++i) shared.out[warp][i * kWarpSize + lane] = out[i];
-}
 
-__device__ float merge_warps(const CachedAttentionMemory& shared, int at, float sink) {
-  const int warps = static_cast<int>(blockDim.x) / kWarpSize;
   float maximum = Max::kIdentity;
-  for (int warp = 0; warp < warps; ++warp) maximum = fmaxf(maximum, shared.maximum[warp]);
-  float total = __expf(sink - maximum);
-  float out = 0;
-  for (int warp = 0; warp < warps; ++warp) {
-    const float shrink = __expf(shared.maximum[warp] - maximum);
-    total += shrink * shared.total[warp];
-    out += shrink * shared.out[warp][at];
+  float total = 0;
+  float sums[kElements] = {};
+};
+
+using LaneSoftmax = RunningSoftmax<kElementsForEachLane>;
+
+/// Copies a page of keys, and then one of values, to `to`.
+template <class P>
+__device__ void stage_pages(const P* keys, const P* values, P* to, int packs) {
+  constexpr int kInFlight = 4;
+  const auto threads = static_cast<int>(blockDim.x);
+#pragma unroll 1
+  for (int first = static_cast<int>(threadIdx.x); first < packs; first += kInFlight * threads) {
+    P loaded[kInFlight][2] = {};
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * threads >= packs) continue;
+      loaded[i][0] = keys[first + i * threads];
+      loaded[i][1] = values[first + i * threads];
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * threads >= packs) continue;
+      to[first + i * threads] = loaded[i][0];
+      to[packs + first + i * threads] = loaded[i][1];
+    }
   }
-  return out / total;
 }
 
-// Accesses: exempt (generation only: each lane has one key of a page, and a warp reads them side by side).
+/// A warp's softmax over the keys `begin` to `end - 1` of a staged page. The others may hold anything.
 template <class T>
-__global__ void __launch_bounds__(kMostPageWarps* kWarpSize)
+__device__ LaneSoftmax attend_to_page(const float* query, float* weights, const T* page, int head_dim,
+                                      float scale, int begin, int end) {
+  const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
+  float dot = 0;
+#pragma unroll 16
+  for (int at = 0; at < head_dim; ++at) dot += query[at] * to_float(page[at * kWarpSize + lane]);
+  const float score = begin <= lane && lane < end ? scale * dot : -INFINITY;
+  LaneSoftmax softmax{.maximum = fmaxf(Max::kIdentity, warp_reduce<Max>(score))};
+  weights[lane] = __expf(score - softmax.maximum);
+  softmax.total = warp_reduce<Sum>(weights[lane]);
+  __syncwarp();
+
+  const T* values = page + kWarpSize * head_dim;
+#pragma unroll
+  for (int i = 0; i < kElementsForEachLane; ++i) {
+    const int at = i * kWarpSize + lane;
+    if (at >= head_dim) continue;
+#pragma unroll 8
+    for (int row = begin; row < end; ++row)
+      softmax.sums[i] += weights[row] * to_float(values[row * head_dim + at]);
+  }
+  return softmax;
+}
+
+/// The grid is [tokens · key/value heads, splits, blocks for a group of heads]. With one split, a block takes
+/// all spans, and merges them as merge_spans would.
+// Accesses: exempt (generation only: a block moves whole pages, and a few numbers for each head).
+template <class P, class T = typename P::Element>
+__global__ void __launch_bounds__(kMostHeadsInBlock* kWarpSize)
     attend_to_cache(AttentionOptions options, CacheLayout layout, CachedOperands<T> operands) {
   auto& shared = *shared_memory<CachedAttentionMemory>();
+  auto* page = reinterpret_cast<P*>(&shared + 1);
   const auto [heads, kv_heads, head_dim] = options.layout;
-  const int thread = static_cast<int>(threadIdx.x);
-  const int threads = static_cast<int>(blockDim.x);
-  const int64_t token = static_cast<int>(blockIdx.x) / heads;
-  const int head = static_cast<int>(blockIdx.x) % heads;
+  const int warp = static_cast<int>(threadIdx.x) / kWarpSize;
+  const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
+  const int64_t token = static_cast<int>(blockIdx.x) / kv_heads;
+  const int kv_head = static_cast<int>(blockIdx.x) % kv_heads;
+  const int in_group = static_cast<int>(blockIdx.z) * kMostHeadsInBlock + warp;
+  const bool has_head = in_group < heads / kv_heads;
+  const int head = kv_head * (heads / kv_heads) + in_group;
   const int slot = operands.slots[token];
-  const int position = operands.positions[token];
-  T* out = operands.out + (token * heads + head) * head_dim;
-  if (!layout.holds(slot, position)) {
-    for (int at = thread; at < head_dim; at += threads) out[at] = from_float<T>(0);
-    return;
-  }
+  const bool is_token = layout.holds(slot, operands.positions[token]);
+  const SeenKeys seen(options, is_token ? operands.positions[token] : 0);
+  const auto split = static_cast<int>(blockIdx.y);
+  const bool is_whole = gridDim.y == 1;
+  if (!is_whole && (!is_token || split >= seen.spans.count)) return;
 
   const T* query = operands.qkv + (token * (heads + 2 * kv_heads) + head) * head_dim;
-  for (int at = thread; at < head_dim; at += threads) shared.query[at] = to_float(query[at]);
-  __syncthreads();
-  attend_to_pages<T>(shared, options, layout, operands.cache, slot, head / (heads / kv_heads), position);
-  __syncthreads();
-  const float sink = operands.sinks != nullptr ? operands.sinks[head] : -INFINITY;
-  for (int at = thread; at < head_dim; at += threads) out[at] = from_float<T>(merge_warps(shared, at, sink));
+  for (int at = lane; is_token && has_head && at < head_dim; at += kWarpSize)
+    shared.query[warp][at] = to_float(query[at]);
+  LaneSoftmax whole;
+  LaneSoftmax own;
+  for (int span = split; is_token && span < (is_whole ? seen.spans.count : split + 1); ++span) {
+    own = {};
+    for (int start = seen.start_of(span); start <= seen.last && start < seen.start_of(span + 1);
+         start += kWarpSize) {
+      __syncthreads();  // the page before has been used
+      stage_pages(reinterpret_cast<const P*>(operands.cache + layout.key(slot, kv_head, start)),
+                  reinterpret_cast<const P*>(operands.cache + layout.value(slot, kv_head, start)), page,
+                  kWarpSize * head_dim / P::kSize);
+      __syncthreads();
+      if (!has_head) continue;
+      own.absorb(attend_to_page(shared.query[warp], shared.weights[warp], reinterpret_cast<const T*>(page),
+                                head_dim, options.scale, start < seen.first ? seen.first - start : 0,
+                                seen.last - start < kWarpSize ? seen.last - start + 1 : kWarpSize));
+    }
+    whole.absorb(own);
+  }
+  if (!has_head) return;
+
+  const int64_t row = token * heads + head;
+  float* kept = is_whole ? nullptr : operands.spans + (row * gridDim.y + split) * (head_dim + 2);
+  if (!is_whole && lane < 2) kept[lane] = lane == 0 ? own.maximum : own.total;
+#pragma unroll
+  for (int i = 0; i < kElementsForEachLane; ++i) {
+    const int at = i * kWarpSize + lane;
+    if (at >= head_dim) continue;
+    if (is_whole) {
+      operands.out[row * head_dim + at] = from_float<T>(is_token ? whole.result(i, operands.sinks, head) : 0);
+    } else {
+      kept[2 + at] = own.sums[i];
+    }
+  }
+}
+
+/// A block for each head of each token, and a thread for each of its elements.
+// Accesses: exempt (generation only: it moves a few numbers for each span).
+template <class T>
+__global__ void merge_spans(AttentionOptions options, CacheLayout layout, CachedOperands<T> operands,
+                            int splits) {
+  const auto [heads, kv_heads, head_dim] = options.layout;
+  const int64_t row = blockIdx.x;
+  const auto at = static_cast<int>(threadIdx.x);
+  if (at >= head_dim) return;
+  const int position = operands.positions[row / heads];
+  const bool is_token = layout.holds(operands.slots[row / heads], position);
+  const int spans = is_token ? SeenKeys(options, position).spans.count : 0;
+  RunningSoftmax<1> whole;
+#pragma unroll 8
+  for (int span = 0; span < spans; ++span) {
+    const float* kept = operands.spans + (row * splits + span) * (head_dim + 2);
+    whole.absorb({kept[0], kept[1], {kept[2 + at]}});
+  }
+  operands.out[row * head_dim + at] =
+      from_float<T>(is_token ? whole.result(0, operands.sinks, static_cast<int>(row % heads)) : 0);
+}
+
+template <class T>
+void decode(const CachedAttention& op, int64_t tokens, const CachedOperands<T>& operands,
+            cudaStream_t stream) {
+  const auto [heads, kv_heads, head_dim] = op.options.layout;
+  const int splits = op.gpu_splits(tokens);
+  const int group = heads / kv_heads;
+  const Grid grid{{narrow<unsigned>(tokens * kv_heads), narrow<unsigned>(splits),
+                   narrow<unsigned>(ceil_div(group, kMostHeadsInBlock))},
+                  narrow<unsigned>(std::clamp(group, kFewestWarps, kMostHeadsInBlock) * kWarpSize),
+                  sizeof(CachedAttentionMemory) + sizeof(T) * 2 * CacheLayout::kPage * head_dim};
+  with_pack_type<T>(CacheLayout::kPage, {operands.cache}, [&]<class P>(P) {
+    launch(attend_to_cache<P>, grid, stream, op.options, op.cache, operands);
+  });
+  if (splits == 1) return;
+  launch(merge_spans<T>, {narrow<unsigned>(tokens * heads), block_threads(head_dim, kMaxHeadDim)}, stream,
+         op.options, op.cache, operands, splits);
 }
 
 Kernel compile_cached_attention(const CachedAttention& op, const Signature& signature, Context& context) {
@@ -164,19 +248,19 @@ Kernel compile_cached_attention(const CachedAttention& op, const Signature& sign
   const int64_t tokens = signature.inputs[0].rows();
   const HeadLayout& heads = op.options.layout;
   const Grid storing = one_thread_each(tokens * heads.kv_heads * heads.head_dim);
-  const Grid attending{static_cast<unsigned>(narrow<int>(tokens * heads.heads)),
-                       block_threads(op.reach() / kPagesForEachWarp, kMostPageWarps * kWarpSize),
-                       sizeof(CachedAttentionMemory)};
   // A pass that only decodes has a token for each slot, and so would use one row of each tile.
-  const bool flash = tokens > op.cache.slots && tokens >= kFewestPromptTokens &&
-                     flash_obstacle(op.options, dtype).empty() &&
+  const bool flash = op.holds_prompts(tokens) && flash_obstacle(op.options, dtype).empty() &&
                      context.routes.take(FastRoute::flash_attention);
   const AttentionProblem problem(op.options, signature, context.compute_capability);
   return [=, stream = context.stream](const KernelArgs& args) {
     with_element_type(dtype, [&]<class T>(T) {
-      const CachedOperands<T> operands{
-          args.in<T>(0),  args.in<int32_t>(1), args.in<int32_t>(2),
-          args.out<T>(0), args.out<T>(1),      args.inputs.size() > 3 ? args.in<float>(3) : nullptr};
+      const CachedOperands<T> operands{args.in<T>(0),
+                                       args.in<int32_t>(1),
+                                       args.in<int32_t>(2),
+                                       args.out<T>(0),
+                                       args.out<T>(1),
+                                       args.inputs.size() > 3 ? args.in<float>(3) : nullptr,
+                                       reinterpret_cast<float*>(args.workspace.data())};
       launch(store_in_cache<T>, storing, stream, op.cache, operands, tokens);
       if (flash &&
           std::ranges::all_of(Addresses{operands.qkv, operands.out, operands.cache}, is_chunk_aligned)) {
@@ -185,7 +269,7 @@ Kernel compile_cached_attention(const CachedAttention& op, const Signature& sign
             {operands.qkv, operands.slots, operands.positions, operands.out, operands.cache, operands.sinks},
             stream);
       } else {
-        launch(attend_to_cache<T>, attending, stream, op.options, op.cache, operands);
+        decode(op, tokens, operands, stream);
       }
     });
   };

@@ -6,18 +6,20 @@
 namespace lockstep::cuda {
 namespace {
 
-/// What the passes over x may be given. Null where an op has no such input.
-struct ChannelOperands {
-  const void *dy, *x, *gain, *bias;
-  const float *mean, *variance, *gradient_means, *present;
+struct ChannelCall : ChannelOperands {
   float epsilon;
+  bool rectifies;
 };
 
-/// Turns a thread's channels into n.
+/// What belongs to a thread's channels.
 template <class P>
 struct ChannelNormaliser {
-  __device__ ChannelNormaliser(const ChannelStrip<P>& strip, const ChannelOperands& in)
-      : mean(strip.of_statistic(in.mean)), inverse_deviation(strip.of_statistic(in.variance)) {
+  __device__ ChannelNormaliser(const ChannelStrip<P>& strip, const ChannelCall& in)
+      : mean(strip.of_statistic(in.mean)),
+        inverse_deviation(strip.of_statistic(in.variance)),
+        gain(strip.of_vector(in.gain)),
+        bias(strip.of_vector(in.bias)),
+        rectifies(in.rectifies) {
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) inverse_deviation[i] = rsqrtf(inverse_deviation[i] + in.epsilon);
   }
@@ -29,7 +31,29 @@ struct ChannelNormaliser {
     return n;
   }
 
-  Floats<P> mean, inverse_deviation;
+  __device__ Floats<P> scaled(Floats<P> n) const {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) n[i] = fmaf(n[i], gain[i], bias[i]);
+    return n;
+  }
+
+  __device__ P result(Floats<P> values) const {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) values[i] = rectifies && values[i] < 0 ? 0 : values[i];
+    return from_floats<P>(values);
+  }
+
+  /// What is left of dy behind the ReLU.
+  __device__ Floats<P> passed(P dy, Floats<P> n) const {
+    Floats<P> values = to_floats(dy);
+    const Floats<P> y = scaled(n);
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) values[i] = rectifies && y[i] <= 0 ? 0 : values[i];
+    return values;
+  }
+
+  Floats<P> mean, inverse_deviation, gain, bias;
+  bool rectifies;
 };
 
 template <class P>
@@ -62,8 +86,13 @@ struct GradientSums {
 };
 
 template <class P>
-struct GradientAndInput {
-  P dy, x;
+struct OtherAndInput {
+  __device__ static OtherAndInput at(const ChannelOperands& in, int64_t pack) {
+    return {in.other != nullptr ? static_cast<const P*>(in.other)[pack] : P{},
+            static_cast<const P*>(in.x)[pack]};
+  }
+
+  P other, x;
 };
 
 // Accesses: reads 1, writes 0, narrow 28 (statistics and partial sums, once for each thread, and whether a
@@ -86,45 +115,38 @@ __global__ void measure_channels(ChannelLayout layout, ChannelOperands in, float
   }
 }
 
-// Accesses: reads 3, writes 1, narrow 20 (statistics and partial sums, once for each thread, and whether a
+// Accesses: reads 4, writes 1, narrow 20 (statistics and partial sums, once for each thread, and whether a
 // sample is present).
 template <class P>
-__global__ void normalise_strips(ChannelLayout layout, ChannelOperands in, P* y) {
+__global__ void normalise_strips(ChannelLayout layout, ChannelCall in, P* y) {
   const ChannelStrip<P> strip(layout, in.present);
   if (!strip.exists()) return;
   const ChannelNormaliser<P> normalise(strip, in);
-  const Floats<P> gain = strip.of_vector(in.gain);
-  const Floats<P> bias = strip.of_vector(in.bias);
-  const auto write = [&](int64_t at, P x) {
-    Floats<P> values = normalise(x);
-#pragma unroll
-    for (int i = 0; i < P::kSize; ++i) values[i] = values[i] * gain[i] + bias[i];
-    y[at] = from_floats<P>(values);
+  const auto write = [&](int64_t at, OtherAndInput<P> loaded) {
+    y[at] = normalise.result(normalise.scaled(normalise(loaded.x)) + to_floats(loaded.other));
   };
-  strip.for_rows([&](int64_t at) { return static_cast<const P*>(in.x)[at]; }, write,
-                 [&](int64_t at) { y[at] = P{}; });
+  const auto skip = [&](int64_t at) {
+    y[at] = in.other != nullptr ? normalise.result(to_floats(static_cast<const P*>(in.other)[at])) : P{};
+  };
+  strip.for_rows([&](int64_t at) { return OtherAndInput<P>::at(in, at); }, write, skip);
 }
 
-template <class P>
-__device__ GradientAndInput<P> load_gradient_and_input(const ChannelOperands& in, int64_t at) {
-  return {static_cast<const P*>(in.dy)[at], static_cast<const P*>(in.x)[at]};
-}
-
-// Accesses: reads 2, writes 0, narrow 36 (statistics and partial sums, once for each thread, and whether a
+// Accesses: reads 4, writes 0, narrow 36 (statistics and partial sums, once for each thread, and whether a
 // sample is present).
 template <class P>
-__global__ void sum_channel_gradients(ChannelLayout layout, ChannelOperands in, float* partials) {
+__global__ void sum_channel_gradients(ChannelLayout layout, ChannelCall in, float* partials) {
   const ChannelStrip<P> strip(layout, in.present);
   GradientSums<P> sums{};
   if (strip.exists()) {
     const ChannelNormaliser<P> normalise(strip, in);
-    const auto add = [&](int64_t, GradientAndInput<P> loaded) {
-      GradientSums<P> terms{normalise(loaded.x), to_floats(loaded.dy)};
+    const auto add = [&](int64_t, OtherAndInput<P> loaded) {
+      const Floats<P> n = normalise(loaded.x);
+      GradientSums<P> terms{n, normalise.passed(loaded.other, n)};
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) terms.products[i] *= terms.gradients[i];
       sums.absorb(terms);
     };
-    strip.for_rows([&](int64_t at) { return load_gradient_and_input<P>(in, at); }, add, [](int64_t) {});
+    strip.for_rows([&](int64_t at) { return OtherAndInput<P>::at(in, at); }, add, [](int64_t) {});
   }
   if (!strip.reduce_down(sums)) return;
   float* own = partials + strip.partial(2);
@@ -135,26 +157,27 @@ __global__ void sum_channel_gradients(ChannelLayout layout, ChannelOperands in, 
   }
 }
 
-// Accesses: reads 3, writes 1, narrow 36 (statistics and partial sums, once for each thread, and whether a
+// Accesses: reads 4, writes 1, narrow 36 (statistics and partial sums, once for each thread, and whether a
 // sample is present).
 template <class P>
-__global__ void normalise_strips_backward(ChannelLayout layout, ChannelOperands in, P* dx) {
+__global__ void normalise_strips_backward(ChannelLayout layout, ChannelCall in, P* dx) {
   const ChannelStrip<P> strip(layout, in.present);
   if (!strip.exists()) return;
   const ChannelNormaliser<P> normalise(strip, in);
-  const Floats<P> gain = strip.of_vector(in.gain);
   const bool projects = in.gradient_means != nullptr;
   const Floats<P> mean_gn = projects ? strip.of_statistic(in.gradient_means) : Floats<P>{};
   const Floats<P> mean_g = projects ? strip.of_statistic(in.gradient_means + layout.plane()) : Floats<P>{};
-  const auto write = [&](int64_t at, GradientAndInput<P> loaded) {
-    const Floats<P> n = projects ? normalise(loaded.x) : Floats<P>{};
-    Floats<P> values = to_floats(loaded.dy);
+  const auto write = [&](int64_t at, OtherAndInput<P> loaded) {
+    const Floats<P> n = normalise(loaded.x);
+    Floats<P> values = normalise.passed(loaded.other, n);
 #pragma unroll
-    for (int i = 0; i < P::kSize; ++i)
-      values[i] = (values[i] * gain[i] - mean_g[i] - n[i] * mean_gn[i]) * normalise.inverse_deviation[i];
+    for (int i = 0; i < P::kSize; ++i) {
+      const float along_n = projects ? n[i] * mean_gn[i] : 0;
+      values[i] = (values[i] * normalise.gain[i] - mean_g[i] - along_n) * normalise.inverse_deviation[i];
+    }
     dx[at] = from_floats<P>(values);
   };
-  strip.for_rows([&](int64_t at) { return load_gradient_and_input<P>(in, at); }, write,
+  strip.for_rows([&](int64_t at) { return OtherAndInput<P>::at(in, at); }, write,
                  [&](int64_t at) { dx[at] = P{}; });
 }
 
@@ -164,16 +187,22 @@ struct ChannelPass {
       : layout(signature.inputs[0], op.norm.per_sample, DeviceKind::cuda),
         dtype(signature.inputs[0].dtype),
         epsilon(op.norm.epsilon),
+        rectifies(op.norm.rectifies),
         stream(context.stream) {}
+
+  ChannelCall call(const KernelArgs& args, size_t first, size_t present_index) const {
+    return {ChannelOperands::from(args, first, present_index), epsilon, rectifies};
+  }
 
   template <class Function>
   void with_pack(const ChannelOperands& in, const void* result, Function function) const {
-    with_pack_type(dtype, layout.channels, {in.dy, in.x, in.gain, in.bias, result}, function);
+    with_pack_type(dtype, layout.channels, {in.other, in.x, in.gain, in.bias, result}, function);
   }
 
   ChannelLayout layout;
   DType dtype;
   float epsilon;
+  bool rectifies;
   cudaStream_t stream;
 };
 
@@ -194,14 +223,8 @@ Kernel make_channel_moments(const ChannelMoments& op, const Signature& signature
 }
 
 Kernel make_normalise_channels(const NormaliseChannels& op, const Signature& signature, Context& context) {
-  return [pass = ChannelPass(op, signature, context)](const KernelArgs& args) {
-    const ChannelOperands in{.x = args.inputs[0],
-                             .gain = args.inputs[1],
-                             .bias = args.inputs[2],
-                             .mean = args.in<float>(3),
-                             .variance = args.in<float>(4),
-                             .present = optional_floats(args, 6),
-                             .epsilon = pass.epsilon};
+  return [pass = ChannelPass(op, signature, context), first = op.place_of_x()](const KernelArgs& args) {
+    const ChannelCall in = pass.call(args, first, first + 6);
     pass.with_pack(in, args.outputs[0], [&]<class P>(P) {
       launch(normalise_strips<P>, ChannelStrip<P>::grid(pass.layout), pass.stream, pass.layout, in,
              args.out<P>(0));
@@ -212,12 +235,7 @@ Kernel make_normalise_channels(const NormaliseChannels& op, const Signature& sig
 Kernel make_gradient_sums(const ChannelGradientSums& op, const Signature& signature, Context& context) {
   return [pass = ChannelPass(op, signature, context),
           accumulates = signature.accumulates](const KernelArgs& args) {
-    const ChannelOperands in{.dy = args.inputs[0],
-                             .x = args.inputs[1],
-                             .mean = args.in<float>(2),
-                             .variance = args.in<float>(3),
-                             .present = optional_floats(args, 4),
-                             .epsilon = pass.epsilon};
+    const ChannelCall in = pass.call(args, 1, 6);
     const ChannelLayout& layout = pass.layout;
     const int64_t plane = layout.plane();
     auto* partials = Scratch(args.workspace).take<float>(layout.parts * 2 * plane);
@@ -235,14 +253,8 @@ Kernel make_gradient_sums(const ChannelGradientSums& op, const Signature& signat
 Kernel make_normalise_channels_backward(const NormaliseChannelsBackward& op, const Signature& signature,
                                         Context& context) {
   return [pass = ChannelPass(op, signature, context)](const KernelArgs& args) {
-    const ChannelOperands in{.dy = args.inputs[0],
-                             .x = args.inputs[1],
-                             .gain = args.inputs[2],
-                             .mean = args.in<float>(3),
-                             .variance = args.in<float>(4),
-                             .gradient_means = optional_floats(args, 5),
-                             .present = optional_floats(args, 6),
-                             .epsilon = pass.epsilon};
+    ChannelCall in = pass.call(args, 1, 7);
+    in.gradient_means = optional_floats(args, 6);
     pass.with_pack(in, args.outputs[0], [&]<class P>(P) {
       launch(normalise_strips_backward<P>, ChannelStrip<P>::grid(pass.layout), pass.stream, pass.layout, in,
              args.out<P>(0));

@@ -15,6 +15,14 @@ int64_t CachedAttention::reach() const {
   return options.window > 0 ? std::min<int64_t>(options.window, cache.capacity) : cache.capacity;
 }
 
+int CachedAttention::gpu_splits(int64_t tokens) const {
+  // A window can start and end inside pages.
+  const int64_t pages =
+      std::min(cache.padded_capacity(), reach() + 2 * CacheLayout::kPage - 2) / CacheLayout::kPage;
+  if (holds_prompts(tokens)) return 1;
+  return narrow<int>(std::min<int64_t>(ceil_div<int64_t>(pages, PageSpans::kFewestPages), PageSpans::kMost));
+}
+
 std::vector<TensorSpec> CachedAttention::infer(std::span<const TensorSpec> inputs) const {
   require(!options.dropout.active() && !options.in_documents, "neither dropout nor packed documents", inputs);
   require(cache.slots > 0 && cache.capacity > 0 && cache.capacity <= std::numeric_limits<int>::max() / 2,
@@ -30,7 +38,12 @@ std::vector<TensorSpec> CachedAttention::infer(std::span<const TensorSpec> input
 }
 
 size_t CachedAttention::workspace_bytes(const Signature& signature, const Target& target) const {
-  if (target.kind == DeviceKind::cuda) return 0;
+  if (target.kind == DeviceKind::cuda) {
+    const int64_t tokens = signature.inputs[0].rows();
+    const int64_t splits = gpu_splits(tokens);
+    const HeadLayout& layout = options.layout;
+    return splits == 1 ? 0 : Scratch::bytes<float>(tokens * layout.heads * splits * (layout.head_dim + 2));
+  }
   const cpu::CacheTiling tiling(*this, signature.inputs[0]);
   return Scratch::bytes<float>(target.threads * tiling.thread_floats()) +
          Scratch::bytes<cpu::SpanSoftmax>(tiling.partials()) +

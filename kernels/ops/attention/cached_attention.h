@@ -35,6 +35,20 @@ struct CacheLayout {
   int64_t capacity;  ///< Positions in each slot.
 };
 
+/// How a GPU cuts the pages that a token sees into spans, which blocks can take side by side. The cuts follow
+/// from the token's position alone.
+struct PageSpans {
+  static constexpr int kMost = 64;
+  static constexpr int kFewestPages = 2;
+
+  LOCKSTEP_HOST_DEVICE explicit PageSpans(int pages)
+      : length(pages > kMost * kFewestPages ? (pages + kMost - 1) / kMost : kFewestPages),
+        count((pages + length - 1) / length) {}
+
+  int length;  ///< In pages.
+  int count;
+};
+
 /// Attention for generation, over a cache that has a slot for each sequence. It has no gradient.
 ///   (qkv [1, tokens, packed width], int32 slot [1, tokens], int32 position [1, tokens], [sinks])
 ///     -> (out [1, tokens, heads · head_dim], cache)
@@ -55,6 +69,12 @@ struct CachedAttention final : Op {
 
   /// The most keys that a token sees.
   int64_t reach() const;
+
+  /// Whether a call has too many tokens to be only the next one of each sequence.
+  bool holds_prompts(int64_t tokens) const { return tokens > cache.slots && tokens >= 64; }
+
+  /// How many blocks of a GPU share a token's keys. Prompts have enough tokens to fill it without that.
+  int gpu_splits(int64_t tokens) const;
 
   std::string_view name() const override { return "cached_attention"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;

@@ -90,7 +90,7 @@ std::string_view Elementwise::name() const {
                                          "minimum", "greater", "equal",    "if_else",  "abs",      "sign",
                                          "sqrt",    "exp",     "expm1",    "log",      "softplus", "divide",
                                          "maximum", "abs",     "sqrt",     "exp",      "softplus"};
-  static_assert(std::size(kNames) == static_cast<size_t>(Formula::softplus_gradient) + 1);
+  static_assert(std::size(kNames) == kFormulaCount);
   return kNames[static_cast<size_t>(formula)];
 }
 

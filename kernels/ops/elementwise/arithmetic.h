@@ -36,6 +36,8 @@ enum class Formula {
   softplus_gradient,
 };
 
+constexpr size_t kFormulaCount = static_cast<size_t>(Formula::softplus_gradient) + 1;
+
 /// (the operands that are tensors, of any types) -> the formula at each element of their broadcast shape.
 struct Elementwise final : Op {
   static constexpr size_t kMostOperands = 3;

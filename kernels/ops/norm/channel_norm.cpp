@@ -58,6 +58,9 @@ std::vector<TensorSpec> PoolMoments::infer(std::span<const TensorSpec> inputs) c
 }
 
 std::vector<TensorSpec> NormaliseChannels::infer(std::span<const TensorSpec> inputs) const {
+  require(!adds_residual || (norm.rectifies && inputs.size() > 1 && inputs[0] == inputs[1]),
+          "a residual that is like x", inputs);
+  inputs = inputs.subspan(place_of_x());
   const TensorSpec statistic = check_samples(inputs, 6);
   const TensorSpec& x = inputs[0];
   require(inputs.size() >= 5 && inputs[1] == TensorSpec{x.dtype, {x.columns()}} && inputs[2] == inputs[1],
@@ -68,34 +71,50 @@ std::vector<TensorSpec> NormaliseChannels::infer(std::span<const TensorSpec> inp
 }
 
 void NormaliseChannels::backward(Backward& pass) const {
-  const auto optional = [&](size_t index) {
-    return index < pass.input_count() ? pass.input(index) : Tensor();
+  const size_t first = place_of_x();
+  const auto input = [&](size_t index) {
+    return first + index < pass.input_count() ? pass.input(first + index) : Tensor();
   };
-  const Tensor dy = pass.output_gradient();
-  const Tensor x = pass.input(0);
-  const Tensor gain = pass.input(1);
-  const Tensor mean = pass.input(3);
-  const Tensor variance = pass.input(4);
-  const Tensor count = optional(5);
-  const Tensor present = optional(6);
+  const Tensor x = input(0);
+  const Tensor gain = input(1);
+  const Tensor bias = input(2);
+  const Tensor mean = input(3);
+  const Tensor variance = input(4);
+  const Tensor count = input(5);
+  const Tensor present = input(6);
 
-  const auto sums = record(ChannelGradientSums(norm), {dy, x, mean, variance, present});
-  pass.add_gradient(1, sums[1]);
-  pass.add_gradient(2, sums[2]);
+  // Without a residual, the kernels tell from x where the result was positive.
+  Tensor dy = pass.output_gradient();
+  ChannelNorm rest = norm;
+  if (adds_residual) {
+    dy = if_else(pass.output(), dy, 0);
+    pass.add_gradient(0, dy);
+    rest.rectifies = false;
+  }
+  const auto sums = record(ChannelGradientSums(rest), {dy, x, gain, bias, mean, variance, present});
+  pass.add_gradient(first + 1, sums[1]);
+  pass.add_gradient(first + 2, sums[2]);
   const Tensor means =
-      count ? record(PoolGradientSums(norm), {from_all_ranks(norm, sums[0]), gain, count})[0] : Tensor();
+      count ? record(PoolGradientSums(rest), {from_all_ranks(rest, sums[0]), gain, count})[0] : Tensor();
   pass.add_gradient(
-      0, record(NormaliseChannelsBackward(norm), {dy, x, gain, mean, variance, means, present})[0]);
+      first, record(NormaliseChannelsBackward(rest), {dy, x, gain, bias, mean, variance, means, present})[0]);
 }
 
 Tensor NormaliseChannels::remake(std::span<const Tensor> inputs, std::span<const Tensor> /*outputs*/) const {
-  return record(*this, {inputs.begin(), inputs.end()})[0];
+  return adds_residual ? Tensor() : record(*this, {inputs.begin(), inputs.end()})[0];
+}
+
+TensorSpec ChannelNormOp::check_backward(std::span<const TensorSpec> inputs, size_t present_index) const {
+  TensorSpec statistic = check_samples(inputs, present_index);
+  const TensorSpec& dy = inputs[0];
+  require(inputs.size() >= 6 && inputs[1] == dy && inputs[2] == TensorSpec{dy.dtype, {dy.columns()}} &&
+              inputs[3] == inputs[2] && inputs[4] == statistic && inputs[5] == statistic,
+          "dy, x, the gain, the bias, the mean and the variance", inputs);
+  return statistic;
 }
 
 std::vector<TensorSpec> ChannelGradientSums::infer(std::span<const TensorSpec> inputs) const {
-  const TensorSpec statistic = check_samples(inputs, 4);
-  require(inputs.size() >= 4 && inputs[1] == inputs[0] && inputs[2] == statistic && inputs[3] == statistic,
-          "dy, x, the mean and the variance", inputs);
+  const TensorSpec statistic = check_backward(inputs, 6);
   const TensorSpec vector{DType::f32, {statistic.columns()}};
   return {stack_of(2, statistic), vector, vector};
 }
@@ -112,13 +131,10 @@ std::vector<TensorSpec> PoolGradientSums::infer(std::span<const TensorSpec> inpu
 }
 
 std::vector<TensorSpec> NormaliseChannelsBackward::infer(std::span<const TensorSpec> inputs) const {
-  const TensorSpec statistic = check_samples(inputs, 6);
-  const TensorSpec& dy = inputs[0];
-  require(inputs.size() >= 5 && inputs[1] == dy && inputs[2] == TensorSpec{dy.dtype, {dy.columns()}} &&
-              inputs[3] == statistic && inputs[4] == statistic &&
-              (inputs.size() == 5 || inputs[5] == stack_of(2, statistic)),
-          "dy, x, the gain, the mean, the variance and optional means of the gradient", inputs);
-  return {dy};
+  const TensorSpec statistic = check_backward(inputs, 7);
+  require(inputs.size() == 6 || inputs[6] == stack_of(2, statistic), "the means of the gradient, if any",
+          inputs);
+  return {inputs[0]};
 }
 
 BatchNormResult normalise_channels(const ChannelNorm& norm, Tensor x, Tensor gain, Tensor bias,

@@ -30,6 +30,7 @@ struct ChannelNorm {
   bool per_sample = false;
   int64_t group_width = 1;  ///< How many neighbouring channels share their statistics.
   GatherFromRanks gather;   ///< Empty if this rank's samples are all that count.
+  bool rectifies = false;   ///< A ReLU follows. Backward then counts dy only where the result was positive.
 };
 
 /// A step of a norm, which goes by the norm's name.
@@ -44,6 +45,9 @@ struct ChannelNormOp : Op {
   /// Checks x, which is the first input, and `present`, which is at `present_index` if there is one. Returns
   /// the spec of a statistic.
   TensorSpec check_samples(std::span<const TensorSpec> inputs, size_t present_index) const;
+
+  /// The same for an op whose inputs start with dy, x, the gain, the bias, the mean and the variance.
+  TensorSpec check_backward(std::span<const TensorSpec> inputs, size_t present_index) const;
 };
 
 /// (x, [present]) -> moments [3, S]: the count, the mean, and the sum of squared distances from that mean.
@@ -61,23 +65,27 @@ struct PoolMoments final : ChannelNormOp {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
 };
 
-/// (x, gain, bias, mean, variance, [count, [present]]) -> n · gain + bias,
+/// ([residual], x, gain, bias, mean, variance, [count, [present]]) -> n · gain + bias + residual,
 /// where n = (x - mean) / sqrt(variance + epsilon). A count says that the statistics are x's own, and x's
 /// gradient then includes what flows through them. They get none themselves.
 struct NormaliseChannels final : ChannelNormOp {
   using ChannelNormOp::ChannelNormOp;
+
+  size_t place_of_x() const { return adds_residual ? 1 : 0; }
 
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   std::optional<ShardingRule> sharding(const Signature& signature) const override {
     return ShardingRule::elementwise(signature);  // with given statistics: see normalise_channels
   }
   void backward(Backward& pass) const override;
-  bool can_overwrite(size_t /*output*/, size_t input) const override { return input == 0; }
+  bool can_overwrite(size_t /*output*/, size_t input) const override { return input <= place_of_x(); }
   Tensor remake(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
+
+  bool adds_residual = false;  ///< Only if the norm rectifies. It is added for absent samples too.
 };
 
-/// (dy, x, mean, variance, [present]) -> (sums [2, S], dgain, dbias). The sums are of dy · n and of dy.
-/// dgain and dbias are FP32.
+/// (dy, x, gain, bias, mean, variance, [present]) -> (sums [2, S], dgain, dbias). The sums are of dy · n and
+/// of dy. dgain and dbias are FP32.
 struct ChannelGradientSums final : ChannelNormOp {
   using ChannelNormOp::ChannelNormOp;
 
@@ -94,7 +102,7 @@ struct PoolGradientSums final : ChannelNormOp {
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
 };
 
-/// (dy, x, gain, mean, variance, [means, [present]]) -> dx = (g - n mean(g n) - mean(g)) / deviation.
+/// (dy, x, gain, bias, mean, variance, [means, [present]]) -> dx = (g - n mean(g n) - mean(g)) / deviation.
 /// Without the means it is g / deviation.
 struct NormaliseChannelsBackward final : ChannelNormOp {
   using ChannelNormOp::ChannelNormOp;

@@ -43,6 +43,24 @@ inline const float* optional_floats(const KernelArgs& args, size_t index) {
   return index < args.inputs.size() ? args.in<float>(index) : nullptr;
 }
 
+/// What a pass over x may be given. Null where its op has no such input.
+struct ChannelOperands {
+  /// For a call whose inputs have x at `first`, followed by the gain, the bias, the mean and the variance.
+  static ChannelOperands from(const KernelArgs& args, size_t first, size_t present_index) {
+    return {.other = first > 0 ? args.inputs[0] : nullptr,
+            .x = args.inputs[first],
+            .gain = args.inputs[first + 1],
+            .bias = args.inputs[first + 2],
+            .mean = args.in<float>(first + 3),
+            .variance = args.in<float>(first + 4),
+            .present = optional_floats(args, present_index)};
+  }
+
+  const void* other;  ///< The residual going forward, and dy going backward.
+  const void *x, *gain, *bias;
+  const float *mean, *variance, *present, *gradient_means;
+};
+
 /// Pools an array of [sources, kinds, plane] over its sources, which are ranks or parts, and over groups of
 /// neighbours in the plane. A call does one group, in double. It is made by all of a `Team`, whose members
 /// share the terms: it has `member()`, `kSize`, and `sum(value)` over its members.
