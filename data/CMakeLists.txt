@@ -17,7 +17,8 @@ function(lockstep_embed_python constant folder)
 endfunction()
 
 lockstep_embed_python(kTokenizerChildModules tokenizer
-                      chat_message chat_template chat_answer chat_check chat_rows preference_rows tokenizer_child)
+                      text_encoder child_workers chat_message chat_template chat_answer chat_check chat_rows
+                      preference_rows tokenizer_child)
 lockstep_embed_python(kArrowChildModules readers child_replies arrow_child)
 lockstep_embed_python(kImageChildModules readers child_replies image_child)
 target_include_directories(lockstep_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -12,7 +12,6 @@ ChatBatches::ChatBatches(Tokenizer& tokenizer, Encode encode, Store store)
     : tokenizer_(tokenizer), encode_(encode), store_(std::move(store)) {}
 
 void ChatBatches::add(const JsonRecords& source, const std::function<std::string()>& spell) {
-  constexpr size_t kBatchSize = 64;
   ++records_;
   std::string spelled;
   try {
@@ -23,9 +22,9 @@ void ChatBatches::add(const JsonRecords& source, const std::function<std::string
     return refused_.add(error.message);
   }
   if (spelled.empty()) return;
-  batch_.push_back(std::move(spelled));
+  batch_.add(std::move(spelled));
   places_.push_back(source.where());
-  if (batch_.size() == kBatchSize) flush();
+  if (batch_.is_full()) start_batch();
 }
 
 int64_t ChatBatches::finish(std::string_view unit) {
@@ -35,17 +34,22 @@ int64_t ChatBatches::finish(std::string_view unit) {
        refused_.first);
 }
 
+void ChatBatches::start_batch() {
+  background_.start([this, batch = std::exchange(batch_, {})] { return (tokenizer_.*encode_)(batch.texts); },
+                    [this, places = std::exchange(places_, {})](const std::vector<EncodedChat>& chats) {
+                      for (size_t index = 0; index < chats.size(); ++index) {
+                        if (chats[index].problem.empty()) {
+                          store_(chats[index], places[index]);
+                        } else {
+                          refused_.add(fmt::format("{}: {}", places[index], chats[index].problem));
+                        }
+                      }
+                    });
+}
+
 void ChatBatches::flush() {
-  const std::vector<EncodedChat> chats = (tokenizer_.*encode_)(batch_);
-  for (size_t index = 0; index < chats.size(); ++index) {
-    if (chats[index].problem.empty()) {
-      store_(chats[index], places_[index]);
-    } else {
-      refused_.add(fmt::format("{}: {}", places_[index], chats[index].problem));
-    }
-  }
-  batch_.clear();
-  places_.clear();
+  start_batch();
+  background_.finish();
 }
 
 MaskedRows::MaskedRows(const PrepareJob& job, const Tokenizer& tokenizer, const char* tokens_name,

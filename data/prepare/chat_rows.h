@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/data/prepare/background.h>
 #include <lockstep/data/prepare/job.h>
 #include <lockstep/data/readers/json_records.h>
 
@@ -38,15 +39,17 @@ class ChatBatches {
   int64_t finish(std::string_view unit);
 
  private:
+  void start_batch();
   void flush();
 
   Tokenizer& tokenizer_;
   Encode encode_;
   Store store_;
-  std::vector<std::string> batch_;
+  TextBatch batch_;
   std::vector<std::string> places_;
   int64_t records_ = 0;
   ChatTally refused_;
+  BackgroundBatch background_;
 };
 
 /// Rows of tokens and of their mask, for each output.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <lockstep/data/format/prepared_format.h>
+#include <lockstep/data/prepare/background.h>
 #include <lockstep/data/prepare/inputs.h>
 #include <lockstep/data/prepare/labels.h>
 #include <lockstep/data/readers/sentence_reader.h>
@@ -30,14 +31,12 @@ class SentenceRows {
   void add(const std::string& text, const std::string& second, std::string place) {
     has_two_segments_ ? batch_.add(text, second) : batch_.add(text);
     places_.push_back(std::move(place));
-    if (batch_.is_full()) flush();
+    if (batch_.is_full()) start_batch();
   }
 
   void flush() {
-    const std::vector<EncodedText> texts =
-        encode_truncated(std::exchange(batch_, {}), max_length_, tokenizer_);
-    for (size_t index = 0; index < texts.size(); ++index) store(texts[index], places_[index]);
-    places_.clear();
+    start_batch();
+    background_.finish();
   }
 
   int64_t rows(size_t output) const { return totals_[output].rows; }
@@ -64,6 +63,16 @@ class SentenceRows {
     int64_t longest = 0;
   };
 
+  void start_batch() {
+    background_.start(
+        [this, batch = std::exchange(batch_, {})]() mutable {
+          return encode_truncated(std::move(batch), max_length_, tokenizer_);
+        },
+        [this, places = std::exchange(places_, {})](const std::vector<EncodedText>& texts) {
+          for (size_t index = 0; index < texts.size(); ++index) store(texts[index], places[index]);
+        });
+  }
+
   void store(const EncodedText& text, const std::string& place) {
     if (text.ids.empty())
       fail(Category::data, "{}: a text has no token\nFill it in, or drop the sample.", place);
@@ -88,6 +97,7 @@ class SentenceRows {
   std::array<Totals, 2> totals_{};
   TextBatch batch_;
   std::vector<std::string> places_;
+  BackgroundBatch background_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/data/files/utf8.h>
+#include <lockstep/data/prepare/background.h>
 #include <lockstep/data/prepare/inputs.h>
 #include <lockstep/data/prepare/job.h>
 #include <lockstep/data/readers/json_records.h>
@@ -73,14 +74,8 @@ class DocumentStreams {
   }
 
   void flush() {
-    for (const std::vector<int32_t>& ids : tokenizer_.encode_bare(batch_)) {
-      Spool& spool = next_spool();
-      append_tokens(spool, type_, frame_.before);
-      append_tokens(spool, type_, ids);
-      append_tokens(spool, type_, frame_.after);
-    }
-    batch_.clear();
-    batch_bytes_ = 0;
+    start_batch();
+    background_.finish();
   }
 
   ElementType type() const { return type_; }
@@ -101,7 +96,22 @@ class DocumentStreams {
     if (text.empty()) return;
     batch_bytes_ += text.size();
     batch_.push_back(std::move(text));
-    if (batch_bytes_ >= kDocumentBatchBytes || batch_.size() >= kDocumentBatchSize) flush();
+    if (batch_bytes_ >= kDocumentBatchBytes || batch_.size() >= kDocumentBatchSize) start_batch();
+  }
+
+  void start_batch() {
+    batch_bytes_ = 0;
+    background_.start([this, batch = std::exchange(batch_, {})] { return tokenizer_.encode_bare(batch); },
+                      std::bind_front(&DocumentStreams::store, this));
+  }
+
+  void store(const std::vector<std::vector<int32_t>>& documents) {
+    for (const std::vector<int32_t>& ids : documents) {
+      Spool& spool = next_spool();
+      append_tokens(spool, type_, frame_.before);
+      append_tokens(spool, type_, ids);
+      append_tokens(spool, type_, frame_.after);
+    }
   }
 
   Spool& next_spool() {
@@ -119,6 +129,7 @@ class DocumentStreams {
   std::array<int64_t, 2> documents_{};
   std::vector<std::string> batch_;
   size_t batch_bytes_ = 0;
+  BackgroundBatch background_;
 };
 
 }  // namespace

@@ -72,16 +72,19 @@ std::optional<std::string> split_quoted(const std::string& text, char delimiter,
   };
   fields.clear();
   for (size_t at = 0;; ++at) {
-    std::string field;
     while (is_padding(at)) ++at;
     if (text[at] == '"') {
+      std::string field;
       if (!read_quoted(text, at, field, more)) return "a quote opens and is never closed";
       while (!ends_field(at) && is_padding(at)) ++at;
       if (!ends_field(at))
         return "the quoted field " + quoted_excerpt(field) + " goes on after its closing quote";
+      fields.emplace_back(unpadded(field));
+    } else {
+      const size_t start = at;
+      while (!ends_field(at)) ++at;
+      fields.emplace_back(unpadded(std::string_view(text).substr(start, at - start)));
     }
-    while (!ends_field(at)) field += text[at++];
-    fields.emplace_back(unpadded(field));
     if (text[at] != delimiter) return std::nullopt;
   }
 }
@@ -114,8 +117,9 @@ bool may_be_several_rows(std::string_view text, char delimiter, size_t width) {
 }
 
 std::string_view unpadded(std::string_view field) {
-  field.remove_prefix(std::min(field.find_first_not_of(" \t"), field.size()));
-  return field.substr(0, field.find_last_not_of(" \t") + 1);
+  while (field.starts_with(' ') || field.starts_with('\t')) field.remove_prefix(1);
+  while (field.ends_with(' ') || field.ends_with('\t')) field.remove_suffix(1);
+  return field;
 }
 
 std::optional<double> csv_number(std::string_view field, bool decimal_comma) {

@@ -8,6 +8,7 @@ from chat_answer import Answer
 from chat_check import check_no_control_tokens, check_nothing_vanishes
 from chat_message import Json, Refusal, split_reasoning
 from chat_template import ChatTemplate
+from text_encoder import TextEncoder
 
 # Up to so many answers, every prompt is rendered and encoded in full.
 FEW_ANSWERS = 4
@@ -28,7 +29,7 @@ class Row:
 
 class ChatEncoder:
     def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+        self.encoder, self.tokenizer = TextEncoder(tokenizer), tokenizer
         self.added_ids = set(tokenizer.added_tokens_decoder)
         self.templates: dict[str, ChatTemplate] = {}
 
@@ -106,7 +107,7 @@ class ChatEncoder:
         return None
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        ids: list[int] = self.encoder.encodings([text])[0].ids
         return ids
 
     def encode_after(self, before: str, text: str) -> list[int] | None:

@@ -89,7 +89,6 @@ class PreferenceEncoder:
         return PairTexts(texts, self.chats.encode(template.ending.ending)[-1])
 
     def rows(self, pairs: list[PairTexts]) -> list[Json]:
-        """All are encoded at once, which lets the tokenizer use every core."""
         start = self.tokenizer.bos_token
         texts = [
             (text, pair.is_plain and not (start and text.startswith(start)))
@@ -99,10 +98,8 @@ class PreferenceEncoder:
         ids: dict[int, list[int]] = {}
         for is_framed in {is_framed for _, is_framed in texts}:
             places = [place for place, text in enumerate(texts) if text[1] == is_framed]
-            batch = self.tokenizer(
-                [texts[place][0] for place in places], add_special_tokens=is_framed, verbose=False
-            )
-            ids.update(zip(places, batch["input_ids"], strict=True))
+            batch = self.chats.encoder.encodings([texts[place][0] for place in places], is_framed=is_framed)
+            ids.update(zip(places, (encoding.ids for encoding in batch), strict=True))
         return [
             masked(ids[3 * index], ids[3 * index + 1], ids[3 * index + 2], pair.end)
             for index, pair in enumerate(pairs)

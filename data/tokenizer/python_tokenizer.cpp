@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <mutex>
+
 #include <nlohmann/json.hpp>
 #include <tokenizer_child.h>
 
@@ -8,6 +11,20 @@
 
 namespace lockstep {
 namespace {
+
+/// What the child has answered: see tokenizer_child.py.
+struct TokenizerReply {
+  template <class T = int32_t>
+  std::vector<T> array(const nlohmann::json& place) const {
+    const auto [first, count] = place.get<std::pair<size_t, size_t>>();
+    expect(first <= words.size() && count <= words.size() - first, "an array lies within its reply");
+    const std::span part = std::span(words).subspan(first, count);
+    return {part.begin(), part.end()};
+  }
+
+  nlohmann::json result;
+  std::vector<int32_t> words;
+};
 
 class PythonTokenizer final : public Tokenizer {
  public:
@@ -20,8 +37,11 @@ class PythonTokenizer final : public Tokenizer {
     child_.send(nlohmann::json{{"files", sizes}, {"model_type", repaired_utf8(files.model_type)}}.dump() +
                 '\n');
     for (const auto& [name, bytes] : files.contents) child_.send(bytes);
+    child_.send("[\"describe\"]\n");
+  }
 
-    const nlohmann::json facts = call("load the tokenizer", nlohmann::json::array({"describe"}));
+  void wait_until_loaded() {
+    const nlohmann::json facts = receive("load the tokenizer").result;
     facts.at("before").get_to(frame_.before);
     facts.at("after").get_to(frame_.after);
     facts.at("vocabulary").get_to(vocabulary_);
@@ -32,7 +52,11 @@ class PythonTokenizer final : public Tokenizer {
   std::vector<std::vector<int32_t>> encode_bare(std::span<const std::string> texts) override {
     if (texts.empty()) return {};
     for (const std::string& text : texts) require_utf8(text);
-    return call("encode the text", nlohmann::json::array({"encode", texts}));
+    const TokenizerReply reply = call("encode the text", nlohmann::json::array({"encode", texts}));
+    std::vector<std::vector<int32_t>> encoded;
+    encoded.reserve(texts.size());
+    for (const nlohmann::json& ids : reply.result) encoded.push_back(reply.array(ids));
+    return encoded;
   }
 
   std::vector<EncodedText> encode_texts(const TextBatch& batch, std::optional<int64_t> max_length) override {
@@ -42,10 +66,10 @@ class PythonTokenizer final : public Tokenizer {
     const nlohmann::json limit = max_length ? nlohmann::json(*max_length) : nlohmann::json();
     std::vector<EncodedText> encoded;
     encoded.reserve(batch.texts.size());
-    for (const nlohmann::json& text :
-         call("encode the texts", nlohmann::json::array({"texts", batch.texts, batch.seconds, limit}))) {
-      encoded.push_back({text.at("ids"), text.at("types"), text.at("is_truncated")});
-    }
+    const TokenizerReply reply =
+        call("encode the texts", nlohmann::json::array({"texts", batch.texts, batch.seconds, limit}));
+    for (const nlohmann::json& text : reply.result)
+      encoded.push_back({reply.array(text.at(0)), reply.array<uint8_t>(text.at(1)), text.at(2)});
     return encoded;
   }
 
@@ -60,11 +84,11 @@ class PythonTokenizer final : public Tokenizer {
   std::vector<int32_t> encode_chat_prompt(std::string_view chat) override {
     if (!has_chat_template()) fail(Category::config, "the tokenizer has no chat template");
     require_utf8(chat);
-    return call("apply the chat template", nlohmann::json::array({"prompt", chat}));
+    return call("apply the chat template", nlohmann::json::array({"prompt", chat})).result;
   }
 
   std::string decode(std::span<const int32_t> ids) override {
-    return call("decode the tokens", nlohmann::json::array({"decode", ids}));
+    return call("decode the tokens", nlohmann::json::array({"decode", ids})).result;
   }
 
   TextFrame frame() const override { return frame_; }
@@ -72,20 +96,20 @@ class PythonTokenizer final : public Tokenizer {
   std::string chat_template() const override { return chat_template_; }
   int64_t vocabulary() const override { return vocabulary_; }
   std::string definition() override {
-    return call("describe the tokenizer", nlohmann::json::array({"definition"}));
+    return call("describe the tokenizer", nlohmann::json::array({"definition"})).result;
   }
 
  private:
-  static std::vector<EncodedChat> chats_in(const nlohmann::json& reply) {
+  static std::vector<EncodedChat> chats_in(const TokenizerReply& reply) {
     std::vector<EncodedChat> encoded;
-    encoded.reserve(reply.size());
-    for (const nlohmann::json& chat : reply) {
+    encoded.reserve(reply.result.size());
+    for (const nlohmann::json& chat : reply.result) {
       EncodedChat& result = encoded.emplace_back();
       result.problem = terminal_safe_lines(chat.value("problem", ""));
       result.why_no_rows = chat.value("useless", "");
       if (!chat.contains("rows")) continue;
       for (const nlohmann::json& row : chat.at("rows"))
-        result.rows.push_back({row.at("ids"), row.at("mask")});
+        result.rows.push_back({reply.array(row.at("ids")), reply.array<uint8_t>(row.at("mask"))});
       chat.at("ends").get_to(result.ends_of_turns);
     }
     return encoded;
@@ -97,17 +121,29 @@ class PythonTokenizer final : public Tokenizer {
     fail(Category::data, "the text is not UTF-8 from {} on", quoted_excerpt(text.substr(valid)));
   }
 
-  nlohmann::json call(std::string_view purpose, const nlohmann::json& request) {
-    child_.send(request.dump() + '\n');
+  TokenizerReply call(std::string_view purpose, const nlohmann::json& request) {
+    const std::string line = request.dump() + '\n';
+    const std::scoped_lock lock(mutex_);
+    child_.send(line);
+    return receive(purpose);
+  }
+
+  TokenizerReply receive(std::string_view purpose) {
     const std::string line = child_.receive_line();
     nlohmann::json reply = nlohmann::json::parse(line, nullptr, false);
-    if (reply.contains("result")) return std::move(reply["result"]);
+    if (reply.contains("result")) {
+      std::vector<int32_t> words(reply.at("words").get<size_t>());
+      const std::span bytes = std::as_writable_bytes(std::span(words));
+      std::ranges::copy(child_.receive(bytes.size()), reinterpret_cast<char*>(bytes.data()));
+      return {std::move(reply["result"]), std::move(words)};
+    }
     if (reply.contains("missing")) child_.refuse_missing(purpose, reply["missing"].get<std::string>());
     fail(Category::data, "transformers cannot {}: {}", purpose,
          reply.contains("error") ? terminal_safe_lines(reply["error"].get<std::string>())
                                  : quoted_excerpt(line));
   }
 
+  std::mutex mutex_;
   PythonChild child_;
   TextFrame frame_;
   std::optional<int32_t> end_of_text_;
@@ -117,8 +153,11 @@ class PythonTokenizer final : public Tokenizer {
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> open_python_tokenizer(const TokenizerFiles& files) {
-  return std::make_unique<PythonTokenizer>(files);
+Tokenizer::Starting start_python_tokenizer(const TokenizerFiles& files) {
+  return std::async(std::launch::deferred, [tokenizer = std::make_unique<PythonTokenizer>(files)]() mutable {
+    tokenizer->wait_until_loaded();
+    return std::unique_ptr<Tokenizer>(std::move(tokenizer));
+  });
 }
 
 }  // namespace lockstep

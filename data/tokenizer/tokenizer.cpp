@@ -67,10 +67,11 @@ void TextBatch::add(std::string text, std::string second) {
   seconds.push_back(std::move(second));
 }
 
-std::unique_ptr<Tokenizer> Tokenizer::open(const TokenizerFiles& files) {
+Tokenizer::Starting Tokenizer::start(const TokenizerFiles& files) {
   if (files.empty()) fail(Category::data, "there is no tokenizer, such as a tokenizer.json, to load");
-  if (files.is_bytes()) return std::make_unique<ByteTokenizer>();
-  return open_python_tokenizer(files);
+  if (!files.is_bytes()) return start_python_tokenizer(files);
+  return std::async(std::launch::deferred,
+                    []() -> std::unique_ptr<Tokenizer> { return std::make_unique<ByteTokenizer>(); });
 }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) {

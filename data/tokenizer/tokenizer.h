@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -52,12 +53,16 @@ struct EncodedText {
   bool is_truncated = false;
 };
 
-/// Turns text into token ids and back, exactly as transformers does. Use it from one thread at a time.
+/// Turns text into token ids and back, exactly as transformers does. Threads that share it take turns.
 class Tokenizer {
  public:
   /// The byte tokenizer runs in this process. Any other starts a Python child, $LOCKSTEP_PYTHON or python3,
   /// which takes seconds and lives as long as the result.
-  static std::unique_ptr<Tokenizer> open(const TokenizerFiles& files);
+  static std::unique_ptr<Tokenizer> open(const TokenizerFiles& files) { return start(files).get(); }
+
+  /// The same for a caller that has other work meanwhile.
+  using Starting = std::future<std::unique_ptr<Tokenizer>>;
+  static Starting start(const TokenizerFiles& files);
 
   virtual ~Tokenizer() = default;
 
@@ -106,6 +111,6 @@ class Tokenizer {
 };
 
 /// Loads the files with transformers, in a child process that runs tokenizer_child.py.
-std::unique_ptr<Tokenizer> open_python_tokenizer(const TokenizerFiles& files);
+Tokenizer::Starting start_python_tokenizer(const TokenizerFiles& files);
 
 }  // namespace lockstep

@@ -1,15 +1,18 @@
 """Serves a Hugging Face tokenizer to python_tokenizer.cpp. The build embeds this file and its modules.
 
 Standard input is a socket. Each request is a line of JSON and gets one in reply. The first gives the names
-and sizes of the tokenizer's files, whose bytes follow it.
+and sizes of the tokenizer's files, whose bytes follow it. A reply is followed by its number of `words`, of 32
+bits each. An array of ids stands in it as the place and the count of its words.
 """
 
+import gc
 import importlib
 import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +20,9 @@ from typing import Any
 from chat_message import Json, Refusal, as_text
 from chat_rows import ChatEncoder
 from chat_template import ANSWER, QUESTION
+from child_workers import Workers
 from preference_rows import PairTexts, PreferenceEncoder, Useless
+from text_encoder import TextEncoder
 
 SAMPLE = "Two words\nand a line"
 
@@ -59,7 +64,10 @@ class Server:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.known_ids = set(tokenizer.get_vocab().values())
+        self.encoder = TextEncoder(tokenizer)
         self.chat_encoder = ChatEncoder(tokenizer)
+        self.chats = Workers(self.some_chats)
+        self.preferences = Workers(self.some_preferences)
 
     def describe(self) -> Json:
         framed = self.tokenizer("a", return_special_tokens_mask=True)
@@ -74,24 +82,18 @@ class Server:
         }
 
     def encode(self, texts: list[str]) -> Any:
-        return self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False)["input_ids"]
+        return [ids for ids, _ in self.encoder.packed(texts)]
 
-    def texts(self, firsts: list[str], seconds: list[str], max_length: int | None) -> list[Json]:
-        def encode(rows: Sequence[int], **limit: Any) -> list[Json]:
-            segments = [[texts[row] for row in rows] for texts in (firsts, seconds) if texts]
-            batch = self.tokenizer(*segments, return_token_type_ids=True, verbose=False, **limit)
-            return [
-                {"ids": ids, "types": types if seconds else [], "is_truncated": bool(limit)}
-                for ids, types in zip(batch["input_ids"], batch["token_type_ids"], strict=True)
-            ]
-
+    def texts(self, firsts: list[str], seconds: list[str], max_length: int | None) -> list[Any]:
+        """Each has its ids, its types, and whether it is truncated."""
+        results = [(*text, False) for text in self.encoder.packed(firsts, seconds, is_framed=True)]
         # transformers does not say which texts it has truncated, so those are encoded twice.
-        results = encode(range(len(firsts)))
-        if max_length and (
-            long := [row for row, text in enumerate(results) if len(text["ids"]) > max_length]
-        ):
-            for row, text in zip(long, encode(long, truncation=True, max_length=max_length), strict=True):
-                results[row] = text
+        if max_length and (long := [row for row, text in enumerate(results) if len(text[0]) > max_length]):
+            segments = [texts and [texts[row] for row in long] for texts in (firsts, seconds)]
+            cut = self.encoder.packed(segments[0], segments[1], True, truncation=True, max_length=max_length)
+            for row, text in zip(long, cut, strict=True):
+                results[row] = (*text, True)
+            self.tokenizer("")  # which turns truncation off again
         return results
 
     def decode(self, ids: list[int]) -> str:
@@ -118,14 +120,20 @@ class Server:
         parts = json.loads(chat)
         return self.chat_encoder.prompt(parts["messages"], parts.get("options", {}))
 
-    def chats(self, chats: list[str]) -> list[Json]:
-        return [attempt(self.chat_encoder.chat, chat) for chat in chats]
+    def some_chats(self, chats: list[str]) -> list[Json]:
+        return [packed(attempt(self.chat_encoder.chat, chat)) for chat in chats]
 
-    def preferences(self, pairs: list[str]) -> list[Json]:
+    def some_preferences(self, pairs: list[str]) -> list[Json]:
         encoder = PreferenceEncoder(self.chat_encoder)
         spelled = [attempt(encoder.spell, pair) for pair in pairs]
         rows = iter(encoder.rows([pair for pair in spelled if isinstance(pair, PairTexts)]))
-        return [next(rows) if isinstance(pair, PairTexts) else pair for pair in spelled]
+        return [packed(next(rows)) if isinstance(pair, PairTexts) else pair for pair in spelled]
+
+
+def packed(chat: Json) -> Json:
+    for row in chat.get("rows", ()):
+        row.update(ids=array("i", row["ids"]), mask=array("i", row["mask"]))
+    return chat
 
 
 def attempt(encode: Callable[..., Any], record: str) -> Any:
@@ -140,7 +148,19 @@ def attempt(encode: Callable[..., Any], record: str) -> Any:
         return {"problem": f"a part of the chat has an unexpected form: {error!r}"}
 
 
+def as_bytes(reply: Json) -> bytes:
+    words = array("i")
+
+    def set_aside(ids: "array[int]") -> tuple[int, int]:
+        words.extend(ids)
+        return len(words) - len(ids), len(ids)
+
+    line = json.dumps(reply, default=set_aside)
+    return f'{line[:-1]}, "words": {len(words)}}}\n'.encode() + words.tobytes()
+
+
 def main() -> None:
+    gc.disable()  # until transformers is loaded, which makes many objects and no garbage
     os.environ["HF_HUB_OFFLINE"] = "1"
     sys.modules["torch"] = None  # type: ignore[assignment]  # where it is installed, it adds many seconds
     requests = sys.stdin.buffer
@@ -151,7 +171,10 @@ def main() -> None:
         for line in requests:
             call, *arguments = json.loads(line)
             try:
-                server = server or Server(load(files, opening["model_type"]))
+                if not server:
+                    server = Server(load(files, opening["model_type"]))
+                    gc.freeze()
+                    gc.enable()
                 reply = {"result": getattr(server, call)(*arguments)}
             except ImportError as error:
                 reply = {"missing": str(error)}
@@ -159,5 +182,5 @@ def main() -> None:
                 reply = {"error": str(refusal)}
             except Exception as error:
                 reply = {"error": f"{type(error).__name__}: {error}"}
-            replies.write(json.dumps(reply).encode() + b"\n")
+            replies.write(as_bytes(reply))
             replies.flush()

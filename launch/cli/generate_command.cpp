@@ -54,15 +54,11 @@ CompletionRules rules_for(const GenerateOptions& options, const std::filesystem:
   return rules;
 }
 
-std::unique_ptr<Tokenizer> open_tokenizer(const GenerateOptions& options,
-                                          const std::filesystem::path& folder) {
+Tokenizer::Starting start_tokenizer(const GenerateOptions& options, const std::filesystem::path& folder) {
   const TokenizerFiles files = options.tokenizer.empty() ? TokenizerFiles::of_folder(folder)
                                                          : TokenizerFiles::named(options.tokenizer);
   if (files.empty()) fail(Category::data, "{} has no tokenizer\nName one with --tokenizer.", folder.string());
-  std::unique_ptr<Tokenizer> tokenizer = Tokenizer::open(files);
-  if (options.as_chat && !tokenizer->has_chat_template())
-    fail(Category::config, "--chat needs a chat template, and the tokenizer has none");
-  return tokenizer;
+  return Tokenizer::start(files);
 }
 
 // Some tokenizers drop the space before a text's first word, so the prompt's end is decoded along with it.
@@ -105,15 +101,18 @@ void generate(const GenerateOptions& options) {
   const std::vector<Prompt> texts = options.prompts_file
                                         ? read_prompts(*options.prompts_file, options.as_chat)
                                         : std::vector{Prompt{.text = options.prompt}};
-  const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(options, folder);
-  const CompletionRules rules = rules_for(options, folder, config, model.traits.vocabulary, *tokenizer);
-  const std::vector<std::vector<int32_t>> prompts =
-      encode_prompts(texts, options.as_chat, options.system, *tokenizer, model.traits);
-
+  Tokenizer::Starting starting = start_tokenizer(options, folder);
   const World world;
   if (world.size() > 1) fail(Category::config, "generate runs on one device: start it without mpirun");
   if (WeightSource newer = weights_newer_than_model(options.model, world)) weights = std::move(newer);
   const Backend backend = open_backend(options.device, world);
+
+  const std::unique_ptr<Tokenizer> tokenizer = starting.get();
+  if (options.as_chat && !tokenizer->has_chat_template())
+    fail(Category::config, "--chat needs a chat template, and the tokenizer has none");
+  const CompletionRules rules = rules_for(options, folder, config, model.traits.vocabulary, *tokenizer);
+  const std::vector<std::vector<int32_t>> prompts =
+      encode_prompts(texts, options.as_chat, options.system, *tokenizer, model.traits);
   const int64_t longest = std::ssize(*std::ranges::max_element(prompts, {}, &std::vector<int32_t>::size));
   Decoder decoder(
       config, weights,
