@@ -49,6 +49,24 @@ void BucketUpdate::check_vector(Tensor x, std::string_view what) const {
        x ? to_string(x.spec()) : "absent", bucket_.updated.count);
 }
 
+Tensor BucketUpdate::with_zeros_between_tensors(Tensor like) const {
+  const Tensor vector = Tensor::empty(like.graph(), like.spec());
+  int64_t done = bucket_.updated.first;
+  const auto clear_up_to = [&](int64_t end) {
+    if (end > done) fill_with_zeros(in_vector(vector, {done, end - done}));
+  };
+  for (const std::span<const Piece> pieces : tensors_) {
+    for (const Piece& piece : pieces) {
+      if (const Range own = own_part_of(piece); own.count > 0) {
+        clear_up_to(own.first);
+        done = std::max(done, own.first + own.count);
+      }
+    }
+  }
+  clear_up_to(bucket_.updated.first + bucket_.updated.count);
+  return vector;
+}
+
 Tensor BucketUpdate::tensor_norms(Tensor x) const {
   check_vector(x, "the argument of tensor_norms");
   if (is_bitwise_)
@@ -70,7 +88,7 @@ Tensor BucketUpdate::tensor_norms(Tensor x) const {
   for (const Axis& ranks : shard_groups_) sum_for_all(sums, ranks);
 
   const Tensor norms = sqrt(sums);
-  const Tensor result = zeros(x.graph(), x.spec());
+  const Tensor result = with_zeros_between_tensors(x);
   for_each_own_part([&](int64_t i, Range own) {
     copy_into(in_vector(result, own), broadcast_to(norms.part(i, {1}), {own.count}));
   });
@@ -119,7 +137,7 @@ Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>&
     x.graph().nodes.back().is_pinned = true;
   }
   // Under ZeRO, the work on a matrix of which this rank updates nothing has no reader, and is dropped.
-  const Tensor result = zeros(x.graph(), x.spec());
+  const Tensor result = with_zeros_between_tensors(x);
   for (const std::span<const Piece> pieces : tensors_) {
     const LogicalTensor& tensor = pieces[0].tensor;
     const ModuleScope inside(x.graph(), "the update of " + tensor.name);
@@ -132,8 +150,8 @@ Tensor BucketUpdate::map_matrices(Tensor x, const std::function<Tensor(Tensor)>&
       const Range own = own_part_of(piece);
       if (own.count == 0) continue;
       const auto [rows, columns] = as_held(tensor, piece.rectangle);
-      const Tensor rectangle =
-          slice(slice(mapped, 0, rows.first, rows.count), 1, columns.first, columns.count);
+      Tensor rectangle = mapped.part(rows.first * mapped.size(1), {rows.count, mapped.size(1)});
+      if (columns.count < mapped.size(1)) rectangle = slice(rectangle, 1, columns.first, columns.count);
       copy_into(in_vector(result, own), rectangle.part(own.first - piece.offset, {own.count}));
     }
   }

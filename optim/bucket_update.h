@@ -18,6 +18,8 @@ class BucketUpdate final : public Update {
   void check_vector(Tensor x, std::string_view what) const;
 
  private:
+  /// A vector whose tensors are still to be written.
+  Tensor with_zeros_between_tensors(Tensor like) const;
   Tensor assemble(Tensor whole_bucket, std::span<const Piece> pieces) const;
   void map_experts(Tensor whole_bucket, std::span<const Piece> pieces,
                    const std::function<Tensor(Tensor)>& map, Tensor result) const;

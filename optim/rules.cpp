@@ -36,7 +36,7 @@ Tensor orthogonalise(Tensor x, int64_t iterations, DType dtype) {
   x = cast(x / (sqrt(sum(x * x, {0, 1})) + 1e-7), dtype);
   for (int64_t i = 0; i < iterations; ++i) {
     const Tensor gram = linear(x, x);
-    x = x * 3.4445 + matmul(gram * -4.7750 + matmul(gram, gram) * 2.0315, x);
+    x = x * 3.4445 + matmul(gram * -4.7750 + linear(gram, gram) * 2.0315, x);  // gram is symmetric
   }
   return cast(is_tall ? transpose(x, 0, 1) : x, DType::f32);
 }
@@ -80,12 +80,13 @@ UpdateRule lion_rule(const Settings& settings) {
 
 UpdateRule lamb_rule(const Settings& settings) {
   return {{"first_moment", "second_moment"}, [adam = read_adam(settings)](Update& update) {
+            const Tensor first_boost = 1 / bias_correction(adam.beta1, update.count);
+            const Tensor second_boost = 1 / bias_correction(adam.beta2, update.count);
             const Tensor first = update.state[0] = mix(update.state[0], adam.beta1, update.gradient);
             const Tensor second = update.state[1] =
                 mix(update.state[1], adam.beta2, update.gradient * update.gradient);
-            const Tensor spread = sqrt(second / bias_correction(adam.beta2, update.count)) + adam.epsilon;
-            const Tensor direction =
-                plus_decay(first / bias_correction(adam.beta1, update.count) / spread, update);
+            const Tensor spread = sqrt(second * second_boost) + adam.epsilon;
+            const Tensor direction = plus_decay(first * first_boost / spread, update);
 
             const Tensor weight_norm = update.tensor_norms(update.weight);
             const Tensor direction_norm = update.tensor_norms(direction);

@@ -54,6 +54,13 @@ bool has_only_decimal_commas(const std::string& row) {
   return true;
 }
 
+std::optional<double> plain_number(std::string_view field) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
+  if (error != std::errc{} || end != field.data() + field.size()) return std::nullopt;
+  return value;
+}
+
 // As in "x,y", but not in "Length, cm".
 bool has_comma_between_names(const std::string& row) {
   return row.find(',') != std::string::npos && row.find(", ") == std::string::npos &&
@@ -123,6 +130,7 @@ std::string_view unpadded(std::string_view field) {
 }
 
 std::optional<double> csv_number(std::string_view field, bool decimal_comma) {
+  if (const std::optional<double> plain = decimal_comma ? std::nullopt : plain_number(field)) return *plain;
   if (field == "true" || field == "True" || field == "TRUE") return 1;
   if (field == "false" || field == "False" || field == "FALSE") return 0;
   std::string respelt;
@@ -137,10 +145,7 @@ std::optional<double> csv_number(std::string_view field, bool decimal_comma) {
     field = respelt;
   }
   if (field.starts_with('+') && !field.starts_with("+-")) field.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
-  if (error != std::errc{} || end != field.data() + field.size()) return std::nullopt;
-  return value;
+  return plain_number(field);
 }
 
 char find_delimiter(std::string_view start, bool has_numbers, bool decimal_comma) {

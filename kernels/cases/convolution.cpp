@@ -75,12 +75,17 @@ void add_convolution_cases(Table& table, DType t) {
   row("strided_and_dilated_", {1, 9, 8, 2}, 3, 3, kBias, {.stride = 2, .padding = 1, .dilation = 2});
   if (t == DType::f16) return;
 
+  // From 32 filters on, a CPU multiplies patches.
+  row("patches_", {2, 5, 4, 9}, 33, {3, 2}, kBias, {.stride = {2, 1}, .padding = {1, 2}, .dilation = {1, 3}});
+  row("patches_pointwise_", {1, 2, 3, 32}, 32, 1, kNoBias, {});
   // With channels in multiples of 16, a CPU that has BF16 takes it as it is.
-  row("native_", {2, 4, 3, 16}, 32, 3, kBias, {.padding = 1});
+  row("native_", {2, 4, 3, 16}, 16, 3, kBias, {.padding = 1});
   row("native_strided_", {1, 5, 6, 32}, 16, 3, kNoBias, {.stride = 2, .padding = 1});
   row("shortcut_", {2, 4, 4, 16}, 16, 1, kNoBias, {.stride = 2});
   if (t != DType::f32) return;
 
+  row("patches_shortcut_", {2, 3, 4, 32}, 32, 1, kNoBias, {.stride = 2});
+  row("patches_of_padding_", {1, 1, 2, 8}, 32, 2, kNoBias, {.padding = 2});
   row("one_pixel_", {1, 1, 1, 1}, 1, 1, kBias, {});
   row("stem_", {1, 10, 10, 3}, 8, 7, kNoBias, {.stride = 2, .padding = 3});
   row("shortcut_of_few_channels_", {3, 18, 18, 2}, 8, 1, kNoBias,

@@ -8,6 +8,7 @@
 #include <lockstep/core/graph/basic_ops.h>
 #include <lockstep/kernels/fusion/fusions.h>
 #include <lockstep/kernels/ops/elementwise/chain.h>
+#include <lockstep/kernels/ops/shape/rearrange.h>
 
 namespace lockstep {
 namespace {
@@ -19,11 +20,13 @@ struct Link {
     float number = 0;
   };
 
-  static std::optional<Link> of(const Node& node) {
+  static std::optional<Link> of(const Node& node, const Graph& graph) {
     const Op* op = node.op.get();
     if (dynamic_cast<const Add*>(op) != nullptr)
       return Link{&node, Formula::add, {{node.inputs[0]}, {node.inputs[1]}}};
-    if (dynamic_cast<const Cast*>(op) != nullptr) {
+    const bool broadcasts = dynamic_cast<const Rearrange*>(op) != nullptr && op->name() == "broadcast_to" &&
+                            is_floating(graph.values[node.outputs[0]].spec.dtype);
+    if (broadcasts || dynamic_cast<const Cast*>(op) != nullptr) {
       return node.accumulates[0] ? Link{&node, Formula::add, {{node.outputs[0]}, {node.inputs[0]}}}
                                  : Link{&node, Formula::copy, {{node.inputs[0]}}};
     }
@@ -69,7 +72,7 @@ class ChainFinder {
   }
 
   void take(const Node& node) {
-    const std::optional<Link> link = Link::of(node);
+    const std::optional<Link> link = Link::of(node, graph_);
     if (!link) {
       close_all();
       graph_.nodes.push_back(node);

@@ -3,8 +3,10 @@
 
 #include <lockstep/kernels/check/guarded_call.h>
 #include <lockstep/kernels/check/table.h>
+#include <lockstep/kernels/cpu/convolution/patch_tiling.h>
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/kernels/ops/attention/attention.h>
+#include <lockstep/kernels/ops/convolution/convolution.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 
 // The CPU's kernels at sizes that take several of their blocks, which the table's references are too slow
@@ -73,6 +75,84 @@ TEST_P(CpuBlocks, ProductsOfIntegersAreExactUntilTheyAreRoundedOnce) {
         }
       }
     }
+  }
+}
+
+TEST_P(CpuBlocks, AProductWithItsOwnTransposeIsRightOnBothSidesOfTheDiagonal) {
+  constexpr int64_t kRows = 333;
+  constexpr int64_t kTerms = 40;
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const TensorSpec spec{dtype, {kRows, kTerms}};
+    const Bytes x =
+        random_bytes(spec, [](Random& random) { return static_cast<int>(random.uniform() * 5) - 2; });
+    const Values values = decode(x, dtype);
+    Values wanted(kRows * kRows);
+    for (int64_t at = 0; at < kRows * kRows; ++at) {
+      for (int64_t k = 0; k < kTerms; ++k)
+        wanted[at] += values[at / kRows * kTerms + k] * values[at % kRows * kTerms + k];
+    }
+    const MatMul op(Transpose::b, dtype);
+    const Signature signature = call_of(op, {spec, spec}, {}).signature;
+    cpu::CpuDevice device(2, cpu::kernel_table(), GetParam());
+    const size_t room = op.workspace_bytes(signature, device.target());
+    const Memory workspace = device.allocate(room + 1);
+    Bytes result = encode(Values(wanted.size(), NAN), dtype);
+    const std::array<const void*, 2> inputs{x.data(), x.data()};
+    const std::array<void*, 1> outputs{result.data()};
+    device.compile(op, signature)({inputs, outputs, {workspace.get(), room}});
+    EXPECT_TRUE(decode(result, dtype) == wanted);
+  }
+}
+
+/// x, the weight and y, each of which is the sum of the products of the other two.
+std::array<Values, 3> convolved(const ConvShape& shape, const std::array<Values, 3>& given) {
+  const auto& [batch, channels, filters, groups, height, width] = shape;
+  const auto& [x, weight, y] = given;
+  std::array sums{Values(x.size()), Values(weight.size()), Values(y.size())};
+  for (int64_t out = 0; out < shape.y_elements(); ++out) {
+    const auto pixel = static_cast<int>(out / filters);
+    for (int tap = 0; tap < shape.taps(); ++tap) {
+      const int row = height.source(pixel / width.output % height.output, tap / width.kernel);
+      const int column = width.source(pixel % width.output, tap % width.kernel);
+      if (row < 0 || row >= height.input || column < 0 || column >= width.input) continue;
+      const int64_t image = pixel / width.output / height.output;
+      int64_t in = ((image * height.input + row) * width.input + column) * channels;
+      int64_t at = out % filters * channels * shape.taps() + tap;
+      for (int channel = 0; channel < channels; ++channel, ++in, at += shape.taps()) {
+        sums[0][in] += weight[at] * y[out];
+        sums[1][at] += x[in] * y[out];
+        sums[2][out] += x[in] * weight[at];
+      }
+    }
+  }
+  return sums;
+}
+
+TEST_P(CpuBlocks, ConvolutionsOfIntegersAreExactWhereTheirPatchesAreCut) {
+  const auto integer = [](Random& random) { return static_cast<int>(random.uniform() * 7) - 3; };
+  const Convolution forward({.stride = {2, 1}, .padding = 2});
+  const auto specs = [](DType dtype) {
+    return std::vector<TensorSpec>{{dtype, {2, 61, 39, 19}}, {dtype, {32, 19, 5, 5}}};
+  };
+  const ConvProblem problem = forward.problem(specs(DType::f32));
+  const ConvShape& shape = problem.shape;
+  ASSERT_TRUE(cpu::PatchTiling::suits(shape) && cpu::PatchTiling(problem).parts == 3);
+  const std::array shapes{shape.x(), shape.weight(), shape.y()};
+  std::array<Values, 3> given;
+  for (size_t i = 0; i < 3; ++i)
+    given[i] = decode(random_bytes({DType::f32, shapes[i]}, integer), DType::f32);
+  const std::array<Values, 3> wanted = convolved(shape, given);
+
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const auto check = [&](const Op& op, size_t first, size_t second, size_t result) {
+      const Call call = call_of(op, {{dtype, shapes[first]}, {dtype, shapes[second]}},
+                                {encode(given[first], dtype), encode(given[second], dtype)});
+      const DType stored = call.signature.outputs[0].dtype;
+      EXPECT_TRUE(decode(run(call, 3)[0], stored) == rounded(wanted[result], stored)) << op.name();
+    };
+    check(forward, 0, 1, 2);
+    check(ConvolutionBackward(ConvPass::input_gradient, shape), 2, 1, 0);
+    check(ConvolutionBackward(ConvPass::weight_gradient, shape), 2, 0, 1);
   }
 }
 

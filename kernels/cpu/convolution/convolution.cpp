@@ -1,7 +1,7 @@
 #include <lockstep/kernels/cpu/convolution/dnnl.h>
 
 #define HWY_TARGET_INCLUDE "lockstep/kernels/cpu/convolution/convolution.cpp"
-#include <lockstep/kernels/cpu/simd.h>
+#include <lockstep/kernels/cpu/convolution/patches.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -21,6 +21,8 @@ Kernel convolution_kernel(const SomeOp& op, const Signature& signature, Context&
   const ConvProblem problem = op.problem(signature.inputs);
   const DType result_dtype = signature.outputs[0].dtype;
   const bool accumulates = signature.accumulates[0];
+  if (PatchTiling::suits(problem.shape)) return convolution_by_patches(problem, accumulates, context);
+
   const DType operands = dnnl_convolution_needs(problem, context.threads).operands;
   return [=, convolve = compile_dnnl_convolution(problem, context.threads),
           threads = context.threads](const KernelArgs& args) {
@@ -58,6 +60,7 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::cpu {
 
 size_t workspace_bytes(const ConvProblem& problem, int threads) {
+  if (PatchTiling::suits(problem.shape)) return PatchTiling(problem).workspace_bytes(threads);
   const bool is_narrow = problem.dtype != DType::f32;
   auto [operands, bytes] = dnnl_convolution_needs(problem, threads);
   if (operands != problem.dtype) {

@@ -74,7 +74,7 @@ class GemmBlock {
 
  private:
   void multiply_strip(const Tile& left, const Tile& right, Range rows, Range columns, Range terms) const {
-    const int64_t n = gemm_.b.columns;
+    const int64_t n = gemm_.c_step;
     const Output c = gemm_.c + (rows.first * n + columns.first);
     const bool is_first = terms.first == 0;
     const bool is_last = terms.end() == gemm_.a.columns;
@@ -154,7 +154,7 @@ HWY_FLATTEN void multiply_few_rows(const Gemm& gemm, Range columns) {
     }
   }
   for (int64_t row = 0; row < gemm.a.rows; ++row) {
-    const Output c = gemm.c + (row * gemm.b.columns + columns.first);
+    const Output c = gemm.c + (row * gemm.c_step + columns.first);
     if (gemm.bias.data() != nullptr) {
       add(sums[row], gemm.bias + columns.first, c, columns.count);
     } else if (gemm.accumulates) {

@@ -18,6 +18,7 @@ struct Gemm {
   Output c;
   Input bias;  ///< Its data is null if there is none.
   bool accumulates;
+  int64_t c_step = b.columns;  ///< Between its rows.
 };
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

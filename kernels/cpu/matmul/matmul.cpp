@@ -40,7 +40,7 @@ dnnl_status_t sgemm(Transpose transpose, MatMul::Sizes sizes, Floats a, Floats b
 /// Each thread takes a band of the result's longer side, which is up to a quarter faster than oneDNN's own
 /// partition. Only if the bands would be thin is that left to it.
 void banded_sgemm(int threads, Transpose transpose, MatMul::Sizes sizes, Floats a, Floats b, float* c,
-                  bool accumulates) {
+                  int64_t c_stride, bool accumulates) {
   constexpr int64_t kUnit = 16;
   constexpr int64_t kThinnestBand = 64;
   const int64_t longer = std::max(sizes.m, sizes.n);
@@ -58,7 +58,7 @@ void banded_sgemm(int threads, Transpose transpose, MatMul::Sizes sizes, Floats 
     const dnnl_status_t status =
         sgemm(transpose, band, {a.data + row * (transpose == Transpose::a ? 1 : a.stride), a.stride},
               {b.data + column * (transpose == Transpose::b ? b.stride : 1), b.stride},
-              c + row * sizes.n + column, sizes.n, accumulates);
+              c + row * c_stride + column, c_stride, accumulates);
     if (status != dnnl_success) failure = status;
   });
   dnnl::check(failure, "multiply matrices");
@@ -87,6 +87,32 @@ void batched_sgemm(int threads, Transpose transpose, int64_t count, MatMul::Size
   dnnl::check(failure, "multiply matrices");
 }
 
+constexpr int64_t kSymmetricStrips = 4;
+
+/// Whether it is x·xᵀ, and large enough to gain from that.
+bool is_symmetric(Transpose transpose, MatMul::Sizes sizes, const KernelArgs& args, bool accumulates) {
+  return transpose == Transpose::b && args.inputs.size() == 2 && args.inputs[0] == args.inputs[1] &&
+         sizes.m == sizes.n && sizes.n >= 80 * kSymmetricStrips && !accumulates;
+}
+
+/// `multiply(first, rows)` fills so many rows of c from the diagonal on, and the rest is their mirror image.
+template <class Multiply>
+void multiply_symmetric(int threads, int64_t side, Output c, const Multiply& multiply) {
+  const int64_t strip = round_up(ceil_div(side, kSymmetricStrips), GemmTiling::kStep);
+  for (int64_t first = 0; first < side; first += strip) multiply(first, std::min(strip, side - first));
+  const auto mirror = [&](auto* words) {
+    share_tasks(threads, ceil_div(side - strip, kLine), kLine * side, [&](int64_t task, int /*thread*/) {
+      const int64_t first = strip + task * kLine;
+      for (int64_t column = 0; column < first / strip * strip; column += kLine) {
+        for (int64_t row = first; row < std::min(first + kLine, side); ++row) {
+          for (int64_t i = column; i < column + kLine; ++i) words[row * side + i] = words[i * side + row];
+        }
+      }
+    });
+  };
+  c.dtype() == DType::f32 ? mirror(static_cast<float*>(c.data())) : mirror(static_cast<uint16_t*>(c.data()));
+}
+
 /// Our own product, for a MatMul or for each matrix of a BatchedMatMul.
 Kernel gemm_kernel(Transpose transpose, MatMul::Sizes sizes, const Signature& signature,
                    const Context& context) {
@@ -103,6 +129,20 @@ Kernel gemm_kernel(Transpose transpose, MatMul::Sizes sizes, const Signature& si
       return is_transposed ? Matrix(data, columns, rows, rows).transposed()
                            : Matrix(data, rows, columns, columns);
     };
+    if (count == 1 && is_symmetric(transpose, sizes, args, accumulates)) {
+      const Output c(args.outputs[0], result);
+      return multiply_symmetric(threads, sizes.n, c, [&](int64_t first, int64_t rows) {
+        const Matrix rest = operand(0, 0, sizes.m, sizes.k, false).part(first, sizes.m, 0, sizes.k);
+        Gemm{multiplier,
+             rest.part(0, rows, 0, sizes.k),
+             rest.transposed(),
+             c + first * (sizes.n + 1),
+             nullptr,
+             false,
+             sizes.n}
+            .run(threads, scratch);
+      });
+    }
     const bool shares_matrices = are_few_and_large(count, sizes, threads);
     in_parallel(shares_matrices ? 1 : threads, count, sizes.m * sizes.n * sizes.k, [&](Share share) {
       for (int64_t i = share.begin; i < share.end; ++i) {
@@ -138,7 +178,13 @@ Kernel matmul_kernel(const MatMul& op, const Signature& signature, Context& cont
           copy(args.in<float>(2), c + row * sizes.n, sizes.n);
       });
     }
-    banded_sgemm(threads, op.transpose, sizes, a, b, c, has_bias || accumulates);
+    if (!is_symmetric(op.transpose, sizes, args, accumulates))
+      return banded_sgemm(threads, op.transpose, sizes, a, b, c, sizes.n, has_bias || accumulates);
+    multiply_symmetric(threads, sizes.n, c, [&](int64_t first, int64_t rows) {
+      const Floats rest{a.data + first * a.stride, a.stride};
+      banded_sgemm(threads, op.transpose, {rows, sizes.n - first, sizes.k}, rest, rest,
+                   c + first * (sizes.n + 1), sizes.n, false);
+    });
   };
 }
 
