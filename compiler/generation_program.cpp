@@ -13,7 +13,8 @@ namespace lockstep {
 namespace {
 
 LayerOptions generating_layers(const GenerationProgram::Options& options) {
-  return {.precision = options.precision, .tuning = {.freeze = {"*"}, .quantization = options.quantization}};
+  return {.precision = options.precision,
+          .tuning = {.freeze = {"*"}, .quantization = options.quantization, .quantizes_tables = true}};
 }
 
 const LanguageModel& language_model(const Model& model, const Settings& settings) {
@@ -61,6 +62,12 @@ void check_that_layers_keep_state(const Settings& model, const GenerationProgram
 }
 
 }  // namespace
+
+std::vector<ParameterSpec> GenerationProgram::parameters(const Settings& model, const Options& options) {
+  Blueprint blueprint{.options = generating_layers(options)};
+  build_model(model, blueprint);
+  return blueprint.parameters;
+}
 
 GenerationProgram::GenerationProgram(const Settings& model, const Options& options, const Target& target) {
   check_that_layers_keep_state(model, options);

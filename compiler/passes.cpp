@@ -21,6 +21,7 @@ Graph model_passes(Graph graph, const PassContext& c) {
 Graph chunk_passes(Graph graph, const PassContext& c) {
   graph = keep_chunk(std::move(graph), c.chunk);
   graph = place_parameters(std::move(graph), *c.weights);
+  graph = fuse_transposed_operands(std::move(graph));
   graph = fuse_residual_norms(std::move(graph));
   graph = fuse_rectified_norms(std::move(graph));
   graph = store_outputs(std::move(graph), c.chunk, c.slot, c.totals);

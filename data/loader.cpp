@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include <lockstep/core/base/arithmetic.h>
+#include <lockstep/core/base/cpus.h>
 #include <lockstep/core/base/error.h>
 #include <lockstep/data/loader.h>
 
@@ -73,7 +74,8 @@ void Loader::fill(Slot& slot, int64_t index, const std::stop_token& stop) const 
 // One thread cannot turn images into floats as fast as a GPU takes them.
 void Loader::read_rows(Slot& slot, int64_t first, const std::stop_token& stop) const {
   constexpr size_t kWordsForEachReader = size_t{1} << 20;
-  const size_t most = options_.trims ? 1 : std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
+  const size_t most =
+      dataset_.suits_several_readers() && !options_.trims ? std::min<size_t>(usable_cpus(), 8) : 1;
   const size_t readers = std::clamp<size_t>(slot.words.size() / kWordsForEachReader, 1, most);
   const size_t rows = slot.batch.rows.size();
   const auto read_part = [&](size_t part) {

@@ -48,6 +48,7 @@ struct Tuning {
   std::vector<std::string> trainable;  ///< If there are any, or adapters, all else is frozen.
   std::optional<Lora> lora;
   std::optional<Quantization> quantization;  ///< Of the frozen linear layers.
+  bool quantizes_tables = false;             ///< For generation: the embedding and the head too, as `q8_0`.
   std::shared_ptr<const Tuning> original;    ///< For a frozen copy of a model, which is quantized as that is.
 };
 

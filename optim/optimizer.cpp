@@ -31,6 +31,14 @@ Tensor is_skipped(Graph& graph, const StateRef& state) {
   return field_of(graph, state, offsetof(UpdateState, skip), DType::i32);
 }
 
+// Beside the op that makes a value, the one that stores it shares its pass over memory.
+void bring_last_node_forward(Graph& graph) {
+  const auto last = std::prev(graph.nodes.end());
+  auto place = last;
+  while (place != graph.nodes.begin() && !graph.conflict(*std::prev(place), *last)) --place;
+  std::rotate(place, last, graph.nodes.end());
+}
+
 Tensor update_count(Graph& graph, const StateRef& state) {
   return cast(field_of(graph, state, offsetof(UpdateState, updates), DType::i32), DType::f32);
 }
@@ -195,7 +203,10 @@ void Optimizer::apply_method(Graph& graph, size_t index, std::vector<Tensor> kep
     };
     if (std::ranges::any_of(kept, holds_it)) value = copy_of(value);  // before that is overwritten
   }
-  for (size_t i = 0; i < kept.size(); ++i) assign_unless(is_skipped(graph, state), kept[i], revised[i]);
+  for (size_t i = 0; i < kept.size(); ++i) {
+    assign_unless(is_skipped(graph, state), kept[i], revised[i]);
+    bring_last_node_forward(graph);
+  }
   refresh_working_copy(graph, bucket);
 }
 

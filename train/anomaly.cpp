@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <lockstep/kernels/ops/elementwise/chain.h>
 #include <lockstep/kernels/ops/experts/sorted_rows.h>
 #include <lockstep/train/anomaly.h>
 
@@ -125,6 +126,10 @@ Error AnomalyFinder::describe_finding(const Instruction& instruction, size_t out
     message += fmt::format("\nIt is part of the gradient rule of {} at {}:{}", origin.rule_of,
                            origin.rule.file_name(), origin.rule.line());
   }
+  if (dynamic_cast<const Chain*>(instruction.op.get()) != nullptr)
+    message +=
+        "\nThese ops ran as one, and the place is that of the first. Set faults.detect_anomaly to tell them "
+        "apart.";
   Error error(Category::numerical, message);
   error.operation = describe_with_source(instruction.op->name(), instruction.origin);
   return error;

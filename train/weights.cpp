@@ -11,6 +11,10 @@ std::vector<float> assemble(const std::vector<Piece>& pieces, int64_t elements, 
   std::vector<float> values(elements);
   std::vector<float> rectangle;
   for (const Piece& piece : pieces) {
+    if (!piece.tensor.is_transposed) {
+      source(piece.tensor, piece.rectangle, values.data() + piece.offset);
+      continue;
+    }
     rectangle.resize(piece.rectangle.elements());
     source(piece.tensor, piece.rectangle, rectangle.data());
     piece.fill(rectangle.data(), values.data());
@@ -48,6 +52,29 @@ void fill_together(Executor& executor, const ParameterStore& store, size_t bucke
   }
 }
 
+/// `count` weights are so many elements of what holds them.
+int64_t held_elements(const ParameterSpec& spec, int64_t count) {
+  return spec.quantized ? ceil_div(count / kBlockWeights * block_bytes(spec.quantized->format), 4) : count;
+}
+
+int64_t count_windows(const ParameterSpec& spec) {
+  return ceil_div(element_count(spec.shape), kElementsAtATime);
+}
+
+std::vector<std::byte> pack_window(const ParameterSpec& spec, DType held, int64_t index,
+                                   const WeightSource& source) {
+  const Range window =
+      intersect({index * kElementsAtATime, kElementsAtATime}, {0, element_count(spec.shape)});
+  const std::vector<float> values = assemble(clip_all(spec.pieces, window), window.count, source);
+  std::vector<std::byte> bytes(held_elements(spec, window.count) * size_of(held));
+  if (spec.quantized) {
+    quantize(spec.quantized->format, values, bytes.data());
+  } else {
+    convert(values.data(), DType::f32, bytes.data(), held, values.size());
+  }
+  return bytes;
+}
+
 }  // namespace
 
 void fill_weights(Engine& engine, const WeightSource& model, const Team& team) {
@@ -82,22 +109,22 @@ void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
   }
 }
 
-void fill_weight(Executor& executor, const FrozenWeight& weight, const WeightSource& source) {
-  const int64_t elements = element_count(weight.spec.shape);
-  for (int64_t first = 0; first < elements; first += kElementsAtATime) {
-    const Range window = intersect({first, kElementsAtATime}, {0, elements});
-    const std::vector<float> values = assemble(clip_all(weight.spec.pieces, window), window.count, source);
-    if (!weight.spec.quantized) {
-      write_rounded(executor, weight.state.part(first, {window.count}), values);
-      continue;
-    }
-    const Quantization format = weight.spec.quantized->format;
-    const auto words_for = [&](int64_t count) {
-      return ceil_div(count / kBlockWeights * block_bytes(format), 4);
-    };
-    std::vector<int32_t> words(words_for(window.count));
-    quantize(format, values, reinterpret_cast<std::byte*>(words.data()));
-    executor.write(weight.state.part(words_for(first), {std::ssize(words)}), words.data());
+PackedWeight pack_weight(const ParameterSpec& spec, DType precision, const WeightSource& source,
+                         const std::stop_token& stop) {
+  PackedWeight windows;
+  while (std::ssize(windows) < count_windows(spec) && !stop.stop_requested())
+    windows.push_back(pack_window(spec, spec.held_as(precision).dtype, std::ssize(windows), source));
+  return windows;
+}
+
+void fill_weight(Executor& executor, const FrozenWeight& weight, const WeightSource& source,
+                 PackedWeight start) {
+  const DType held = weight.state.spec.dtype;
+  for (int64_t index = 0; index < count_windows(weight.spec); ++index) {
+    const std::vector<std::byte> bytes =
+        index < std::ssize(start) ? std::move(start[index]) : pack_window(weight.spec, held, index, source);
+    const int64_t first = held_elements(weight.spec, index * kElementsAtATime);
+    executor.write(weight.state.part(first, {narrow<int64_t>(bytes.size() / size_of(held))}), bytes.data());
   }
 }
 

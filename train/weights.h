@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stop_token>
+
 #include <lockstep/experiment/hugging_face/weight_source.h>
 #include <lockstep/train/engine.h>
 
@@ -15,6 +17,14 @@ void fill_weights(Engine& engine, const WeightSource& model, const Team& team = 
 void fill_bucket(Executor& executor, const ParameterStore& store, size_t bucket,
                  const std::vector<StateRef>& places, const WeightSource& source, const Team& team = {});
 
-void fill_weight(Executor& executor, const FrozenWeight& weight, const WeightSource& source);
+/// The start of a frozen weight as a device holds it, in windows of kElementsAtATime elements.
+using PackedWeight = std::vector<std::vector<std::byte>>;
+
+/// As many windows as it gets to before the stop.
+PackedWeight pack_weight(const ParameterSpec& spec, DType precision, const WeightSource& source,
+                         const std::stop_token& stop);
+
+void fill_weight(Executor& executor, const FrozenWeight& weight, const WeightSource& source,
+                 PackedWeight start = {});
 
 }  // namespace lockstep

@@ -67,7 +67,9 @@ class Lowering {
       const Value& candidate = graph_.values[input];
       Usage& usage = usage_.at(candidate.storage);
       if (usage.last != &node || usage.overwritten || usage.bytes != result.spec.bytes()) continue;
-      if (!kernel_allows(node, output, candidate.storage)) continue;
+      const auto is_there = [&](ValueId id) { return graph_.values[id].storage == candidate.storage; };
+      if (std::ranges::any_of(node.outputs, is_there) || !kernel_allows(node, output, candidate.storage))
+        continue;
       usage.overwritten = true;
       usage_.at(result.storage).home = usage.home;
       return;

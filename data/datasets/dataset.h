@@ -128,6 +128,9 @@ class Dataset {
   /// Whether other ranks have checked most of its files, which this one opens only when it reads them.
   virtual bool opens_files_late() const { return false; }
 
+  /// Whether threads that read far apart gain from it, and do not evict each other's chunks.
+  virtual bool suits_several_readers() const { return false; }
+
   /// Warns, once, if the files are stored in a way that makes reading in random order slow.
   virtual void warn_if_slow_to_shuffle() const {}
 

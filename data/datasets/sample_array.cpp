@@ -45,6 +45,11 @@ std::string SampleArray::where(int64_t sample, int64_t element) const {
   return fmt::format("{}, element {}", where(sample), to_string(coordinates_of(sample_shape_, element)));
 }
 
+bool SampleArray::reads_ahead() {
+  return pieces_ > 1 ||
+         std::ranges::any_of(array_.stores(), [](Hdf5Array* store) { return store->layout().filtered; });
+}
+
 void SampleArray::read(int64_t sample, std::vector<double>& values) {
   values.resize(element_count(sample_shape_));
   if (pieces_ == 1) {
@@ -54,7 +59,10 @@ void SampleArray::read(int64_t sample, std::vector<double>& values) {
   }
   if (array_.gives_integers()) return;
   const auto fits = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
-  if (const auto wrong = std::ranges::find_if_not(values, fits); wrong != values.end()) {
+  double misfits = 0;  // which, unlike a search, the compiler can vectorise
+  for (const double value : values) misfits = fits(value) ? misfits : 1;
+  if (misfits > 0) {
+    const auto wrong = std::ranges::find_if_not(values, fits);
     if (std::isnan(*wrong) && array_.marks_missing()) {
       fail(Category::data,
            "a value is missing, by the dataset's _FillValue, missing_value or valid range\nin {}\n"

@@ -44,6 +44,9 @@ class SampleArray {
   /// In how many separate pieces a sample is stored.
   int64_t pieces() const { return pieces_; }
 
+  /// Whether reading a sample also makes ready those that follow it, until others take their place.
+  bool reads_ahead();
+
   /// From the first read on, an array whose samples are in pieces stays in memory, as doubles.
   void keep_whole() { keeps_whole_ = true; }
 

@@ -3,8 +3,8 @@
 
 #include <image_child.h>
 #include <nlohmann/json.hpp>
-#include <sched.h>
 
+#include <lockstep/core/base/cpus.h>
 #include <lockstep/data/files/utf8.h>
 #include <lockstep/data/readers/image_reader.h>
 #include <lockstep/data/readers/python_reader.h>
@@ -16,19 +16,13 @@ namespace {
 // read.
 constexpr size_t kImagesInRequest = 8;
 
-size_t usable_cores() {
-  cpu_set_t cpus{};
-  sched_getaffinity(0, sizeof(cpus), &cpus);
-  return std::max(CPU_COUNT(&cpus), 1);
-}
-
 }  // namespace
 
 void read_images(const std::filesystem::path& folder, std::span<const std::string> files,
                  const ImageGeometry& geometry,
                  const std::function<void(size_t, const DecodedImage&)>& take) {
   std::deque<PythonReader> workers;
-  while (workers.size() < usable_cores() && workers.size() * kImagesInRequest < files.size())
+  while (workers.size() < usable_cpus() && workers.size() * kImagesInRequest < files.size())
     workers.emplace_back(kImageChildModules, "pillow");
   const auto worker_of = [&](size_t index) -> PythonReader& {
     return workers[index / kImagesInRequest % workers.size()];

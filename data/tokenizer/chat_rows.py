@@ -39,6 +39,11 @@ class ChatEncoder:
             self.templates[source] = ChatTemplate(self.tokenizer, source, options)
         return self.templates[source].given(options)
 
+    def has_probed_all(self) -> bool:
+        """A template is probed with the options of the first chat that takes it."""
+        given = self.tokenizer.chat_template
+        return bool(self.templates) and (isinstance(given, str) or set(given.values()) <= set(self.templates))
+
     def prompt(self, history: list[Json], options: Json) -> list[int]:
         template = self.template_for(options)
         return list(template.apply(history, add_generation_prompt=True, return_dict=True)["input_ids"])

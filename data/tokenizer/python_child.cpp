@@ -140,7 +140,7 @@ void PythonChild::refuse_missing(std::string_view purpose, std::string_view caus
 
 // The socket alone would not tell of the child's end while a process that it started holds the other side.
 void PythonChild::wait_until_ready(short events) {
-  if (pid_ == 0) fail(Category::config, "the Python process, {}, has ended", interpreter_);
+  if (pid_ == 0) fail(Category::config, "{}", ending_);
   pollfd socket{.fd = socket_.number, .events = events};
   while (poll(&socket, 1, kChildCheckMs) <= 0) {
     if (child_has_ended(pid_)) report_end();
@@ -160,11 +160,12 @@ void PythonChild::report_end() {
   for (int check = 0; check < 10 && !child_has_ended(pid_); ++check) poll(nullptr, 0, kChildCheckMs);
   const int status = stop();
   const std::string words = last_line_in(output_.number);
-  fail(Category::config, "the Python process, {}, {}{}", interpreter_,
-       WIFSIGNALED(status)
-           ? fmt::format("was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)))
-           : fmt::format("exited with code {}", WEXITSTATUS(status)),
-       words.empty() ? "" : "\nIts last words: " + words);
+  ending_ = fmt::format("the Python process, {}, {}{}", interpreter_,
+                        WIFSIGNALED(status) ? fmt::format("was ended by signal {} ({})", WTERMSIG(status),
+                                                          strsignal(WTERMSIG(status)))
+                                            : fmt::format("exited with code {}", WEXITSTATUS(status)),
+                        words.empty() ? "" : "\nIts last words: " + words);
+  fail(Category::config, "{}", ending_);
 }
 
 }  // namespace lockstep

@@ -53,6 +53,7 @@ class PythonChild {
   std::string interpreter_;
   std::string packages_;
   std::string received_;
+  std::string ending_;  // for each thread that finds it gone
   Descriptor socket_;
   Descriptor output_;
   pid_t pid_ = 0;

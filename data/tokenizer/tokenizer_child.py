@@ -66,8 +66,8 @@ class Server:
         self.known_ids = set(tokenizer.get_vocab().values())
         self.encoder = TextEncoder(tokenizer)
         self.chat_encoder = ChatEncoder(tokenizer)
-        self.chats = Workers(self.some_chats)
-        self.preferences = Workers(self.some_preferences)
+        self.chats = Workers(self.some_chats, self.chat_encoder.has_probed_all)
+        self.preferences = Workers(self.some_preferences, self.chat_encoder.has_probed_all)
 
     def describe(self) -> Json:
         framed = self.tokenizer("a", return_special_tokens_mask=True)

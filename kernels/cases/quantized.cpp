@@ -53,6 +53,22 @@ void add_format_cases(Table& table, DType t, Quantization format, const char* la
   restore("infinite_scales", 4, 64, 1e5);
   restore("many_blocks", 19, 928, 0.01);
 
+  const QuantizedMatrix table_of_rows{format, 7, 96};
+  table
+      .add(fmt::format("dequantize.{}_rows_to_{}", label, name_of(t)), just(Dequantize(table_of_rows, t)),
+           {random_blocks(table_of_rows, 0.01), constant(DType::i32, {6, -1, 0, 3, 7, 3, INT32_MAX})},
+           [=](const Arrays& inputs) {
+             const Values weights = weights_of(table_of_rows, inputs[0]);
+             Values rows;
+             for (const double id : inputs[1].values) {
+               for (int i = 0; i < 96; ++i)
+                 rows.push_back(id >= 0 && id < 7 ? weights[static_cast<int>(id) * 96 + i] : 0);
+             }
+             return Results{rows};
+           })
+      .within(kExact)
+      .forward_only();
+
   const auto multiply = [&](const Shape& x, int64_t rows, DType result, bool has_bias) {
     const QuantizedMatrix matrix{format, rows, x.back()};
     std::vector<Input> inputs{normal(t, x), random_blocks(matrix, 0.01)};

@@ -8,6 +8,7 @@
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/norm/channel_norm.h>
 #include <lockstep/kernels/ops/norm/norm.h>
+#include <lockstep/kernels/ops/shape/rearrange.h>
 
 namespace lockstep {
 namespace {
@@ -51,6 +52,28 @@ Fusion rectified_norm(std::optional<size_t> place_in_sum) {
             if (fused.origin.block != match[0].origin.block) return {};
             fused.op = std::move(op);
             fused.outputs = match[0].outputs;
+            return fused;
+          }};
+}
+
+/// matmul(a, transpose(b))
+Fusion transposed_operand() {
+  const Pattern product = Pattern::of<MatMul>([](const MatMul& op) { return op.transpose != Transpose::a; });
+  const Pattern permute = Pattern::of<Rearrange>(
+      [](const Rearrange& op) { return op.label == "permute" && op.shape.size() == 2 && !op.is_view(); });
+  return {product.reading(1, permute), Fusion::Place::last, [](const Match& match) -> std::optional<Node> {
+            const auto reads_it_too = [&](ValueId other) {
+              return match.graph.values[other].overlaps(match.graph.values[match[1].outputs[0]]);
+            };
+            if (!match.is_internal(match[1].outputs[0]) ||
+                std::ranges::count_if(match[0].inputs, reads_it_too) > 1 ||
+                match[0].origin.block != match[1].origin.block)
+              return {};
+            auto op = std::make_shared<MatMul>(match.op<MatMul>(0));
+            op->transpose = op->transpose == Transpose::b ? Transpose::none : Transpose::b;
+            Node fused = match[0];
+            fused.op = std::move(op);
+            fused.inputs[1] = match[1].inputs[0];
             return fused;
           }};
 }
@@ -105,6 +128,10 @@ Graph fuse_residual_norms(Graph graph) {
 
 Graph fuse_rectified_norms(Graph graph) {
   return fuse(std::move(graph), {rectified_norm({}), rectified_norm(0), rectified_norm(1)});
+}
+
+Graph fuse_transposed_operands(Graph graph) {
+  return fuse(std::move(graph), {transposed_operand()});
 }
 
 Graph fuse_bias_gradients(Graph graph) {

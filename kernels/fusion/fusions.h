@@ -14,6 +14,9 @@ Graph fuse_residual_norms(Graph graph);
 /// that is added between the two.
 Graph fuse_rectified_norms(Graph graph);
 
+/// For a forward graph: a product reads a matrix as it lies, and not a transposed copy of it.
+Graph fuse_transposed_operands(Graph graph);
+
 /// For a section without dead nodes: neighbouring element-wise ops that depend on each other become one
 /// kernel, which gives the same bits and writes only what other nodes read.
 Graph fuse_chains(Graph graph);

@@ -61,14 +61,42 @@ Tokenizer::Starting start_tokenizer(const GenerateOptions& options, const std::f
   return Tokenizer::start(files);
 }
 
-// Some tokenizers drop the space before a text's first word, so the prompt's end is decoded along with it.
-std::string text_of(const Completion& completion, std::span<const int32_t> prompt, Tokenizer& tokenizer) {
-  std::vector<int32_t> ids{prompt.back()};
+// Some tokenizers drop the space before a text's first word, so the token before it is decoded along with it.
+std::string text_after(int32_t previous, std::span<const int32_t> tokens, Tokenizer& tokenizer) {
+  std::vector<int32_t> ids{previous};
   const std::string before = tokenizer.decode(ids);
-  ids.insert(ids.end(), completion.tokens.begin(), completion.tokens.end());
+  ids.insert(ids.end(), tokens.begin(), tokens.end());
   const std::string text = tokenizer.decode(ids);
-  return text.starts_with(before) ? text.substr(before.size()) : tokenizer.decode(completion.tokens);
+  return text.starts_with(before) ? text.substr(before.size()) : tokenizer.decode(tokens);
 }
+
+/// Prints a completion as it grows. It decodes only the recent tokens again.
+class TextStream {
+ public:
+  TextStream(Tokenizer& tokenizer, int32_t end_of_prompt) : tokenizer_(tokenizer), previous_(end_of_prompt) {}
+
+  void show(const Completion& completion) {
+    constexpr size_t kRecentTokens = 32;
+    const std::span recent = std::span(completion.tokens).subspan(settled_);
+    const std::string text = text_after(previous_, recent, tokenizer_);
+    const bool has_ended = completion.end != Completion::End::not_yet;
+    if (!has_ended && text.ends_with("\uFFFD")) return;  // the next token may complete the character
+    if (shown_ < text.size()) print_now(std::string_view(text).substr(std::exchange(shown_, text.size())));
+    if (has_ended) print_now("\n");
+    if (recent.size() < kRecentTokens ||
+        tokenizer_.decode(recent.last(1)).find("\uFFFD") != std::string::npos)
+      return;
+    previous_ = recent.back();
+    settled_ = completion.tokens.size();
+    shown_ = 0;
+  }
+
+ private:
+  Tokenizer& tokenizer_;
+  int32_t previous_;
+  size_t settled_ = 0;  // tokens, up to and with `previous_`
+  size_t shown_ = 0;    // bytes, after those
+};
 
 std::string as_json(const Prompt& prompt, const std::string& text, const Completion& completion) {
   const nlohmann::ordered_json line{
@@ -107,38 +135,36 @@ void generate(const GenerateOptions& options) {
   if (WeightSource newer = weights_newer_than_model(options.model, world)) weights = std::move(newer);
   const Backend backend = open_backend(options.device, world);
 
+  Decoder::Options sizes{
+      options.precision.value_or(automatic_precision(backend.device->target().kind, config)),
+      options.quantization, narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(texts)))};
+  Decoder::HeadStart head_start(config, weights, sizes);
   const std::unique_ptr<Tokenizer> tokenizer = starting.get();
+  std::vector<PackedWeight> packed = head_start.stop();
   if (options.as_chat && !tokenizer->has_chat_template())
     fail(Category::config, "--chat needs a chat template, and the tokenizer has none");
   const CompletionRules rules = rules_for(options, folder, config, model.traits.vocabulary, *tokenizer);
   const std::vector<std::vector<int32_t>> prompts =
       encode_prompts(texts, options.as_chat, options.system, *tokenizer, model.traits);
   const int64_t longest = std::ssize(*std::ranges::max_element(prompts, {}, &std::vector<int32_t>::size));
-  Decoder decoder(
-      config, weights,
-      {options.precision.value_or(automatic_precision(backend.device->target().kind, config)),
-       options.quantization, narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(prompts))),
-       narrow<int>(std::min(longest + rules.max_tokens, model.traits.positions))},
-      world, backend);
+  sizes.capacity = narrow<int>(std::min(longest + rules.max_tokens, model.traits.positions));
+  Decoder decoder(config, weights, sizes, world, backend, std::move(packed));
 
   if (options.as_json || options.prompts_file) {
     std::map<size_t, std::string> waiting;  // lines keep the order of their prompts
     size_t printed = 0;
     return complete_all(decoder, prompts, rules, [&](size_t i, const Completion& completion) {
       if (completion.end == Completion::End::not_yet) return;
-      waiting[i] = as_json(texts[i], text_of(completion, prompts[i], *tokenizer), completion);
+      waiting[i] =
+          as_json(texts[i], text_after(prompts[i].back(), completion.tokens, *tokenizer), completion);
       while (waiting.contains(printed)) print_now(waiting.extract(printed++).mapped() + "\n");
     });
   }
 
   if (!options.as_chat) print_now(options.prompt);
-  size_t shown = 0;
+  TextStream stream(*tokenizer, prompts[0].back());
   complete_all(decoder, prompts, rules, [&](size_t /*prompt*/, const Completion& completion) {
-    const std::string text = text_of(completion, prompts[0], *tokenizer);
-    const bool has_ended = completion.end != Completion::End::not_yet;
-    if (!has_ended && text.ends_with("\uFFFD")) return;  // the next token may complete the character
-    if (shown < text.size()) print_now(std::string_view(text).substr(std::exchange(shown, text.size())));
-    if (has_ended) print_now("\n");
+    stream.show(completion);
     if (completion.end == Completion::End::context)
       notice(fmt::format("the text has reached the model's {}", model.traits.positions_key));
   });

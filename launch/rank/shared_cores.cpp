@@ -16,24 +16,33 @@ namespace {
 // What OpenMP counted when it was loaded, before any binding of ours.
 const int kCpusAtStart = omp_get_num_procs();
 
-// For how long this process's threads have been ready to run and had no core.
-std::chrono::nanoseconds time_without_a_core() {
-  int64_t total = 0;
-  std::error_code gone;
-  for (std::filesystem::directory_iterator task("/proc/self/task", gone), end; task != end;
-       task.increment(gone)) {
-    int64_t running = 0;
-    int64_t waiting = 0;
-    std::ifstream(task->path() / "schedstat") >> running >> waiting;
-    total += waiting;
+// For how long this process's threads have had a core, and have been ready to run without one.
+struct CoreTimes {
+  static CoreTimes now() {
+    CoreTimes total;
+    std::error_code gone;
+    for (std::filesystem::directory_iterator task("/proc/self/task", gone), end; task != end;
+         task.increment(gone)) {
+      int64_t running = 0;
+      int64_t waiting = 0;
+      std::ifstream(task->path() / "schedstat") >> running >> waiting;
+      total.running += std::chrono::nanoseconds(running);
+      total.waiting += std::chrono::nanoseconds(waiting);
+    }
+    return total;
   }
-  return std::chrono::nanoseconds(total);
-}
 
-bool cores_are_shared_during(std::chrono::milliseconds period) {
-  const std::chrono::nanoseconds before = time_without_a_core();
+  std::chrono::nanoseconds running{};
+  std::chrono::nanoseconds waiting{};
+};
+
+// If the process has had all its cores, its threads have waited only for each other, as the loader's does.
+bool cores_are_shared_during(std::chrono::milliseconds period, int threads) {
+  const CoreTimes before = CoreTimes::now();
   std::this_thread::sleep_for(period);
-  return time_without_a_core() - before > period / 3;
+  const CoreTimes after = CoreTimes::now();
+  return after.waiting - before.waiting > period / 3 &&
+         after.running - before.running < threads * period - period / 4;
 }
 
 // GNU OpenMP reads its wait policy only when it is loaded. But it also stops spinning while it has more
@@ -42,7 +51,7 @@ void outnumber_cpus_while_shared(int threads) {
   std::atomic<int> team = 0;
 #pragma omp parallel num_threads(std::max(kCpusAtStart - threads, 0) + 2)
   ++team;  // an empty region would be compiled away
-  while (cores_are_shared_during(std::chrono::seconds(1))) {
+  while (cores_are_shared_during(std::chrono::seconds(1), threads)) {
   }
 }
 
@@ -56,7 +65,7 @@ void give_way_on_shared_cores(int threads) {
   std::thread([threads] {
     const std::chrono::milliseconds period(int64_t{20} * threads);  // a look costs more with more threads
     while (true) {
-      if (cores_are_shared_during(period)) std::thread(outnumber_cpus_while_shared, threads).join();
+      if (cores_are_shared_during(period, threads)) std::thread(outnumber_cpus_while_shared, threads).join();
     }
   }).detach();
 }

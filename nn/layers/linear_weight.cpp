@@ -8,7 +8,8 @@ LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(
   const Tuning& tuning = scope.blueprint().options.tuning;
   const LogicalTensor& tensor = spec.pieces[0].tensor;
   const int64_t all_inputs = tensor.is_transposed ? tensor.height() : tensor.columns();
-  if (tuning.quantizes(tensor.name) && all_inputs % kBlockWeights == 0) {
+  if (tuning.quantizes(tensor.name) && (!tensor.is_table || tuning.quantizes_tables) &&
+      all_inputs % kBlockWeights == 0) {
     // Blocks that moved with the layout would change the model.
     const int ranks = scope.blueprint().options.tensor.size();
     if (spec.shape[1] != all_inputs && all_inputs / kBlockWeights % ranks != 0) {
@@ -16,17 +17,24 @@ LinearWeight::LinearWeight(const Scope& scope, ParameterSpec spec) : blueprint_(
            "parallel.tensor is {}, but it must divide the {} quantized blocks in a row of {}", ranks,
            all_inputs / kBlockWeights, tensor.name);
     }
-    spec.quantized = blocks_ = {*tuning.quantization, spec.shape[0], spec.shape[1]};
+    spec.quantized =
+        blocks_ = {tensor.is_table ? Quantization::q8_0 : *tuning.quantization, spec.shape[0], spec.shape[1]};
     for (Piece& piece : spec.pieces) piece.tensor.is_quantized = true;
   }
   weight_ = scope.blueprint().declare(std::move(spec));
 }
 
-Tensor LinearWeight::apply(Tensor x, Tensor bias, Where where) const {
+Tensor LinearWeight::apply(Tensor x, Tensor bias, std::optional<DType> result, Where where) const {
   if (blocks_ && blueprint_->recording->sequences && x.spec().rows() <= kMostQuantizedProductRows)
-    return record(QuantizedProduct(*blocks_, x.dtype()), {x, weight_, bias}, where)[0];
-  const MatMul product(Transpose::b, x.dtype(), MatMul::Role::layer_forward);
+    return record(QuantizedProduct(*blocks_, result.value_or(x.dtype())), {x, weight_, bias}, where)[0];
+  const MatMul product(Transpose::b, result.value_or(x.dtype()), MatMul::Role::layer_forward);
   return record(product, {x, matrix(x.dtype(), where), bias}, where)[0];
+}
+
+Tensor LinearWeight::rows(Tensor ids, VocabularyShard shard, Where where) const {
+  if (!blocks_) return embed(weight_, ids, shard, where);
+  expect(shard.first == 0, "a quantized table is whole, and its padding is zero");
+  return record(Dequantize(*blocks_, blueprint_->options.precision), {weight_, ids}, where)[0];
 }
 
 Tensor LinearWeight::matrix(DType dtype, Where where) const {

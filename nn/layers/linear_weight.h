@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/kernels/ops/vocabulary/embedding.h>
 #include <lockstep/nn/blueprint.h>
 
 namespace lockstep {
@@ -10,8 +11,11 @@ class LinearWeight {
   LinearWeight() = default;
   LinearWeight(const Scope& scope, ParameterSpec spec);
 
-  /// x·weightᵀ + bias. The bias may be absent.
-  Tensor apply(Tensor x, Tensor bias, Where where = Where::current()) const;
+  /// x·weightᵀ + bias. The bias may be absent. By default the result has x's type.
+  Tensor apply(Tensor x, Tensor bias, std::optional<DType> result = {}, Where where = Where::current()) const;
+
+  /// Of a table: each id's row.
+  Tensor rows(Tensor ids, VocabularyShard shard, Where where = Where::current()) const;
 
   /// As products take it. Quantized blocks are expanded, and are so again for backward.
   Tensor matrix(DType dtype, Where where = Where::current()) const;

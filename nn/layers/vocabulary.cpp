@@ -1,10 +1,9 @@
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/distributed/collective_ops.h>
 #include <lockstep/kernels/ops.h>
-#include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/shape/columns.h>
-#include <lockstep/kernels/ops/vocabulary/embedding.h>
 #include <lockstep/nn/layers/chunked_head.h>
+#include <lockstep/nn/layers/linear_weight.h>
 #include <lockstep/nn/layers/vocabulary.h>
 
 namespace lockstep {
@@ -15,32 +14,32 @@ struct VocabularyTable {
       : vocabulary(vocabulary), width(width), deviation(deviation) {
     const Range tokens = scope.blueprint().options.tensor.share(vocabulary);
     shard = {narrow<int32_t>(tokens.first), narrow<int32_t>(tokens.count)};
-    weight = declare_rows(scope.blueprint(), {.name = (scope / "weight").path(),
-                                              .shape = {vocabulary, width},
-                                              .init = Init::normal(deviation),
-                                              .is_table = true});
+    weight = LinearWeight(scope, own_rows(scope.blueprint(), {.name = (scope / "weight").path(),
+                                                              .shape = {vocabulary, width},
+                                                              .init = Init::normal(deviation),
+                                                              .is_table = true}));
   }
 
   /// This rank's rows of a tensor that has one for each token.
-  Parameter declare_rows(Blueprint& blueprint, const LogicalTensor& tensor) const {
+  ParameterSpec own_rows(const Blueprint& blueprint, const LogicalTensor& tensor) const {
     Shape shape = tensor.shape;
     shape[0] = round_up(ceil_div(vocabulary, blueprint.options.tensor.size()), kTensorCoreRows);
-    return blueprint.declare({shape,
-                              {{tensor, {{shard.first, shard.count}, {0, tensor.columns()}}}},
-                              Placement::sharded(0, {{vocabulary, shape[0]}})});
+    return {shape,
+            {{tensor, {{shard.first, shard.count}, {0, tensor.columns()}}}},
+            Placement::sharded(0, {{vocabulary, shape[0]}})};
   }
 
   int64_t vocabulary, width;
   double deviation;
   VocabularyShard shard;
-  Parameter weight;
+  LinearWeight weight;
 };
 
 TokenEmbedding::TokenEmbedding(const Scope& scope, int64_t vocabulary, int64_t width, double deviation)
     : Module(scope), table_(std::make_shared<VocabularyTable>(scope, vocabulary, width, deviation)) {}
 
 Tensor TokenEmbedding::forward(Tensor tokens) const {
-  return sum_partials(embed(table_->weight, tokens, table_->shard), scope().blueprint().options.tensor);
+  return sum_partials(table_->weight.rows(tokens, table_->shard), scope().blueprint().options.tensor);
 }
 
 LmHead::LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, const Scope* bias_owner,
@@ -51,7 +50,8 @@ LmHead::LmHead(const Scope& scope, const TokenEmbedding& embedding, bool tied, c
   if (!tied)
     table_ = std::make_shared<VocabularyTable>(scope, table_->vocabulary, table_->width, table_->deviation);
   if (bias_owner != nullptr)
-    bias_ = table_->declare_rows(scope.blueprint(), {(*bias_owner / "bias").path(), {table_->vocabulary}});
+    bias_ = scope.blueprint().declare(
+        table_->own_rows(scope.blueprint(), {(*bias_owner / "bias").path(), {table_->vocabulary}}));
 }
 
 Tensor LmHead::forward(Tensor hidden) const {
@@ -66,8 +66,9 @@ Tensor LmHead::forward(Tensor hidden) const {
     return rule;
   };
   hidden = fan_out(hidden, ranks);
-  const Tensor partial = record_manually("lm_head", {hidden, table_->weight}, sums_over_shards, [&] {
-    const Tensor own = slice(linear(hidden, table_->weight, bias_), -1, 0, table_->shard.count);
+  const Tensor weight = table_->weight.matrix(hidden.dtype());
+  const Tensor partial = record_manually("lm_head", {hidden, weight}, sums_over_shards, [&] {
+    const Tensor own = slice(linear(hidden, weight, bias_), -1, 0, table_->shard.count);
     return pad_columns(own, table_->shard.first, table_->vocabulary);
   });
   return soft_capped(sum_partials(partial, ranks), soft_cap_);
@@ -75,8 +76,14 @@ Tensor LmHead::forward(Tensor hidden) const {
 
 ChunkedHead LmHead::in_chunks(Tensor hidden, Tensor targets) const {
   const LayerOptions& options = scope().blueprint().options;
-  return {fan_out(hidden, options.tensor), table_->weight, bias_,     targets,
-          Recording::of(scope()).scored,   table_->shard,  soft_cap_, options};
+  return {fan_out(hidden, options.tensor),
+          table_->weight.matrix(hidden.dtype()),
+          bias_,
+          targets,
+          Recording::of(scope()).scored,
+          table_->shard,
+          soft_cap_,
+          options};
 }
 
 LmHead::Sums LmHead::cross_entropy(Tensor hidden, Tensor targets, bool counts_correct,
@@ -101,7 +108,7 @@ Tensor LmHead::log_probabilities(Tensor hidden, Tensor targets) const {
 
 Tensor LmHead::own_logits(Tensor hidden) const {
   const ModuleScope inside(hidden.graph(), scope().path());
-  const Tensor logits = record(MatMul(Transpose::b, DType::f32), {hidden, table_->weight})[0];
+  const Tensor logits = table_->weight.apply(hidden, {}, DType::f32);
   return soft_capped(Tensor(bias_) ? logits + bias_ : logits, soft_cap_);
 }
 

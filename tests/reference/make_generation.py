@@ -17,6 +17,7 @@ from generation_cases import MODELS, NEW_TOKENS, PROMPTS, QUANTIZED, weights
 
 # Far above FP32's rounding, so that every correct implementation takes the same tokens.
 LEAST_MARGIN = 2e-4
+OF_TABLES = gguf.GGMLQuantizationType.Q8_0
 
 
 def restored(config, format):
@@ -28,6 +29,8 @@ def restored(config, format):
         if array.ndim == 2 and (".h." in name or ".layers." in name):
             blocks = gguf.quantize(np.ascontiguousarray(turn(array)), kind)
             tensors[name] = np.ascontiguousarray(turn(gguf.dequantize(blocks, kind)))
+        elif name.endswith(("wte.weight", "embed_tokens.weight", "lm_head.weight")):
+            tensors[name] = gguf.dequantize(gguf.quantize(array, OF_TABLES), OF_TABLES)
     return tensors
 
 

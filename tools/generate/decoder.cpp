@@ -1,12 +1,31 @@
+#include <malloc.h>
+
 #include <lockstep/core/settings/units.h>
 #include <lockstep/tools/generate/decoder.h>
 #include <lockstep/train/routes/route_check.h>
-#include <lockstep/train/weights.h>
 
 namespace lockstep {
 
+Decoder::HeadStart::HeadStart(const Settings& model, const WeightSource& weights, const Options& options) {
+  std::packaged_task task([parameters = GenerationProgram::parameters(model, options), weights,
+                           precision = options.precision](const std::stop_token& stop) {
+    std::vector<PackedWeight> packed;
+    packed.reserve(parameters.size());
+    for (const ParameterSpec& spec : parameters)
+      packed.push_back(pack_weight(spec, precision, weights, stop));
+    return packed;
+  });
+  packed_ = task.get_future();
+  thread_ = std::jthread(std::move(task));
+}
+
+std::vector<PackedWeight> Decoder::HeadStart::stop() {
+  thread_.request_stop();
+  return packed_.get();
+}
+
 Decoder::Decoder(const Settings& model, const WeightSource& weights, const Options& options,
-                 const World& world, const Backend& backend)
+                 const World& world, const Backend& backend, std::vector<PackedWeight> head_start)
     : options_(options), built_(model, options, backend.device->target()) {
   Device& device = *backend.device;
   const bool is_gpu = device.target().kind == DeviceKind::cuda;
@@ -19,7 +38,12 @@ Decoder::Decoder(const Settings& model, const WeightSource& weights, const Optio
   check_routes(built_.program, world, backend);
   executor_.emplace(built_.program, device, nullptr, /*capture=*/true);
   fill_constants(*executor_, built_.constants);
-  for (const FrozenWeight& weight : built_.weights->apart) fill_weight(*executor_, weight, weights);
+  for (const FrozenWeight& weight : built_.weights->apart) {
+    const bool has_start = weight.parameter < head_start.size() && !head_start[weight.parameter].empty();
+    fill_weight(*executor_, weight, weights,
+                has_start ? std::move(head_start[weight.parameter]) : PackedWeight());
+    if (has_start) malloc_trim(0);  // or the host would hold the weights twice
+  }
   host_input_ = device.allocate_staging(built_.passes.back().input.spec.bytes());
   host_logits_ = device.allocate_staging(built_.logits.spec.bytes());
 }

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <future>
+#include <thread>
+
 #include <lockstep/compiler/generation_program.h>
 #include <lockstep/experiment/hugging_face/weight_source.h>
-#include <lockstep/train/engine.h>
+#include <lockstep/train/weights.h>
 
 namespace lockstep {
 
@@ -19,9 +22,22 @@ class Decoder {
     bool is_long = false;
   };
 
+  /// Reads weights on a thread of its own, while the caller still finds out the slots and the capacity.
+  class HeadStart {
+   public:
+    HeadStart(const Settings& model, const WeightSource& weights, const Options& options);
+
+    /// What it has of each parameter.
+    std::vector<PackedWeight> stop();
+
+   private:
+    std::future<std::vector<PackedWeight>> packed_;
+    std::jthread thread_;
+  };
+
   /// Refuses, before it allocates, a model that does not fit.
   Decoder(const Settings& model, const WeightSource& weights, const Options& options, const World& world,
-          const Backend& backend);
+          const Backend& backend, std::vector<PackedWeight> head_start = {});
 
   int slots() const { return options_.slots; }
   int capacity() const { return options_.capacity; }

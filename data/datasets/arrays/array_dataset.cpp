@@ -107,6 +107,7 @@ class ArrayDataset final : public FileDataset<ArrayFile> {
       if (!opened.empty()) file->check_like(*opened.front());
       arrays.push_back({&file->inputs()});
       if (Labels* labels = file->labels()) arrays.back().push_back(&labels->array());
+      suits_several_readers_ &= std::ranges::none_of(arrays.back(), &SampleArray::reads_ahead);
       enough -= file->samples();
       opened.push_back(std::move(file));
     }
@@ -121,6 +122,8 @@ class ArrayDataset final : public FileDataset<ArrayFile> {
   }
 
   SampleFormat format() const override { return format_; }
+
+  bool suits_several_readers() const override { return suits_several_readers_; }
 
   std::string description() const override {
     return fmt::format("{} of shape {} in {}", count_of_samples(samples()), to_string(format_.inputs.shape),
@@ -144,6 +147,7 @@ class ArrayDataset final : public FileDataset<ArrayFile> {
 
  private:
   bool inputs_are_probabilities_;
+  bool suits_several_readers_ = true;
   SampleFormat format_;
 };
 

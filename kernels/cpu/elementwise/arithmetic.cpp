@@ -100,6 +100,16 @@ class ChainRunner {
         store(uniform_[step][i], splat(number));
       }
     }
+    const auto add_stream = [&](const void* data, DType dtype) {
+      const std::span known(streams_, stream_count_);
+      if (std::ranges::count(known, data, &Stream::data) == 0)
+        streams_[stream_count_++] = {data, static_cast<int64_t>(size_of(dtype))};
+    };
+    for (size_t i = 0; i < chain.sources.size(); ++i) {
+      if (const TensorSpec& spec = chain.sources[i].spec; spec.elements() == chain.results[0].elements())
+        add_stream(args.inputs[i], spec.dtype);
+    }
+    for (size_t i = 0; i < chain.results.size(); ++i) add_stream(args.outputs[i], chain.results[i].dtype);
   }
 
   void run(Share share) {
@@ -108,12 +118,31 @@ class ChainRunner {
       for (size_t i = 0; i < chain_.sources.size(); ++i) {
         if (chain_.sources[i].home >= 0) read(i, first, count);
       }
-      for (size_t step = 0; step < chain_.steps.size(); ++step) compute(step, first, count);
+      // The processor does not foresee streams that pause for so long. Asked between steps, memory works
+      // while they do.
+      const int64_t ahead = first + 2 * kLength;
+      size_t asked = ahead + kLength <= share.end ? 0 : stream_count_;
+      for (size_t step = 0; step < chain_.steps.size(); ++step) {
+        for (; asked * chain_.steps.size() < (step + 1) * stream_count_; ++asked)
+          streams_[asked].prefetch(ahead);
+        compute(step, first, count);
+      }
     }
   }
 
  private:
   static constexpr int64_t kLength = kChunk / 2;  // so that all registers fit the first cache
+
+  /// A dense input or an output.
+  struct Stream {
+    void prefetch(int64_t first) const {
+      for (int64_t byte = 0; byte < kLength * size; byte += 64)
+        __builtin_prefetch(static_cast<const std::byte*>(data) + (first * size + byte));
+    }
+
+    const void* data;
+    int64_t size;
+  };
 
   Input input(size_t index) const { return {args_.inputs[index], chain_.sources[index].spec.dtype}; }
 
@@ -135,14 +164,16 @@ class ChainRunner {
       const bool is_vector = step.operands[i].kind == ChainStep::Operand::Kind::vector;
       return is_vector ? Stretch{contents_[step.operands[i].index], -1} : Stretch{uniform_[index][i], 0};
     };
-    float* result = registers_[step.result];
+    const bool is_narrow = step.dtype != DType::f32;
+    const bool goes_straight_out = step.output >= 0 && !is_narrow && count % kLanes == 0;
+    float* result = goes_straight_out ? args_.out<float>(step.output) + first : registers_[step.result];
     kFunctions[static_cast<size_t>(step.formula)](operand(0), operand(1), operand(2), result, count);
     contents_[step.result] = result;
+    if (goes_straight_out) return;
 
     uint16_t halves[kLength];
     const Output rounded = step.output >= 0 ? Output(args_.outputs[step.output], step.dtype) + first
                                             : Output(halves, step.dtype);
-    const bool is_narrow = step.dtype != DType::f32;
     if (step.output >= 0 || is_narrow) round_to(result, rounded.data(), step.dtype, count);
     if (is_narrow && index + 1 < chain_.steps.size()) widen(rounded.data(), step.dtype, result, count);
   }
@@ -151,7 +182,9 @@ class ChainRunner {
   const KernelArgs& args_;
   alignas(64) float registers_[Chain::kMostRegisters][kLength];
   alignas(64) float uniform_[Chain::kMostSteps][Elementwise::kMostOperands][kLanes];
-  const float* contents_[Chain::kMostRegisters] = {};  // a register's own floats, or an input's
+  const float* contents_[Chain::kMostRegisters] = {};  // a register's own floats, an input's or an output's
+  Stream streams_[Chain::kMostInputs + Chain::kMostOutputs];
+  size_t stream_count_ = 0;
 };
 
 Kernel chain_kernel(const Chain& chain, const Signature& signature, Context& context) {

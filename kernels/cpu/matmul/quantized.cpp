@@ -78,26 +78,33 @@ struct Blocks {
 };
 
 template <Quantization kFormat>
-Kernel dequantize_as(const Dequantize& op, int threads) {
-  return [op, threads, scales = all_scales()](const KernelArgs& args) {
+Kernel dequantize_as(const Dequantize& op, int64_t rows, int threads) {
+  return [op, rows, threads, scales = all_scales()](const KernelArgs& args) {
     const Blocks<kFormat> blocks{args.in<uint8_t>(0), scales};
-    const Output matrix(args.outputs[0], op.dtype);
-    const int64_t count = op.matrix.rows * op.matrix.columns;
-    in_parallel(threads, count / kBlockWeights, kBlockWeights, [&](Share share) {
-      const int64_t end = share.end * kBlockWeights;
+    const int64_t columns = op.matrix.columns;
+    in_parallel(threads, rows, columns, [&](Share share) {
       float decoded[kPanelColumns];
-      for (int64_t first = share.begin * kBlockWeights; first < end; first += kPanelColumns) {
-        const int64_t size = std::min(kPanelColumns, end - first);
-        (blocks + first).decode(decoded, size);
-        copy(decoded, matrix + first, size);
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        const Output to = Output(args.outputs[0], op.dtype) + row * columns;
+        const int64_t source = args.inputs.size() == 2 ? args.in<int32_t>(1)[row] : row;
+        if (source < 0 || source >= op.matrix.rows) {
+          clear(to, columns);
+          continue;
+        }
+        for (int64_t first = 0; first < columns; first += kPanelColumns) {
+          const int64_t size = std::min(kPanelColumns, columns - first);
+          (blocks + (source * columns + first)).decode(decoded, size);
+          copy(decoded, to + first, size);
+        }
       }
     });
   };
 }
 
-Kernel dequantize_kernel(const Dequantize& op, const Signature& /*signature*/, Context& context) {
-  return op.matrix.format == Quantization::q8_0 ? dequantize_as<Quantization::q8_0>(op, context.threads)
-                                                : dequantize_as<Quantization::q4_0>(op, context.threads);
+Kernel dequantize_kernel(const Dequantize& op, const Signature& signature, Context& context) {
+  const auto make = op.matrix.format == Quantization::q8_0 ? dequantize_as<Quantization::q8_0>
+                                                           : dequantize_as<Quantization::q4_0>;
+  return make(op, signature.outputs[0].rows(), context.threads);
 }
 
 /// For each block's width of x, a vector whose lanes add up to -kZeroLevel · Σx. A sum that starts from it

@@ -54,15 +54,20 @@ using RunPack = Pack<typename P::Element, std::min(P::kSize, kRunWeights)>;
 template <class P>
 constexpr int kSlicesInPack = std::max(P::kSize / kRunWeights, 1);
 
-// blocks -> matrix, in packs.
-// Accesses: reads 0, writes 1, narrow 13 (blocks of 18 and 34 bytes, which are aligned to two).
+// blocks, and ids or null -> matrix, in packs.
+// Accesses: reads 0, writes 1, narrow 14 (ids, and blocks of 18 and 34 bytes, which are aligned to two).
 template <class P>
-__global__ void dequantize_slices(Quantization format, const uint16_t* blocks, P* matrix, int64_t slices) {
+__global__ void dequantize_slices(QuantizedMatrix held, const uint16_t* blocks, const int32_t* ids, P* matrix,
+                                  int64_t slices) {
   const int64_t slice = thread_index() * kSlicesInPack<P>;
   if (slice >= slices) return;
-  WeightSlice weights[kSlicesInPack<P>];
+  const int64_t in_row = held.columns / kBlockWeights * kBlockSlices;
+  const int64_t source = ids == nullptr ? slice : ids[slice / in_row] * in_row + slice % in_row;
+  WeightSlice weights[kSlicesInPack<P>] = {};
+  if (source >= 0 && source < held.rows * in_row) {
 #pragma unroll
-  for (int i = 0; i < kSlicesInPack<P>; ++i) weights[i] = decode_slice(format, blocks, slice + i);
+    for (int i = 0; i < kSlicesInPack<P>; ++i) weights[i] = decode_slice(held.format, blocks, source + i);
+  }
 #pragma unroll
   for (int run = 0; run < 2; ++run) {
 #pragma unroll
@@ -159,8 +164,9 @@ Kernel make_dequantize(const Dequantize& op, const Signature& signature, Context
   const int64_t slices = signature.outputs[0].elements() / kBlockWeights * kBlockSlices;
   return [op, slices, &context](const KernelArgs& args) {
     with_pack_type(op.dtype, kBlockWeights, {args.outputs[0]}, [&]<class P>(P) {
-      launch(dequantize_slices<P>, one_thread_each(slices / kSlicesInPack<P>), context.stream,
-             op.matrix.format, args.in<uint16_t>(0), args.out<P>(0), slices);
+      launch(dequantize_slices<P>, one_thread_each(slices / kSlicesInPack<P>), context.stream, op.matrix,
+             args.in<uint16_t>(0), args.inputs.size() == 2 ? args.in<int32_t>(1) : nullptr, args.out<P>(0),
+             slices);
     });
   };
 }

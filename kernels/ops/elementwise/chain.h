@@ -46,7 +46,8 @@ struct Chain final : Op {
   std::string_view name() const override { return label; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
   bool can_overwrite(size_t output, size_t input) const override {
-    return sources[input].spec == results[output];
+    const TensorSpec& source = sources[input].spec;
+    return source.dtype == results[output].dtype && source.elements() == results[output].elements();
   }
 
   std::string label;

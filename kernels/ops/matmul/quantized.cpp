@@ -1,52 +1,55 @@
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/core/graph/scratch.h>
 #include <lockstep/kernels/ops/matmul/quantized.h>
+#include <lockstep/kernels/ops/vocabulary/embedding.h>
 
 namespace lockstep {
 namespace {
 
 constexpr int kHalfBlock = kBlockWeights / 2;
+constexpr float kAlmostHalf = 0x1.fffffep-2F;  // with which truncation gives std::round
 
-/// The first weight of the largest magnitude, or the first NaN.
-float extreme_weight(std::span<const float> block) {
-  float extreme = block[0];
-  for (const float weight : block) {
-    if (std::isnan(weight)) return weight;
-    if (std::abs(weight) > std::abs(extreme)) extreme = weight;
-  }
-  return extreme;
+// These have no branch or call for each weight, so that the compiler vectorises them.
+
+/// The first weight of the largest magnitude, or a NaN.
+float extreme_weight(std::span<const float, kBlockWeights> block) {
+  const auto magnitude = [](float weight) { return std::bit_cast<int32_t>(weight) & INT32_MAX; };
+  int32_t largest = 0;
+  for (const float weight : block) largest = std::max(largest, magnitude(weight));
+  int32_t first = kBlockWeights;
+  for (int32_t i = 0; i < kBlockWeights; ++i)
+    first = std::min(first, magnitude(block[i]) == largest ? i : kBlockWeights);
+  return block[first];
 }
 
-/// `level` without its fraction. It is not finite if the scale is not, or is too small to have an inverse.
-int whole_level(float level) {
-  return std::isfinite(level) ? static_cast<int>(level) : 0;
-}
-
-std::byte q4_level(float weight, float inverse_scale) {
-  // Volatile, because a fused multiply-add would break some ties the other way.
-  const volatile float scaled = weight * inverse_scale;
-  return static_cast<std::byte>(std::min(whole_level(scaled + 8.5F), 15));
-}
-
-void quantize_block(Quantization format, std::span<const float> weights, std::byte* block) {
+void quantize_block(Quantization format, std::span<const float, kBlockWeights> weights, std::byte* block) {
+  const bool is_q8 = format == Quantization::q8_0;
   const float extreme = extreme_weight(weights);
-  const float scale = format == Quantization::q8_0 ? std::abs(extreme) / 127 : extreme / -8;
+  const float scale = is_q8 ? std::abs(extreme) / 127 : extreme / -8;
   convert(&scale, DType::f32, block, DType::f16, 1);
 
   // The levels follow from the scale before it is rounded.
   const float inverse = scale == 0 ? 0 : 1 / scale;
-  std::byte* levels = block + kBlockScaleBytes;
-  if (format == Quantization::q8_0) {
-    for (int i = 0; i < kBlockWeights; ++i) {
-      levels[i] = static_cast<std::byte>(whole_level(std::round(weights[i] * inverse)));
-    }
+  std::array<int32_t, kBlockWeights> levels;
+  for (int i = 0; i < kBlockWeights; ++i) {
+    // It is not finite if the scale is not, or is too small to have an inverse. Testing it also keeps the sum
+    // from being fused with it, which would break some ties the other way.
+    const float scaled = weights[i] * inverse;
+    const int32_t if_finite = (std::bit_cast<int32_t>(scaled) & 0x7F800000) == 0x7F800000 ? 0 : -1;
+    const float shifted = scaled + (is_q8 ? std::copysign(kAlmostHalf, scaled) : 8.5F);
+    levels[i] = static_cast<int32_t>(std::bit_cast<float>(std::bit_cast<int32_t>(shifted) & if_finite));
+  }
+  std::byte* stored = block + kBlockScaleBytes;
+  if (is_q8) {
+    for (int i = 0; i < kBlockWeights; ++i) stored[i] = static_cast<std::byte>(levels[i]);
   } else {
-    for (int i = 0; i < kHalfBlock; ++i) {
-      levels[i] = q4_level(weights[i], inverse) | q4_level(weights[i + kHalfBlock], inverse) << 4;
-    }
+    for (int i = 0; i < kHalfBlock; ++i)
+      stored[i] = static_cast<std::byte>(std::min(levels[i], 15) | std::min(levels[i + kHalfBlock], 15) << 4);
   }
 }
 
@@ -80,7 +83,7 @@ TensorSpec QuantizedMatrix::spec() const {
 void quantize(Quantization format, std::span<const float> weights, std::byte* blocks) {
   expect(weights.size() % kBlockWeights == 0, "whole blocks are quantized");
   for (size_t first = 0; first < weights.size(); first += kBlockWeights, blocks += block_bytes(format)) {
-    quantize_block(format, weights.subspan(first, kBlockWeights), blocks);
+    quantize_block(format, weights.subspan(first).first<kBlockWeights>(), blocks);
   }
 }
 
@@ -92,9 +95,19 @@ void dequantize(Quantization format, const std::byte* blocks, std::span<float> w
 }
 
 std::vector<TensorSpec> Dequantize::infer(std::span<const TensorSpec> inputs) const {
-  require(inputs.size() == 1 && inputs[0] == matrix.spec() && is_floating(dtype),
-          fmt::format("blocks in {}, for a floating-point result", to_string(matrix.spec())), inputs);
-  return {{dtype, {matrix.rows, matrix.columns}}};
+  const bool has_ids = inputs.size() == 2 && inputs[1].dtype == DType::i32;
+  require((inputs.size() == 1 || has_ids) && inputs[0] == matrix.spec() && is_floating(dtype),
+          fmt::format("blocks in {} and optional int32 ids, for a floating-point result",
+                      to_string(matrix.spec())),
+          inputs);
+  Shape shape = has_ids ? inputs[1].shape : Shape{matrix.rows};
+  shape.push_back(matrix.columns);
+  return {{dtype, shape}};
+}
+
+std::optional<ShardingRule> Dequantize::sharding(const Signature& signature) const {
+  if (signature.inputs.size() == 1) return ShardingRule::view();  // the blocks are placed as the matrix is
+  return Embedding({}).sharding(signature);
 }
 
 std::vector<TensorSpec> QuantizedProduct::infer(std::span<const TensorSpec> inputs) const {

@@ -36,15 +36,14 @@ struct QuantizedMatrix {
 void quantize(Quantization format, std::span<const float> weights, std::byte* blocks);
 void dequantize(Quantization format, const std::byte* blocks, std::span<float> weights);
 
-/// (blocks) -> the matrix [rows, columns] as a floating-point type.
+/// (blocks, [int32 ids]) -> the matrix [rows, columns] as a floating-point type, or else each id's row of it.
+/// An id that has no row gives zeros.
 struct Dequantize final : Op {
   Dequantize(QuantizedMatrix matrix, DType dtype) : matrix(matrix), dtype(dtype) {}
 
   std::string_view name() const override { return "dequantize"; }
   std::vector<TensorSpec> infer(std::span<const TensorSpec> inputs) const override;
-  std::optional<ShardingRule> sharding(const Signature& /*signature*/) const override {
-    return ShardingRule::view();  // the blocks are placed as the matrix is
-  }
+  std::optional<ShardingRule> sharding(const Signature& signature) const override;
 
   QuantizedMatrix matrix;
   DType dtype;
