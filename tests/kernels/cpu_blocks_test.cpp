@@ -78,6 +78,28 @@ TEST_P(CpuBlocks, ProductsOfIntegersAreExactUntilTheyAreRoundedOnce) {
   }
 }
 
+TEST_P(CpuBlocks, ProductsOfFewRowsAreExactOnIntegers) {
+  const auto integer = [](Random& random) { return static_cast<int>(random.uniform() * 15) - 7; };
+  const MatMul::Sizes sizes[] = {{1, 70, 1}, {3, 1, 33}, {4, 33, 64}, {7, 131, 301}, {32, 67, 256}};
+  for (const auto& [m, n, k] : sizes) {
+    ASSERT_TRUE(cpu::has_few_rows({m, n, k}));
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      const std::vector<TensorSpec> specs{{dtype, {m, k}}, {dtype, {n, k}}};
+      const MatMul op(Transpose::b, DType::f32);
+      const Call call =
+          call_of(op, specs, {random_bytes(specs[0], integer), random_bytes(specs[1], integer)});
+      const Values a = decode(call.inputs[0], dtype);
+      const Values b = decode(call.inputs[1], dtype);
+      Values wanted(m * n);
+      for (int64_t at = 0; at < m * n; ++at) {
+        for (int64_t i = 0; i < k; ++i) wanted[at] += a[at / n * k + i] * b[at % n * k + i];
+      }
+      EXPECT_TRUE(decode(run(call, 3)[0], DType::f32) == wanted)
+          << to_string(specs[0]) << " by " << to_string(specs[1]);
+    }
+  }
+}
+
 TEST_P(CpuBlocks, AProductWithItsOwnTransposeIsRightOnBothSidesOfTheDiagonal) {
   constexpr int64_t kRows = 333;
   constexpr int64_t kTerms = 40;

@@ -120,51 +120,6 @@ class GemmBlock {
   float* sums_;
 };
 
-constexpr int64_t kFewRows = 4;
-
-/// The product of few rows by BF16 weights, as in generation, where packing them would cost more than their
-/// use.
-HWY_FLATTEN void multiply_few_rows(const Gemm& gemm, Range columns) {
-  constexpr int64_t kTogether = 4;
-  const Input a(gemm.a.data.data(), DType::bf16);
-  const Input b(gemm.b.data.data(), DType::bf16);
-  const int64_t terms = gemm.a.columns;
-  float sums[kFewRows][kStep];
-  for (int64_t column = 0; column < columns.count; column += kTogether) {
-    const auto weights = [&](int64_t i) {
-      return b + std::min(columns.first + column + i, columns.end() - 1) * gemm.b.step;
-    };
-    const Input of_columns[kTogether] = {weights(0), weights(1), weights(2), weights(3)};
-    const Input next = weights(kTogether);
-    for (int64_t row = 0; row < gemm.a.rows; ++row) {
-      const Input x = a + row * gemm.a.step;
-      Vec dots[kTogether];
-      for (Vec& dot : dots) dot = splat(0);
-      const auto add_terms = [&](Lanes at) HWY_ATTR {
-        const Vec values = x[at];
-        for (int64_t i = 0; i < kTogether; ++i) dots[i] = hn::MulAdd(values, of_columns[i][at], dots[i]);
-      };
-      int64_t term = 0;
-      for (; term + kLanes <= terms; term += kLanes) {
-        __builtin_prefetch((next + kTogether * term).data());
-        add_terms({term, kLanes});
-      }
-      if (term < terms) add_terms({term, terms - term});
-      for (int64_t i = 0; i < kTogether; ++i) sums[row][column + i] = sum_of_lanes(dots[i]);
-    }
-  }
-  for (int64_t row = 0; row < gemm.a.rows; ++row) {
-    const Output c = gemm.c + (row * gemm.c_step + columns.first);
-    if (gemm.bias.data() != nullptr) {
-      add(sums[row], gemm.bias + columns.first, c, columns.count);
-    } else if (gemm.accumulates) {
-      add(sums[row], c, c, columns.count);
-    } else {
-      copy(sums[row], c, columns.count);
-    }
-  }
-}
-
 /// Each thread takes one rectangle of the result, and packs what that needs. Returns how many lie above each
 /// other.
 int count_bands(int threads, int64_t m, int64_t n) {
@@ -184,12 +139,7 @@ int count_bands(int threads, int64_t m, int64_t n) {
 }  // namespace
 
 void Gemm::run(int threads, float* scratch) const {
-  if (a.rows <= kFewRows && b.is_transposed && b.data.dtype() == DType::bf16) {
-    return in_parallel(threads, ceil_div(b.columns, kStep), kStep * a.columns, [&](Share share) {
-      for (int64_t first = share.begin * kStep; first < share.end * kStep; first += kStep)
-        multiply_few_rows(*this, {first, std::min(kStep, b.columns - first)});
-    });
-  }
+  if (takes_dot_products()) return run_dot_products(threads);
   const GemmTiling tiling({a.rows, b.columns, a.columns});
   if (a.rows * b.columns * a.columns < kFewProducts) threads = 1;
   const int bands = count_bands(threads, a.rows, b.columns);

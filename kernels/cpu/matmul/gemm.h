@@ -12,6 +12,10 @@ struct Gemm {
   /// `scratch` has `GemmTiling::thread_floats` for each thread.
   void run(int threads, float* scratch) const;
 
+  /// For few rows, each element is the dot product of two rows as they lie.
+  bool takes_dot_products() const;
+  void run_dot_products(int threads) const;
+
   Multiplier multiplier;
   Matrix a;
   Matrix b;

@@ -82,6 +82,22 @@ struct Matrix {
 /// Fills `to` with the transpose of `from`, whose rows and columns are multiples of kLine.
 void transpose(const Tile& from, const Tile& to);
 
+/// sum + the products of both halves, for words that are pairs. `kHasUnit` allows AVX-512's BF16 instruction.
+template <bool kHasUnit>
+HWY_INLINE Vec add_pair_products(Vec a, Vec b, Vec sum) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kHasUnit) {
+    // The intrinsic would need a target of its own, and so another build of every kernel.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  const auto high = [](Vec pair) HWY_ATTR { return hn::And(pair, hn::BitCast(kFloats, splat_int(~0xFFFF))); };
+  const auto low = [](Vec pair)
+                       HWY_ATTR { return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kInts, pair))); };
+  return hn::MulAdd(low(a), low(b), hn::MulAdd(high(a), high(b), sum));
+}
+
 enum class Product { assign, add };
 
 /// Multiplies tiles on one unit. A target that lacks the unit's instructions does the same arithmetic slowly.

@@ -10,17 +10,7 @@ namespace {
 /// sum + a·b, or plus the products of both halves if the words are pairs.
 template <bool kPairs>
 HWY_INLINE Vec add_product(Vec a, Vec b, Vec sum) {
-  if constexpr (!kPairs) return hn::MulAdd(a, b, sum);
-#if HWY_TARGET == HWY_AVX3
-  // The intrinsic would need a target of its own, and so another build of every kernel.
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  return sum;
-#else
-  const auto high = [](Vec pair) HWY_ATTR { return hn::And(pair, hn::BitCast(kFloats, splat_int(~0xFFFF))); };
-  const auto low = [](Vec pair)
-                       HWY_ATTR { return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kInts, pair))); };
-  return hn::MulAdd(low(a), low(b), hn::MulAdd(high(a), high(b), sum));
-#endif
+  return kPairs ? add_pair_products<true>(a, b, sum) : hn::MulAdd(a, b, sum);
 }
 
 template <bool kPairs, int64_t kRows>

@@ -10,10 +10,20 @@ namespace lockstep::cpu {
 
 constexpr int64_t kFewProducts = 1 << 19;  ///< Not worth waking threads for.
 
-/// FP32 products are oneDNN's. The others are our own Gemm's, which needs no widened copy of a whole operand.
+constexpr int64_t kMostFewRows = 32;
+
+/// Whether a·bᵀ has so few rows, as in generation, that packing b would cost more than its use. A short sum
+/// allows fewer, since it spends much of its time on adding up the lanes.
+inline bool has_few_rows(MatMul::Sizes sizes) {
+  return sizes.m <= std::clamp<int64_t>(sizes.k / 8, 4, kMostFewRows);
+}
+
+/// Most FP32 products are oneDNN's. The others are our own Gemm's, which needs no widened copy of a whole
+/// operand.
 template <class Product>
 bool goes_to_onednn(const Product& op, const Signature& signature) {
-  return signature.inputs[0].dtype == DType::f32 && !op.ignores_threads;
+  return signature.inputs[0].dtype == DType::f32 && !op.ignores_threads &&
+         !(op.transpose == Transpose::b && has_few_rows(op.sizes(signature.inputs)));
 }
 
 /// How oneDNN is given an operand of a product: as it is, or as a copy whose rows are `stride` apart.
