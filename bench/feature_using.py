@@ -56,6 +56,7 @@ def embed(trial: Trial) -> Contest:
     model = trial.untrained(text_embedder(trial, 1)) / "model"
     texts, output = trial.scratch / "texts.txt", trial.scratch / "embeddings.h5"
     texts.write_text("\n".join(inputs.sentences(trial, trial.samples("texts", 8, 500, 500))))
+    trial.meet_tokenizer(model)
     used = trial.lockstep("embed", model, texts, "-o", output, *placement(trial))
     ours = command_side(used, stored(output, "embeddings"))
     return Contest(
@@ -69,6 +70,7 @@ def generated(
     file, most = trial.scratch / "prompts.txt", trial.size("new tokens", 4, 128, 128)
     file.write_text("\n".join(prompts))
     line = ["--prompts", file, f"--max-tokens={most}", f"--batch-size={len(prompts)}", "--temperature=0"]
+    trial.meet_tokenizer(model)
     used = trial.lockstep("generate", model, *line, *options, *placement(trial))
     return used, [reply["tokens"] for reply in json_printed(used.printed)]
 

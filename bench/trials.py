@@ -67,6 +67,7 @@ class Trial:
 
     def lockstep(self, *arguments: object, ranks: int = 1, program: Path | None = None) -> Footprint:
         line, threads = [str(program or self.options.program), *map(str, arguments)], None
+        line = ["env", f"XDG_CACHE_HOME={self.scratch / 'cache'}", *line]
         if ranks > 1:
             line = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks), *line]
             threads = max(1, len(os.sched_getaffinity(0)) // ranks)
@@ -76,6 +77,11 @@ class Trial:
         output = self.folder() / "data.h5"
         self.lockstep("prepare", kind, *arguments, "-o", output)
         return output
+
+    def meet_tokenizer(self, model: Path) -> None:
+        """As the `prepare` before a model's training has, or any earlier use of it."""
+        (text := self.folder() / "text.txt").write_text("the")
+        self.prepare("text", text, "--tokenizer", model)
 
     def config(self, model: Path | Config, data: Config, **sections: object) -> Config:
         return {

@@ -18,7 +18,7 @@ endfunction()
 
 lockstep_embed_python(kTokenizerChildModules tokenizer
                       text_encoder child_workers chat_message chat_template chat_answer chat_check chat_rows
-                      preference_rows tokenizer_child)
+                      preference_rows tokenizer_cache tokenizer_child)
 lockstep_embed_python(kArrowChildModules readers child_replies arrow_child)
 lockstep_embed_python(kImageChildModules readers child_replies image_child)
 target_include_directories(lockstep_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -77,6 +77,10 @@ void refuse_dtype(std::string_view who, DType dtype) {
 }
 
 void convert(const void* from, DType from_type, void* to, DType to_type, size_t count) {
+  if (from_type == DType::f32 && to_type == DType::f32 && count > 0) {
+    std::memmove(to, from, count * sizeof(float));
+    return;
+  }
   with_host_type(from_type, [&]<class From>(From) {
     with_host_type(to_type, [&]<class To>(To) {
       for (size_t i = 0; i < count; ++i) {

@@ -8,7 +8,7 @@ from chat_answer import Answer
 from chat_check import check_no_control_tokens, check_nothing_vanishes
 from chat_message import Json, Refusal, split_reasoning
 from chat_template import ChatTemplate
-from text_encoder import TextEncoder
+from text_encoder import TextEncoder, direct_backend
 
 # Up to so many answers, every prompt is rendered and encoded in full.
 FEW_ANSWERS = 4
@@ -29,7 +29,8 @@ class Row:
 
 class ChatEncoder:
     def __init__(self, tokenizer: Any) -> None:
-        self.encoder, self.tokenizer = TextEncoder(tokenizer), tokenizer
+        self.tokenizer = tokenizer
+        self.encoder = TextEncoder(lambda: tokenizer, lambda: direct_backend(tokenizer))
         self.added_ids = set(tokenizer.added_tokens_decoder)
         self.templates: dict[str, ChatTemplate] = {}
 

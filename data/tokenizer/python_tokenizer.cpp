@@ -5,6 +5,7 @@
 #include <tokenizer_child.h>
 
 #include <lockstep/core/base/error.h>
+#include <lockstep/data/files/hasher.h>
 #include <lockstep/data/files/utf8.h>
 #include <lockstep/data/tokenizer/python_child.h>
 #include <lockstep/data/tokenizer/tokenizer.h>
@@ -34,7 +35,12 @@ class PythonTokenizer final : public Tokenizer {
       expect(TokenizerFiles::is_known_name(name), "a tokenizer has only files of known names");
       sizes[name] = bytes.size();
     }
-    child_.send(nlohmann::json{{"files", sizes}, {"model_type", repaired_utf8(files.model_type)}}.dump() +
+    Hasher modules;
+    for (const PythonModule& module : kTokenizerChildModules) modules.add(module.source);
+    child_.send(nlohmann::json{{"files", sizes},
+                               {"modules", modules.hex()},
+                               {"model_type", repaired_utf8(files.model_type)}}
+                    .dump() +
                 '\n');
     for (const auto& [name, bytes] : files.contents) child_.send(bytes);
     child_.send("[\"describe\"]\n");

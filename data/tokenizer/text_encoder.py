@@ -1,41 +1,48 @@
 """Gives the ids that calling a tokenizer of transformers gives, if it can without the cost of that call."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
-ENCODING_METHODS = ("__call__", "encode", "_encode_plus", "_batch_encode_plus")
+WRAPPING_METHODS = ("__call__", "encode", "_encode_plus", "_batch_encode_plus", "decode", "_decode")
 PARTS = 4
 
 
+@cache
+def adds_nothing(kind: type) -> bool:
+    from transformers import PreTrainedTokenizerFast as Plain
+
+    return issubclass(kind, Plain) and all(
+        getattr(kind, name, None) is getattr(Plain, name, None) for name in WRAPPING_METHODS
+    )
+
+
+def direct_backend(tokenizer: Any) -> Any:
+    """The back end, if it does all that the tokenizer would. Each call of that leaves its settings there."""
+    if not adds_nothing(type(tokenizer)):
+        return None
+    backend, splits = tokenizer.backend_tokenizer, tokenizer.split_special_tokens
+    is_plain = not backend.truncation and not backend.padding and backend.encode_special_tokens == splits
+    return backend if is_plain else None
+
+
 class TextEncoder:
-    def __init__(self, tokenizer: Any) -> None:
-        from transformers import PreTrainedTokenizerFast as Plain
-
-        self.tokenizer = tokenizer
-        self.adds_nothing = isinstance(tokenizer, Plain) and all(
-            getattr(type(tokenizer), name, None) is getattr(Plain, name, None) for name in ENCODING_METHODS
-        )
-
-    def is_direct(self) -> bool:
-        """Each call through transformers leaves its settings in the back end."""
-        if not self.adds_nothing:
-            return False
-        backend = self.tokenizer.backend_tokenizer
-        splits = self.tokenizer.split_special_tokens
-        return not backend.truncation and not backend.padding and backend.encode_special_tokens == splits
+    def __init__(self, tokenizer: Callable[[], Any], backend: Callable[[], Any]) -> None:
+        """The tokenizer is asked for only if no back end is given, or texts are to be cut."""
+        self.tokenizer, self.backend = tokenizer, backend
 
     def encodings(
         self, firsts: list[str], seconds: Sequence[str] = (), is_framed: bool = False, **limit: Any
     ) -> Any:
         """Each has `ids` and `type_ids`."""
-        if not limit and self.is_direct():
+        if not limit and (backend := self.backend()):
             texts = list(zip(firsts, seconds, strict=True)) if seconds else firsts
-            return self.tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=is_framed)
-        batch = self.tokenizer(
+            return backend.encode_batch_fast(texts, add_special_tokens=is_framed)
+        batch = self.tokenizer()(
             firsts,
             seconds or None,
             add_special_tokens=is_framed,
@@ -55,7 +62,7 @@ class TextEncoder:
             encodings = self.encodings(firsts[part], seconds[part], is_framed, **limit)
             return [(array("i", one.ids), array("i", one.type_ids if seconds else ())) for one in encodings]
 
-        if limit or len(firsts) < 4 * PARTS or not self.is_direct():
+        if limit or len(firsts) < 4 * PARTS or not self.backend():
             return pack(slice(None))
         # The back end lets go of the interpreter, so one part is encoded while another is packed.
         parts = [

@@ -1,8 +1,8 @@
 """Serves a Hugging Face tokenizer to python_tokenizer.cpp. The build embeds this file and its modules.
 
 Standard input is a socket. Each request is a line of JSON and gets one in reply. The first gives the names
-and sizes of the tokenizer's files, whose bytes follow it. A reply is followed by its number of `words`, of 32
-bits each. An array of ids stands in it as the place and the count of its words.
+and sizes of the tokenizer's files, whose bytes follow it, and a hash of these modules. A reply is followed by
+its number of `words`, of 32 bits each. An array of ids stands in it as the place and the count of its words.
 """
 
 import gc
@@ -14,6 +14,7 @@ import tempfile
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,14 @@ from chat_rows import ChatEncoder
 from chat_template import ANSWER, QUESTION
 from child_workers import Workers
 from preference_rows import PairTexts, PreferenceEncoder, Useless
-from text_encoder import TextEncoder
+from text_encoder import TextEncoder, direct_backend
+from tokenizer_cache import TokenizerCache
 
 SAMPLE = "Two words\nand a line"
 
 
 def load(files: dict[str, bytes], model_type: str) -> Any:
+    gc.disable()  # transformers makes many objects and no garbage
     from transformers import AutoTokenizer
 
     with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
@@ -37,6 +40,9 @@ def load(files: dict[str, bytes], model_type: str) -> Any:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
     if "tokenizer.json" in files:
         check_round_trip(tokenizer, files["tokenizer.json"])
+    tokenizer("")  # which clears any truncation and padding that tokenizer.json has set
+    gc.freeze()
+    gc.enable()
     return tokenizer
 
 
@@ -61,15 +67,49 @@ def check_round_trip(tokenizer: Any, definition: bytes) -> None:
 
 
 class Server:
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        self.known_ids = set(tokenizer.get_vocab().values())
-        self.encoder = TextEncoder(tokenizer)
-        self.chat_encoder = ChatEncoder(tokenizer)
-        self.chats = Workers(self.some_chats, self.chat_encoder.has_probed_all)
-        self.preferences = Workers(self.some_preferences, self.chat_encoder.has_probed_all)
+    """It loads transformers only for what the cache and the package `tokenizers` cannot answer."""
 
-    def describe(self) -> Json:
+    def __init__(self, opening: bytes, files: dict[str, bytes]) -> None:
+        self.files, self.model_type = files, json.loads(opening)["model_type"]
+        self.cache = TokenizerCache([opening, *files.values()])
+        self.encoder = TextEncoder(lambda: self.tokenizer, self.backend)
+        self.chats = Workers(self.some_chats, lambda: self.chat_encoder.has_probed_all())
+        self.preferences = Workers(self.some_preferences, lambda: self.chat_encoder.has_probed_all())
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return load(self.files, self.model_type)
+
+    @cached_property
+    def chat_encoder(self) -> ChatEncoder:
+        return ChatEncoder(self.tokenizer)
+
+    @cached_property
+    def known_ids(self) -> set[int]:
+        return set(self.tokenizer.get_vocab().values())
+
+    @cached_property
+    def cached_backend(self) -> Any:
+        text = self.cache.get("backend", self.spell_backend)
+        return importlib.import_module("tokenizers").Tokenizer.from_str(text) if text else None
+
+    def spell_backend(self) -> str:
+        """It is empty if the text would not say all."""
+        backend = direct_backend(self.tokenizer)
+        with suppress(Exception):  # a part that is written in Python has no text
+            return str(backend.to_str()) if backend and not backend.encode_special_tokens else ""
+        return ""
+
+    def backend(self) -> Any:
+        return direct_backend(self.tokenizer) if "tokenizer" in vars(self) else self.cached_backend
+
+    def describe(self) -> Any:
+        facts = json.loads(self.cache.get("facts", lambda: json.dumps(self.facts())))
+        if "tokenizer" in vars(self):
+            self.cache.get("backend", self.spell_backend)
+        return facts
+
+    def facts(self) -> Json:
         framed = self.tokenizer("a", return_special_tokens_mask=True)
         ids, is_frame = framed["input_ids"], framed["special_tokens_mask"]
         first = is_frame.index(0) if 0 in is_frame else len(ids)
@@ -97,15 +137,26 @@ class Server:
         return results
 
     def decode(self, ids: list[int]) -> str:
+        backend = self.backend()
         runs: list[list[int]] = [[]]
         for token in ids:
-            if token in self.known_ids:
+            is_known = (
+                (token >= 0 and backend.id_to_token(token) is not None)
+                if backend
+                else token in self.known_ids
+            )
+            if is_known:
                 runs[-1].append(token)
             else:
                 runs.append([])
+        if backend:
+            return "\ufffd".join(backend.decode(run, skip_special_tokens=False) for run in runs)
         return "\ufffd".join(self.tokenizer.decode(run, clean_up_tokenization_spaces=False) for run in runs)
 
     def definition(self) -> str:
+        return self.cache.get("definition", self.spell_definition)
+
+    def spell_definition(self) -> str:
         definition = json.loads(self.tokenizer.backend_tokenizer.to_str())
         definition["roles"] = {
             role: getattr(self.tokenizer, f"{role}_token_id") for role in ("bos", "unk", "pad")
@@ -160,21 +211,17 @@ def as_bytes(reply: Json) -> bytes:
 
 
 def main() -> None:
-    gc.disable()  # until transformers is loaded, which makes many objects and no garbage
     os.environ["HF_HUB_OFFLINE"] = "1"
     sys.modules["torch"] = None  # type: ignore[assignment]  # where it is installed, it adds many seconds
     requests = sys.stdin.buffer
-    opening = json.loads(requests.readline())
-    files = {name: requests.read(size) for name, size in opening["files"].items()}
-    server = None
+    opening = requests.readline()
+    server = Server(
+        opening, {name: requests.read(size) for name, size in json.loads(opening)["files"].items()}
+    )
     with open(requests.fileno(), "wb", closefd=False) as replies:
         for line in requests:
             call, *arguments = json.loads(line)
             try:
-                if not server:
-                    server = Server(load(files, opening["model_type"]))
-                    gc.freeze()
-                    gc.enable()
                 reply = {"result": getattr(server, call)(*arguments)}
             except ImportError as error:
                 reply = {"missing": str(error)}

@@ -140,7 +140,6 @@ void generate(const GenerateOptions& options) {
       options.quantization, narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(texts)))};
   Decoder::HeadStart head_start(config, weights, sizes);
   const std::unique_ptr<Tokenizer> tokenizer = starting.get();
-  std::vector<PackedWeight> packed = head_start.stop();
   if (options.as_chat && !tokenizer->has_chat_template())
     fail(Category::config, "--chat needs a chat template, and the tokenizer has none");
   const CompletionRules rules = rules_for(options, folder, config, model.traits.vocabulary, *tokenizer);
@@ -148,7 +147,7 @@ void generate(const GenerateOptions& options) {
       encode_prompts(texts, options.as_chat, options.system, *tokenizer, model.traits);
   const int64_t longest = std::ssize(*std::ranges::max_element(prompts, {}, &std::vector<int32_t>::size));
   sizes.capacity = narrow<int>(std::min(longest + rules.max_tokens, model.traits.positions));
-  Decoder decoder(config, weights, sizes, world, backend, std::move(packed));
+  Decoder decoder(config, weights, sizes, world, backend, head_start.stop());
 
   if (options.as_json || options.prompts_file) {
     std::map<size_t, std::string> waiting;  // lines keep the order of their prompts

@@ -28,6 +28,12 @@ def core_of_its_own():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_its_own(tmp_path_factory):
+    """Keeps the tests' tokenizers out of the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def experiment(tmp_path_factory):
     """Sets up a reference case, by name, in a folder of its own."""

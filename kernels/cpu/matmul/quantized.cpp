@@ -123,6 +123,7 @@ template <Quantization kFormat>
 void multiply_row(const float* x, const float* offsets, Blocks<kFormat> blocks, int64_t rows, int64_t columns,
                   float* sums) {
   const int64_t panel_bytes = kPanelRows * columns / kBlockWeights * block_bytes(kFormat);
+  const int64_t ahead = panel_bytes + 4096;  // far enough to hide the memory's latency
   for (int64_t row = 0; row < rows; row += kPanelRows) {
     Blocks<kFormat> next[kPanelRows];
     Vec totals[kPanelRows];
@@ -141,7 +142,7 @@ void multiply_row(const float* x, const float* offsets, Blocks<kFormat> blocks, 
       }
       for (int64_t p = 0; p < kPanelRows; ++p) {
         totals[p] = hn::MulAdd(unscaled[p], next[p].scale(), totals[p]);
-        __builtin_prefetch(next[p].bytes + panel_bytes);  // the hardware loses track of such short streams
+        __builtin_prefetch(next[p].bytes + ahead);  // the hardware loses track of such short streams
         next[p] = next[p] + kBlockWeights;
       }
     }

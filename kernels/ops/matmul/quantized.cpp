@@ -1,8 +1,3 @@
-#include <algorithm>
-#include <array>
-#include <bit>
-#include <cmath>
-
 #include <lockstep/core/base/arithmetic.h>
 #include <lockstep/core/graph/scratch.h>
 #include <lockstep/kernels/ops/matmul/quantized.h>
@@ -12,46 +7,6 @@ namespace lockstep {
 namespace {
 
 constexpr int kHalfBlock = kBlockWeights / 2;
-constexpr float kAlmostHalf = 0x1.fffffep-2F;  // with which truncation gives std::round
-
-// These have no branch or call for each weight, so that the compiler vectorises them.
-
-/// The first weight of the largest magnitude, or a NaN.
-float extreme_weight(std::span<const float, kBlockWeights> block) {
-  const auto magnitude = [](float weight) { return std::bit_cast<int32_t>(weight) & INT32_MAX; };
-  int32_t largest = 0;
-  for (const float weight : block) largest = std::max(largest, magnitude(weight));
-  int32_t first = kBlockWeights;
-  for (int32_t i = 0; i < kBlockWeights; ++i)
-    first = std::min(first, magnitude(block[i]) == largest ? i : kBlockWeights);
-  return block[first];
-}
-
-void quantize_block(Quantization format, std::span<const float, kBlockWeights> weights, std::byte* block) {
-  const bool is_q8 = format == Quantization::q8_0;
-  const float extreme = extreme_weight(weights);
-  const float scale = is_q8 ? std::abs(extreme) / 127 : extreme / -8;
-  convert(&scale, DType::f32, block, DType::f16, 1);
-
-  // The levels follow from the scale before it is rounded.
-  const float inverse = scale == 0 ? 0 : 1 / scale;
-  std::array<int32_t, kBlockWeights> levels;
-  for (int i = 0; i < kBlockWeights; ++i) {
-    // It is not finite if the scale is not, or is too small to have an inverse. Testing it also keeps the sum
-    // from being fused with it, which would break some ties the other way.
-    const float scaled = weights[i] * inverse;
-    const int32_t if_finite = (std::bit_cast<int32_t>(scaled) & 0x7F800000) == 0x7F800000 ? 0 : -1;
-    const float shifted = scaled + (is_q8 ? std::copysign(kAlmostHalf, scaled) : 8.5F);
-    levels[i] = static_cast<int32_t>(std::bit_cast<float>(std::bit_cast<int32_t>(shifted) & if_finite));
-  }
-  std::byte* stored = block + kBlockScaleBytes;
-  if (is_q8) {
-    for (int i = 0; i < kBlockWeights; ++i) stored[i] = static_cast<std::byte>(levels[i]);
-  } else {
-    for (int i = 0; i < kHalfBlock; ++i)
-      stored[i] = static_cast<std::byte>(std::min(levels[i], 15) | std::min(levels[i + kHalfBlock], 15) << 4);
-  }
-}
 
 void dequantize_block(Quantization format, const std::byte* block, std::span<float> weights) {
   float scale = 0;
@@ -78,13 +33,6 @@ size_t QuantizedMatrix::row_bytes() const {
 
 TensorSpec QuantizedMatrix::spec() const {
   return {DType::i32, {ceil_div(rows * narrow<int64_t>(row_bytes()), sizeof(int32_t))}};
-}
-
-void quantize(Quantization format, std::span<const float> weights, std::byte* blocks) {
-  expect(weights.size() % kBlockWeights == 0, "whole blocks are quantized");
-  for (size_t first = 0; first < weights.size(); first += kBlockWeights, blocks += block_bytes(format)) {
-    quantize_block(format, weights.subspan(first).first<kBlockWeights>(), blocks);
-  }
 }
 
 void dequantize(Quantization format, const std::byte* blocks, std::span<float> weights) {
