@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -58,11 +59,15 @@ void SampleArray::read(int64_t sample, std::vector<double>& values) {
     read_through_window(sample, values);
   }
   if (array_.gives_integers()) return;
-  const auto fits = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
-  double misfits = 0;  // which, unlike a search, the compiler can vectorise
-  for (const double value : values) misfits = fits(value) ? misfits : 1;
-  if (misfits > 0) {
-    const auto wrong = std::ranges::find_if_not(values, fits);
+  // It is negative for a value that does not fit. Unlike a comparison of doubles, the compiler vectorises it.
+  const auto room = [](double value) {
+    return std::bit_cast<int64_t>(double{std::numeric_limits<float>::max()}) -
+           (std::bit_cast<int64_t>(value) & INT64_MAX);
+  };
+  int64_t signs = 0;
+  for (const double value : values) signs |= room(value);
+  if (signs < 0) {
+    const auto wrong = std::ranges::find_if(values, [&](double value) { return room(value) < 0; });
     if (std::isnan(*wrong) && array_.marks_missing()) {
       fail(Category::data,
            "a value is missing, by the dataset's _FillValue, missing_value or valid range\nin {}\n"

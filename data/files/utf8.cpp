@@ -19,11 +19,15 @@ std::string mapped_unicode(std::string_view text, int options) {
   return std::string(bytes < 0 ? text : std::string_view(reinterpret_cast<const char*>(result), bytes));
 }
 
+size_t ascii_bytes(std::string_view text) {
+  return std::ranges::find_if(text, [](unsigned char byte) { return byte >= 0x80; }) - text.begin();
+}
+
 }  // namespace
 
 size_t valid_utf8_bytes(std::string_view text) {
   size_t valid = 0;
-  while (valid < text.size()) {
+  while ((valid += ascii_bytes(text.substr(valid))) < text.size()) {
     const Utf8Character character = first_utf8_character(text.substr(valid));
     if (!character.code) break;
     valid += character.bytes;

@@ -150,7 +150,9 @@ void CsvReader::set_header(const CsvRow& names) {
 
 bool CsvReader::repeats_header(const CsvRow& fields) const {
   if (filled_width(fields) != header_.size()) return false;
-  if (std::ranges::find(header_, folded(fields.front())) == header_.end())
+  // Folding is dear, and changes none of these.
+  const bool is_figure = fields.front().find_first_not_of("0123456789.-") == std::string::npos;
+  if (std::ranges::find(header_, is_figure ? fields.front() : folded(fields.front())) == header_.end())
     return false;  // as for nearly all rows
   const CsvRow row = folded_row(fields);
   if (row == header_ && row.size() > 1 && !std::ranges::all_of(row, is_csv_number)) return true;
