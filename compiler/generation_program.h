@@ -26,10 +26,10 @@ struct GenerationProgram {
     StateRef input;
   };
 
-  /// Refuses a model that mixes tokens in a layer which keeps no state.
   /// The model's, which do not depend on the slots and the capacity.
   static std::vector<ParameterSpec> parameters(const Settings& model, const Options& options);
 
+  /// Refuses a model that mixes tokens in a layer which keeps no state.
   GenerationProgram(const Settings& model, const Options& options, const Target& target);
 
   int64_t vocabulary = 0;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <lockstep/kernels/ops/elementwise/chain.h>
+#include <lockstep/kernels/cpu/kernels.h>
 #include <lockstep/kernels/ops/experts/sorted_rows.h>
 #include <lockstep/train/anomaly.h>
 
@@ -31,6 +31,29 @@ std::optional<Piece> weight_at(const ParameterStore& store, const Access& access
     if (!pieces.empty()) return pieces[0];
   }
   return std::nullopt;
+}
+
+/// What a step of the chain gives for one element of each input, on the host.
+float result_of_step(Chain chain, size_t step, const std::vector<float>& operands) {
+  const TensorSpec one{DType::f32, {1}};
+  Signature signature{{operands.size(), one}, {{chain.steps[step].dtype, {1}}}, {false}};
+  std::vector<const void*> inputs;
+  for (Chain::Source& source : chain.sources) {
+    source = {one, {}, source.home};
+    inputs.push_back(&operands[inputs.size()]);
+  }
+  chain.steps.resize(step + 1);
+  for (ChainStep& each : chain.steps) each.output = -1;
+  chain.steps.back().output = 0;
+  chain.results = signature.outputs;
+
+  float rounded = 0;
+  const std::array<void*, 1> outputs{&rounded};
+  cpu::Context context;
+  cpu::kernel_table().compile(chain, signature, context)({inputs, outputs, {}});
+  float result = 0;
+  convert(&rounded, chain.results[0].dtype, &result, DType::f32, 1);
+  return result;
 }
 
 }  // namespace
@@ -72,6 +95,35 @@ void AnomalyFinder::before(const Instruction& instruction) {
                                                       ? filled_part(engine_.executor, instruction, spec)
                                                       : spec));
   }
+  overwritten_.clear();
+  if (dynamic_cast<const Chain*>(instruction.op.get()) == nullptr) return;
+  Executor& executor = engine_.executor;
+  for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+    const auto is_there = [&](const Access& output) {
+      return executor.locate(output) == executor.locate(instruction.inputs[i]);
+    };
+    if (std::ranges::none_of(instruction.outputs, is_there)) continue;
+    overwritten_[i].resize(instruction.signature.inputs[i].bytes());
+    executor.read(executor.locate(instruction.inputs[i]), overwritten_[i].size(), overwritten_[i].data());
+  }
+}
+
+std::vector<float> AnomalyFinder::operands_of(const Chain& chain, const Instruction& instruction,
+                                              int64_t index) const {
+  std::vector<float> operands(chain.sources.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const DType dtype = chain.sources[i].spec.dtype;
+    const size_t offset = chain.sources[i].walk.offset(index) * size_of(dtype);
+    std::array<std::byte, sizeof(float)> element{};
+    if (overwritten_.contains(i)) {
+      std::copy_n(&overwritten_.at(i)[offset], size_of(dtype), element.begin());
+    } else {
+      engine_.executor.read(engine_.executor.locate(instruction.inputs[i]) + offset, size_of(dtype),
+                            element.data());
+    }
+    convert(element.data(), dtype, &operands[i], DType::f32, 1);
+  }
+  return operands;
 }
 
 void AnomalyFinder::after(const Instruction& instruction) {
@@ -112,26 +164,34 @@ std::string AnomalyFinder::describe_input(const Instruction& instruction, size_t
 }
 
 Error AnomalyFinder::describe_finding(const Instruction& instruction, size_t output, Extreme found) const {
-  const TensorSpec& result = instruction.signature.outputs[output];
+  TensorSpec result = instruction.signature.outputs[output];
+  Chain::Part culprit{std::string(instruction.op->name()), instruction.origin};
+  if (const auto* chain = dynamic_cast<const Chain*>(instruction.op.get())) {
+    const std::vector<float> operands = operands_of(*chain, instruction, found.index);
+    for (size_t step = 0; step < chain->parts.size(); ++step) {
+      const float value = result_of_step(*chain, step, operands);
+      if (std::isfinite(value)) continue;
+      culprit = chain->parts[step];
+      found.value = value;
+      result.dtype = chain->steps[step].dtype;
+      break;
+    }
+  }
   const bool inputs_were_finite =
       std::ranges::all_of(inputs_, [](Extreme input) { return std::isfinite(input.value); });
   std::string message =
-      fmt::format("{} {} {}\nat element {} of its result {}", instruction.op->name(),
+      fmt::format("{} {} {}\nat element {} of its result {}", culprit.name,
                   inputs_were_finite ? "made" : "is the first op to give", kind_of(found.value),
                   coordinates(found.index, result.shape), to_string(result));
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (is_floating(instruction.signature.inputs[i].dtype)) message += "\n" + describe_input(instruction, i);
   }
-  if (const CallSite& origin = instruction.origin; !origin.rule_of.empty()) {
+  if (const CallSite& origin = culprit.origin; !origin.rule_of.empty()) {
     message += fmt::format("\nIt is part of the gradient rule of {} at {}:{}", origin.rule_of,
                            origin.rule.file_name(), origin.rule.line());
   }
-  if (dynamic_cast<const Chain*>(instruction.op.get()) != nullptr)
-    message +=
-        "\nThese ops ran as one, and the place is that of the first. Set faults.detect_anomaly to tell them "
-        "apart.";
   Error error(Category::numerical, message);
-  error.operation = describe_with_source(instruction.op->name(), instruction.origin);
+  error.operation = describe_with_source(culprit.name, culprit.origin);
   return error;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <lockstep/kernels/ops/elementwise/chain.h>
 #include <lockstep/train/engine.h>
 
 namespace lockstep {
@@ -32,11 +34,13 @@ class AnomalyFinder final : public Inspector {
 
   Extreme scan(const Access& access, const TensorSpec& spec);
   std::string describe_input(const Instruction& instruction, size_t input) const;
+  std::vector<float> operands_of(const Chain& chain, const Instruction& instruction, int64_t index) const;
   Error describe_finding(const Instruction& instruction, size_t output, Extreme found) const;
 
   Engine& engine_;
   int64_t instructions_seen_ = 0;
   std::vector<Extreme> inputs_;  // of the current instruction, which may overwrite them
+  std::map<size_t, std::vector<std::byte>> overwritten_;  // those of a chain's that it does
   std::optional<Error> finding_;
   bool found_in_collective_ = false;
   std::vector<std::byte> bytes_;

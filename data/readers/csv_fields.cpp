@@ -130,7 +130,7 @@ std::string_view unpadded(std::string_view field) {
 }
 
 std::optional<double> csv_number(std::string_view field, bool decimal_comma) {
-  if (const std::optional<double> plain = decimal_comma ? std::nullopt : plain_number(field)) return *plain;
+  if (const std::optional<double> plain = decimal_comma ? std::nullopt : plain_number(field)) return plain;
   if (field == "true" || field == "True" || field == "TRUE") return 1;
   if (field == "false" || field == "False" || field == "FALSE") return 0;
   std::string respelt;

@@ -23,7 +23,7 @@ def adds_nothing(kind: type) -> bool:
 
 def direct_backend(tokenizer: Any) -> Any:
     """The back end, if it does all that the tokenizer would. Each call of that leaves its settings there."""
-    if not adds_nothing(type(tokenizer)):
+    if not adds_nothing(tokenizer.__class__):
         return None
     backend, splits = tokenizer.backend_tokenizer, tokenizer.split_special_tokens
     is_plain = not backend.truncation and not backend.padding and backend.encode_special_tokens == splits

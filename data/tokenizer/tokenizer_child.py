@@ -96,8 +96,12 @@ class Server:
     def spell_backend(self) -> str:
         """It is empty if the text would not say all."""
         backend = direct_backend(self.tokenizer)
+        if not backend or backend.encode_special_tokens:
+            return ""
         with suppress(Exception):  # a part that is written in Python has no text
-            return str(backend.to_str()) if backend and not backend.encode_special_tokens else ""
+            text = str(backend.to_str())
+            # Reading moves the last bits of some of Unigram's scores, which then break ties another way.
+            return text if backend.from_str(text).to_str() == text else ""
         return ""
 
     def backend(self) -> Any:
@@ -126,7 +130,7 @@ class Server:
 
     def texts(self, firsts: list[str], seconds: list[str], max_length: int | None) -> list[Any]:
         """Each has its ids, its types, and whether it is truncated."""
-        results = [(*text, False) for text in self.encoder.packed(firsts, seconds, is_framed=True)]
+        results: list[Any] = [(*text, False) for text in self.encoder.packed(firsts, seconds, is_framed=True)]
         # transformers does not say which texts it has truncated, so those are encoded twice.
         if max_length and (long := [row for row, text in enumerate(results) if len(text[0]) > max_length]):
             segments = [texts and [texts[row] for row in long] for texts in (firsts, seconds)]

@@ -199,6 +199,8 @@ class ChainFinder {
     std::optional<Chain> chain = std::move(builder).finish();
     if (!chain) return std::nullopt;
     chain->label = label_of(links);
+    for (const Link& link : links)
+      chain->parts.push_back({std::string(link.node->op->name()), link.node->origin});
     joined.op = std::make_shared<Chain>(std::move(*chain));
     return joined;
   }

@@ -5,6 +5,7 @@
 #include <lockstep/kernels/fusion/fusions.h>
 #include <lockstep/kernels/ops/convolution/convolution.h>
 #include <lockstep/kernels/ops/elementwise/activation.h>
+#include <lockstep/kernels/ops/experts/grouped_product.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 #include <lockstep/kernels/ops/norm/channel_norm.h>
 #include <lockstep/kernels/ops/norm/norm.h>
@@ -115,6 +116,7 @@ Graph ignore_threads(Graph graph, int threads) {
   for (Node& node : graph.nodes) {
     choose_own_kernel<MatMul>(node);
     choose_own_kernel<BatchedMatMul>(node);
+    choose_own_kernel<GroupedProduct>(node);
     if (threads > 1 && dynamic_cast<const Convolution*>(node.op.get()) != nullptr)
       fail(Category::config,
            "train.bitwise cannot hold: a CPU's convolutions round by their threads\nSet OMP_NUM_THREADS=1.");

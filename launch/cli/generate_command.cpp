@@ -138,7 +138,7 @@ void generate(const GenerateOptions& options) {
   Decoder::Options sizes{
       options.precision.value_or(automatic_precision(backend.device->target().kind, config)),
       options.quantization, narrow<int>(std::min<int64_t>(options.batch_size, std::ssize(texts)))};
-  Decoder::HeadStart head_start(config, weights, sizes);
+  Decoder::HeadStart head_start(config, weights, sizes, std::min(size_t{2} << 30, backend.host_bytes / 4));
   const std::unique_ptr<Tokenizer> tokenizer = starting.get();
   if (options.as_chat && !tokenizer->has_chat_template())
     fail(Category::config, "--chat needs a chat template, and the tokenizer has none");
@@ -198,7 +198,7 @@ void add_generate_command(CLI::App& app) {
   command.add_option("--batch-size", options->batch_size, "Prompts at a time")
       ->capture_default_str()
       ->check(CLI::Range(1, 4096));
-  add_quantization(command, "Hold the blocks' linear layers as GGUF does", options->quantization);
+  add_quantization(command, "Hold the weights as a GGUF export does", options->quantization);
   add_precision(command, options->precision);
   add_device(command, options->device);
   command.add_option("--tokenizer", options->tokenizer, "bytes or a folder, for a model that has none");

@@ -5,6 +5,8 @@
 
 namespace lockstep {
 
+struct MatMul;
+
 /// A matrix [outputs, inputs]. If it is frozen and the tuning says so, it is held in quantized blocks.
 class LinearWeight {
  public:
@@ -21,9 +23,12 @@ class LinearWeight {
   Tensor matrix(DType dtype, Where where = Where::current()) const;
 
  private:
+  Tensor apply_in_parts(const MatMul& product, Tensor x, Where where) const;
+
   const Blueprint* blueprint_ = nullptr;
   Parameter weight_;
   std::optional<QuantizedMatrix> blocks_;
+  bool is_table_ = false;
 };
 
 }  // namespace lockstep

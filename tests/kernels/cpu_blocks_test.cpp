@@ -7,6 +7,7 @@
 #include <lockstep/kernels/cpu/device.h>
 #include <lockstep/kernels/ops/attention/attention.h>
 #include <lockstep/kernels/ops/convolution/convolution.h>
+#include <lockstep/kernels/ops/experts/grouped_product.h>
 #include <lockstep/kernels/ops/matmul/matmul.h>
 
 // The CPU's kernels at sizes that take several of their blocks, which the table's references are too slow
@@ -97,6 +98,19 @@ TEST_P(CpuBlocks, ProductsOfFewRowsAreExactOnIntegers) {
       EXPECT_TRUE(decode(run(call, 3)[0], DType::f32) == wanted)
           << to_string(specs[0]) << " by " << to_string(specs[1]);
     }
+  }
+}
+
+TEST_P(CpuBlocks, AnExpertsBitsDoNotDependOnTheThreadsThatShareItsRows) {
+  GroupedProduct op(1, Transpose::b);
+  op.ignores_threads = true;
+  const auto normal = [](Random& random) { return random.normal(); };
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const std::vector<TensorSpec> specs{{DType::i32, {3}}, {dtype, {60, 320}}, {dtype, {2, 200, 320}}};
+    const Call call = call_of(
+        op, specs,
+        {encode({0, 50, 60}, DType::i32), random_bytes(specs[1], normal), random_bytes(specs[2], normal)});
+    EXPECT_TRUE(run(call, 1) == run(call, 4));
   }
 }
 

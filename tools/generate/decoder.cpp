@@ -6,13 +6,17 @@
 
 namespace lockstep {
 
-Decoder::HeadStart::HeadStart(const Settings& model, const WeightSource& weights, const Options& options) {
-  std::packaged_task task([parameters = GenerationProgram::parameters(model, options), weights,
+Decoder::HeadStart::HeadStart(const Settings& model, const WeightSource& weights, const Options& options,
+                              size_t room) {
+  std::packaged_task task([room, parameters = GenerationProgram::parameters(model, options), weights,
                            precision = options.precision](const std::stop_token& stop) {
     std::vector<PackedWeight> packed;
-    packed.reserve(parameters.size());
-    for (const ParameterSpec& spec : parameters)
+    size_t bytes = 0;
+    for (const ParameterSpec& spec : parameters) {
+      bytes += spec.held_as(precision).bytes();
+      if (bytes > room) break;
       packed.push_back(pack_weight(spec, precision, weights, stop));
+    }
     return packed;
   });
   packed_ = task.get_future();

@@ -25,7 +25,8 @@ class Decoder {
   /// Reads weights on a thread of its own, while the caller still finds out the slots and the capacity.
   class HeadStart {
    public:
-    HeadStart(const Settings& model, const WeightSource& weights, const Options& options);
+    /// It holds at most `room` bytes.
+    HeadStart(const Settings& model, const WeightSource& weights, const Options& options, size_t room);
 
     /// What it has of each parameter.
     std::vector<PackedWeight> stop();

@@ -28,7 +28,8 @@ Kernel grouped_product_kernel(const GroupedProduct& op, const Signature& signatu
   const DType result = signature.outputs[0].dtype;
   const bool accumulates = signature.accumulates[0];
   const Multiplier multiplier(dtype, context.bf16_unit);
-  const int64_t thread_floats = dtype == DType::f32 ? 0 : GemmTiling(sizes.largest()).thread_floats();
+  const bool packs = dtype != DType::f32 || op.ignores_threads;
+  const int64_t thread_floats = packs ? GemmTiling(sizes.largest()).thread_floats() : 0;
   return [=, threads = context.threads](const KernelArgs& args) {
     const auto* offsets = args.in<int32_t>(0);
     auto* scratch = Scratch(args.workspace).take<float>(threads * thread_floats);
@@ -51,10 +52,11 @@ Kernel grouped_product_kernel(const GroupedProduct& op, const Signature& signatu
                                    sizes.b_step(), sizes.transpose == Transpose::b),
                       .c = Output(args.outputs[0], result) + (product.c + first * product.n),
                       .bias = {nullptr, dtype},
-                      .accumulates = accumulates};
+                      .accumulates = accumulates,
+                      .all_rows = product.m};
       if (product.k == 0) {
         if (!accumulates) clear(gemm.c, gemm.a.rows * product.n);
-      } else if (dtype != DType::f32) {
+      } else if (packs || gemm.takes_dot_products()) {
         gemm.run(1, scratch + thread * thread_floats);
       } else if (const dnnl_status_t status = multiply_by_onednn(gemm); status != dnnl_success) {
         failure = status;

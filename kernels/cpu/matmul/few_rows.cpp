@@ -127,7 +127,7 @@ void multiply_band(const Gemm& gemm, int64_t first) {
 bool Gemm::takes_dot_products() const {
   const DType dtype = b.data.dtype();
   const bool is_plain = a.data.dtype() == dtype && dtype != DType::f16 && !a.is_transposed;
-  return is_plain && b.is_transposed && has_few_rows({a.rows, b.columns, a.columns});
+  return is_plain && b.is_transposed && has_few_rows({all_rows, b.columns, a.columns});
 }
 
 void Gemm::run_dot_products(int threads) const {

@@ -23,6 +23,7 @@ struct Gemm {
   Input bias;  ///< Its data is null if there is none.
   bool accumulates;
   int64_t c_step = b.columns;  ///< Between its rows.
+  int64_t all_rows = a.rows;   ///< Of the product that this is a band of, so that all bands round alike.
 };
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -146,7 +146,7 @@ __device__ LaneSoftmax attend_to_page(const float* query, float* weights, const 
 /// all spans, and merges them as merge_spans would.
 // Accesses: exempt (generation only: a block moves whole pages, and a few numbers for each head).
 template <class P, class T = typename P::Element>
-__global__ void __launch_bounds__(kMostHeadsInBlock* kWarpSize)
+__global__ void __launch_bounds__(kMostHeadsInBlock* kWarpSize, 2)
     attend_to_cache(AttentionOptions options, CacheLayout layout, CachedOperands<T> operands) {
   auto& shared = *shared_memory<CachedAttentionMemory>();
   auto* page = reinterpret_cast<P*>(&shared + 1);

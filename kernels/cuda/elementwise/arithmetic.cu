@@ -146,7 +146,8 @@ Kernel make_chain(const Chain& chain, const Signature& signature, Context& conte
   std::ranges::transform(chain.sources, prepared.sources, [](const Chain::Source& source) {
     return ChainCall::Source{{nullptr, source.spec.dtype}, source.walk, source.home};
   });
-  const int64_t blocks = std::max<int64_t>(ceil_div<int64_t>(prepared.elements, kChainThreads * kOctet), 1);
+  const int64_t blocks =
+      std::max<int64_t>(ceil_div<int64_t>(prepared.elements, int64_t{kChainThreads} * kOctet), 1);
   const Grid grid{narrow<unsigned>(blocks), kChainThreads, sizeof(Octet) * kChainThreads * chain.registers};
   return [=, &context](const KernelArgs& args) {
     ChainCall call = prepared;

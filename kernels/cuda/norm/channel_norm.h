@@ -94,11 +94,7 @@ class ChannelStrip {
 
  private:
   __device__ bool is_present(int64_t row) const {
-    if (!present_) return true;
-    // A GPU takes several times as long to divide 64 bits.
-    const bool is_small = layout_.sets * layout_.rows <= UINT32_MAX;
-    return present_[is_small ? static_cast<uint32_t>(row) / static_cast<uint32_t>(layout_.sample_rows)
-                             : row / layout_.sample_rows] != 0;
+    return !present_ || present_[row / layout_.sample_rows] != 0;
   }
 
   const ChannelLayout& layout_;

@@ -18,7 +18,7 @@ int64_t CachedAttention::reach() const {
 int CachedAttention::gpu_splits(int64_t tokens) const {
   // A window can start and end inside pages.
   const int64_t pages =
-      std::min(cache.padded_capacity(), reach() + 2 * CacheLayout::kPage - 2) / CacheLayout::kPage;
+      std::min(cache.padded_capacity(), reach() + int64_t{2} * CacheLayout::kPage - 2) / CacheLayout::kPage;
   if (holds_prompts(tokens)) return 1;
   return narrow<int>(std::min<int64_t>(ceil_div<int64_t>(pages, PageSpans::kFewestPages), PageSpans::kMost));
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 
+#include <lockstep/core/graph/graph.h>
 #include <lockstep/kernels/ops/elementwise/arithmetic.h>
 #include <lockstep/kernels/ops/shape/walk.h>
 
@@ -40,6 +41,12 @@ struct Chain final : Op {
     int home = -1;  ///< The register that it is read into. A scalar has none.
   };
 
+  /// The op that a step was, for messages.
+  struct Part {
+    std::string name;
+    CallSite origin;
+  };
+
   /// A chain of one step.
   static Chain of(const Elementwise& op, const Signature& signature);
 
@@ -53,6 +60,7 @@ struct Chain final : Op {
   std::string label;
   std::vector<Source> sources;
   std::vector<ChainStep> steps;
+  std::vector<Part> parts;  ///< For each step, if the chain has been fused.
   std::vector<TensorSpec> results;
   int registers = 0;
 };

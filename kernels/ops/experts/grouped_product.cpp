@@ -30,7 +30,8 @@ std::vector<TensorSpec> GroupedProduct::infer(std::span<const TensorSpec> inputs
 }
 
 size_t GroupedProduct::workspace_bytes(const Signature& signature, const Target& target) const {
-  if (target.kind == DeviceKind::cuda || signature.inputs[1].dtype == DType::f32) return 0;
+  if (target.kind == DeviceKind::cuda || (signature.inputs[1].dtype == DType::f32 && !ignores_threads))
+    return 0;
   return Scratch::bytes<float>(target.threads *
                                cpu::GemmTiling(sizes(signature.inputs).largest()).thread_floats());
 }

@@ -55,6 +55,7 @@ struct GroupedProduct final : SortedRowsOp {
   bool sorts_outputs() const override { return transpose != Transpose::a; }
 
   Transpose transpose;
+  bool ignores_threads = false;  ///< As in MatMul.
 };
 
 /// One linear layer of all experts. Each of the later pairs may be absent.

@@ -1,8 +1,11 @@
 """A tokenizer that has been met before gives the same results without transformers."""
 
 import json
+import random
+import string
 import sys
 
+import numpy as np
 import pytest
 
 from generation_cases import MODELS, weights
@@ -50,6 +53,20 @@ def test_ids_are_transformers_however_the_cache_stands(tmp_path):
 
     place.env["XDG_CACHE_HOME"] = str(tmp_path / "a.jsonl")  # where no folder can be made
     assert place.ids() == other(TEXTS).input_ids
+
+
+def test_scores_that_do_not_survive_as_text_are_not_taken_from_the_cache(tmp_path):
+    from transformers import XLMRobertaTokenizer
+
+    place, chance = Place(tmp_path), random.Random(0)
+    pieces = ["\u2581", *(letter * count for letter in string.ascii_lowercase for count in (1, 2, 3))]
+    vocabulary = [(token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>", "<mask>")]
+    vocabulary += [(piece, float(np.float32(chance.uniform(-14, -8)))) for piece in pieces]
+    XLMRobertaTokenizer(vocab=vocabulary).save_pretrained(tmp_path / "model")
+    texts = [letter * count for letter in string.ascii_lowercase for count in range(4, 30)]
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    wanted = XLMRobertaTokenizer.from_pretrained(tmp_path / "model")(texts).input_ids
+    assert [place.ids(), place.ids()] == [wanted, wanted]
 
 
 @pytest.mark.parametrize("style", ["byte-level", "metaspace"])

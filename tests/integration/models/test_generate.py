@@ -93,6 +93,13 @@ def test_quantized_tokens_are_transformers_on_gguf_s_weights(generator, name, fo
     assert tokens == expected(f"{name} {format}")["tokens"]
 
 
+def test_a_large_batch_of_a_quantized_model_gives_the_same_tokens(generator):
+    generator.use("llama")
+    lines = generator.many(PROMPTS * 5, "--quantize=q4_0", "--batch-size=20", "--max-tokens", NEW_TOKENS)
+    assert len(lines) >= 20
+    assert [line["tokens"] for line in lines] == expected("llama q4_0")["tokens"] * 5
+
+
 @pytest.mark.parametrize("name", ["gpt2", "qwen3"])
 def test_bf16_departs_from_transformers_only_at_a_near_tie(generator, name):
     generator.use(name)
