@@ -61,7 +61,10 @@ class Result:
     def row(self) -> list[str]:
         ours, peer = self.ours, fastest(self.peers)
         is_command = ours.work.seconds == ours.footprint.wall_s
-        whole = f"{peer.footprint.wall_s / ours.footprint.wall_s:.2f}" if is_command else ""
+        # The fastest setting's process may have spent its time and memory on compiling.
+        quickest = min(side.footprint.wall_s for side in self.peers)
+        leanest = min(self.peers, key=lambda side: side.footprint.peak_bytes)
+        whole = f"{quickest / ours.footprint.wall_s:.2f}" if is_command else ""
         cells = [
             self.name,
             f"{self.ratio:.2f}",
@@ -69,7 +72,11 @@ class Result:
             f"{ours.work.seconds:.3f}",
             f"{peer.work.seconds:.3f}",
         ]
-        cells += [memory(ours), memory(peer), f"{self.difference:.0e}" + ("" if self.agrees else " DIFFERS")]
+        cells += [
+            memory(ours),
+            memory(leanest),
+            f"{self.difference:.0e}" + ("" if self.agrees else " DIFFERS"),
+        ]
         return [*cells, peer.name]
 
     def as_json(self) -> dict[str, object]:
