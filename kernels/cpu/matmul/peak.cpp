@@ -10,10 +10,11 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 double peak_flops_of_thread() {
   constexpr int kSums = 12;
   constexpr int kRounds = 20000;
-  constexpr int kTrials = 250;  // about 10 ms: a core that was idle takes a few to reach its speed
+  // A core that was idle takes a few milliseconds to reach its speed.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(10);
   volatile float opaque = 0.5F;
   double best = 0;
-  for (int trial = 0; trial < kTrials; ++trial) {
+  while (best == 0 || std::chrono::steady_clock::now() < end) {
     const auto start = std::chrono::steady_clock::now();
     const Vec half = splat(opaque);
     Vec sums[kSums];

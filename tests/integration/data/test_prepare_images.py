@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness import command_line
+from harness import command_line, measures_memory
 from preparing import attributes, peak_kib, prepare, python_without_packages, read, refused
 
 RANDOM = np.random.default_rng(0)
@@ -125,6 +125,7 @@ def test_unclear_folders_are_refused(tmp_path):
     )
 
 
+@measures_memory
 def test_ten_times_the_images_take_no_more_memory(tmp_path):
     image = save(noise(200, 200), tmp_path / "a.bmp")
     (tmp_path / "photos").mkdir()

@@ -9,6 +9,7 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
+from harness import measures_memory
 from preparing import peak_kib, prepared_bytes, python_without_packages, refused, write_jsonl
 
 RECORDS = [{"text": f'Zwölf "{row}"\n\0' * (row % 7 + 1), "stars": row % 3} for row in range(2600)]
@@ -108,6 +109,7 @@ def test_bad_containers_are_refused_with_their_cause(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.txt.zst"])
+@measures_memory
 def test_ten_times_the_data_takes_no_more_memory(tmp_path, name):
     def peak_for(rows):
         texts = [np.random.default_rng(row).bytes(5000).hex() for row in range(300)] * (rows // 300)

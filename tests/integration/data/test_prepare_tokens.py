@@ -5,6 +5,7 @@ import struct
 import numpy as np
 import pytest
 
+from harness import measures_memory
 from preparing import peak_kib, prepared_bytes, refused
 
 
@@ -70,6 +71,7 @@ def test_bad_token_files_are_refused_with_their_cause(tmp_path):
         refused(tmp_path, "data", words, "tokens", *arguments)
 
 
+@measures_memory
 def test_ten_times_the_tokens_take_no_more_memory(tmp_path):
     def peak_for(tokens):
         write_megatron(tmp_path / "a", np.ones(tokens, "uint16"), length=20)
