@@ -1,10 +1,10 @@
 lockstep_test(fuzz_test SOURCES *.cpp LIBRARIES lockstep_train xxHash::xxhash)
 
-# The program that scripts/fuzz builds. It takes only the layers that hold readers, because the kernels are
-# slow to compile with sanitizers. References to the others stay unresolved: a call to one would crash.
+# The program that scripts/fuzz builds. It leaves out the kernels, which no reader calls and which are slow to
+# compile with sanitizers. References to them stay unresolved: a call to one would crash.
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   add_executable(fuzzer libfuzzer.cpp data_targets.cpp train_targets.cpp)
-  foreach(layer core nn data experiment train)
+  foreach(layer core distributed nn models optim data experiment compiler train)
     target_sources(fuzzer PRIVATE $<TARGET_OBJECTS:lockstep_${layer}>)
   endforeach()
   target_include_directories(fuzzer PRIVATE $<TARGET_PROPERTY:lockstep_train,INTERFACE_INCLUDE_DIRECTORIES>)
