@@ -335,6 +335,7 @@ def test_advice_fits_to_the_byte_on_every_rank(job):
     assert plan_json(job, *arguments, *change, config=GPT2_124M)["fits"]
 
 
+@measures_memory
 def test_a_cpu_job_that_lacks_only_its_snapshot_is_told_so(job):
     arguments = ("device=cpu", "train.micro_batch_size=1", "--ranks", "1", "--no-data")
     peak = plan_json(job, *arguments, "checkpoint.every=0", config=GPT2_124M)["peak_bytes"]
