@@ -14,8 +14,6 @@ constexpr int64_t kVectorBytes = kLanes * sizeof(float);
 constexpr int64_t kAhead = 2 * kDotColumns;
 constexpr int64_t kBand = GemmTiling::kStep;
 
-enum class Terms { floats, pairs, pairs_on_unit };
-
 /// Rows of both operands, as bytes.
 struct DotTile {
   const std::byte* a;
@@ -61,11 +59,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_dot_tile(const DotTile& given, float* sum
     for (int64_t i = 0; i < kDotColumns; ++i) {
       const Vec weights = words_at(tile.b[i]);
 #pragma GCC unroll 4
-      for (int64_t row = 0; row < kRows; ++row) {
-        dots[row][i] = kTerms == Terms::floats ? hn::MulAdd(x[row], weights, dots[row][i])
-                                               : add_pair_products < kTerms ==
-                                                     Terms::pairs_on_unit > (x[row], weights, dots[row][i]);
-      }
+      for (int64_t row = 0; row < kRows; ++row)
+        dots[row][i] = add_product<kTerms>(x[row], weights, dots[row][i]);
     }
   };
   int64_t at = 0;

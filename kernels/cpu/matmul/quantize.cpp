@@ -80,19 +80,12 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace lockstep::cpu {
-namespace {
-
 HWY_EXPORT(quantize_blocks);
-
-auto best_quantizer() {
-  return &HWY_DYNAMIC_DISPATCH(quantize_blocks);
-}
-
-}  // namespace
 }  // namespace lockstep::cpu
 
 void lockstep::quantize(Quantization format, std::span<const float> weights, std::byte* blocks) {
   expect(weights.size() % kBlockWeights == 0, "whole blocks are quantized");
-  cpu::best_quantizer()(format, weights.data(), std::ssize(weights) / kBlockWeights, blocks);
+  using namespace cpu;  // in which the macro looks
+  HWY_DYNAMIC_DISPATCH(quantize_blocks)(format, weights.data(), std::ssize(weights) / kBlockWeights, blocks);
 }
 #endif

@@ -82,11 +82,15 @@ struct Matrix {
 /// Fills `to` with the transpose of `from`, whose rows and columns are multiples of kLine.
 void transpose(const Tile& from, const Tile& to);
 
-/// sum + the products of both halves, for words that are pairs. `kHasUnit` allows AVX-512's BF16 instruction.
-template <bool kHasUnit>
-HWY_INLINE Vec add_pair_products(Vec a, Vec b, Vec sum) {
+/// What a word holds, and for pairs whether AVX-512's BF16 instruction may multiply them.
+enum class Terms { floats, pairs, pairs_on_unit };
+
+/// sum + a·b, or plus the products of both halves if the words are pairs.
+template <Terms kTerms>
+HWY_INLINE Vec add_product(Vec a, Vec b, Vec sum) {
+  if constexpr (kTerms == Terms::floats) return hn::MulAdd(a, b, sum);
 #if HWY_TARGET == HWY_AVX3
-  if constexpr (kHasUnit) {
+  if constexpr (kTerms == Terms::pairs_on_unit) {
     // The intrinsic would need a target of its own, and so another build of every kernel.
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;

@@ -7,13 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-/// sum + a·b, or plus the products of both halves if the words are pairs.
-template <bool kPairs>
-HWY_INLINE Vec add_product(Vec a, Vec b, Vec sum) {
-  return kPairs ? add_pair_products<true>(a, b, sum) : hn::MulAdd(a, b, sum);
-}
-
-template <bool kPairs, int64_t kRows>
+template <Terms kTerms, int64_t kRows>
 HWY_NOINLINE void multiply_rows(Product product, const Tile a, const Tile b, const Tile c, float factor) {
   for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
     Vec left[kRows];
@@ -29,8 +23,8 @@ HWY_NOINLINE void multiply_rows(Product product, const Tile a, const Tile b, con
       const Vec b_right = load(panel + k * b.row_step + kLanes);
       for (int64_t i = 0; i < kRows; ++i) {
         const Vec word = splat(a.row(i)[k]);
-        left[i] = add_product<kPairs>(word, b_left, left[i]);
-        right[i] = add_product<kPairs>(word, b_right, right[i]);
+        left[i] = add_product<kTerms>(word, b_left, left[i]);
+        right[i] = add_product<kTerms>(word, b_right, right[i]);
       }
     }
 #pragma GCC unroll 8
@@ -42,16 +36,16 @@ HWY_NOINLINE void multiply_rows(Product product, const Tile a, const Tile b, con
   }
 }
 
-template <bool kPairs>
+template <Terms kTerms>
 void multiply_in_vectors(Product product, const Tile& a, const Tile& b, const Tile& c, float factor) {
   // As many rows as there are registers for, while that leaves whole blocks.
   constexpr int64_t kRows = HWY_TARGET == HWY_AVX3 ? 8 : 6;
   const int64_t tall = c.rows - c.rows % std::lcm(kRows, kBlockRows);
   int64_t row = 0;
   for (; row < tall; row += kRows)
-    multiply_rows<kPairs, kRows>(product, a.slice(row, kRows), b, c.slice(row, kRows), factor);
+    multiply_rows<kTerms, kRows>(product, a.slice(row, kRows), b, c.slice(row, kRows), factor);
   for (; row < c.rows; row += kBlockRows)
-    multiply_rows<kPairs, kBlockRows>(product, a.slice(row, kBlockRows), b, c.slice(row, kBlockRows), factor);
+    multiply_rows<kTerms, kBlockRows>(product, a.slice(row, kBlockRows), b, c.slice(row, kBlockRows), factor);
 }
 
 #if HWY_TARGET == HWY_AVX3
@@ -115,8 +109,8 @@ void Multiplier::multiply(Product product, const Tile& a, const Tile& b, const T
 #if HWY_TARGET == HWY_AVX3
   if (unit_ == ProductUnit::amx) return multiply_in_amx(product, a, b, c, factor);
 #endif
-  if (takes_pairs()) return multiply_in_vectors<true>(product, a, b, c, factor);
-  multiply_in_vectors<false>(product, a, b, c, factor);
+  if (takes_pairs()) return multiply_in_vectors<Terms::pairs_on_unit>(product, a, b, c, factor);
+  multiply_in_vectors<Terms::floats>(product, a, b, c, factor);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE
